@@ -1,0 +1,55 @@
+"""Neural networks built from mathematics, with proved error bounds.
+
+Public names load on first use, so that the command line starts without NumPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from netwright.errors import InputError, NetwrightError, UndecidedError, UnreachableError
+
+if TYPE_CHECKING:
+    from netwright import constructions
+    from netwright.compiler.api import compile
+    from netwright.formats.files import load, save
+    from netwright.network.certificate import Certificate, Evidence
+    from netwright.network.network import Layer, Network
+
+__all__ = [
+    "Certificate",
+    "Evidence",
+    "InputError",
+    "Layer",
+    "NetwrightError",
+    "Network",
+    "UndecidedError",
+    "UnreachableError",
+    "compile",
+    "constructions",
+    "load",
+    "save",
+]
+
+_HOMES = {
+    "Certificate": "network.certificate",
+    "Evidence": "network.certificate",
+    "Layer": "network.network",
+    "Network": "network.network",
+    "compile": "compiler.api",
+    "load": "formats.files",
+    "save": "formats.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"netwright.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"netwright.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("netwright")
+    raise AttributeError(f"module 'netwright' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

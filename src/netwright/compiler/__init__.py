@@ -1,0 +1,1 @@
+"""From a formula to a network with a proved error bound."""

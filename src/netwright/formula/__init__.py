@@ -1,0 +1,1 @@
+"""Expression graphs, their parser, boxes, and rigorous enclosures."""

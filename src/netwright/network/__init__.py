@@ -1,0 +1,1 @@
+"""The network, its certificate, its builder and its evaluation."""
