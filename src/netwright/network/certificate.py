@@ -1,10 +1,17 @@
 """The claim that a network carries about itself."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.network.frozen import FrozenMapping, frozen_array, real_array
 
 
 class Evidence(StrEnum):
@@ -42,7 +49,68 @@ class Certificate:
     clamped: tuple[str, ...] = ()
     unit_bounds: tuple[Floats, ...] | None = field(default=None, repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        store = partial(object.__setattr__, self)
+        store("formulas", texts(self.formulas, "formulas"))
+        store("clamped", texts(self.clamped, "clamped"))
+        store("domain", _checked_domain(self.domain))
+        store("error_bounds", _checked_errors(self.error_bounds, len(self.formulas)))
+        if self.evidence not in tuple(Evidence):
+            raise InputError(f"evidence is {' or '.join(Evidence)}, not {self.evidence!r}.")
+        store("evidence", Evidence(self.evidence))
+        if self.unit_bounds is not None:
+            store("unit_bounds", tuple(map(_checked_unit_bounds, self.unit_bounds)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, because unpickled arrays are writeable.
+        return partial(Certificate, **vars(self)), ()
+
     @property
     def error_bound(self) -> float:
         """The bound that holds for every output."""
         return max(self.error_bounds)
+
+
+def texts(values: Iterable[str], what: str) -> tuple[str, ...]:
+    """Check a sequence of strings; one bare string would fall apart into its letters."""
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        items = tuple(values)
+        if all(isinstance(item, str) for item in items):
+            return tuple(map(str, items))
+    raise InputError(f"{what} must be a sequence of strings, not {values!r:.80}.")
+
+
+def _checked_domain(domain: Mapping[str, tuple[float, float]]) -> Mapping[str, tuple[float, float]]:
+    if not isinstance(domain, Mapping):
+        raise InputError("The domain must map each input's name to its range (low, high).")
+    ranges = {}
+    for name in texts(list(domain), "The names in the domain"):
+        ends = real_array(domain[name], f"The range of {name}")
+        if ends.shape != (2,) or not -math.inf < ends[0] <= ends[1] < math.inf:
+            raise InputError(
+                f"The range of {name} must be finite (low, high) with low <= high, "
+                f"not {domain[name]!r:.80}."
+            )
+        ranges[name] = (float(ends[0]), float(ends[1]))
+    return FrozenMapping(ranges)
+
+
+def _checked_errors(error_bounds: tuple[float, ...], formulas: int) -> tuple[float, ...]:
+    bounds = real_array(error_bounds, "error_bounds")
+    if formulas == 0 or bounds.shape != (formulas,):
+        raise InputError(
+            f"A certificate needs one error bound for each formula, and at least one; "
+            f"got {formulas} formulas and error_bounds of shape {bounds.shape}."
+        )
+    if not np.all(np.isfinite(bounds) & (bounds >= 0)):
+        raise InputError(f"Error bounds must be finite and not negative, not {error_bounds!r:.80}.")
+    return tuple(map(float, bounds))
+
+
+def _checked_unit_bounds(unit_bounds: Floats) -> Floats:
+    bounds = real_array(unit_bounds, "unit_bounds").astype(np.float64, copy=False)
+    if bounds.ndim != 2 or bounds.shape[1] != 2:
+        raise InputError(f"A layer's unit_bounds must have shape (units, 2), not {bounds.shape}.")
+    if not np.all(bounds[:, 0] <= bounds[:, 1]):
+        raise InputError("Each row of unit_bounds must be (low, high) with low <= high.")
+    return frozen_array(bounds)

@@ -1,27 +1,38 @@
 """The one value that everything makes, reads or judges."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats
-from netwright.network.certificate import Certificate
+from netwright.errors import InputError
+from netwright.network.certificate import Certificate, texts
+from netwright.network.frozen import real_array
+from netwright.network.layer import Layer
+
+if TYPE_CHECKING:
+    from netwright.network.program import Program
+
+__all__ = ["Layer", "Network"]
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """The map x -> activation(weight @ x + bias), with `weight` of shape (units, inputs)."""
-
-    weight: Floats
-    bias: Floats
-    activation: str = "relu"
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """An immutable chain of layers: the hidden ones, then the output layer."""
+    """An immutable chain of layers: the hidden ones, then the output layer.
+
+    Attributes
+    ----------
+    inputs, outputs
+        Their names. Inputs default to the names in the certificate's domain, or else to x
+        or x1, x2, …; outputs default to y or y1, y2, ….
+    certificate
+        What is claimed about the network, if anything.
+    """
 
     layers: tuple[Layer, ...]
     _: KW_ONLY
@@ -29,26 +40,154 @@ class Network:
     outputs: tuple[str, ...] = ()
     certificate: Certificate | None = None
 
+    def __post_init__(self) -> None:
+        store = partial(object.__setattr__, self)
+        store("layers", _checked_chain(self.layers))
+        if not isinstance(self.certificate, Certificate | None):
+            raise InputError(f"Expected a Certificate or None, not {self.certificate!r:.80}.")
+        inputs = texts(self.inputs, "inputs")
+        if not inputs and self.certificate:
+            inputs = tuple(self.certificate.domain)
+        outputs = texts(self.outputs, "outputs")
+        store("inputs", _checked_names(inputs, self.layers[0].weight.shape[1], "input", "x"))
+        store("outputs", _checked_names(outputs, len(self.layers[-1].bias), "output", "y"))
+        if len(set(self.inputs)) < len(self.inputs):
+            raise InputError(f"Inputs need distinct names, not {_listed(self.inputs)}.")
+        if self.certificate:
+            self._check_fit(self.certificate)
+
+    def _check_fit(self, certificate: Certificate) -> None:
+        if tuple(certificate.domain) != self.inputs:
+            raise InputError(
+                f"The certificate's domain is over ({_listed(tuple(certificate.domain))}) but "
+                f"the network's inputs are ({_listed(self.inputs)})."
+            )
+        if len(certificate.formulas) != len(self.outputs):
+            raise InputError(
+                f"The certificate has {len(certificate.formulas)} formulas but the network has "
+                f"{len(self.outputs)} outputs."
+            )
+        if certificate.unit_bounds is not None:
+            bounded = [len(bounds) for bounds in certificate.unit_bounds]
+            hidden = [len(layer.bias) for layer in self.layers[:-1]]
+            if bounded != hidden:
+                raise InputError(
+                    f"The certificate bounds layers of {bounded} units but the hidden layers "
+                    f"have {hidden}."
+                )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The fields alone: the program is laid out again on first use.
+        return partial(Network, **{f.name: getattr(self, f.name) for f in fields(self)}), ()
+
+    def __repr__(self) -> str:
+        text = (
+            f"<Network ({_listed(self.inputs)}) -> ({_listed(self.outputs)}), "
+            f"depth {self.depth}, width {self.width}, units {self.units}, {self.dtype}"
+        )
+        if self.certificate:
+            text += f", {self.certificate.evidence} error_bound {self.certificate.error_bound!r}"
+        return text + ">"
+
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the weights, and of every step of evaluation."""
         return self.layers[0].weight.dtype
 
     @property
     def depth(self) -> int:
+        """The number of hidden layers."""
         return len(self.layers) - 1
 
     @property
     def width(self) -> int:
+        """The number of units in the largest hidden layer."""
         return max((len(layer.bias) for layer in self.layers[:-1]), default=0)
 
     @property
     def units(self) -> int:
+        """The number of units in all hidden layers."""
         return sum(len(layer.bias) for layer in self.layers[:-1])
 
+    @property
+    def weights(self) -> int:
+        """The number of weights and biases that are not zero."""
+        return sum(
+            int(np.count_nonzero(layer.weight)) + int(np.count_nonzero(layer.bias))
+            for layer in self.layers
+        )
+
+    @property
+    def switching(self) -> int | None:
+        """The number of hidden ReLUs whose certified bounds straddle 0; None without bounds."""
+        if self.certificate is None or self.certificate.unit_bounds is None:
+            return None
+        return sum(
+            int(np.count_nonzero(layer.uses("relu") & (bounds[:, 0] < 0) & (bounds[:, 1] > 0)))
+            for layer, bounds in zip(self.layers[:-1], self.certificate.unit_bounds, strict=True)
+        )
+
     def __call__(self, points: ArrayLike) -> Floats:
-        x = np.asarray(points, self.dtype)
-        for layer in self.layers:
-            x = x @ layer.weight.T + layer.bias
-            if layer.activation == "relu":
-                x = np.maximum(x, 0)
-        return x
+        """Evaluate at `points` of shape (n, inputs), giving shape (n, outputs).
+
+        A network of one input also takes shape (n,). Points are rounded to the network's dtype.
+        A point with a NaN gives NaN in every output.
+        """
+        array = real_array(points, "Points")
+        count = len(self.inputs)
+        if array.ndim == 1 and (count == 1 or array.size == 0):
+            array = array.reshape(len(array), count)
+        if array.ndim != 2 or array.shape[1] != count:
+            hint = ""
+            if array.ndim < 2 and array.size == count:
+                hint = " For one point, pass [point]."
+            elif array.ndim == 2 and len(array) == count:
+                hint = " Transpose them."
+            raise InputError(
+                f"Points must have shape (n, {count}), a column for each input "
+                f"({_listed(self.inputs)}), not {array.shape}.{hint}"
+            )
+        from netwright.network.evaluation import evaluate  # Numba is slow to import
+
+        return evaluate(self._program, array)
+
+    @cached_property
+    def _program(self) -> "Program":
+        from netwright.network.program import lay_out
+
+        return lay_out(self.layers)
+
+
+def _checked_chain(layers: Iterable[Layer]) -> tuple[Layer, ...]:
+    chain = tuple(layers) if isinstance(layers, Iterable) else ()
+    if not chain or not all(isinstance(layer, Layer) for layer in chain):
+        raise InputError("A network needs a sequence of one or more Layer objects.")
+    for index, (before, layer) in enumerate(pairwise(chain), start=1):
+        if layer.weight.shape[1] != len(before.bias):
+            raise InputError(
+                f"layers[{index}] takes {layer.weight.shape[1]} values but layers[{index - 1}] "
+                f"gives {len(before.bias)}. A weight has shape (units, inputs)."
+            )
+        if layer.weight.dtype != before.weight.dtype:
+            raise InputError(
+                f"layers[{index}] is {layer.weight.dtype} but layers[{index - 1}] is "
+                f"{before.weight.dtype}. Convert all layers to one dtype."
+            )
+    if len(chain[-1].bias) == 0:
+        raise InputError("A network needs at least one output.")
+    return chain
+
+
+def _checked_names(names: tuple[str, ...], count: int, role: str, stem: str) -> tuple[str, ...]:
+    if not names:
+        return (stem,) if count == 1 else tuple(f"{stem}{k + 1}" for k in range(count))
+    if len(names) != count:
+        raise InputError(f"Got {len(names)} {role} names for a network with {count} {role}s.")
+    if not all(names):
+        raise InputError(f"An {role}'s name must not be empty.")
+    return names
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    short = [name if len(name) <= 24 else name[:23] + "…" for name in names[:6]]
+    return ", ".join(short if len(names) <= 6 else [*short[:3], f"… {len(names)} in all"])

@@ -1,0 +1,25 @@
+"""The table of activations.
+
+A new activation is a row here and a branch in `kernel.run`. One that takes a parameter, such
+as a slope, gets it from a keyword field of `Layer`, so that activations stay plain names.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+
+@dataclass(frozen=True)
+class Activation:
+    """What the kernel and the file format call an activation."""
+
+    code: int
+    operator: str | None  # in ONNX; None where no node is needed
+
+
+ACTIVATIONS: Mapping[str, Activation] = MappingProxyType(
+    {
+        "identity": Activation(code=0, operator=None),
+        "relu": Activation(code=1, operator="Relu"),
+    }
+)

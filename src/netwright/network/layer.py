@@ -1,0 +1,84 @@
+"""One link of a network's chain."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netwright.arrays import Bools, Floats
+from netwright.errors import InputError
+from netwright.network.activations import ACTIVATIONS
+from netwright.network.certificate import texts
+from netwright.network.frozen import frozen_array, real_array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layer:
+    """The map x -> activation(weight @ x + bias), with `weight` of shape (units, inputs).
+
+    `weight` and `bias` are finite and share one dtype, float32 or float64; integers become
+    float64. `activation` is one name, or one name for each unit. Names that are all alike are
+    stored as one.
+    """
+
+    weight: Floats
+    bias: Floats
+    activation: str | tuple[str, ...] = "relu"
+
+    def __post_init__(self) -> None:
+        weight, bias = _checked(self.weight, "weight"), _checked(self.bias, "bias")
+        if weight.ndim != 2 or bias.shape != weight.shape[:1]:
+            raise InputError(
+                f"A layer needs a weight of shape (units, inputs) and a bias of shape (units,), "
+                f"not {weight.shape} and {bias.shape}."
+            )
+        if weight.dtype != bias.dtype:
+            raise InputError(
+                f"A layer's weight is {weight.dtype} but its bias is {bias.dtype}. "
+                f"Convert both to one dtype."
+            )
+        store = partial(object.__setattr__, self)
+        store("weight", frozen_array(weight))
+        store("bias", frozen_array(bias))
+        store("activation", _checked_activation(self.activation, len(bias)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, because unpickled arrays are writeable.
+        return Layer, (self.weight, self.bias, self.activation)
+
+    def __repr__(self) -> str:
+        units, inputs = self.weight.shape
+        name = self.activation if isinstance(self.activation, str) else "mixed"
+        return f"<Layer {inputs} -> {units}, {name}, {self.weight.dtype}>"
+
+    def uses(self, activation: str) -> Bools:
+        """Mark the units that have this activation; shape (units,)."""
+        if isinstance(self.activation, str):
+            return np.full(len(self.bias), self.activation == activation)
+        return np.array([name == activation for name in self.activation])
+
+
+def _checked(values: ArrayLike, what: str) -> Floats:
+    array = real_array(values, f"A layer's {what}")
+    dtype = array.dtype.newbyteorder("=") if array.dtype.kind == "f" else np.dtype(np.float64)
+    if dtype not in (np.float32, np.float64):
+        raise InputError(f"A layer's {what} must be float32 or float64, not {dtype}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"A layer's {what} must be finite, but it holds NaN or infinity.")
+    return array.astype(dtype, copy=False)
+
+
+def _checked_activation(activation: str | tuple[str, ...], units: int) -> str | tuple[str, ...]:
+    names = (activation,) if isinstance(activation, str) else texts(activation, "activation")
+    if not isinstance(activation, str) and len(names) != units:
+        raise InputError(
+            f"A layer of {units} units needs one activation or {units}, not {len(names)}."
+        )
+    distinct = set(names) or {"relu"}
+    if unknown := distinct - ACTIVATIONS.keys():
+        raise InputError(
+            f"Unknown activation {min(unknown)!r}. Choose from {', '.join(ACTIVATIONS)}."
+        )
+    return distinct.pop() if len(distinct) == 1 else names
