@@ -1,0 +1,80 @@
+"""Boxes: a closed range for each named variable, in the order of the inputs."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from netwright.errors import InputError
+from netwright.formula.definedness import check_defined
+from netwright.formula.evaluate import sample
+from netwright.formula.formula import Formula
+from netwright.formula.parser import NAME
+from netwright.formula.ranges import Ranges
+
+MAX_VARIABLES = 1000
+
+Box: TypeAlias = dict[str, tuple[float, float]]
+
+
+def make_box(ranges: Mapping[Any, Any]) -> Box:
+    """Check a mapping from names to (lo, hi). Each end becomes a float64."""
+    if not isinstance(ranges, Mapping):
+        raise InputError('the box must map names to ranges, as in {"x": (0, 1)}')
+    if not ranges:
+        raise InputError("the box is empty; give each variable a range, as in --on x=0:1")
+    if len(ranges) > MAX_VARIABLES:
+        raise InputError(f"there are {len(ranges):,} variables; the limit is {MAX_VARIABLES:,}")
+    box: Box = {}
+    for key, ends in ranges.items():
+        name = str(key)
+        if not NAME.fullmatch(name):
+            raise InputError(
+                f"{name!r} is not a variable name; use letters, digits and _, no digit first"
+            )
+        if name in box:
+            raise InputError(f"{name} is given two ranges; keep one")
+        if isinstance(ends, str | Mapping) or not isinstance(ends, Iterable):
+            ends = ()
+        if len(ends := tuple(ends)) != 2:
+            raise InputError(f"the range of {name} must be a pair (lo, hi)")
+        lo, hi = (_end(name, end) for end in ends)
+        if lo > hi:
+            raise InputError(f"the range of {name} is reversed: {lo} is above {hi}; swap the ends")
+        box[name] = (lo, hi)
+    return box
+
+
+def parse_box(options: Iterable[str]) -> Box:
+    """The box of a command line's `--on NAME=LO:HI` options."""
+    ranges: dict[str, list[str]] = {}
+    for option in options:
+        name, _, ends = (part.strip() for part in option.partition("="))
+        if ends.count(":") != 1:
+            raise InputError(f"--on {option[:60]!r} is not NAME=LO:HI, as in --on x=0:2*pi")
+        if name in ranges:
+            raise InputError(f"{name} is given two ranges; keep one")
+        ranges[name] = ends.split(":")
+    return make_box(ranges)
+
+
+def _end(name: str, end: Any) -> float:
+    if isinstance(end, str) and end.strip().lstrip("+-").lower() in (
+        "inf",
+        "infinity",
+        "oo",
+        "nan",
+    ):
+        end = math.inf
+    try:
+        value = _constant(end) if isinstance(end, str) else float(end)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"the range of {name} needs constant ends: {error}") from None
+    if not math.isfinite(value):
+        raise InputError(f"the range of {name} must be finite; give it two finite ends")
+    return value + 0.0
+
+
+def _constant(text: str) -> float:
+    formula = Formula.parse(text, {})
+    check_defined(formula, Ranges({}))
+    return float(sample(formula.root, {}))

@@ -1,0 +1,209 @@
+"""Formula text to an expression graph, by recursive descent. Nothing is ever executed."""
+
+import difflib
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from fractions import Fraction
+from typing import NamedTuple
+
+from netwright.errors import InputError
+from netwright.formula.expr import PI, E, Expr, add, constant, multiply, walk
+from netwright.formula.spellings import SPELLINGS, negate, power
+
+MAX_CHARACTERS = 100_000
+MAX_NESTING = 200
+
+_SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
+NAME = re.compile(rf"[^\W\d{_SUPERSCRIPTS}][^\W{_SUPERSCRIPTS}]*")
+_TOKEN = re.compile(
+    rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)|(?P<name>{NAME.pattern})"
+    rf"|(?P<superscript>⁻?[{_SUPERSCRIPTS}]+)|(?P<symbol>\*\*|\S)"
+)
+_SYMBOLS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"}
+_DIGITS = str.maketrans(_SUPERSCRIPTS + "⁻", "0123456789-")
+_CONSTANTS = {"pi": PI, "Pi": PI, "PI": PI, "π": PI, "e": E}
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Room to recurse through a formula nested to the limit."""
+    before = sys.getrecursionlimit()
+    wanted = 100 * MAX_NESTING
+    sys.setrecursionlimit(max(before, wanted))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
+def check_length(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise InputError(f"the formula has {length:,} characters; the limit is {MAX_CHARACTERS:,}")
+
+
+def parse(text: str, names: Mapping[str, Expr]) -> tuple[Expr, dict[Expr, slice]]:
+    """The graph of `text` given what `names` stand for, and where in the text each node stands."""
+    check_length(len(text))
+    parser = _Parser(text, names)
+    with deep_recursion():
+        root = parser.sum()
+    if parser.token.kind != "end":
+        raise parser.unexpected("an operator")
+    return root, parser.spans
+
+
+def _tokens(text: str) -> Iterator[_Token]:
+    for match in _TOKEN.finditer(text):
+        kind, word = str(match.lastgroup), match.group()
+        yield _Token(_SYMBOLS.get(word, word) if kind == "symbol" else kind, word, *match.span())
+    yield _Token("end", "", len(text), len(text))
+
+
+class _Parser:
+    def __init__(self, text: str, names: Mapping[str, Expr]) -> None:
+        self.text, self.names = text, names
+        self.tokens = _tokens(text)
+        self.token = self.previous = next(self.tokens)
+        self.spans: dict[Expr, slice] = {}
+        self.nesting = 0
+
+    def take(self) -> _Token:
+        self.previous, self.token = self.token, next(self.tokens)
+        return self.previous
+
+    def error(self, token: _Token, problem: str) -> InputError:
+        around = " ".join(self.text[max(0, token.start - 30) : token.start + 30].split())
+        return InputError(f"{problem} (position {token.start + 1}, in {around!r})")
+
+    def unexpected(self, wanted: str) -> InputError:
+        token = self.token
+        found = "the end of the formula" if token.kind == "end" else repr(token.text[:30])
+        hint = ""
+        if token.kind in ("name", "number", "(") and self.previous.kind in ("name", "number", ")"):
+            hint = "; write a product with *"
+        elif token.kind == "=":
+            hint = "; give only the right-hand side"
+        elif token.kind == "|":
+            hint = "; write abs(x) for |x|"
+        elif token.kind == ",":
+            hint = "; write decimals with a point, and several formulas as separate arguments"
+        return self.error(token, f"syntax error: expected {wanted}, found {found}{hint}")
+
+    def mark(self, node: Expr, start: int) -> Expr:
+        for part in walk([node], self.spans):
+            self.spans[part] = slice(start, self.previous.end)
+        return node
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self.nesting += 1
+        if self.nesting > MAX_NESTING:
+            raise self.error(self.token, f"the formula is nested past {MAX_NESTING} levels")
+        yield
+        self.nesting -= 1
+
+    def sum(self) -> Expr:
+        start = self.token.start
+        terms = [(self.product(), 1)]
+        while self.token.kind in ("+", "-"):
+            sign = 1 if self.take().kind == "+" else -1
+            terms.append((self.product(), sign))
+        return self.mark(add(terms), start) if terms[1:] else terms[0][0]
+
+    def product(self) -> Expr:
+        start = self.token.start
+        factors = [(self.signed(), 1)]
+        while self.token.kind in ("*", "/"):
+            exponent = 1 if self.take().kind == "*" else -1
+            factors.append((self.signed(), exponent))
+        return self.mark(multiply(factors), start) if factors[1:] else factors[0][0]
+
+    def signed(self) -> Expr:
+        """A power with its signs: -x^2 is -(x^2), and a^b^c is a^(b^c)."""
+        start, negative = self.token.start, False
+        while self.token.kind in ("+", "-"):
+            negative ^= self.take().kind == "-"
+        base_start = self.token.start
+        node = self.atom()
+        if self.token.kind == "superscript":
+            token = self.take()
+            exponent = self.number(token._replace(text=token.text.translate(_DIGITS)))
+            node = self.mark(power(node, exponent), base_start)
+        elif self.token.kind == "^":
+            self.take()
+            with self.nested():
+                node = self.mark(power(node, self.signed()), base_start)
+        return self.mark(negate(node), start) if negative else node
+
+    def atom(self) -> Expr:
+        if self.token.kind not in ("number", "name", "("):
+            raise self.unexpected("a number, a name or '('")
+        token = self.take()
+        if token.kind == "(":
+            with self.nested():
+                node = self.sum()
+            self.close()
+        elif token.kind == "number":
+            node = self.number(token)
+        elif self.token.kind == "(":
+            node = self.function(token)
+        else:
+            node = self.name(token)
+        return self.mark(node, token.start)
+
+    def close(self) -> None:
+        if self.token.kind != ")":
+            raise self.unexpected("')'")
+        self.take()
+
+    def number(self, token: _Token) -> Expr:
+        mantissa, _, _ = token.text.lower().partition("e")
+        if not Decimal(mantissa):
+            return constant(0)
+        if not 0 < abs(float(token.text)) < float("inf"):
+            raise self.error(token, f"the number {token.text[:30]} is outside the range of float64")
+        return constant(Fraction(Decimal(token.text)))
+
+    def name(self, token: _Token) -> Expr:
+        name = token.text
+        if name in self.names:
+            return self.names[name]
+        if name in _CONSTANTS:
+            return _CONSTANTS[name]
+        problem = f"the variable {name[:60]} has no range; give it one, as in --on {name[:60]}=0:1"
+        if name.lower() in SPELLINGS:
+            problem += f", or write {name}(...) for the function"
+        raise self.error(token, problem)
+
+    def function(self, token: _Token) -> Expr:
+        spelling = SPELLINGS.get(token.text.lower())
+        if spelling is None:
+            if token.text in self.names or token.text in _CONSTANTS:
+                raise self.unexpected("an operator")
+            near = difflib.get_close_matches(token.text.lower()[:60], SPELLINGS, n=1)
+            hint = f"; did you mean {near[0]}?" if near else ""
+            raise self.error(token, f"unknown function {token.text[:60]}{hint}")
+        args: list[Expr] = []
+        with self.nested():
+            while not args or self.token.kind == ",":
+                self.take()
+                args.append(self.sum())
+        self.close()
+        if len(args) < spelling.least or len(args) > (spelling.most or len(args)):
+            counts = {spelling.least: "", None: " or more"}.get(
+                spelling.most, f" or {spelling.most}"
+            )
+            raise self.error(
+                token, f"{token.text} takes {spelling.least}{counts} argument(s), not {len(args)}"
+            )
+        return spelling.build(*args)

@@ -1,0 +1,158 @@
+"""Proved ranges of expressions over a box, as tight as their use needs."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.formula.evaluate import enclose, enclose_step, evaluate, expand, sample_step
+from netwright.formula.expr import Expr, variable, walk
+from netwright.formula.interval import Interval, quiet
+from netwright.formula.jet import Jet
+from netwright.formula.partition import Partition
+
+_SAMPLES = 512
+_MAX_GRADIENT = 16  # variables; past this the mean-value form costs more than it saves
+_MAX_SHARED = 4
+
+
+class Ranges:
+    """What is known of every node on one box.
+
+    Each range holds wherever its node is defined. Samples only say where to look and when to
+    stop; they never enter a range.
+    """
+
+    def __init__(self, box: Mapping[str, tuple[float, float]]) -> None:
+        self.box = box
+        self.variables = [variable(name) for name in box]
+        self.limits = Interval(*np.array(list(box.values())).reshape(-1, 2).T)
+        self.points = _spread_points(self.limits)
+        self._proved = {node: self.limits[i] for i, node in enumerate(self.variables)}
+        self._sampled = dict(zip(self.variables, self.points, strict=True))
+        self._tight: set[Expr] = set()
+
+    def samples(self, root: Expr) -> Floats:
+        """The node's floating-point values at `points`."""
+        for node in walk([root], self._sampled):
+            self._sampled[node] = sample_step(node, [self._sampled[arg] for arg in node.args])
+        return np.broadcast_to(self._sampled[root], self.points.shape[1:])
+
+    def of(self, root: Expr) -> Interval:
+        """The best range known, or else the one that follows from those of the arguments."""
+        for node in walk([root], self._proved):
+            self._proved[node] = enclose_step(node, [self._proved[arg] for arg in node.args])
+        return self._proved[root]
+
+    def narrow(self, node: Expr, lo: float, hi: float) -> None:
+        """Record a proved fact about a node."""
+        self._proved[node] = self.of(node).clip(lo, hi)
+
+    @quiet
+    def tight(self, root: Expr) -> Interval:
+        """A range within a few percent of the true one, where modest subdivision finds it."""
+        for node in walk([root], self._tight):
+            self._tight.add(node)
+            if node.args:
+                fresh = enclose_step(node, [self.of(arg) for arg in node.args])
+                self._proved[node] = fresh.clip(*_ends(self._proved.get(node, fresh)))
+                # Only arguments that share a variable make plain intervals loose.
+                if sum(len(arg.variables) for arg in node.args) > len(node.variables):
+                    self._subdivide(node)
+        return self._proved[root]
+
+    def _subdivide(self, node: Expr) -> None:
+        values = self.samples(node)
+        least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        slack = 0.04 * (most - least) + 1e-12 * max(abs(least), abs(most))
+        floor = max(least - slack, 0.7 * least) if least > 1e-9 * slack else least - slack
+        ceiling = min(most + slack, 0.7 * most) if most < -1e-9 * slack else most + slack
+        known = self.of(node)
+        if not math.isfinite(slack) or (known.lo >= floor and known.hi <= ceiling):
+            return
+        partition = self.partition(node)
+        for _ in range(10 if len(node.variables) == 1 else 6):
+            excess = np.maximum(floor - partition.values.lo, partition.values.hi - ceiling)
+            if not partition.refine(excess, 32):
+                break
+        self.narrow(node, partition.values.lo.min(), partition.values.hi.max())
+
+    def enclose_on(self, roots: list[Expr], cells: Mapping[Expr, Interval]) -> list[Interval]:
+        """Enclosures on cells of the box, sharpened by every range proved so far."""
+
+        def step(node: Expr, args: list[Interval]) -> Interval:
+            if not node.variables:
+                return self.of(node)
+            value = enclose_step(node, args)
+            return value.clip(*_ends(self._proved[node])) if node in self._proved else value
+
+        return evaluate(roots, cells, step)
+
+    def inputs_of(self, node: Expr) -> list[Expr]:
+        return [v for v in self.variables if v.name in node.variables]
+
+    def partition(self, root: Expr) -> Partition:
+        """Branch and bound on a node. The leading directions are `inputs_of(root)`.
+
+        The others are subexpressions that are used twice: cutting the range of A settles
+        sqrt(A² + B) - A long before cutting the variables inside A would.
+        """
+        inputs = self.inputs_of(root)
+        uses = Counter(arg for node in walk([root]) for arg in node.args)
+        shared = [
+            node
+            for node, count in uses.items()
+            if count > 1 and len(node.variables) > 1 and np.isfinite(self.of(node).magnitude)
+        ][-_MAX_SHARED:]
+        rows = {node: len(inputs) + i for i, node in enumerate(shared)}
+
+        def natural(cells: Interval) -> Interval:
+            empty = np.zeros(cells.lo.shape[1], bool)
+
+            def step(node: Expr, args: list[Interval]) -> Interval:
+                if not node.variables:
+                    return self.of(node)
+                value = enclose_step(node, args).clip(*_ends(self.of(node)))
+                if node not in rows:
+                    return value
+                allowed = cells[rows[node]]
+                empty[(value.lo > allowed.hi) | (value.hi < allowed.lo)] = True
+                return value.clip(allowed.lo, allowed.hi)
+
+            (value,) = evaluate([root], {v: cells[i] for i, v in enumerate(inputs)}, step)
+            return Interval.where(empty, Interval(np.inf, -np.inf), value)
+
+        def mean_value(cells: Interval) -> Interval:
+            middle = cells[: len(inputs)].middle
+            axes = np.eye(len(inputs))[:, :, None]
+            jets = {v: Jet([cells[i], Interval(axes[i])], 1) for i, v in enumerate(inputs)}
+            steps = expand(root, jets)[1] * (cells[: len(inputs)] - Interval(middle))
+            centre = enclose(root, {v: Interval(middle[i]) for i, v in enumerate(inputs)})
+            return sum((steps[i] for i in range(len(inputs))), centre)
+
+        box = Interval(*np.array([_ends(self.of(node)) for node in inputs + shared]).T)
+        return Partition(box, natural, mean_value if len(inputs) <= _MAX_GRADIENT else None)
+
+
+def _ends(interval: Interval) -> tuple[Floats, Floats]:
+    return interval.lo, interval.hi
+
+
+def _spread_points(limits: Interval) -> Floats:
+    """Points (variables, n): the centre, corners, points on faces, and inner points."""
+    count = len(limits.lo)
+    random = np.random.default_rng(0)
+    shares = random.uniform(size=(count, _SAMPLES))
+    on_face = random.uniform(size=shares.shape) < np.linspace(0.9, -0.3, _SAMPLES)
+    if count > 1:
+        shares = np.where(on_face, shares.round(), shares)
+    if count <= 9:
+        corners = np.array(list(itertools.product((0.0, 1.0), repeat=count))).T
+    else:
+        corners = np.column_stack([np.zeros(count), np.ones(count), shares.round()])
+    shares = np.column_stack([np.full(count, 0.5), corners, shares])
+    lo, hi = limits.lo[:, None], limits.hi[:, None]
+    return np.clip(lo * (1 - shares) + hi * shares, lo, hi)
