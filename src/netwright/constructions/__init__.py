@@ -1,0 +1,1 @@
+"""Networks built by hand from mathematics, each with its bound."""
