@@ -1,0 +1,87 @@
+"""What an ONNX graph cannot say about a network: its names and its certificate, as JSON."""
+
+import base64
+import json
+from typing import Any
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.network.certificate import Certificate
+from netwright.network.network import Layer, Network
+
+KEY = "netwright"
+VERSION = 1
+
+_BOUND_DTYPE = np.dtype("<f8")
+
+
+def describe(network: Network) -> str:
+    """Give the text stored under `KEY`. Every float in it reads back exactly."""
+    record = {
+        "version": VERSION,
+        "inputs": network.inputs,
+        "outputs": network.outputs,
+        "certificate": network.certificate and _certificate_record(network.certificate),
+    }
+    return json.dumps(record, separators=(",", ":"), allow_nan=False)
+
+
+def restore(layers: tuple[Layer, ...], text: str | bytes) -> Network:
+    """Make the network of `layers` that `text` describes."""
+    try:
+        record = json.loads(text)
+        version = record["version"]
+        if type(version) is not int or version < 1:
+            raise ValueError(f"the version is {version!r:.40}")
+        if version <= VERSION:
+            claim = record["certificate"]
+            return Network(
+                layers,
+                inputs=record["inputs"],
+                outputs=record["outputs"],
+                certificate=None if claim is None else _certificate(claim),
+            )
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(
+            f"its netwright metadata is damaged ({cause}). Compile or copy the file again."
+        ) from None
+    raise InputError(
+        f"it has format version {version}, and this netwright reads up to version {VERSION}. "
+        f"Upgrade netwright."
+    )
+
+
+def _certificate_record(certificate: Certificate) -> dict[str, Any]:
+    bounds = certificate.unit_bounds
+    return {
+        "formulas": certificate.formulas,
+        "domain": [[name, *ends] for name, ends in certificate.domain.items()],
+        "error_bounds": certificate.error_bounds,
+        "evidence": certificate.evidence,
+        "clamped": certificate.clamped,
+        "unit_bounds": None if bounds is None else [_packed(layer) for layer in bounds],
+    }
+
+
+def _certificate(record: dict[str, Any]) -> Certificate:
+    bounds = record["unit_bounds"]
+    return Certificate(
+        formulas=record["formulas"],
+        domain={name: (low, high) for name, low, high in record["domain"]},
+        error_bounds=record["error_bounds"],
+        evidence=record["evidence"],
+        clamped=record["clamped"],
+        unit_bounds=None if bounds is None else tuple(map(_unpacked, bounds)),
+    )
+
+
+def _packed(bounds: Floats) -> str:
+    # Not compressed: compressors differ between machines, and the file's bytes must not.
+    return base64.b64encode(bounds.astype(_BOUND_DTYPE, copy=False).tobytes()).decode("ascii")
+
+
+def _unpacked(text: str) -> Floats:
+    return np.frombuffer(base64.b64decode(text, validate=True), _BOUND_DTYPE).reshape(-1, 2)

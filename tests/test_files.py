@@ -1,0 +1,203 @@
+import json
+import os
+import stat
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from netwright import Certificate, InputError, Layer, Network, UnreachableError, load, save
+from netwright.formats.atomic import write_atomically
+
+VERSION_1 = Path(__file__).parent / "data" / "version1.onnx"
+
+
+def sample(dtype=np.float64):
+    """The network in `VERSION_1`: |θ| and a third of max(θ, 0)."""
+    certificate = Certificate(
+        formulas=("abs(θ)", "relu(θ)/3"),
+        domain={"θ": (-0.1, 1 / 3)},
+        error_bounds=(5e-324, 1e-7 / 3),
+        evidence="proved",
+        clamped=("sqrt(θ^2)",),
+        unit_bounds=(np.array([[-0.1, 1 / 3], [-1 / 3, 0.1]]),),
+    )
+    layers = (
+        Layer(np.array([[1], [-1]], dtype), np.zeros(2, dtype)),
+        Layer(np.array([[1, 1], [1 / 3, 0]], dtype), np.zeros(2, dtype), "identity"),
+    )
+    return Network(layers, outputs=("size", "third"), certificate=certificate)
+
+
+def assert_same(found, expected):
+    assert (found.inputs, found.outputs) == (expected.inputs, expected.outputs)
+    for ours, theirs in zip(found.layers, expected.layers, strict=True):
+        np.testing.assert_array_equal(ours.weight, theirs.weight, strict=True)
+        np.testing.assert_array_equal(ours.bias, theirs.bias, strict=True)
+        assert ours.activation == theirs.activation
+    assert found.certificate == expected.certificate
+    if expected.certificate:
+        np.testing.assert_equal(found.certificate.unit_bounds, expected.certificate.unit_bounds)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "f.onnx"
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        sample(),
+        sample(np.float32),
+        Network([Layer([[1, 2]], [3], "identity")]),
+        Network([Layer([[1], [2]], [0, 1], ("relu", "identity")), Layer([[1, 2]], [3])]),
+        Network([Layer([[2]], [1], "identity")] * 2),
+    ],
+)
+def test_round_trip(network, path):
+    save(network, path)
+    first = path.read_bytes()
+    onnx.checker.check_model(path, full_check=True)
+    assert_same(load(path), network)
+    save(load(path), str(path))
+    assert path.read_bytes() == first
+    points = np.linspace(-2, 2, 6 * len(network.inputs), dtype=network.dtype).reshape(6, -1)
+    values = onnxruntime.InferenceSession(path).run(None, {"input": points})[0]
+    np.testing.assert_allclose(values, network(points), rtol=1e-6)
+
+
+def test_version_1_stays_readable():
+    assert_same(load(VERSION_1), sample())
+
+
+def test_the_graph_is_a_bare_named_chain(path):
+    save(sample(), path)
+    model = onnx.load(path)
+    assert (model.ir_version, model.opset_import[0].version) == (8, 13)
+    assert [node.name for node in model.graph.node] == ["gemm1", "relu1", "gemm2"]
+    for node in model.graph.node[::2]:
+        attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+        assert (len(node.input), attributes) == (3, {"alpha": 1, "beta": 1, "transB": 1})
+    for (tensor,) in (model.graph.input, model.graph.output):
+        assert tensor.type.tensor_type.shape.dim[0].dim_param == "n"
+
+
+def test_every_truncation_is_refused(path):
+    data = VERSION_1.read_bytes()
+    for size in range(len(data)):
+        path.write_bytes(data[:size])
+        with pytest.raises(InputError, match="cut short"):
+            load(path)
+
+
+def test_damaged_bytes_give_a_network_or_an_input_error(path):
+    rng = np.random.default_rng(0)
+    for _ in range(1500):
+        data = bytearray(VERSION_1.read_bytes())
+        data[rng.integers(len(data))] = rng.integers(256)
+        path.write_bytes(data)
+        try:
+            load(path)
+        except InputError:
+            continue
+
+
+def test_files_that_are_not_networks(path, tmp_path):
+    with pytest.raises(InputError, match=r"f\.onnx: No such file"):
+        load(path)
+    with pytest.raises(InputError, match="Cannot read"):
+        load(tmp_path)
+    path.write_text("x,y\n1,2\n")
+    with pytest.raises(InputError, match="not an ONNX file"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda g: setattr(g.node[1], "op_type", "Softmax"), r"Softmax \(node 'relu1'\)"),
+        (lambda g: setattr(g.node[0].attribute[0], "f", 2), "alpha=2"),
+        (lambda g: g.node[2].input.__setitem__(0, "gemm1_out"), "does not continue"),
+        (lambda g: setattr(g.output[0], "name", "relu1_out"), "not the end"),
+        (lambda g: setattr(g.initializer[0], "data_location", 1), "another file"),
+        (lambda g: setattr(g.initializer[0], "raw_data", b"\xff" * 16), "NaN"),
+        (lambda g: setattr(g.initializer[0], "raw_data", b"\0" * 8), "damaged"),
+    ],
+)
+def test_other_graphs_are_refused(edit, message, path):
+    model = onnx.load(VERSION_1)
+    edit(model.graph)
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match=message):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda r: r.update(version=2), "version 2.*Upgrade"),
+        (lambda r: r.update(version="1"), "damaged"),
+        (lambda r: r.pop("inputs"), "'inputs' is missing"),
+        (lambda r: r.update(outputs=["y"]), "damaged"),
+        (lambda r: r.update(certificate=[]), "damaged"),
+        (lambda r: r["certificate"].update(error_bounds=["0", "0"]), "damaged"),
+        (lambda r: r["certificate"].update(unit_bounds=["AAAA"]), "damaged"),
+    ],
+)
+def test_newer_or_damaged_metadata_is_refused(edit, message, path):
+    model = onnx.load(VERSION_1)
+    record = json.loads(model.metadata_props[0].value)
+    edit(record)
+    model.metadata_props[0].value = json.dumps(record)
+    onnx.save(model, path)
+    with pytest.raises(InputError, match=message):
+        load(path)
+
+
+def test_another_producers_chain_loads_without_a_certificate(path):
+    model = onnx.load(VERSION_1)
+    model.producer_name = "other"
+    del model.metadata_props[:]
+    onnx.save(model, path)
+    assert_same(load(path), Network(sample().layers))
+
+
+def test_too_large_a_network_is_refused(path, monkeypatch):
+    monkeypatch.setattr("netwright.formats.onnx_writer.MAX_BYTES", len(VERSION_1.read_bytes()))
+    with pytest.raises(UnreachableError, match="2 GiB"):
+        save(sample(), path)
+    assert not path.exists()
+
+
+def test_an_interrupted_write_changes_nothing(path):
+    def chunks():
+        yield b"half"
+        raise KeyboardInterrupt
+
+    path.write_bytes(b"old")
+    with pytest.raises(KeyboardInterrupt):
+        write_atomically(path, chunks())
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"old")
+
+
+def test_permissions_and_links_behave_as_in_a_plain_write(path, tmp_path):
+    plain, link = tmp_path / "plain", tmp_path / "link"
+    plain.touch()
+    save(sample(), path)
+    assert path.stat().st_mode == plain.stat().st_mode
+    path.chmod(0o640)
+    link.symlink_to(path)
+    write_atomically(link, [b"new"])
+    assert (stat.S_IMODE(path.stat().st_mode), path.read_bytes()) == (0o640, b"new")
+
+
+def test_places_that_cannot_be_written(tmp_path):
+    with pytest.raises(InputError, match="folder does not exist"):
+        save(sample(), tmp_path / "absent" / "f.onnx")
+    for folder in (tmp_path, f"{tmp_path / 'new'}{os.sep}"):
+        with pytest.raises(InputError, match="Cannot write"):
+            save(sample(), folder)
+    assert not list(tmp_path.iterdir())
