@@ -1,0 +1,120 @@
+"""`netwright eval`: a network's values at the rows of a table."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from netwright.errors import InputError
+
+if TYPE_CHECKING:
+    from netwright.arrays import Floats
+    from netwright.network.network import Network
+
+_MARKS = {"point": ".", "comma": ","}
+
+
+@click.command("eval")
+@click.argument("network_file", metavar="NETWORK.onnx")
+@click.argument("points_file", metavar="POINTS.csv")
+@click.option("-o", "--output", metavar="FILE", help="Write the CSV here instead of printing it.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option(
+    "--decimal",
+    type=click.Choice(list(_MARKS)),
+    help="The table's decimal mark, where its numbers leave that open.",
+)
+def command(
+    network_file: str, points_file: str, output: str | None, as_json: bool, decimal: str | None
+) -> None:
+    """Evaluate a network at the rows of a table.
+
+    Columns are matched to the network's inputs by name, else by position. Give - as POINTS.csv
+    to read standard input. The result is CSV, with a column for each output.
+    """
+    from netwright.formats.atomic import write_atomically
+    from netwright.formats.files import load
+    from netwright.formats.tables import csv_chunks, read_table
+
+    output = None if output == "-" else output
+    network = load(network_file)
+    data = _read(points_file)
+    for name in {network_file, points_file} - {"-"}:
+        if output and os.path.isfile(output) and os.path.samefile(output, name):
+            raise InputError(f"-o would overwrite {name}, which is being read. Name another file.")
+    source = "standard input" if points_file == "-" else points_file
+    table = read_table(data, network.inputs, source=source, decimal=_MARKS.get(decimal or ""))
+    if table.unmatched_header:
+        pairs = zip(table.unmatched_header, network.inputs, strict=True)
+        taken = ", ".join(f"{heading!r} as {name}" for heading, name in pairs)
+        click.echo(f"Note: no heading names an input, so columns go by position: {taken}", err=True)
+    outside = _warn_outside(network, table.values)
+    values = network(table.values)
+
+    if output is not None:
+        write_atomically(output, csv_chunks(network.outputs, values))
+    if as_json:
+        click.echo(_as_json(network, values, outside, output))
+    elif output is None:
+        _print(csv_chunks(network.outputs, values))
+
+
+def _read(name: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+def _print(chunks: Iterable[bytes]) -> None:
+    try:
+        for chunk in chunks:
+            click.echo(chunk, nl=False)
+    except BrokenPipeError:
+        raise  # as under `| head`, which Click ends quietly
+    except OSError as error:
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+def _warn_outside(network: "Network", points: "Floats") -> int | None:
+    import numpy as np
+
+    if network.certificate is None:
+        return None
+    lows, highs = np.reshape(list(network.certificate.domain.values()), (-1, 2)).T
+    outside = ~((lows <= points) & (points <= highs))
+    rows = np.flatnonzero(outside.any(axis=1))
+    if len(rows):
+        row, k = rows[0], outside[rows[0]].argmax()
+        click.echo(
+            f"Warning: {len(rows)} of {len(points)} points lie outside the certificate's box, "
+            f"where its error bound does not hold. The first is point {row + 1}: "
+            f"{network.inputs[k]} = {points[row, k]} is not in [{lows[k]}, {highs[k]}].",
+            err=True,
+        )
+    return len(rows)
+
+
+def _as_json(network: "Network", values: "Floats", outside: int | None, file: str | None) -> str:
+    import numpy as np
+
+    certificate = network.certificate
+    record: dict[str, object] = {
+        "inputs": network.inputs,
+        "outputs": network.outputs,
+        "points": len(values),
+        "points_outside": outside,
+        "error_bound": certificate and certificate.error_bound,
+        "evidence": certificate and certificate.evidence,
+    }
+    if file is None:
+        cells = values.astype(object)
+        cells[~np.isfinite(values)] = None  # JSON has no NaN
+        record["values"] = cells.tolist()
+    else:
+        record["file"] = file
+    return json.dumps(record)

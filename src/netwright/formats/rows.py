@@ -1,0 +1,79 @@
+"""Convert the rows of a table, once its layout is known, into numbers."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.formats.cells import checked_number, decimal_mark
+from netwright.formats.layout import Layout, Row, is_comment, split_rows
+
+_BATCH_ROWS = 256
+
+
+def read_values(
+    lines: list[str], layout: Layout, columns: list[int], decimal: str | None
+) -> Floats:
+    """Read `columns` of every row of data, by the fastest path that the table allows."""
+
+    def rows() -> Iterator[Row]:
+        every = split_rows(lines, layout.delimiter, layout.start)
+        return (row for row in every if not is_comment(row[1]))
+
+    if layout.sample and decimal != ",":
+        with suppress(ValueError):
+            return _read_plain(lines, layout)[:, columns]
+    cells = ((line, row[k]) for line, row in rows() for k in columns if k < len(row))
+    neighbours = (cell for _, row in layout.sample for cell in row)
+    mark = decimal or decimal_mark(cells, neighbours, layout.delimiter)
+    batches: list[Floats] = [np.empty((0, len(columns)))]
+    remaining = rows()
+    while batch := list(islice(remaining, _BATCH_ROWS)):
+        try:
+            batches.append(_read_regular(batch, layout, columns, mark))
+        except ValueError:
+            stated = decimal is not None
+            batches.append(np.array([_read_row(r, layout, columns, mark, stated) for r in batch]))
+    return np.concatenate(batches)
+
+
+def _read_plain(lines: list[str], layout: Layout) -> Floats:
+    """Convert a table of nothing but numbers with decimal points, or raise ValueError."""
+    delimiter = None if layout.delimiter == " " else layout.delimiter
+    values = np.loadtxt(lines[layout.start :], delimiter=delimiter, comments=None, ndmin=2)
+    if values.shape[1] != layout.width:
+        raise ValueError("the rows do not fit the header")
+    return values
+
+
+def _read_regular(batch: list[Row], layout: Layout, columns: list[int], mark: str) -> Floats:
+    """Convert full rows of ordinary numbers at once; raise ValueError for anything else."""
+    cells = [row[k] for _, row in batch if len(row) == layout.width for k in columns]
+    text = "\0".join(cells)
+    if "_" in text or (mark == "," and "." in text):
+        raise ValueError("not ordinary numbers")
+    numbers = list(map(float, text.replace(mark, ".").split("\0")))
+    return np.array(numbers).reshape(len(batch), len(columns))
+
+
+def _read_row(row: Row, layout: Layout, columns: list[int], mark: str, stated: bool) -> list[float]:
+    line, cells = row
+    is_short = len(cells) < layout.width and layout.delimiter == " "  # which cell is missing?
+    if is_short or "".join(cells[layout.width :]).strip():
+        hint = ", and semicolons between decimal commas" if layout.delimiter == "," else ""
+        raise InputError(
+            f"line {line} has {len(cells)} cell(s) where the table has {layout.width} column(s). "
+            f"Give each row one cell a column{hint}."
+        )
+    values = []
+    for k in columns:
+        try:
+            cell = cells[k] if k < len(cells) else ""
+            values.append(checked_number(cell, mark, mark_is_stated=stated))
+        except InputError as error:
+            heading = f" ({' '.join(layout.header[k].split())})" if layout.header else ""
+            raise InputError(f"line {line}, column {k + 1}{heading}: {error}") from None
+    return values
