@@ -34,13 +34,15 @@ def dense_network(rng, widths, dtype=np.float64):
 
 
 def whole_number_layer(rng, inputs, units, dtype):
-    """Copies, constants, short and long sums of small integers, which add up exactly."""
+    """Copies, constants, folds, short and long sums of small integers, which add up exactly."""
     weight, bias = np.zeros((units, inputs), dtype), rng.integers(-2, 3, units).astype(dtype)
     for row in range(units):
         count = min(rng.choice([0, 1, 1, 1, 2, 4, 17, 40, 200]), inputs)
         weight[row, rng.choice(inputs, count, replace=False)] = rng.choice([-1, 1], count)
         if count == 1 and rng.random() < 0.7:
             bias[row] = 0
+        if rng.random() < 0.4:
+            weight[row] = rng.choice([-1, 1]) * weight[row - 1]
     mixed = tuple(rng.choice(["relu", "identity"], units))
     return Layer(weight, bias, ["relu", "relu", "identity", mixed][rng.integers(4)])
 

@@ -37,6 +37,7 @@ def evaluate(program: Program, points: NDArray[Any]) -> Floats:
                 kernel.run(
                     program.steps,
                     program.biases,
+                    program.signs,
                     program.sources,
                     program.weights,
                     program.outputs,

@@ -110,6 +110,7 @@ def _relu(_: Any, tile: Any) -> Any:
 def run(
     steps: Ints,
     biases: Floats,
+    signs: Floats,
     sources: Ints,
     weights: Floats,
     outputs: Ints,
@@ -123,7 +124,7 @@ def run(
     slot. Indices are unsigned, which spares Numba's test for negative ones.
     """
     index = np.uint64
-    one = index(1)
+    zero, one = scratch.dtype.type(0), index(1)
     count, inputs = index(points.shape[0]), index(points.shape[1])
     lanes = index(TILE_BYTES // scratch.itemsize)
     for start in range(index(0), count, lanes):
@@ -136,18 +137,23 @@ def run(
                 scratch[column * lanes + lane] = x
                 has_nan |= x != x
 
-        term = index(0)
-        for step in range(index(len(biases))):
-            end = steps[step, 0]
-            total = _broadcast(biases[step])
+        step = term = index(0)
+        while step < index(len(biases)):
+            end, group = steps[step, 0], steps[step, 3]
+            total = _broadcast(biases[step] if group == 1 else zero)
             while term < end:
-                total = _multiply_add(
-                    _broadcast(weights[term]), _load(scratch, sources[term]), total
-                )
+                weight = _broadcast(weights[term])
+                total = _multiply_add(weight, _load(scratch, sources[term]), total)
                 term += one
-            if steps[step, 2] == _RELU:
-                total = _relu(total)
-            _store(scratch, steps[step, 1], total)
+            if group == 1:
+                if steps[step, 2] == _RELU:
+                    total = _relu(total)
+                _store(scratch, steps[step, 1], total)
+            else:
+                for unit in range(step, step + group):
+                    value = _multiply_add(_broadcast(signs[unit]), total, _broadcast(biases[unit]))
+                    _store(scratch, steps[unit, 1], _relu(value))
+            step += group
 
         for column in range(index(len(outputs))):
             slot = index(outputs[column])

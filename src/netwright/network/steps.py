@@ -1,0 +1,114 @@
+"""Turn one layer into steps: the sparse sums that the kernel runs.
+
+Each unit stays a sum of its bias and its weight × value products, which is what a certificate
+covers. Four things change the work without leaving that form:
+
+- Zero weights are left out.
+- A unit that only repeats a value (weight 1, bias 0, an activation that cannot alter it)
+  shares that value's memory.
+- Neighbouring ReLUs with the same weights, or all of them negated, form a group, as the units
+  of a fold do. Each would add up the same products and then its own bias, so the products are
+  added up once.
+- A long sum is cut into pieces, one for each `BAND` of units in the layer that it reads. A
+  piece resumes with the exact term 1 × (the sum so far). A band is finished just before the
+  pieces that read it, so a layer of millions of units passes through a few kilobytes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from netwright.arrays import Bools, Floats, Ints
+from netwright.network.activations import ACTIVATIONS
+from netwright.network.jit import compiled
+from netwright.network.layer import Layer
+
+BAND = 64  # tiles; half of a small first-level cache
+_SHORT = 16  # a sum of no more terms is never cut
+
+
+class Steps(NamedTuple):
+    """Steps that name values by number: the inputs first, then the result of each step."""
+
+    turns: Ints  # steps run in order of turn, then of number
+    lengths: Ints
+    codes: Ints
+    follows: Bools  # whether it is in the group of the step before
+    biases: Floats
+    signs: Floats
+    sources: Ints
+    weights: Floats
+
+
+def layer_steps(
+    layer: Layer, values: Ints, rectified: Bools, number: int, turn: int, next_turn: int
+) -> tuple[Steps, Ints, Bools]:
+    """Make a layer's steps, numbering their results from `number`.
+
+    `values` numbers what the layer reads and `rectified` marks what is never negative; both
+    are returned for the layer's own units. Band b of what it reads is finished in turn
+    `turn + 2b`, and the pieces that read it run in the turn after.
+    """
+    units = len(layer.bias)
+    codes = sum(entry.code * layer.uses(name) for name, entry in ACTIVATIONS.items())
+    relu = layer.uses("relu")
+    rows, columns = np.divmod(np.flatnonzero(layer.weight != 0), max(len(values), 1))
+    weights = layer.weight[rows, columns]
+    counts = np.bincount(rows, minlength=units)
+
+    repeats = (counts[rows] == 1) & (weights == 1) & (layer.bias[rows] == 0)
+    repeats &= layer.uses("identity")[rows] | (relu[rows] & rectified[columns])
+    own_values = np.empty(units, np.intp)
+    own_values[rows[repeats]] = values[columns[repeats]]
+    own_rectified = relu.copy()
+    own_rectified[rows[repeats]] = rectified[columns[repeats]]
+    rows, columns, weights = rows[~repeats], columns[~repeats], weights[~repeats]
+
+    follows, signs = np.zeros(units, bool), np.ones(units, weights.dtype)
+    _find_groups(np.bincount(rows, minlength=units), columns, weights, relu, follows, signs)
+    kept = ~follows[rows]
+
+    bands = np.where(counts[rows] > _SHORT, columns // BAND, 0)
+    starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(bands, prepend=-1))
+    constants = np.flatnonzero(counts == 0)
+    unit = np.concatenate([rows[starts], constants])
+    band = np.concatenate([bands[starts], np.zeros_like(constants)])
+    lengths = np.concatenate([np.diff(starts, append=len(rows)), np.zeros_like(constants)])
+    lengths[follows[unit]] = 0
+    resumes = np.diff(unit, prepend=-1) == 0
+    finishes = np.diff(unit, append=-1) != 0
+    own_values[unit[finishes]] = number + np.flatnonzero(finishes)
+
+    resumed = np.flatnonzero(resumes)
+    places = (np.cumsum(lengths) - lengths)[resumed]
+    steps = Steps(
+        turns=np.where(finishes, next_turn + 2 * (unit // BAND), turn + 2 * band + 1),
+        lengths=lengths + resumes,
+        codes=np.where(finishes, np.take(codes, unit), ACTIVATIONS["identity"].code),
+        follows=follows[unit],
+        biases=np.where(resumes, 0, layer.bias[unit]),
+        signs=signs[unit],
+        sources=np.insert(values[columns[kept]], places, number + resumed - 1),
+        weights=np.insert(weights[kept], places, 1),
+    )
+    return steps, own_values, own_rectified
+
+
+@compiled
+def _find_groups(
+    counts: Ints, columns: Ints, weights: Floats, relu: Bools, follows: Bools, signs: Floats
+) -> None:
+    """Mark each short ReLU whose terms are those of the ReLU before it, up to one sign."""
+    end = 0
+    for unit in range(len(counts)):
+        count = counts[unit]
+        start, end = end, end + count
+        if unit % BAND == 0 or not 0 < count <= _SHORT or counts[unit - 1] != count:
+            continue
+        sign = 1 if weights[start] == weights[start - count] else -1
+        same = relu[unit] and relu[unit - 1]
+        for term in range(start, end):
+            same &= columns[term] == columns[term - count]
+            same &= weights[term] == sign * weights[term - count]
+        if same:
+            follows[unit], signs[unit] = True, sign * signs[unit - 1]
