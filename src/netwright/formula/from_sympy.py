@@ -1,0 +1,147 @@
+"""SymPy expressions as formula text. Importing this module imports SymPy."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from functools import partial, reduce
+from typing import Any
+
+import sympy
+
+from netwright.errors import InputError
+from netwright.formula import writing
+from netwright.formula.spellings import SPELLINGS
+from netwright.formula.writing import Binding, Text, call, number, product, quotient, total
+
+_DIGITS = 40  # for constants that the grammar has no name for
+
+# By the name of SymPy's class. Every value in a formula is real wherever it is defined.
+_RULES: dict[str, Callable[..., Text]] = {
+    **{name: partial(call, name) for name in SPELLINGS},
+    "Add": total,
+    "Abs": partial(call, "abs"),
+    "Max": partial(call, "max"),
+    "Min": partial(call, "min"),
+    "Sqrt": partial(call, "sqrt"),
+    "exp2": lambda x: writing.power(Text("2"), x),
+    "fma": lambda a, b, c: total(product(a, b), c),
+    "re": lambda x: x,
+    "im": lambda x: product(Text("0"), x),
+    "conjugate": lambda x: x,
+    "UnevaluatedExpr": lambda x: x,
+}
+_REMEDIES = {
+    "Piecewise": "write it with Max, Min and Abs",
+    "Equality": "give only the right-hand side",
+    "ImaginaryUnit": "for a variable named I, use Symbol('I')",
+    "atan2": "where x > 0, write atan(y/x)",
+    **dict.fromkeys(("Derivative", "Integral", "Sum", "Product", "Limit"), "call .doit() first"),
+}
+
+
+def sympy_texts(source: Any, names: Sequence[str]) -> list[str]:
+    """The text of each entry of a SymPy expression, matrix or tuple."""
+    known = frozenset(names)
+    texts, length = [], 0
+    for entry in _entries(source, names):
+        texts.append(_write(entry, known).words)
+        writing.check_written(length := length + len(texts[-1]))
+    return texts
+
+
+def _entries(source: Any, names: Sequence[str]) -> Iterator[Any]:
+    if isinstance(source, sympy.Lambda | sympy.FunctionClass):
+        order = [str(v) for v in source.variables] if isinstance(source, sympy.Lambda) else []
+        order = order if order and set(order) <= set(names) else list(names)
+        if len(order) not in source.nargs:
+            raise InputError(f"the SymPy function does not take the box's {len(order)} variable(s)")
+        source = source(*map(sympy.Symbol, order))
+    if isinstance(source, sympy.MatrixBase | sympy.Tuple | sympy.NDimArray):
+        for item in source:
+            yield from _entries(item, names)
+    elif isinstance(source, sympy.Basic):
+        yield source.as_expr() if source.is_Poly else source
+    else:
+        raise _unsupported(source)
+
+
+def _write(root: Any, names: frozenset[str]) -> Text:
+    """Write each distinct object once and without recursion, however the tree is shared."""
+    done: dict[int, Text] = {}
+    stack = [(root, False)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            done[id(node)] = _combine(node, done)
+        elif id(node) in done:
+            continue
+        elif not node.args:
+            done[id(node)] = _leaf(node, names)
+        elif _kind(node) in _RULES or _kind(node) in ("Mul", "Pow"):
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in node.args)
+        else:
+            raise _unsupported(node)
+    return done[id(root)]
+
+
+def _kind(node: Any) -> str:
+    """The name of a class of SymPy's own; a user's function may be called anything."""
+    return type(node).__name__ if str(type(node).__module__).startswith("sympy.") else ""
+
+
+def _combine(node: Any, done: dict[int, Text]) -> Text:
+    if node.is_Mul or node.is_Pow:
+        above, below = [], []
+        for factor in node.args if node.is_Mul else [node]:
+            if not factor.is_Pow:
+                above.append(done[id(factor)])
+                continue
+            base, exponent = (done[id(arg)] for arg in factor.args)
+            if factor.args[1].is_Number and factor.args[1].is_negative:
+                below.append(_power(base, writing.negative(exponent)))
+            else:
+                above.append(_power(base, exponent))
+        negated = bool(above) and above[0].words == "-1"
+        result = reduce(quotient, below, product(*above[negated:]))
+        return writing.negative(result) if negated else result
+    return _RULES[_kind(node)](*(done[id(arg)] for arg in node.args))
+
+
+def _power(base: Text, exponent: Text) -> Text:
+    if exponent.words == "1/2":
+        return call("sqrt", base)
+    if exponent.words.isdigit():
+        exponent = Text(exponent.words)
+    return base if exponent.words == "1" else writing.power(base, exponent)
+
+
+def _leaf(node: Any, names: frozenset[str]) -> Text:
+    if isinstance(node, sympy.Symbol):
+        name = node.name if type(node) is sympy.Symbol else str(node)
+        if name not in names:  # the parser would take a stray e or pi for the constant
+            raise InputError(f"the variable {name[:60]} has no range; give it one in the box")
+        return Text(name)
+    if node is sympy.pi:
+        return writing.pi(names)
+    if node is sympy.E:
+        return Text("exp(1)")
+    if node is sympy.GoldenRatio:
+        return Text("(1 + sqrt(5))/2", Binding.PRODUCT)
+    if node.is_NumberSymbol:
+        node = node.evalf(_DIGITS)
+    if node.is_Rational:
+        return number(Fraction(int(node.p), int(node.q)))
+    if node.is_Float:
+        if node and not sys.float_info.min <= abs(node) <= sys.float_info.max:
+            raise InputError(f"the number {node!s:.30} is outside the range of float64")
+        if node.num == float(node):
+            return number(float(node))
+        return Text(str(node), Binding.PRODUCT if node < 0 else Binding.ATOM)
+    raise _unsupported(node)
+
+
+def _unsupported(node: Any) -> InputError:
+    kind = type(node).__name__
+    remedy = _REMEDIES.get(kind, "rewrite it with finite real numbers and elementary functions")
+    return InputError(f"a formula cannot hold SymPy's {kind}; {remedy}")

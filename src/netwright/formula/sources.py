@@ -1,0 +1,61 @@
+"""Whatever a user may pass as a formula, turned into the text that goes in the certificate."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from netwright.errors import InputError
+from netwright.formula.stand_ins import Untraceable
+from netwright.formula.tracing import trace
+from netwright.formula.writing import check_written, is_number, number
+
+__all__ = ["Untraceable", "formula_texts"]
+
+_MAX_LIST_NESTING = 32
+
+
+def formula_texts(source: object, names: Sequence[str]) -> list[str]:
+    """One formula text for each output of `source`, whose variables are `names`.
+
+    A source is a string, a SymPy expression or matrix, a function written with NumPy ufuncs, a
+    number, or a list or tuple of these. Matrices and arrays are read row by row. Strings pass
+    through unread. A function that cannot be followed raises `Untraceable`.
+    """
+    texts, written = [], 0
+    for part in _parts(source, _MAX_LIST_NESTING):
+        if isinstance(part, str):
+            texts.append(str(part))
+            continue
+        for text in _write(part, names):
+            check_written(written := written + len(text))
+            texts.append(text)
+    if not texts:
+        raise InputError("there is no formula; give at least one")
+    return texts
+
+
+def _parts(source: object, levels: int) -> Iterator[object]:
+    if isinstance(source, np.ndarray):
+        source = list(source.flat)
+    if not isinstance(source, list | tuple):
+        yield source
+    elif not levels:
+        raise InputError("the lists of formulas are nested too deeply; give one flat list")
+    else:
+        for item in source:
+            yield from _parts(item, levels - 1)
+
+
+def _write(source: object, names: Sequence[str]) -> list[str]:
+    if any(str(kind.__module__).partition(".")[0] == "sympy" for kind in type(source).__mro__):
+        from netwright.formula.from_sympy import sympy_texts  # SymPy is optional, and slow to load
+
+        return sympy_texts(source, names)
+    if is_number(source):
+        return [number(source).words]
+    if callable(source):
+        return trace(source, names)
+    raise InputError(
+        "a formula is a string, a SymPy expression, a function written with NumPy, a number, "
+        f"or a list of these, not {type(source).__name__}"
+    )

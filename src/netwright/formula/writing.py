@@ -1,0 +1,128 @@
+"""Write formula text in the parser's grammar, with no more parentheses than it needs."""
+
+import math
+import numbers
+from collections.abc import Container, Iterable
+from decimal import Decimal
+from enum import IntEnum
+from fractions import Fraction
+
+import numpy as np
+
+from netwright.errors import InputError
+from netwright.formula.parser import MAX_CHARACTERS
+
+_ASSOCIATIVE = ("max", "min", "hypot")
+
+
+class Binding(IntEnum):
+    """How tightly a piece of text holds together. A leading minus binds as a product does."""
+
+    SUM = 0
+    PRODUCT = 1
+    POWER = 2
+    ATOM = 3
+
+
+class Text:
+    """Formula text that is within the limit on length."""
+
+    __slots__ = ("binding", "words")
+
+    def __init__(self, words: str, binding: Binding = Binding.ATOM) -> None:
+        check_written(len(words))
+        self.words, self.binding = words, binding
+
+    def bound(self, binding: Binding) -> str:
+        return self.words if self.binding >= binding else f"({self.words})"
+
+
+def check_written(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise InputError(
+            f"written out, the formula passes the limit of {MAX_CHARACTERS:,} characters "
+            "(a value that is used twice is written twice); shorten it"
+        )
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Number | np.bool_)
+
+
+def number(value: object) -> Text:
+    """A real number: a float by its `repr`, an integer or a fraction exactly."""
+    if isinstance(value, numbers.Rational):
+        exact = Fraction(int(value.numerator), int(value.denominator))
+        if max(exact.numerator.bit_length(), exact.denominator.bit_length()) > 1024:
+            raise InputError("a whole number in the formula is outside the range of float64")
+        words = str(exact)
+    elif isinstance(value, Decimal) and value.is_finite():
+        words = str(value)
+    elif isinstance(value, numbers.Real | np.bool_) and math.isfinite(value):
+        words = repr(float(value) + 0.0)
+    else:
+        raise InputError(f"{value!r:.60} is not a finite real number; leave it out of the formula")
+    return Text(words, Binding.PRODUCT if words[0] == "-" or "/" in words else Binding.ATOM)
+
+
+def pi(names: Container[str]) -> Text:
+    """π, in a spelling that no variable has taken."""
+    return Text(next((word for word in ("pi", "Pi", "PI", "π") if word not in names), "acos(-1)"))
+
+
+def negative(x: Text) -> Text:
+    words = x.bound(Binding.PRODUCT)
+    return Text(words[1:] if words[0] == "-" else f"-{words}", Binding.PRODUCT)
+
+
+def total(*terms: Text) -> Text:
+    """A sum, which stays flat when a term is itself a sum."""
+    kept = [term for term in terms if term.words not in ("0", "0.0", "-0", "-0.0")]
+    if len(kept) < 2:
+        return kept[0] if kept else Text("0")
+    rest = (f" - {t.words[1:]}" if t.words[0] == "-" else f" + {t.words}" for t in kept[1:])
+    return Text(kept[0].words + _joined("", rest), Binding.SUM)
+
+
+def difference(a: Text, b: Text) -> Text:
+    return total(a, negative(b))
+
+
+def product(*factors: Text) -> Text:
+    """A product, which stays flat when a factor is itself a product."""
+    kept = [factor for factor in factors if factor.words not in ("1", "1.0")]
+    if len(kept) < 2:
+        return kept[0] if kept else Text("1")
+    if len(kept) == 2 and kept[0].words == kept[1].words:
+        return power(kept[0], Text("2"))
+    return Text(_joined("*", (factor.bound(Binding.PRODUCT) for factor in kept)), Binding.PRODUCT)
+
+
+def quotient(a: Text, b: Text) -> Text:
+    return Text(f"{a.bound(Binding.PRODUCT)}/{b.bound(Binding.POWER)}", Binding.PRODUCT)
+
+
+def power(base: Text, exponent: Text) -> Text:
+    return Text(f"{base.bound(Binding.ATOM)}^{exponent.bound(Binding.ATOM)}", Binding.POWER)
+
+
+def call(name: str, *args: Text) -> Text:
+    """A function of its arguments. The max of a max is one call, so that loops do not nest."""
+
+    def argument(arg: Text) -> str:
+        if name in _ASSOCIATIVE and arg.binding == Binding.ATOM:
+            head, bracket, rest = arg.words.partition("(")
+            if head == name and bracket:
+                return rest[:-1]
+        return arg.words
+
+    return Text(f"{name}({_joined(', ', map(argument, args))})")
+
+
+def _joined(separator: str, parts: Iterable[str]) -> str:
+    """Join, giving up as soon as the result is too long."""
+    kept, length = [], 0
+    for part in parts:
+        check_written(length := length + len(part))
+        kept.append(part)
+    return separator.join(kept)
