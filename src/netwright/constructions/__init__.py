@@ -1,1 +1,24 @@
-"""Networks built by hand from mathematics, each with its bound."""
+"""Networks built by hand from mathematics, each with its bound, and an algebra to join them."""
+
+from netwright.constructions.algebra import add, compose, pad, side_by_side
+from netwright.constructions.classic import (
+    interpolant,
+    polynomial,
+    product,
+    quotient,
+    sawtooth,
+    square,
+)
+
+__all__ = [
+    "add",
+    "compose",
+    "interpolant",
+    "pad",
+    "polynomial",
+    "product",
+    "quotient",
+    "sawtooth",
+    "side_by_side",
+    "square",
+]

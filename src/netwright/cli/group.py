@@ -1,0 +1,41 @@
+"""The `netwright` program: its commands, and how their failures reach the user."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+from netwright.errors import NetwrightError
+
+COMMANDS = ("compile", "eval")
+
+
+@click.group(
+    commands={name: import_module(f"netwright.cli.{name}").command for name in COMMANDS},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="netwright")
+def program() -> None:
+    """Build neural networks from mathematics, with proved error bounds.
+
+    Exit status: 0 done or proved, 1 refuted or out of reach, 2 bad input, 3 undecided.
+    """
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    try:
+        sys.exit(program.main(args, "netwright", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        message, status = f"{error.format_message()} See --help.", 2
+    except NetwrightError as error:
+        message, status = str(error), error.exit_code
+    except MemoryError:
+        message, status = "out of memory; ask for less, or use a larger machine", 1
+    except click.Abort:
+        message, status = "interrupted", 130
+    click.echo(f"error: {message}", err=True)
+    sys.exit(status)

@@ -1,0 +1,38 @@
+"""Options and argument handling that several commands share."""
+
+import click
+
+
+class FormulaCommand(click.Command):
+    """A command whose formulas may start with a minus sign."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        takes = {name: 0 if o.is_flag else o.nargs for o in options for name in o.opts}
+        marked, values = [], 0
+        for arg in args:
+            if values:
+                values -= 1
+            elif arg in takes:
+                values = takes[arg]
+            elif arg.startswith("-") and not arg.startswith("--"):
+                arg = f" {arg}"  # no longer an option; `formula_text` takes the space off
+            marked.append(arg)
+        return super().parse_args(ctx, marked)
+
+
+def formula_text(argument: str) -> str:
+    return argument[1:] if argument.startswith(" -") else argument
+
+
+on_option = click.option(
+    "--on",
+    "ranges",
+    metavar="NAME=LO:HI",
+    multiple=True,
+    help="A variable and its range, such as x=0:2*pi. Once a variable, in the order of the inputs.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, help="Fixes whatever is random."
+)

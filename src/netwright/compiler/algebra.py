@@ -1,0 +1,182 @@
+"""Simplify formulas into a normal form that shows their parts in one variable.
+
+Every rule keeps the value wherever the original is defined, and leaves the result defined there.
+In normal form a sum or a product is flat, except that terms or factors that depend on the same
+single quantity are grouped, and constants are pulled outside.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from fractions import Fraction
+
+from netwright.compiler.signed_ranges import SignedRanges
+from netwright.formula.expr import ONE, Expr, add, call, constant, rational_power, walk
+
+Terms = Iterable[tuple[Expr, Fraction | int]]
+_KINKED = ("abs", "max", "wave")
+
+
+class Algebra:
+    """Constructors that return normal forms, using the signs that `ranges` proves."""
+
+    def __init__(self, ranges: SignedRanges) -> None:
+        self.ranges = ranges
+        self._sealed: set[Expr] = set()  # nonlinear sums that are used twice, and so kept whole
+        self._chains: dict[Expr, tuple[Expr, ...]] = {}
+
+    def simplify(self, roots: list[Expr]) -> list[Expr]:
+        nodes = walk(roots)
+        uses = Counter(arg for node in nodes for arg in node.args)
+        done: dict[Expr, Expr] = {}
+        for node in nodes:
+            done[node] = result = self.rebuild(node, [done[arg] for arg in node.args])
+            if uses[node] > 1 and result.op == "add":
+                terms = self.terms(result)
+                if len(terms) > 1 and any(term.args and term.variables for term in terms):
+                    self._sealed.add(result)
+        return [done[root] for root in roots]
+
+    def rebuild(self, node: Expr, args: list[Expr]) -> Expr:
+        """`node` on new arguments, which are in normal form."""
+        if node.op in ("add", "mul"):
+            combine = self.sum if node.op == "add" else self.product
+            return combine(zip(args, node.numbers, strict=True))
+        return self.apply(node.op, *args) if args else node
+
+    def apply(self, op: str, *args: Expr) -> Expr:
+        x = args[0]
+        if (op, x.op) in (("log", "exp"), ("exp", "log")):
+            return x.args[0]
+        if op == "abs" and self.ranges.of(x).lo >= 0:
+            return x
+        if op == "abs" and self.ranges.of(x).hi <= 0:
+            return self.sum([(x, -1)])
+        if op == "max":
+            lead = self.ranges.of(self.sum([(x, 1), (args[1], -1)]))
+            if lead.lo >= 0 or lead.hi <= 0:
+                return x if lead.lo >= 0 else args[1]
+        if op == "pow" and args[1].op == "const" and self.ranges.of(x).lo > 0:
+            return self.product([(x, args[1].numbers[0])])
+        if op == "pow" and args[1].variables and self.ranges.tight(x).lo > 0:
+            return self.apply("exp", self.product([(args[1], 1), (self.apply("log", x), 1)]))
+        return call(op, *args)
+
+    def chain(self, root: Expr) -> tuple[Expr, ...]:
+        """The node, then each deeper node of which it is a kink-free function of one variable."""
+        for node in walk([root], self._chains):
+            chains = [self._chains[arg] for arg in node.args if arg.variables]
+            common: tuple[Expr, ...] = ()
+            if chains and node.op not in _KINKED:
+                common = min(chains, key=len)
+                while common and any(chain[-len(common)] is not common[0] for chain in chains):
+                    common = common[1:]
+            self._chains[node] = (node, *common)
+        return self._chains[root]
+
+    def terms(self, *nodes: Expr, weighted: Terms = ()) -> dict[Expr, Fraction]:
+        """A sum taken apart: each term, `ONE` for the rational one, with its coefficient."""
+        flat: dict[Expr, Fraction] = defaultdict(Fraction)
+        stack = [(node, Fraction(c)) for node, c in (*weighted, *((node, 1) for node in nodes))]
+        while stack:
+            node, scale = stack.pop()
+            if node.op == "add" and node not in self._sealed:
+                stack += [(arg, scale * c) for arg, c in node.terms]
+            elif node.op == "const":
+                flat[ONE] += scale * node.numbers[0]
+            else:
+                flat[node] += scale
+        return {node: c for node, c in flat.items() if c}
+
+    def sum(self, terms: Terms) -> Expr:
+        flat = self.terms(weighted=terms)
+        constants = [(node, c) for node, c in flat.items() if not node.variables]
+        groups = self._grouped(flat)
+        if len(groups) < 2:
+            return add(flat.items())
+        # The part that varies is scaled so that its multiples all share it.
+        lead = flat[min((node for node in flat if node.variables), key=lambda node: node.key)]
+        parts = [[(node, c / lead) for node, c in group] for group in groups.values()]
+        varying = add(part[0] if len(part) == 1 else (add(part), 1) for part in parts)
+        return add([(varying, lead), *constants])
+
+    def factors(self, *nodes: Expr, powers: Terms = ()) -> tuple[Fraction, dict[Expr, Fraction]]:
+        """A product taken apart: a rational, and each other factor with its exponent."""
+        scale = Fraction(1)
+        flat: dict[Expr, Fraction] = {}
+        stack = [(node, Fraction(p)) for node, p in (*powers, *((node, 1) for node in nodes))]
+        while stack:
+            node, power = stack.pop()
+            power += flat.pop(node, 0)
+            whole = power.denominator == 1
+            single = len(node.args) == 1
+            if power == 0:
+                continue
+            if node.op == "const" and (value := rational_power(node.numbers[0], power)) is not None:
+                scale *= value
+            elif node.op == "add" and single and (whole or node.numbers[0] > 0):
+                stack += [(constant(node.numbers[0]), power), (node.args[0], power)]
+            elif node.op == "mul" and whole:
+                stack += [(arg, p * power) for arg, p in node.terms]
+            elif node.op == "mul" and single:  # (x²)^(1/2) is |x|
+                base, inner = node.terms[0]
+                stack.append((self.apply("abs", base) if inner % 2 == 0 else base, inner * power))
+            elif node.op == "abs" and power % 2 == 0:
+                stack.append((node.args[0], power))
+            elif node is not ONE:
+                flat[node] = power
+        return scale, flat
+
+    def product(self, factors: Terms) -> Expr:
+        scale, flat = self.factors(powers=factors)
+        constants = [(node, p) for node, p in flat.items() if not node.variables]
+        varying = {node: p for node, p in flat.items() if node.variables}
+        if varying:
+            constants.append((self._monomial(varying), Fraction(1)))
+        return add([(_raw_product(constants), scale)])
+
+    def _monomial(self, flat: dict[Expr, Fraction]) -> Expr:
+        # Beside a function of x·y, the factors x and y are one more function of x·y.
+        for root in list(self._grouped(flat)):
+            if root.op == "mul":
+                inside = self.factors(root)[1]
+                ratios = {flat.get(node, Fraction(0)) / p for node, p in inside.items()}
+                if len(ratios) == 1 and (power := ratios.pop()) and power.denominator == 1:
+                    flat = {node: p for node, p in flat.items() if node not in inside}
+                    flat[root] = flat.get(root, Fraction(0)) + power
+        groups = self._grouped(flat)
+        if len(groups) > 1 and all(p.denominator == 1 for p in flat.values()):
+            common = math.gcd(*(p.numerator for p in flat.values()))
+            common *= -1 if all(p < 0 for p in flat.values()) else 1
+            if common not in (0, 1):
+                inner = self._monomial({node: p / common for node, p in flat.items()})
+                return _raw_product([(inner, Fraction(common))])
+        if len(groups) == 1:
+            return _raw_product(list(flat.items()))
+        return _raw_product(
+            [g[0] if len(g) == 1 else (_raw_product(g), Fraction(1)) for g in groups.values()]
+        )
+
+    def _grouped(self, flat: dict[Expr, Fraction]) -> dict[Expr, list[tuple[Expr, Fraction]]]:
+        groups = defaultdict(list)
+        for node in sorted(flat, key=lambda node: node.key):
+            if node.variables:
+                groups[self.chain(node)[-1]].append((node, flat[node]))
+        return groups
+
+    def replace(self, root: Expr, old: Expr, new: Expr) -> Expr:
+        """`root` in normal form, with `new` for `old`."""
+        done = {old: new}
+        for node in walk([root], {old}):
+            args = [done[arg] for arg in node.args]
+            done[node] = node if tuple(args) == node.args else self.rebuild(node, args)
+        return done[root]
+
+
+def _raw_product(factors: list[tuple[Expr, Fraction]]) -> Expr:
+    factors = sorted(((node, p) for node, p in factors if p), key=lambda term: term[0].key)
+    if not factors:
+        return ONE
+    if len(factors) == 1 and factors[0][1] == 1:
+        return factors[0][0]
+    return Expr("mul", tuple(node for node, _ in factors), tuple(p for _, p in factors))

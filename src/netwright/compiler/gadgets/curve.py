@@ -1,0 +1,200 @@
+"""Any smooth function of one quantity, as a proved spline."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.gadgets import fitting
+from netwright.compiler.gadgets.base import (
+    Gadget,
+    Size,
+    Style,
+    Unbuildable,
+    fold_size,
+    pieces_for,
+)
+from netwright.compiler.gadgets.design import Designer, carries_of
+from netwright.compiler.gadgets.modulus import Modulus
+from netwright.compiler.signed_ranges import SignedRanges
+from netwright.constructions.fold import radices_for
+from netwright.constructions.part import Part
+from netwright.constructions.spline import Spline, build_spline
+from netwright.formula.definedness import conditions
+from netwright.formula.evaluate import expand, sample
+from netwright.formula.expr import Expr, walk
+from netwright.formula.gap import Gap, largest_gap
+from netwright.formula.interval import Interval, quiet, round_up
+from netwright.formula.jet import Jet
+from netwright.formula.signs import stays_beyond
+from netwright.network.circuit import Circuit, Signal
+
+_BASES_TRIED = 3
+
+
+class Curve(Gadget):
+    """`node` as a spline of `base`.
+
+    Its g is the spline itself, which is defined past the range of `base`; the proved gap between
+    the two, on that range, is part of its error.
+    """
+
+    def __init__(
+        self, node: Expr, base: Expr, ranges: SignedRanges, error: float, steep: bool
+    ) -> None:
+        super().__init__(node, [base], ranges)
+        self._steep = steep  # whether the slope may be infinite somewhere
+        span = ranges.tight(base)
+        self._designer = Designer(self._sample, float(span.lo), float(span.hi))
+        self.survey = self._designer.survey(fitting.RATIONAL, error)
+        self._built: Modulus | None = None
+
+    def _sample(self, x: Floats) -> Floats:
+        return sample(self.node, {self.args[0]: x})
+
+    def span(self, k: int) -> Interval:
+        return Interval(self._designer.lo, self._designer.hi)
+
+    @cached_property
+    def _is_mixed(self) -> bool:
+        assert self.survey is not None
+        fitted = fitting.fit(self._sample, self.survey.knots, fitting.QUADRATIC)
+        sags = fitted.sags[abs(fitted.sags) > 4 * fitted.errors.max()]
+        return bool((sags > 0).any() and (sags < 0).any())
+
+    def estimate(self, error: float) -> Size:
+        assert self.survey is not None
+        straight = self.survey.straight_pieces(error)
+        pieces = self.survey.pieces(0.6 * error)
+        pieces = pieces + 0.5 if pieces > 0.5 else 1.0
+        fold = fold_size((1.2 * straight / pieces) ** 2, 0.4, 3 + self._is_mixed)
+        extra = 2 * self._is_mixed
+        return min(
+            Size(straight + 0.5, 1) if straight > 1 else Size(0, 0),
+            Size(pieces + fold.units + extra, (pieces > 1) + fold.layers + self._is_mixed),
+        )
+
+    @cached_property
+    @quiet
+    def _sampled(self) -> Modulus:
+        assert self.survey is not None
+        edges = _subdivide(self.survey.knots)
+        if self._steep:
+            near = (edges[-1] - edges[0]) * np.geomspace(1e-18, 1e-2, 80)
+            edges = np.unique([*edges, *(edges[0] + near), *(edges[-1] - near)])
+        values = np.broadcast_to(self._sample(edges), edges.shape)
+        return Modulus(edges, 1.05 * abs(np.diff(values) / np.diff(edges)))
+
+    def demands(self, error: float) -> list[float]:
+        steps = (self._designer.hi - self._designer.lo) * np.geomspace(1e-20, 1, 120)
+        return [float(steps[max(int(np.searchsorted(self._sampled.rise(steps), error)) - 1, 0)])]
+
+    def forget(self) -> None:
+        self._built = None
+
+    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        if self._built is not None:
+            return [self._built.gain(values[0], errors[0])]
+        # Samples do not find the place where the slope is infinite.
+        return [self._sampled.gain(self.span(0) if self._steep else values[0], errors[0])]
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+        (z,) = signals
+        aim = error
+        for _ in range(5):
+            spline = self._designer.design(aim, (z.lo, z.hi), style.layer_price, circuit.dtype)
+            if spline is None:
+                break
+            gap = self._prove(spline, error)
+            if gap.upper < error * (1 if spline.is_linear else 0.97):
+                pieces = pieces_for(spline.size * 1.02, error - gap.upper)
+                radices = radices_for(pieces, carries_of(spline) + style.layer_price)
+                part = build_spline(circuit, z.form, spline, radices)
+                self._built = _modulus(spline)
+                return Part(part.form, round_up(part.error + gap.upper), part.noise)
+            if gap.seen > 2 * error:
+                self._designer.look_at(gap.where)
+            else:
+                aim *= 0.7
+        raise Unbuildable(self)
+
+    def _prove(self, spline: Spline, error: float) -> Gap:
+        edges = np.clip(spline.knots, self._designer.lo, self._designer.hi)
+        inside = np.flatnonzero(edges[:-1] < edges[1:])
+
+        def difference(x: Jet, piece: Ints) -> Jet:
+            return expand(self.node, {self.args[0]: x}) - spline.expand(x, inside[piece])
+
+        return largest_gap(
+            difference,
+            edges[inside[0] : inside[-1] + 2],
+            order=2 if spline.is_linear else 4,
+            parts=4 if spline.is_linear else 16 if len(inside) > 16 else 64,
+            enough=0.02 * error,
+            hopeless=error,
+            slack=0.02,
+        )
+
+
+def _subdivide(knots: Floats) -> Floats:
+    inner = knots[:-1, None] + np.diff(knots)[:, None] * np.array(
+        [0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]
+    )
+    return np.unique(np.concatenate([knots, np.clip(inner.ravel(), knots[0], knots[-1])]))
+
+
+def _modulus(spline: Spline) -> Modulus:
+    """On each piece the slope is monotone, so over a cell it is largest at an end."""
+    edges = _subdivide(spline.knots)
+    piece = np.searchsorted(spline.knots, edges[:-1], "right") - 1
+    ends = Jet.variable(Interval(np.array([edges[:-1], edges[1:]])), 1)
+    slopes = spline.expand(ends, piece)[1].magnitude
+    return Modulus(edges, np.broadcast_to(slopes, (2, len(piece))).max(axis=0))
+
+
+def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    bases = algebra.chain(node)[1:]
+    if not bases or (
+        _is_affine(node, bases[0]) and len({a for a in node.args if a.variables}) == 1
+    ):
+        return
+    # A base that is only a shifted or scaled copy of the next adds nothing.
+    for base in dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]]):
+        steep = _touches_edge(node, base, algebra.ranges)
+        span = algebra.ranges.tight(base)
+        if steep is not None and 0 < float(span.hi) - float(span.lo) < math.inf:
+            curve = Curve(node, base, algebra.ranges, error, steep)
+            if curve.survey is not None:
+                yield curve
+
+
+def _is_affine(node: Expr, base: Expr) -> bool:
+    return node.op == "add" or (node.op == "mul" and (base, Fraction(1)) in node.terms)
+
+
+def _touches_edge(node: Expr, base: Expr, ranges: SignedRanges) -> bool | None:
+    """Whether a function between `base` and `node` reaches the edge of its domain.
+
+    None if a spline should not be tried: the edge then lies at an unknown place in the range.
+    The range of `base` is narrowed to the domains that it enters directly.
+    """
+    touches = False
+    ranges.tight(node)
+    for inner in walk([node], {base}):
+        for need in conditions(inner, ranges) if inner.variables else ():
+            argument, edge = need.argument, need.edge
+            if need.strict or not argument.variables:
+                continue
+            span = ranges.tight(argument)
+            if span.lo > edge if need.side > 0 else span.hi < edge:
+                continue
+            if stays_beyond(ranges, argument, edge, need.side, strict=True).verdict != "proved":
+                ranges.narrow(argument, *sorted((edge, need.side * math.inf)))
+                if argument is not base and base.op != "var":
+                    return None
+                touches = True
+    return touches

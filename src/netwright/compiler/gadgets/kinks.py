@@ -1,0 +1,39 @@
+"""Absolute values and maxima, exactly."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.gadgets.base import Gadget, Size, Style
+from netwright.constructions.hinges import absolute, maximum
+from netwright.constructions.part import Part
+from netwright.formula.expr import Expr
+from netwright.formula.interval import Interval
+from netwright.network.circuit import Circuit, Signal
+
+
+class Kink(Gadget):
+    is_exact = True
+
+    def estimate(self, error: float) -> Size:
+        return Size(2, 1)
+
+    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        if len(values) == 1:
+            return [np.ones(())]
+        a, b = values  # an argument that is surely the smaller does not matter
+        return [np.where(a.hi < b.lo, 0.0, 1.0), np.where(b.hi < a.lo, 0.0, 1.0)]
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+        if len(signals) == 1:
+            return absolute(circuit, signals[0], two_sided=style.precise)
+        # The second is the one that must be carried past the hinge.
+        a, b = sorted(signals, key=lambda signal: not signal.form.terms)
+        return maximum(circuit, a, b)
+
+
+def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    if node.op in ("abs", "max"):
+        yield Kink(node, node.args, algebra.ranges)

@@ -1,0 +1,175 @@
+"""z², z²/d, xy and xy/d, and the ways to cut a product of powers into them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.gadgets.base import (
+    Gadget,
+    Size,
+    Style,
+    Unbuildable,
+    fold_size,
+    pieces_for,
+)
+from netwright.compiler.signed_ranges import SignedRanges
+from netwright.constructions.fold import fold_price, radices_for
+from netwright.constructions.part import Part
+from netwright.constructions.products import multiply, polarise, square_over
+from netwright.formula.expr import Expr
+from netwright.formula.interval import Interval, quiet, round_up
+from netwright.network.circuit import UNIT_SIGNAL, Circuit, Signal
+
+_EVERY_SPLIT = 5  # with more factors than this, only a few splits are tried
+_Factors = Sequence[tuple[Expr, Fraction]]
+
+
+class _Over(Gadget):
+    """A numerator over an optional divisor of constant sign, which is the last argument."""
+
+    def __init__(
+        self, node: Expr, tops: Sequence[Expr], divisor: Expr | None, ranges: SignedRanges
+    ) -> None:
+        super().__init__(node, [*tops, divisor] if divisor else tops, ranges)
+        self.divisor = divisor
+
+    @property
+    def seen_divisor(self) -> tuple[float, float]:
+        lo, hi = sorted(map(abs, self.seen(self.divisor))) if self.divisor else (1.0, 1.0)
+        return lo, hi
+
+    @cached_property
+    def side(self) -> int:
+        side = self.ranges.sign(self.divisor) if self.divisor else 1
+        if not side:
+            raise Unbuildable(self)
+        return side
+
+    def _divides(self, k: int) -> bool:
+        return self.divisor is not None and k == len(self.args) - 1 and self.side != 0
+
+    def span(self, k: int) -> Interval:
+        self._divides(k)  # proving the sign narrows the range
+        return super().span(k)
+
+    def room(self, k: int) -> float:
+        return float(self.span(k).clearance) / 4 if self._divides(k) else math.inf
+
+    @quiet
+    def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
+        return round_up(values[-1].magnitude / signals[-1].magnitude) if self.divisor else 1.0
+
+    def positive_divisor(self, signals: list[Signal]) -> Signal:
+        if not self.divisor:
+            return UNIT_SIGNAL
+        d = signals[-1]
+        return d if self.side > 0 else Signal(d.form * -1, -d.hi, -d.lo)
+
+
+class Square(_Over):
+    """z² or z²/d: one squarer."""
+
+    @quiet
+    def _size(self, z: tuple[float, float], d: tuple[float, float]) -> float:
+        return float(np.ptp(np.divide.outer(z, d)) ** 2 * d[1] / 8)
+
+    def estimate(self, error: float) -> Size:
+        size = self._size(self.seen(self.args[0]), self.seen_divisor)
+        return fold_size(size, error, 1 + len(self.args))
+
+    @quiet
+    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        ratio = round_up(values[0].magnitude / (values[1].clearance if self.divisor else 1.0))
+        return [2 * ratio, round_up(ratio * ratio)][: len(values)]
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+        z, d = signals[0], self.positive_divisor(signals)
+        pieces = pieces_for(self._size(z[1:], d[1:]), error)
+        radices = radices_for(pieces, 1 + len(signals) + style.layer_price)
+        squarer = square_over(circuit, z, d, radices)
+        return Part(squarer.form * self.side, round_up(squarer.truncation * d.hi), squarer.noise)
+
+
+class Product(_Over):
+    """xy or xy/d: two squarers side by side."""
+
+    def estimate(self, error: float) -> Size:
+        d = self.seen_divisor
+        sizes = polarise(self.seen(self.args[0]), self.seen(self.args[1]), d).sizes
+        a, b = (fold_size(size * d[1], error / 2, len(self.args) / 2 + 0.5) for size in sizes)
+        return Size(a.units + b.units, max(a.layers, b.layers))
+
+    @quiet
+    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        least = values[2].clearance if self.divisor else 1.0
+        x, y = (round_up(value.magnitude / least) for value in values[:2])
+        return [y, x, round_up(x * y)][: len(values)]
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+        x, y, d = signals[0], signals[1], self.positive_divisor(signals)
+        choice = polarise(x[1:], y[1:], d[1:])
+        first, second = (size * d.hi * 1.001 for size in choice.sizes)
+        shared = len(signals) - 1 + style.layer_price  # carries that the two squarers share
+        options = []
+        for share in (0.5, 0.4, 0.6, 0.7):
+            one = radices_for(pieces_for(first, error * share), 1 + shared / 2)
+            rest = error - first / math.prod(one) ** 2
+            options.append((one, radices_for(pieces_for(second, rest), 1 + shared / 2)))
+        radices = min(
+            options, key=lambda o: sum(fold_price(r, 1) for r in o) + shared * max(map(len, o))
+        )
+        part = multiply(circuit, x, y, d, choice.alpha, radices)
+        return Part(part.form * self.side, part.error, part.noise)
+
+
+def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    if node.op != "mul" or not all(arg.variables for arg in node.args):
+        return
+    factors = node.terms
+    if len(factors) == 1:
+        base, power = factors[0]
+        if power.denominator == 1 and power % 2 and power > 1:  # x³ = x²·x
+            yield Product(node, [algebra.product([(base, power - 1)]), base], None, algebra.ranges)
+    for top, bottom in _fractions(factors, algebra.ranges):
+        divisor = algebra.product((base, -p) for base, p in bottom) if bottom else None
+        if all(p % 2 == 0 for _, p in top):
+            root = algebra.product((base, p / 2) for base, p in top)
+            yield Square(node, [root], divisor, algebra.ranges)
+        for left, right in _halves(top, divided=bool(bottom)):
+            tops = [algebra.product(left), algebra.product(right)]
+            yield Product(node, tops, divisor, algebra.ranges)
+
+
+def _fractions(factors: _Factors, ranges: SignedRanges) -> Iterator[tuple[_Factors, _Factors]]:
+    """Ways to take some of the negative powers as the divisor."""
+    below = [
+        (base, p)
+        for base, p in factors
+        if p < 0 and ((ranges.samples(base) > 0).all() or (ranges.samples(base) < 0).all())
+    ]
+    counts = range(len(below), -1, -1)
+    if len(factors) <= _EVERY_SPLIT:
+        bottoms = [c for count in counts for c in itertools.combinations(below, count)]
+    else:
+        bottoms = [tuple(below[:n]) for n in counts if n in (len(below), 1)]
+    for bottom in bottoms:
+        yield [factor for factor in factors if factor not in bottom], bottom
+
+
+def _halves(factors: _Factors, *, divided: bool) -> Iterator[tuple[_Factors, _Factors]]:
+    """Ways to part factors in two. Over a divisor, one part may be 1."""
+    if divided and factors:
+        yield factors, ()
+    if len(factors) >= _EVERY_SPLIT:
+        ordered = sorted(factors, key=lambda factor: factor[1])
+        yield ordered[::2], ordered[1::2]
+        return
+    for count in range(1, len(factors)):
+        for right in itertools.combinations(factors[1:], count):
+            yield [factor for factor in factors if factor not in right], right

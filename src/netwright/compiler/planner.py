@@ -1,0 +1,137 @@
+"""Pick a gadget for every node, by estimated size."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.gadgets import curve, hypot, kinks, linear, odd, rewritten, squares, wave
+from netwright.compiler.gadgets.base import Gadget
+from netwright.formula.expr import Expr
+
+# Cheap offers come first, since a good plan cuts the search for others short.
+GADGETS: tuple[Callable[[Expr, Algebra, float], Iterator[Gadget]], ...] = (
+    linear.candidates,
+    kinks.candidates,
+    wave.candidates,
+    hypot.candidates,
+    squares.candidates,
+    curve.candidates,
+    rewritten.candidates,
+    odd.candidates,
+)
+
+
+class _Step(NamedTuple):
+    gadget: Gadget
+    error: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Steps for a node and for all that it needs, priced for `error` in the node."""
+
+    steps: dict[Expr, _Step]
+    layers: float
+    cost: float
+
+
+class Planner:
+    """Dynamic programming over the offers of every gadget that is not `banned`."""
+
+    def __init__(self, algebra: Algebra, banned: Collection[Hashable], layer_price: float) -> None:
+        self._algebra, self._banned, self._layer_price = algebra, banned, layer_price
+        self._plans: dict[tuple[Expr, int], _Plan | None] = {}
+        self._offers: dict[tuple[Expr, int], list[Gadget]] = {}
+        self._open: set[Expr] = set()
+
+    def plan(self, roots: list[Expr], error: float) -> list[Gadget] | None:
+        """Gadgets for `roots`, each after those of its arguments; None if there is no way."""
+        steps: dict[Expr, _Step] = {}
+        for root in roots:
+            plan = self._best(root, error)
+            if plan is None:
+                return None
+            _merge(steps, plan.steps)
+        ordered: dict[Expr, Gadget] = {}
+
+        def visit(node: Expr) -> None:
+            if node in steps and node not in ordered:
+                for arg in steps[node].gadget.args:
+                    visit(arg)
+                ordered[node] = steps[node].gadget
+
+        for root in roots:
+            visit(root)
+        return list(ordered.values())
+
+    def _best(self, node: Expr, error: float) -> _Plan | None:
+        if node.op == "var":
+            return _Plan({}, 0, 0)
+        if node in self._open:
+            return None
+        # Errors within a factor of 8 share a plan, and within 8⁴ the offers.
+        level = round(math.log(min(max(error, 1e-290), 1e290), 8)) if node.variables else 0
+        if (node, level) not in self._plans:
+            self._open.add(node)
+            self._plans[node, level] = self._search(node, level)
+            self._open.remove(node)
+        return self._plans[node, level]
+
+    def _search(self, node: Expr, level: int) -> _Plan | None:
+        error = 8.0**level
+        best: _Plan | None = None
+        for gadget in self._candidates(node, level):
+            plan = self._price(gadget, error, math.inf if best is None else self._worth(best))
+            if plan is not None and (best is None or self._worth(plan) < self._worth(best)):
+                best = plan
+            if best is not None and all(s.gadget.is_exact for s in best.steps.values()):
+                break  # what is piecewise linear stays exact
+        return best
+
+    def _candidates(self, node: Expr, level: int) -> Iterator[Gadget]:
+        for table, offer in enumerate(GADGETS):
+            key = (node, level // 4 * len(GADGETS) + table)
+            if key not in self._offers:
+                self._offers[key] = list(offer(node, self._algebra, 8.0**level))
+            yield from (gadget for gadget in self._offers[key] if gadget.label not in self._banned)
+
+    def _worth(self, plan: _Plan) -> float:
+        return plan.cost + self._layer_price * plan.layers
+
+    def _price(self, gadget: Gadget, error: float, limit: float) -> _Plan | None:
+        units, layers = gadget.estimate(error)
+        if not units < limit:
+            return None
+        steps: dict[Expr, _Step] = {}
+        depths = []
+        cost = units
+        for arg, demand in zip(gadget.args, gadget.demands(error), strict=True):
+            plan = self._best(arg, demand if demand > 0 else 0.0)
+            if plan is None or (cost := cost + _merge(steps, plan.steps)) >= limit:
+                return None
+            if arg.variables:
+                depths.append(plan.layers)
+        if gadget.node in steps:
+            return None
+        # An argument that is ready early is carried until the last one is.
+        waits = [max(depths) - depth for depth in depths]
+        waiting = 0 if gadget.is_affine else sum(waits)
+        steps[gadget.node] = _Step(gadget, error, units + waiting)
+        return _Plan(steps, layers + max(depths, default=0), cost + waiting)
+
+
+def _merge(steps: dict[Expr, _Step], more: dict[Expr, _Step]) -> float:
+    """Add `more` to `steps`, and return the cost added. A node keeps its first gadget."""
+    added = 0.0
+    for node, step in more.items():
+        known = steps.get(node)
+        if known is None:
+            steps[node] = step
+            added += step.cost
+        elif step.cost > known.cost:
+            steps[node] = known._replace(cost=step.cost)
+            added += step.cost - known.cost
+    return added

@@ -1,0 +1,120 @@
+"""Identities that offer the planner another expression for a node.
+
+Each holds wherever the node is defined.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.gadgets.hypot import legs_of
+from netwright.compiler.quadratic import as_squares
+from netwright.compiler.symmetry import parity
+from netwright.formula.expr import PI, Expr, call, constant, substitute
+
+_MAX_FACTORED = 60  # terms
+_HALF = Fraction(1, 2)
+
+
+def fold_period(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """F(sin u) = F(sin(wave u)), and cos u = sin(u + π/2)."""
+    for inner in algebra.chain(node):
+        if inner.op in ("sin", "cos") and inner.args[0].op != "wave":
+            angle = inner.args[0]
+            if inner.op == "cos":
+                angle = algebra.sum([(angle, 1), (PI, _HALF)])
+            turns = algebra.ranges.samples(angle) / math.pi - 0.5
+            if turns.max() > turns.min() // 1 + 1.01:  # it passes a crest or a trough
+                yield algebra.replace(node, inner, call("sin", call("wave", angle)))
+
+
+def fold_even(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """f(t) = f(|t|) for an even f."""
+    for base in algebra.chain(node)[1:][-2:]:
+        values = algebra.ranges.samples(base)
+        if values.min() < 0 < values.max() and parity(node, base) > 0:
+            yield substitute(node, {base: call("abs", base)})
+
+
+def through_logarithms(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """Π aᵢ^pᵢ = exp(Σ pᵢ·log aᵢ) for positive aᵢ."""
+    base = algebra.chain(node)[-1]
+    if base.op != "mul" or node.op == "add":
+        return
+    factors = [(a, p) for a, p in base.terms if algebra.ranges.of(a).lo > 0]
+    if len(factors) == len(base.args) and (
+        len(factors) > 2 or base is not node or any(abs(p) != 1 for _, p in factors)
+    ):
+        total = algebra.sum((algebra.apply("log", a), p) for a, p in factors)
+        if total.op == "add":
+            yield algebra.replace(node, base, call("exp", total))
+
+
+def merge_exponentials(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """exp(a)^p·exp(b)^q = exp(p·a + q·b)."""
+    if node.op == "mul":
+        factors = algebra.factors(node)[1]
+        powers = [(a.args[0], p) for a, p in factors.items() if a.op == "exp" and a.variables]
+        if len(powers) > 1:
+            others = [(a, p) for a, p in factors.items() if a.op != "exp" or not a.variables]
+            yield algebra.product([(call("exp", algebra.sum(powers)), 1), *others])
+
+
+def power_of_length(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """s^(k/2) = (√s)^k, where s is a sum of squares."""
+    if node.op == "mul" and len(node.args) == 1:
+        total, power = node.terms[0]
+        if power != _HALF and power != 2 and power.denominator <= 2 and legs_of(total, algebra):
+            yield Expr("mul", (Expr("mul", (total,), (_HALF,)),), (2 * power,))
+
+
+def factor_out(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """ab + ac + d = a(b + c) + d."""
+    terms = algebra.terms(node) if node.op == "add" else {}
+    if len(algebra.chain(node)) > 1 or not 1 < len(terms) <= _MAX_FACTORED:
+        return
+    parts = {term: algebra.factors(term)[1] for term in sorted(terms, key=lambda t: t.key)}
+    counts = Counter((a, p > 0) for f in parts.values() for a, p in f.items() if a.variables)
+    for (base, above), count in counts.most_common(2 if len(terms) <= 4 else 1):
+        group = [t for t, f in parts.items() if base in f and (f[base] > 0) == above]
+        if count < 2:
+            break
+        common = {}
+        for a in parts[group[0]]:
+            powers = [parts[t].get(a, Fraction(0)) for t in group]
+            if a.variables and (min(powers) > 0 or max(powers) < 0):
+                common[a] = min(powers, key=abs)
+        inner = algebra.sum(
+            (algebra.product((a, p - common.get(a, 0)) for a, p in parts[t].items()), terms[t])
+            for t in group
+        )
+        factored = algebra.product([(inner, 1), *common.items()])
+        yield algebra.sum([(factored, 1), *((t, c) for t, c in terms.items() if t not in group)])
+
+
+Rule = Callable[[Expr, Algebra], Iterator[Expr]]
+RULES: tuple[Rule, ...] = (
+    fold_period,
+    fold_even,
+    through_logarithms,
+    merge_exponentials,
+    power_of_length,
+    factor_out,
+    as_squares,
+)
+
+
+def floored_power(node: Expr, algebra: Algebra, error: float) -> tuple[Expr, float] | None:
+    """x^y with its base kept above a tiny δ, and the δ^(least y) by which that may differ."""
+    if node.op != "pow" or not all(arg.variables for arg in node.args):
+        return None
+    base, power = node.args
+    least = float(algebra.ranges.tight(power).lo)
+    if least <= 0:  # then the formula is defined only for a positive base
+        return call("exp", algebra.product([(power, 1), (call("log", base), 1)])), 0.0
+    bits = min(max(math.ceil(-math.log2(error / 16) / least), 1), 900)
+    floor = call("max", base, constant(2.0**-bits))
+    equal = call("exp", algebra.product([(power, 1), (call("log", floor), 1)]))
+    return equal, 2.0 ** -min(math.floor(bits * Fraction(least)), 1000)

@@ -1,0 +1,47 @@
+"""Ranges in which every divisor is first pressed away from zero."""
+
+from collections.abc import Mapping
+
+from netwright.formula.definedness import conditions
+from netwright.formula.expr import Expr, walk
+from netwright.formula.interval import Interval
+from netwright.formula.ranges import Ranges
+from netwright.formula.signs import sign_of, stays_beyond
+
+
+class SignedRanges(Ranges):
+    """For formulas known to be defined.
+
+    A divisor that is only just proved non-zero would make everything above it look huge, so its
+    range is narrowed to near its least absolute value before anything is built on it.
+    """
+
+    def __init__(self, box: Mapping[str, tuple[float, float]]) -> None:
+        super().__init__(box)
+        self._prepared: set[Expr] = set()
+        self._signs: dict[Expr, int] = {}
+
+    def tight(self, root: Expr) -> Interval:
+        for node in walk([root], self._prepared):
+            self._prepared.add(node)
+            for need in conditions(node, self):
+                if need.strict and need.edge == 0:
+                    self.sign(need.argument)
+                elif need.strict:
+                    stays_beyond(self, need.argument, need.edge, need.side, strict=True)
+            super().tight(node)
+        return super().tight(root)
+
+    def sign(self, node: Expr) -> int:
+        """1 or -1 if the node is proved to keep that sign, never reaching zero; otherwise 0."""
+        if node not in self._signs:
+            self.tight(node)
+            self._signs[node] = side = sign_of(self, node)
+            least = float(abs(self.samples(node)).min())
+            for share in (0.4, 0.04, 0.001) if side else ():
+                if (
+                    stays_beyond(self, node, side * share * least, side, strict=True).verdict
+                    == "proved"
+                ):
+                    break
+        return self._signs[node]

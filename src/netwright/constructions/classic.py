@@ -1,0 +1,201 @@
+"""The classic constructions as whole networks, each with a certificate.
+
+A bound is the construction's exact error, rounded up, plus the rounding of float64 evaluation.
+"""
+
+import math
+import numbers
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netwright.arrays import Floats
+from netwright.constructions.fold import Squarer
+from netwright.constructions.hinges import interpolate
+from netwright.constructions.part import Part
+from netwright.constructions.products import multiply, polarise
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.box import Box, make_box
+from netwright.formula.interval import Interval, round_up
+from netwright.network.assembly import assemble
+from netwright.network.certificate import Certificate, Evidence
+from netwright.network.circuit import UNIT_SIGNAL, Circuit, Form, Signal, exact
+from netwright.network.frozen import real_array
+from netwright.network.network import Layer, Network
+
+_FLOAT64 = np.dtype(np.float64)
+_UNIT = (-1.0, 1.0)
+Range = tuple[float, float]
+
+
+def sawtooth(levels: int) -> Network:
+    """The tent map composed `levels` times: 2^levels linear pieces on [0, 1], at width 2.
+
+    The bound is 0: every sum is exact in float64, in any order, or else negative.
+
+    References
+    ----------
+    Wu (2024), Deep Neural Networks, Theorem 2.
+    """
+    _check_levels(levels, 1, 150)
+    tent, knots = [2.0, -4.0], np.array([0.0, -0.5])
+    weights = [np.ones((2, 1))] + [np.array([tent, tent])] * (levels - 1)
+    layers = [Layer(weight, knots) for weight in weights]
+    layers.append(Layer(np.array([tent]), np.zeros(1), "identity"))
+    certificate = Certificate(
+        formulas=("1 - " + "abs(2*" * levels + "x" + " - 1)" * levels,),
+        domain={"x": (0.0, 1.0)},
+        error_bounds=(0.0,),
+        evidence=Evidence.PROVED,
+        unit_bounds=(np.array([[0.0, 1.0], [-0.5, 0.5]]),) * levels,
+    )
+    return Network(tuple(layers), certificate=certificate)
+
+
+def square(levels: int) -> Network:
+    """x² on [0, 1], interpolated at the knots k/2^levels.
+
+    The error is 4^-(levels + 1), attained midway between knots.
+
+    References
+    ----------
+    Wu (2024), Deep Neural Networks, Proposition 5, with 4^l for the printed 2^l.
+    """
+    _check_levels(levels, 0, 30)
+    box = {"x": (0.0, 1.0)}
+    circuit = Circuit(box.values(), _FLOAT64)
+    (x,) = circuit.inputs
+    squarer = Squarer(circuit, x.form, UNIT_SIGNAL, x.span, [2] * levels, centred=False)
+    return _certified(circuit, Part(squarer.form, squarer.truncation, squarer.noise), "x^2", box)
+
+
+def product(levels: int, x: Range = _UNIT, y: Range = _UNIT) -> Network:
+    """x·y on a box, as the difference of two squares.
+
+    With sides of lengths a and b the error is ab/4^(levels + 1), so 4^-levels by default.
+    """
+    _check_levels(levels, 0, 30)
+    box = make_box({"x": x, "y": y})
+    circuit = Circuit(box.values(), _FLOAT64)
+    first, second = circuit.inputs
+    return _certified(circuit, _times(circuit, first, second, UNIT_SIGNAL, levels), "x*y", box)
+
+
+def quotient(levels: int, x: Range = _UNIT, y: Range = (1.0, 2.0)) -> Network:
+    """x/y on a box where y keeps one sign, as ((x + α)² - (x - α)²)/(4αy).
+
+    Folds whose thresholds are scaled by |y| divide as they square. With w₊ and w₋ the lengths of
+    the ranges of (x ± α)/y, the error is at most max|y|·(w₊² + w₋²)/(32α·4^levels).
+    """
+    _check_levels(levels, 0, 30)
+    box = make_box({"x": x, "y": y})
+    circuit = Circuit(box.values(), _FLOAT64)
+    top, bottom = circuit.inputs
+    if bottom.lo <= 0 <= bottom.hi:
+        raise InputError(f"x/y is undefined at y=0, which is in {box['y']}; shrink that range")
+    if bottom.hi < 0:
+        top, bottom = (Signal(s.form * -1, -s.hi, -s.lo) for s in (top, bottom))
+    return _certified(circuit, _times(circuit, top, UNIT_SIGNAL, bottom, levels), "x/y", box)
+
+
+def polynomial(coefficients: ArrayLike, levels: int, x: Range = _UNIT) -> Network:
+    """Σ coefficients[k]·x^k, the constant first, by Horner's rule with one product a degree.
+
+    The product that is later multiplied by x^k adds its error times max|x|^k. For the fewest
+    units at a given error, use `netwright.compile`.
+    """
+    _check_levels(levels, 0, 30)
+    values = _vector(coefficients, "coefficients", 1).tolist()
+    box = make_box({"x": x})
+    circuit = Circuit(box.values(), _FLOAT64)
+    (z,) = circuit.inputs
+    reach = max(-z.lo, z.hi)
+    form, span, error = Form(offset=values[-1]), Interval(values[-1]), 0.0
+    steps: list[tuple[Part, float]] = []
+    for coefficient in reversed(values[:-1]):
+        margin = float(span.magnitude) * 2.0**-30  # for rounding so far
+        wide = span.widen(round_up(error + margin))
+        if form.terms:
+            part = _times(
+                circuit, Signal(form, float(wide.lo), float(wide.hi)), z, UNIT_SIGNAL, levels
+            )
+            steps.append((part, margin))
+            form, error = part.form, round_up(error * reach + part.error)
+        else:
+            form = z.form * form.offset
+        form, span = form.shift(exact(coefficient)), span * z.span + coefficient
+
+    def noise(errors: Floats) -> float:
+        total = 0.0
+        for part, margin in steps:
+            total = round_up(total * reach + part.noise(errors)) if total <= margin else math.inf
+        return total
+
+    text = " + ".join(f"{_text(c)}*x^{k}" for k, c in enumerate(values) if c) or "0"
+    return _certified(circuit, Part(form, error, noise), text, box)
+
+
+def interpolant(knots: ArrayLike, values: ArrayLike) -> Network:
+    """The piecewise-linear function through (knots[i], values[i]), one unit a piece, exactly.
+
+    If the values come from an f with |f″| ≤ M and knots at most h apart, it is within Mh²/8 of f.
+
+    References
+    ----------
+    Wu (2024), Deep Neural Networks, Theorem 1.
+    """
+    x, y = _vector(knots, "knots", 2).tolist(), _vector(values, "values", 2).tolist()
+    if len(x) != len(y):
+        raise InputError(f"there are {len(x)} knots but {len(y)} values; give one value a knot")
+    if not (np.diff(x) > 0).all():
+        raise InputError("the knots must increase strictly; sort them and drop repeats")
+    box = {"x": (x[0], x[-1])}
+    circuit = Circuit(box.values(), _FLOAT64)
+    (part,) = interpolate(circuit, circuit.inputs[0].form, x, [[exact(v) for v in y]])
+    ramps = (
+        f"{_text(q - p)}*min(1, relu(x - {_text(a)})/{_text(b - a)})"
+        for (a, b), (p, q) in zip(*(pairwise(map(Fraction, v)) for v in (x, y)), strict=True)
+    )
+    return _certified(circuit, part, " + ".join([_text(y[0]), *ramps]), box)
+
+
+def _times(circuit: Circuit, x: Signal, y: Signal, d: Signal, levels: int) -> Part:
+    alpha = polarise(x[1:], y[1:], d[1:]).alpha
+    return multiply(circuit, x, y, d, alpha, [[2] * levels] * 2)
+
+
+def _certified(circuit: Circuit, part: Part, formula: str, box: Box) -> Network:
+    assembly = assemble(circuit, [part.form])
+    rounding = round_up(part.noise(assembly.unit_errors) + float(assembly.output_errors[0]))
+    bound = math.nextafter(part.error + rounding, math.inf)
+    if not math.isfinite(bound):
+        raise UnreachableError("float64 cannot resolve that many levels on this box; use fewer")
+    certificate = Certificate(
+        formulas=(formula,),
+        domain=box,
+        error_bounds=(bound,),
+        evidence=Evidence.PROVED,
+        unit_bounds=assembly.unit_bounds(),
+    )
+    return Network(assembly.layers(), certificate=certificate)
+
+
+def _text(number: float | Fraction) -> str:
+    """A float as formula text with exactly its value."""
+    return f"({Fraction(number)})"
+
+
+def _check_levels(levels: int, least: int, most: int) -> None:
+    if not isinstance(levels, numbers.Integral) or not least <= levels <= most:
+        raise InputError(
+            f"levels must be a whole number from {least} to {most}, not {levels!r:.40}"
+        )
+
+
+def _vector(numbers: ArrayLike, name: str, least: int) -> Floats:
+    vector = real_array(numbers, name).astype(np.float64)
+    if vector.ndim != 1 or len(vector) < least or not np.isfinite(vector).all():
+        raise InputError(f"{name} must be a list of at least {least} finite numbers")
+    return vector
