@@ -1,5 +1,6 @@
 """The bridge to Arb's ball arithmetic, which proves every transcendental value."""
 
+import math
 import threading
 from collections.abc import Callable
 from fractions import Fraction
@@ -9,37 +10,65 @@ import numpy as np
 from flint import arb, ctx, fmpq
 
 from netwright.arrays import Floats
-from netwright.formula.interval import LARGEST, Interval, quiet
+from netwright.formula.interval import LARGEST, TINY, Interval, quiet
 
 _BITS = 128
+_SHARP, _EXACT = 60, 2 * _BITS  # bits of relative accuracy
+_FEW = 48  # points, up to which plain Python is quicker than NumPy
+_UNKNOWN = (-math.inf, math.inf)
 _precision = threading.RLock()  # Arb's working precision is one global, shared by threads
 
 BallFunction = Callable[[Any], Any]
 
 
-@quiet
 def at_points(function: BallFunction, points: Floats) -> Interval:
     """Enclose a function of an Arb ball at floats; where Arb has no answer, the whole line."""
-    distinct, index = np.unique(points, return_inverse=True)
+    if points.size > _FEW:
+        distinct, index = np.unique(points, return_inverse=True)
+        return _at_many(function, distinct)[index.reshape(points.shape)]
+    listed = points.ravel().tolist()
     with _precision, ctx.workprec(_BITS):
-        balls = [function(arb(point)) for point in distinct.tolist()]
-        middle = np.array([float(ball) for ball in balls])
-        radius = np.array([float(ball.rad()) for ball in balls])
-        exact = np.array(
-            [
-                r == 0 and ball == m
-                for ball, m, r in zip(balls, middle.tolist(), radius, strict=True)
-            ],
-            bool,
-        )
-    # Each conversion to a float is within one step; doubling the radius covers its own.
-    below = np.nextafter(np.minimum(middle, LARGEST), -np.inf)
-    above = np.nextafter(np.maximum(middle, -LARGEST), np.inf)
-    lo = np.where(exact, middle, np.nextafter(below - 2 * radius, -np.inf))
-    hi = np.where(exact, middle, np.nextafter(above + 2 * radius, np.inf))
-    known = ~(np.isnan(lo) | np.isnan(hi) | np.isinf(distinct))
-    result = Interval(np.where(known, lo, -np.inf), np.where(known, hi, np.inf))
-    return result[index.reshape(points.shape)]
+        bounds = {
+            point: _bounds(function(arb(point))) if math.isfinite(point) else _UNKNOWN
+            for point in set(listed)
+        }
+    ends = np.array([bounds[point] for point in listed]).reshape(*points.shape, 2)
+    return Interval(ends[..., 0], ends[..., 1])
+
+
+@quiet
+def _at_many(function: BallFunction, points: Floats) -> Interval:
+    """The same, with the common case of `_bounds` done on whole arrays."""
+    with _precision, ctx.workprec(_BITS):
+        balls = list(map(function, map(arb, points.tolist())))
+        middle = np.fromiter(map(float, balls), np.float64, len(balls))
+        bits = np.fromiter(map(arb.rel_accuracy_bits, balls), np.int64, len(balls))
+        lo, hi = np.nextafter(middle, -np.inf), np.nextafter(middle, np.inf)
+        size = abs(middle)
+        common = (bits > _SHARP) & (bits < _EXACT) & (size > TINY) & (size < LARGEST)
+        for i in np.flatnonzero(~(common & np.isfinite(points))):
+            lo[i], hi[i] = _bounds(balls[i]) if math.isfinite(points[i]) else _UNKNOWN
+    return Interval(lo, hi)
+
+
+def _bounds(ball: Any) -> tuple[float, float]:
+    """Floats below and above a ball."""
+    middle, bits = float(ball), ball.rel_accuracy_bits()
+    if bits > _SHARP and TINY < abs(middle) < LARGEST:
+        # The middle is rounded to nearest and the radius is far below half a step.
+        if bits >= _EXACT and ball == middle:
+            return middle, middle
+        return math.nextafter(middle, -math.inf), math.nextafter(middle, math.inf)
+    if not ball.is_finite():
+        return _UNKNOWN
+    if ball.is_zero():
+        return 0.0, 0.0
+    # Each conversion to a float is within one step, and keeps the sign.
+    lo, hi = ball.lower(), ball.upper()
+    return (
+        math.nextafter(float(lo), 0.0 if lo >= 0 else -math.inf),
+        math.nextafter(float(hi), 0.0 if hi <= 0 else math.inf),
+    )
 
 
 def between_ends(function: BallFunction, x: Interval) -> Interval:

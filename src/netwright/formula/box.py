@@ -1,17 +1,21 @@
 """Boxes: a closed range for each named variable, in the order of the inputs."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from itertools import islice
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from netwright.errors import InputError
 from netwright.formula.definedness import check_defined
-from netwright.formula.evaluate import sample
+from netwright.formula.evaluate import enclose, sample
 from netwright.formula.formula import Formula
 from netwright.formula.parser import NAME
 from netwright.formula.ranges import Ranges
 
 MAX_VARIABLES = 1000
+_NOT_FINITE = ("inf", "infinity", "oo", "nan")
 
 Box: TypeAlias = dict[str, tuple[float, float]]
 
@@ -33,9 +37,9 @@ def make_box(ranges: Mapping[Any, Any]) -> Box:
             )
         if name in box:
             raise InputError(f"{name} is given two ranges; keep one")
-        if isinstance(ends, str | Mapping) or not isinstance(ends, Iterable):
+        if isinstance(ends, str | bytes | Mapping | Set) or not np.iterable(ends):
             ends = ()
-        if len(ends := tuple(ends)) != 2:
+        if len(ends := tuple(islice(ends, 3))) != 2:
             raise InputError(f"the range of {name} must be a pair (lo, hi)")
         lo, hi = (_end(name, end) for end in ends)
         if lo > hi:
@@ -58,13 +62,10 @@ def parse_box(options: Iterable[str]) -> Box:
 
 
 def _end(name: str, end: Any) -> float:
-    if isinstance(end, str) and end.strip().lstrip("+-").lower() in (
-        "inf",
-        "infinity",
-        "oo",
-        "nan",
-    ):
+    if isinstance(end, str) and end.strip().lstrip("+-").lower() in _NOT_FINITE:
         end = math.inf
+    if isinstance(end, np.complexfloating) or (isinstance(end, np.ndarray) and end.ndim):
+        raise InputError(f"the range of {name} needs one real number at each end")
     try:
         value = _constant(end) if isinstance(end, str) else float(end)
     except (TypeError, ValueError, OverflowError) as error:
@@ -77,4 +78,6 @@ def _end(name: str, end: Any) -> float:
 def _constant(text: str) -> float:
     formula = Formula.parse(text, {})
     check_defined(formula, Ranges({}))
+    if not math.isfinite(enclose(formula.root, {}).magnitude):
+        return math.inf  # which a sample would hide
     return float(sample(formula.root, {}))

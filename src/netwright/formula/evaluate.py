@@ -57,7 +57,10 @@ def expand(root: Expr, given: Mapping[Expr, Jet]) -> Jet:
 
 
 def _nearest(number: Fraction) -> float:
-    return float(max(-LARGEST, min(number, LARGEST)))
+    try:
+        return number.numerator / number.denominator
+    except OverflowError:
+        return LARGEST if number > 0 else -LARGEST
 
 
 @quiet
@@ -84,7 +87,8 @@ def sample_step(node: Expr, args: list[Floats]) -> Floats:
         case "max":
             return np.maximum(args[0], args[1])
     function = FUNCTIONS[node.op]
-    return function.sample(np.clip(args[0], *function.domain))
+    lo, hi = function.domain
+    return function.sample(np.minimum(np.maximum(args[0], lo), hi))
 
 
 def _arithmetic(

@@ -52,7 +52,8 @@ class Expr:
                     *(arg.variables for arg in args)
                 )
                 label = zlib.crc32(f"{op} {name}".encode())
-                node.key = hash((label, tuple(arg.key for arg in args), ratios))
+                doubled = tuple((2 * p, q) for p, q in ratios)  # -1 and -2 hash alike
+                node.key = hash((label, tuple(arg.key for arg in args), doubled))
         return node
 
     @property
@@ -107,7 +108,13 @@ def add(terms: Iterable[tuple[Expr, Fraction | int]]) -> Expr:
     for node, coefficient in terms:
         merged[node] = merged.get(node, Fraction(0)) + coefficient
     if all(node.op == "const" for node in merged):
-        return constant(sum((node.numbers[0] * c for node, c in merged.items()), Fraction(0)))
+        total = Fraction(0)
+        for node, coefficient in merged.items():
+            if total.denominator.bit_length() > 4 * _MAX_BITS:
+                break
+            total += node.numbers[0] * coefficient
+        else:
+            return constant(total)
     return _combine("add", list(merged.items()))
 
 

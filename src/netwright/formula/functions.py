@@ -14,6 +14,7 @@ from netwright.formula.interval import PI, Interval
 from netwright.formula.jet import Jet
 
 _INF = math.inf
+_LINE = (-_INF, _INF)
 _HALF_PI = math.nextafter(math.pi / 2, 2.0)
 
 
@@ -40,15 +41,15 @@ class Function:
     ball: balls.BallFunction
     slope: Callable[[Jet, Jet], Jet] | None
     shape: Literal["rising", "falling", "valley", "wave"] = "rising"
-    domain: tuple[float, float] = (-_INF, _INF)
+    domain: tuple[float, float] = _LINE
     is_open: bool = False
-    image: tuple[float, float] = (-_INF, _INF)
+    image: tuple[float, float] = _LINE
     parity: int = 0
     is_recurrent: bool = False
     crest: float = 0.5  # in units of π
 
     def enclose(self, x: Interval) -> Interval:
-        x = x.clip(*self.domain)
+        x = x if self.domain == _LINE else x.clip(*self.domain)
         if self.shape == "wave":
             result = balls.between_ends(self.ball, x)
             turns = (x / PI - self.crest) * 0.5
@@ -60,7 +61,7 @@ class Function:
         else:
             x = abs(x) if self.shape == "valley" else x
             result = balls.monotone(self.ball, x, rising=self.shape != "falling")
-        return result.clip(*self.image)
+        return result if self.image == _LINE else result.clip(*self.image)
 
     def expand(self, x: Jet) -> Jet:
         cell = x[0]
@@ -95,6 +96,15 @@ def _paired(name: str, sign: int) -> Callable[[Jet, Jet], Jet]:
 
 def _gaussian(x: Jet, _: Jet) -> Jet:
     return FUNCTIONS["exp"].expand(-(x**2)) * (2.0 / PI.sqrt())
+
+
+def _logistic(_: Jet, y: Jet) -> Jet:
+    """y(1 - y). Written about 1/2 it is tighter, but where y is tiny it drowns in rounding."""
+    centred = 0.25 - (y - 0.5) ** 2
+    tiny = y[0].hi < 1e-3
+    if not tiny.any():
+        return centred
+    return Jet([Interval.where(tiny, y[0] * (1 - y[0]), centred[0]), *centred.terms[1:]], y.order)
 
 
 def _erf(x: Floats) -> Floats:
@@ -155,7 +165,7 @@ FUNCTIONS: dict[str, Function] = {
     "sigmoid": Function(
         lambda x: 1 / (1 + np.exp(-x)),
         lambda b: 1 / (1 + (-b).exp()),
-        lambda x, y: 0.25 - (y - 0.5) ** 2,
+        _logistic,
         image=(0.0, 1.0),
         is_recurrent=True,
     ),

@@ -14,15 +14,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Bools, Floats
+from netwright.formula import outward
+from netwright.formula.outward import LARGEST, TINY, quiet
 
-LARGEST = float(np.finfo(np.float64).max)
-TINY = float(np.finfo(np.float64).tiny)
-_EPS = 2.0**-52
-_LOW_BITS = np.int64(2**27 - 1)
+__all__ = [
+    "ENTIRE",
+    "LARGEST",
+    "ONE",
+    "PI",
+    "TINY",
+    "ZERO",
+    "Interval",
+    "Operand",
+    "float_bounds",
+    "quiet",
+    "round_up",
+]
 
 Operand: TypeAlias = "Interval | Fraction | float"
 _Real = TypeVar("_Real", float, Floats)
-quiet = np.errstate(all="ignore")
 
 
 def round_up(value: _Real) -> _Real:
@@ -32,13 +42,7 @@ def round_up(value: _Real) -> _Real:
 
 def float_bounds(value: Fraction) -> tuple[float, float]:
     """The nearest floats below and above a rational."""
-    if abs(value) > LARGEST:
-        return (LARGEST, math.inf) if value > 0 else (-math.inf, -LARGEST)
-    near = float(value)
-    return (
-        near if near <= value else math.nextafter(near, -math.inf),
-        near if near >= value else math.nextafter(near, math.inf),
-    )
+    return outward.ratio_bounds(*value.as_integer_ratio())
 
 
 class Interval:
@@ -57,9 +61,9 @@ class Interval:
     def of(value: Operand) -> "Interval":
         if isinstance(value, Interval):
             return value
-        if isinstance(value, Fraction | int):
-            return Interval(*float_bounds(Fraction(value)))
-        return Interval(value)
+        if isinstance(value, float | np.ndarray | np.floating):
+            return Interval(value)
+        return Interval(*outward.ratio_bounds(int(value.numerator), int(value.denominator)))
 
     @staticmethod
     def where(condition: Bools, yes: "Interval", no: "Interval") -> "Interval":
@@ -95,7 +99,8 @@ class Interval:
     @property
     def middle(self) -> Floats:
         """A float inside."""
-        return np.clip(self.lo / 2 + self.hi / 2, self.lo, self.hi)
+        lo, hi = np.maximum(self.lo, -LARGEST), np.minimum(self.hi, LARGEST)
+        return np.minimum(np.maximum(lo / 2 + hi / 2, lo), hi)
 
     def widen(self, radius: ArrayLike) -> "Interval":
         return self + Interval(np.negative(radius), radius)
@@ -115,14 +120,22 @@ class Interval:
     def __abs__(self) -> "Interval":
         return Interval(self.clearance, self.magnitude)
 
-    @quiet
+    def _scalar_ends(self) -> set[float]:
+        """The distinct ends of a single finite interval; otherwise nothing."""
+        if self.lo.ndim:
+            return set()
+        lo, hi = float(self.lo), float(self.hi)
+        return {lo, hi} if math.isfinite(lo) and math.isfinite(hi) else set()
+
     def __add__(self, operand: Operand) -> "Interval":
         other = Interval.of(operand)
-        lo, below = _two_sum(self.lo, other.lo)
-        hi, above = _two_sum(self.hi, other.hi)
+        if other is ZERO or self is ZERO:
+            return self if other is ZERO else other
+        if self.lo.ndim or other.lo.ndim:
+            return Interval(*outward.sums((self.lo, self.hi), (other.lo, other.hi)))
         return Interval(
-            np.where(below >= 0, lo, np.nextafter(lo, -np.inf)),
-            np.where(above <= 0, hi, np.nextafter(hi, np.inf)),
+            outward.scalar_sum_below(float(self.lo), float(other.lo)),
+            0.0 - outward.scalar_sum_below(-float(self.hi), -float(other.hi)),
         )
 
     __radd__ = __add__
@@ -133,25 +146,30 @@ class Interval:
     def __rsub__(self, operand: Operand) -> "Interval":
         return -self + operand
 
-    @quiet
     def __mul__(self, operand: Operand) -> "Interval":
-        if not isinstance(operand, Interval) and abs(operand) == 1:
-            return self if operand == 1 else -self
-        a, b = _corners(self, Interval.of(operand))
-        nonzero = (a != 0) & (b != 0)
-        return _outward(np.where(nonzero, a * b, 0.0), _short(a) & _short(b), nonzero)
+        if isinstance(operand, Fraction | int | float):
+            if operand == 1 or operand == -1:
+                return self if operand == 1 else -self
+            if not isinstance(operand, float) and (ends := self._scalar_ends()):
+                return Interval(*outward.scalar_products(ends, [operand.as_integer_ratio()]))
+        other = Interval.of(operand)
+        if other is ONE or self is ONE:
+            return self if other is ONE else other
+        if (factors := other._scalar_ends()) and (ends := self._scalar_ends()):
+            return Interval(*outward.scalar_products(ends, map(float.as_integer_ratio, factors)))
+        return Interval(*outward.products((self.lo, self.hi), (other.lo, other.hi)))
 
     __rmul__ = __mul__
 
-    @quiet
     def __truediv__(self, operand: Operand) -> "Interval":
         """Enclose the quotient wherever it is defined."""
         other = Interval.of(operand)
-        # An end at zero takes the sign of the side that the interval lies on.
-        a, b = _corners(self, Interval(other.lo + 0.0, -(0.0 - other.hi)))
-        q = a / b
-        q = np.where(np.isnan(q), 0.0, q)
-        result = _outward(q, _short(q) & _short(b) & (q * b == a) & (abs(a) > 1e-290), a != 0)
+        divisors = other._scalar_ends()
+        if divisors and (min(divisors) > 0 or max(divisors) < 0) and (ends := self._scalar_ends()):
+            ratios = map(float.as_integer_ratio, divisors)
+            inverses = [(q, p) if p > 0 else (-q, -p) for p, q in ratios]
+            return Interval(*outward.scalar_products(ends, inverses))
+        result = Interval(*outward.quotients((self.lo, self.hi), (other.lo, other.hi)))
         one_sided = (other.lo >= 0) != (other.hi <= 0)
         return result if one_sided.all() else Interval.where(one_sided, result, ENTIRE)
 
@@ -162,56 +180,29 @@ class Interval:
         if exponent < 0:
             return 1.0 / self**-exponent
         if exponent < 2:
-            return self if exponent else Interval(1.0)
+            return self if exponent else ONE
         if exponent % 2 == 0:
-            root = abs(self) ** (exponent // 2)
-            return (root * root).clip(0.0, np.inf)
-        ends = Interval(np.array([self.lo, self.hi]))
-        ends = ends * ends ** (exponent - 1)
-        return Interval(ends.lo[0], ends.hi[1])
-
-    @quiet
-    def sqrt(self) -> "Interval":
-        """Enclose the root of the non-negative part."""
-        ends = np.maximum(np.array([self.lo, self.hi]), 0.0)
-        roots = np.sqrt(ends)
-        exact = _short(roots) & (roots * roots == ends) & ((ends > 1e-290) | (ends == 0))
+            return Interval(*_unsigned_power((self.clearance, self.magnitude), exponent))
+        sizes = abs(np.array([self.lo, self.hi]))
+        below, above = _unsigned_power((sizes, sizes), exponent)
         return Interval(
-            np.where(exact[0], roots[0], np.nextafter(roots[0], 0.0)),
-            np.where(exact[1], roots[1], np.nextafter(roots[1], np.inf)),
+            np.where(self.lo < 0, -above[0], below[0]), np.where(self.hi < 0, -below[1], above[1])
         )
 
+    def sqrt(self) -> "Interval":
+        """Enclose the root of the non-negative part."""
+        return Interval(*outward.roots((self.lo, self.hi)))
 
+
+ZERO, ONE = Interval(0.0), Interval(1.0)  # adding the first or multiplying by the second is free
 ENTIRE = Interval(-np.inf, np.inf)
 PI = Interval(math.pi, math.nextafter(math.pi, 4.0))
 
 
-def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """The rounded sum and exactly what it lost (Knuth); the loss is NaN after an overflow."""
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
-
-
-def _corners(x: Interval, y: Interval) -> tuple[Floats, Floats]:
-    """The ends of two intervals, shaped so that their four pairs span the two leading axes."""
-    axes = max(x.lo.ndim, y.lo.ndim)
-    return (
-        np.array([x.lo, x.hi]).reshape((2, 1) + (1,) * (axes - x.lo.ndim) + x.lo.shape),
-        np.array([y.lo, y.hi]).reshape((1, 2) + (1,) * (axes - y.lo.ndim) + y.lo.shape),
-    )
-
-
-def _short(values: Floats) -> Bools:
-    """Where a float has at most 26 significant bits; a product of two such is exact."""
-    short: Bools = (values.view(np.int64) & _LOW_BITS) == 0
-    return short
-
-
-def _outward(values: Floats, exact: Bools, nonzero: Bools) -> Interval:
-    """The hull of four rounded results. `TINY` covers underflow and vanishes otherwise."""
-    slack = np.minimum(abs(values), LARGEST) * (_EPS * ~exact) + TINY * nonzero
-    return Interval(
-        np.minimum((values - slack).min(axis=(0, 1)), LARGEST * (1 - 2 * _EPS)),
-        np.maximum((values + slack).max(axis=(0, 1)), -LARGEST * (1 - 2 * _EPS)),
-    )
+def _unsigned_power(base: outward.Ends, exponent: int) -> outward.Ends:
+    result = base
+    for bit in f"{exponent:b}"[1:]:
+        result = outward.unsigned_products(result, result)
+        if bit == "1":
+            result = outward.unsigned_products(result, base)
+    return result

@@ -8,17 +8,18 @@ import numpy as np
 
 from netwright.arrays import Bools
 from netwright.formula import balls
-from netwright.formula.interval import ENTIRE, Interval, Operand
+from netwright.formula.interval import ENTIRE, ONE, ZERO, Interval, Operand
 
 JetOperand: TypeAlias = "Jet | Operand"
-_ZERO = Interval(0.0)
 
 
 class Jet:
     """`jet[k]` encloses f⁽ᵏ⁾(x)/k! for every x in a cell, for k up to `order`.
 
     Coefficients past the stored ones are exactly zero. Across a kink, the first coefficient
-    encloses every difference quotient and the higher ones are unbounded.
+    encloses every difference quotient and the higher ones are unbounded. On a cell that is a
+    single point where a root's argument is zero, coefficient k holds only if it is bounded on a
+    wider cell around that point, which is how Taylor's theorem uses it.
     """
 
     __slots__ = ("order", "terms")
@@ -30,10 +31,12 @@ class Jet:
 
     @staticmethod
     def variable(cells: Interval, order: int) -> "Jet":
-        return Jet([cells, Interval(1.0)], order)
+        return Jet([cells, ONE], order)
 
     def __getitem__(self, k: int) -> Interval:
-        return self.terms[k] if k < len(self.terms) else _ZERO
+        if k < len(self.terms):
+            return self.terms[k]
+        return ZERO if k <= self.order else ENTIRE
 
     def _lift(self, operand: JetOperand) -> "Jet":
         return operand if isinstance(operand, Jet) else Jet([Interval.of(operand)], self.order)
@@ -42,9 +45,10 @@ class Jet:
         return Jet([-term for term in self.terms], self.order)
 
     def __add__(self, operand: JetOperand) -> "Jet":
-        short, long = sorted((self.terms, self._lift(operand).terms), key=len)
+        other = self._lift(operand)
+        short, long = sorted((self.terms, other.terms), key=len)
         sums = [a + b for a, b in zip(short, long, strict=False)]
-        return Jet([*sums, *long[len(short) :]], self.order)
+        return Jet([*sums, *long[len(short) :]], min(self.order, other.order))
 
     __radd__ = __add__
 
@@ -57,24 +61,25 @@ class Jet:
     def __mul__(self, other: JetOperand) -> "Jet":
         if not isinstance(other, Jet):
             return Jet([term * other for term in self.terms], self.order)
-        a, b = self.terms, other.terms
+        a, b, order = self.terms, other.terms, min(self.order, other.order)
         terms = []
-        for k in range(min(len(a) + len(b) - 1, self.order + 1)):
+        for k in range(min(len(a) + len(b) - 1, order + 1)):
             parts = [a[i] * b[k - i] for i in range(max(0, k + 1 - len(b)), min(k + 1, len(a)))]
             terms.append(sum(parts[1:], parts[0]))
-        return Jet(terms, self.order)
+        return Jet(terms, order)
 
     __rmul__ = __mul__
 
     def __truediv__(self, operand: JetOperand) -> "Jet":
-        b = self._lift(operand).terms
+        other = self._lift(operand)
+        b, order = other.terms, min(self.order, other.order)
         terms: list[Interval] = []
-        for k in range(self.order + 1 if len(b) > 1 else len(self.terms)):
+        for k in range(order + 1 if len(b) > 1 else len(self.terms)):
             rest = self[k]
             for i in range(1, min(k + 1, len(b))):
                 rest = rest - b[i] * terms[k - i]
             terms.append(rest / b[0])
-        return Jet(terms, self.order).rough_where(b[0].clearance == 0)
+        return Jet(terms, order).rough_where(b[0].clearance == 0)
 
     def __pow__(self, exponent: Fraction | int) -> "Jet":
         if exponent == 1:
@@ -102,7 +107,7 @@ class Jet:
         for k in range(1, len(series) if slope.terms else 0):
             if k > 1:
                 power = Jet(power.terms, self.order - k) * slope
-            result = result + Jet([_ZERO] * k + [series[k] * t for t in power.terms], self.order)
+            result = result + Jet([ZERO] * k + [series[k] * t for t in power.terms], self.order)
         return result
 
     def rough_where(self, rough: Bools, start: int = 1) -> "Jet":
@@ -118,7 +123,7 @@ class Jet:
         for k in range(1, max(len(self.terms), len(other.terms))):
             either = Interval.where(second, other[k], self[k].hull(other[k]))
             terms.append(Interval.where(first, self[k], either))
-        return Jet(terms, self.order).rough_where(~(first | second), start=2)
+        return Jet(terms, min(self.order, other.order)).rough_where(~(first | second), start=2)
 
     def __abs__(self) -> "Jet":
         return Jet([abs(self[0]), *self.maximum(-self).terms[1:]], self.order)

@@ -3,8 +3,9 @@
 import difflib
 import re
 import sys
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
@@ -26,6 +27,9 @@ _SYMBOLS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*",
 _DIGITS = str.maketrans(_SUPERSCRIPTS + "⁻", "0123456789-")
 _CONSTANTS = {"pi": PI, "Pi": PI, "PI": PI, "π": PI, "e": E}
 
+_limits: list[int] = []
+_limit_lock = threading.Lock()
+
 
 class _Token(NamedTuple):
     kind: str
@@ -37,13 +41,16 @@ class _Token(NamedTuple):
 @contextmanager
 def deep_recursion() -> Iterator[None]:
     """Room to recurse through a formula nested to the limit."""
-    before = sys.getrecursionlimit()
-    wanted = 100 * MAX_NESTING
-    sys.setrecursionlimit(max(before, wanted))
+    with _limit_lock:
+        _limits.append(sys.getrecursionlimit())
+        sys.setrecursionlimit(max(_limits[0], 100 * MAX_NESTING))
     try:
         yield
     finally:
-        sys.setrecursionlimit(before)
+        with _limit_lock:  # the limit is shared by threads, so only the last to leave restores it
+            before = _limits.pop()
+            if not _limits:
+                sys.setrecursionlimit(before)
 
 
 def check_length(length: int) -> None:
@@ -128,13 +135,16 @@ class _Parser:
             factors.append((self.signed(), exponent))
         return self.mark(multiply(factors), start) if factors[1:] else factors[0][0]
 
-    def signed(self) -> Expr:
-        """A power with its signs: -x^2 is -(x^2), and a^b^c is a^(b^c)."""
+    def signed(self, *, raised: bool = False) -> Expr:
+        """A power with its signs: -x^2 is -(x^2), and a^b^c is a^(b^c).
+
+        An exponent is `raised`, which is one level of nesting with or without parentheses.
+        """
         start, negative = self.token.start, False
         while self.token.kind in ("+", "-"):
             negative ^= self.take().kind == "-"
         base_start = self.token.start
-        node = self.atom()
+        node = self.atom(counted=raised)
         if self.token.kind == "superscript":
             token = self.take()
             exponent = self.number(token._replace(text=token.text.translate(_DIGITS)))
@@ -142,15 +152,15 @@ class _Parser:
         elif self.token.kind == "^":
             self.take()
             with self.nested():
-                node = self.mark(power(node, self.signed()), base_start)
+                node = self.mark(power(node, self.signed(raised=True)), base_start)
         return self.mark(negate(node), start) if negative else node
 
-    def atom(self) -> Expr:
+    def atom(self, *, counted: bool) -> Expr:
         if self.token.kind not in ("number", "name", "("):
             raise self.unexpected("a number, a name or '('")
         token = self.take()
         if token.kind == "(":
-            with self.nested():
+            with nullcontext() if counted else self.nested():
                 node = self.sum()
             self.close()
         elif token.kind == "number":
@@ -180,6 +190,8 @@ class _Parser:
             return self.names[name]
         if name in _CONSTANTS:
             return _CONSTANTS[name]
+        if self.token.kind == ".":
+            raise self.error(token, f"syntax error: leave out '{name[:60]}.', as in sin(x) and pi")
         problem = f"the variable {name[:60]} has no range; give it one, as in --on {name[:60]}=0:1"
         if name.lower() in SPELLINGS:
             problem += f", or write {name}(...) for the function"

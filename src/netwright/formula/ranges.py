@@ -62,7 +62,7 @@ class Ranges:
                 # Only arguments that share a variable make plain intervals loose.
                 if sum(len(arg.variables) for arg in node.args) > len(node.variables):
                     self._subdivide(node)
-        return self._proved[root]
+        return self.of(root)
 
     def _subdivide(self, node: Expr) -> None:
         values = self.samples(node)
@@ -93,6 +93,10 @@ class Ranges:
 
     def inputs_of(self, node: Expr) -> list[Expr]:
         return [v for v in self.variables if v.name in node.variables]
+
+    def points_of(self, node: Expr) -> Floats:
+        """The rows of `points` that belong to `inputs_of(node)`."""
+        return self.points[[v.name in node.variables for v in self.variables]]
 
     def partition(self, root: Expr) -> Partition:
         """Branch and bound on a node. The leading directions are `inputs_of(root)`.
@@ -141,6 +145,7 @@ def _ends(interval: Interval) -> tuple[Floats, Floats]:
     return interval.lo, interval.hi
 
 
+@quiet
 def _spread_points(limits: Interval) -> Floats:
     """Points (variables, n): the centre, corners, points on faces, and inner points."""
     count = len(limits.lo)

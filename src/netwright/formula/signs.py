@@ -40,21 +40,23 @@ def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: 
         values = side * (sample(node, dict(zip(inputs, points, strict=True))) - edge)
         return np.broadcast_to(np.where(np.isnan(values), np.inf, values), points.shape[1:])
 
-    def judge(point: Floats) -> Finding:
+    def judge(point: Floats, *, final: bool = False) -> Finding:
         # The ends of a box are rounded, so a point stands for its neighbours too.
         near = Interval(point).widen(2 * np.spacing(abs(point)))
         value = enclose(node, {v: near[i] for i, v in enumerate(inputs)})
         if (value.hi < edge) if side > 0 else (value.lo > edge):
             return Finding("crosses", point)
-        exact = enclose(node, {v: Interval(point[i]) for i, v in enumerate(inputs)})
-        return Finding("undecided" if room(exact) > 0 else "touches", point)
+        if not final:  # while a proof may yet be found, only the point itself counts
+            value = enclose(node, {v: Interval(point[i]) for i, v in enumerate(inputs)})
+        is_close = room(value) <= 0 and np.isfinite(value.magnitude)  # an overflow says nothing
+        return Finding("touches" if is_close else "undecided", point)
 
     def settled(finding: Finding) -> bool:
         return finding.verdict == "crosses" or (strict and finding.verdict == "touches")
 
     if clear(ranges.of(node)) or clear(ranges.tight(node)):
         return Finding("proved", limits.lo)
-    points = ranges.points[[v.name in node.variables for v in ranges.variables]]
+    points = ranges.points_of(node)
     points = points[:, np.argsort(height(points), kind="stable")[:8]]
     if settled(finding := judge(points[:, 0])) or not inputs:
         return finding
@@ -76,7 +78,7 @@ def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: 
         urgency = np.where(shortfall == 0, float(strict) * 1e-300, shortfall)
         if not partition.refine(urgency, 256 if strict else 32):
             break
-    return judge(_descend(height, best, limits)[:, 0])
+    return judge(_descend(height, best, limits)[:, 0], final=True)
 
 
 def _descend(height: Callable[[Floats], Floats], starts: Floats, limits: Interval) -> Floats:

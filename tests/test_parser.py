@@ -1,0 +1,169 @@
+import math
+import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+import pytest
+
+from netwright.errors import InputError
+from netwright.formula.box import make_box, parse_box
+from netwright.formula.evaluate import sample
+from netwright.formula.expr import constant, variable
+from netwright.formula.formula import Formula, parse_all
+from netwright.formula.spellings import SPELLINGS
+
+BOX = {"x": (0.0, 1.0), "y": (0.0, 1.0)}
+X, Y = 0.3, 0.7
+
+
+def parse(text, box=BOX):
+    return Formula.parse(text, box).root
+
+
+def value(text, x=X):
+    return float(sample(parse(text), {variable("x"): np.array(x), variable("y"): np.array(Y)}))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("-x^2", -(X**2)),
+        ("2^3**2", 512),
+        ("2^-x^2*y", 2 ** -(X**2) * Y),
+        ("x^1/2", X / 2),
+        ("x/y/2*3", X / Y / 2 * 3),
+        ("x-y-1", X - Y - 1),
+        ("x*-y - -+-x", X * -Y - X),
+        ("(-2)^3 + (x^2)^y", -8 + (X**2) ** Y),
+        ("1.e1 + .5 + 2E-1*e + pi", 10.5 + 0.2 * math.e + math.pi),
+        ("−x² × y⁻¹ ÷ π", -(X**2) / Y / math.pi),
+        ("Max(x, y, 0.5) - min(x,y)\n+ relu(-x)", Y - X),
+        ("log(x, 2) + pow(x, y) + hypot(x, y, 1)", math.log2(X) + X**Y + math.hypot(X, Y, 1)),
+    ],
+)
+def test_precedence_and_notation(text, expected):
+    assert value(text) == pytest.approx(expected, rel=1e-14)
+
+
+@pytest.mark.parametrize("name", [n for n, s in SPELLINGS.items() if s.least == 1 and n != "relu"])
+def test_each_spelling_means_what_mpmath_does(name):
+    short = "a" + name[3:] if name.startswith("arc") and name != "arcosh" else name
+    short = {"arcosh": "acosh", "arcoth": "acoth", "arcsch": "acsch", "abs": "fabs"}.get(
+        name, short
+    )
+    short = short.replace("ar", "a", 1) if short.startswith("ar") else short
+    oracle = (lambda x: mpmath.log(x, 2)) if name == "log2" else getattr(mpmath, short)
+    points = [x for x in (-1.5, -0.3, 0.3, 1.5) if isinstance(oracle(x), mpmath.mpf)]
+    expected = [float(oracle(x)) for x in points]
+    assert [value(f"{name}(x)", x) for x in points] == pytest.approx(expected, rel=1e-13)
+
+
+def test_numbers_are_exact():
+    assert parse("0.1 + 0.2 - 3e-1 + 1/3") is constant(Fraction(1, 3))
+    assert parse("x^n", {"x": (0, 1), "n": (2.0, 2.0)}) is parse("x*x")
+
+
+def test_order_does_not_matter():
+    assert parse("x^-1 + x^-2 + y*x") is parse("x*y + x^-2 + x^-1")
+
+
+@pytest.mark.parametrize("name", ["gamma", "lambda", "I", "E", "S", "e", "pi", "sin", "θ_1"])
+def test_a_name_in_the_box_is_a_variable(name):
+    assert parse(f"sin({name})", {name: (0, 1)}).args == (variable(name),)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "position 1"),
+        ("x + * y", "position 5"),
+        ("(x", r"expected '\)'"),
+        ("x)", "position 2"),
+        ("2x", r"product with \*"),
+        ("x(y)", r"product with \*"),
+        ("y = x", "right-hand side"),
+        ("|x|", "abs"),
+        ("np.sin(x)", "leave out 'np.'"),
+        ("sine(x)", "did you mean sin"),
+        ("wave(x)", "unknown function"),
+        ("__import__('os')", "unknown function"),
+        ("sin(x, y)", "takes 1 arg"),
+        ("max(x)", "2 or more"),
+        ("z", "z has no range"),
+        ("1e999999999999", "range of float64"),
+    ],
+)
+def test_errors_say_what_and_where(text, message):
+    with pytest.raises(InputError, match=message):
+        parse(text)
+
+
+def test_random_text_parses_or_is_refused():
+    rng = random.Random(0)
+    pieces = [*"xy()()+-*/^,.e019 ²⁻٣\0", "**", "sin(", "max(", "1e308", "pi"]
+    for _ in range(3000):
+        try:
+            value("".join(rng.choices(pieces, k=rng.randint(1, 7))))
+        except InputError:
+            continue
+
+
+@pytest.mark.parametrize(("before", "after"), ["()", ("sin(1+", ")"), ("x^", ""), ("x^(", ")")])
+def test_the_limit_on_nesting(before, after):
+    parse(before * 200 + "x" + after * 200)
+    for levels in (201, 10_000):
+        with pytest.raises(InputError, match="200 levels"):
+            parse(before * levels + "x" + after * levels)
+
+
+def test_threads_share_the_room_to_recurse():
+    limit = sys.getrecursionlimit()
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(parse, ["sin(x+" * 200 + "x" + ")" * 200] * 12))) == 1
+    assert sys.getrecursionlimit() == limit
+
+
+@pytest.mark.parametrize(("link", "expected"), [("+x", 50_000), ("*x", 1), ("/x", 1), ("--", 1)])
+def test_flat_formulas_may_fill_the_limit(link, expected):
+    assert value(link * 49_999 + "x" if link == "--" else "x" + link * 49_999, 1.0) == expected
+
+
+def test_huge_rationals_stay_unexpanded():
+    assert parse("9^9^9^9").op == "pow"
+    assert parse("+".join(f"1/{k}^400" for k in range(1000, 1500))).op == "add"
+
+
+def test_the_limit_on_length_is_shared():
+    with pytest.raises(InputError, match="100,000"):
+        parse("x" + " " * 100_000)
+    with pytest.raises(InputError, match="100,000"):
+        parse_all(["x" + " " * 60_000] * 2, BOX)
+
+
+def test_boxes():
+    box = parse_box(["y = -pi/2 : 2*pi", "x=0.1:0.1"])
+    assert list(box.items()) == [("y", (-math.pi / 2, 2 * math.pi)), ("x", (0.1, 0.1))]
+    assert make_box({"x": np.array([0, 1]), "y": ["1/4", Fraction(1, 2)]})["y"] == (0.25, 0.5)
+    assert len(make_box({f"x{k}": (0, 1) for k in range(1000)})) == 1000
+    with pytest.raises(InputError, match="1,000"):
+        make_box({f"x{k}": (0, 1) for k in range(1001)})
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["x=1:0", "x=0:inf", "x=nan:1", "x=0:10^400", "x=0:1/0", "x=0:y", "x=0", "x=:1", "2x=0:1"],
+)
+def test_bad_options(option):
+    with pytest.raises(InputError):
+        parse_box([option])
+
+
+@pytest.mark.parametrize(
+    "ends", [1, "01", b"01", np.array(1), (0,), (0, None), (0, 10**400), (0, np.complex64(1j))]
+)
+def test_bad_ranges(ends):
+    with pytest.raises(InputError):
+        make_box({"x": ends})
