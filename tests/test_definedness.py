@@ -94,6 +94,12 @@ def test_a_verdict_that_rests_on_rounding_says_so():
         check("log(1 - tanh(x))", "x=0:30")
 
 
+def test_a_zero_among_many_variables_is_found_and_told_briefly():
+    box = {f"x{k}": (-1, 2) for k in range(300)}
+    with pytest.raises(InputError, match=r"at x0=0, x1=0, .* and 276 more"):
+        check(f"log({'+'.join(f'{name}^2' for name in box)})", box)
+
+
 def test_published_formulas(shared):
     for case in json.loads((shared / "cases/formulas.json").read_text()):
         check(case["formula"], case["domain"])

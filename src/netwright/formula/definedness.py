@@ -57,4 +57,7 @@ def _place(inputs: list[Expr], point: Floats, ranges: Ranges) -> str:
     """A point in words. Variables that do not matter are given too, unless they are many."""
     values = {name: lo for name, (lo, _) in ranges.box.items()} if len(ranges.box) <= 12 else {}
     values.update(zip((v.name for v in inputs), point.tolist(), strict=False))
-    return " at " + ", ".join(f"{k}={v:.15g}" for k, v in values.items()) if values else ""
+    words = [f"{name}={value:.15g}" for name, value in values.items()]
+    if len(words) > 24:
+        words[24:] = [f"and {len(words) - 24} more"]
+    return " at " + ", ".join(words) if words else ""

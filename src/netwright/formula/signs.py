@@ -56,14 +56,17 @@ def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: 
 
     if clear(ranges.of(node)) or clear(ranges.tight(node)):
         return Finding("proved", limits.lo)
-    points = ranges.points_of(node)
+    origin = np.clip(0.0, limits.lo, limits.hi)  # where a sum of many squares is least
+    points = np.column_stack([ranges.points_of(node), origin])
     points = points[:, np.argsort(height(points), kind="stable")[:8]]
     if settled(finding := judge(points[:, 0])) or not inputs:
         return finding
 
     best = points[:, :1]
     partition = ranges.partition(node)
-    for turn in range(120 if strict else 24):
+    # Cutting a box of hundreds of variables costs much and gains little.
+    most = min(256 if strict else 32, 4096 // len(inputs))
+    for turn in range(120 if strict and len(inputs) <= 64 else 24):
         shortfall = -room(partition.values)
         if clear(partition.values):
             ranges.narrow(node, partition.values.lo.min(), partition.values.hi.max())
@@ -76,7 +79,7 @@ def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: 
             if settled(finding := judge(best[:, 0])):
                 return finding
         urgency = np.where(shortfall == 0, float(strict) * 1e-300, shortfall)
-        if not partition.refine(urgency, 256 if strict else 32):
+        if not partition.refine(urgency, most):
             break
     return judge(_descend(height, best, limits)[:, 0], final=True)
 
