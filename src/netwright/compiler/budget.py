@@ -7,17 +7,18 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.gadgets.base import Gadget
-from netwright.formula.evaluate import evaluate, sample_step
 from netwright.formula.expr import Expr
 from netwright.formula.interval import Interval, quiet
 from netwright.formula.ranges import Ranges
+
+Values = dict[Expr, Interval]
 
 
 class Budget:
     """Errors for the gadgets of a plan that, with the `fixed` ones, keep outputs within `tol`.
 
     A squarer's size grows with the logarithm of its accuracy, so the shares minimise
-    Σ weight·log(1/error), subject to the tolerance at every point in `points`.
+    Σ weight·log(1/error), subject to the tolerance on every point or cell of `values`.
     """
 
     def __init__(
@@ -25,16 +26,14 @@ class Budget:
         plan: list[Gadget],
         roots: list[Expr],
         ranges: Ranges,
-        points: Floats,
+        values: Values,
         tol: float,
         fixed: Mapping[Expr, float],
     ) -> None:
         self._plan, self._roots, self._ranges, self._fixed = plan, roots, ranges, fixed
         self._free = [gadget for gadget in plan if not gadget.is_exact]
-        self._count = points.shape[1]
-        needed = list({arg: None for g in plan if not g.is_affine for arg in g.args})
-        given = dict(zip(ranges.variables, points, strict=True))
-        self._values = dict(zip(needed, _point_values(needed, given, ranges), strict=True))
+        self._values = values
+        self._count = max((value.lo.size for value in values.values()), default=1)
 
         self.errors = {gadget.node: 0.0 for gadget in self._free}
         # Behind a root at zero the sensitivity depends on the error, so both are iterated.
@@ -77,6 +76,7 @@ class Budget:
     def _allocate(self, gains: dict[Expr, list[Floats]], tol: float) -> None:
         columns: dict[Expr, list[Floats]] = {gadget.node: [] for gadget in self._free}
         taken = []
+        self.blame: dict[Expr, float] = {}  # the most that each node's fixed error costs an output
         for root in self._roots:
             weights: dict[Expr, Floats] = {root: np.ones(self._count)}
             for gadget in reversed(self._plan):
@@ -84,7 +84,10 @@ class Budget:
                     for arg, gain in zip(gadget.args, gains[gadget.node], strict=True):
                         weights[arg] = weights.get(arg, 0.0) + weights[gadget.node] * gain
             zero = np.zeros(self._count)
-            taken.append(sum((w * self._fixed.get(node, 0.0) for node, w in weights.items()), zero))
+            costs = {node: w * self._fixed.get(node, 0.0) for node, w in weights.items()}
+            taken.append(sum(costs.values(), zero))
+            for node, cost in costs.items():
+                self.blame[node] = max(self.blame.get(node, 0.0), float(np.max(cost)))
             for gadget in self._free:
                 columns[gadget.node].append(weights.get(gadget.node, zero) * self._share(gadget))
         self.rounding = float(np.max(taken))
@@ -156,10 +159,14 @@ def _worth(gadget: Gadget, error: float) -> float:
     return max((gadget.estimate(error / 20).units - gadget.estimate(error * 20).units) / 6, 0.3)
 
 
-def _point_values(nodes: list[Expr], given: dict[Expr, Floats], ranges: Ranges) -> list[Interval]:
-    values = evaluate(nodes, given, sample_step)
-    known = [ranges.of(node) for node in nodes]
-    return [
-        Interval(np.nan_to_num(value)).clip(span.lo, span.hi)
-        for value, span in zip(values, known, strict=True)
-    ]
+def measured_arguments(plan: list[Gadget]) -> list[Expr]:
+    """The nodes on whose values the gains depend."""
+    return list({arg: None for gadget in plan if not gadget.is_affine for arg in gadget.args})
+
+
+def sampled_values(plan: list[Gadget], ranges: Ranges) -> Values:
+    return {
+        node: Interval(np.nan_to_num(ranges.samples(node))).clip(span.lo, span.hi)
+        for node in measured_arguments(plan)
+        for span in [ranges.of(node)]
+    }

@@ -8,20 +8,30 @@ from typing import Any
 import numpy as np
 
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.budget import Budget
+from netwright.compiler.budget import Budget, sampled_values
 from netwright.compiler.construction import Construction, construct
 from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
 from netwright.compiler.planner import Planner
-from netwright.compiler.proof import input_strays, prove
+from netwright.compiler.proof import Prover, input_stray
 from netwright.compiler.result import Compiled, TooTight
 from netwright.compiler.signed_ranges import SignedRanges
 from netwright.errors import UnreachableError
 from netwright.formula.expr import Expr
+from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
 from netwright.network.rounding import half_ulp
 
 _ATTEMPTS = 8
+_REPLANS = 3
 _MAX_BYTES = 2**31
+
+
+class _Noisy(TooTight):
+    """One plan rounds too much, above all in the gadget `culprit`."""
+
+    def __init__(self, floor: float, culprit: Gadget | None) -> None:
+        super().__init__(floor)
+        self.culprit = culprit
 
 
 def compile_deep(
@@ -33,6 +43,7 @@ def compile_deep(
     roots = algebra.simplify(roots)
     banned: set[Hashable] = set()
     planner = Planner(algebra, banned, layer_price)
+    hints: list[float] = []
     floor = 8 * max(float(half_ulp(abs(ranges.samples(r)).max(), dtype)) for r in roots)
     for _ in range(_ATTEMPTS):
         plan = planner.plan(roots, max(tol, floor) / 4)
@@ -46,6 +57,13 @@ def compile_deep(
             banned.add(failure.gadget.label)
             planner = Planner(algebra, banned, layer_price)
             continue
+        except _Noisy as failure:
+            hints.append(failure.floor)
+            if len(hints) == _REPLANS or not failure.culprit or failure.culprit.is_exact:
+                break
+            banned.add(failure.culprit.label)
+            planner = Planner(algebra, banned, layer_price)
+            continue
         assembly = built.assembly
         if assembly.dense_bytes > _MAX_BYTES:
             raise UnreachableError(
@@ -53,7 +71,7 @@ def compile_deep(
                 "weights that an ONNX file holds; raise the tolerance or split the formula"
             )
         return Compiled(assembly.layers(), bounds, assembly.unit_bounds())
-    raise TooTight(4 * tol)
+    raise TooTight(min(hints, default=4 * tol))
 
 
 def _realise(
@@ -65,54 +83,44 @@ def _realise(
     style: Style,
 ) -> tuple[Construction, tuple[float, ...]]:
     """Rounding is known only once a network is laid out, so each attempt informs the next."""
-    points, aim, caution = ranges.points, 0.985 * tol, 1.0
-    whole = {v: ranges.limits[i] for i, v in enumerate(ranges.variables)}
-    at_inputs = {v: float(stray) for v, stray in input_strays(whole, dtype).items()}
-    fixed, reached = at_inputs, math.inf
+    prover = Prover(plan, roots, ranges)
+    values = sampled = sampled_values(plan, ranges)
+    at_inputs = {v: float(input_stray(ranges.of(v), dtype)) for v in ranges.variables}
+    fixed, aim, caution, reached = at_inputs, 0.985 * tol, 1.0, math.inf
     for attempt in range(_ATTEMPTS):
         for gadget in plan:
             gadget.forget()
-        budget = Budget(plan, roots, ranges, points, aim, fixed)
+        budget = Budget(plan, roots, ranges, values, aim, fixed)
         built = construct(plan, roots, ranges, budget, style, dtype, caution)
-        if not all(math.isfinite(step.noise) for step in built.steps):
+        culprit = next((s.gadget for s in built.steps if not math.isfinite(s.noise)), None)
+        if culprit:
             if style.precise:
                 break
             style = replace(style, precise=True)
             continue
-        verdict = prove(built, roots, ranges, tol)
+        fixed = at_inputs | _rounding(built, roots)
+        informed = Budget(plan, roots, ranges, values, aim, fixed)
+        rounding = informed.rounding
+        culprit = max(plan, key=lambda gadget: informed.blame.get(gadget.node, 0.0), default=None)
+        if rounding > tol * (1.1 if style.precise else 300):
+            raise _Noisy(min(reached, rounding * (1.5 if style.precise else 0.03)), culprit)
+        verdict = prover.prove(built, tol)
         bound = max(verdict.bounds)
-        DEBUG and print(
-            "attempt",
-            attempt,
-            style,
-            sum(built.assembly.widths),
-            bound / tol,
-            verdict.overreach,
-            budget.rounding / tol,
-        )
+
         if verdict.overreach <= 1:
             if bound <= tol:
                 return built, verdict.bounds
             reached = min(reached, bound)
-        else:
+        elif attempt:
             caution *= min(2 * verdict.overreach, 100.0)
 
-        fixed = at_inputs | _rounding(built, roots)
-        points = np.hstack([points, verdict.suspects])
-        expected = Budget(plan, roots, ranges, points, aim, fixed)
-        if expected.rounding > 0.5 * tol and not style.precise:
+        values = {n: Interval.concatenate([v, verdict.hardest[n]]) for n, v in sampled.items()}
+        if rounding > 0.6 * tol and not style.precise:
             style = replace(style, precise=True)
             fixed = {node: error / 4 for node, error in fixed.items()} | at_inputs
-        elif attempt and (expected.rounding > 1.5 * tol or all(g.is_exact for g in plan)):
-            raise TooTight(min(reached, 1.5 * expected.rounding))
-        elif bound > tol and (attempt or expected.rounding < 0.02 * tol):
-            aim *= max(0.95 * tol / bound, 0.02)
-        elif verdict.overreach > 1 and attempt:
-            aim /= min(2 * verdict.overreach, 100.0)
-    raise TooTight(min(reached, 4 * tol))
-
-
-DEBUG = False
+        elif attempt:
+            aim *= max(0.97 / max(bound / tol, verdict.overreach), 0.1)
+    raise _Noisy(min(reached, 4 * tol), culprit)
 
 
 def _rounding(built: Construction, roots: list[Expr]) -> dict[Expr, float]:

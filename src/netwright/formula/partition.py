@@ -18,13 +18,20 @@ class Partition:
 
     A cell is cut along the direction that narrows its enclosure most, found by trying them.
     `sharpen`, a costlier second enclosure, is applied only to the cells that are kept.
+    The search starts from the whole box, or from `cells` that cover it.
     """
 
-    def __init__(self, box: Interval, enclose: Encloser, sharpen: Encloser | None = None) -> None:
+    def __init__(
+        self,
+        box: Interval,
+        enclose: Encloser,
+        sharpen: Encloser | None = None,
+        cells: Interval | None = None,
+    ) -> None:
         self._enclose, self._sharpen = enclose, sharpen
         self._size = (box.hi / 2 - box.lo / 2)[:, None]
         self._random = np.random.default_rng(0)
-        self.cells = box[:, None]
+        self.cells = box[:, None] if cells is None else cells
         self.values = self._sharpened(self.cells, enclose(self.cells))
 
     def _sharpened(self, cells: Interval, values: Interval) -> Interval:

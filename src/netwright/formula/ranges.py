@@ -2,21 +2,20 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.evaluate import enclose, enclose_step, evaluate, expand, sample_step
+from netwright.formula.evaluate import enclose_step, sample, sample_step
 from netwright.formula.expr import Expr, variable, walk
 from netwright.formula.interval import Interval, quiet
-from netwright.formula.jet import Jet
 from netwright.formula.partition import Partition
+from netwright.formula.space import EMPTY, Space, mean_value
 
 _SAMPLES = 512
 _MAX_GRADIENT = 16  # variables; past this the mean-value form costs more than it saves
-_MAX_SHARED = 4
 
 
 class Ranges:
@@ -67,29 +66,23 @@ class Ranges:
     def _subdivide(self, node: Expr) -> None:
         values = self.samples(node)
         least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-        slack = 0.04 * (most - least) + 1e-12 * max(abs(least), abs(most))
-        floor = max(least - slack, 0.7 * least) if least > 1e-9 * slack else least - slack
-        ceiling = min(most + slack, 0.7 * most) if most < -1e-9 * slack else most + slack
-        known = self.of(node)
-        if not math.isfinite(slack) or (known.lo >= floor and known.hi <= ceiling):
+        if not math.isfinite(most - least) or _excess(self.of(node), least, most) <= 0:
             return
-        partition = self.partition(node)
-        for _ in range(10 if len(node.variables) == 1 else 6):
-            excess = np.maximum(floor - partition.values.lo, partition.values.hi - ceiling)
-            if not partition.refine(excess, 32):
+        inputs, partition = self.inputs_of(node), self.partition(node)
+        widths = []
+        for turn in range(40):
+            widths.append(partition.values.hi.max() - partition.values.lo.min())
+            # Past the first rounds, only a range that is far too wide and shrinking is pursued.
+            if turn >= (10 if len(inputs) == 1 else 6) and not (
+                1.5 * (most - least) < widths[-1] < 0.95 * widths[-6]
+            ):
                 break
+            if not partition.refine(_excess(partition.values, least, most), 32):
+                break
+            middles = partition.cells[: len(inputs), -64:].middle
+            values = sample(node, dict(zip(inputs, middles, strict=True)))
+            least, most = np.fmin.reduce(values, initial=least), np.fmax.reduce(values, initial=most)
         self.narrow(node, partition.values.lo.min(), partition.values.hi.max())
-
-    def enclose_on(self, roots: list[Expr], cells: Mapping[Expr, Interval]) -> list[Interval]:
-        """Enclosures on cells of the box, sharpened by every range proved so far."""
-
-        def step(node: Expr, args: list[Interval]) -> Interval:
-            if not node.variables:
-                return self.of(node)
-            value = enclose_step(node, args)
-            return value.clip(*_ends(self._proved[node])) if node in self._proved else value
-
-        return evaluate(roots, cells, step)
 
     def inputs_of(self, node: Expr) -> list[Expr]:
         return [v for v in self.variables if v.name in node.variables]
@@ -99,46 +92,24 @@ class Ranges:
         return self.points[[v.name in node.variables for v in self.variables]]
 
     def partition(self, root: Expr) -> Partition:
-        """Branch and bound on a node. The leading directions are `inputs_of(root)`.
-
-        The others are subexpressions that are used twice: cutting the range of A settles
-        sqrt(A² + B) - A long before cutting the variables inside A would.
-        """
+        """Branch and bound on a node. The leading directions are `inputs_of(root)`."""
         inputs = self.inputs_of(root)
-        uses = Counter(arg for node in walk([root]) for arg in node.args)
-        shared = [
-            node
-            for node, count in uses.items()
-            if count > 1 and len(node.variables) > 1 and np.isfinite(self.of(node).magnitude)
-        ][-_MAX_SHARED:]
-        rows = {node: len(inputs) + i for i, node in enumerate(shared)}
+        space = Space([root], inputs, self.of)
 
         def natural(cells: Interval) -> Interval:
-            empty = np.zeros(cells.lo.shape[1], bool)
+            (value,), empty = space.enclose(cells)
+            return Interval.where(empty, EMPTY, value)
 
-            def step(node: Expr, args: list[Interval]) -> Interval:
-                if not node.variables:
-                    return self.of(node)
-                value = enclose_step(node, args).clip(*_ends(self.of(node)))
-                if node not in rows:
-                    return value
-                allowed = cells[rows[node]]
-                empty[(value.lo > allowed.hi) | (value.hi < allowed.lo)] = True
-                return value.clip(allowed.lo, allowed.hi)
+        sharpen = partial(mean_value, root, inputs) if len(inputs) <= _MAX_GRADIENT else None
+        return Partition(space.box, natural, sharpen)
 
-            (value,) = evaluate([root], {v: cells[i] for i, v in enumerate(inputs)}, step)
-            return Interval.where(empty, Interval(np.inf, -np.inf), value)
 
-        def mean_value(cells: Interval) -> Interval:
-            middle = cells[: len(inputs)].middle
-            axes = np.eye(len(inputs))[:, :, None]
-            jets = {v: Jet([cells[i], Interval(axes[i])], 1) for i, v in enumerate(inputs)}
-            steps = expand(root, jets)[1] * (cells[: len(inputs)] - Interval(middle))
-            centre = enclose(root, {v: Interval(middle[i]) for i, v in enumerate(inputs)})
-            return sum((steps[i] for i in range(len(inputs))), centre)
-
-        box = Interval(*np.array([_ends(self.of(node)) for node in inputs + shared]).T)
-        return Partition(box, natural, mean_value if len(inputs) <= _MAX_GRADIENT else None)
+def _excess(values: Interval, least: float, most: float) -> Floats:
+    """How far enclosures reach past what is near enough to the range [least, most] seen."""
+    slack = 0.04 * (most - least) + 1e-12 * max(abs(least), abs(most))
+    floor = max(least - slack, 0.7 * least) if least > 1e-9 * slack else least - slack
+    ceiling = min(most + slack, 0.7 * most) if most < -1e-9 * slack else most + slack
+    return np.maximum(floor - values.lo, values.hi - ceiling)
 
 
 def _ends(interval: Interval) -> tuple[Floats, Floats]:
