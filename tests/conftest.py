@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from netwright.cli import main
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -10,3 +12,15 @@ def shared():
     if "NETWRIGHT_CASES" not in os.environ:
         pytest.skip("NETWRIGHT_CASES does not name the folder of published cases")
     return Path(os.environ["NETWRIGHT_CASES"])
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process; returns the exit status, the output and the errors."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return (stop.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -58,7 +58,7 @@ class Algebra:
                 return x if lead.lo >= 0 else args[1]
         if op == "pow" and args[1].op == "const" and self.ranges.of(x).lo > 0:
             return self.product([(x, args[1].numbers[0])])
-        if op == "pow" and args[1].variables and self.ranges.tight(x).lo > 0:
+        if op == "pow" and args[1].variables and self.ranges.sign(x) > 0:
             return self.apply("exp", self.product([(args[1], 1), (self.apply("log", x), 1)]))
         return call(op, *args)
 

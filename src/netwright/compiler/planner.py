@@ -10,8 +10,11 @@ from netwright.compiler.gadgets import curve, hypot, kinks, linear, odd, rewritt
 from netwright.compiler.gadgets.base import Gadget
 from netwright.formula.expr import Expr
 
+Offer = Callable[[Expr, Algebra, float], Iterator[Gadget]]
+_LONG_SUM = 8
+
 # Cheap offers come first, since a good plan cuts the search for others short.
-GADGETS: tuple[Callable[[Expr, Algebra, float], Iterator[Gadget]], ...] = (
+GADGETS: tuple[Offer, ...] = (
     linear.candidates,
     kinks.candidates,
     wave.candidates,
@@ -44,7 +47,7 @@ class Planner:
     def __init__(self, algebra: Algebra, banned: Collection[Hashable], layer_price: float) -> None:
         self._algebra, self._banned, self._layer_price = algebra, banned, layer_price
         self._plans: dict[tuple[Expr, int], _Plan | None] = {}
-        self._offers: dict[tuple[Expr, int], list[Gadget]] = {}
+        self._offers: dict[tuple[Expr, int, Offer], list[Gadget]] = {}
         self._open: set[Expr] = set()
 
     def plan(self, roots: list[Expr], error: float) -> list[Gadget] | None:
@@ -92,8 +95,10 @@ class Planner:
         return best
 
     def _candidates(self, node: Expr, level: int) -> Iterator[Gadget]:
-        for table, offer in enumerate(GADGETS):
-            key = (node, level // 4 * len(GADGETS) + table)
+        # One spline for a long sum is quickly priced, and spares planning most of its terms.
+        first = [curve.candidates] if len(node.args) > _LONG_SUM else []
+        for offer in dict.fromkeys([*first, *GADGETS]):
+            key = (node, level // 4, offer)
             if key not in self._offers:
                 self._offers[key] = list(offer(node, self._algebra, 8.0**level))
             yield from (gadget for gadget in self._offers[key] if gadget.label not in self._banned)

@@ -112,8 +112,8 @@ def floored_power(node: Expr, algebra: Algebra, error: float) -> tuple[Expr, flo
         return None
     base, power = node.args
     least = float(algebra.ranges.tight(power).lo)
-    if least <= 0:  # then the formula is defined only for a positive base
-        return call("exp", algebra.product([(power, 1), (call("log", base), 1)])), 0.0
+    if least <= 0:
+        return None
     bits = min(max(math.ceil(-math.log2(error / 16) / least), 1), 900)
     floor = call("max", base, constant(2.0**-bits))
     equal = call("exp", algebra.product([(power, 1), (call("log", floor), 1)]))

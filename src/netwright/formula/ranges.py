@@ -81,7 +81,10 @@ class Ranges:
                 break
             middles = partition.cells[: len(inputs), -64:].middle
             values = sample(node, dict(zip(inputs, middles, strict=True)))
-            least, most = np.fmin.reduce(values, initial=least), np.fmax.reduce(values, initial=most)
+            least, most = (
+                np.fmin.reduce(values, initial=least),
+                np.fmax.reduce(values, initial=most),
+            )
         self.narrow(node, partition.values.lo.min(), partition.values.hi.max())
 
     def inputs_of(self, node: Expr) -> list[Expr]:
@@ -109,7 +112,7 @@ def _excess(values: Interval, least: float, most: float) -> Floats:
     slack = 0.04 * (most - least) + 1e-12 * max(abs(least), abs(most))
     floor = max(least - slack, 0.7 * least) if least > 1e-9 * slack else least - slack
     ceiling = min(most + slack, 0.7 * most) if most < -1e-9 * slack else most + slack
-    return np.maximum(floor - values.lo, values.hi - ceiling)
+    return np.asarray(np.maximum(floor - values.lo, values.hi - ceiling))
 
 
 def _ends(interval: Interval) -> tuple[Floats, Floats]:

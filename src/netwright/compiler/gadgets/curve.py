@@ -133,7 +133,7 @@ class Curve(Gadget):
             difference,
             edges[inside[0] : inside[-1] + 2],
             order=2 if spline.is_linear else 4,
-            parts=4 if spline.is_linear else 16 if len(inside) > 16 else 64,
+            parts=4 if spline.is_linear else 16,
             enough=0.02 * error,
             hopeless=error,
             slack=0.02,
@@ -183,7 +183,6 @@ def _touches_edge(node: Expr, base: Expr, ranges: SignedRanges) -> bool | None:
     The range of `base` is narrowed to the domains that it enters directly.
     """
     touches = False
-    ranges.tight(node)
     for inner in walk([node], {base}):
         for need in conditions(inner, ranges) if inner.variables else ():
             argument, edge = need.argument, need.edge

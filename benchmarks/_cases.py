@@ -1,0 +1,52 @@
+"""What the benchmarks share: the published formulas, an oracle for them, and reporting."""
+
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import sympy
+
+
+def shared() -> Path:
+    if "NETWRIGHT_CASES" not in os.environ:
+        print("skipped: NETWRIGHT_CASES does not name the folder of published cases")
+        sys.exit(0)
+    return Path(os.environ["NETWRIGHT_CASES"])
+
+
+def published_formulas() -> list[dict]:
+    """Each case, with `tol` at 1e-6 of its range."""
+    cases = json.loads((shared() / "cases" / "formulas.json").read_text())
+    return [case | {"tol": 1e-6 * (case["range"][1] - case["range"][0])} for case in cases]
+
+
+def exact_values(case: dict, points: np.ndarray) -> np.ndarray:
+    """A published formula by SymPy's parser and NumPy's extended precision."""
+    symbols = {name: sympy.Symbol(name) for name in case["domain"]}
+    known = {"arcsin": sympy.asin, "arccos": sympy.acos} | symbols
+    function = sympy.lambdify(list(symbols.values()), sympy.parse_expr(case["formula"], known))
+    return function(*points.astype(np.longdouble).T)
+
+
+def probing_points(domain: dict, count: int) -> np.ndarray:
+    """Every corner, and `count` points each on edges, on faces and inside."""
+    random = np.random.default_rng(0)
+    size = len(domain)
+    inner = random.uniform(size=(3, count, size))
+    free = np.arange(size) == random.integers(size, size=(count, 1))
+    corners = list(itertools.product((0, 1), repeat=size))
+    edges = np.where(free, inner[0], inner[0].round())
+    faces = np.where(free, inner[1].round(), inner[1])
+    shares = np.vstack([corners, edges, faces, inner[2]])
+    lo, hi = np.array(list(domain.values())).T
+    return np.clip(lo * (1 - shares) + hi * shares, lo, hi)
+
+
+def conclude(targets: dict[str, bool]) -> None:
+    """Print each target with its outcome, and exit 1 if any is missed."""
+    for text, met in targets.items():
+        print("met   " if met else "MISSED", text)
+    sys.exit(not all(targets.values()))
