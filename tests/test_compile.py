@@ -209,3 +209,28 @@ def test_long_flat_sums_and_deep_nesting_compile():
 
     assert flat([[0.5]]) == 25_000
     assert nested([[1.0]]) == pytest.approx(0.301, abs=1e-9)
+
+
+def test_a_shared_sum_keeps_its_scale_when_factored_out():
+    box = dict.fromkeys("xyzw", UNIT)
+    network = netwright.compile("(2*x^2+2*y)*z + (2*x^2+2*y) + (2*x^2+2*y)*w", box, 1e-4)
+
+    assert largest_error(network, lambda x, y, z, w: (2 * x**2 + 2 * y) * (z + 1 + w)) <= 1e-4
+
+
+def test_a_false_identity_is_not_believed(monkeypatch):
+    def drop_a_factor(node, algebra):
+        if node.op == "mul":
+            yield node.args[0]
+
+    monkeypatch.setattr("netwright.compiler.gadgets.rewritten.RULES", (drop_a_factor,))
+    network = netwright.compile("x*y", {"x": UNIT, "y": UNIT}, 1e-4)
+
+    assert largest_error(network, np.multiply) <= 1e-4
+
+
+def test_a_bound_does_not_underflow_at_extreme_scales():
+    box = {"x": (-1e30, 1e30), "y": (-1e28, 1e28), "d": (1e200, 2e200)}
+    network = netwright.compile("x*y/d", box, 1e-140)
+
+    assert largest_error(network, lambda x, y, d: x * y / d) <= network.certificate.error_bound

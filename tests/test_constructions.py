@@ -98,3 +98,9 @@ def test_the_certificate_states_the_right_formula(network):
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_a_polynomial_without_levels_still_states_its_error():
+    network = constructions.polynomial([0, 0, 0, 1], 0, (-10, 10))
+
+    assert abs(network([10.0])[0, 0] - 1000) <= network.certificate.error_bound

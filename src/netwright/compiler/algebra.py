@@ -11,7 +11,10 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from netwright.compiler.signed_ranges import SignedRanges
+from netwright.errors import UndecidedError
+from netwright.formula.evaluate import enclose_step, evaluate
 from netwright.formula.expr import ONE, Expr, add, call, constant, rational_power, walk
+from netwright.formula.interval import Interval
 
 Terms = Iterable[tuple[Expr, Fraction | int]]
 _KINKED = ("abs", "max", "wave")
@@ -35,6 +38,8 @@ class Algebra:
                 terms = self.terms(result)
                 if len(terms) > 1 and any(term.args and term.variables for term in terms):
                     self._sealed.add(result)
+        if not all(may_be_equal(root, done[root], self.ranges) for root in roots):
+            raise UndecidedError("simplifying changed the formula's value; please report this bug")
         return [done[root] for root in roots]
 
     def rebuild(self, node: Expr, args: list[Expr]) -> Expr:
@@ -74,10 +79,13 @@ class Algebra:
             self._chains[node] = (node, *common)
         return self._chains[root]
 
-    def terms(self, *nodes: Expr, weighted: Terms = ()) -> dict[Expr, Fraction]:
+    def terms(self, node: Expr) -> dict[Expr, Fraction]:
         """A sum taken apart: each term, `ONE` for the rational one, with its coefficient."""
+        return self._collect([(node, 1)])
+
+    def _collect(self, weighted: Terms) -> dict[Expr, Fraction]:
         flat: dict[Expr, Fraction] = defaultdict(Fraction)
-        stack = [(node, Fraction(c)) for node, c in (*weighted, *((node, 1) for node in nodes))]
+        stack = [(node, Fraction(c)) for node, c in weighted]
         while stack:
             node, scale = stack.pop()
             if node.op == "add" and node not in self._sealed:
@@ -89,7 +97,7 @@ class Algebra:
         return {node: c for node, c in flat.items() if c}
 
     def sum(self, terms: Terms) -> Expr:
-        flat = self.terms(weighted=terms)
+        flat = self._collect(terms)
         constants = [(node, c) for node, c in flat.items() if not node.variables]
         groups = self._grouped(flat)
         if len(groups) < 2:
@@ -100,11 +108,17 @@ class Algebra:
         varying = add(part[0] if len(part) == 1 else (add(part), 1) for part in parts)
         return add([(varying, lead), *constants])
 
-    def factors(self, *nodes: Expr, powers: Terms = ()) -> tuple[Fraction, dict[Expr, Fraction]]:
-        """A product taken apart: a rational, and each other factor with its exponent."""
+    def factors(self, *nodes: Expr) -> dict[Expr, Fraction]:
+        """A product taken apart: each factor, constants included, with its exponent."""
+        scale, flat = self._flatten((node, 1) for node in nodes)
+        if scale != 1:
+            flat[constant(scale)] = flat.get(constant(scale), Fraction(0)) + 1
+        return flat
+
+    def _flatten(self, powers: Terms) -> tuple[Fraction, dict[Expr, Fraction]]:
         scale = Fraction(1)
         flat: dict[Expr, Fraction] = {}
-        stack = [(node, Fraction(p)) for node, p in (*powers, *((node, 1) for node in nodes))]
+        stack = [(node, Fraction(p)) for node, p in powers]
         while stack:
             node, power = stack.pop()
             power += flat.pop(node, 0)
@@ -128,7 +142,7 @@ class Algebra:
         return scale, flat
 
     def product(self, factors: Terms) -> Expr:
-        scale, flat = self.factors(powers=factors)
+        scale, flat = self._flatten(factors)
         constants = [(node, p) for node, p in flat.items() if not node.variables]
         varying = {node: p for node, p in flat.items() if node.variables}
         if varying:
@@ -139,7 +153,7 @@ class Algebra:
         # Beside a function of x·y, the factors x and y are one more function of x·y.
         for root in list(self._grouped(flat)):
             if root.op == "mul":
-                inside = self.factors(root)[1]
+                inside = self.factors(root)
                 ratios = {flat.get(node, Fraction(0)) / p for node, p in inside.items()}
                 if len(ratios) == 1 and (power := ratios.pop()) and power.denominator == 1:
                     flat = {node: p for node, p in flat.items() if node not in inside}
@@ -171,6 +185,13 @@ class Algebra:
             args = [done[arg] for arg in node.args]
             done[node] = node if tuple(args) == node.args else self.rebuild(node, args)
         return done[root]
+
+
+def may_be_equal(a: Expr, b: Expr, ranges: SignedRanges) -> bool:
+    """False if the two are proved to differ at one of a few inner points: a guard on the rules."""
+    points = zip(ranges.variables, ranges.points[:, -4:], strict=True)
+    first, second = evaluate([a, b], {v: Interval(x) for v, x in points}, enclose_step)
+    return not ((first.lo > second.hi) | (first.hi < second.lo)).any()
 
 
 def _raw_product(factors: list[tuple[Expr, Fraction]]) -> Expr:

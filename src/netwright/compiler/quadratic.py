@@ -21,7 +21,7 @@ def as_squares(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     matrix: dict[Expr, _Affine] = defaultdict(lambda: defaultdict(Fraction))
     squarers = 0
     for term, coefficient in sorted(algebra.terms(node).items(), key=lambda t: t[0].key):
-        factors = algebra.factors(term)[1]
+        factors = algebra.factors(term)
         if sorted(factors.values()) not in ([2], [1, 1]) or not all(a.variables for a in factors):
             rest.append((term, coefficient))
             continue

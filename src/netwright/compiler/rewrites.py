@@ -55,7 +55,7 @@ def through_logarithms(node: Expr, algebra: Algebra) -> Iterator[Expr]:
 def merge_exponentials(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     """exp(a)^p·exp(b)^q = exp(p·a + q·b)."""
     if node.op == "mul":
-        factors = algebra.factors(node)[1]
+        factors = algebra.factors(node)
         powers = [(a.args[0], p) for a, p in factors.items() if a.op == "exp" and a.variables]
         if len(powers) > 1:
             others = [(a, p) for a, p in factors.items() if a.op != "exp" or not a.variables]
@@ -75,7 +75,7 @@ def factor_out(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     terms = algebra.terms(node) if node.op == "add" else {}
     if len(algebra.chain(node)) > 1 or not 1 < len(terms) <= _MAX_FACTORED:
         return
-    parts = {term: algebra.factors(term)[1] for term in sorted(terms, key=lambda t: t.key)}
+    parts = {term: algebra.factors(term) for term in sorted(terms, key=lambda t: t.key)}
     counts = Counter((a, p > 0) for f in parts.values() for a, p in f.items() if a.variables)
     for (base, above), count in counts.most_common(2 if len(terms) <= 4 else 1):
         group = [t for t, f in parts.items() if base in f and (f[base] > 0) == above]

@@ -32,7 +32,8 @@ class Request:
 def search(request: Request) -> Compiled:
     name = request.dtype.name
     too_large = UnreachableError(
-        f"the formula or its box reaches values past the range of {name}; shrink the box"
+        f"the formula, or a step on the way to it, is past the range of {name} on this box; "
+        "shrink the box or rescale its variables"
     )
     largest = max(float(abs(request.ranges.samples(root)).max()) for root in request.roots)
     if not max(largest, request.ranges.limits.magnitude.max()) <= np.finfo(request.dtype).max:

@@ -33,7 +33,8 @@ Range = tuple[float, float]
 def sawtooth(levels: int) -> Network:
     """The tent map composed `levels` times: 2^levels linear pieces on [0, 1], at width 2.
 
-    The bound is 0: every sum is exact in float64, in any order, or else negative.
+    The bound is 0: every sum is exact in float64, in any order, or else negative. That takes
+    IEEE's subnormal numbers, unflushed.
 
     References
     ----------
@@ -117,7 +118,7 @@ def polynomial(coefficients: ArrayLike, levels: int, x: Range = _UNIT) -> Networ
     for coefficient in reversed(values[:-1]):
         margin = float(span.magnitude) * 2.0**-30  # for rounding so far
         wide = span.widen(round_up(error + margin))
-        if form.terms:
+        if steps or form.terms:
             part = _times(
                 circuit, Signal(form, float(wide.lo), float(wide.hi)), z, UNIT_SIGNAL, levels
             )

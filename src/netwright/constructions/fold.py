@@ -134,5 +134,5 @@ class Squarer:
                 # at most h inside the range. The h·held of it is within width·held above.
                 moved = held + 2 * hinges
                 overshoot = round_up(overshoot + moved)
-                total += 2 * step * hinges + moved * 2 * overshoot / self._least_d
+                total += 2 * step * hinges + 2 * moved * round_up(overshoot / self._least_d)
         return round_up(total + overshoot * (self._last_width + overshoot / self._least_d))

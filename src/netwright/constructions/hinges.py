@@ -25,7 +25,7 @@ def interpolate(
         for table in tables
     ]
     bends = [[b - a for a, b in pairwise(slope)] for slope in slopes]
-    sizes = np.array([[abs(float(bend)) for bend in row] for row in bends])
+    sizes = np.array([[above(abs(bend)) for bend in row] for row in bends])
     pivot = _pivot(np.array(knots), sizes)
     rows = [
         Row((exact(-1),), knot, -above(x[-1] - knot), above(knot - x[0]))

@@ -9,7 +9,7 @@ import numpy as np
 from netwright.constructions.fold import Squarer
 from netwright.constructions.part import Part
 from netwright.formula.interval import Interval, quiet, round_up
-from netwright.network.circuit import Circuit, Signal, exact
+from netwright.network.circuit import Circuit, Signal, above, exact
 
 Span = tuple[float, float]
 
@@ -66,6 +66,8 @@ def multiply(
     )
     return Part(
         (plus.form - minus.form) * (1 / (4 * exact(alpha))),
-        round_up((plus.truncation + minus.truncation) / (4 * alpha) * d.hi),
+        above(
+            (exact(plus.truncation) + exact(minus.truncation)) * exact(d.hi) / (4 * exact(alpha))
+        ),
         lambda errors: round_up((plus.noise(errors) + minus.noise(errors)) / (4 * alpha)),
     )

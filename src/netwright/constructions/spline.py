@@ -43,6 +43,15 @@ class Spline:
     scales: Floats
     signs: Ints
 
+    def __post_init__(self) -> None:
+        if not (
+            np.isfinite(self._tables).all()
+            and (np.diff(self.knots) > 0).all()
+            and (self.scales > 0).all()
+            and (abs(self.signs) == 1).all()
+        ):
+            raise ValueError("a spline needs finite tables, rising knots and positive scales")
+
     @property
     def is_linear(self) -> bool:
         return bool((self.ratios == self.ratios[0]).all())

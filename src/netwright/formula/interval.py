@@ -36,7 +36,10 @@ _Real = TypeVar("_Real", float, Floats)
 
 
 def round_up(value: _Real) -> _Real:
-    """Bound a result of up to 2^24 rounded sums, products and quotients of non-negative floats."""
+    """Bound a result of up to 2^24 rounded sums, products and quotients of non-negative floats.
+
+    An underflow is covered only if nothing scales it up afterwards.
+    """
     return value * (1 + 2.0**-28) + TINY
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import Interval, round_up
+from netwright.formula.interval import TINY, Interval, round_up
 from netwright.network.carries import Basis, Vector, add_multiple
-from netwright.network.circuit import Circuit, Exact, Form, Row, Stage, exact
+from netwright.network.circuit import Circuit, Exact, Form, Row, Stage, above, exact
 from netwright.network.network import Layer
 from netwright.network.storage import ExactRow, StoredLayer, store
 
@@ -135,14 +135,15 @@ class _Assembler:
             wire.vector = {carriers[k]: share for k, share in mix.items()}
             for i, share in wire.vector.items():
                 wire.offset -= share * rows[i].bias
-                wire.debt = round_up(wire.debt + abs(float(share)) * errors[i])
+                wire.debt = round_up(wire.debt + above(abs(share)) * errors[i])
         self.lo, self.hi = stored.outputs.lo.tolist(), stored.outputs.hi.tolist()
         self.shifts = stored.shifts
         self.publish(items)
         return stored
 
     def size(self, vector: Vector) -> float:
-        return sum(abs(float(w)) * max(-self.lo[i], self.hi[i]) for i, w in vector.items())
+        """Bounds the vector's values, with room for a weight that underflows as a float."""
+        return sum((abs(float(w)) + TINY) * max(-self.lo[i], self.hi[i]) for i, w in vector.items())
 
     def tiers(self, vector: Vector) -> list[Vector]:
         """When precise, a dominant term travels alone, so that small ones are not added to it."""
@@ -176,7 +177,7 @@ def _spell_out(row: Row, wires: list[_Wire]) -> tuple[ExactRow, float]:
         add_multiple(vector, weight, wire.vector)
         bias += weight * wire.offset
         if wire.debt:
-            debt = round_up(debt + abs(float(weight)) * wire.debt)
+            debt = round_up(debt + above(abs(weight)) * wire.debt)
     if not debt:
         return ExactRow(vector, bias, row.lo, row.hi), debt
     lo, hi = math.nextafter(row.lo - debt, -math.inf), math.nextafter(row.hi + debt, math.inf)

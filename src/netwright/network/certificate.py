@@ -39,7 +39,7 @@ class Certificate:
         If there are any, the claim holds wherever the formulas are defined.
     unit_bounds
         For each hidden layer, an array (units, 2) of lower and upper bounds on the values that
-        enter its activations, throughout `domain`.
+        enter its activations, wherever the claim holds.
     """
 
     formulas: tuple[str, ...]

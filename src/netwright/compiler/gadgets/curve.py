@@ -107,7 +107,8 @@ class Curve(Gadget):
         aim = error
         for _ in range(5):
             spline = self._designer.design(aim, (z.lo, z.hi), style.layer_price, circuit.dtype)
-            if spline is None:
+            needed = z.span.hull(self.span(0))
+            if spline is None or spline.knots[0] > needed.lo or spline.knots[-1] < needed.hi:
                 break
             gap = self._prove(spline, error)
             if gap.upper < error * (1 if spline.is_linear else 0.97):

@@ -61,7 +61,10 @@ class Designer:
             for _ in range(12):
                 if count > best[0] or feasible == (1 if order == LINEAR or count > 30 else 3):
                     break
-                spline, missed = self._attempt(found, count, error, reach)
+                try:
+                    spline, missed = self._attempt(found, count, error, reach)
+                except ValueError:  # the function overflows, or knots meet
+                    break
                 cost = _cost(spline, error - missed, layer_price, dtype)
                 if cost < best[0]:
                     best = cost, spline
@@ -101,7 +104,7 @@ def _cost(spline: Spline, spare: float, layer_price: float, dtype: np.dtype[Any]
     """Units, with layers at their price; infinite if no error is `spare` for the squarer."""
     pieces = len(spline.signs)
     hinges = pieces + layer_price if pieces > 1 else 0
-    if not spare > 0 or not (np.diff(spline.knots) > 0).all():
+    if not spare > 0:
         return math.inf
     if spline.is_linear:
         return hinges

@@ -61,10 +61,8 @@ def legs_of(total: Expr, algebra: Algebra) -> list[Expr]:
     """Expressions whose squares add up to `total`, or none."""
     legs = []
     for term, coefficient in sorted(algebra.terms(total).items(), key=lambda t: t[0].key):
-        scale, factors = algebra.factors(constant(coefficient), term)
-        fixed = algebra.product(
-            [(constant(scale), 1), *(f for f in factors.items() if not f[0].variables)]
-        )
+        factors = algebra.factors(constant(coefficient), term)
+        fixed = algebra.product(f for f in factors.items() if not f[0].variables)
         varying = [(base, p) for base, p in factors.items() if base.variables]
         if algebra.ranges.of(fixed).lo <= 0 or any(p % 2 for _, p in varying):
             return []

@@ -65,11 +65,6 @@ class Linear(Gadget):
         return Part(Form.combine(parts, offset), round_up(slip + self.slack), lambda errors: 0.0)
 
 
-def alias(node: Expr, equal: Expr, ranges: SignedRanges, slack: float = 0.0) -> Linear:
-    """Compute `node` as another expression that has the same value."""
-    return Linear(node, [(equal, ONE)], add([]), ranges, slack)
-
-
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     if not node.variables:
         yield Linear(node, [], node, algebra.ranges)
