@@ -1,0 +1,1 @@
+"""The second opinion: what any network computes, independent of how it was made."""
