@@ -1,0 +1,63 @@
+"""Parenthesised lists of words, as SMT-LIB writes them, each with its line."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from netwright.errors import InputError
+
+MAX_NESTING = 100
+
+_TOKEN = re.compile(r""";[^\r\n]*|\r\n?|[\n()]|"[^"]*"|\|[^|]*\||[^\s();]+""")
+
+
+class Node(NamedTuple):
+    """A word, or else a list of `items`."""
+
+    line: int
+    word: str = ""
+    items: tuple["Node", ...] = ()
+
+    @property
+    def head(self) -> str:
+        """The word that opens a list, if one does."""
+        return self.items[0].word if self.items else ""
+
+    @property
+    def shown(self) -> str:
+        return repr(self.word[:40] or f"({self.head[:40]} ...)")
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"line {self.line}: {cause}")
+
+
+def parse(text: str) -> Iterator[Node]:
+    """The outermost expressions of `text`, in order."""
+    line = 1
+    unclosed: list[tuple[int, list[Node]]] = []
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token[0] in "\r\n":
+            line += 1
+            continue
+        if token[0] == ";":
+            continue
+        if token == "(":
+            if len(unclosed) == MAX_NESTING:
+                raise Node(line).error(f"parentheses nest more than {MAX_NESTING} deep.")
+            unclosed.append((line, []))
+            continue
+        if token != ")":
+            node = Node(line, token)
+            line += token.count("\n")
+        elif unclosed:
+            start, items = unclosed.pop()
+            node = Node(start, "", tuple(items))
+        else:
+            raise Node(line).error("this ) closes nothing.")
+        if unclosed:
+            unclosed[-1][1].append(node)
+        else:
+            yield node
+    if unclosed:
+        raise Node(unclosed[0][0]).error("this ( is never closed; the file may be cut short.")

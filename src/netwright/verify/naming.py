@@ -1,0 +1,25 @@
+"""Which of a user's ranges belongs to which input of a network."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from netwright.errors import InputError
+from netwright.formula.box import Box, make_box
+from netwright.network.network import Network
+
+
+def box_for(network: Network, domain: Mapping[Any, Any]) -> Box:
+    """The checked ranges in the order of the network's inputs, under the user's names.
+
+    They go by name if the names are the network's own, in any order, and otherwise by position.
+    """
+    count = len(network.inputs)
+    if isinstance(domain, Mapping) and len(domain) != count:
+        names = ", ".join(name[:24] for name in network.inputs[:6]) + (", ..." if count > 6 else "")
+        raise InputError(
+            f"the network has {count:,} input{'s' * (count != 1)} ({names}) but got "
+            f"{len(domain):,} range{'s' * (len(domain) != 1)}; "
+            "give one --on NAME=LO:HI for each input, in order"
+        )
+    box = make_box(domain)
+    return {name: box[name] for name in network.inputs} if set(box) == set(network.inputs) else box
