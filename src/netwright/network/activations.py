@@ -21,5 +21,8 @@ ACTIVATIONS: Mapping[str, Activation] = MappingProxyType(
     {
         "identity": Activation(code=0, operator=None),
         "relu": Activation(code=1, operator="Relu"),
+        "leaky_relu": Activation(code=2, operator="LeakyRelu"),
+        "tanh": Activation(code=3, operator="Tanh"),
+        "sigmoid": Activation(code=4, operator="Sigmoid"),
     }
 )

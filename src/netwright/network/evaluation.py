@@ -37,7 +37,7 @@ def evaluate(program: Program, points: NDArray[Any]) -> Floats:
                 kernel.run(
                     program.steps,
                     program.biases,
-                    program.signs,
+                    program.factors,
                     program.sources,
                     program.weights,
                     program.outputs,
@@ -49,7 +49,7 @@ def evaluate(program: Program, points: NDArray[Any]) -> Floats:
             failures.append(error)
             deque(starts, maxlen=0)  # leave nothing for the others
 
-    helpers = [Thread(target=work) for _ in range(min(_thread_limit(), len(pending)) - 1)]
+    helpers = [Thread(target=work) for _ in range(min(thread_limit(), len(pending)) - 1)]
     for helper in helpers:
         helper.start()
     work()
@@ -60,7 +60,7 @@ def evaluate(program: Program, points: NDArray[Any]) -> Floats:
     return values
 
 
-def _thread_limit() -> int:
+def thread_limit() -> int:
     try:
         numba.threading_layer()
     except ValueError:  # `set_num_threads` was never called, and asking would start a pool

@@ -6,6 +6,7 @@ its bias to its activation. The operations on tiles share this file with the loo
 Numba's cache notices changes to one file only.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,10 @@ from netwright.network.jit import compiled
 TILE_BYTES = 256
 ALIGNMENT = 64
 
+_IDENTITY = ACTIVATIONS["identity"].code
 _RELU = ACTIVATIONS["relu"].code
+_LEAKY_RELU = ACTIVATIONS["leaky_relu"].code
+_TANH = ACTIVATIONS["tanh"].code
 
 
 class _Tile(types.Type):  # type: ignore[misc]
@@ -106,11 +110,29 @@ def _relu(_: Any, tile: Any) -> Any:
     return tile(tile), emit
 
 
+@_operation
+def _leaky_relu(_: Any, tile: Any, slope: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        negative = builder.fcmp_ordered("<", args[0], args[0].type(None))
+        return builder.select(negative, builder.fmul(*args), args[0])
+
+    return tile(tile, slope), emit
+
+
+@compiled
+def _smooth(z: float, code: int) -> float:
+    """tanh or the sigmoid, by the C library in float64."""
+    if code == _TANH:
+        return math.tanh(z)
+    small = math.exp(-abs(z))
+    return (small if z < 0 else 1.0) / (1.0 + small)
+
+
 @compiled
 def run(
     steps: Ints,
     biases: Floats,
-    signs: Floats,
+    factors: Floats,
     sources: Ints,
     weights: Floats,
     outputs: Ints,
@@ -146,12 +168,21 @@ def run(
                 total = _multiply_add(weight, _load(scratch, sources[term]), total)
                 term += one
             if group == 1:
-                if steps[step, 2] == _RELU:
-                    total = _relu(total)
-                _store(scratch, steps[step, 1], total)
+                target, code = steps[step, 1], steps[step, 2]
+                if code == _RELU:
+                    _store(scratch, target, _relu(total))
+                elif code == _IDENTITY:
+                    _store(scratch, target, total)
+                elif code == _LEAKY_RELU:
+                    _store(scratch, target, _leaky_relu(total, _broadcast(factors[step])))
+                else:
+                    _store(scratch, target, total)
+                    for lane in range(target, target + filled):
+                        scratch[lane] = _smooth(np.float64(scratch[lane]), code)
             else:
                 for unit in range(step, step + group):
-                    value = _multiply_add(_broadcast(signs[unit]), total, _broadcast(biases[unit]))
+                    sign, bias = _broadcast(factors[unit]), _broadcast(biases[unit])
+                    value = _multiply_add(sign, total, bias)
                     _store(scratch, steps[unit, 1], _relu(value))
             step += group
 

@@ -1,6 +1,6 @@
 """One link of a network's chain."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -21,11 +21,17 @@ class Layer:
     `weight` and `bias` are finite and share one dtype, float32 or float64; integers become
     float64. `activation` is one name, or one name for each unit. Names that are all alike are
     stored as one.
+
+    A "leaky_relu" unit gives `slope` × z left of zero. The slope is one number or one for each
+    unit, of any sign and size, and is rounded to the layer's dtype. Slopes that are all alike are
+    stored as one float, and a layer without such units stores None.
     """
 
     weight: Floats
     bias: Floats
     activation: str | tuple[str, ...] = "relu"
+    _: KW_ONLY
+    slope: float | Floats | None = None
 
     def __post_init__(self) -> None:
         weight, bias = _checked(self.weight, "weight"), _checked(self.bias, "bias")
@@ -43,10 +49,11 @@ class Layer:
         store("weight", frozen_array(weight))
         store("bias", frozen_array(bias))
         store("activation", _checked_activation(self.activation, len(bias)))
+        store("slope", _checked_slope(self.slope, self.uses("leaky_relu"), bias.dtype))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, because unpickled arrays are writeable.
-        return Layer, (self.weight, self.bias, self.activation)
+        return partial(Layer, slope=self.slope), (self.weight, self.bias, self.activation)
 
     def __repr__(self) -> str:
         units, inputs = self.weight.shape
@@ -58,6 +65,19 @@ class Layer:
         if isinstance(self.activation, str):
             return np.full(len(self.bias), self.activation == activation)
         return np.array([name == activation for name in self.activation])
+
+    @property
+    def slopes(self) -> Floats:
+        """Each unit's slope left of zero, in float64; shape (units,).
+
+        It is 0 for relu, 1 for identity, `slope` for leaky_relu, and NaN for a smooth unit.
+        """
+        slopes = np.full(len(self.bias), np.nan)
+        slopes[self.uses("relu")] = 0
+        slopes[self.uses("identity")] = 1
+        if self.slope is not None:
+            np.copyto(slopes, self.slope, where=self.uses("leaky_relu"))
+        return slopes
 
 
 def _checked(values: ArrayLike, what: str) -> Floats:
@@ -82,3 +102,24 @@ def _checked_activation(activation: str | tuple[str, ...], units: int) -> str | 
             f"Unknown activation {min(unknown)!r}. Choose from {', '.join(ACTIVATIONS)}."
         )
     return distinct.pop() if len(distinct) == 1 else names
+
+
+def _checked_slope(
+    slope: ArrayLike | None, leaky: Bools, dtype: np.dtype[Any]
+) -> float | Floats | None:
+    if not leaky.any():
+        return None
+    if slope is None:
+        raise InputError("A layer with leaky_relu units needs a slope, such as slope=0.01.")
+    array = real_array(slope, "A layer's slope")
+    if array.shape not in ((), leaky.shape):
+        raise InputError(
+            f"A layer of {len(leaky)} units needs one slope or {len(leaky)}, "
+            f"not shape {array.shape}."
+        )
+    with np.errstate(over="ignore"):
+        slopes = np.where(leaky, array, 0).astype(dtype)
+    if not np.isfinite(slopes).all():
+        raise InputError(f"A layer's slope must be finite in {dtype}.")
+    used = slopes[leaky]
+    return float(used[0]) if (used == used[0]).all() else frozen_array(slopes)

@@ -25,6 +25,9 @@ __all__ = ["Layer", "Network"]
 class Network:
     """An immutable chain of layers: the hidden ones, then the output layer.
 
+    The output layer may have an activation. It is still no hidden layer, so it adds nothing to
+    `depth`, `width` or `units`.
+
     Attributes
     ----------
     inputs, outputs
@@ -119,12 +122,13 @@ class Network:
 
     @property
     def switching(self) -> int | None:
-        """The number of hidden ReLUs whose certified bounds straddle 0; None without bounds."""
+        """How many hidden (leaky) ReLUs have certified bounds around 0; None without bounds."""
         if self.certificate is None or self.certificate.unit_bounds is None:
             return None
+        kinks = (layer.uses("relu") | layer.uses("leaky_relu") for layer in self.layers[:-1])
         return sum(
-            int(np.count_nonzero(layer.uses("relu") & (bounds[:, 0] < 0) & (bounds[:, 1] > 0)))
-            for layer, bounds in zip(self.layers[:-1], self.certificate.unit_bounds, strict=True)
+            int(np.count_nonzero(kinked & (bounds[:, 0] < 0) & (bounds[:, 1] > 0)))
+            for kinked, bounds in zip(kinks, self.certificate.unit_bounds, strict=True)
         )
 
     def __call__(self, points: ArrayLike) -> Floats:

@@ -18,12 +18,13 @@ class Program:
     """Steps `slot <- activation(bias + Σ weight × slot)` over a scratch array of tiles.
 
     A slot is the offset of a tile in the scratch array. The inputs fill the first tiles. In a
-    group of several steps only the first has terms, and each is `relu(bias + sign × Σ)`.
+    group of several steps only the first has terms, and each is `relu(bias + factor × Σ)`
+    with a factor of ±1. A leaky ReLU is never in a group, and its factor is its slope.
     """
 
     steps: Ints  # (steps, 4): end of its terms, slot written, activation code, size of its group
     biases: Floats  # (steps,)
-    signs: Floats  # (steps,)
+    factors: Floats  # (steps,)
     sources: Ints  # (terms,): the slot that each term reads
     weights: Floats  # (terms,)
     outputs: Ints  # (outputs,): their slots
@@ -63,7 +64,7 @@ def lay_out(layers: Sequence[Layer]) -> Program:
     return Program(
         steps=table,
         biases=steps.biases[order],
-        signs=steps.signs[order],
+        factors=steps.factors[order],
         sources=slots[sources].astype(np.uint32),
         weights=steps.weights[terms],
         outputs=slots[values].astype(np.uint32),

@@ -35,7 +35,7 @@ class Steps(NamedTuple):
     codes: Ints
     follows: Bools  # whether it is in the group of the step before
     biases: Floats
-    signs: Floats
+    factors: Floats  # its sign within a group, or the slope of a leaky ReLU
     sources: Ints
     weights: Floats
 
@@ -67,6 +67,9 @@ def layer_steps(
     follows, signs = np.zeros(units, bool), np.ones(units, weights.dtype)
     _find_groups(np.bincount(rows, minlength=units), columns, weights, relu, follows, signs)
     kept = ~follows[rows]
+    factors = signs
+    if layer.slope is not None:
+        factors = np.where(layer.uses("leaky_relu"), layer.slope, signs).astype(signs.dtype)
 
     bands = np.where(counts[rows] > _SHORT, columns // BAND, 0)
     starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(bands, prepend=-1))
@@ -87,7 +90,7 @@ def layer_steps(
         codes=np.where(finishes, np.take(codes, unit), ACTIVATIONS["identity"].code),
         follows=follows[unit],
         biases=np.where(resumes, 0, layer.bias[unit]),
-        signs=signs[unit],
+        factors=factors[unit],
         sources=np.insert(values[columns[kept]], places, number + resumed - 1),
         weights=np.insert(weights[kept], places, 1),
     )
