@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import TINY, Interval, quiet, round_up
+from netwright.formula.interval import LARGEST, TINY, Interval, quiet, round_up
 from netwright.formula.jet import Jet
 
 _CHUNK = 4096
@@ -66,7 +66,7 @@ def largest_gap(
     where = float(edges[0])
     while stack:
         lo, hi, piece, rounds = stack.pop()
-        lo, hi, piece = _cut(lo, hi, piece, 4 if rounds else parts)
+        lo, hi, piece = cut(lo, hi, piece, 4 if rounds else parts)
         middle, at_middle, bounds = _bound(difference, Interval(lo, hi), piece, order)
         allowance -= len(lo)
         finite = np.where(np.isfinite(at_middle), at_middle, 0.0)
@@ -115,13 +115,14 @@ def find_breaches(
         failed.append(np.array([middle, bounds])[:, ~loose & (bounds > limit)])
         if not loose.any():
             break
-        cells = _cut(lo[loose], hi[loose], piece[loose], 4)
+        cells = cut(lo[loose], hi[loose], piece[loose], 4)
     points, bounds = np.concatenate(failed, axis=1)
     return Breaches(upper, points, bounds, exhausted)
 
 
-def _cut(lo: Floats, hi: Floats, piece: Ints, parts: int) -> tuple[Floats, Floats, Ints]:
-    cuts = lo[:, None] + (hi - lo)[:, None] * np.linspace(0, 1, parts + 1)
+def cut(lo: Floats, hi: Floats, piece: Ints, parts: int) -> tuple[Floats, Floats, Ints]:
+    """Cut each cell into about equal parts, which cover it."""
+    cuts = lo[:, None] + np.minimum(hi - lo, LARGEST)[:, None] * np.linspace(0, 1, parts + 1)
     cuts = np.minimum(np.maximum.accumulate(cuts, axis=1), hi[:, None])
     cuts[:, 0], cuts[:, -1] = lo, hi
     return cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), np.repeat(piece, parts)
@@ -130,6 +131,13 @@ def _cut(lo: Floats, hi: Floats, piece: Ints, parts: int) -> tuple[Floats, Float
 def _bound(
     difference: Difference, cells: Interval, piece: Ints, order: int, *, rescale: bool = False
 ) -> tuple[Floats, Floats, Floats]:
+    middle, gaps, bounds = taylor_bounds(difference, cells, piece, order, rescale=rescale)
+    return middle, gaps.magnitude, bounds
+
+
+def taylor_bounds(
+    difference: Difference, cells: Interval, piece: Ints, order: int, *, rescale: bool = False
+) -> tuple[Floats, Interval, Floats]:
     """Each cell's middle, the gap there, and the best Taylor bound of any order on the cell."""
     count, middle = len(piece), cells.middle
     radius = (cells - Interval(middle)).magnitude
@@ -150,12 +158,12 @@ def _bound(
         power = round_up(power * radius)
         if k == 2:  # the signs of these three terms count, since a model leaves them all alike
             value, slope = terms[0][:count], terms[1][:count]
-            best = np.fmin(best, _parabola(value, slope, term[count:], radius))
-            polynomial = np.fmin(polynomial, _parabola(value, slope, term[:count], radius))
-    return middle, terms[0][:count].magnitude, best
+            best = np.fmin(best, parabola(value, slope, term[count:], radius))
+            polynomial = np.fmin(polynomial, parabola(value, slope, term[:count], radius))
+    return middle, terms[0][:count], best
 
 
-def _parabola(a: Interval, b: Interval, c: Interval, radius: Floats) -> Floats:
+def parabola(a: Interval, b: Interval, c: Interval, radius: Floats) -> Floats:
     """Bound |a + bh + ch²| for |h| <= radius; NaN or infinite where there is no bound."""
     height = np.array([a.hi, -a.lo])
     rise = b.magnitude * radius
