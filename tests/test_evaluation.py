@@ -69,6 +69,25 @@ def test_agrees_with_onnxruntime_on_dense_networks(widths, dtype):
     np.testing.assert_allclose(network(points), expected, rtol=0, atol=500 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_mixed_activations_agree_with_onnxruntime(dtype):
+    rng = np.random.default_rng(0)
+    names = ["relu", "identity", "leaky_relu", "tanh", "sigmoid"]
+    layers = [
+        Layer(layer.weight, layer.bias, rng.choice(names, units), slope=rng.normal(size=units))
+        for layer in dense_network(rng, [3, 150, 150, 20], dtype).layers
+        for units in [len(layer.bias)]
+    ]
+    network, points = Network(layers), rng.normal(size=(101, 3)).astype(dtype)
+    expected = onnxruntime_values(network, points)
+    np.testing.assert_allclose(network(points), expected, rtol=0, atol=500 * np.finfo(dtype).eps)
+
+
+def test_smooth_units_saturate():
+    network = Network([Layer([[1], [1]], [0, 0], ("tanh", "sigmoid"))])
+    assert network([-np.inf, -1e4, 0, np.inf]).tolist() == [[-1, 0], [-1, 0], [0, 0.5], [1, 1]]
+
+
 def test_a_value_does_not_depend_on_its_batch_or_on_other_callers():
     rng = np.random.default_rng(1)
     network, points = dense_network(rng, [2, 70, 70, 2]), rng.normal(size=(20_000, 2))
@@ -126,7 +145,7 @@ def test_relu_keeps_a_nan_that_overflow_makes():
 
 @pytest.mark.parametrize(("widths", "count"), [([8, 8, 1], 1_000_000), ([1, 100_000, 1], 200)])
 def test_working_memory_grows_with_neither_batch_nor_shallow_width(widths, count, monkeypatch):
-    monkeypatch.setattr("netwright.network.evaluation._thread_limit", lambda: 2)
+    monkeypatch.setattr("netwright.network.evaluation.thread_limit", lambda: 2)
     network = dense_network(np.random.default_rng(2), widths)
     points = np.ones((count, widths[0]), np.float32)
     network(points[:1])

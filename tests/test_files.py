@@ -31,12 +31,39 @@ def sample(dtype=np.float64):
     return Network(layers, outputs=("size", "third"), certificate=certificate)
 
 
+def activated(activation, slope, dtype):
+    """Two layers of five units, the output layer included, with this activation."""
+    rng = np.random.default_rng(0)
+    weights, biases = (
+        rng.normal(size=(2, 5, 5)).astype(dtype),
+        rng.normal(size=(2, 5)).astype(dtype),
+    )
+    return Network(
+        [Layer(*pair, activation, slope=slope) for pair in zip(weights, biases, strict=True)]
+    )
+
+
+ACTIVATED = [
+    activated(activation, slope, dtype)
+    for dtype in (np.float32, np.float64)
+    for activation, slope in [
+        ("tanh", None),
+        ("sigmoid", None),
+        ("leaky_relu", 0.1),
+        ("leaky_relu", [0.1, -1, 0, 1, 2.5]),
+        (("tanh", "leaky_relu", "identity", "sigmoid", "relu"), 0.1),
+        (("leaky_relu", "relu", "leaky_relu", "relu", "relu"), [0.1, 9, 0.3, 9, 9]),
+    ]
+]
+
+
 def assert_same(found, expected):
     assert (found.inputs, found.outputs) == (expected.inputs, expected.outputs)
     for ours, theirs in zip(found.layers, expected.layers, strict=True):
         np.testing.assert_array_equal(ours.weight, theirs.weight, strict=True)
         np.testing.assert_array_equal(ours.bias, theirs.bias, strict=True)
         assert ours.activation == theirs.activation
+        np.testing.assert_array_equal(ours.slopes, theirs.slopes)
     assert found.certificate == expected.certificate
     if expected.certificate:
         np.testing.assert_equal(found.certificate.unit_bounds, expected.certificate.unit_bounds)
@@ -55,6 +82,8 @@ def path(tmp_path):
         Network([Layer([[1, 2]], [3], "identity")]),
         Network([Layer([[1], [2]], [0, 1], ("relu", "identity")), Layer([[1, 2]], [3])]),
         Network([Layer([[2]], [1], "identity")] * 2),
+        Network([Layer([[-0.0], [1]], [-0.0, 0]), Layer([[0, 1]], [0], "identity")]),
+        *ACTIVATED,
     ],
 )
 def test_round_trip(network, path):
@@ -66,7 +95,9 @@ def test_round_trip(network, path):
     assert path.read_bytes() == first
     points = np.linspace(-2, 2, 6 * len(network.inputs), dtype=network.dtype).reshape(6, -1)
     values = onnxruntime.InferenceSession(path).run(None, {"input": points})[0]
-    np.testing.assert_allclose(values, network(points), rtol=1e-6)
+    np.testing.assert_allclose(
+        values, network(points), rtol=0, atol=100 * np.finfo(network.dtype).eps
+    )
 
 
 def test_version_1_stays_readable():
@@ -85,9 +116,17 @@ def test_the_graph_is_a_bare_named_chain(path):
         assert tensor.type.tensor_type.shape.dim[0].dim_param == "n"
 
 
+def test_a_layer_without_units_is_kept(path):
+    empty = Layer(np.empty((0, 1)), np.empty(0), "leaky_relu")
+    network = Network([empty, Layer(np.empty((1, 0)), [2.0], "identity")])
+    save(network, path)
+    assert_same(load(path), network)
+
+
 def test_every_truncation_is_refused(path):
-    data = VERSION_1.read_bytes()
-    for size in range(len(data)):
+    data, model = VERSION_1.read_bytes(), onnx.load(VERSION_1)
+    del model.metadata_props[:]  # cut just there, it is a whole file without metadata
+    for size in set(range(len(data))) - {model.ByteSize()}:
         path.write_bytes(data[:size])
         with pytest.raises(InputError, match="cut short"):
             load(path)
@@ -119,11 +158,12 @@ def test_files_that_are_not_networks(path, tmp_path):
     ("edit", "message"),
     [
         (lambda g: setattr(g.node[1], "op_type", "Softmax"), r"Softmax \(node 'relu1'\)"),
-        (lambda g: setattr(g.node[0].attribute[0], "f", 2), "alpha=2"),
-        (lambda g: g.node[2].input.__setitem__(0, "gemm1_out"), "does not continue"),
-        (lambda g: setattr(g.output[0], "name", "relu1_out"), "not the end"),
+        (lambda g: g.node[0].input.__setitem__(0, "relu1_out"), "depends on itself"),
+        (lambda g: g.node[1].output.__setitem__(0, "bias1"), "defines 'bias1' again"),
+        (lambda g: g.initializer.append(g.initializer[0]), "same name"),
+        (lambda g: setattr(g.output[0], "name", "absent"), "computes the tensor 'absent'"),
         (lambda g: setattr(g.initializer[0], "data_location", 1), "another file"),
-        (lambda g: setattr(g.initializer[0], "raw_data", b"\xff" * 16), "NaN"),
+        (lambda g: setattr(g.initializer[0], "raw_data", b"\xff" * 16), "'weight1' holds NaN"),
         (lambda g: setattr(g.initializer[0], "raw_data", b"\0" * 8), "damaged"),
     ],
 )
@@ -157,9 +197,57 @@ def test_newer_or_damaged_metadata_is_refused(edit, message, path):
         load(path)
 
 
-def test_another_producers_chain_loads_without_a_certificate(path):
+def change_a_weight(graph):
+    graph.initializer[0].raw_data = np.array([2.0, -1.0]).tobytes()
+
+
+def change_alpha(graph):
+    graph.node[0].attribute[0].f = 2
+
+
+def add_a_unit(graph):
+    wider = {"weight1": [[1], [-1], [1]], "bias1": [0, 0, -0.1], "weight2": [[1, 1, 5], [1, 0, 0]]}
+    for tensor in graph.initializer[:3]:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(np.float64(wider[tensor.name]), tensor.name))
+
+
+def add_a_layer(graph):
+    graph.node[1].output[0] = "before"
+    graph.node.insert(2, onnx.helper.make_node("Tanh", ["before"], ["relu1_out"]))
+
+
+@pytest.mark.parametrize(
+    ("edit", "bounds_fit"),
+    [(change_a_weight, True), (change_alpha, True), (add_a_unit, False), (add_a_layer, False)],
+)
+def test_an_edited_file_keeps_its_claim(edit, bounds_fit, path):
     model = onnx.load(VERSION_1)
-    model.producer_name = "other"
+    edit(model.graph)
+    onnx.save(model, path)
+    network, points = load(path), np.linspace(-1, 1, 9)[:, None]
+    assert network.certificate == sample().certificate
+    assert (network.certificate.unit_bounds is not None) == bounds_fit
+    expected = onnxruntime.InferenceSession(path).run(None, {"input": points})[0]
+    np.testing.assert_allclose(network(points), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("network", ACTIVATED)
+def test_renamed_nodes_give_the_same_function(network, path):
+    save(network, path)
+    model = onnx.load(path)
+    for node in model.graph.node:
+        node.name += "_renamed"
+    onnx.save(model, path)
+    points = np.random.default_rng(0).normal(size=(20, 5))
+    assert load(path).dtype == network.dtype
+    tolerance = 100 * np.finfo(network.dtype).eps
+    np.testing.assert_allclose(load(path)(points), network(points), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("producer", ["netwright", "other"])
+def test_a_chain_without_metadata_loads_without_a_certificate(producer, path):
+    model = onnx.load(VERSION_1)
+    model.producer_name = producer
     del model.metadata_props[:]
     onnx.save(model, path)
     assert_same(load(path), Network(sample().layers))

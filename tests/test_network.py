@@ -59,6 +59,9 @@ def test_repr_is_short():
         (lambda: Layer(np.ones((1, 1), "f2"), np.ones(1, "f2")), "float32 or float64"),
         (lambda: Layer(np.ones((1, 1), "f4"), np.ones(1)), "one dtype"),
         (lambda: Layer([[1.0]], [1.0], "swish"), "Unknown activation 'swish'"),
+        (lambda: Layer([[1.0]], [1.0], "leaky_relu"), "needs a slope"),
+        (lambda: Layer([[1.0]], [1.0], "leaky_relu", slope=[1, 2]), "one slope"),
+        (lambda: Layer([[1.0]], [1.0], "leaky_relu", slope=np.nan), "slope must be finite"),
         (lambda: Layer([[1.0]], [1.0], ("relu", "relu")), "one activation"),
         (lambda: Network(()), "one or more"),
         (lambda: Network((HIDDEN, HIDDEN)), r"layers\[1\] takes 1"),
@@ -114,3 +117,12 @@ def test_the_callers_array_is_copied_but_a_frozen_one_is_shared():
 def test_importing_leaves_out_the_heavy_libraries():
     code = "import sys, netwright.network.network; print({'numba', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_slopes_are_held_in_the_layers_dtype():
+    names = ("relu", "identity", "leaky_relu", "tanh", "sigmoid")
+    layer = Layer(np.ones((5, 1), np.float32), np.zeros(5, np.float32), names, slope=0.1)
+    expected = np.array([0, 1, float(np.float32(0.1)), np.nan, np.nan])
+    np.testing.assert_array_equal(layer.slopes, expected, strict=True)
+    np.testing.assert_array_equal(copy.deepcopy(layer).slopes, expected)
+    assert dataclasses.replace(layer, activation="relu").slope is None

@@ -1,6 +1,7 @@
 """Save and load networks as ONNX files."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -9,11 +10,14 @@ from google.protobuf.message import DecodeError
 from netwright.errors import InputError
 from netwright.formats import metadata
 from netwright.formats.atomic import write_atomically
+from netwright.formats.objects import read_object
 from netwright.formats.onnx_reader import read_layers
+from netwright.formats.onnx_tensors import Tensors
 from netwright.formats.onnx_writer import MAX_BYTES, to_model
 from netwright.network.network import Network
 
-_NOT_ONNX = "it is not an ONNX file, or it is cut short. Check the path, or copy it again."
+_ARCHIVE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04", b"\x89HDF")
+_ARCHIVE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
 
 
 def save(network: Network, path: str | os.PathLike[str]) -> None:
@@ -33,38 +37,62 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
     write_atomically(path, [to_model(network).SerializeToString(deterministic=True)])
 
 
-def load(path: str | os.PathLike[str]) -> Network:
-    """Read a network from an ONNX chain of Gemm and Relu nodes.
+def load(source: str | os.PathLike[str] | object) -> Network:
+    """Read a fully connected network from an ONNX file, or from a model in memory.
 
-    A certificate in the file is checked for its form only: it is the file's claim.
+    A model is a `torch.nn.Sequential`, or a fitted scikit-learn `MLPRegressor`, alone or in a
+    `Pipeline` behind scalers. No file is ever unpickled.
+
+    Weights are kept bit for bit, except that scalings and shifts are folded into them in float64.
+    If float32 cannot hold the result, the network is float64. A certificate in the file is checked
+    for its form only: it is the file's claim.
 
     Raises
     ------
     InputError
-        If the file is missing, damaged, or holds anything else.
+        If the file is missing or damaged, or the source holds anything else.
     """
+    if not isinstance(source, str | os.PathLike):
+        return read_object(source)
     try:
-        model = _read_model(Path(path))
-        layers = read_layers(model.graph)
+        path = Path(source)
+        model, size = _read_model(path)
+        layers = read_layers(model, Tensors(model.graph, path.parent, size))
         for entry in model.metadata_props:
             if entry.key == metadata.KEY:
                 return metadata.restore(layers, entry.value)
-        if model.producer_name == "netwright":  # the metadata comes last in the file
-            raise InputError("its netwright metadata is missing, so it may be cut short.")
         return Network(layers)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from None
     except InputError as error:
-        raise InputError(f"Cannot load {path}: {error}") from None
+        raise InputError(f"Cannot load {source}: {error}") from None
 
 
-def _read_model(path: Path) -> onnx.ModelProto:
-    if path.stat().st_size > MAX_BYTES:
+def _read_model(path: Path) -> tuple[onnx.ModelProto, int]:
+    """Parse the file; also gives its size."""
+    data = _read_bytes(path)
+    with suppress(DecodeError):
+        model = onnx.load_model_from_string(data)
+        if model.HasField("graph") and model.opset_import:
+            return model, len(data)
+    if data.startswith(_ARCHIVE_STARTS) or path.suffix.lower() in _ARCHIVE_SUFFIXES:
+        raise InputError(
+            "it looks like a pickle or an archive, which is never opened because that can run "
+            "code. Export the model to ONNX, with torch.onnx.export, skl2onnx or tf2onnx."
+        )
+    raise InputError(
+        "it is not an ONNX file, or it is cut short. Check the path, or copy it again."
+    )
+
+
+def _read_bytes(path: Path) -> bytes:
+    size, chunks = path.stat().st_size, []
+    if size <= MAX_BYTES:
+        with path.open("rb") as stream:
+            chunks.append(stream.read(size))
+            while size <= MAX_BYTES and (more := stream.read(2**20)):  # a pipe has no size
+                chunks.append(more)
+                size += len(more)
+    if size > MAX_BYTES:
         raise InputError("it is larger than the 2 GiB that an ONNX file can hold.")
-    try:
-        model = onnx.load_model_from_string(path.read_bytes())
-    except DecodeError:
-        raise InputError(_NOT_ONNX) from None
-    if not model.HasField("graph") or not model.opset_import:
-        raise InputError(_NOT_ONNX)
-    return model
+    return b"".join(chunks)

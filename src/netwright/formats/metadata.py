@@ -41,7 +41,7 @@ def restore(layers: tuple[Layer, ...], text: str | bytes) -> Network:
                 layers,
                 inputs=record["inputs"],
                 outputs=record["outputs"],
-                certificate=None if claim is None else _certificate(claim),
+                certificate=None if claim is None else _certificate(claim, layers),
             )
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
@@ -66,15 +66,18 @@ def _certificate_record(certificate: Certificate) -> dict[str, Any]:
     }
 
 
-def _certificate(record: dict[str, Any]) -> Certificate:
-    bounds = record["unit_bounds"]
+def _certificate(record: dict[str, Any], layers: tuple[Layer, ...]) -> Certificate:
+    packed = record["unit_bounds"]
+    bounds = None if packed is None else tuple(map(_unpacked, packed))
+    if bounds is not None and list(map(len, bounds)) != [len(layer.bias) for layer in layers[:-1]]:
+        bounds = None  # the graph was edited; the rest of the claim can still be checked
     return Certificate(
         formulas=record["formulas"],
         domain={name: (low, high) for name, low, high in record["domain"]},
         error_bounds=record["error_bounds"],
         evidence=record["evidence"],
         clamped=record["clamped"],
-        unit_bounds=None if bounds is None else tuple(map(_unpacked, bounds)),
+        unit_bounds=bounds,
     )
 
 

@@ -1,0 +1,214 @@
+"""The ONNX operators that compute. On constants alone they do so in the file's own types."""
+
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+
+import numpy as np
+
+from netwright.errors import InputError
+from netwright.formats.onnx_node import Node, Operator
+from netwright.formats.signals import Tensor, is_signal
+
+_NOT_LINEAR = (
+    "it multiplies or divides by a value that depends on the input, which is not supported. "
+    "Export a fully connected network with its weights."
+)
+
+
+def _pair(node: Node) -> tuple[Tensor, Tensor]:
+    """Both operands, lined up for NumPy's broadcasting; before opset 7 an axis could say how."""
+    a, b = node[0], node[1]
+    if node.opset < 7 and node.attributes.get("broadcast") and "axis" in node.attributes:
+        b = b.reshape(b.shape + (1,) * (a.ndim - node.attributes["axis"] % a.ndim - b.ndim))
+    return a, b
+
+
+def _folded(node: Node, function: Callable[..., Tensor], *constants: Tensor) -> Tensor:
+    if any(map(is_signal, constants)):
+        raise InputError(
+            "this operator is supported only on constants, and here it depends on the input. "
+            "Export a fully connected network."
+        )
+    node.wiring.allowance.check(np.broadcast_shapes(*(c.shape for c in constants)), 8)
+    return np.asarray(function(*constants))
+
+
+def _add(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return node.wiring.add(a, b) if is_signal(a) or is_signal(b) else _folded(node, np.add, a, b)
+
+
+def _negated(node: Node, x: Tensor) -> Tensor:
+    return node.wiring.affine(x, -1.0) if is_signal(x) else np.asarray(-x)
+
+
+def _subtract(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return _add(node, a, _negated(node, b))
+
+
+def _multiply(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    if is_signal(a) and is_signal(b):
+        raise InputError(_NOT_LINEAR)
+    if is_signal(a) or is_signal(b):
+        return node.wiring.affine(a, b) if is_signal(a) else node.wiring.affine(b, a)
+    return _folded(node, np.multiply, a, b)
+
+
+def _divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    if is_signal(b):
+        raise InputError(_NOT_LINEAR)
+    if is_signal(a):
+        return node.wiring.affine(a, 1 / b.astype(np.float64))
+    return _folded(node, np.divide, a, b).astype(a.dtype)  # integers round towards zero
+
+
+def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    if is_signal(a) and is_signal(b):
+        raise InputError(_NOT_LINEAR)
+    if not (is_signal(a) or is_signal(b)):
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        node.wiring.allowance.check([*stack, *a.shape[-2:-1], b.shape[-1] if b.ndim > 1 else 1], 8)
+        return np.asarray(a @ b)
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    x, weight = (left, right.mT) if is_signal(a) else (right.mT, left)
+    if set(weight.shape[:-2]) - {1}:
+        raise InputError("a stack of weight matrices is not supported. Export one matrix a layer.")
+    x = x.reshape((1,) * (weight.ndim - x.ndim) + x.shape)
+    product = node.wiring.dense(x, weight.reshape(weight.shape[-2:]))
+    product = product if is_signal(a) else product.mT
+    return product.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
+
+
+def _gemm(node: Node) -> Tensor:
+    a, b, get = node[0], node[1], node.attributes.get
+    if node.opset < 7 and a.ndim > 2:  # exporters of that time left the flattening implicit
+        a = a.reshape(len(a), -1)
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"it needs two matrices, not shapes {a.shape} and {b.shape}")
+    y = _matmul(node, a.T if get("transA") else a, b.T if get("transB") else b)
+    if get("alpha", 1) != 1:
+        y = _multiply(node, y, np.asarray(get("alpha"), np.float64))
+    if node.has(2):
+        c, beta = np.broadcast_to(node[2], y.shape), get("beta", 1)
+        y = _add(node, y, c if beta == 1 else _multiply(node, c, np.asarray(beta, np.float64)))
+    return y
+
+
+def _conv(node: Node) -> Tensor:
+    x, weight, get = node[0], node.constant(1), node.attributes.get
+    kernel = weight.shape[2:]
+    padded = any(get("pads", [])) or (get("auto_pad", b"").startswith(b"SAME") and max(kernel) > 1)
+    dilated = any(d != 1 and k > 1 for d, k in zip(get("dilations", []), kernel, strict=False))
+    if x.shape[1:] != weight.shape[1:] or padded or dilated or get("group", 1) != 1:
+        raise InputError(
+            "a real convolution is not supported, only one whose kernel covers its whole input "
+            "as a dense layer does. Export a fully connected network."
+        )
+    y = node.wiring.dense(x.reshape(len(x), -1), weight.reshape(len(weight), -1))
+    y = _add(node, y, node[2]) if node.has(2) else y
+    return y.reshape(y.shape + (1,) * len(kernel))
+
+
+def _reduce(node: Node, kind: str) -> Tensor:
+    x, axes = node[0], node.integers(1, "axes")
+    if not axes and node.attributes.get("noop_with_empty_axes"):
+        return x
+    over = tuple(axes or range(x.ndim))
+    if is_signal(x) and kind != "prod":
+        moved = np.moveaxis(x, over, range(-len(over), 0))
+        rows = moved.reshape(*moved.shape[: x.ndim - len(over)], -1)
+        weight = np.full((1, rows.shape[-1]), 1 / rows.shape[-1] if kind == "mean" else 1.0)
+        y = node.wiring.dense(rows, weight)[..., 0]
+    else:
+        y = _folded(node, partial(getattr(np, kind), axis=over), x).astype(x.dtype)
+    return np.expand_dims(y, over) if node.attributes.get("keepdims", 1) else y
+
+
+def _by_channel(values: Tensor, x: Tensor) -> Tensor:
+    """Line `values` up with the axes of `x` from the second on."""
+    return values.astype(np.float64).reshape(values.shape + (1,) * (x.ndim - 1 - values.ndim))
+
+
+def _batch_normalization(node: Node) -> Tensor:
+    get = node.attributes.get
+    if get("training_mode") or node.outputs > 1:
+        raise InputError("it is in training mode. Export the model in evaluation mode.")
+    gain, bias, mean, variance = (_by_channel(node.constant(k), node[0]) for k in range(1, 5))
+    scale = gain / np.sqrt(variance + get("epsilon", np.float32(1e-5)))
+    return node.wiring.affine(node.wiring.affine(node[0], shift=-mean), scale, bias)
+
+
+def _scaler(node: Node) -> Tensor:
+    centred = node.wiring.affine(node[0], shift=-np.array(node.attributes.get("offset", 0.0)))
+    return node.wiring.affine(centred, node.attributes.get("scale", 1.0))
+
+
+def _maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    """max(a, b) = b + relu(a - b)."""
+    if not (is_signal(a) or is_signal(b)):
+        return _folded(node, np.maximum, a, b)
+    a, b = (a, b) if is_signal(a) else (b, a)
+    free = np.asarray(False if is_signal(b) else b <= np.finfo(b.dtype).min)
+    floor = b if is_signal(b) else np.where(free, 0, b)
+    raised = _add(node, node.wiring.activate(_subtract(node, a, floor), "relu"), floor)
+    return np.where(free, a, raised)
+
+
+def _minimum(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return _negated(node, _maximum(node, _negated(node, a), _negated(node, b)))
+
+
+def _clip(node: Node) -> Tensor:
+    x = node[0]
+    for position, name, limit in ((1, "min", _maximum), (2, "max", _minimum)):
+        if node.has(position):
+            x = limit(node, x, node[position])
+        elif name in node.attributes:
+            x = limit(node, x, np.asarray(node.attributes[name], np.float32))
+    return x
+
+
+def _prelu(node: Node) -> Tensor:
+    slope = node.constant(1)
+    if node.opset < 7 and slope.ndim == 1:
+        slope = _by_channel(slope, node[0])
+    return node.wiring.activate(node[0], "leaky_relu", slope)
+
+
+def _leaky_relu(node: Node) -> Tensor:
+    slope = node.attributes.get("alpha", np.float32(0.01))
+    return node.wiring.activate(node[0], "leaky_relu", slope)
+
+
+def _abs(node: Node) -> Tensor:
+    x = node[0]
+    return node.wiring.activate(x, "leaky_relu", -1.0) if is_signal(x) else np.asarray(abs(x))
+
+
+OPERATORS: Mapping[str, Operator] = {
+    "Abs": _abs,
+    "Add": lambda node: _add(node, *_pair(node)),
+    "BatchNormalization": _batch_normalization,
+    "Clip": _clip,
+    "Conv": _conv,
+    "Div": lambda node: _divide(node, *_pair(node)),
+    "Equal": lambda node: _folded(node, np.equal, *_pair(node)),
+    "Gemm": _gemm,
+    "LeakyRelu": _leaky_relu,
+    "MatMul": lambda node: _matmul(node, node[0], node[1]),
+    "Max": lambda node: reduce(partial(_maximum, node), node.all),
+    "Min": lambda node: reduce(partial(_minimum, node), node.all),
+    "Mul": lambda node: _multiply(node, *_pair(node)),
+    "Neg": lambda node: _negated(node, node[0]),
+    "PRelu": _prelu,
+    "Reciprocal": lambda node: _folded(node, np.reciprocal, node[0]),
+    "ReduceMean": partial(_reduce, kind="mean"),
+    "ReduceProd": partial(_reduce, kind="prod"),
+    "ReduceSum": partial(_reduce, kind="sum"),
+    "Relu": lambda node: node.wiring.activate(node[0], "relu"),
+    "Sigmoid": lambda node: node.wiring.activate(node[0], "sigmoid"),
+    "Sqrt": lambda node: _folded(node, np.sqrt, node[0]),
+    "Sub": lambda node: _subtract(node, *_pair(node)),
+    "Sum": lambda node: reduce(partial(_add, node), node.all),
+    "Tanh": lambda node: node.wiring.activate(node[0], "tanh"),
+    "ai.onnx.ml.Scaler": _scaler,
+}

@@ -1,0 +1,125 @@
+"""The nodes that stand for a chain of layers, and the way back from exactly those nodes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper
+
+from netwright.network.activations import ACTIVATIONS
+from netwright.network.layer import Layer
+
+_MASKED = tuple(name for name in ACTIVATIONS if name != "identity")
+
+
+class Chain:
+    """The `nodes` and `constants` that lead from `input` through `layers` to `output`."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        element = helper.np_dtype_to_tensor_dtype(layers[0].weight.dtype)
+        inputs, outputs = layers[0].weight.shape[1], len(layers[-1].bias)
+        self.input = helper.make_tensor_value_info("input", element, ["n", inputs])
+        self.output = helper.make_tensor_value_info("output", element, ["n", outputs])
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[str, NDArray[Any]] = {}
+        value = "input"
+        for index, layer in enumerate(layers, start=1):
+            self._index = index
+            operands = self._constant("weight", layer.weight), self._constant("bias", layer.bias)
+            sums = self._node("Gemm", value, *operands, alpha=1.0, beta=1.0, transB=1)
+            value = self._activations(layer, sums)
+        self.nodes[-1].output[0] = "output"
+
+    def _activations(self, layer: Layer, sums: str) -> str:
+        if isinstance(layer.activation, str):
+            return self._activation(layer.activation, layer, sums)
+        if set(layer.activation) == {"relu", "identity"}:
+            floor = np.where(layer.uses("relu"), 0, -np.inf).astype(layer.bias.dtype)
+            return self._node("Max", sums, self._constant("floor", floor))
+        value = sums
+        for name in _MASKED:
+            if name in layer.activation:
+                mask = self._constant(f"is_{name}", layer.uses(name))
+                applied = self._activation(name, layer, sums)
+                value = self._node("Where", mask, applied, value, stem=f"where_{name}")
+        return value
+
+    def _activation(self, name: str, layer: Layer, sums: str) -> str:
+        operator, dtype = ACTIVATIONS[name].operator, layer.bias.dtype
+        if operator is None:
+            return sums
+        if name != "leaky_relu":
+            return self._node(operator, sums)
+        slopes = 0.0 if layer.slope is None else layer.slope  # None in a layer without units
+        if dtype == np.float32 and isinstance(slopes, float):
+            return self._node(operator, sums, alpha=slopes)
+        slope = self._constant("slope", np.asarray(slopes, dtype))
+        if dtype == np.float32:
+            return self._node("PRelu", sums, slope)
+        # At this opset onnxruntime has neither of those two in float64.
+        negative = self._node("Min", sums, self._constant("zero", np.zeros((), dtype)))
+        positive = self._node("Relu", sums, stem="positive")
+        return self._node("Add", positive, self._node("Mul", negative, slope))
+
+    def _constant(self, stem: str, values: NDArray[Any]) -> str:
+        self.constants[f"{stem}{self._index}"] = values
+        return f"{stem}{self._index}"
+
+    def _node(self, operator: str, *inputs: str, stem: str = "", **attributes: float) -> str:
+        name = f"{stem or operator.lower()}{self._index}"
+        node = helper.make_node(operator, inputs, [f"{name}_out"], name)
+        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        self.nodes.append(node)
+        return f"{name}_out"
+
+
+def read_chain(
+    graph: onnx.GraphProto, read: Callable[[str], NDArray[Any]]
+) -> tuple[Layer, ...] | None:
+    """Give the layers whose `Chain` is `graph`, or None if there are none.
+
+    This keeps what a graph's function does not determine, such as the order of mixed units. The
+    layers are guessed from names, and the guess is checked by writing it out again.
+    """
+    nodes = {node.name: node for node in graph.node}
+    names = {tensor.name for tensor in graph.initializer}
+    layers: list[Layer] = []
+    try:
+        while f"gemm{len(layers) + 1}" in nodes:
+            layers.append(_guess(len(layers) + 1, nodes, names, read))
+        chain = Chain(layers)
+        same = (
+            list(graph.node) == chain.nodes
+            and (list(graph.input), list(graph.output)) == ([chain.input], [chain.output])
+            and all(
+                read(name) is values or np.array_equal(read(name), values)
+                for name, values in chain.constants.items()
+            )
+        )
+    except (ValueError, TypeError, LookupError):
+        return None
+    return tuple(layers) if same else None
+
+
+def _guess(
+    index: int,
+    nodes: dict[str, onnx.NodeProto],
+    names: set[str],
+    read: Callable[[str], NDArray[Any]],
+) -> Layer:
+    weight, bias = read(f"weight{index}"), read(f"bias{index}")
+    slope: Any = None
+    if f"slope{index}" in names:
+        slope = read(f"slope{index}")
+    elif f"leakyrelu{index}" in nodes:
+        slope = nodes[f"leakyrelu{index}"].attribute[0].f
+    masks = {name: read(f"is_{name}{index}") for name in _MASKED if f"is_{name}{index}" in names}
+    if f"floor{index}" in names:
+        masks["relu"] = read(f"floor{index}") == 0
+    if masks:
+        mixed = np.select(list(masks.values()), list(masks), "identity")
+        return Layer(weight, bias, tuple(mixed.tolist()), slope=slope)
+    plain = next((name for name in _MASKED if f"{name}{index}" in nodes), "identity")
+    return Layer(weight, bias, plain if slope is None else "leaky_relu", slope=slope)
