@@ -61,6 +61,13 @@ class Algebra:
             lead = self.ranges.of(self.sum([(x, 1), (args[1], -1)]))
             if lead.lo >= 0 or lead.hi <= 0:
                 return x if lead.lo >= 0 else args[1]
+        if (
+            op == "pow"
+            and x.op == "mul"
+            and len(x.args) == 1
+            and x.numbers[0] % 2 == 0 < x.numbers[0]
+        ):
+            return self.apply(op, self.apply("abs", *x.args), self.sum([(args[1], x.numbers[0])]))
         if op == "pow" and args[1].op == "const" and self.ranges.of(x).lo > 0:
             return self.product([(x, args[1].numbers[0])])
         if op == "pow" and args[1].variables and self.ranges.sign(x) > 0:

@@ -1,8 +1,9 @@
 """Ranges in which every divisor is first pressed away from zero."""
 
+import math
 from collections.abc import Mapping
 
-from netwright.formula.definedness import conditions
+from netwright.formula.conditions import Condition, conditions
 from netwright.formula.expr import Expr, walk
 from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
@@ -19,6 +20,7 @@ class SignedRanges(Ranges):
     def __init__(self, box: Mapping[str, tuple[float, float]]) -> None:
         super().__init__(box)
         self._prepared: set[Expr] = set()
+        self._edges: dict[Condition, bool] = {}
         self._signs: dict[Expr, int] = {}
 
     def tight(self, root: Expr) -> Interval:
@@ -31,6 +33,15 @@ class SignedRanges(Ranges):
                     stays_beyond(self, need.argument, need.edge, need.side, strict=True)
             super().tight(node)
         return super().tight(root)
+
+    def reaches_edge(self, need: Condition) -> bool:
+        """Whether an argument may reach the closed edge of a domain. If so, it is held to it."""
+        if need not in self._edges:
+            self.tight(need.argument)
+            finding = stays_beyond(self, need.argument, need.edge, need.side, strict=True)
+            self._edges[need] = finding.verdict != "proved"
+            self.narrow(need.argument, *sorted((need.edge, need.side * math.inf)))
+        return self._edges[need]
 
     def sign(self, node: Expr) -> int:
         """1 or -1 if the node is proved to keep that sign, never reaching zero; otherwise 0."""

@@ -30,10 +30,10 @@ from netwright.formula.expr import Expr, walk
 from netwright.formula.gap import Gap, largest_gap
 from netwright.formula.interval import Interval, quiet, round_up
 from netwright.formula.jet import Jet
-from netwright.formula.signs import stays_beyond
 from netwright.network.circuit import Circuit, Signal
 
 _BASES_TRIED = 3
+_MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is cheaper
 
 
 class Curve(Gadget):
@@ -49,7 +49,8 @@ class Curve(Gadget):
         super().__init__(node, [base], ranges)
         self._steep = steep  # whether the slope may be infinite somewhere
         span = ranges.tight(base)
-        self._designer = Designer(self._sample, float(span.lo), float(span.hi))
+        most = _MOST_PIECES + _PIECES_A_TERM * len(node.args)
+        self._designer = Designer(self._sample, float(span.lo), float(span.hi), most)
         self.survey = self._designer.survey(fitting.RATIONAL, error)
         self._built: Modulus | None = None
 
@@ -181,20 +182,12 @@ def _touches_edge(node: Expr, base: Expr, ranges: SignedRanges) -> bool | None:
     """Whether a function between `base` and `node` reaches the edge of its domain.
 
     None if a spline should not be tried: the edge then lies at an unknown place in the range.
-    The range of `base` is narrowed to the domains that it enters directly.
     """
     touches = False
     for inner in walk([node], {base}):
         for need in conditions(inner, ranges) if inner.variables else ():
-            argument, edge = need.argument, need.edge
-            if need.strict or not argument.variables:
-                continue
-            span = ranges.tight(argument)
-            if span.lo > edge if need.side > 0 else span.hi < edge:
-                continue
-            if stays_beyond(ranges, argument, edge, need.side, strict=True).verdict != "proved":
-                ranges.narrow(argument, *sorted((edge, need.side * math.inf)))
-                if argument is not base and base.op != "var":
+            if not need.strict and need.argument.variables and ranges.reaches_edge(need):
+                if need.argument is not base and base.op != "var":
                     return None
                 touches = True
     return touches

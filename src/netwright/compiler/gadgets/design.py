@@ -11,7 +11,6 @@ from netwright.compiler.gadgets.fitting import LINEAR, QUADRATIC, RATIONAL, Fit,
 from netwright.constructions.fold import fold_price, radices_for
 from netwright.constructions.spline import Spline
 
-_MAX_SURVEY = 40_000
 _SAFETY = 1.04  # the proved error of a fit lies about this far above its sampled one
 
 
@@ -21,10 +20,10 @@ def carries_of(spline: Spline) -> int:
 
 
 class Designer:
-    """Splines for `f` on [lo, hi]."""
+    """Splines for `f` on [lo, hi], of at most `most` pieces."""
 
-    def __init__(self, f: Function, lo: float, hi: float) -> None:
-        self.f, self.lo, self.hi = f, lo, hi
+    def __init__(self, f: Function, lo: float, hi: float, most: int) -> None:
+        self.f, self.lo, self.hi, self._most = f, lo, hi, most
         self._start = list(np.linspace(lo, hi, 8))
         self._surveys: dict[int, tuple[float, Survey | None]] = {}
 
@@ -36,7 +35,7 @@ class Designer:
 
     def survey(self, order: int, error: float) -> Survey | None:
         if order not in self._surveys or not 1 / 30 < self._surveys[order][0] / error < 3:
-            found = fitting.survey(self.f, self._start, order, error / 2, _MAX_SURVEY)
+            found = fitting.survey(self.f, self._start, order, error / 2, self._most)
             self._surveys[order] = error, found
         return self._surveys[order][1]
 
@@ -54,12 +53,14 @@ class Designer:
             least = {QUADRATIC: math.sqrt(rational.pieces(error) * straight) / 3, LINEAR: straight}
             if least.get(order, 0) * 0.9 > best[0] or not (found := self.survey(order, error)):
                 continue
-            count = found.pieces(error)
+            count = min(found.pieces(error), 2.0 * self._most)
             # More pieces leave more of the error to the squarer.
             count = max(1, math.floor(count * (1 if count < 30 else 1.03)))
             feasible = 0
             for _ in range(12):
-                if count > best[0] or feasible == (1 if order == LINEAR or count > 30 else 3):
+                if count > min(best[0], self._most) or feasible == (
+                    1 if order == LINEAR or count > 30 else 3
+                ):
                     break
                 try:
                     spline, missed = self._attempt(found, count, error, reach)
