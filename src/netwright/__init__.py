@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from netwright.errors import InputError, NetwrightError, UndecidedError, UnreachableError
 
 if TYPE_CHECKING:
-    from netwright import constructions
+    from netwright import constructions, verify
     from netwright.compiler.api import compile
     from netwright.formats.files import load, save
     from netwright.network.certificate import Certificate, Evidence
@@ -20,14 +20,15 @@ __all__ = [
     "Evidence",
     "InputError",
     "Layer",
-    "NetwrightError",
     "Network",
+    "NetwrightError",
     "UndecidedError",
     "UnreachableError",
     "compile",
     "constructions",
     "load",
     "save",
+    "verify",
 ]
 
 _HOMES = {

@@ -8,7 +8,7 @@ import click
 
 from netwright.errors import NetwrightError
 
-COMMANDS = ("compile", "eval")
+COMMANDS = ("compile", "eval", "inspect", "verify")
 
 
 @click.group(

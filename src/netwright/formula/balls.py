@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
@@ -21,15 +22,22 @@ _precision = threading.RLock()  # Arb's working precision is one global, shared 
 BallFunction = Callable[[Any], Any]
 
 
+@contextmanager
+def precision(bits: int = _BITS) -> Iterator[None]:
+    """Hold Arb's working precision for a while."""
+    with _precision, ctx.workprec(bits):
+        yield
+
+
 def at_points(function: BallFunction, points: Floats) -> Interval:
     """Enclose a function of an Arb ball at floats; where Arb has no answer, the whole line."""
     if points.size > _FEW:
         distinct, index = np.unique(points, return_inverse=True)
         return _at_many(function, distinct)[index.reshape(points.shape)]
     listed = points.ravel().tolist()
-    with _precision, ctx.workprec(_BITS):
+    with precision():
         bounds = {
-            point: _bounds(function(arb(point))) if math.isfinite(point) else _UNKNOWN
+            point: ball_bounds(function(arb(point))) if math.isfinite(point) else _UNKNOWN
             for point in set(listed)
         }
     ends = np.array([bounds[point] for point in listed]).reshape(*points.shape, 2)
@@ -38,8 +46,8 @@ def at_points(function: BallFunction, points: Floats) -> Interval:
 
 @quiet
 def _at_many(function: BallFunction, points: Floats) -> Interval:
-    """The same, with the common case of `_bounds` done on whole arrays."""
-    with _precision, ctx.workprec(_BITS):
+    """The same, with the common case of `ball_bounds` done on whole arrays."""
+    with precision():
         balls = list(map(function, map(arb, points.tolist())))
         middle = np.fromiter(map(float, balls), np.float64, len(balls))
         bits = np.fromiter(map(arb.rel_accuracy_bits, balls), np.int64, len(balls))
@@ -47,11 +55,11 @@ def _at_many(function: BallFunction, points: Floats) -> Interval:
         size = abs(middle)
         common = (bits > _SHARP) & (bits < _EXACT) & (size > TINY) & (size < LARGEST)
         for i in np.flatnonzero(~(common & np.isfinite(points))):
-            lo[i], hi[i] = _bounds(balls[i]) if math.isfinite(points[i]) else _UNKNOWN
+            lo[i], hi[i] = ball_bounds(balls[i]) if math.isfinite(points[i]) else _UNKNOWN
     return Interval(lo, hi)
 
 
-def _bounds(ball: Any) -> tuple[float, float]:
+def ball_bounds(ball: Any) -> tuple[float, float]:
     """Floats below and above a ball."""
     middle, bits = float(ball), ball.rel_accuracy_bits()
     if bits > _SHARP and TINY < abs(middle) < LARGEST:
@@ -99,6 +107,6 @@ def power(x: Interval, exponent: Fraction) -> Interval:
 
 def rational_pi() -> Any:
     """A rational within 2^-120 of π."""
-    with _precision, ctx.workprec(_BITS):
+    with precision():
         mantissa, exponent = arb.pi().mid().man_exp()
     return fmpq(mantissa) * fmpq(2) ** int(exponent)

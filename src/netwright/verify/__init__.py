@@ -1,1 +1,38 @@
 """The second opinion: what any network computes, independent of how it was made."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from netwright.verify.outcome import Verdict, Verification
+
+if TYPE_CHECKING:
+    from netwright.verify.formulas import check_certificate, check_formula
+    from netwright.verify.inspection import Inspection, inspect
+    from netwright.verify.pieces import count_pieces
+    from netwright.verify.properties import check_property
+
+__all__ = [
+    "Inspection",
+    "Verdict",
+    "Verification",
+    "check_certificate",
+    "check_formula",
+    "check_property",
+    "count_pieces",
+    "inspect",
+]
+
+_HOMES = {
+    "Inspection": "inspection",
+    "check_certificate": "formulas",
+    "check_formula": "formulas",
+    "check_property": "properties",
+    "count_pieces": "pieces",
+    "inspect": "inspection",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"netwright.verify.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'netwright.verify' has no attribute {name!r}")

@@ -1,0 +1,49 @@
+"""What a verification answers."""
+
+import math
+import numbers
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+
+from netwright.errors import InputError
+
+DEFAULT_TIMEOUT = 120.0
+
+
+class Verdict(StrEnum):
+    PROVED = "proved"
+    REFUTED = "refuted"
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """A verdict on the exact real function that a network's weights define.
+
+    Attributes
+    ----------
+    error_lower, error_upper
+        Proved bounds on the largest error over the box; the upper one may be infinite. For a
+        property they bound its largest violation, which is negative where it holds.
+    witness
+        If refuted, a point that shows it, in the order of the inputs.
+    output
+        The output that the figures are for, where there is one.
+    evaluation_error
+        The largest error that sampling found when evaluating in the network's own dtype, where
+        that was tried. It is an estimate, and differs from the exact error by rounding.
+    """
+
+    verdict: Verdict
+    error_lower: float
+    error_upper: float
+    witness: tuple[float, ...] | None = None
+    output: int | None = None
+    evaluation_error: float | None = None
+
+
+def deadline_after(timeout: float) -> float:
+    if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not timeout > 0:
+        raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r:.40}")
+    return time.monotonic() + min(float(timeout), math.ldexp(1, 40))

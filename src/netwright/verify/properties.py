@@ -1,0 +1,158 @@
+"""Can a network reach the unsafe set of a VNN-LIB property?"""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from flint import arb
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.formats.vnnlib import Case, Condition, read_property
+from netwright.formula.balls import ball_bounds, precision
+from netwright.formula.interval import TINY, Interval
+from netwright.network.circuit import exact
+from netwright.network.network import Network
+from netwright.verify.bracket import Bracket
+from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification, deadline_after
+from netwright.verify.points import BITS, climb, exact_outputs, feedable, sample_count
+
+_FEW_INPUTS = 10  # with more, cutting the box is hopeless and kinks are branched on instead
+
+
+def check_property(
+    network: Network,
+    path: str | os.PathLike[str],
+    *,
+    timeout: float = DEFAULT_TIMEOUT,
+    seed: int = 0,
+) -> Verification:
+    """Prove that no input meets the conditions of a VNN-LIB file, or find one that does."""
+    deadline = deadline_after(timeout)
+    wanted = read_property(path)
+    if wanted.inputs != len(network.inputs) or wanted.outputs > len(network.outputs):
+        raise InputError(
+            f"the property has {wanted.inputs} input(s) and {wanted.outputs} output(s), but the "
+            f"network has {len(network.inputs)} and {len(network.outputs)}; check the two files"
+        )
+    with np.errstate(all="ignore"):
+        checks = []
+        for case in wanted.cases:
+            if case.clauses and not (
+                checks and (checks[-1].witness or time.monotonic() > deadline)
+            ):
+                checks.append(_Check(network, case, seed, deadline))
+        for done, check in enumerate(checks):
+            now = time.monotonic()
+            if not any(each.witness for each in checks) and (now < deadline or not done):
+                check.run(now + (deadline - now) / math.sqrt(len(checks) - done))
+    witness = next((check.witness for check in checks if check.witness), None)
+    is_whole = len(checks) == sum(bool(case.clauses) for case in wanted.cases)
+    upper = max((check.upper for check in checks), default=-math.inf) if is_whole else math.inf
+    verdict = Verdict.PROVED if upper <= 0 else Verdict.UNDECIDED
+    return Verification(
+        verdict=Verdict.REFUTED if witness else verdict,
+        error_lower=max((check.lower for check in checks), default=-math.inf),
+        error_upper=upper,
+        witness=witness,
+    )
+
+
+class _Check:
+    """One box. An `upper` of 0 or less proves that it has no unsafe point."""
+
+    def __init__(self, network: Network, case: Case, seed: int, deadline: float) -> None:
+        self.network, self.case = network, case
+        always = (Condition({}, {}, Fraction(1), False),)
+        self.clauses = [clause or always for clause in case.clauses]
+        ends = [(Interval.of(lo), Interval.of(hi)) for lo, hi in case.box]
+        self.outer = Interval([lo.lo for lo, _ in ends], [hi.hi for _, hi in ends])
+        inner = np.array([(lo.hi, hi.lo) for lo, hi in ends]).T
+        nearest = np.array([float(lo) for lo, _ in case.box])  # where a range holds no float
+        self.inner = Interval(*np.where(inner[0] <= inner[1], inner, nearest))
+        self.lower, self.upper = -math.inf, math.inf
+        self.witness: tuple[float, ...] | None = None
+        self._consider(
+            climb(self._violations, self.inner, sample_count(network) // 8, seed, deadline)
+        )
+
+    def _violations(self, points: Floats) -> Floats:
+        outputs = self.network(points).astype(np.float64)
+        sides = [
+            [np.broadcast_to(_side(c, points.T, outputs.T, float), len(points)) for c in clause]
+            for clause in self.clauses
+        ]
+        return np.max([np.min(clause, axis=0) for clause in sides], axis=0)
+
+    def _consider(self, point: Floats) -> None:
+        point = np.clip(point, self.inner.lo, self.inner.hi)
+        for option in feedable(point, self.inner, self.network.dtype):
+            # A range that holds no float is a single decimal or nearly so, and is taken exactly.
+            inside = [
+                min(max(Fraction(x), lo), hi)
+                for x, (lo, hi) in zip(option, self.case.box, strict=True)
+            ]
+            with precision(BITS):
+                inputs = [arb(exact(x)) for x in inside]
+                outputs = exact_outputs(self.network, inputs)
+                for clause in self.clauses:
+                    sides = [arb(_side(c, inputs, outputs, exact)) for c in clause]
+                    self.lower = max(self.lower, min(ball_bounds(side)[0] for side in sides))
+                    if all(
+                        s > 0 if c.strict else s >= 0 for s, c in zip(sides, clause, strict=True)
+                    ):
+                        self.witness = tuple(option.tolist())
+                        return
+
+    def run(self, deadline: float) -> None:
+        smooth = any(np.isnan(layer.slopes).any() for layer in self.network.layers)
+        if smooth or np.count_nonzero(self.inner.hi > self.inner.lo) <= _FEW_INPUTS:
+            now = time.monotonic()
+            self._cut_box(deadline if smooth else now + 0.75 * (deadline - now))
+        if not smooth and not self.witness and self.upper > 0:
+            from netwright.verify.phases import phase_search
+
+            bracket = phase_search(self.network, self.outer, self.clauses, deadline)
+            self._learn(bracket, bracket.upper if bracket.upper else TINY)
+
+    def _learn(self, bracket: Bracket, upper: float) -> None:
+        self.upper = min(self.upper, upper)
+        self._consider(bracket.point)
+
+    def _cut_box(self, deadline: float) -> None:
+        from netwright.verify.search import Search
+        from netwright.verify.tape import TapeWriter
+
+        writer = TapeWriter(self.outer, 1e-9)
+        used = sorted({k for clause in self.clauses for c in clause for k in c.outputs})
+        outputs = writer.network(self.network, used)
+
+        def goal(condition: Condition) -> int:
+            terms = [(outputs[k], c) for k, c in condition.outputs.items()]
+            terms += [(writer.inputs[k], c) for k, c in condition.inputs.items()]
+            # A bound of exactly 0 rules out only a strict condition.
+            nudge = 0 if condition.strict else Fraction(TINY)
+            return writer.node(terms, condition.constant + nudge)
+
+        clauses = [[goal(condition) for condition in clause] for clause in self.clauses]
+        search = Search(writer.finish(clauses), self.outer, writer.varying)
+        level = 0.0
+        while not self.witness:
+            bracket = search.run(level, deadline)
+            self._learn(bracket, bracket.upper)
+            if not bracket.seen > level:
+                break
+            level = 4 * bracket.seen  # it was within rounding of 0
+
+
+def _side(condition: Condition, inputs: Sequence[Any] | Floats, outputs: Any, number: Any) -> Any:
+    """A condition's left side, with its coefficients converted by `number`."""
+    total = number(condition.constant)
+    for values, weights in ((inputs, condition.inputs), (outputs, condition.outputs)):
+        for k, weight in weights.items():
+            total = total + values[k] * number(weight)
+    return total

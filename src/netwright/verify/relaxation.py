@@ -1,0 +1,299 @@
+"""Bound every node of a tape on one cell, by affine arithmetic that rounds outward.
+
+On the cell, a node is its centre, plus a linear form in the inputs' offsets from the cell's
+centre, plus a multiple of each noise symbol in [-1, 1], to within an error. Each relaxation adds
+one symbol, so its effects cancel where they truly do. Centres are kept to twice the working
+precision: rounding would otherwise grow with the product of the weights' norms.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.verify.curves import centred, relax_reciprocal, relax_square, relax_table
+from netwright.verify.floats import FLOOR, GROW, UNIT, above, below, kernel, two_product, two_sum
+from netwright.verify.tape import HINGE, PRODUCT, RECIPROCAL, SQUARE, SUM, Tape
+
+# The columns of `Work.nodes`. SPREAD bounds the form without its centre, and NOISE its symbols.
+HEAD, TAIL, ERROR, SPREAD, NOISE, LOW, HIGH = range(7)
+# What a symbol stands for: a kink whose line is known to cross the cell, a kink whose line is not
+# known, a kink within rounding of the cell's edge, or curvature.
+CROSSING, KINK, SLIVER, CURVE = range(4)
+
+
+class Work(NamedTuple):
+    """One thread's memory. The first three fields describe the cell.
+
+    A cell is a box, or with two inputs a polygon: then `corners` are its vertices' offsets from
+    `centre`, and it reaches past them by `blur`. For each symbol, `lines` holds the linear form
+    that was relaxed, its constant last.
+    """
+
+    centre: Floats
+    radius: Floats
+    corners: Floats
+    blur: Floats
+    forms: Floats
+    lengths: Ints
+    nodes: Floats
+    kinds: Ints
+    lines: Floats
+
+
+def new_work(tape: Tape, corners: int) -> Work:
+    inputs, count = tape.inputs, len(tape.operations)
+    symbols = min(2 * count, 1024, max(8, 10_000_000 // count - inputs))
+    return Work(
+        np.zeros(inputs),
+        np.zeros(inputs),
+        np.zeros((corners, 2)),
+        np.zeros(2),
+        np.zeros((count, inputs + symbols)),
+        np.zeros(count, np.int64),
+        np.zeros((count, 7)),
+        np.zeros(inputs + symbols, np.int64),
+        np.zeros((inputs + symbols, inputs + 1)),
+    )
+
+
+@kernel
+def _gather(tape: Tape, work: Work, node: int, first: float, second: float) -> None:
+    """Sum a node's entries. A product gets the weights `first` and `second`, and -their product."""
+    forms, nodes, inputs = work.forms, work.nodes, tape.inputs
+    begin, end = tape.starts[node], tape.starts[node + 1]
+    is_product = tape.operations[node] == PRODUCT
+    head, tail = two_product(-first, second) if is_product else (tape.biases[node], 0.0)
+    error = tape.bias_slacks[node]
+    low, high, low_size, high_size = (
+        head - error,
+        head + error,
+        abs(head) + error,
+        abs(head) + error,
+    )
+    length, spread, lost = inputs, 0.0, abs(tail)
+    for column in range(inputs):
+        forms[node, column] = 0.0
+    for entry in range(begin, end):
+        source = tape.sources[entry]
+        if nodes[source, LOW] == 0 and nodes[source, HIGH] == 0 and not is_product:
+            continue
+        weight = (second if entry > begin else first) if is_product else tape.weights[entry]
+        product, dropped = two_product(weight, nodes[source, HEAD])
+        head, carried = two_sum(head, product)
+        small = weight * nodes[source, TAIL]
+        tail += dropped + carried + small
+        lost += abs(dropped) + abs(carried) + abs(small)
+        spread += abs(weight) * nodes[source, SPREAD]
+        slip = tape.weight_slacks[entry]
+        if slip:
+            slip *= max(-nodes[source, LOW], nodes[source, HIGH])
+        error += abs(weight) * nodes[source, ERROR] + slip
+        a, b = nodes[source, LOW], nodes[source, HIGH]
+        a, b = (a, b) if weight > 0 else (b, a)
+        low, low_size = (
+            low + (weight * a - slip),
+            low_size + abs(weight * a) + slip + FLOOR * (a != 0),
+        )
+        high = high + (weight * b + slip)
+        high_size += abs(weight * b) + slip + FLOOR * (b != 0)
+        if source < inputs:
+            forms[node, source] += weight
+            continue
+        columns = work.lengths[source]
+        for column in range(length, columns):
+            forms[node, column] = 0.0
+        length = max(length, columns)
+        for column in range(columns):
+            forms[node, column] += weight * forms[source, column]
+    terms = end - begin + 1
+    nodes[node, HEAD], nodes[node, TAIL] = two_sum(head, tail)
+    nodes[node, ERROR] = (error + terms * UNIT * (spread + 4 * lost) + terms * FLOOR) * GROW
+    nodes[node, SPREAD] = spread * GROW
+    work.lengths[node] = length
+    nodes[node, LOW], nodes[node, HIGH] = (
+        below(low, low_size * terms),
+        above(high, high_size * terms),
+    )
+
+
+@kernel
+def _measure(work: Work, node: int, inputs: int, corners: int) -> tuple[float, float, float]:
+    """Narrow a node's range by its form.
+
+    Returns the least and the most of its linear part at the corners, and what rounding adds.
+    """
+    forms, nodes = work.forms, work.nodes
+    reach = noise = 0.0
+    for column in range(inputs):
+        reach += abs(forms[node, column]) * work.radius[column]
+    for column in range(inputs, work.lengths[node]):
+        noise += abs(forms[node, column])
+    reach, noise = reach * (1 + (inputs + 1) * 2 * UNIT), noise * GROW
+    least, most, blur = -reach, reach, nodes[node, ERROR] + abs(nodes[node, TAIL])
+    if corners:
+        a, b = forms[node, 0], forms[node, 1]
+        least = most = a * work.corners[0, 0] + b * work.corners[0, 1]
+        for k in range(1, corners):
+            value = a * work.corners[k, 0] + b * work.corners[k, 1]
+            least, most = min(least, value), max(most, value)
+        blur += abs(a) * work.blur[0] + abs(b) * work.blur[1]
+    head = nodes[node, HEAD]
+    blur = (blur + 5 * UNIT * (abs(head) + reach + noise)) * GROW + FLOOR
+    least, most = head + least, head + most
+    # A comparison with NaN is false, so a form that overflowed narrows nothing.
+    if least - (noise + blur) > nodes[node, LOW]:
+        nodes[node, LOW] = least - (noise + blur)
+    if most + (noise + blur) < nodes[node, HIGH]:
+        nodes[node, HIGH] = most + (noise + blur)
+    nodes[node, SPREAD], nodes[node, NOISE] = (reach + noise) * GROW, noise
+    return least, most, blur
+
+
+@kernel
+def _remember(work: Work, symbol: int, node: int, inputs: int, kind: int) -> None:
+    if symbol < len(work.kinds):
+        work.kinds[symbol] = kind
+        for column in range(inputs):
+            work.lines[symbol, column] = work.forms[node, column]
+        work.lines[symbol, inputs] = work.nodes[node, HEAD]
+
+
+@kernel
+def _rescale(work: Work, node: int, slope: float, pivot: float, value: float) -> None:
+    """Replace a node's form z by value + slope·(z - pivot)."""
+    nodes = work.nodes
+    if slope == 0:
+        nodes[node, HEAD] = value
+        nodes[node, TAIL] = nodes[node, ERROR] = nodes[node, SPREAD] = 0.0
+    else:
+        offset, carried = two_sum(nodes[node, HEAD], -pivot)
+        product, dropped = two_product(slope, offset)
+        small = slope * (carried + nodes[node, TAIL])
+        nodes[node, HEAD], rest = two_sum(value, product)
+        nodes[node, TAIL] = rest + dropped + small
+        nodes[node, SPREAD] *= abs(slope) * GROW
+        lost = 4 * (abs(rest) + abs(dropped) + abs(small)) + nodes[node, SPREAD]
+        nodes[node, ERROR] = (abs(slope) * nodes[node, ERROR] + UNIT * lost) * GROW + FLOOR
+    for column in range(work.lengths[node]):
+        work.forms[node, column] = work.forms[node, column] * slope if slope else 0.0
+
+
+@kernel
+def _add_noise(work: Work, node: int, symbol: int, size: float) -> int:
+    """Add a new symbol to a node, if there is room for one; returns the next symbol's number."""
+    if symbol >= len(work.kinds) or not 0 < size < math.inf:
+        work.nodes[node, ERROR] = (work.nodes[node, ERROR] + size) * GROW
+        return symbol
+    for column in range(work.lengths[node], symbol):
+        work.forms[node, column] = 0.0
+    work.forms[node, symbol] = size
+    work.lengths[node] = symbol + 1
+    work.nodes[node, SPREAD] = (work.nodes[node, SPREAD] + size) * GROW
+    return symbol + 1
+
+
+@kernel
+def _product(tape: Tape, work: Work, node: int, symbol: int, corners: int) -> int:
+    """ab = q·a + p·b - pq + (a - p)(b - q)."""
+    nodes, inputs = work.nodes, tape.inputs
+    a, b = tape.sources[tape.starts[node]], tape.sources[tape.starts[node] + 1]
+    p, radius_a = centred(nodes[a, LOW], nodes[a, HIGH])
+    q, radius_b = centred(nodes[b, LOW], nodes[b, HIGH])
+    _gather(tape, work, node, q, p)
+    least, most = math.inf, -math.inf
+    for x in (nodes[a, LOW], nodes[a, HIGH]):
+        for y in (nodes[b, LOW], nodes[b, HIGH]):
+            value = x * y if x and y else 0.0
+            least, most = min(least, value), max(most, value)
+    nodes[node, LOW] = below(least, abs(least) + FLOOR)
+    nodes[node, HIGH] = above(most, abs(most) + FLOOR)
+    if symbol < len(work.kinds):
+        work.kinds[symbol] = CURVE
+        for column in range(inputs):
+            work.lines[symbol, column] = (
+                abs(work.forms[a, column]) * radius_b + abs(work.forms[b, column]) * radius_a
+            )
+    symbol = _add_noise(work, node, symbol, radius_a * radius_b * GROW + FLOOR)
+    _measure(work, node, inputs, corners)
+    return symbol
+
+
+@kernel
+def _hinge(
+    work: Work, node: int, left: float, symbol: int, inputs: int, seen: tuple[float, float, float]
+) -> int:
+    """z above zero, and `left`·z below it."""
+    nodes = work.nodes
+    lo, hi = nodes[node, LOW], nodes[node, HIGH]
+    if lo >= 0:
+        return symbol
+    at_lo = left * lo if left else 0.0
+    if hi <= 0:
+        at_hi = left * hi
+        least, most = min(at_lo, at_hi), max(at_lo, at_hi)
+        _rescale(work, node, left, 0.0, 0.0)
+    else:
+        least, most = min(at_lo, 0.0), max(at_lo, hi)
+        first, last, blur = seen
+        kind = KINK
+        if min(-first, last) > 8 * (blur + nodes[node, NOISE]):
+            kind = CROSSING
+        elif min(-lo, hi) < 32 * blur:
+            kind = SLIVER
+        _remember(work, symbol, node, inputs, kind)
+        slope = (hi - at_lo) / (hi - lo)
+        a, b = (left - slope) * lo, (1 - slope) * hi  # what the chord's slope leaves at the ends
+        down, up = min(a, b, 0.0), max(a, b, 0.0)
+        if abs(a) + abs(b) < math.inf:
+            _rescale(work, node, slope, 0.0, (down + up) / 2)
+            symbol = _add_noise(work, node, symbol, (up - down) / 2 * GROW + FLOOR)
+        else:
+            nodes[node, ERROR] = math.inf
+    nodes[node, LOW] = below(least, abs(least) + FLOOR) if left else least
+    nodes[node, HIGH] = above(most, abs(most) + FLOOR) if left else most
+    return symbol
+
+
+@kernel
+def bound_cell(tape: Tape, work: Work, corners: int) -> int:
+    """Bound all nodes on the cell in `work`; returns the number of columns in use."""
+    nodes, inputs = work.nodes, tape.inputs
+    for node in range(inputs):
+        centre, radius = work.centre[node], work.radius[node]
+        work.forms[node, node] = 1.0
+        nodes[node, HEAD], nodes[node, SPREAD] = centre, radius
+        nodes[node, LOW] = below(centre - radius, abs(centre) + radius)
+        nodes[node, HIGH] = above(centre + radius, abs(centre) + radius)
+    symbol = inputs
+    for node in range(inputs, len(tape.operations)):
+        operation = tape.operations[node]
+        if operation == PRODUCT:
+            symbol = _product(tape, work, node, symbol, corners)
+            continue
+        _gather(tape, work, node, 0.0, 0.0)
+        seen = _measure(work, node, inputs, corners)
+        if nodes[node, ERROR] > 2.0**-20 * nodes[node, SPREAD] > 0 and symbol < len(work.kinds):
+            # An error that has grown becomes a symbol, so that it stops growing by norms.
+            error, nodes[node, ERROR] = nodes[node, ERROR], 0.0
+            work.kinds[symbol] = SLIVER
+            symbol = _add_noise(work, node, symbol, error)
+        lo, hi = nodes[node, LOW], nodes[node, HIGH]
+        if operation == HINGE:
+            symbol = _hinge(work, node, tape.parameters[node], symbol, inputs, seen)
+        elif operation != SUM:
+            _remember(work, symbol, node, inputs, CURVE)
+            if operation == SQUARE:
+                relaxation = relax_square(lo, hi)
+            elif operation == RECIPROCAL:
+                relaxation = relax_reciprocal(lo, hi)
+            else:
+                relaxation = relax_table(tape.tables, int(tape.parameters[node]), lo, hi)
+            slope, pivot, value, bend, fixed, least, most = relaxation
+            _rescale(work, node, slope, pivot, value)
+            nodes[node, ERROR] += fixed
+            symbol = _add_noise(work, node, symbol, bend)
+            nodes[node, LOW], nodes[node, HIGH] = least, most
+            _measure(work, node, inputs, corners)
+    return symbol

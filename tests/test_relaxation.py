@@ -1,0 +1,78 @@
+"""The search's bounds on random networks and formulas, against dense sampling."""
+
+import time
+
+import numpy as np
+import pytest
+from oracles import Reference
+
+from netwright import Layer, Network
+from netwright.formula.formula import Formula
+from netwright.formula.ranges import Ranges
+from netwright.verify.search import Search
+from netwright.verify.tape import TapeWriter
+
+FORMULAS = [
+    "x*y - z^2",
+    "sin(5*x)*exp(y)/(2+z)",
+    "sqrt(x^2+y^2) + abs(z-x)",
+    "max(x,y,z)^3 - atan(3*y)/3",
+    "asin(x)*erf(z) + log(1.001+y)",
+    "(1.5+x)^(y*z) + (2+y)^pi/9",
+    "1/(x-1.1) + tanh(20*y)*cosh(z)",
+    "(1+x)^(1/3) + sigmoid(y*z)",
+]
+ACTIVATIONS = {
+    "relu": lambda z: np.maximum(z, 0),
+    "leaky_relu": lambda z: np.where(z > 0, z, -0.25 * z),
+    "tanh": np.tanh,
+    "sigmoid": lambda z: 1 / (1 + np.exp(-z)),
+    "identity": lambda z: z,
+}
+
+
+def random_network(random):
+    sizes = [3, *random.integers(2, 7, random.integers(1, 4)), 1]
+    names = [*random.choice(list(ACTIVATIONS)[:4], len(sizes) - 2), "identity"]
+    return Network(
+        [
+            Layer(random.normal(size=(m, n)) * 2, random.normal(size=m), str(name), slope=-0.25)
+            for n, m, name in zip(sizes, sizes[1:], names, strict=False)
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_bounds_hold_at_every_stage_and_close_in_on_the_maximum(seed):
+    random = np.random.default_rng(seed)
+    network, text = random_network(random), FORMULAS[seed % len(FORMULAS)]
+    ends = np.sort(random.uniform(-1.3, 1.3, (3, 2)).clip(-1, 1))
+    fixed = random.permutation(3)[: seed // len(FORMULAS) % 3]  # boxes, polygons and segments
+    ends[fixed, 1] = ends[fixed, 0]
+    box = dict(zip("xyz", map(tuple, ends.tolist()), strict=True))
+    ranges, side = Ranges(box), int(random.choice([-1, 1]))
+    writer = TapeWriter(ranges.limits, 1e-9)
+    output = writer.network(network, [0])[0]
+    target = writer.formula(Formula.parse(text, box).root, ranges)
+    tape = writer.finish([[writer.node([(output, side), (target, -side)])]])
+
+    def excess(points):
+        values = points
+        for layer in network.layers:
+            values = ACTIVATIONS[layer.activation](values @ layer.weight.T + layer.bias)
+        return side * (values[:, 0] - Reference(text, box).rough(points))
+
+    shares = random.uniform(-0.3, 1.3, (100_000, 3))
+    most = excess(np.clip(ends[:, 0] + np.ptp(ends, axis=1) * shares, *ends.T)).max()
+    search, goal = Search(tape, ranges.limits, writer.varying), most - 1
+    for cells in 2 ** np.arange(24):
+        bracket = search.run(goal, time.monotonic() + 600, cells)
+        assert bracket.upper >= most - 1e-12
+        if bracket.seen > goal:
+            most = max(most, excess(bracket.point[None])[0])
+            assert bracket.seen <= most + 1e-6
+            goal = most + 1e-4
+        if bracket.upper <= goal:
+            break
+
+    assert bracket.upper <= most + 1e-4
