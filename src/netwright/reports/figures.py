@@ -1,0 +1,30 @@
+"""Write a figure completely or not at all, in the format that its file's name asks for."""
+
+import io
+import os
+import warnings
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from netwright.errors import InputError
+from netwright.formats.atomic import write_atomically
+
+# With the metadata that would make two runs differ.
+_FORMATS = {"png": (), "svg": ("Date",), "pdf": ("CreationDate",), "jpg": (), "jpeg": ()}
+
+
+def figure_format(path: str | os.PathLike[str]) -> str:
+    if (extension := Path(path).suffix.lower()[1:]) not in _FORMATS:
+        raise InputError(f"Cannot draw {path}: end its name in .png, .svg, .pdf or .jpg.")
+    return extension
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
+    extension, buffer = figure_format(path), io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "netwright"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script
+        metadata = dict.fromkeys(_FORMATS[extension]) or None
+        figure.savefig(buffer, format=extension, dpi=150, metadata=metadata)
+    write_atomically(path, [buffer.getvalue()])

@@ -1,0 +1,122 @@
+"""Pictures of what a network computes. They are drawn from samples, and prove nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from netwright.arrays import Floats, Ints
+from netwright.errors import InputError
+from netwright.network.network import Network
+from netwright.reports.samples import sample
+from netwright.verify.inspection import Inspection, Line
+
+_MAX_CURVES, _MAX_MAPS = 10, 3
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def check_drawable(network: Network, has_box: bool, has_line: bool) -> None:
+    if has_line or (has_box and len(network.inputs) <= 2):
+        return
+    remedy = "--line FROM TO"
+    if len(network.inputs) <= 2:
+        remedy = f"--on NAME=LO:HI for each input, or {remedy}"
+    raise InputError(f"--plot needs to know where to draw this network; give {remedy}")
+
+
+def draw_function(network: Network, found: Inspection) -> Figure:
+    """A map for each output of two inputs on a box, their linear regions, and the line's curves."""
+    check_drawable(network, found.domain is not None, found.line is not None)
+    ranges, line = np.array(list((found.domain or {}).values())), found.line
+    has_maps = len(ranges) == 2 and bool((ranges[:, 0] < ranges[:, 1]).all())
+    if line is None and not has_maps:
+        line = tuple(ranges[:, 0]), tuple(ranges[:, 1])
+    if max(np.abs(ranges).max(initial=0) * has_maps, np.abs(line or 0).max()) > 1e300:
+        raise InputError("--plot cannot draw beyond 1e300; give a smaller range")
+    maps = min(len(network.outputs), _MAX_MAPS) if has_maps else 0
+    has_regions = has_maps and found.pieces_at_most is not None
+    count = maps + has_regions + (line is not None)
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    figure = Figure((5.2 * columns + 2 * (not has_maps), 4.4 * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
+    if has_maps:
+        _draw_maps(panels[: maps + has_regions], maps, network, found, ranges)
+    if line is not None:
+        _draw_curves(panels[-1], network, found, line)
+    if len(network.outputs) > (shown := maps or _MAX_CURVES):
+        figure.suptitle(f"The first {shown} of {len(network.outputs):,} outputs")
+    return figure
+
+
+def _draw_curves(axes: Axes, network: Network, found: Inspection, line: Line) -> None:
+    shares = np.linspace(0, 1, _affordable(network, 500, 8000) + 1)[:, None]
+    points = np.array(line[0]) * (1 - shares) + np.array(line[1]) * shares
+    values, _ = sample(network, points, _MAX_CURVES)
+    is_single = len(found.inputs) == 1
+    marker = "o" if line[0] == line[1] else ""
+    curves = axes.plot(points if is_single else shares, values, linewidth=1.2, marker=marker)
+    along = f"share of the way from {_point(line[0])} to {_point(line[1])}"
+    axes.set_xlabel(_name(found.inputs[0]) if is_single else along, **_PLAIN)
+    if len(curves) == 1:
+        axes.set_ylabel(_name(found.outputs[0]), **_PLAIN)
+    else:
+        legend = axes.legend(curves, ["."] * len(curves), loc="upper left", bbox_to_anchor=(1, 1))
+        for text, name in zip(legend.get_texts(), found.outputs, strict=False):
+            text.set(text=_name(name), **_PLAIN)
+    if found.pieces is not None:
+        title = f"{found.pieces:,} linear piece{'s' * (found.pieces != 1)}"
+        is_coarse = found.pieces > len(points) / 2
+        axes.set_title(title + f", drawn from only {len(points):,} samples" * is_coarse)
+    axes.grid(alpha=0.3)
+
+
+def _draw_maps(
+    panels: Sequence[Axes], maps: int, network: Network, found: Inspection, ranges: Floats
+) -> None:
+    side = int(_affordable(network, 40**2, 600**2) ** 0.5)
+    # Unequal offsets keep the samples off the diagonals, where kinks often lie.
+    shares = (np.arange(side) + np.array([[0.47], [0.52]])) / side
+    across, up = ranges[:, :1] * (1 - shares) + ranges[:, 1:] * shares
+    values, phases = sample(network, np.stack(np.meshgrid(across, up), -1).reshape(-1, 2), maps)
+    placed: dict[str, Any] = {"origin": "lower", "extent": ranges.ravel(), "aspect": "auto"}
+    for axes, column, name in zip(panels, values.T, found.outputs, strict=False):
+        axes.figure.colorbar(axes.imshow(column.reshape(side, side), **placed), ax=axes)
+        axes.set_title(_name(name), **_PLAIN)
+    for axes in panels[maps:]:
+        distinct, regions = np.unique(phases, return_inverse=True)
+        axes.imshow(_coloured(regions.reshape(side, side), len(distinct)), **placed)
+        axes.set_title(f"Linear regions: {len(distinct):,} seen on a {side}×{side} grid")
+    for axes in panels:
+        axes.set_xlabel(_name(found.inputs[0]), **_PLAIN)
+        axes.set_ylabel(_name(found.inputs[1]), **_PLAIN)
+        if found.line is not None:
+            axes.plot(*np.transpose(found.line), "o-", color="crimson", scalex=False, scaley=False)
+
+
+def _coloured(regions: Ints, count: int) -> Floats:
+    """A pale colour for each region, with dark borders unless they would fill the picture."""
+    image: Floats = colormaps["Set3"](np.random.default_rng(0).integers(12, size=count))[regions]
+    border = np.zeros(regions.shape, bool)
+    border[1:] = regions[1:] != regions[:-1]
+    border[:, 1:] |= regions[:, 1:] != regions[:, :-1]
+    if border.mean() < 0.4:
+        image[border, :3] = 0.25
+    return image
+
+
+def _affordable(network: Network, least: int, most: int) -> int:
+    work = sum(layer.weight.size / 100 + len(layer.bias) for layer in network.layers)
+    return int(np.clip(1.5e8 / work, least, most))
+
+
+def _name(name: str) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in name[:41])
+    return text if len(text) <= 40 else text[:39] + "…"
+
+
+def _point(point: Sequence[float]) -> str:
+    return f"({', '.join(f'{value:.4g}' for value in point[:3])}{', …' * (len(point) > 3)})"

@@ -1,0 +1,26 @@
+"""A network's values at many points, and which of its linear regions each point lies in."""
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.formula.interval import quiet
+from netwright.network.network import Network
+from netwright.verify.layerwise.links import links_of
+
+
+@quiet
+def sample(network: Network, points: Floats, outputs: int) -> tuple[Floats, Ints]:
+    """The first `outputs` in float64, NaN if too large to draw, and a hash of the units' phases."""
+    links, random = links_of(network), np.random.default_rng(0)
+    keys = [random.integers(2**63, size=len(link.bias)) * link.kinked for link in links]
+    block = max(1, 200_000 // max(network.width, len(network.inputs), len(network.outputs)))
+    results, phases = [], np.zeros(len(points), np.int64)
+    for start in range(0, len(points), block):
+        values = points[start : start + block]
+        for link, key in zip(links, keys, strict=True):
+            z = values @ link.weight.T + link.bias
+            phases[start : start + block] += (z > 0) @ key
+            values = link.sample(z)
+        results.append(values[:, :outputs])
+    values = np.concatenate(results)
+    return np.where(abs(values) < 1e300, values, np.nan), phases

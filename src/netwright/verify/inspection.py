@@ -1,0 +1,174 @@
+"""What can be said of a network from its weights alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netwright.arrays import Floats
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.box import Box
+from netwright.formula.interval import Interval
+from netwright.network.frozen import frozen_array, real_array
+from netwright.network.network import Layer, Network
+from netwright.verify.lipschitz import lipschitz_everywhere, lipschitz_on_box
+from netwright.verify.naming import box_for
+from netwright.verify.norms import frobenius_norm, spectral_norm
+from netwright.verify.pieces import count_pieces, most_pieces
+from netwright.verify.unit_bounds import bound_units
+
+Line: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+@dataclass(frozen=True)
+class LayerSummary:
+    """A layer's size, and proved upper bounds on two norms of its weight matrix."""
+
+    units: int
+    activations: tuple[str, ...]
+    spectral_norm: float
+    frobenius_norm: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """Facts about the exact real function of a network's stored weights. Every bound is proved.
+
+    Attributes
+    ----------
+    lipschitz, lipschitz_everywhere
+        Bounds on ‖f(x) - f(y)‖₂ / ‖x - y‖₂: on `domain` if there is one, and on all of space.
+    unit_bounds, output_bounds
+        On `domain`: for each hidden layer an array (units, 2) of lower and upper bounds on what
+        enters its activations, and an array (outputs, 2).
+    switching
+        At most this many hidden units cross their kink on `domain`.
+    pieces, pieces_at_most
+        The exact number of linear pieces along `line`, or on the whole axis of a single input if
+        `line` is None; and a bound on that number for any weights of this architecture.
+    pieces_reason
+        Why `pieces` is None.
+    """
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    dtype: str
+    depth: int
+    width: int
+    units: int
+    weights: int
+    layers: tuple[LayerSummary, ...]
+    domain: Box | None
+    lipschitz: float
+    lipschitz_everywhere: float
+    unit_bounds: tuple[Floats, ...] | None = field(repr=False, compare=False)
+    output_bounds: Floats | None = field(compare=False)
+    switching: int | None
+    line: Line | None
+    pieces: int | None
+    pieces_at_most: int | None
+    pieces_reason: str | None
+
+
+def inspect(
+    network: Network,
+    domain: Mapping[Any, Any] | None = None,
+    *,
+    line: tuple[ArrayLike, ArrayLike] | None = None,
+) -> Inspection:
+    """Measure a network, bound it on `domain`, and count its linear pieces along `line`.
+
+    `domain` maps a name to (lo, hi) for each input: by name if the names are the network's own,
+    else in order. It defaults to the certificate's box; nothing else is taken from a certificate.
+    `line` is a pair of points, and for one input defaults to that input's range.
+
+    Raises
+    ------
+    InputError
+        If `domain` or `line` does not fit the network, or `line` is given for a smooth network.
+    UnreachableError
+        If the given `line` has too many pieces to count.
+    """
+    if not isinstance(network, Network):
+        raise InputError(f"inspect takes a Network, not {type(network).__name__}; load it first.")
+    box = None if network.certificate is None else dict(network.certificate.domain)
+    if domain is not None:
+        box = box_for(network, domain)
+    is_smooth = any(np.isnan(layer.slopes).any() for layer in network.layers)
+    ends = pieces = reason = None
+    if line is not None:
+        ends = _checked_line(line, len(network.inputs))
+        pieces = _count(network, ends)
+    elif is_smooth:
+        reason = "the network has smooth activations"
+    elif len(network.inputs) != 1:
+        reason = "with several inputs, pieces are counted along a line"
+    else:
+        ends = next((((lo,), (hi,)) for lo, hi in (box or {}).values()), None)
+        try:
+            pieces = _count(network, ends)
+        except UnreachableError as error:
+            reason = str(error)
+
+    layers = tuple(map(_summary, network.layers))
+    lipschitz = everywhere = lipschitz_everywhere(network, [s.spectral_norm for s in layers])
+    bounds = None
+    if box is not None:
+        cell = Interval(*np.reshape(list(box.values()), (-1, 2)).T)
+        bounds = bound_units(network, cell)
+        lipschitz = min(everywhere, lipschitz_on_box(network, cell, bounds.entering))
+    return Inspection(
+        inputs=tuple(box or network.inputs),
+        outputs=network.outputs,
+        dtype=network.dtype.name,
+        depth=network.depth,
+        width=network.width,
+        units=network.units,
+        weights=network.weights,
+        layers=layers,
+        domain=box,
+        lipschitz=lipschitz,
+        lipschitz_everywhere=everywhere,
+        unit_bounds=None if bounds is None else tuple(map(_pairs, bounds.entering[:-1])),
+        output_bounds=None if bounds is None else _pairs(bounds.outputs),
+        switching=None if bounds is None else bounds.switching,
+        line=ends,
+        pieces=pieces,
+        pieces_at_most=None if is_smooth else most_pieces(network),
+        pieces_reason=reason,
+    )
+
+
+def _checked_line(line: tuple[ArrayLike, ArrayLike], inputs: int) -> Line:
+    try:
+        first, second = line
+    except (TypeError, ValueError):
+        raise InputError("the line must be a pair of points (start, end)") from None
+    start, end = (np.atleast_1d(real_array(p, "An end of the line")) for p in (first, second))
+    for point in (start, end):
+        if point.shape != (inputs,):
+            raise InputError(
+                f"each end of the line needs one number for each input, {inputs:,} in all, "
+                f"but one has {point.size if point.ndim == 1 else point.shape}"
+            )
+        if not np.isfinite(point).all():
+            raise InputError("the ends of the line must be finite")
+    return tuple(map(float, start)), tuple(map(float, end))
+
+
+def _count(network: Network, line: Line | None) -> int:
+    if line is None:
+        return count_pieces(network, None, None)
+    return count_pieces(network, np.array(line[0]), np.array(line[1]))
+
+
+def _summary(layer: Layer) -> LayerSummary:
+    names = [layer.activation] if isinstance(layer.activation, str) else layer.activation
+    spectral, frobenius = float(spectral_norm(layer.weight)), float(frobenius_norm(layer.weight))
+    return LayerSummary(len(layer.bias), tuple(sorted(set(names))), spectral, frobenius)
+
+
+def _pairs(bounds: Interval) -> Floats:
+    return frozen_array(np.column_stack([bounds.lo, bounds.hi]) + 0.0)
