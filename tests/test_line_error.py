@@ -126,6 +126,13 @@ def test_a_tolerance_close_to_the_error_is_decided(knots):
     assert stuck.seen <= largest <= stuck.upper
 
 
+@pytest.mark.parametrize("text", ["x*(1 - x)", "sin(x)^2 + cos(x)^2 - 3/4"])
+def test_a_tolerance_equal_to_the_error_ends_the_search(text):
+    found = bracket(Network([Layer(np.zeros((1, 1)), np.zeros(1))]), text, tol=0.25)
+
+    assert found.seen <= 0.25 <= found.upper < 0.25 + 1e-8
+
+
 @pytest.mark.parametrize("knots", [20, 2000])
 @pytest.mark.parametrize("width", [1e-9, 1e-13, 1e-15])
 def test_a_spike_in_the_network_is_found(width, knots):

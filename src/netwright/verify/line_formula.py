@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from flint import arb, ctx, fmpq
 
+from netwright.arrays import Ints
 from netwright.formula.evaluate import evaluate
 from netwright.formula.expr import Expr, rational_power
 from netwright.formula.functions import FUNCTIONS
@@ -17,10 +18,11 @@ from netwright.verify.pieces_chain import Chain, Step
 _ONE, _VARIABLE = -1, 0  # the other units are absolute values, numbered from 1
 _BITS = 160
 _HALF = Fraction(1, 2)
+_MAX_TERMS = 200_000  # nested maxima take quadratically many
 
 
 class _NotLinear(Exception):
-    """The formula is not piecewise linear, or has a constant that Arb cannot pin down."""
+    """The formula curves, is too large, or has a constant that Arb cannot pin down."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ def linear_chain(root: Expr, variable: Expr, reach: float) -> tuple[Chain, Fract
     That distance is zero if every constant is rational.
     """
     arguments: list[_Form] = []  # of the units from 1 on
+    terms = 0
 
     def absolute(form: _Form) -> _Form:
         if form.is_constant:
@@ -74,13 +77,19 @@ def linear_chain(root: Expr, variable: Expr, reach: float) -> tuple[Chain, Fract
                 return _rounded(_ball(args[0]) ** _ball(args[1]))
         return _rounded(FUNCTIONS[node.op].ball(_ball(args[0])))
 
+    def counted(node: Expr, args: list[_Form]) -> _Form:
+        nonlocal terms
+        if (terms := terms + sum(len(arg.weights) for arg in args)) > _MAX_TERMS:
+            raise _NotLinear
+        return step(node, args)
+
     given = {variable: _Form({_VARIABLE: Fraction(1)}, Fraction(0), Fraction(reach))}
     try:
         with ctx.workprec(_BITS):
-            (form,) = evaluate([root], given, step)
+            (form,) = evaluate([root], given, counted)
+        return _lay_out([*arguments, form]), form.error
     except _NotLinear:
         return None
-    return _lay_out([*arguments, form]), form.error
 
 
 def _constant(value: Fraction, error: Fraction = Fraction(0)) -> _Form:
@@ -143,26 +152,34 @@ def _lay_out(forms: list[_Form]) -> Chain:
     for unit in range(output, 0, -1):
         for used in forms[unit - 1].weights if needed[unit] else ():
             needed[used] = max(needed[used], depth[unit])
+    if sum(max(needed[unit] - depth[unit], 0) for unit in range(output)) > _MAX_TERMS:
+        raise _NotLinear
 
-    steps, scale, before = [], 1, [_VARIABLE]
+    steps, scales = [], {_VARIABLE: 1}
     for layer in range(1, depth[output] + 1):
-        units = [unit for unit in range(output + 1) if depth[unit] <= layer < needed[unit]]
-        sums = [forms[u - 1].weights if depth[u] == layer else {u: Fraction(1)} for u in units]
-        offsets = [each.get(_ONE, Fraction(0)) * scale for each in sums]
-        place = {unit: column for column, unit in enumerate(before)}
-        entries = [(row, u) for row, each in enumerate(sums) for u in each if u != _ONE]
-        weights = [sums[row][unit] for row, unit in entries]
-        common = math.lcm(*(number.denominator for number in weights + offsets))
-        left = np.array([-1 if u and depth[u] == layer - 1 else 1 for u in before], np.int64)
-        steps.append(
-            Step(
-                left,
-                abs(left),
-                np.array([row for row, _ in entries], np.intp),
-                np.array([place[unit] for _, unit in entries], np.intp),
-                np.array([int(number * common) for number in weights], object),
-                np.array([int(number * common) for number in offsets], object),
-            )
-        )
-        scale, before = scale * common, units
-    return Chain(tuple(steps), scale)
+        sums = {
+            unit: forms[unit - 1].weights if depth[unit] == layer else {unit: Fraction(1)}
+            for unit in range(output + 1)
+            if depth[unit] <= layer < needed[unit]
+        }
+        left = [-1 if unit != _VARIABLE and depth[unit] == layer - 1 else 1 for unit in scales]
+        step, scales = _step(sums, scales, np.array(left, np.int64))
+        steps.append(step)
+    return Chain(tuple(steps), scales[output])
+
+
+def _step(
+    sums: dict[int, dict[int, Fraction]], scales: dict[int, int], left: Ints
+) -> tuple[Step, dict[int, int]]:
+    """One layer in integers, from inputs with these scales, and the scale of each of its units."""
+    place = {unit: column for column, unit in enumerate(scales)}
+    entries, bias, after = [], [], {}
+    for row, (unit, terms) in enumerate(sums.items()):
+        offset = terms.get(_ONE, Fraction(0))
+        weights = {place[u]: weight / scales[u] for u, weight in terms.items() if u != _ONE}
+        after[unit] = math.lcm(*(number.denominator for number in [offset, *weights.values()]))
+        entries += [(row, column, int(w * after[unit])) for column, w in weights.items()]
+        bias.append(int(offset * after[unit]))
+    table = np.array(entries, object).reshape(-1, 3).T
+    rows, columns = table[:2].astype(np.intp)
+    return Step(left, abs(left), rows, columns, table[2], np.array(bias, object)), after

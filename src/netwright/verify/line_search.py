@@ -10,7 +10,7 @@ from netwright.arrays import Floats, Ints
 from netwright.formula.evaluate import evaluate, expand
 from netwright.formula.expr import Expr
 from netwright.formula.gap import cut, taylor_bounds
-from netwright.formula.interval import Interval
+from netwright.formula.interval import TINY, Interval
 from netwright.formula.jet import Jet
 from netwright.verify.line_model import BLOCK, Model
 from netwright.verify.line_pieces import Pieces
@@ -117,7 +117,10 @@ class Search:
         if bounds.max() > self._enough():
             worst = np.argsort(bounds)[-8:]
             self._look(np.append(span.lo[worst], span.hi[worst]), np.tile(piece[worst], 2), pieces)
-        drowned = on_piece & (bounds <= gaps.magnitude + (gaps.hi - gaps.lo) / 4)
+        # Cutting gains nothing once a bound is within rounding of the gap at the cell's middle.
+        rounding = 2.0**-45 if self._spare > 0 else 2.0**-26
+        floor = gaps.magnitude * (1 + rounding) + (gaps.hi - gaps.lo) / 4 + 16 * TINY
+        drowned = on_piece & (bounds <= floor)
         loose = (bounds > self._enough()) & divisible & ~drowned
         self._settled = max(self._settled, float(bounds[~loose].max(initial=0.0)))
         parts = 4 if loose.sum() > 32 else 16

@@ -99,7 +99,7 @@ def advance(segments: Segments, step: Step) -> Iterator[Segments]:
     has_length[switch_rows[:-1][repeated]] = False
 
     width, dtype = len(step.bias), np.result_type(segments.lines, step.weights)
-    carried = np.zeros((2, width), dtype)
+    carried = np.zeros((2, 1, width), dtype)
     size = math.ceil(total / math.ceil(total * max(width, 1) / BATCH))
     for begin in range(0, total, size):
         end = min(begin + size, total)
@@ -113,16 +113,16 @@ def advance(segments: Segments, step: Step) -> Iterator[Segments]:
             changes = _changes(step, unit[some], roots[some], dtype)
             opens = first[begin:end] < count
             passed = np.cumsum(~opens)
-            bases = np.concatenate([carried[:, None], lines - changes[:, passed[opens]]], axis=1)
-            lines = bases[:, np.cumsum(opens)] + changes[:, passed]
-        carried = lines[:, -1]
+            bases = np.concatenate([carried, lines - changes.take(passed[opens], 1)], axis=1)
+            lines = bases.take(np.cumsum(opens), 1) + changes.take(passed, 1)
+        carried = lines[:, -1:]
         if len(kept := np.flatnonzero(has_length[begin:end])):
-            yield _merged(points, first[begin + kept], last[begin + kept], lines[:, kept])
+            yield _merged(points, first[begin + kept], last[begin + kept], lines.take(kept, 1))
 
 
 def _switches(segments: Segments, kinked: Ints) -> tuple[Bools, Ints, Ints, Points]:
     """Which units are on as each segment opens; the segment, unit and place of each switch."""
-    slopes, offsets = segments.lines[:, :, kinked]
+    slopes, offsets = segments.lines.take(kinked, 2)
     sloping = slopes != 0
     parent, unit = np.nonzero(sloping)
     a, b = slopes[sloping], offsets[sloping]
@@ -173,7 +173,7 @@ def _changes(step: Step, units: Ints, roots: Points, dtype: np.dtype[Any]) -> Wh
     turns = np.array([roots.bottom, -roots.top], dtype) * (step.right[units] - step.left[units])
     switch, entry = step.readers(units)
     changes = np.zeros((2, len(units) + 1, len(step.bias)), dtype)
-    changes[:, switch + 1, step.rows[entry]] = turns[:, switch] * step.weights[entry]
+    changes[:, switch + 1, step.rows[entry]] = turns.take(switch, 1) * step.weights[entry]
     return np.cumsum(changes, axis=1)
 
 
@@ -183,4 +183,4 @@ def _merged(points: Points, first: Ints, last: Ints, lines: Whole) -> Segments:
     bends |= points.near[first[1:]] != points.near[last[:-1]]
     opens, closes = np.append(True, bends), np.append(bends, True)
     lo, hi = points[first[opens]].narrowed(), points[last[closes]].narrowed()
-    return Segments(lo, hi, narrow(lines[:, opens]))
+    return Segments(lo, hi, narrow(lines.compress(opens, 1)))
