@@ -1,6 +1,7 @@
 """The search's bounds on random networks and formulas, against dense sampling."""
 
 import time
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -76,3 +77,21 @@ def test_bounds_hold_at_every_stage_and_close_in_on_the_maximum(seed):
             break
 
     assert bracket.upper <= most + 1e-4
+
+
+def test_a_coefficient_that_underflows_is_not_lost_on_a_huge_box():
+    network = Network([Layer([[w]], [0.0], "identity") for w in (1e-200, 1e-200, 1e100)])
+    ranges = Ranges({"x": (-1e300, 1e300)})
+    writer = TapeWriter(ranges.limits, 1e-9)
+    tape = writer.finish([[writer.node([(writer.network(network, [0])[0], 1)])]])
+
+    assert Search(tape, ranges.limits, writer.varying).run(2.0, np.inf, 1).upper >= 1
+
+
+def test_a_weight_too_small_for_a_float_still_counts():
+    ranges = Ranges({"x": (-1e-30, 1e-30)})
+    writer = TapeWriter(ranges.limits, 1e-9)
+    relu = writer.network(Network([Layer([[1.0]], [0.0])]), [0])[0]
+    tape = writer.finish([[writer.node([(relu, Fraction(1, 10**400))])]])
+
+    assert Search(tape, ranges.limits, writer.varying).run(1.0, np.inf, 1).upper > 0

@@ -1,6 +1,7 @@
 import json
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from _cases import published_formulas
 
 import netwright
 from netwright import InputError, Layer, Network, constructions, verify
+from netwright.verify import clock
 
 SQUARE = {"x": (-1, 1), "y": (-1, 1)}
 ON_SQUARE = ("--on", "x=-1:1", "--on", "y=-1:1")
@@ -196,3 +198,64 @@ def test_bad_input(cli, product, arguments, cause):
 def test_a_network_without_a_certificate_needs_a_claim():
     with pytest.raises(InputError, match="no certificate"):
         verify.check_certificate(spike([1.0], 0, 1, 1))
+
+
+def test_a_power_whose_base_reaches_zero():
+    network = netwright.compile("x^y", {"x": (0, 1), "y": (1, 2)}, 1e-1)
+
+    assert verify.check_formula(network, "x^y", {"x": (0, 1), "y": (1, 2)}, 0.2).verdict == "proved"
+
+
+def test_a_box_as_wide_as_floats_go_is_not_wrongly_proved():
+    box = dict.fromkeys("xy", (-1.7e308, 1.7e308))
+    ridge = spike([1e-308, 1e-308], 0.7123, 1e-9, 1.0)
+
+    assert verify.check_formula(ridge, "0.25", box, 0.5, timeout=2).verdict != "proved"
+
+
+def test_an_undecided_output_gets_its_own_figures():
+    layers = [Layer([[1.0], [1.0]], [0.0, 0.0], "tanh")]
+    claim = replace(
+        netwright.compile(["x", "x"], {"x": (0, 1)}, 1.0).certificate,
+        formulas=("tanh(x) + 0.5", "tanh(x)"),
+        error_bounds=(1.0, 4e-16),
+        unit_bounds=None,
+    )
+    result = verify.check_certificate(Network(layers, certificate=claim), timeout=1)
+
+    assert (result.verdict, result.output) == ("undecided", 1)
+    assert result.error_lower <= 4e-16 < result.error_upper
+
+
+def test_a_check_cut_short_gets_the_time_that_others_leave(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    timer = clock.Clock(10)
+
+    class Job:
+        def __init__(self, needs):
+            self.needs, self.verdict = needs, "undecided"
+
+        def run(self):
+            with timer.stopped():
+                now[0] += 16
+            spent = min(self.needs, timer.turn - now[0] + 0.01)
+            now[0], self.needs = now[0] + spent, self.needs - spent
+            self.verdict = "undecided" if self.needs else "proved"
+
+    timer.share(jobs := [Job(9), Job(0.1), Job(0.1), Job(0.1)])
+
+    assert [job.verdict for job in jobs] == ["proved"] * 4
+
+
+def test_a_witness_that_float32_holds_is_kept():
+    random = np.random.default_rng(1)
+    layers = [
+        Layer(*(random.normal(size=s).astype(np.float32) for s in ((m, n), m)), name)
+        for n, m, name in [(2, 8, "relu"), (8, 1, "identity")]
+    ]
+    box = {"x": (0.1, 0.7), "y": (-0.3, 0.9)}
+    result = verify.check_formula(Network(layers), "x*y", box, 1e-3)
+
+    assert result.witness == tuple(np.float32(result.witness).tolist())
+    assert all(lo <= x <= hi for x, (lo, hi) in zip(result.witness, box.values(), strict=True))

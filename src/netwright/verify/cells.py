@@ -8,6 +8,8 @@ Cutting the outline with a chord parts the winding number between the two pieces
 the cell even where rounding has bent it; the blur grows by the rounding of the new vertices.
 """
 
+import math
+
 import numpy as np
 
 from netwright.arrays import Floats
@@ -64,7 +66,7 @@ def halve_box(cell: Floats, work: Work, axis: int, first: Floats, second: Floats
 def cut_polygon(
     cell: Floats, work: Work, a: float, b: float, c: float, first: Floats, second: Floats
 ) -> bool:
-    """Cut near the line a·x + b·y + c = 0, in offsets from the centre; False if it misses."""
+    """Cut near the line a·x + b·y + c = 0, in offsets from the centre; False if that fails."""
     corners = int(cell[COUNT])
     rise = fall = -1
     rise_at = fall_at = 0.0
@@ -77,7 +79,7 @@ def cut_polygon(
         elif there <= 0 < here:
             fall, fall_at = k, here / (here - there)
         here = there
-    if rise < 0 or not (0 <= rise_at <= 1 and 0 <= fall_at <= 1):
+    if rise < 0 or fall < 0 or not (0 <= rise_at <= 1 and 0 <= fall_at <= 1):
         return False
     if corners == MAX_CORNERS:  # a chord between vertices keeps both pieces within the limit
         rise, fall, rise_at, fall_at = 0, corners // 2, 0.0, 0.0
@@ -95,6 +97,8 @@ def cut_polygon(
                 origin = cell[VERTICES + 2 * edge + axis]
                 step = (cell[VERTICES + 2 * ((edge + 1) % corners) + axis] - origin) * share
                 piece[VERTICES + 2 * k + axis] = origin + step
+                if not abs(origin + step) + 2 * abs(step) < math.inf:
+                    return False
                 if step:
                     moved = max(moved, UNIT * (abs(origin + step) + 2 * abs(step)))
             piece[BLUR + axis] = (cell[BLUR + axis] + moved) * GROW + FLOOR

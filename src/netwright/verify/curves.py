@@ -10,7 +10,7 @@ Each is (slope, pivot, value, bend, fixed, least, most), such that on the range
 import math
 
 from netwright.arrays import Floats
-from netwright.verify.floats import FLOOR, GROW, UNIT, above, below, kernel
+from netwright.verify.floats import FLOOR, GROW, SPECK, UNIT, above, below, kernel
 from netwright.verify.tables import (
     CENTRE,
     EDGE,
@@ -80,8 +80,6 @@ def relax_table(tables: Tables, table: int, lo: float, hi: float) -> Relaxation:
     count = tables.starts[table + 1] - start - 1
     floor, ceiling = tables.limits[table, 0], tables.limits[table, 1]
     lo, hi = min(max(lo, floor), ceiling), min(max(hi, floor), ceiling)
-    if not (cells[start, EDGE] <= lo and hi <= cells[start + count, EDGE]):
-        return 0.0, 0.0, 0.0, math.inf, 0.0, -math.inf, math.inf
     pivot = min(max(lo / 2 + hi / 2, lo), hi)
     first = _locate(cells, start, start + count - 1, lo)
     step = 1
@@ -106,11 +104,11 @@ def relax_table(tables: Tables, table: int, lo: float, hi: float) -> Relaxation:
     leaf = here + start + count
     q_lo, q_hi = tree[leaf, LEAST_BEND], -tree[leaf, MINUS_MOST_BEND]
     q, q_size = q_lo / 2 + q_hi / 2, max(-q_lo, q_hi)
-    q_radius = (q_hi - q_lo) / 2 + 16 * UNIT * q_size
+    q_radius = (q_hi - q_lo) / 2 + 16 * UNIT * q_size + SPECK
     shift = pivot - cells[here, CENTRE]
     f, df = cells[here, VALUE], cells[here, SLOPE]
     value, slope = f + shift * (df + q * shift), df + 2 * q * shift
-    slope_error = cells[here, SLOPE_RADIUS] + 8 * UNIT * abs(df) + 2 * q_radius * abs(shift)
+    slope_error = cells[here, SLOPE_RADIUS] + 8 * UNIT * abs(df) + 2 * q_radius * abs(shift) + SPECK
     radius = max(pivot - lo, hi - pivot) * GROW
     sag = min(least_bend, 0.0) * radius * radius
     rise = -min(minus_most_bend, 0.0) * radius * radius

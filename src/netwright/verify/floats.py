@@ -11,6 +11,7 @@ from netwright.network.jit import Function, compiled
 UNIT = 2.0**-53  # the largest relative error of one rounding
 GROW = 1 + 2.0**-28  # covers the rounding in up to 2^24 operations on bounds
 FLOOR = 1e-200  # covers underflow, and is too large to bring slow subnormal numbers about
+SPECK = 1e-300  # covers underflow in a slope, which a distance then multiplies
 
 
 def entry_point(function: Function) -> Function:

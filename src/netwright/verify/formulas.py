@@ -2,10 +2,8 @@
 
 import math
 import numbers
-import time
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from flint import arb
@@ -23,12 +21,26 @@ from netwright.formula.ranges import Ranges
 from netwright.formula.sources import formula_texts
 from netwright.network.network import Network
 from netwright.verify.bracket import Bracket
+from netwright.verify.clock import Clock
+from netwright.verify.identities import exact_error
 from netwright.verify.line_error import line_error
 from netwright.verify.naming import box_for
-from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification, deadline_after
-from netwright.verify.points import BITS, climb, exact_outputs, feedable, sample_count
+from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
+from netwright.verify.points import (
+    BITS,
+    climb,
+    exact_outputs,
+    feedable,
+    is_smooth,
+    sample_count,
+    warm_up,
+)
+
+if TYPE_CHECKING:
+    from netwright.verify.search import Search
 
 _CELLS_FOR_A_BOUND = 2000  # once refuted, only to give the bracket a finite top
+_NEARLY_EXACT = 1e-5  # a sampled error below this share of the values may be rounded weights alone
 
 
 def check_formula(
@@ -46,7 +58,7 @@ def check_formula(
     `formula` is anything that `netwright.compile` takes: one for each output, or one for the
     output numbered `output`, from 0. `domain` gives a range for each input.
     """
-    deadline = deadline_after(timeout)
+    clock = Clock(timeout)
     if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < math.inf:
         raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
     box = box_for(network, domain)
@@ -58,7 +70,7 @@ def check_formula(
             "output, or one formula and --output K, counting from 0"
         )
     claims = [(k, each, float(tol)) for k, each in zip(outputs, formulas, strict=True)]
-    return _check_all(network, claims, box, deadline, seed, rounding_counts=False)
+    return _check_all(network, claims, box, clock, seed, rounding_counts=False)
 
 
 def check_certificate(
@@ -73,7 +85,7 @@ def check_certificate(
     The claim also covers rounding during evaluation. That part is sampled, not proved again: a
     point where evaluation breaks the bound refutes it.
     """
-    deadline = deadline_after(timeout)
+    clock = Clock(timeout)
     claim = network.certificate
     if claim is None:
         raise InputError(
@@ -84,7 +96,7 @@ def check_certificate(
         (k, Formula.parse(claim.formulas[k], box), claim.error_bounds[k])
         for k in _chosen(network, output)
     ]
-    return _check_all(network, claims, box, deadline, seed, rounding_counts=True)
+    return _check_all(network, claims, box, clock, seed, rounding_counts=True)
 
 
 def _chosen(network: Network, output: int | None) -> list[int]:
@@ -100,7 +112,7 @@ def _check_all(
     network: Network,
     claims: list[tuple[int, Formula, float]],
     box: Box,
-    deadline: float,
+    clock: Clock,
     seed: int,
     *,
     rounding_counts: bool,
@@ -110,28 +122,29 @@ def _check_all(
     with deep_recursion(), np.errstate(all="ignore"):
         for _, formula, _ in claims:
             check_defined(formula, ranges)
-        checks = [_Check(network, ranges, *claim, seed, deadline) for claim in claims]
-        checks.sort(key=lambda check: check.lower <= check.tol)
-        results = []
-        for done, check in enumerate(checks):
-            now = time.monotonic()
-            results.append(check.run(now + (deadline - now) / (len(checks) - done)))
-            if rounding_counts and results[-1].verdict != Verdict.REFUTED:
-                results[-1] = check.with_rounding(results[-1])
-            if results[-1].verdict == Verdict.REFUTED:
-                return results[-1]
-    worst = max(results, key=lambda r: (r.verdict == Verdict.UNDECIDED, r.error_upper))
-    return replace(
-        worst,
+        with clock.stopped():
+            warm_up(network)
+        checks = [_Check(network, ranges, *claim, clock) for claim in claims]
+        for check in checks:
+            check.sample(seed, rounding_counts=rounding_counts)
+            if check.witness is not None or clock.is_over:
+                break
+        clock.share([check for check in checks if check.witness is not None] or checks)
+    results = [check.result for check in checks]
+    for verdict in (Verdict.REFUTED, Verdict.UNDECIDED):
+        if found := [result for result in results if result.verdict == verdict]:
+            return found[0]
+    return Verification(
+        verdict=Verdict.PROVED,
         error_lower=max(result.error_lower for result in results),
         error_upper=max(result.error_upper for result in results),
-        output=worst.output if len(results) == 1 or worst.verdict == Verdict.UNDECIDED else None,
+        output=results[0].output if len(results) == 1 else None,
         evaluation_error=max(result.evaluation_error or 0.0 for result in results),
     )
 
 
 class _Check:
-    """One output against one formula. `lower` is the largest error proved so far, at `point`."""
+    """One output against one formula, whose largest error is between `lower` and `upper`."""
 
     def __init__(
         self,
@@ -140,14 +153,41 @@ class _Check:
         output: int,
         formula: Formula,
         tol: float,
-        seed: int,
-        deadline: float,
+        clock: Clock,
     ) -> None:
         self.network, self.ranges, self.output = network, ranges, output
-        self.root, self.tol = formula.root, tol
-        self.lower, self.point = 0.0, ranges.limits.middle
-        self.sampled = climb(self._errors, ranges.limits, sample_count(network), seed, deadline)
-        self._consider(self.sampled)
+        self.root, self.tol, self.clock = formula.root, tol, clock
+        self.lower, self.upper = 0.0, math.inf
+        self.witness: tuple[float, ...] | None = None
+        self.evaluation_error: float | None = None
+        self._merit = (False, 0.0)  # of the witness: whether evaluation shows it, and its error
+        self._search: Search | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.witness is not None:
+            return Verdict.REFUTED
+        return Verdict.PROVED if self.upper <= self.tol else Verdict.UNDECIDED
+
+    @property
+    def result(self) -> Verification:
+        return Verification(
+            verdict=self.verdict,
+            error_lower=self.lower,
+            error_upper=self.upper,
+            witness=self.witness,
+            output=self.output,
+            evaluation_error=self.evaluation_error,
+        )
+
+    def sample(self, seed: int, *, rounding_counts: bool) -> None:
+        """Look for a counterexample; if `rounding_counts`, one of evaluation in the dtype too."""
+        samples = sample_count(self.network)
+        point = climb(self._errors, self.ranges.limits, samples, seed, self.clock.deadline)
+        self.evaluation_error = float(self._errors(point[None])[0])
+        self._consider(point)
+        if rounding_counts and self.witness is None and self._shows(point):
+            self.witness = tuple(point.tolist())
 
     def _errors(self, points: Floats) -> Floats:
         exact = sample(self.root, dict(zip(self.ranges.variables, points.T, strict=True)))
@@ -162,58 +202,60 @@ class _Check:
             below = ball_bounds(arb(float(exact.lo)) - value)[0]
         return max(above, below, 0.0)
 
+    def _shows(self, point: Floats) -> bool:
+        """Whether evaluation in the dtype misses the tolerance at a point."""
+        value = float(self.network(point[None])[0, self.output])
+        return not math.isfinite(value) or self._distance(arb(value), point) > self.tol
+
     def _consider(self, point: Floats) -> None:
         for option in feedable(point, self.ranges.limits, self.network.dtype):
-            error = self._distance(
-                exact_outputs(self.network, option.tolist())[self.output], option
-            )
-            if error > self.lower:
-                self.lower, self.point = error, option
+            value = exact_outputs(self.network, option.tolist())[self.output]
+            error = self._distance(value, option)
+            self.lower = max(self.lower, error)
             if error > self.tol:
-                break
+                shows = self._shows(option) and (option.astype(self.network.dtype) == option).all()
+                if (merit := (bool(shows), error)) > self._merit:
+                    self._merit, self.witness = merit, tuple(option.tolist())
+                if shows:
+                    break
 
-    def run(self, deadline: float) -> Verification:
-        limits = self.ranges.limits
-        smooth = any(np.isnan(layer.slopes).any() for layer in self.network.layers)
-        if np.count_nonzero(limits.hi > limits.lo) <= 1 and not smooth:
-            box = dict(self.ranges.box)
-            bracket = line_error(self.network, self.output, self.root, box, self.tol, deadline)
-        else:
-            bracket = self._search(deadline)
-        self._consider(bracket.point)
-        verdict = Verdict.PROVED if bracket.upper <= self.tol else Verdict.UNDECIDED
-        return Verification(
-            verdict=Verdict.REFUTED if self.lower > self.tol else verdict,
-            error_lower=self.lower,
-            error_upper=bracket.upper,
-            witness=tuple(self.point.tolist()) if self.lower > self.tol else None,
-            output=self.output,
-            evaluation_error=float(self._errors(self.sampled[None])[0]),
-        )
+    def _learn(self, bracket: Bracket) -> None:
+        self.upper = min(self.upper, bracket.upper)
+        if bracket.seen > self.lower:
+            self._consider(bracket.point)
 
-    def _search(self, deadline: float) -> Bracket:
+    def run(self) -> None:
+        claim, limits = (self.network, self.output, self.root), self.ranges.limits
+        if not is_smooth(self.network) and np.count_nonzero(limits.hi > limits.lo) <= 1:
+            self._learn(line_error(*claim, dict(self.ranges.box), self.tol, self.clock.turn))
+            return
+        size = float(abs(self.ranges.samples(self.root)).max())
+        if not is_smooth(self.network) and self.lower <= min(self.tol, _NEARLY_EXACT * size):
+            if bracket := exact_error(*claim, self.ranges, self.tol, self.clock.after(0.3)):
+                self._learn(bracket)
+            if self.upper <= self.tol:
+                return
+        search = self._search = self._search or self._new_search(size)
+        goal = self.tol
+        while self.witness is None:
+            self._learn(bracket := search.run(goal, self.clock.turn))
+            if not bracket.seen > goal:
+                return
+            goal = bracket.seen + (bracket.seen - self.tol) * 3  # it was within rounding of `tol`
+        goal = max(2 * self.lower, self.tol)
+        self._learn(search.run(goal, self.clock.turn, search.visited + _CELLS_FOR_A_BOUND))
+
+    def _new_search(self, size: float) -> "Search":
         from netwright.verify.search import Search
         from netwright.verify.tape import TapeWriter
 
-        size = float(abs(self.ranges.samples(self.root)).max())
-        accuracy = float(np.clip(np.nan_to_num(1e-4 * self.tol / np.float64(size)), 1e-15, 1e-7))
-        writer = TapeWriter(self.ranges.limits, accuracy)
+        share = max(self.tol, self.lower) / np.float64(size)
+        accuracy = float(np.clip(np.nan_to_num(1e-4 * share), 1e-15, 1e-7))
+        writer = TapeWriter(self.ranges.limits, accuracy, self.clock.deadline)
         net = writer.network(self.network, [self.output])[self.output]
         target = writer.formula(self.root, self.ranges)
         goals = [[writer.node([(net, side), (target, -side)])] for side in (1, -1)]
         search = Search(writer.finish(goals), self.ranges.limits, writer.varying)
-        goal = self.tol
-        while self.lower <= self.tol:
-            bracket = search.run(goal, deadline)
-            if not bracket.seen > goal:
-                return bracket
-            self._consider(bracket.point)
-            goal = bracket.seen + (bracket.seen - self.tol) * 3  # it was within rounding of `tol`
-        return search.run(2 * self.lower, deadline, search.visited + _CELLS_FOR_A_BOUND)
-
-    def with_rounding(self, result: Verification) -> Verification:
-        """Refute a result if evaluation in the dtype breaks the bound at the sampled point."""
-        value = float(self.network(self.sampled[None])[0, self.output])
-        if math.isfinite(value) and self._distance(arb(value), self.sampled) <= self.tol:
-            return result
-        return replace(result, verdict=Verdict.REFUTED, witness=tuple(self.sampled.tolist()))
+        with self.clock.stopped():
+            search.warm_up()
+        return search

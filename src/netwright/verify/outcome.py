@@ -1,12 +1,7 @@
 """What a verification answers."""
 
-import math
-import numbers
-import time
 from dataclasses import dataclass
 from enum import StrEnum
-
-from netwright.errors import InputError
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -41,9 +36,3 @@ class Verification:
     witness: tuple[float, ...] | None = None
     output: int | None = None
     evaluation_error: float | None = None
-
-
-def deadline_after(timeout: float) -> float:
-    if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not timeout > 0:
-        raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r:.40}")
-    return time.monotonic() + min(float(timeout), math.ldexp(1, 40))

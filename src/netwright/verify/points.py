@@ -47,6 +47,16 @@ def feedable(point: Floats, box: Interval, dtype: np.dtype[Any]) -> list[Floats]
     return [*(p for p in points if ((box.lo <= p) & (p <= box.hi)).all()), point]
 
 
+def warm_up(network: Network) -> None:
+    """Have Numba compile or load what evaluates a network."""
+    network(np.zeros((1, len(network.inputs))))
+
+
+def is_smooth(network: Network) -> bool:
+    """Whether any unit has a smooth activation."""
+    return any(np.isnan(layer.slopes).any() for layer in network.layers)
+
+
 @quiet
 def climb(
     height: Callable[[Floats], Floats], box: Interval, samples: int, seed: int, deadline: float

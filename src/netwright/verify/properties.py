@@ -2,10 +2,9 @@
 
 import math
 import os
-import time
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from flint import arb
@@ -18,8 +17,20 @@ from netwright.formula.interval import TINY, Interval
 from netwright.network.circuit import exact
 from netwright.network.network import Network
 from netwright.verify.bracket import Bracket
-from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification, deadline_after
-from netwright.verify.points import BITS, climb, exact_outputs, feedable, sample_count
+from netwright.verify.clock import Clock
+from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
+from netwright.verify.points import (
+    BITS,
+    climb,
+    exact_outputs,
+    feedable,
+    is_smooth,
+    sample_count,
+    warm_up,
+)
+
+if TYPE_CHECKING:
+    from netwright.verify.search import Search
 
 _FEW_INPUTS = 10  # with more, cutting the box is hopeless and kinks are branched on instead
 
@@ -32,27 +43,27 @@ def check_property(
     seed: int = 0,
 ) -> Verification:
     """Prove that no input meets the conditions of a VNN-LIB file, or find one that does."""
-    deadline = deadline_after(timeout)
+    clock = Clock(timeout)
     wanted = read_property(path)
     if wanted.inputs != len(network.inputs) or wanted.outputs > len(network.outputs):
         raise InputError(
             f"the property has {wanted.inputs} input(s) and {wanted.outputs} output(s), but the "
             f"network has {len(network.inputs)} and {len(network.outputs)}; check the two files"
         )
+    cases = [case for case in wanted.cases if case.clauses]
+    checks: list[_Check] = []
     with np.errstate(all="ignore"):
-        checks = []
-        for case in wanted.cases:
-            if case.clauses and not (
-                checks and (checks[-1].witness or time.monotonic() > deadline)
-            ):
-                checks.append(_Check(network, case, seed, deadline))
-        for done, check in enumerate(checks):
-            now = time.monotonic()
-            if not any(each.witness for each in checks) and (now < deadline or not done):
-                check.run(now + (deadline - now) / math.sqrt(len(checks) - done))
+        with clock.stopped():
+            warm_up(network)
+        for case in cases:
+            checks.append(_Check(network, case, seed, clock))
+            if checks[-1].witness or clock.is_over:
+                break
+        if not any(check.witness for check in checks):
+            clock.share(checks)
     witness = next((check.witness for check in checks if check.witness), None)
-    is_whole = len(checks) == sum(bool(case.clauses) for case in wanted.cases)
-    upper = max((check.upper for check in checks), default=-math.inf) if is_whole else math.inf
+    upper = max((check.upper for check in checks), default=-math.inf)
+    upper = upper if len(checks) == len(cases) else math.inf
     verdict = Verdict.PROVED if upper <= 0 else Verdict.UNDECIDED
     return Verification(
         verdict=Verdict.REFUTED if witness else verdict,
@@ -65,8 +76,9 @@ def check_property(
 class _Check:
     """One box. An `upper` of 0 or less proves that it has no unsafe point."""
 
-    def __init__(self, network: Network, case: Case, seed: int, deadline: float) -> None:
-        self.network, self.case = network, case
+    def __init__(self, network: Network, case: Case, seed: int, clock: Clock) -> None:
+        self.network, self.case, self.clock = network, case, clock
+        self._search: Search | None = None
         always = (Condition({}, {}, Fraction(1), False),)
         self.clauses = [clause or always for clause in case.clauses]
         ends = [(Interval.of(lo), Interval.of(hi)) for lo, hi in case.box]
@@ -77,8 +89,14 @@ class _Check:
         self.lower, self.upper = -math.inf, math.inf
         self.witness: tuple[float, ...] | None = None
         self._consider(
-            climb(self._violations, self.inner, sample_count(network) // 8, seed, deadline)
+            climb(self._violations, self.inner, sample_count(network) // 8, seed, clock.deadline)
         )
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.witness:
+            return Verdict.REFUTED
+        return Verdict.PROVED if self.upper <= 0 else Verdict.UNDECIDED
 
     def _violations(self, points: Floats) -> Floats:
         outputs = self.network(points).astype(np.float64)
@@ -86,7 +104,7 @@ class _Check:
             [np.broadcast_to(_side(c, points.T, outputs.T, float), len(points)) for c in clause]
             for clause in self.clauses
         ]
-        return np.max([np.min(clause, axis=0) for clause in sides], axis=0)
+        return np.asarray(np.max([np.min(clause, axis=0) for clause in sides], axis=0))
 
     def _consider(self, point: Floats) -> None:
         point = np.clip(point, self.inner.lo, self.inner.hi)
@@ -108,22 +126,22 @@ class _Check:
                         self.witness = tuple(option.tolist())
                         return
 
-    def run(self, deadline: float) -> None:
-        smooth = any(np.isnan(layer.slopes).any() for layer in self.network.layers)
+    def run(self) -> None:
+        smooth = is_smooth(self.network)
         if smooth or np.count_nonzero(self.inner.hi > self.inner.lo) <= _FEW_INPUTS:
-            now = time.monotonic()
-            self._cut_box(deadline if smooth else now + 0.75 * (deadline - now))
+            search = self._search = self._search or self._new_search()
+            self._cut_box(search, self.clock.turn if smooth else self.clock.after(0.75))
         if not smooth and not self.witness and self.upper > 0:
             from netwright.verify.phases import phase_search
 
-            bracket = phase_search(self.network, self.outer, self.clauses, deadline)
+            bracket = phase_search(self.network, self.outer, self.clauses, self.clock.turn)
             self._learn(bracket, bracket.upper if bracket.upper else TINY)
 
     def _learn(self, bracket: Bracket, upper: float) -> None:
         self.upper = min(self.upper, upper)
         self._consider(bracket.point)
 
-    def _cut_box(self, deadline: float) -> None:
+    def _new_search(self) -> "Search":
         from netwright.verify.search import Search
         from netwright.verify.tape import TapeWriter
 
@@ -140,6 +158,11 @@ class _Check:
 
         clauses = [[goal(condition) for condition in clause] for clause in self.clauses]
         search = Search(writer.finish(clauses), self.outer, writer.varying)
+        with self.clock.stopped():
+            search.warm_up()
+        return search
+
+    def _cut_box(self, search: "Search", deadline: float) -> None:
         level = 0.0
         while not self.witness:
             bracket = search.run(level, deadline)

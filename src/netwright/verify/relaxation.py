@@ -28,7 +28,7 @@ class Work(NamedTuple):
 
     A cell is a box, or with two inputs a polygon: then `corners` are its vertices' offsets from
     `centre`, and it reaches past them by `blur`. For each symbol, `lines` holds the linear form
-    that was relaxed, its constant last.
+    that was relaxed, its constant last. `floor` is the tape's.
     """
 
     centre: Floats
@@ -40,6 +40,7 @@ class Work(NamedTuple):
     nodes: Floats
     kinds: Ints
     lines: Floats
+    floor: float
 
 
 def new_work(tape: Tape, corners: int) -> Work:
@@ -55,6 +56,7 @@ def new_work(tape: Tape, corners: int) -> Work:
         np.zeros((count, 7)),
         np.zeros(inputs + symbols, np.int64),
         np.zeros((inputs + symbols, inputs + 1)),
+        tape.floor,
     )
 
 
@@ -88,7 +90,7 @@ def _gather(tape: Tape, work: Work, node: int, first: float, second: float) -> N
         spread += abs(weight) * nodes[source, SPREAD]
         slip = tape.weight_slacks[entry]
         if slip:
-            slip *= max(-nodes[source, LOW], nodes[source, HIGH])
+            slip = slip * max(-nodes[source, LOW], nodes[source, HIGH]) + FLOOR
         error += abs(weight) * nodes[source, ERROR] + slip
         a, b = nodes[source, LOW], nodes[source, HIGH]
         a, b = (a, b) if weight > 0 else (b, a)
@@ -109,7 +111,7 @@ def _gather(tape: Tape, work: Work, node: int, first: float, second: float) -> N
             forms[node, column] += weight * forms[source, column]
     terms = end - begin + 1
     nodes[node, HEAD], nodes[node, TAIL] = two_sum(head, tail)
-    nodes[node, ERROR] = (error + terms * UNIT * (spread + 4 * lost) + terms * FLOOR) * GROW
+    nodes[node, ERROR] = (error + terms * UNIT * (spread + 4 * lost) + terms * work.floor) * GROW
     nodes[node, SPREAD] = spread * GROW
     work.lengths[node] = length
     nodes[node, LOW], nodes[node, HIGH] = (
@@ -167,6 +169,7 @@ def _rescale(work: Work, node: int, slope: float, pivot: float, value: float) ->
     if slope == 0:
         nodes[node, HEAD] = value
         nodes[node, TAIL] = nodes[node, ERROR] = nodes[node, SPREAD] = 0.0
+        work.lengths[node] = len(work.centre)
     else:
         offset, carried = two_sum(nodes[node, HEAD], -pivot)
         product, dropped = two_product(slope, offset)
@@ -175,7 +178,7 @@ def _rescale(work: Work, node: int, slope: float, pivot: float, value: float) ->
         nodes[node, TAIL] = rest + dropped + small
         nodes[node, SPREAD] *= abs(slope) * GROW
         lost = 4 * (abs(rest) + abs(dropped) + abs(small)) + nodes[node, SPREAD]
-        nodes[node, ERROR] = (abs(slope) * nodes[node, ERROR] + UNIT * lost) * GROW + FLOOR
+        nodes[node, ERROR] = (abs(slope) * nodes[node, ERROR] + UNIT * lost) * GROW + work.floor
     for column in range(work.lengths[node]):
         work.forms[node, column] = work.forms[node, column] * slope if slope else 0.0
 
@@ -277,6 +280,7 @@ def bound_cell(tape: Tape, work: Work, corners: int) -> int:
         if nodes[node, ERROR] > 2.0**-20 * nodes[node, SPREAD] > 0 and symbol < len(work.kinds):
             # An error that has grown becomes a symbol, so that it stops growing by norms.
             error, nodes[node, ERROR] = nodes[node, ERROR], 0.0
+            nodes[node, NOISE] += error
             work.kinds[symbol] = SLIVER
             symbol = _add_noise(work, node, symbol, error)
         lo, hi = nodes[node, LOW], nodes[node, HIGH]

@@ -20,7 +20,7 @@ _MAX_DEPTH = 200
 
 
 class Search:
-    """Brackets the largest value of a tape's quantity on `box`, whose ranges `varying` are its inputs.
+    """Brackets the maximum of a tape's quantity on `box`, whose ranges `varying` are its inputs.
 
     `run` can be called again, with more time or a higher goal.
     """
@@ -33,11 +33,12 @@ class Search:
         self._settled, self._steps = -np.inf, 2.0
         self.visited = 0
 
-    def run(self, goal: float, deadline: float, most: float = np.inf) -> Bracket:
-        """Search until the maximum is proved ≤ `goal` or seen above it, or `most` cells are met.
+    def warm_up(self) -> None:
+        """Have Numba compile or load the kernel, which `run` would otherwise do on the clock."""
+        self._explore(self._works[0], self._pool, 0.0, 0)
 
-        The first step, in which Numba may have to compile, is not on the clock.
-        """
+    def run(self, goal: float, deadline: float, most: float = np.inf) -> Bracket:
+        """Search until the maximum is proved ≤ `goal` or seen above it, or `most` cells are met."""
         seen, point = -np.inf, self._box.middle
         with ThreadPoolExecutor(len(self._works)) as threads:
             while len(self._pool) and seen <= goal:
@@ -56,8 +57,6 @@ class Search:
                     if report[SEEN] > seen:
                         seen, point = report[SEEN], report[POINT:]
                 now = time.monotonic()
-                if not before:
-                    deadline += now - began
                 if now >= deadline or self.visited >= most:
                     break
                 rate = (self.visited - before) / max(now - began, 1e-4)

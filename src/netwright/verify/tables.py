@@ -1,5 +1,7 @@
 """Proved tables of smooth functions, so that the search kernel need trust no maths library."""
 
+import math
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,7 +24,7 @@ LEAST, MINUS_MOST, LEAST_BEND, MINUS_MOST_BEND = range(4)
 
 
 class Table(NamedTuple):
-    """A function's argument lies within `limits`; n cells cover all of that but its far ends.
+    """A function's argument lies within `limits`, which n cells cover.
 
     `cells` has one more row, for the last edge. In `tree`, row n + i is cell i, and row k < n is
     the least of rows 2k and 2k + 1.
@@ -43,29 +45,24 @@ class Tables(NamedTuple):
 
 
 @quiet
-def tabulate(function: Expr, span: Interval, accuracy: float) -> Table:
+def tabulate(function: Expr, span: Interval, accuracy: float, deadline: float = math.inf) -> Table:
     """Tabulate a function of `ARGUMENT` until its quadratics err by a share `accuracy`."""
     ends = span.clip(-_FAR, _FAR)
     decades = 10.0 ** np.array([-2, -1, 0, 1, 2, 4, 8, 16, 64])
     even = np.linspace(0, 1, 33)
     marks = [*(ends.lo * (1 - even) + ends.hi * even), 0.0, *decades, *-decades]
-    edges = np.unique(np.clip(marks, ends.lo, ends.hi))
+    edges = np.unique(np.clip([*marks, span.lo, span.hi], span.lo, span.hi))
     lo, hi = (edges[:-1], edges[1:]) if len(edges) > 1 else (edges, edges)
     done: list[Floats] = []
     scale, room = None, _MAX_CELLS
     while len(lo):
         rows = _rows(function, Interval(lo, hi))
-        value, least, most, least_bend, most_bend = (
-            rows[VALUE],
-            rows[6],
-            -rows[7],
-            rows[8],
-            -rows[9],
-        )
+        value, least, most = rows[VALUE], rows[6], -rows[7]
+        least_bend, most_bend = rows[8], -rows[9]
         scale = float(np.median(abs(value))) if scale is None else scale
         error = np.fmin(most - least, (most_bend - least_bend) * ((hi - lo) / 2) ** 2)
         excess = np.nan_to_num(error / (accuracy * (abs(value) + scale)), posinf=_FAR)
-        excess[(rows[CENTRE] <= lo) | (rows[CENTRE] >= hi)] = 0
+        excess[(rows[CENTRE] <= lo) | (rows[CENTRE] >= hi) | (lo < -_FAR) | (hi > _FAR)] = 0
         # Room runs out gradually, so that a pole cannot take it all at once.
         coarse = np.argsort(-excess)[: min(np.count_nonzero(excess > 1), room // 4)]
         room -= 3 * len(coarse) + 100
@@ -75,7 +72,7 @@ def tabulate(function: Expr, span: Interval, accuracy: float) -> Table:
         cuts[:, -1] = hi[coarse]
         lo, hi = cuts[:, :-1].ravel(), cuts[:, 1:].ravel()
         lo, hi = lo[lo < hi], hi[lo < hi]
-        room = max(room, 0)
+        room = max(room, 0) if time.monotonic() < deadline else 0
 
     rows = np.hstack(done)
     rows = rows[:, np.argsort(rows[EDGE])].T
@@ -86,7 +83,7 @@ def tabulate(function: Expr, span: Interval, accuracy: float) -> Table:
         nodes = np.arange((top + 1) // 2, top)
         tree[nodes] = np.minimum(tree[2 * nodes], tree[2 * nodes + 1])
         top = (top + 1) // 2
-    cells = np.vstack([rows[:, :6], np.full(6, ends.hi)])
+    cells = np.vstack([rows[:, :6], np.full(6, span.hi)])
     return Table((float(span.lo), float(span.hi)), cells, tree)
 
 

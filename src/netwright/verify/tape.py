@@ -7,15 +7,17 @@ vary; an input that does not is a constant.
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.formula.expr import Expr, call, multiply, variable, walk
-from netwright.formula.interval import Interval
+from netwright.formula.interval import ENTIRE, Interval
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Network
+from netwright.verify.floats import FLOOR, SPECK
 from netwright.verify.tables import ARGUMENT, Table, Tables, join, tabulate
 
 # A hinge's parameter is its slope left of zero, and a look-up's is its table's number.
@@ -29,10 +31,12 @@ class Tape(NamedTuple):
     """Node i sums entries `starts[i]` to `starts[i + 1]`. Slacks bound unstored digits.
 
     Clause c is the nodes `goals[clauses[c]:clauses[c + 1]]`. The quantity searched is the largest
-    of the clauses, each of which is the least of its nodes.
+    of the clauses, each of which is the least of its nodes. `floor` bounds what one underflow in
+    each coefficient of a linear form can add up to, across the box.
     """
 
     inputs: int
+    floor: float
     operations: Ints
     parameters: Floats
     biases: Floats
@@ -47,10 +51,14 @@ class Tape(NamedTuple):
 
 
 class TapeWriter:
-    """Writes a tape over `box`. Tables resolve their functions to about a share `accuracy`."""
+    """Writes a tape over `box`. Tables resolve their functions to about a share `accuracy`.
 
-    def __init__(self, box: Interval, accuracy: float) -> None:
-        self._accuracy = accuracy
+    A formula's tables are no longer refined once `time.monotonic()` passes `deadline`.
+    """
+
+    def __init__(self, box: Interval, accuracy: float, deadline: float = math.inf) -> None:
+        self._accuracy, self._deadline = accuracy, deadline
+        self._floor = FLOOR + float((SPECK * np.maximum(box.magnitude, 1.0)).sum())
         self._nodes: list[Sequence[Floats | Ints | list[float]]] = []
         self._entries: list[Sequence[Floats | Ints | list[float]]] = []
         self._count = 0
@@ -101,11 +109,12 @@ class TapeWriter:
 
     def _activation(self, name: str) -> int:
         if name not in self._activations:
-            self._activations[name] = self._table(call(name, ARGUMENT), Interval(-np.inf, np.inf))
+            self._activations[name] = len(self._tables)
+            self._tables.append(_activation_table(name, self._accuracy))
         return self._activations[name]
 
     def _table(self, function: Expr, span: Interval) -> int:
-        self._tables.append(tabulate(function, span, self._accuracy))
+        self._tables.append(tabulate(function, span, self._accuracy, self._deadline))
         return len(self._tables) - 1
 
     def formula(self, root: Expr, ranges: Ranges) -> int:
@@ -163,6 +172,7 @@ class TapeWriter:
         )
         return Tape(
             len(self.varying),
+            self._floor,
             operations.astype(np.int64),
             parameters,
             biases,
@@ -175,6 +185,11 @@ class TapeWriter:
             np.cumsum([0, *map(len, clauses)], dtype=np.int64),
             join(self._tables),
         )
+
+
+@lru_cache(maxsize=4)
+def _activation_table(name: str, accuracy: float) -> Table:
+    return tabulate(call(name, ARGUMENT), ENTIRE, accuracy)
 
 
 def _split(number: Number) -> tuple[float, float]:

@@ -1,0 +1,209 @@
+"""Compare a network with a piecewise-linear formula in exact arithmetic, for any number of inputs.
+
+This is for networks that are the formula up to the rounding of their weights, where rounding in a
+search would exceed the tolerance. The difference is a linear form in the inputs and in ReLUs of
+such forms. ReLUs of proportional forms are one term, so most cancel; the box is cut along the rest.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.formula.expr import Expr, multiply, walk
+from netwright.formula.interval import Interval
+from netwright.formula.ranges import Ranges
+from netwright.network.circuit import Exact, exact
+from netwright.network.network import Network
+from netwright.verify.bracket import Bracket
+from netwright.verify.polytope import ONE, ZERO, Form, Polytope, combine
+
+_Key: TypeAlias = tuple[tuple[int, Exact], ...]  # a form whose last coefficient is 1
+_Region: TypeAlias = tuple[Polytope, dict[_Key, bool]]  # with the forms known to be ≥ 0 or ≤ 0
+
+
+class _Step(NamedTuple):
+    """A sum of earlier values, times `left` where negative. Value 0 is 1; the inputs follow."""
+
+    terms: list[tuple[int, Exact]]
+    left: Exact = ONE
+
+
+class _NotLinear(Exception):
+    pass
+
+
+def exact_error(
+    network: Network, output: int, root: Expr, ranges: Ranges, tol: float, deadline: float
+) -> Bracket | None:
+    """Bracket max |output - root| for a network without smooth units.
+
+    Stops at the first error above `tol`, or at `deadline`, with an infinite upper end. Returns
+    None unless the formula is piecewise linear.
+    """
+    try:
+        steps, doubt = _difference(network, output, root, ranges)
+    except _NotLinear:
+        return None
+    lows = [exact(lo) for lo, _ in ranges.box.values()]
+    widths = [exact(hi) - exact(lo) for lo, hi in ranges.box.values()]
+    inputs = [{0: lo, k: ONE} if widths[k - 1] else {0: lo} for k, lo in enumerate(lows, start=1)]
+    upper, room = ZERO, exact(min(tol, 1e308)) - doubt
+    regions: list[_Region] = [(Polytope.box(widths), {})]
+    while regions:
+        region, signs = regions.pop()
+        terms = _Terms(widths, signs)
+        if (error := terms.evaluate(steps, inputs, deadline)) is None:
+            return Bracket(0.0, math.inf, ranges.limits.middle)
+        least, most = terms.span(error)
+        if max(-least, most) <= room:
+            upper = max(upper, -least, most)
+        elif kinks := terms.kinks_under(error):
+            regions += _parts(region, signs, kinks)
+        else:
+            for side in (error, combine([(error, -ONE)])):
+                vertex = region.highest(side)
+                upper = max(upper, vertex.value(side))
+                if upper > room:
+                    point = np.array([float(vertex.value(x)) for x in inputs])
+                    return Bracket(float(Interval.of(upper - doubt).lo), math.inf, point)
+    return Bracket(0.0, float(Interval.of(upper + doubt).hi), ranges.limits.middle)
+
+
+def _parts(region: Polytope, signs: dict[_Key, bool], kinks: list[_Key]) -> list[_Region]:
+    """The region with more signs known: those of the kinks that miss it, or else one by a cut."""
+    known: dict[_Key, bool] = {}
+    halves: list[_Region] = []
+    for kink in kinks:
+        rising, falling = dict(kink), {k: -c for k, c in kink}
+        high, low = region.highest(rising), region.highest(falling)
+        if high.value(rising) <= 0 or low.value(falling) <= 0:
+            known[kink] = high.value(rising) > 0
+        elif not halves:
+            halves = [
+                (high.where(rising), signs | {kink: True}),
+                (low.where(falling), signs | {kink: False}),
+            ]
+    return [(region, signs | known)] if known else halves
+
+
+class _Terms:
+    """The variables of forms on one region: the inputs' offsets, then ReLUs. All are ≥ 0."""
+
+    def __init__(self, widths: list[Exact], signs: dict[_Key, bool]) -> None:
+        self._inputs, self._signs = len(widths), signs
+        self._tops = [ONE, *widths]
+        self._relus: dict[_Key, int] = {}
+
+    def evaluate(self, steps: list[_Step], inputs: Sequence[Form], deadline: float) -> Form | None:
+        """The last step's form, unless time runs out."""
+        values: list[Form] = [{0: ONE}, *inputs]
+        for terms, left in steps:
+            if time.monotonic() > deadline:
+                return None
+            z = combine([(values[source], weight) for source, weight in terms])
+            values.append(z if left == 1 else combine([(z, left), (self._relu(z), 1 - left)]))
+        return values[-1]
+
+    def span(self, form: Form) -> tuple[Exact, Exact]:
+        reaches = [c * self._tops[k] for k, c in form.items() if k]
+        start = form.get(0, ZERO)
+        return sum((r for r in reaches if r < 0), start), sum((r for r in reaches if r > 0), start)
+
+    def _relu(self, z: Form) -> Form:
+        least, most = self.span(z)
+        if least >= 0 or most <= 0:
+            return z if least >= 0 else {}
+        lead = z[max(z)]
+        key = tuple((k, z[k] / lead) for k in sorted(z))
+        if key in self._signs:
+            return z if self._signs[key] == (lead > 0) else {}
+        if key not in self._relus:
+            self._relus[key] = len(self._tops)
+            self._tops.append((most if lead > 0 else least) / lead)
+        term = {self._relus[key]: abs(lead)}
+        return term if lead > 0 else combine([(term, ONE), (z, ONE)])  # z₊ = (-z)₊ + z
+
+    def kinks_under(self, form: Form) -> list[_Key]:
+        """The ReLUs of the inputs alone that a form depends on, directly or not."""
+        needed, kinks = set(form), []
+        for key, number in reversed(self._relus.items()):
+            if number in needed:
+                needed.update(k for k, _ in key)
+                if key[-1][0] <= self._inputs:
+                    kinks.append(key)
+        return kinks[::-1]
+
+
+def _difference(
+    network: Network, output: int, root: Expr, ranges: Ranges
+) -> tuple[list[_Step], Exact]:
+    """Steps that end in network - formula, and how far irrational constants may move that."""
+    steps: list[_Step] = []
+    count = len(ranges.variables)
+
+    def write(terms: list[tuple[int, Exact]], left: Exact = ONE) -> int:
+        steps.append(_Step(terms, left))
+        return count + len(steps)
+
+    done = {v: (k, ZERO) for k, v in enumerate(ranges.variables, start=1)}
+
+    def of(node: Expr) -> tuple[int, Exact]:
+        if node.variables:
+            return done[node]
+        middle, radius = _constant(node, ranges)
+        return write([(0, middle)]), radius
+
+    for node in walk([root], done):
+        if not node.variables:
+            continue
+        moving = [arg for arg in node.args if arg.variables]
+        if node.op == "add":
+            terms = [(*of(arg), exact(c)) for arg, c in node.terms]
+            doubt = sum((d * abs(c) for _, d, c in terms), ZERO)
+            done[node] = write([(k, c) for k, _, c in terms]), doubt
+        elif node.op == "mul" and [p for arg, p in node.terms if arg.variables] == [1]:
+            factor = multiply([(arg, p) for arg, p in node.terms if not arg.variables])
+            (middle, radius), (k, doubt) = _constant(factor, ranges), of(moving[0])
+            size = _finite(ranges.of(moving[0]).magnitude)
+            done[node] = write([(k, middle)]), abs(middle) * doubt + radius * size
+        elif node.op == "abs":
+            k, doubt = of(moving[0])
+            done[node] = write([(k, ONE)], -ONE), doubt
+        elif node.op == "max":
+            (a, doubt), (b, other) = map(of, node.args)
+            excess = write([(a, ONE), (b, -ONE)], ZERO)
+            done[node] = write([(b, ONE), (excess, ONE)]), max(doubt, other)
+        else:
+            raise _NotLinear
+    target, doubt = of(root)
+
+    values = list(range(1, count + 1))
+    for layer in network.layers:
+        values = [
+            write(
+                [(0, exact(bias)), *((values[k], exact(row[k])) for k in np.flatnonzero(row))],
+                exact(left),
+            )
+            for row, bias, left in zip(layer.weight, layer.bias, layer.slopes, strict=True)
+        ]
+    write([(values[output], ONE), (target, -ONE)])
+    return steps, doubt
+
+
+def _constant(node: Expr, ranges: Ranges) -> tuple[Exact, Exact]:
+    """A rational, and a bound on its distance from a node without variables."""
+    if node.op == "const":
+        return exact(node.numbers[0]), ZERO
+    span = ranges.of(node)
+    lo, hi = _finite(span.lo), _finite(span.hi)
+    return (lo + hi) / 2, (hi - lo) / 2
+
+
+def _finite(value: Floats) -> Exact:
+    if not np.isfinite(value):
+        raise _NotLinear
+    return exact(float(value))
