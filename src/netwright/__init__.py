@@ -11,6 +11,7 @@ from netwright.errors import InputError, NetwrightError, UndecidedError, Unreach
 if TYPE_CHECKING:
     from netwright import constructions, verify
     from netwright.compiler.api import compile
+    from netwright.compiler.lower.api import lower_bound
     from netwright.formats.files import load, save
     from netwright.network.certificate import Certificate, Evidence
     from netwright.network.network import Layer, Network
@@ -27,6 +28,7 @@ __all__ = [
     "compile",
     "constructions",
     "load",
+    "lower_bound",
     "save",
     "verify",
 ]
@@ -38,6 +40,7 @@ _HOMES = {
     "Network": "network.network",
     "compile": "compiler.api",
     "load": "formats.files",
+    "lower_bound": "compiler.lower.api",
     "save": "formats.files",
 }
 

@@ -47,6 +47,7 @@ def command(
     \b
     netwright compile "exp(-x^2/2)*sin(3*y)" --on x=-2:2 --on y=0:pi --tol 1e-6 -o f.onnx
     """
+    from netwright.compiler.lower.api import certified_bound
     from netwright.formula.box import parse_box
 
     texts = [formula_text(text) for text in formulas]
@@ -54,6 +55,8 @@ def command(
     if output is not None:
         netwright.save(network, output)
     facts = _facts(network) | {"tol": tol, "file": output and str(output)}
+    assert network.certificate is not None
+    facts["shallow_units_at_least"] = certified_bound(network.certificate, tol).units_at_least(1)
     click.echo(json.dumps(facts) if as_json else _words(facts))
 
 
@@ -87,6 +90,7 @@ def _words(facts: dict[str, Any]) -> str:
         ),
         "depth {depth}, width {width:,}, {units:,} units ({switching:,} switching), "
         "{weights:,} weights".format(**facts),
+        "proved: one hidden layer needs at least {shallow_units_at_least:,} units".format(**facts),
         f"wrote {facts['file']}" if facts["file"] else "nothing written; give -o FILE to save it",
     ]
     return "\n".join(lines)
