@@ -149,3 +149,21 @@ def test_mismatches_are_refused():
     ]:
         with pytest.raises(InputError):
             attempt()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_leaky_units_keep_their_slopes(dtype):
+    rng = np.random.default_rng(0)
+
+    def leaky(slope, activation="leaky_relu"):
+        first, last = network(rng, 1, 3, 2, dtype=dtype).layers
+        return Network((replace(first, activation=activation, slope=slope), last))
+
+    f, g = leaky(0.25), leaky([0.5, 0, -2], ("leaky_relu", "relu", "leaky_relu"))
+    plain, inner = network(rng, 1, 9, 9, 2, dtype=dtype), network(rng, 1, 2, 1, dtype=dtype)
+    x = np.arange(-4.0, 5)[:, None]
+
+    np.testing.assert_array_equal(compose(g, inner)(x), g(inner(x)))
+    np.testing.assert_array_equal(pad(g, 3)(x), g(x))
+    np.testing.assert_array_equal(add(f, g, plain)(x), f(x) + g(x) + plain(x))
+    np.testing.assert_array_equal(side_by_side(f, g)(x), np.hstack([f(x), g(x)]))

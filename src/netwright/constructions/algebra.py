@@ -12,7 +12,6 @@ from numbers import Integral
 
 import numpy as np
 
-from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.network.frozen import real_array
 from netwright.network.network import Layer, Network
@@ -31,7 +30,7 @@ def compose(*networks: Network) -> Network:
     for outer in networks[-2::-1]:
         first, *rest = outer.layers
         if layers[-1].activation == "identity":
-            first = _merge(first.weight, first.bias, layers.pop(), first.activation)
+            first = _merge(first, layers.pop())
         layers += [first, *rest]
     return Network(tuple(layers), inputs=networks[-1].inputs, outputs=networks[0].outputs)
 
@@ -77,7 +76,8 @@ def add(*networks: Network, weights: Sequence[float] | None = None) -> Network:
     for _, group in groupby(sorted(terms, key=lambda t: t[0].depth), lambda t: t[0].depth):
         parts, scales = zip(*running, *group, strict=True)
         *hidden, last = side_by_side(*parts).layers
-        summed = _merge(np.kron(scales, np.eye(len(outputs))), np.zeros(len(outputs)), last)
+        total = Layer(np.kron(scales, np.eye(len(outputs))), np.zeros(len(outputs)), "identity")
+        summed = _merge(total, last)
         running = [(Network((*hidden, summed), inputs=networks[0].inputs, outputs=outputs), 1.0)]
     return running[0][0]
 
@@ -125,7 +125,7 @@ def _through_pairs(before: Layer, after: Layer, count: int) -> list[Layer]:
     split = Layer(
         np.vstack([before.weight, -before.weight]), np.hstack([before.bias, -before.bias])
     )
-    join = Layer(np.hstack([after.weight, -after.weight]), after.bias, after.activation)
+    join = replace(after, weight=np.hstack([after.weight, -after.weight]))
     return [split, *[_copy(split, "relu")] * (count - 1), join]
 
 
@@ -143,16 +143,15 @@ def _ending_affine(network: Network) -> Network:
     return replace(network, layers=(*network.layers, _copy(last, "identity")), certificate=None)
 
 
-def _merge(
-    weight: Floats, bias: Floats, inner: Layer, activation: str | tuple[str, ...] = "identity"
-) -> Layer:
-    """The layer weight @ inner(x) + bias, for an affine `inner`."""
-    dtype, wide = inner.bias.dtype, weight.astype(np.float64)
+def _merge(outer: Layer, inner: Layer) -> Layer:
+    """The layer outer(inner(x)), for an affine `inner`, in the dtype of `inner`."""
+    dtype, wide = inner.bias.dtype, outer.weight.astype(np.float64)
     with np.errstate(all="ignore"):
-        weight, bias = (wide @ inner.weight).astype(dtype), (wide @ inner.bias + bias).astype(dtype)
+        weight = (wide @ inner.weight).astype(dtype)
+        bias = (wide @ inner.bias + outer.bias).astype(dtype)
     if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
         raise InputError(f"The merged weights overflow {dtype}. Scale the networks down.")
-    return Layer(weight, bias, activation)
+    return replace(outer, weight=weight, bias=bias)
 
 
 def _stack(parts: Sequence[Layer], *, shared: bool) -> Layer:
@@ -168,7 +167,8 @@ def _stack(parts: Sequence[Layer], *, shared: bool) -> Layer:
     for part in parts:
         each = part.activation
         names += [each] * len(part.bias) if isinstance(each, str) else each
-    return Layer(weight, np.hstack([part.bias for part in parts]), tuple(names))
+    slopes = np.hstack([part.slopes for part in parts])
+    return Layer(weight, np.hstack([part.bias for part in parts]), tuple(names), slope=slopes)
 
 
 def _aligned(networks: Sequence[Network]) -> tuple[Network, ...]:
