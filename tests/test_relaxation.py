@@ -9,7 +9,11 @@ from oracles import Reference
 
 from netwright import Layer, Network
 from netwright.formula.formula import Formula
+from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
+from netwright.verify.branching import SETTLED, explore
+from netwright.verify.cells import MAX_CORNERS, whole
+from netwright.verify.relaxation import new_work
 from netwright.verify.search import Search
 from netwright.verify.tape import TapeWriter
 
@@ -95,3 +99,28 @@ def test_a_weight_too_small_for_a_float_still_counts():
     tape = writer.finish([[writer.node([(relu, Fraction(1, 10**400))])]])
 
     assert Search(tape, ranges.limits, writer.varying).run(1.0, np.inf, 1).upper > 0
+
+
+@pytest.mark.parametrize("width", [19, 600])  # the wider has more kinks than there are symbols
+@pytest.mark.parametrize("inputs", [2, 5])
+def test_wide_layers_are_enclosed_whatever_the_cells_before_left_in_memory(inputs, width):
+    random = np.random.default_rng(width)
+    sizes, names = [inputs, width, width, 1], ["relu", "leaky_relu", "identity"]
+    network = Network(
+        [
+            Layer(random.normal(size=(m, n)) / n**0.5, random.normal(size=m) / 9, name, slope=0.1)
+            for n, m, name in zip(sizes, sizes[1:], names, strict=False)
+        ]
+    )
+    box = Interval(-np.ones(inputs), np.ones(inputs))
+    writer = TapeWriter(box, 1e-9)
+    tape = writer.finish([[writer.network(network, [0])[0]]])
+    work = new_work(tape, MAX_CORNERS)
+    for radius in (1, 1e-3, 1e308, 0.1, 1e-6, 1):
+        centre = random.uniform(-1, 1, inputs)
+        cell = whole(Interval(centre - radius, centre + radius))[None]
+        report, stack = np.full(3 + inputs, -np.inf), np.empty((3, cell.size))
+        explore(tape, work, cell, box.hi, np.inf, 1, stack, stack[:2].copy(), report)
+        if radius <= 1:
+            values = network(centre + radius * random.uniform(-1, 1, (200, inputs)))
+            assert values.max() <= report[SETTLED] <= values.max() + 1e3 * radius

@@ -35,6 +35,16 @@ def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:
 fused_multiply_add: Any = intrinsic(_fused)
 
 
+def _unsigned(_: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[0]
+
+    return types.uint64(types.int64), emit
+
+
+unsigned: Any = intrinsic(_unsigned)  # an index that Numba need not test for being negative
+
+
 @kernel
 def two_product(a: float, b: float) -> tuple[float, float]:
     """The rounded product, and exactly what it lost unless that underflows."""

@@ -13,7 +13,18 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.verify.curves import centred, relax_reciprocal, relax_square, relax_table
-from netwright.verify.floats import FLOOR, GROW, UNIT, above, below, kernel, two_product, two_sum
+from netwright.verify.floats import (
+    FLOOR,
+    GROW,
+    UNIT,
+    above,
+    below,
+    kernel,
+    two_product,
+    two_sum,
+    unsigned,
+)
+from netwright.verify.rows import NARROW, WIDE, sum_narrow, sum_wide
 from netwright.verify.tape import HINGE, PRODUCT, RECIPROCAL, SQUARE, SUM, Tape
 
 # The columns of `Work.nodes`. SPREAD bounds the form without its centre, and NOISE its symbols.
@@ -28,7 +39,8 @@ class Work(NamedTuple):
 
     A cell is a box, or with two inputs a polygon: then `corners` are its vertices' offsets from
     `centre`, and it reaches past them by `blur`. For each symbol, `lines` holds the linear form
-    that was relaxed, its constant last. `floor` is the tape's.
+    that was relaxed, its constant last. A form is zero past its length, a multiple of `NARROW`.
+    `floor` is the tape's, and the last two fields are for summing one node.
     """
 
     centre: Floats
@@ -41,79 +53,92 @@ class Work(NamedTuple):
     kinds: Ints
     lines: Floats
     floor: float
+    live: Ints
+    factors: Floats
 
 
 def new_work(tape: Tape, corners: int) -> Work:
     inputs, count = tape.inputs, len(tape.operations)
     symbols = min(2 * count, 1024, max(8, 10_000_000 // count - inputs))
+    terms = int(np.diff(tape.starts).max(initial=0))
     return Work(
         np.zeros(inputs),
         np.zeros(inputs),
         np.zeros((corners, 2)),
         np.zeros(2),
-        np.zeros((count, inputs + symbols)),
+        np.zeros((count, inputs + symbols + NARROW)),
         np.zeros(count, np.int64),
         np.zeros((count, 7)),
         np.zeros(inputs + symbols, np.int64),
         np.zeros((inputs + symbols, inputs + 1)),
         tape.floor,
+        np.zeros(terms, np.int64),
+        np.zeros(terms),
     )
+
+
+@kernel
+def _padded(length: int) -> int:
+    return (length + NARROW - 1) & -NARROW
+
+
+@kernel
+def _add_forms(work: Work, node: int, live: int, length: int) -> None:
+    """Set a node's form to the sum of the first `live` of `work.live`, times `work.factors`."""
+    for column in range(length, work.lengths[node]):
+        work.forms[node, unsigned(column)] = 0.0
+    column, work.lengths[node] = 0, length
+    while column + WIDE <= length:
+        sum_wide(work.forms, node, column, work.live, work.factors, live)
+        column += WIDE
+    while column < length:
+        sum_narrow(work.forms, node, column, work.live, work.factors, live)
+        column += NARROW
 
 
 @kernel
 def _gather(tape: Tape, work: Work, node: int, first: float, second: float) -> None:
     """Sum a node's entries. A product gets the weights `first` and `second`, and -their product."""
-    forms, nodes, inputs = work.forms, work.nodes, tape.inputs
+    nodes, inputs = work.nodes, tape.inputs
     begin, end = tape.starts[node], tape.starts[node + 1]
     is_product = tape.operations[node] == PRODUCT
     head, tail = two_product(-first, second) if is_product else (tape.biases[node], 0.0)
     error = tape.bias_slacks[node]
-    low, high, low_size, high_size = (
-        head - error,
-        head + error,
-        abs(head) + error,
-        abs(head) + error,
-    )
-    length, spread, lost = inputs, 0.0, abs(tail)
-    for column in range(inputs):
-        forms[node, column] = 0.0
+    low, high = head - error, head + error
+    low_size = high_size = abs(head) + error
+    length, spread, lost, live = _padded(inputs), 0.0, abs(tail), 0
     for entry in range(begin, end):
-        source = tape.sources[entry]
-        if nodes[source, LOW] == 0 and nodes[source, HIGH] == 0 and not is_product:
+        source = unsigned(tape.sources[unsigned(entry)])
+        a, b = nodes[source, LOW], nodes[source, HIGH]
+        if a == 0 and b == 0 and not is_product:
             continue
-        weight = (second if entry > begin else first) if is_product else tape.weights[entry]
+        weight = tape.weights[unsigned(entry)]
+        if is_product:
+            weight = second if entry > begin else first
         product, dropped = two_product(weight, nodes[source, HEAD])
         head, carried = two_sum(head, product)
         small = weight * nodes[source, TAIL]
         tail += dropped + carried + small
         lost += abs(dropped) + abs(carried) + abs(small)
         spread += abs(weight) * nodes[source, SPREAD]
-        slip = tape.weight_slacks[entry]
+        slip = tape.weight_slacks[unsigned(entry)]
         if slip:
-            slip = slip * max(-nodes[source, LOW], nodes[source, HIGH]) + FLOOR
+            slip = slip * max(-a, b) + FLOOR
         error += abs(weight) * nodes[source, ERROR] + slip
-        a, b = nodes[source, LOW], nodes[source, HIGH]
-        a, b = (a, b) if weight > 0 else (b, a)
-        low, low_size = (
-            low + (weight * a - slip),
-            low_size + abs(weight * a) + slip + FLOOR * (a != 0),
-        )
-        high = high + (weight * b + slip)
-        high_size += abs(weight * b) + slip + FLOOR * (b != 0)
-        if source < inputs:
-            forms[node, source] += weight
-            continue
-        columns = work.lengths[source]
-        for column in range(length, columns):
-            forms[node, column] = 0.0
-        length = max(length, columns)
-        for column in range(columns):
-            forms[node, column] += weight * forms[source, column]
+        sign, size = math.copysign(1.0, weight), abs(weight)  # a branch here would be mispredicted
+        a, b = min(sign * a, sign * b), max(sign * a, sign * b)
+        low += size * a - slip
+        high += size * b + slip
+        low_size += size * abs(a) + slip + min(abs(a), FLOOR)  # zero only if the term is
+        high_size += size * abs(b) + slip + min(abs(b), FLOOR)
+        length = max(length, work.lengths[source])
+        work.live[unsigned(live)], work.factors[unsigned(live)] = source, weight
+        live += 1
+    _add_forms(work, node, live, length)
     terms = end - begin + 1
     nodes[node, HEAD], nodes[node, TAIL] = two_sum(head, tail)
     nodes[node, ERROR] = (error + terms * UNIT * (spread + 4 * lost) + terms * work.floor) * GROW
     nodes[node, SPREAD] = spread * GROW
-    work.lengths[node] = length
     nodes[node, LOW], nodes[node, HIGH] = (
         below(low, low_size * terms),
         above(high, high_size * terms),
@@ -131,7 +156,7 @@ def _measure(work: Work, node: int, inputs: int, corners: int) -> tuple[float, f
     for column in range(inputs):
         reach += abs(forms[node, column]) * work.radius[column]
     for column in range(inputs, work.lengths[node]):
-        noise += abs(forms[node, column])
+        noise += abs(forms[node, unsigned(column)])
     reach, noise = reach * (1 + (inputs + 1) * 2 * UNIT), noise * GROW
     least, most, blur = -reach, reach, nodes[node, ERROR] + abs(nodes[node, TAIL])
     if corners:
@@ -169,7 +194,6 @@ def _rescale(work: Work, node: int, slope: float, pivot: float, value: float) ->
     if slope == 0:
         nodes[node, HEAD] = value
         nodes[node, TAIL] = nodes[node, ERROR] = nodes[node, SPREAD] = 0.0
-        work.lengths[node] = len(work.centre)
     else:
         offset, carried = two_sum(nodes[node, HEAD], -pivot)
         product, dropped = two_product(slope, offset)
@@ -181,6 +205,8 @@ def _rescale(work: Work, node: int, slope: float, pivot: float, value: float) ->
         nodes[node, ERROR] = (abs(slope) * nodes[node, ERROR] + UNIT * lost) * GROW + work.floor
     for column in range(work.lengths[node]):
         work.forms[node, column] = work.forms[node, column] * slope if slope else 0.0
+    if slope == 0:
+        work.lengths[node] = _padded(len(work.centre))
 
 
 @kernel
@@ -189,10 +215,8 @@ def _add_noise(work: Work, node: int, symbol: int, size: float) -> int:
     if symbol >= len(work.kinds) or not 0 < size < math.inf:
         work.nodes[node, ERROR] = (work.nodes[node, ERROR] + size) * GROW
         return symbol
-    for column in range(work.lengths[node], symbol):
-        work.forms[node, column] = 0.0
     work.forms[node, symbol] = size
-    work.lengths[node] = symbol + 1
+    work.lengths[node] = max(work.lengths[node], _padded(symbol + 1))
     work.nodes[node, SPREAD] = (work.nodes[node, SPREAD] + size) * GROW
     return symbol + 1
 
@@ -251,7 +275,11 @@ def _hinge(
         down, up = min(a, b, 0.0), max(a, b, 0.0)
         if abs(a) + abs(b) < math.inf:
             _rescale(work, node, slope, 0.0, (down + up) / 2)
-            symbol = _add_noise(work, node, symbol, (up - down) / 2 * GROW + FLOOR)
+            size = (up - down) / 2 * GROW + FLOOR
+            if kind == SLIVER:  # no larger than rounding, so not worth a column
+                nodes[node, ERROR] = (nodes[node, ERROR] + size) * GROW
+            else:
+                symbol = _add_noise(work, node, symbol, size)
         else:
             nodes[node, ERROR] = math.inf
     nodes[node, LOW] = below(least, abs(least) + FLOOR) if left else least
