@@ -85,12 +85,17 @@ def _first_lines(count: int, size: int, random: np.random.Generator) -> Floats:
 
 
 def _moved(line: Floats, count: int, random: np.random.Generator) -> Floats:
-    """Copies of a line in which one or two coordinates have new ends."""
+    """Copies of a line in which one or two coordinates have new ends, drawn out to the faces."""
     size = line.shape[1]
     fresh = np.clip(random.uniform(-2, 3, (count, 2, size)), 0, 1)
     changed = random.uniform(size=(count, 1, size)) < 0.5 / size
     changed[np.arange(count), 0, random.integers(size, size=count)] = True
-    return np.where(changed, fresh, line)
+    lines = np.where(changed, fresh, line)
+    for end, other in (lines[:, 0], lines[:, 1]), (lines[:, 1], lines[:, 0]):
+        step = end - other
+        room = np.where(step == 0, np.inf, ((step > 0) - end) / step).min(axis=1, keepdims=True)
+        end += step * np.nan_to_num(room, posinf=0.0)
+    return np.clip(lines.round(12), 0, 1)
 
 
 def _pieces(values: Floats, shares: Floats, tol: float) -> Floats:

@@ -38,18 +38,13 @@ class Polygon:
         return polygon
 
     @cached_property
-    def sags(self) -> Floats:
-        """How far each inner point lies below the chord of its neighbours, noise aside."""
-        t, y = self.t, self.y
-        sags = y[:-2] - y[1:-1] + (y[2:] - y[:-2]) * ((t[1:-1] - t[:-2]) / (t[2:] - t[:-2]))
-        return np.where(np.isfinite(sags) & (abs(sags) > NOISE * abs(y[1:-1])), sags, 0.0)
-
-    @cached_property
     def worth(self) -> Floats:
         """About how many pieces each cell takes: its width times √(|f″|/16 tol)."""
-        widths = np.diff(self.t)
+        t, y, widths = self.t, self.y, np.diff(self.t)
+        sags = abs(y[:-2] - y[1:-1] + (y[2:] - y[:-2]) * (widths[:-1] / (t[2:] - t[:-2])))
+        sags = np.where(np.isfinite(sags) & (sags > NOISE * abs(y[1:-1])), sags, 0.0)
         ratio = np.sqrt(widths[:-1] / widths[1:])
-        size = np.sqrt(abs(self.sags) / 8) / np.sqrt(self.tol)
+        size = np.sqrt(sags / 8) / np.sqrt(self.tol)
         worth = np.zeros(len(widths))
         worth[:-1] += size * ratio / 2
         worth[1:] += size / ratio / 2

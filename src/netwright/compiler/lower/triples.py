@@ -28,7 +28,6 @@ def triple_windows(polygon: Polygon, most: int) -> list[Window]:
     found = [
         (*triple, sign)
         for sign in (1, -1)
-        if (sign * polygon.sags > 0).any()
         for triple in _chain(t.tolist(), (sign * y).tolist(), gaps)
     ]
     if not found:
