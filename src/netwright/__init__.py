@@ -11,6 +11,7 @@ from netwright.errors import InputError, NetwrightError, UndecidedError, Unreach
 if TYPE_CHECKING:
     from netwright import constructions, verify
     from netwright.compiler.api import compile
+    from netwright.compiler.frontier import frontier
     from netwright.compiler.lower.api import lower_bound
     from netwright.formats.files import load, save
     from netwright.network.certificate import Certificate, Evidence
@@ -27,6 +28,7 @@ __all__ = [
     "UnreachableError",
     "compile",
     "constructions",
+    "frontier",
     "load",
     "lower_bound",
     "save",
@@ -39,6 +41,7 @@ _HOMES = {
     "Layer": "network.network",
     "Network": "network.network",
     "compile": "compiler.api",
+    "frontier": "compiler.frontier",
     "load": "formats.files",
     "lower_bound": "compiler.lower.api",
     "save": "formats.files",

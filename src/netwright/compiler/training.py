@@ -1,0 +1,149 @@
+"""Train a ReLU network of a given shape with PyTorch, as a yardstick for the compiled one."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.formula.box import Box
+from netwright.formula.evaluate import evaluate, sample_step
+from netwright.formula.expr import variable
+from netwright.formula.formula import parse_all
+from netwright.network.certificate import Evidence
+
+STEPS = 1500
+_POINTS, _TEST_POINTS = 1024, 32 * 1024
+_MAX_WORK = 300_000  # multiplications a point, with each unit as 50
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The largest and the root-mean-square error of the worst output, on fresh uniform samples."""
+
+    max_error: float
+    rms_error: float
+    samples: int
+    steps: int
+    evidence: Evidence = Evidence.ESTIMATED
+
+
+def check_ready(seed: object) -> None:
+    """Raise now what `train` would raise after everything has been compiled."""
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise InputError(f"the seed must be a whole number from 0 up, not {seed!r:.40}")
+    _torch()
+
+
+def is_affordable(sizes: Sequence[int]) -> bool:
+    """Whether a dense network of these sizes, inputs first, trains within about a minute."""
+    return sum(a * b + 50 * b for a, b in pairwise(sizes)) <= _MAX_WORK
+
+
+def train(
+    formulas: Sequence[str], box: Box, widths: Sequence[int], *, seed: int = 0, steps: int = STEPS
+) -> Trained:
+    """Fit the mean squared error in float64: two thirds of the steps by Adam, the rest by L-BFGS.
+
+    Inputs and outputs are normalised. The result depends on `seed` and on no global state.
+    """
+    torch, random = _torch(), np.random.default_rng(seed)
+    x, y = _data(formulas, box, _POINTS, random)
+    centre = y.min(axis=0) / 2 + y.max(axis=0) / 2
+    spread = float(abs(y - centre).max()) or 1.0
+    inputs, wanted = torch.tensor(x), torch.tensor((y - centre) / spread)
+    layers = [
+        [torch.tensor(array, requires_grad=True) for array in layer]
+        for layer in _initial(x, [*widths, len(formulas)], random)
+    ]
+    parameters = [array for layer in layers for array in layer]
+
+    def model(values: Any) -> Any:
+        for weight, bias in layers[:-1]:
+            values = torch.addmm(bias, values, weight).relu()
+        return torch.addmm(layers[-1][1], values, layers[-1][0])
+
+    least, best = math.inf, [array.detach().clone() for array in parameters]
+
+    def loss() -> Any:
+        nonlocal least, best
+        adam.zero_grad()
+        value = 1e6 * (model(inputs) - wanted).square().mean()  # past L-BFGS's absolute thresholds
+        if value.item() < least:
+            least, best = value.item(), [array.detach().clone() for array in parameters]
+        value.backward()
+        return value
+
+    adam = torch.optim.Adam(parameters, foreach=True)
+    polish = steps // 3
+    lbfgs = torch.optim.LBFGS(
+        parameters,
+        max_iter=polish,
+        max_eval=polish,
+        tolerance_grad=0,
+        tolerance_change=0,
+        history_size=30,
+        line_search_fn="strong_wolfe",
+    )
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the order of summation, and so the result, depends on it
+    try:
+        for step in range(steps - polish):
+            adam.param_groups[0]["lr"] = 1e-2 * 0.01 ** (step / (steps - polish))
+            adam.step(loss)
+        lbfgs.step(loss)
+        x, y = _data(formulas, box, _TEST_POINTS, random)
+        with torch.no_grad():
+            for array, kept in zip(parameters, best, strict=True):
+                array.copy_(kept)
+            fitted = torch.cat([model(block) for block in torch.tensor(x).split(_POINTS)]).numpy()
+    finally:
+        torch.set_num_threads(threads)
+    errors = abs(fitted - (y - centre) / spread)
+    rms = np.sqrt(np.square(errors).mean(axis=0)).max()
+    return Trained(spread * float(errors.max()), spread * float(rms), len(x), steps)
+
+
+def _torch() -> Any:
+    try:
+        return import_module("torch")
+    except ImportError:
+        raise InputError(
+            "training needs PyTorch; install it with: pip install 'netwright[torch]'"
+        ) from None
+
+
+def _data(
+    formulas: Sequence[str], box: Box, count: int, random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """A Latin hypercube (count, inputs) in [-1, 1], and the values (count, outputs) on the box."""
+    strata = random.permuted(np.tile(np.arange(count), (len(box), 1)), axis=1)
+    shares = (strata + random.uniform(size=strata.shape)) / count
+    points = {
+        variable(name): np.clip(lo * (1 - row) + hi * row, lo, hi)
+        for row, (name, (lo, hi)) in zip(shares, box.items(), strict=True)
+    }
+    values = evaluate([each.root for each in parse_all(formulas, box)], points, sample_step)
+    return 2 * shares.T - 1, np.column_stack([np.broadcast_to(v, count) for v in values])
+
+
+def _initial(
+    x: Floats, sizes: Sequence[int], random: np.random.Generator
+) -> list[tuple[Floats, Floats]]:
+    """Random weights, with each unit's kink among the data: narrow, deep chains die otherwise."""
+    layers = []
+    for size in sizes[:-1]:
+        weight = random.normal(size=(x.shape[1], size))
+        weight /= np.maximum((x @ weight).std(axis=0), 0.1)
+        ranked = np.sort(x @ weight, axis=0)
+        bias = -ranked[random.integers(len(x) * 3 // 4, size=size), np.arange(size)]
+        layers.append((weight, bias))
+        x = np.maximum(x @ weight + bias, 0.0)
+    weight = random.normal(size=(x.shape[1], sizes[-1])) / x.shape[1]
+    return [*layers, (weight, np.zeros(sizes[-1]))]

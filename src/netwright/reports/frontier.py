@@ -1,0 +1,72 @@
+"""The depth-width frontier on log axes."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from netwright.compiler.frontier import Frontier
+
+_NORMS = {"sup": "largest", "l2": "root-mean-square", "l1": "mean absolute"}
+_BUILT, _IMPOSSIBLE, _TRAINED = "tab:blue", "tab:red", "tab:orange"
+_HUGE = 1e150  # Matplotlib's log axes overflow not far above this
+
+
+def draw_frontier(found: Frontier) -> Figure:
+    """Units against depth; beside it, if networks were trained, their errors."""
+    panels = 1 + any(point.trained for point in found.points)
+    figure = Figure((6.2 * panels, 4.6), layout="constrained")
+    _draw_units(figure.add_subplot(1, panels, 1), found)
+    if panels > 1:
+        _draw_errors(figure.add_subplot(1, panels, 2), found)
+    ranges = ", ".join(f"{name} in [{lo:.4g}, {hi:.4g}]" for name, (lo, hi) in found.domain.items())
+    title = f"{_short('; '.join(found.formulas))}\n{_short(ranges)}; tolerance {found.bound.tol:g}"
+    figure.suptitle(title, parse_math=False, usetex=False)
+    return figure
+
+
+def _draw_units(axes: Axes, found: Frontier) -> None:
+    depths = [point.depth for point in found.points]
+    built = np.array([point.units for point in found.points], np.float64)
+    least = np.array([min(point.units_at_least, _HUGE) for point in found.points], np.float64)
+    floor = 0.7  # zero units are drawn on the bottom edge
+    axes.plot(depths, np.maximum(built, floor), "o-", color=_BUILT, label="built, error proved")
+    label = "lower bound, proved"
+    if found.bound.norm != "sup":
+        label += f" for the {_NORMS[found.bound.norm]} error"
+    axes.plot(depths, np.maximum(least, floor), "s-", color=_IMPOSSIBLE, markersize=4, label=label)
+    axes.fill_between(
+        depths, floor, np.maximum(least, floor), color=_IMPOSSIBLE, alpha=0.12, label="impossible"
+    )
+    axes.set_yscale("log")
+    top = 2 * np.nanmax([*built, *least, 5.0])
+    axes.set_ylim(floor, top)
+    if top < 1e7:
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    _finish(axes, depths, "units")
+
+
+def _draw_errors(axes: Axes, found: Frontier) -> None:
+    depths = [point.depth for point in found.points]
+    errors = np.array([p.trained and p.trained.max_error for p in found.points], np.float64)
+    label = "trained, same shape; estimated on samples"
+    axes.plot(depths, np.where(errors > 0, errors, np.nan), "^--", color=_TRAINED, label=label)
+    axes.axhline(found.bound.tol, color=_BUILT, label="built, proved to be at most this")
+    axes.set_yscale("log")
+    _finish(axes, depths, "largest error")
+
+
+def _finish(axes: Axes, depths: list[int], name: str) -> None:
+    axes.set(xscale="log", xlim=(0.9, 1.1 * max(depths[-1], 2)), ylabel=name)
+    axes.set_xlabel("hidden layers, at most")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 4, 6) if depths[-1] < 100 else (1, 3)))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.3)
+    axes.legend()
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 44 else text[:43] + "…"
