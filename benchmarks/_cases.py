@@ -9,6 +9,28 @@ from pathlib import Path
 import numpy as np
 import sympy
 
+NETWRIGHT = str(Path(sys.executable).with_name("netwright"))
+
+# The most units allowed for each formula, by tolerance and depth: what unproved prototypes took.
+TABLE_FORMULAS = {
+    "x^2": {"x": (0, 1)},
+    "x*y": {"x": (-1, 1), "y": (-1, 1)},
+    "sin(x)": {"x": (0, np.pi)},
+    "exp(x)": {"x": (0, 1)},
+    "tanh(x)": {"x": (-5, 5)},
+    "1/x": {"x": (1, 10)},
+    "sqrt(x)": {"x": (0, 1)},
+    "log(x)": {"x": (1, 32)},
+    "sin(1000*x)": {"x": (0, 1)},
+}
+SIZE_TABLE = {
+    (1e-3, None): [7, 20, 11, 8, 18, 11, 13, 15, 31],
+    (1e-6, None): [20, 42, 33, 23, 48, 26, 28, 39, 55],
+    (1e-9, None): [32, 64, 77, 51, 132, 41, 42, 85, 107],
+    (1e-6, 1): [354, None, 600, 325, 839, 484, 500, 867, None],
+    (1e-6, 2): [38, None, None, 43, None, None, None, 128, None],
+}
+
 
 def shared() -> Path:
     if "NETWRIGHT_CASES" not in os.environ:
@@ -21,6 +43,10 @@ def published_formulas() -> list[dict]:
     """Each case, with `tol` at 1e-6 of its range."""
     cases = json.loads((shared() / "cases" / "formulas.json").read_text())
     return [case | {"tol": 1e-6 * (case["range"][1] - case["range"][0])} for case in cases]
+
+
+def box_options(domain: dict) -> list[str]:
+    return [f"--on={name}={lo!r}:{hi!r}" for name, (lo, hi) in domain.items()]
 
 
 def exact_values(case: dict, points: np.ndarray) -> np.ndarray:

@@ -80,13 +80,11 @@ def value_of(form, values):
 
 def computed_items(circuit, assembly, point, sums):
     """The value of each input and unit. A layer opens with its units, in order, each scaled."""
-    values = [rational(x) for x in point.astype(circuit.dtype)]
-    taken = [0] * len(sums)
-    for layer in circuit.layer_of[len(values) :]:
-        place, k = taken[layer - 1], layer - 1
-        taken[k] += 1
-        scale = Fraction(2) ** int(assembly.stored[k].shifts[place])
-        values.append(max(rational(sums[k][place]), 0) / scale)
+    values = dict(enumerate(rational(x) for x in point.astype(circuit.dtype)))
+    for k, items in enumerate(assembly.items):
+        for place, item in enumerate(items):
+            scale = Fraction(2) ** int(assembly.stored[k].shifts[place])
+            values[item] = max(rational(sums[k][place]), 0) / scale
     return values
 
 
@@ -110,16 +108,15 @@ def check(circuit, outputs, assembly, point, sums):
         assert ((bounds[:, 0] <= layer) & (layer <= bounds[:, 1])).all()
 
 
-@pytest.mark.parametrize("precise", [False, True])
+@pytest.mark.parametrize(("precise", "width"), [(False, None), (True, None), (False, 6)])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_rounding_stays_within_its_bounds_and_comes_near_them(dtype, precise):
+def test_rounding_stays_within_its_bounds_and_comes_near_them(dtype, precise, width):
     shares = []
     for seed in range(40):
         drawn = RandomCircuit(seed, dtype)
         circuit, outputs, points = drawn.circuit, drawn.outputs, drawn.points(4)
-        assembly = assemble(circuit, outputs, precise=precise)
+        assembly = assemble(circuit, outputs, precise=precise, width=width)
         layers, used = assembly.layers(), []
-        assert len(layers) == max(circuit.layer_of) + 1
         for order in ORDERS:
             sums = sums_in_order(layers, points, order)
             for i, point in enumerate(points):

@@ -7,7 +7,7 @@ import numpy as np
 from oracles import Reference
 
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets import hypot, squares
+from netwright.compiler.gadgets import roots, squares
 from netwright.compiler.rewrites import RULES
 from netwright.compiler.signed_ranges import SignedRanges
 from netwright.formula.expr import walk
@@ -61,8 +61,9 @@ def test_every_rule_keeps_the_value():
                     pairs.append(
                         ("squares", values(node), top / (parts[-1] if gadget.divisor else 1))
                     )
-                for gadget in hypot.candidates(node, algebra, 1e-3):
-                    pairs.append(("hypot", values(node), np.hypot(*map(values, gadget.args))))
+                for gadget in roots.candidates(node, algebra, 1e-3):
+                    if isinstance(gadget, roots.Hypot):
+                        pairs.append(("hypot", values(node), np.hypot(*map(values, gadget.args))))
         for name, before, after in pairs:
             used[name] += 1
             assert np.isclose(before, after, rtol=1e-6, atol=1e-6).mean() > 0.95, (name, text)

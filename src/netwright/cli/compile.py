@@ -11,6 +11,7 @@ from netwright.cli.options import FormulaCommand, formula_text, json_option, on_
 from netwright.cli.printing import rounded_up
 
 if TYPE_CHECKING:
+    from netwright.compiler.search import Objective
     from netwright.network.network import Network
 
 
@@ -28,6 +29,14 @@ if TYPE_CHECKING:
 @click.option(
     "--depth", type=int, help="The most hidden layers. 1 gives one variable the fewest pieces."
 )
+@click.option("--width", type=int, help="The most units in a hidden layer.")
+@click.option(
+    "--minimize",
+    type=click.Choice(["units", "switching", "depth"]),
+    default="units",
+    show_default=True,
+    help="What to make least. Switching units are those that need a binary in a MILP.",
+)
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX.")
 @json_option
 @click.option("--seed", type=int, expose_value=False, help="No effect: nothing here is random.")
@@ -37,6 +46,8 @@ def command(
     tol: float,
     dtype: str,
     depth: int | None,
+    width: int | None,
+    minimize: "Objective",
     output: Path | None,
     as_json: bool,
 ) -> None:
@@ -51,7 +62,9 @@ def command(
     from netwright.formula.box import parse_box
 
     texts = [formula_text(text) for text in formulas]
-    network = netwright.compile(texts, parse_box(ranges), tol, dtype=dtype, depth=depth)
+    network = netwright.compile(
+        texts, parse_box(ranges), tol, dtype=dtype, depth=depth, width=width, minimize=minimize
+    )
     if output is not None:
         netwright.save(network, output)
     facts = _facts(network) | {"tol": tol, "file": output and str(output)}

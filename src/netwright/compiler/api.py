@@ -4,19 +4,22 @@ import math
 import numbers
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netwright.compiler.search import Request, search
+from netwright.compiler.result import Compiled
+from netwright.compiler.search import Objective, Request, search
+from netwright.compiler.surrogate.api import compile_sampled
 from netwright.errors import InputError
 from netwright.formula.box import make_box
 from netwright.formula.definedness import check_defined
+from netwright.formula.expr import Expr
 from netwright.formula.formula import parse_all
 from netwright.formula.parser import deep_recursion
 from netwright.formula.ranges import Ranges
-from netwright.formula.sources import formula_texts
+from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
 
@@ -28,6 +31,8 @@ def compile(
     *,
     dtype: DTypeLike = "float64",
     depth: int | None = None,
+    width: int | None = None,
+    minimize: Objective = "units",
 ) -> Network:
     """Build a ReLU network that is proved to stay within `tol` of `formula` on a box.
 
@@ -35,16 +40,19 @@ def compile(
     ----------
     formula
         Text, a SymPy expression, or a function written with NumPy ufuncs. A list of them gives
-        one network with an output for each.
+        one network with an output for each. Any other function of up to four variables is
+        sampled, and the bound is then estimated, not proved.
     domain
         Each variable's (lo, hi), in the order of the network's inputs.
     tol
         The largest absolute error allowed in any output.
     dtype
         "float64" or "float32". The bound covers the rounding of weights and of evaluation.
-    depth
-        The most hidden layers allowed. With 1, a formula of one variable gets the fewest linear
-        pieces possible.
+    depth, width
+        The most hidden layers, and the most units in one, that are allowed. At depth 1 a formula
+        of one variable gets the fewest linear pieces possible.
+    minimize
+        "units", "switching" (the units that a MILP needs a binary for) or "depth".
 
     Raises
     ------
@@ -59,14 +67,27 @@ def compile(
     kind = _checked_dtype(dtype)
     if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < math.inf:
         raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
-    if depth is not None and (not isinstance(depth, numbers.Integral) or depth < 1):
-        raise InputError(f"the depth must be a whole number from 1 up, not {depth!r:.40}")
-    formulas = parse_all(formula_texts(formula, list(box)), box)
+    for name, limit in (("depth", depth), ("width", width)):
+        if limit is not None and (not isinstance(limit, numbers.Integral) or limit < 1):
+            raise InputError(f"the {name} must be a whole number from 1 up, not {limit!r:.40}")
+    if minimize not in get_args(Objective):
+        raise InputError(f"minimize must be units, switching or depth, not {minimize!r:.40}")
+
+    def build(roots: list[Expr], ranges: Ranges, allowed: float) -> Compiled:
+        return search(Request(roots, ranges, allowed, kind, depth, width, minimize))
+
+    try:
+        texts = formula_texts(formula, list(box))
+    except Untraceable:
+        texts = []
+    if not texts:
+        return compile_sampled(formula, box, float(tol), build)
+    formulas = parse_all(texts, box)
     roots = [each.root for each in formulas]
     ranges = Ranges(box)
     with deep_recursion(), np.errstate(all="ignore"):
         clamped = [quote for each in formulas for quote in check_defined(each, ranges)]
-        compiled = search(Request(roots, ranges, float(tol), kind, depth))
+        compiled = build(roots, ranges, float(tol))
     certificate = Certificate(
         formulas=tuple(each.text for each in formulas),
         domain=box,

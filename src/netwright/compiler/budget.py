@@ -7,6 +7,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.gadgets.base import Gadget
+from netwright.compiler.style import Style
 from netwright.formula.expr import Expr
 from netwright.formula.interval import Interval, quiet
 from netwright.formula.ranges import Ranges
@@ -29,8 +30,10 @@ class Budget:
         values: Values,
         tol: float,
         fixed: Mapping[Expr, float],
+        styles: Mapping[Expr, Style],
     ) -> None:
         self._plan, self._roots, self._ranges, self._fixed = plan, roots, ranges, fixed
+        self._styles = styles
         self._free = [gadget for gadget in plan if not gadget.is_exact]
         self._values = values
         self._count = max((value.lo.size for value in values.values()), default=1)
@@ -100,7 +103,12 @@ class Budget:
 
         caps = np.array([self._caps[gadget.node] for gadget in self._free])
         guess = np.minimum(1 / (len(caps) * self._loads.max(axis=1)), caps)
-        value = np.array([_worth(g, e) for g, e in zip(self._free, guess.tolist(), strict=True)])
+        value = np.array(
+            [
+                _worth(g, e, self._styles[g.node])
+                for g, e in zip(self._free, guess.tolist(), strict=True)
+            ]
+        )
         prices = np.full(len(left), value.sum() / len(left))
         for _ in range(40):
             errors = np.minimum(value / (self._loads @ prices), caps)
@@ -153,10 +161,11 @@ class Allowances:
         self._promised = self._promised - self._errors[i] * self._loads[i]
 
 
-def _worth(gadget: Gadget, error: float) -> float:
+def _worth(gadget: Gadget, error: float, style: Style) -> float:
     """The units saved by letting the error grow e-fold."""
     error = max(error, 1e-290)
-    return max((gadget.estimate(error / 20).units - gadget.estimate(error * 20).units) / 6, 0.3)
+    fine, coarse = (gadget.estimate(error * step, style).units for step in (1 / 20, 20))
+    return max((fine - coarse) / 6, 0.3) if fine < math.inf else 1e4
 
 
 def measured_arguments(plan: list[Gadget]) -> list[Expr]:

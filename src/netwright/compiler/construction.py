@@ -1,14 +1,16 @@
 """Build a plan's gadgets on one circuit, lay it out, and collect what the proof needs."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from netwright.compiler.budget import Budget
-from netwright.compiler.gadgets.base import Gadget, Style
+from netwright.compiler.gadgets.base import Gadget
 from netwright.compiler.gadgets.linear import Linear
+from netwright.compiler.style import Style
 from netwright.constructions.part import Part
 from netwright.formula.expr import Expr
 from netwright.formula.interval import Interval
@@ -53,7 +55,8 @@ def construct(
     roots: list[Expr],
     ranges: Ranges,
     budget: Budget,
-    style: Style,
+    styles: Mapping[Expr, Style],
+    width: int | None,
     dtype: np.dtype[Any],
     caution: float,
 ) -> Construction:
@@ -71,7 +74,7 @@ def construct(
         span = gadget.span(k)
         if not np.isfinite(span.magnitude):
             raise OverflowError
-        if all(circuit.layer_of[item] == 0 for item in form.terms):
+        if all(item < len(circuit.inputs) for item in form.terms):
             signal = _over_inputs(form, circuit)
             reach = signal.span.hull(span)
             narrow = reach.hi - reach.lo <= 1.02 * (span.hi - span.lo)
@@ -81,7 +84,8 @@ def construct(
         margin = min(max(margin, 1e-290), gadget.room(k))
         reach = span.widen(margin)
         signal = Signal(form, float(reach.lo), float(reach.hi))
-        if not style.precise or gadget.is_affine or len(form.terms) < 2:
+        style = styles[gadget.node]
+        if not style.precise or style.layers < math.inf or gadget.is_affine or len(form.terms) < 2:
             return Operand(signal, margin, reach)
         # Summed once, the argument's rounding is shared by all the units that read it.
         lo = exact(signal.lo)
@@ -92,13 +96,16 @@ def construct(
     for gadget in plan:
         operands = [operand(gadget, k) for k in range(len(gadget.args))]
         allowed = 0.0 if gadget.is_exact else allowances.take(gadget.node)
+        stray = max((float(budget.strays[arg].max()) for arg in gadget.args), default=0.0)
+        style = replace(styles[gadget.node], stray=stray)
         part = gadget.build(circuit, [o.signal for o in operands], allowed, style)
         if not gadget.is_exact:
-            allowances.spend(gadget.node, part.error)
+            allowances.spend(gadget.node, min(part.error, allowed))
         forms[gadget.node] = part.form
         built.append((gadget, operands, part))
 
-    assembly = assemble(circuit, [forms[root] for root in roots], precise=style.precise)
+    precise = any(style.precise for style in styles.values())
+    assembly = assemble(circuit, [forms[root] for root in roots], precise=precise, width=width)
     errors = assembly.unit_errors
     steps = [
         Step(

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets import curve, hypot, kinks, linear, odd, rewritten, squares, wave
+from netwright.compiler.gadgets import curve, kinks, linear, odd, rewritten, roots, squares, wave
 from netwright.compiler.gadgets.base import Gadget
+from netwright.compiler.style import Style
 from netwright.formula.expr import Expr
 
 Offer = Callable[[Expr, Algebra, float], Iterator[Gadget]]
@@ -18,7 +19,7 @@ GADGETS: tuple[Offer, ...] = (
     linear.candidates,
     kinks.candidates,
     wave.candidates,
-    hypot.candidates,
+    roots.candidates,
     squares.candidates,
     curve.candidates,
     rewritten.candidates,
@@ -42,18 +43,21 @@ class _Plan:
 
 
 class Planner:
-    """Dynamic programming over the offers of every gadget that is not `banned`."""
+    """Dynamic programming over the offers, which are kept from one plan to the next."""
 
-    def __init__(self, algebra: Algebra, banned: Collection[Hashable], layer_price: float) -> None:
-        self._algebra, self._banned, self._layer_price = algebra, banned, layer_price
-        self._plans: dict[tuple[Expr, int], _Plan | None] = {}
+    def __init__(self, algebra: Algebra) -> None:
+        self._algebra = algebra
         self._offers: dict[tuple[Expr, int, Offer], list[Gadget]] = {}
         self._open: set[Expr] = set()
 
-    def plan(self, roots: list[Expr], error: float) -> list[Gadget] | None:
-        """Gadgets for `roots`, each after those of its arguments; None if there is no way."""
+    def plan(
+        self, outputs: list[Expr], error: float, style: Style, banned: Collection[Hashable]
+    ) -> list[Gadget] | None:
+        """Gadgets for `outputs`, each after those of its arguments; None if there is no way."""
+        self._style, self._banned = style, banned
+        self._plans: dict[tuple[Expr, int], _Plan | None] = {}
         steps: dict[Expr, _Step] = {}
-        for root in roots:
+        for root in outputs:
             plan = self._best(root, error)
             if plan is None:
                 return None
@@ -66,7 +70,7 @@ class Planner:
                     visit(arg)
                 ordered[node] = steps[node].gadget
 
-        for root in roots:
+        for root in outputs:
             visit(root)
         return list(ordered.values())
 
@@ -104,11 +108,11 @@ class Planner:
             yield from (gadget for gadget in self._offers[key] if gadget.label not in self._banned)
 
     def _worth(self, plan: _Plan) -> float:
-        return plan.cost + self._layer_price * plan.layers
+        return plan.cost + self._style.layer_price * plan.layers
 
     def _price(self, gadget: Gadget, error: float, limit: float) -> _Plan | None:
-        units, layers = gadget.estimate(error)
-        if not units < limit:
+        units, layers = gadget.estimate(error, self._style)
+        if not units + self._style.layer_price * layers < limit:
             return None
         steps: dict[Expr, _Step] = {}
         depths = []
@@ -123,7 +127,7 @@ class Planner:
             return None
         # An argument that is ready early is carried until the last one is.
         waits = [max(depths) - depth for depth in depths]
-        waiting = 0 if gadget.is_affine else sum(waits)
+        waiting = 0 if gadget.is_affine else sum(waits) * self._style.carry_price
         steps[gadget.node] = _Step(gadget, error, units + waiting)
         return _Plan(steps, layers + max(depths, default=0), cost + waiting)
 

@@ -1,5 +1,6 @@
 """What a compiler path hands back."""
 
+import math
 from dataclasses import dataclass
 
 from netwright.arrays import Floats
@@ -16,6 +17,22 @@ class Compiled:
     error_bounds: tuple[float, ...]
     unit_bounds: tuple[Floats, ...]
 
+    @property
+    def depth(self) -> int:
+        return len(self.unit_bounds)
+
+    @property
+    def width(self) -> int:
+        return max(map(len, self.unit_bounds), default=0)
+
+    @property
+    def units(self) -> int:
+        return sum(map(len, self.unit_bounds))
+
+    @property
+    def switching(self) -> int:
+        return sum(int(((b[:, 0] < 0) & (b[:, 1] > 0)).sum()) for b in self.unit_bounds)
+
 
 class TooTight(Exception):
     """Rounding leaves no room for the tolerance; `floor` estimates the least that might fit."""
@@ -23,3 +40,11 @@ class TooTight(Exception):
     def __init__(self, floor: float) -> None:
         super().__init__(floor)
         self.floor = floor
+
+
+class OverBudget(Exception):
+    """Nothing was built within the limits on depth and width; one try came out `width` wide."""
+
+    def __init__(self, width: float = math.inf) -> None:
+        super().__init__(width)
+        self.width = width

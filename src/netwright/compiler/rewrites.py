@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.hypot import legs_of
+from netwright.compiler.gadgets.roots import legs_of
 from netwright.compiler.quadratic import as_squares
 from netwright.compiler.symmetry import parity
 from netwright.formula.expr import PI, Expr, call, constant, substitute
@@ -62,11 +62,12 @@ def merge_exponentials(node: Expr, algebra: Algebra) -> Iterator[Expr]:
             yield algebra.product([(call("exp", algebra.sum(powers)), 1), *others])
 
 
-def power_of_length(node: Expr, algebra: Algebra) -> Iterator[Expr]:
-    """s^(k/2) = (√s)^k, where s is a sum of squares."""
+def power_of_root(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """s^(k/2) = (√s)^k, for an odd k or a sum of squares s."""
     if node.op == "mul" and len(node.args) == 1:
         total, power = node.terms[0]
-        if power != _HALF and power != 2 and power.denominator <= 2 and legs_of(total, algebra):
+        is_length = power.denominator == 1 and power != 2 and legs_of(total, algebra)
+        if power != _HALF and (power.denominator == 2 or is_length):
             yield Expr("mul", (Expr("mul", (total,), (_HALF,)),), (2 * power,))
 
 
@@ -100,7 +101,7 @@ RULES: tuple[Rule, ...] = (
     fold_even,
     through_logarithms,
     merge_exponentials,
-    power_of_length,
+    power_of_root,
     factor_out,
     as_squares,
 )

@@ -1,19 +1,23 @@
 """Choose among the compiler's paths; where none meets the request, find what can be met."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from netwright.compiler.deep import compile_deep
+from netwright.compiler.deep import DeepCompiler
 from netwright.compiler.result import Compiled, TooTight
 from netwright.compiler.shallow import compile_shallow
-from netwright.errors import UnreachableError
+from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.expr import Expr, walk
 from netwright.formula.ranges import Ranges
+from netwright.network.layout import TooDense
 
-_LAYER_PRICES = (0.0, 2.0, 6.0, 20.0, 100.0, 1000.0)
+Objective = Literal["units", "switching", "depth"]
+_SMALL = 24  # units; a deep network up to this size may lose to the best shallow one
 
 
 @dataclass(frozen=True)
@@ -22,72 +26,151 @@ class Request:
     ranges: Ranges
     tol: float
     dtype: np.dtype[Any]
-    depth: int | None
-
-    @property
-    def is_univariate(self) -> bool:
-        return all(len(root.variables) <= 1 for root in self.roots)
+    depth: int | None = None
+    width: int | None = None
+    minimize: Objective = "units"
 
 
 def search(request: Request) -> Compiled:
     name = request.dtype.name
-    too_large = UnreachableError(
-        f"the formula, or a step on the way to it, is past the range of {name} on this box; "
-        "shrink the box or rescale its variables"
-    )
     largest = max(float(abs(request.ranges.samples(root)).max()) for root in request.roots)
-    if not max(largest, request.ranges.limits.magnitude.max()) <= np.finfo(request.dtype).max:
-        raise too_large
     try:
+        if not max(largest, request.ranges.limits.magnitude.max()) <= np.finfo(request.dtype).max:
+            raise OverflowError
+        paths = _Paths(request)
         try:
-            return _attempt(request)
+            return paths.best(request.tol)
         except TooTight as failure:
-            best = _best_tolerance(request, failure.floor, largest)
+            best = _best_tolerance(paths.best, request.tol, failure.floor, largest)
     except OverflowError:
-        raise too_large from None
+        raise UnreachableError(
+            f"the formula, or a step on the way to it, is past the range of {name} on this box; "
+            "shrink the box or rescale its variables"
+        ) from None
+    except TooDense:
+        raise UnreachableError("the network takes too many weights; split the formula") from None
     remedy = "use --dtype float64" if name == "float32" else "shrink the box"
-    reach = (
-        "no tolerance was found that can be" if best is None else f"the best possible is {best:g}"
-    )
+    reach = "none was found that can be" if best is None else f"the best possible is {best:g}"
     raise UnreachableError(
         f"a tolerance of {request.tol:g} cannot be proved in {name}, rounding included; "
         f"{reach}. Raise the tolerance, or {remedy}"
     )
 
 
-def _attempt(request: Request) -> Compiled:
-    roots, ranges, tol, dtype = request.roots, request.ranges, request.tol, request.dtype
-    if request.is_univariate and request.depth == 1 and not all(map(_is_polygonal, roots)):
-        return compile_shallow(roots, ranges, tol, dtype)
-    depths = []
-    try:
-        for price in _LAYER_PRICES:
-            compiled = compile_deep(roots, ranges, tol, dtype, price)
-            depths.append(len(compiled.layers) - 1)
-            if request.depth is None or depths[-1] <= request.depth:
-                return compiled
-    except TooTight as failure:
-        if not depths and not (request.is_univariate and _may_be_shallow(request)):
-            raise
-        if not depths:
-            try:
-                return compile_shallow(roots, ranges, tol, dtype)
-            except UnreachableError:
-                raise failure from None
-    if request.is_univariate:
-        return compile_shallow(roots, ranges, tol, dtype)
-    raise UnreachableError(
-        f"no network of depth {request.depth} was found; the least depth that was is {min(depths)}"
-    )
+class _Paths:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._is_univariate = all(len(root.variables) <= 1 for root in request.roots)
+        box, switching = dict(request.ranges.box), request.minimize == "switching"
+        self._deep = DeepCompiler(request.roots, box, request.dtype, switching)
+        self._is_polygonal = all(map(_is_polygonal, self._deep.roots))
+
+    def _shallow(self, tol: float) -> Compiled:
+        return compile_shallow(self._request.roots, self._request.ranges, tol, self._request.dtype)
+
+    def _is_loose(self, tol: float, share: float) -> bool:
+        """Whether one variable's tolerance is at least a share of every formula's range."""
+        spans = (np.ptp(self._request.ranges.samples(root)) for root in self._request.roots)
+        return self._is_univariate and all(tol >= share * span for span in spans)
+
+    def best(self, tol: float) -> Compiled:
+        depth, width = self._request.depth, self._request.width
+        if self._is_univariate and depth == 1 and not self._is_polygonal:
+            shallow = self._shallow(tol)
+            if shallow.width <= (width or math.inf):
+                return shallow
+        free = self._unlimited(tol)
+        found = self._within(tol, free, depth, width)
+        if found is None:
+            raise UnreachableError(self._nearest(tol, free))
+        return (
+            self._shallowest(tol, free, found, width)
+            if self._request.minimize == "depth"
+            else found
+        )
+
+    def _unlimited(self, tol: float) -> Compiled:
+        try:
+            deep = self._deep.unlimited(tol)
+        except TooTight as failure:
+            if self._is_loose(tol, 1e-9):
+                with suppress(UnreachableError):
+                    return self._shallow(tol)
+            raise failure
+        if not self._is_polygonal and 1 < deep.units <= _SMALL and self._is_loose(tol, 5e-4):
+            with suppress(TooTight, UnreachableError, UndecidedError):
+                return min(deep, self._shallow(tol), key=self._deep.cost)
+        return deep
+
+    def _within(
+        self, tol: float, free: Compiled, depth: int | None, width: int | None
+    ) -> Compiled | None:
+        """A network within limits, given the best one without."""
+        if free.depth <= (depth or math.inf) and free.width <= (width or math.inf):
+            return free
+        found = []
+        if (self._is_polygonal or not self._is_univariate or depth != 1) and (
+            deep := self._deep.limited(tol, depth, width)
+        ):
+            found.append(deep)
+        # One layer takes about 1/√(relative error) units, so it is tried only where it may fit.
+        if self._is_univariate and (not found or self._is_loose(tol, 0.1 / found[0].units ** 2)):
+            with suppress(TooTight, UnreachableError, UndecidedError):
+                if width is None or self._is_loose(tol, 0.01 / width**2):
+                    found.append(self._shallow(tol))
+        fitting = (each for each in found if each.width <= (width or math.inf))
+        return min(fitting, key=self._deep.cost, default=None)
+
+    def _shallowest(
+        self, tol: float, free: Compiled, known: Compiled, width: int | None
+    ) -> Compiled:
+        return _least(lambda d: self._within(tol, free, d, width), lambda c: c.depth, 0, known)
+
+    def _nearest(self, tol: float, free: Compiled) -> str:
+        """Budgets near the request's that were really met."""
+        depth, width = self._request.depth, self._request.width
+        met = []
+        if depth and (known := self._within(tol, free, None, width)):
+            met.append(
+                _least(lambda d: self._within(tol, free, d, width), lambda c: c.depth, depth, known)
+            )
+        if width and (known := self._within(tol, free, depth, None)):
+            met.append(
+                _least(lambda w: self._within(tol, free, depth, w), lambda c: c.width, width, known)
+            )
+        if not met:
+            met.append(self._shallowest(tol, free, free, None))
+
+        def options(deep: int | None, wide: int | None) -> str:
+            return " ".join(f"--{k} {v}" for k, v in (("depth", deep), ("width", wide)) if v)
+
+        budgets = (
+            options(depth and max(c.depth, depth), width and max(c.width, width)) for c in met
+        )
+        return (
+            f"no network within {options(depth, width)} was found at this tolerance; the nearest "
+            f"budget that can be met is {', or '.join(budgets)}"
+        )
 
 
-def _may_be_shallow(request: Request) -> bool:
-    """Whether one layer, of about 1/√(relative error) units, is a sensible fallback."""
-    return all(request.tol > 1e-9 * np.ptp(request.ranges.samples(r)) for r in request.roots)
+def _least(
+    attempt: Callable[[int], Compiled | None],
+    measure: Callable[[Compiled], int],
+    failed: int,
+    best: Compiled,
+) -> Compiled:
+    """Bisect for the least limit above `failed` that `attempt` meets, from one that it does."""
+    while measure(best) > failed + 1:
+        limit = max(failed + 1, math.isqrt(max(failed, 1) * measure(best)))
+        if found := attempt(limit):
+            best = found
+        else:
+            failed = limit
+    return best
 
 
 def _is_polygonal(root: Expr) -> bool:
-    """Whether a formula is piecewise linear as written."""
+    """Whether a formula is piecewise linear by its form."""
     return all(
         not node.variables
         or node.op in ("var", "add", "abs", "max")
@@ -96,9 +179,11 @@ def _is_polygonal(root: Expr) -> bool:
     )
 
 
-def _best_tolerance(request: Request, hint: float, largest: float) -> float | None:
+def _best_tolerance(
+    attempt: Callable[[float], Compiled], failed: float, hint: float, largest: float
+) -> float | None:
     """A tolerance of two digits that does compile, within a factor 2 of one that does not."""
-    failed, met = request.tol, math.inf
+    met = math.inf
     for turn in range(16):
         if met <= 2 * failed or failed > max(largest, 1.0):
             break
@@ -108,7 +193,7 @@ def _best_tolerance(request: Request, hint: float, largest: float) -> float | No
             trial = max(hint if math.isfinite(hint) else 0.0, failed * 2.0 ** (turn + 1) / 1.1)
         trial = float(f"{trial * 1.05:.1e}")
         try:
-            _attempt(replace(request, tol=trial))
+            attempt(trial)
             met = trial
         except TooTight as failure:
             failed, hint = trial, failure.floor

@@ -20,19 +20,20 @@ from netwright.network.circuit import Circuit, Exact, Form, Row, Signal, above, 
 
 
 @lru_cache(maxsize=4096)
-def radices_for(pieces: int, carries: float) -> tuple[int, ...]:
-    """Radices with a product of at least `pieces`, for the least Σ(radix - 1 + `carries`)."""
-    best: tuple[int, ...] = ()
-    for levels in range(1, (pieces - 1).bit_length() + 1):
+def radices_for(
+    pieces: int, carries: float, most_levels: float = math.inf, most_radix: float = math.inf
+) -> tuple[int, ...]:
+    """Radices with a product of at least `pieces`, for the least Σ(radix - 1 + `carries`).
+
+    They keep to `most_radix` as far as `most_levels`, which is at least 1, allows.
+    """
+    options = []
+    for levels in range(1, int(min((pieces - 1).bit_length(), most_levels)) + 1):
         radices = [max(2, int(pieces ** (1 / levels)))] * levels
-        for i in range(4 * levels):
-            if math.prod(radices) < pieces:
-                radices[i % levels] += 1
-        if math.prod(radices) >= pieces and (
-            not best or fold_price(radices, carries) < fold_price(best, carries)
-        ):
-            best = tuple(radices)
-    return best
+        while math.prod(radices) < pieces:
+            radices[radices.index(radices[-1])] += 1
+        options.append(tuple(radices))
+    return min(options, key=lambda r: (max(r[0], most_radix), fold_price(r, carries)), default=())
 
 
 def fold_price(radices: Sequence[int], carries: float) -> float:

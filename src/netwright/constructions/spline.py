@@ -1,4 +1,4 @@
-"""A spline of rational pieces for one layer of hinges and one squarer.
+"""A spline of rational pieces, for one layer of hinges and one or two squarers.
 
 With P₁ and P₂ piecewise linear and P₂ > 0, S = P₁²/P₂ is convex on each piece, and P₀ ± S is any
 continuous spline of one curvature sign whose pieces are a line plus t²/(1 + bt). For mixed
@@ -9,6 +9,7 @@ P₀ - 2G + S where it lies below. Either way an error in S passes on unmagnifie
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -18,43 +19,27 @@ from netwright.constructions.hinges import interpolate
 from netwright.constructions.part import Part, margin_for
 from netwright.formula.interval import Interval, round_up
 from netwright.formula.jet import Jet
-from netwright.network.circuit import (
-    Circuit,
-    Exact,
-    Form,
-    Signal,
-    above,
-    exact,
-    unit,
-)
+from netwright.network.circuit import Circuit, Exact, Form, Signal, above, exact, unit
 
 
 @dataclass(frozen=True)
-class Spline:
-    """At `knots` the spline is `values`, P₁/P₂ is `ratios` and P₂ is `scales`.
+class Bend:
+    """One term S. At the knots P₁/P₂ is `ratios` and P₂ is `scales`.
 
     `signs` is 1 on convex pieces and -1 on concave ones. No convex piece may have concave ones
     on both sides.
     """
 
-    knots: Floats
-    values: Floats
     ratios: Floats
     scales: Floats
     signs: Ints
 
     def __post_init__(self) -> None:
+        tables = (self.ratios, self.scales)
         if not (
-            np.isfinite(self._tables).all()
-            and (np.diff(self.knots) > 0).all()
-            and (self.scales > 0).all()
-            and (abs(self.signs) == 1).all()
+            np.isfinite(tables).all() and (self.scales > 0).all() and all(abs(self.signs) == 1)
         ):
-            raise ValueError("a spline needs finite tables, rising knots and positive scales")
-
-    @property
-    def is_linear(self) -> bool:
-        return bool((self.ratios == self.ratios[0]).all())
+            raise ValueError("a bend needs finite tables and positive scales")
 
     @property
     def is_rational(self) -> bool:
@@ -66,52 +51,86 @@ class Spline:
 
     @property
     def size(self) -> float:
-        """With K pieces, the squarer errs by about size/K²."""
-        return float(np.ptp(self.ratios) ** 2 * self.scales.max() / 8)
+        """With K pieces, its squarer errs by at most about size/K²."""
+        room = 1 + self.is_rational * float(self.scales.min() / self.scales.max()) / 64
+        return float(np.ptp(self.ratios) ** 2 * self.scales.max() / 8) * room
 
-    def expand(self, x: Jet, piece: Ints) -> Jet:
-        """The exact spline's jet: each piece is its chord less c·t(1 - t)/P₂."""
-        start, y, _, d = (Interval(v[piece]) for v in self._tables)
-        dx, dy, du, dd = (Interval(v[piece + 1]) - Interval(v[piece]) for v in self._tables)
-        t = (x - start) / dx
-        chord = t * dy + y
-        if self.is_linear:
-            return chord
-        sag = du**2 * d * Interval(self.scales[piece + 1] * self.signs[piece])
-        return chord - (0.25 - (t - 0.5) ** 2) * sag / (t * dd + d if self.is_rational else d)
-
-    @property
-    def _tables(self) -> tuple[Floats, ...]:
-        return self.knots, self.values, self.ratios, self.scales
+    def sag(self, t: Jet, piece: Ints) -> Jet:
+        """How far it lies below its chord, at the share t of each piece: c·t(1 - t)/P₂."""
+        u, d = self.ratios, Interval(self.scales[piece])
+        after = Interval(self.scales[piece + 1])
+        height = (Interval(u[piece + 1]) - Interval(u[piece])) ** 2 * d * after
+        bump = (0.25 - (t - 0.5) ** 2) * (height * Interval(self.signs[piece]))
+        return bump / (t * (after - d) + d if self.is_rational else d)
 
 
-def build_spline(circuit: Circuit, z: Form, spline: Spline, radices: Sequence[int]) -> Part:
+@dataclass(frozen=True)
+class Spline:
+    """It takes `values` at `knots`; between them it is the chord less the sags of `bends`."""
+
+    knots: Floats
+    values: Floats
+    bends: tuple[Bend, ...]
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite([self.knots, self.values]).all() and (np.diff(self.knots) > 0).all()):
+            raise ValueError("a spline needs finite values and rising knots")
+
+    def terms(self, x: Jet, piece: Ints) -> list[Jet]:
+        """Jets that add up to the exact spline's. Each has a monotone slope on a piece."""
+        start, y = Interval(self.knots[piece]), Interval(self.values[piece])
+        t = (x - start) / (Interval(self.knots[piece + 1]) - start)
+        chord = t * (Interval(self.values[piece + 1]) - y) + y
+        return [chord, *(-bend.sag(t, piece) for bend in self.bends)]
+
+
+def build_spline(
+    circuit: Circuit, z: Form, spline: Spline, radices: Sequence[Sequence[int]]
+) -> Part:
     """The spline of z, which must lie between its first and last knots."""
-    knots, signs = spline.knots.tolist(), spline.signs.tolist()
-    y, u, d = ([exact(v) for v in table.tolist()] for table in spline._tables[1:])
-    if spline.is_linear:
-        return interpolate(circuit, z, knots, [y])[0]
-    p1 = [a * b for a, b in zip(u, d, strict=True)]
-    s = [a * b for a, b in zip(u, p1, strict=True)]
-    if spline.is_mixed:
-        g = _switch(u, p1, d, signs)
-        # At a knot (S - G)₊ = S - G, since G is never above S there.
-        tables = [[a - b + 2 * c for a, b, c in zip(y, s, g, strict=True)], p1, d, g]
-    else:
-        tables = [[a - signs[0] * b for a, b in zip(y, s, strict=True)], p1, d]
-    base, top, bottom, *switch = interpolate(circuit, z, knots, tables)
+    base = [exact(value) for value in spline.values.tolist()]
+    groups = []
+    for bend in spline.bends:
+        u, d = ([exact(v) for v in table.tolist()] for table in (bend.ratios, bend.scales))
+        p1 = [a * b for a, b in zip(u, d, strict=True)]
+        s = [a * b for a, b in zip(u, p1, strict=True)]
+        if bend.is_mixed:
+            g = _switch(u, p1, d, bend.signs.tolist())
+            # At a knot (S - G)₊ = S - G, since G is never above S there.
+            base = [y - a + 2 * b for y, a, b in zip(base, s, g, strict=True)]
+            # S - G is convex on each piece, so it is largest at a knot; and S ≥ 0.
+            gap = Interval(-above(max(g)), above(max(a - b for a, b in zip(s, g, strict=True))))
+            groups.append(([p1, d, g], gap))
+        else:
+            base = [y - int(bend.signs[0]) * a for y, a in zip(base, s, strict=True)]
+            groups.append(([p1, d], Interval(0.0)))
+    tables = [base, *(table for group, _ in groups for table in group)]
+    lines = iter(interpolate(circuit, z, spline.knots.tolist(), tables))
+    parts = [next(lines)]
+    for bend, (group, gap), levels in zip(spline.bends, groups, radices, strict=True):
+        top, bottom, *switch = islice(lines, len(group))
+        square = _square(circuit, bend, top, bottom, levels)
+        signed = Part(square.form * int(bend.signs[0]), square.error, square.noise)
+        parts.append(_turn(circuit, square, switch[0], gap) if switch else signed)
+    return Part(
+        Form.combine((1, part.form) for part in parts),
+        round_up(sum(part.error for part in parts)),
+        lambda errors: round_up(sum(part.noise(errors) for part in parts)),
+    )
 
-    least, most = float(spline.scales.min()), float(spline.scales.max())
-    room = margin_for(least) if spline.is_rational else 0.0
+
+def _square(circuit: Circuit, bend: Bend, top: Part, bottom: Part, radices: Sequence[int]) -> Part:
+    """S = P₁²/P₂."""
+    least, most = float(bend.scales.min()), float(bend.scales.max())
+    room = margin_for(least) if bend.is_rational else 0.0
     below = Interval(least, most).widen(room)
     divisor = Signal(bottom.form, float(below.lo), float(below.hi))
-    ratio = Interval(spline.ratios.min(), spline.ratios.max())
+    ratio = Interval(bend.ratios.min(), bend.ratios.max())
     squarer = Squarer(circuit, top.form, divisor, ratio, radices)
-    error = round_up(squarer.truncation * divisor.hi)
 
-    def square_noise(errors: Floats) -> float:
+    def noise(errors: Floats) -> float:
         slip_top = top.noise(errors)
-        slip_bottom = bottom.noise(errors) if spline.is_rational else 0.0
+        slip_bottom = bottom.noise(errors) if bend.is_rational else 0.0
         if not slip_bottom <= room:
             return math.inf
         overshoot = round_up(slip_top + float(ratio.magnitude) * slip_bottom)
@@ -119,23 +138,22 @@ def build_spline(circuit: Circuit, z: Form, spline: Spline, radices: Sequence[in
         moved = 2 * reach * slip_top + reach * reach * slip_bottom
         return round_up(moved + squarer.noise(errors, overshoot))
 
-    if not switch:
-        form = base.form + squarer.form * signs[0]
-        return Part(form, error, lambda e: round_up(base.noise(e) + square_noise(e)))
+    return Part(squarer.form, round_up(squarer.truncation * divisor.hi), noise)
 
-    # S - G is convex on each piece, so it is largest at a knot; and S ≥ 0.
-    lo, hi = -above(max(g)), above(max(a - b for a, b in zip(s, g, strict=True)))
-    margin = margin_for(hi - lo)
-    span = Interval(lo, hi).widen(round_up(error + margin))
-    turn = circuit.relu(Signal(squarer.form - switch[0].form, float(span.lo), float(span.hi)))
+
+def _turn(circuit: Circuit, square: Part, switch: Part, gap: Interval) -> Part:
+    """2(S - G)₊ - S, where S - G lies in `gap`."""
+    margin = margin_for(float(gap.hi - gap.lo))
+    span = gap.widen(round_up(square.error + margin))
+    turn = circuit.relu(Signal(square.form - switch.form, float(span.lo), float(span.hi)))
 
     def noise(errors: Floats) -> float:
-        square, gate = square_noise(errors), switch[0].noise(errors)
-        if not round_up(square + gate) <= margin:
+        moved, gate = square.noise(errors), switch.noise(errors)
+        if not round_up(moved + gate) <= margin:
             return math.inf
-        return round_up(base.noise(errors) + square + 2 * gate + 2 * float(errors[turn]))
+        return round_up(moved + 2 * gate + 2 * float(errors[turn]))
 
-    return Part(base.form - squarer.form + unit(turn) * 2, error, noise)
+    return Part(unit(turn) * 2 - square.form, square.error, noise)
 
 
 def _switch(u: list[Exact], p1: list[Exact], d: list[Exact], signs: list[int]) -> list[Exact]:
@@ -151,19 +169,3 @@ def _switch(u: list[Exact], p1: list[Exact], d: list[Exact], signs: list[int]) -
         )
         for j in range(len(u))
     ]
-
-
-def zigzag(steps: Floats) -> Floats:
-    """Positions that move by each of `steps` in turn, up or down, within a narrow range about 0."""
-    widest = int(steps.argmax())
-    lengths = steps.tolist()
-    position = [0.0] * (len(lengths) + 1)
-    lo, hi = 0.0, lengths[widest]
-    position[widest + 1] = hi
-    onward = [(j, j + 1, j) for j in range(widest + 1, len(lengths))]
-    backward = [(j + 1, j, j) for j in reversed(range(widest))]
-    for source, target, j in onward + backward:
-        here = position[source]
-        position[target] = here + (lengths[j] if hi - here > here - lo else -lengths[j])
-        lo, hi = min(lo, position[target]), max(hi, position[target])
-    return np.array([place - (lo + hi) / 2 for place in position])

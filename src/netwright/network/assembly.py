@@ -1,16 +1,17 @@
 """Turn a circuit into a plain chain of layers, with a bound on the rounding at every unit."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import TINY, Interval, round_up
-from netwright.network.carries import Basis, Vector, add_multiple
-from netwright.network.circuit import Circuit, Exact, Form, Row, Stage, above, exact
+from netwright.formula.interval import Interval, round_up
+from netwright.network.carries import add_multiple
+from netwright.network.circuit import Circuit, Exact, Form, above
+from netwright.network.layout import Layout, Task, Wire
 from netwright.network.network import Layer
 from netwright.network.storage import ExactRow, StoredLayer, store
 
@@ -25,6 +26,7 @@ class Assembly:
     """
 
     stored: tuple[StoredLayer, ...]
+    items: tuple[list[int], ...]  # the circuit's units that open each hidden layer
     unit_errors: Floats
     output_errors: Floats
 
@@ -43,42 +45,54 @@ class Assembly:
         return tuple(np.column_stack([s.bounds.lo, s.bounds.hi]) for s in self.stored[:-1])
 
 
-@dataclass(eq=False)
-class _Wire:
-    """A form on its way to layer `due`.
+def assemble(
+    circuit: Circuit,
+    outputs: Sequence[Form],
+    *,
+    precise: bool = False,
+    width: int | None = None,
+) -> Assembly:
+    """Lay a circuit out, each unit in the earliest layer that has room for it.
 
-    Its terms so far equal `vector` · (the latest layer) + `offset`, to within `debt`.
+    `precise` spends more carries for less rounding. A `width` that cannot be kept is passed, by as
+    little as taking one unit at a time allows.
     """
+    if width is None:
+        return _Assembler(circuit, outputs, precise).run()
+    # Work that is begun early must be carried, and may leave no room to finish anything.
+    for lanes in (64, 4, 2):
+        with suppress(_Jammed):
+            return _Assembler(circuit, outputs, precise, width, lanes).run()
+    return _Assembler(circuit, outputs, precise, width, 1).run()
 
-    due: int
-    offset: Exact
-    vector: Vector = field(default_factory=dict)
-    debt: float = 0.0
 
-
-def assemble(circuit: Circuit, outputs: Sequence[Form], *, precise: bool = False) -> Assembly:
-    """Lay a circuit out. `precise` spends more carries for less rounding."""
-    return _Assembler(circuit, outputs, precise).run()
+class _Jammed(Exception):
+    pass
 
 
 class _Assembler:
-    def __init__(self, circuit: Circuit, outputs: Sequence[Form], precise: bool) -> None:
-        self.circuit, self.precise = circuit, precise
-        self.depth = max(circuit.layer_of)
-        self.readers: dict[int, list[tuple[_Wire, Exact]]] = defaultdict(list)
-        self.stages: dict[int, list[tuple[Stage, list[_Wire]]]] = defaultdict(list)
-        for stage in circuit.stages:
-            wires = [self.wire(form, stage.layer) for form in stage.signals]
-            self.stages[stage.layer].append((stage, wires))
-        self.outputs = [self.wire(form, self.depth + 1) for form in outputs]
-        self.live: dict[_Wire, None] = {}
+    """With a `width`, only the first `lanes` stages that are ready may share a layer."""
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        outputs: Sequence[Form],
+        precise: bool,
+        width: int | None = None,
+        lanes: int = 1,
+    ) -> None:
+        self.dtype, self.precise, self.width, self.lanes = circuit.dtype, precise, width, lanes
+        self.readers: dict[int, list[tuple[Wire, Exact]]] = defaultdict(list)
+        self.tasks = [Task(stage, list(map(self.wire, stage.signals))) for stage in circuit.stages]
+        self.outputs = [self.wire(form) for form in outputs]
+        self.live: dict[Wire, None] = {}
         self.lo = [signal.lo for signal in circuit.inputs]
         self.hi = [signal.hi for signal in circuit.inputs]
         self.shifts: Ints = np.zeros(len(self.lo), np.intp)
-        self.unit_errors = np.zeros(len(circuit.layer_of))
+        self.unit_errors = np.zeros(circuit.count)
 
-    def wire(self, form: Form, due: int) -> _Wire:
-        wire = _Wire(due, form.offset)
+    def wire(self, form: Form) -> Wire:
+        wire = Wire(len(form.terms), form.offset)
         for item, weight in form.terms.items():
             self.readers[item].append((wire, weight))
         return wire
@@ -88,97 +102,58 @@ class _Assembler:
         for position, item in enumerate(items):
             for wire, weight in self.readers.pop(item, ()):
                 add_multiple(wire.vector, weight, {position: 1})
+                wire.missing -= 1
                 self.live[wire] = None
 
     def run(self) -> Assembly:
         self.publish(range(len(self.lo)))
-        stored = [self.hidden_layer(layer) for layer in range(1, self.depth + 1)]
+        stored, items = [], []
+        while self.tasks:
+            layout = self.next_layer()
+            stored.append(self.place(layout))
+            items.append(layout.items)
         rows = [ExactRow(wire.vector, wire.offset, 0.0, 0.0) for wire in self.outputs]
-        last = store(
-            rows, Interval(self.lo, self.hi), self.shifts, self.circuit.dtype, hidden=False
-        )
+        last = store(rows, Interval(self.lo, self.hi), self.shifts, self.dtype, hidden=False)
         debts = np.array([wire.debt for wire in self.outputs])
-        return Assembly((*stored, last), self.unit_errors, round_up(last.errors + debts))
-
-    def hidden_layer(self, layer: int) -> StoredLayer:
-        items: list[int] = []
-        rows: list[ExactRow] = []
-        debts: list[float] = []
-        for stage, wires in self.stages[layer]:
-            items += range(stage.first, stage.first + len(stage.rows))
-            kin = max(row.hi for row in stage.rows)
-            for row in stage.rows:
-                exact_row, debt = _spell_out(row, wires)
-                rows.append(exact_row._replace(kin=kin))
-                debts.append(debt)
-
-        basis = Basis(self.size, cancellation=2.0 if self.precise else 64.0)
-        carriers = [i for i, row in enumerate(rows) if row.lo >= 0 and row.vector]
-        for i in carriers:
-            basis.offer(rows[i].vector, rows[i].hi)
-        self.live = {wire: None for wire in self.live if wire.due > layer and wire.vector}
-        mixes: dict[_Wire, Vector] = {}
-        for wire in sorted(self.live, key=lambda wire: len(wire.vector)):
-            mixes[wire] = {}
-            for part in self.tiers(wire.vector):
-                add_multiple(mixes[wire], 1, basis.express(part))
-        for vector in basis.vectors[len(carriers) :]:
-            carriers.append(len(rows))
-            rows.append(self.carry(vector))
-
-        stored = store(
-            rows, Interval(self.lo, self.hi), self.shifts, self.circuit.dtype, hidden=True
+        return Assembly(
+            (*stored, last), tuple(items), self.unit_errors, round_up(last.errors + debts)
         )
-        self.unit_errors[items] = round_up(stored.errors[: len(items)] + np.array(debts))
+
+    def next_layer(self) -> Layout:
+        def lay_out(chosen: Sequence[tuple[Task, int]]) -> Layout:
+            return Layout(chosen, self.live, self.lo, self.hi, self.dtype, self.precise)
+
+        first, *others = (t for t in self.tasks if not any(wire.missing for wire in t.wires))
+        if self.width is None:
+            return lay_out([(task, task.left) for task in (first, *others)])
+        count = max(min(first.left, self.width), 1)
+        while (excess := len((layout := lay_out([(first, count)])).rows) - self.width) > 0:
+            if count == 1 and self.lanes > 1:
+                raise _Jammed
+            if count == 1:
+                break
+            count = max(count - excess, 1)
+        for task in others[: self.lanes - 1]:
+            if len(layout.items) + task.left <= self.width:
+                wider = lay_out([*layout.chosen, (task, task.left)])
+                layout = wider if len(wider.rows) <= self.width else layout
+        return layout
+
+    def place(self, layout: Layout) -> StoredLayer:
+        rows, items = layout.rows, layout.items
+        stored = store(rows, Interval(self.lo, self.hi), self.shifts, self.dtype, hidden=True)
+        self.unit_errors[items] = round_up(stored.errors[: len(items)] + np.array(layout.debts))
         errors = stored.errors.tolist()
-        for wire, mix in mixes.items():  # a carrier's ReLU is the identity, as its row is ≥ 0
-            wire.vector = {carriers[k]: share for k, share in mix.items()}
-            for i, share in wire.vector.items():
+        for wire, mix in layout.mixes.items():  # a carrier's ReLU is the identity: its row is ≥ 0
+            wire.vector = mix
+            for i, share in mix.items():
                 wire.offset -= share * rows[i].bias
                 wire.debt = round_up(wire.debt + above(abs(share)) * errors[i])
+        for task, count in layout.chosen:
+            task.done += count
+        self.tasks = [task for task in self.tasks if task.left]
+        self.live = dict.fromkeys(layout.mixes)
         self.lo, self.hi = stored.outputs.lo.tolist(), stored.outputs.hi.tolist()
         self.shifts = stored.shifts
         self.publish(items)
         return stored
-
-    def size(self, vector: Vector) -> float:
-        """Bounds the vector's values, with room for a weight that underflows as a float."""
-        return sum((abs(float(w)) + TINY) * max(-self.lo[i], self.hi[i]) for i, w in vector.items())
-
-    def tiers(self, vector: Vector) -> list[Vector]:
-        """When precise, a dominant term travels alone, so that small ones are not added to it."""
-        if self.precise and len(vector) > 1:
-            lead = max(vector, key=lambda item: self.size({item: vector[item]}))
-            rest = {item: weight for item, weight in vector.items() if item != lead}
-            if self.size(rest) < self.size({lead: vector[lead]}) / 2:
-                return [{lead: vector[lead]}, rest]
-        return [vector]
-
-    def carry(self, vector: Vector) -> ExactRow:
-        """A row that is `vector` plus whatever keeps it non-negative."""
-        ends = [(float(w) * self.lo[i], float(w) * self.hi[i]) for i, w in vector.items()]
-        lo, hi = math.fsum(map(min, ends)), math.fsum(map(max, ends))
-        size = self.size(vector)
-        slack = round_up(size * 2.0**-50)  # for the three roundings in each of lo and hi
-        if all(w > 0 and self.lo[i] >= 0 for i, w in vector.items()) and lo <= 4 * (hi - lo):
-            return ExactRow(vector, exact(0), max(lo - 2 * slack, 0.0), hi + 2 * slack)
-        # The room above zero is for the rounding of the sum, so that the unit never switches.
-        rounding = 4 * (len(vector) + 2) * float(np.finfo(self.circuit.dtype).eps) * size
-        grid = 2.0 ** math.frexp(max((hi - lo) / 256, rounding, slack))[1]
-        bias = (2 - math.floor(lo / grid)) * grid
-        return ExactRow(vector, exact(bias), lo + bias - grid / 2, hi + bias + grid / 2)
-
-
-def _spell_out(row: Row, wires: list[_Wire]) -> tuple[ExactRow, float]:
-    """A unit's row over the previous layer, and how far that is from its exact form."""
-    vector: Vector = {}
-    bias, debt = row.bias, 0.0
-    for weight, wire in zip(row.weights, wires, strict=True):
-        add_multiple(vector, weight, wire.vector)
-        bias += weight * wire.offset
-        if wire.debt:
-            debt = round_up(debt + above(abs(weight)) * wire.debt)
-    if not debt:
-        return ExactRow(vector, bias, row.lo, row.hi), debt
-    lo, hi = math.nextafter(row.lo - debt, -math.inf), math.nextafter(row.hi + debt, math.inf)
-    return ExactRow(vector, bias, lo, hi), debt

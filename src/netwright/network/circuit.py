@@ -89,16 +89,15 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """Units in one layer that read the same few forms; they are numbered from `first`."""
+    """Units that read the same few forms; they are numbered from `first`."""
 
-    layer: int
     signals: tuple[Form, ...]
     rows: tuple[Row, ...]
     first: int
 
 
 class Circuit:
-    """Inputs, numbered from 0, and then units. Each unit sits in the earliest layer it can."""
+    """Inputs, numbered from 0, and then units: `count` in all."""
 
     def __init__(self, ranges: Iterable[tuple[float, float]], dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
@@ -107,15 +106,14 @@ class Circuit:
             ends = np.array(list(ranges), np.float64).astype(dtype).tolist()
         self.inputs = [Signal(Form({i: exact(1)}), lo, hi) for i, (lo, hi) in enumerate(ends)]
         self.stages: list[Stage] = []
-        self.layer_of = [0] * len(self.inputs)
+        self.count = len(self.inputs)
 
     def relus(self, signals: Sequence[Form], rows: Sequence[Row]) -> range:
         """Add units side by side, and return their numbers."""
-        first = len(self.layer_of)
+        first = self.count
         if rows:
-            layer = 1 + max((self.layer_of[i] for form in signals for i in form.terms), default=0)
-            self.stages.append(Stage(layer, tuple(signals), tuple(rows), first))
-            self.layer_of += [layer] * len(rows)
+            self.stages.append(Stage(tuple(signals), tuple(rows), first))
+            self.count += len(rows)
         return range(first, first + len(rows))
 
     def relu(self, signal: Signal) -> int:

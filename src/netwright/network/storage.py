@@ -72,14 +72,10 @@ def store(
     size = np.maximum(span.hi, span.magnitude * 2.0**-10)
     kin = np.array([row.kin for row in exact_rows])
     size = np.where((size < kin) & (kin < 8 * size), kin, size)
-    shifts = np.clip(1 - np.frexp(size)[1], -900, 900) * hidden
+    reach = np.finfo(dtype).maxexp * 3 // 4
+    shifts = np.clip(1 - np.frexp(size)[1], -reach, reach) * hidden
     rows = np.repeat(np.arange(len(exact_rows)), [len(row.vector) for row in exact_rows])
-    columns = np.array([item for row in exact_rows for item in row.vector], np.intp)
-    weights, weight_slips = _rounded(
-        [weight for row in exact_rows for weight in row.vector.values()],
-        shifts[rows] - shifts_before[columns],
-        dtype,
-    )
+    columns, weights, weight_slips = _entries(exact_rows, shifts.tolist(), shifts_before, dtype)
     bias, bias_slips = _rounded([row.bias for row in exact_rows], shifts, dtype)
 
     held = (values * Interval(np.ldexp(1.0, shifts_before)))[columns]
@@ -111,6 +107,27 @@ def store(
         outputs=span.clip(0.0, np.inf).widen(errors).clip(0.0, np.inf),
         bounds=bounds.clip(np.where(rounding.never_negative, 0.0, -np.inf), np.inf),
     )
+
+
+def _entries(
+    rows: Sequence[ExactRow], shifts: list[int], shifts_before: Ints, dtype: np.dtype[Any]
+) -> tuple[Ints, Floats, Floats]:
+    """Every entry's column, stored weight and slip. Rows that are alike are rounded once."""
+    starts: dict[tuple[int, int], int] = {}
+    numbers: list[Exact] = []
+    items: list[int] = []
+    moves: list[int] = []
+    picks = []
+    for row, shift in zip(rows, shifts, strict=True):
+        start = starts.setdefault((id(row.vector), shift), len(numbers))
+        if start == len(numbers):
+            numbers += row.vector.values()
+            items += row.vector
+            moves += [shift] * len(row.vector)
+        picks.append(np.arange(start, start + len(row.vector)))
+    columns, index = np.array(items, np.intp), np.concatenate(picks)
+    weights, slips = _rounded(numbers, np.array(moves, np.intp) - shifts_before[columns], dtype)
+    return columns[index], weights[index], slips[index]
 
 
 def _rounded(numbers: list[Exact], shifts: Ints, dtype: np.dtype[Any]) -> tuple[Floats, Floats]:

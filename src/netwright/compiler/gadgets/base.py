@@ -3,33 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.signed_ranges import SignedRanges
-from netwright.constructions.fold import fold_price, radices_for
+from netwright.compiler.style import Size, Style
 from netwright.constructions.part import Part
 from netwright.formula.expr import Expr
 from netwright.formula.interval import Interval
 from netwright.network.circuit import Circuit, Signal
-
-_MAX_PIECES = 2.0**60
-
-
-class Size(NamedTuple):
-    units: float
-    layers: float
-
-
-@dataclass(frozen=True)
-class Style:
-    """How to build: what one more layer is worth in units, and whether to spare rounding."""
-
-    layer_price: float = 0.0
-    precise: bool = False
 
 
 class Unbuildable(Exception):
@@ -64,8 +48,8 @@ class Gadget(ABC):
         return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
     @abstractmethod
-    def estimate(self, error: float) -> Size:
-        """About what it takes to reach `error`."""
+    def estimate(self, error: float, style: Style) -> Size:
+        """About what it takes to reach `error` within the style's layers."""
 
     def demands(self, error: float) -> list[float]:
         """About how far each argument may err, for `error` in the result."""
@@ -95,15 +79,3 @@ class Gadget(ABC):
     @abstractmethod
     def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
         """Add units that err by at most `error`."""
-
-
-def pieces_for(size: float, error: float) -> int:
-    """The least K with size/K² ≤ error."""
-    pieces = math.sqrt(size / max(error, 1e-300)) * (1 + 1e-6)
-    return max(1, math.ceil(pieces)) if pieces < _MAX_PIECES else int(_MAX_PIECES)
-
-
-def fold_size(size: float, error: float, carries: float) -> Size:
-    """The size of a fold that errs by size/K² with K pieces."""
-    radices = radices_for(pieces_for(size, error), carries)
-    return Size(max(fold_price(radices, carries) - 1, 0.0), len(radices))

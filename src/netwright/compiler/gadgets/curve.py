@@ -9,19 +9,12 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets import fitting
-from netwright.compiler.gadgets.base import (
-    Gadget,
-    Size,
-    Style,
-    Unbuildable,
-    fold_size,
-    pieces_for,
-)
-from netwright.compiler.gadgets.design import Designer, carries_of
+from netwright.compiler.gadgets.base import Gadget, Unbuildable
+from netwright.compiler.gadgets.design import MOST_STRAIGHT, WORTH_TWO_TERMS, Designer, squarers
 from netwright.compiler.gadgets.modulus import Modulus
+from netwright.compiler.gadgets.pieces import QUADRATIC, QUINTIC, RATIONAL, fit
 from netwright.compiler.signed_ranges import SignedRanges
-from netwright.constructions.fold import radices_for
+from netwright.compiler.style import IMPOSSIBLE, Size, Style
 from netwright.constructions.part import Part
 from netwright.constructions.spline import Spline, build_spline
 from netwright.formula.definedness import conditions
@@ -51,7 +44,7 @@ class Curve(Gadget):
         span = ranges.tight(base)
         most = _MOST_PIECES + _PIECES_A_TERM * len(node.args)
         self._designer = Designer(self._sample, float(span.lo), float(span.hi), most)
-        self.survey = self._designer.survey(fitting.RATIONAL, error)
+        self.survey = self._designer.survey(RATIONAL, error)
         self._built: Modulus | None = None
 
     def _sample(self, x: Floats) -> Floats:
@@ -63,21 +56,34 @@ class Curve(Gadget):
     @cached_property
     def _is_mixed(self) -> bool:
         assert self.survey is not None
-        fitted = fitting.fit(self._sample, self.survey.knots, fitting.QUADRATIC)
+        fitted = fit(self._sample, self.survey.knots, QUADRATIC)
         sags = fitted.sags[abs(fitted.sags) > 4 * fitted.errors.max()]
         return bool((sags > 0).any() and (sags < 0).any())
 
-    def estimate(self, error: float) -> Size:
+    def estimate(self, error: float, style: Style) -> Size:
         assert self.survey is not None
-        straight = self.survey.straight_pieces(error)
-        pieces = self.survey.pieces(0.6 * error)
-        pieces = pieces + 0.5 if pieces > 0.5 else 1.0
-        fold = fold_size((1.2 * straight / pieces) ** 2, 0.4, 3 + self._is_mixed)
-        extra = 2 * self._is_mixed
-        return min(
-            Size(straight + 0.5, 1) if straight > 1 else Size(0, 0),
-            Size(pieces + fold.units + extra, (pieces > 1) + fold.layers + self._is_mixed),
-        )
+        straight, pieces = self.survey.straight_pieces(error), self.survey.pieces(0.6 * error)
+        if straight <= 1:
+            return Size(0, 0)
+        options = [
+            Size(straight + 0.5, 1) if style.layers and straight < MOST_STRAIGHT else IMPOSSIBLE
+        ]
+        # Each way is its least pieces, its squarers, and whether a last hinge sets the sign.
+        ways = [(pieces + 0.5 if pieces > 0.5 else 1.0, 1, self._is_mixed)]
+        if style.layers < math.inf and self._is_mixed:
+            ways.append((pieces + 1.5, 2, False))
+        if pieces > 1.5 * WORTH_TWO_TERMS and style.order >= QUINTIC:
+            ways.append((pieces**0.8 * 1.1, 2, self._is_mixed))
+        for least, count, turns in ways:
+            for more in (1,) if style.layers == math.inf else 1.6 ** np.arange(12):
+                knots, carries = least * more, 2 + turns + 1 / count
+                size, reserved = (1.2 * straight / knots) ** 2, (knots > 1) + turns
+                radices = style.radices(
+                    size * count, 0.4, carries, reserved=reserved, sharers=count
+                )
+                units, layers = style.size(radices, carries)
+                options.append(Size(knots + count * (units + 2 * turns), layers + reserved))
+        return min(options, key=style.worth)
 
     @cached_property
     @quiet
@@ -107,14 +113,13 @@ class Curve(Gadget):
         (z,) = signals
         aim = error
         for _ in range(5):
-            spline = self._designer.design(aim, (z.lo, z.hi), style.layer_price, circuit.dtype)
+            spline = self._designer.design(aim, (z.lo, z.hi), style)
             needed = z.span.hull(self.span(0))
             if spline is None or spline.knots[0] > needed.lo or spline.knots[-1] < needed.hi:
                 break
             gap = self._prove(spline, error)
-            if gap.upper < error * (1 if spline.is_linear else 0.97):
-                pieces = pieces_for(spline.size * 1.02, error - gap.upper)
-                radices = radices_for(pieces, carries_of(spline) + style.layer_price)
+            radices, size = squarers(spline, error - gap.upper, style)
+            if size.units < math.inf and gap.upper < error * (0.995 if spline.bends else 1):
                 part = build_spline(circuit, z.form, spline, radices)
                 self._built = _modulus(spline)
                 return Part(part.form, round_up(part.error + gap.upper), part.noise)
@@ -129,14 +134,15 @@ class Curve(Gadget):
         inside = np.flatnonzero(edges[:-1] < edges[1:])
 
         def difference(x: Jet, piece: Ints) -> Jet:
-            return expand(self.node, {self.args[0]: x}) - spline.expand(x, inside[piece])
+            chord, *sags = spline.terms(x, inside[piece])
+            return expand(self.node, {self.args[0]: x}) - sum(sags, chord)
 
         return largest_gap(
             difference,
             edges[inside[0] : inside[-1] + 2],
-            order=2 if spline.is_linear else 4,
-            parts=4 if spline.is_linear else 16,
-            enough=0.02 * error,
+            order=4 if spline.bends else 2,
+            parts=16 if spline.bends else 4,
+            enough=0.004 * error,
             hopeless=error,
             slack=0.02,
         )
@@ -150,12 +156,12 @@ def _subdivide(knots: Floats) -> Floats:
 
 
 def _modulus(spline: Spline) -> Modulus:
-    """On each piece the slope is monotone, so over a cell it is largest at an end."""
+    """Over a cell, each term's slope lies between those at the ends."""
     edges = _subdivide(spline.knots)
     piece = np.searchsorted(spline.knots, edges[:-1], "right") - 1
     ends = Jet.variable(Interval(np.array([edges[:-1], edges[1:]])), 1)
-    slopes = spline.expand(ends, piece)[1].magnitude
-    return Modulus(edges, np.broadcast_to(slopes, (2, len(piece))).max(axis=0))
+    slopes = [term[1].broadcast((2, len(piece))) for term in spline.terms(ends, piece)]
+    return Modulus(edges, sum((s[0].hull(s[1]) for s in slopes), Interval(0.0)).magnitude)
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:

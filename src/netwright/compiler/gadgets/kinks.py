@@ -6,7 +6,8 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import Gadget, Size, Style
+from netwright.compiler.gadgets.base import Gadget
+from netwright.compiler.style import IMPOSSIBLE, Size, Style
 from netwright.constructions.hinges import absolute, maximum
 from netwright.constructions.part import Part
 from netwright.formula.expr import Expr
@@ -17,8 +18,8 @@ from netwright.network.circuit import Circuit, Signal
 class Kink(Gadget):
     is_exact = True
 
-    def estimate(self, error: float) -> Size:
-        return Size(2, 1)
+    def estimate(self, error: float, style: Style) -> Size:
+        return Size(1 + style.carry_price, 1) if style.layers else IMPOSSIBLE
 
     def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         if len(values) == 1:

@@ -7,8 +7,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import Gadget, Size, Style
+from netwright.compiler.gadgets.base import Gadget
 from netwright.compiler.signed_ranges import SignedRanges
+from netwright.compiler.style import Size, Style
 from netwright.constructions.part import Part
 from netwright.formula.expr import ONE, Expr, add, multiply
 from netwright.formula.interval import Interval, round_up
@@ -37,7 +38,7 @@ class Linear(Gadget):
         """Whether the coefficients are exact, so that the size of the arguments is no matter."""
         return all(coefficient.op == "const" for coefficient in self.coefficients)
 
-    def estimate(self, error: float) -> Size:
+    def estimate(self, error: float, style: Style) -> Size:
         return Size(0, 0)
 
     def demands(self, error: float) -> list[float]:

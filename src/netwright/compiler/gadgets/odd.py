@@ -9,7 +9,8 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import Gadget, Size, Style, Unbuildable
+from netwright.compiler.gadgets.base import Gadget, Unbuildable
+from netwright.compiler.style import IMPOSSIBLE, Size, Style
 from netwright.compiler.symmetry import parity
 from netwright.constructions.part import Part
 from netwright.formula.evaluate import expand
@@ -37,8 +38,8 @@ class Odd(Gadget):
         holds = np.logical_and.accumulate(slopes.lo >= 0) | (values.lo >= 0)
         self.slope = side * float(slopes.hi.max()) if holds.all() else np.inf
 
-    def estimate(self, error: float) -> Size:
-        return Size(2, 1)
+    def estimate(self, error: float, style: Style) -> Size:
+        return Size(1 + style.carry_price, 1) if style.layers else IMPOSSIBLE
 
     def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         return [np.ones(()), np.asarray(abs(self.slope))]

@@ -10,16 +10,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import (
-    Gadget,
-    Size,
-    Style,
-    Unbuildable,
-    fold_size,
-    pieces_for,
-)
+from netwright.compiler.gadgets.base import Gadget, Unbuildable
 from netwright.compiler.signed_ranges import SignedRanges
-from netwright.constructions.fold import fold_price, radices_for
+from netwright.compiler.style import IMPOSSIBLE, Size, Style
 from netwright.constructions.part import Part
 from netwright.constructions.products import multiply, polarise, square_over
 from netwright.formula.expr import Expr
@@ -79,9 +72,10 @@ class Square(_Over):
     def _size(self, z: tuple[float, float], d: tuple[float, float]) -> float:
         return float(np.ptp(np.divide.outer(z, d)) ** 2 * d[1] / 8)
 
-    def estimate(self, error: float) -> Size:
+    def estimate(self, error: float, style: Style) -> Size:
         size = self._size(self.seen(self.args[0]), self.seen_divisor)
-        return fold_size(size, error, 1 + len(self.args))
+        carries = 1 + len(self.args)
+        return style.size(style.radices(size, error, carries), carries)
 
     @quiet
     def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
@@ -90,8 +84,9 @@ class Square(_Over):
 
     def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
         z, d = signals[0], self.positive_divisor(signals)
-        pieces = pieces_for(self._size(z[1:], d[1:]), error)
-        radices = radices_for(pieces, 1 + len(signals) + style.layer_price)
+        radices = style.radices(self._size(z[1:], d[1:]), error, 1 + len(signals))
+        if radices is None:
+            raise Unbuildable(self)
         squarer = square_over(circuit, z, d, radices)
         return Part(squarer.form * self.side, round_up(squarer.truncation * d.hi), squarer.noise)
 
@@ -99,11 +94,30 @@ class Square(_Over):
 class Product(_Over):
     """xy or xy/d: two squarers side by side."""
 
-    def estimate(self, error: float) -> Size:
-        d = self.seen_divisor
-        sizes = polarise(self.seen(self.args[0]), self.seen(self.args[1]), d).sizes
-        a, b = (fold_size(size * d[1], error / 2, len(self.args) / 2 + 0.5) for size in sizes)
-        return Size(a.units + b.units, max(a.layers, b.layers))
+    def _plan(
+        self, sizes: Sequence[float], error: float, style: Style, shares: Sequence[float]
+    ) -> tuple[Size, list[tuple[int, ...]]]:
+        """The best of giving the first squarer each of `shares` of the error."""
+        carries = (1 + len(self.args)) / 2  # they share the sum and the divisor
+        options: list[tuple[Size, list[tuple[int, ...]]]] = [(IMPOSSIBLE, [])]
+        for share in shares:
+            one = style.radices(sizes[0], error * share, carries, sharers=2)
+            rest = error - sizes[0] / math.prod(one or ()) ** 2
+            other = style.radices(sizes[1], rest, carries, sharers=2)
+            if one is not None and other is not None:
+                layers = max(len(one), len(other))
+                alone = abs(len(one) - len(other)) * (carries - 1) * style.carry_price
+                units = style.size(one, carries).units + style.size(other, carries).units + alone
+                options.append((Size(units, layers), [one, other]))
+        return min(options, key=lambda option: style.worth(option[0]))
+
+    @cached_property
+    def _seen_sizes(self) -> list[float]:
+        x, y, d = self.seen(self.args[0]), self.seen(self.args[1]), self.seen_divisor
+        return [size * d[1] for size in polarise(x, y, d).sizes]
+
+    def estimate(self, error: float, style: Style) -> Size:
+        return self._plan(self._seen_sizes, error, style, [0.5])[0]
 
     @quiet
     def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
@@ -114,16 +128,10 @@ class Product(_Over):
     def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
         x, y, d = signals[0], signals[1], self.positive_divisor(signals)
         choice = polarise(x[1:], y[1:], d[1:])
-        first, second = (size * d.hi * 1.001 for size in choice.sizes)
-        shared = len(signals) - 1 + style.layer_price  # carries that the two squarers share
-        options = []
-        for share in (0.5, 0.4, 0.6, 0.7):
-            one = radices_for(pieces_for(first, error * share), 1 + shared / 2)
-            rest = error - first / math.prod(one) ** 2
-            options.append((one, radices_for(pieces_for(second, rest), 1 + shared / 2)))
-        radices = min(
-            options, key=lambda o: sum(fold_price(r, 1) for r in o) + shared * max(map(len, o))
-        )
+        sizes = [size * d.hi * 1.001 for size in choice.sizes]
+        radices = self._plan(sizes, error, style, [0.5, 0.4, 0.6, 0.7])[1]
+        if not radices:
+            raise Unbuildable(self)
         part = multiply(circuit, x, y, d, choice.alpha, radices)
         return Part(part.form * self.side, part.error, part.noise)
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import Gadget, Size, Style
-from netwright.constructions.fold import fold, fold_price, radices_for
+from netwright.compiler.gadgets.base import Gadget, Unbuildable
+from netwright.compiler.style import Size, Style
+from netwright.constructions.fold import fold
 from netwright.constructions.part import Part
 from netwright.formula.balls import rational_pi
 from netwright.formula.expr import Expr
@@ -19,10 +20,13 @@ from netwright.network.circuit import UNIT_SIGNAL, Circuit, Signal, above, exact
 class Wave(Gadget):
     is_exact = True
 
-    def estimate(self, error: float) -> Size:
+    def estimate(self, error: float, style: Style) -> Size:
         lo, hi = self.seen(self.args[0])
-        radices = radices_for(math.ceil(min((hi - lo) / math.pi, 1e18)) + 1, 1)
-        return Size(fold_price(radices, 1), len(radices))
+        turns = math.floor(min(hi / math.pi, 1e18) - 0.5) - math.floor(
+            max(lo / math.pi, -1e18) - 0.5
+        )
+        units, layers = style.size(style.radices_of(max(turns, 1) + 1, 1), 1)
+        return Size(units + style.carry_price, layers)
 
     def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         return [np.ones(())]
@@ -33,7 +37,9 @@ class Wave(Gadget):
         turn = int((exact(u.lo) / pi - exact(0.5)).floor())  # the last crest or trough before u
         start = (turn + exact(0.5)) * pi
         reach = exact(u.hi) - start
-        radices = radices_for(int((reach / pi).ceil()), 1 + style.layer_price)
+        radices = style.radices_of(int((reach / pi).ceil()), 1)
+        if radices is None:
+            raise Unbuildable(self)
         z, step, levels = u.form.shift(-start), pi * math.prod(radices), []
         for i, radix in enumerate(radices):
             step /= radix

@@ -1,0 +1,150 @@
+"""Square roots, and roots of sums of squares, by folding angles."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.gadgets.base import Gadget, Unbuildable
+from netwright.compiler.style import IMPOSSIBLE, Size, Style
+from netwright.constructions import conic
+from netwright.constructions.hinges import absolute
+from netwright.constructions.part import Part
+from netwright.formula.conditions import Condition
+from netwright.formula.expr import Expr, constant
+from netwright.formula.interval import Interval, quiet, round_up
+from netwright.network.circuit import Circuit, Signal
+
+_HALF = Fraction(1, 2)
+_MAX_RADIX = 600  # the rays are exact powers, whose digits grow with it
+
+
+def _radices(size: float, error: float, style: Style, reserved: int = 0) -> tuple[int, ...] | None:
+    radices = style.radices(size, error, 2, reserved=reserved)
+    return None if radices is None or max(radices, default=0) > _MAX_RADIX else radices
+
+
+class Hypot(Gadget):
+    def _plan(self, spans: list[Interval], error: float, style: Style) -> tuple[int, ...] | None:
+        """With K sectors the error is the radius times tan²(angle/4K)."""
+        a, b = ((float(span.clearance), float(span.magnitude)) for span in spans)
+        size = math.hypot(a[1], b[1]) * (conic.cone_angle(a, b) * 1.03 / 4) ** 2 * 1.06
+        return _radices(size, error, style, any(span.lo < 0 < span.hi for span in spans))
+
+    def estimate(self, error: float, style: Style) -> Size:
+        spans = [Interval(*self.seen(arg)) for arg in self.args]
+        # An argument that is computed may stray below a range that starts at zero.
+        spans = [
+            span.widen(1e-9 * span.magnitude) if arg.args else span
+            for span, arg in zip(spans, self.args, strict=True)
+        ]
+        units, layers = style.size(self._plan(spans, error, style), 2)
+        signed = sum(bool(span.lo < 0 < span.hi) for span in spans)
+        return Size(units + signed + 2 * bool(signed) * style.carry_price, layers + bool(signed))
+
+    @quiet
+    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        a, b = values
+        return [
+            np.fmin(round_up(x.magnitude / np.hypot(x.magnitude, y.clearance)), 1.0)
+            for x, y in ((a, b), (b, a))
+        ]
+
+    @quiet
+    def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
+        here, most = (np.hypot(a.magnitude, b.magnitude) for a, b in (values, signals))
+        return np.fmin(round_up(here / most), 1.0)
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+        radices = self._plan([signal.span for signal in signals], error, style)
+        if radices is None or any(signal.span.magnitude == 0 for signal in signals):
+            raise Unbuildable(self)
+        legs = [absolute(circuit, signal) for signal in signals]
+        a, b = (
+            Signal(leg.form, float(signal.span.clearance), float(signal.span.magnitude))
+            for leg, signal in zip(legs, signals, strict=True)
+        )
+        return conic.length(
+            circuit, a, b, radices, lambda e: round_up(sum(x.noise(e) for x in legs))
+        )
+
+
+class Root(Gadget):
+    """Its g is the concave function that it builds, which continues straight below zero."""
+
+    _built: conic.Root | None = None
+
+    def span(self, k: int) -> Interval:
+        self.ranges.reaches_edge(Condition(self.args[0], 0.0, 1, strict=False))
+        return super().span(k)
+
+    def _plan(
+        self, lo: float, hi: float, error: float, style: Style
+    ) -> tuple[float, tuple[int, ...] | None]:
+        """The least z to fold for, and the radices.
+
+        Its tangent is still close at zero, unless the argument errs by more than that is worth.
+        """
+        least = min(max(lo, min(1.9 * error, 1e150) ** 2, style.stray, 1e-100 * hi), hi / 1.001)
+        if not least > 1e-290:
+            return least, None
+        radius, angle = math.sqrt(hi), math.log(hi / least) / 2
+        return least, _radices(radius * angle**2 / 16 * 1.03, min(error, radius / 200), style)
+
+    def estimate(self, error: float, style: Style) -> Size:
+        lo, hi = self.seen(self.args[0])
+        return style.size(self._plan(lo, hi, error, style)[1], 2) if hi < math.inf else IMPOSSIBLE
+
+    def demands(self, error: float) -> list[float]:
+        return [error * max(2 * math.sqrt(max(float(self.span(0).lo), 0.0)), min(error, 1e150) / 2)]
+
+    def forget(self) -> None:
+        self._built = None
+
+    @quiet
+    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        if self._built is None:  # samples do not find the place where the argument is zero
+            least = values[0].lo if self.span(0).lo > 0 else np.zeros(())
+            return [np.fmin(0.5 / np.sqrt(least), 1.05 / np.sqrt(errors[0]))]
+        slope = round_up(self._built.excess / 2 / np.sqrt(values[0].lo + 0.0))
+        return [np.fmin(slope, self._built.steepest)]
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+        needed = signals[0].span.hull(self.span(0))
+        z = signals[0]._replace(lo=float(needed.lo), hi=float(needed.hi))
+        least, radices = self._plan(z.lo, z.hi, error, style)
+        if radices is None:
+            raise Unbuildable(self)
+        self._built = conic.root(circuit, z, least, radices)
+        return self._built.part
+
+
+def legs_of(total: Expr, algebra: Algebra) -> list[Expr]:
+    """Expressions whose squares add up to `total`, or none."""
+    legs = []
+    for term, coefficient in sorted(algebra.terms(total).items(), key=lambda t: t[0].key):
+        factors = algebra.factors(constant(coefficient), term)
+        fixed = algebra.product(f for f in factors.items() if not f[0].variables)
+        varying = [(base, p) for base, p in factors.items() if base.variables]
+        if algebra.ranges.of(fixed).lo <= 0 or any(p % 2 for _, p in varying):
+            return []
+        legs.append(algebra.product([(fixed, _HALF), *((base, p / 2) for base, p in varying)]))
+    return legs if len(legs) > 1 else []
+
+
+def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    if node.op != "mul" or node.numbers != (_HALF,) or not node.variables:
+        return
+    if legs := legs_of(node.args[0], algebra):
+        halves = [legs[: len(legs) // 2], legs[len(legs) // 2 :]]
+        args = [
+            algebra.product([(algebra.sum((algebra.product([(x, 2)]), 1) for x in half), _HALF)])
+            if half[1:]
+            else half[0]
+            for half in halves
+        ]
+        yield Hypot(node, args, algebra.ranges)
+    yield Root(node, node.args, algebra.ranges)
