@@ -14,9 +14,14 @@ import time
 from pathlib import Path
 
 import onnxruntime
-from _cases import conclude, exact_values, probing_points, published_formulas
-
-NETWRIGHT = str(Path(sys.executable).with_name("netwright"))
+from _cases import (
+    NETWRIGHT,
+    box_options,
+    conclude,
+    exact_values,
+    probing_points,
+    published_formulas,
+)
 
 
 def run(*arguments: str) -> tuple[str, float, float]:
@@ -31,7 +36,7 @@ def run(*arguments: str) -> tuple[str, float, float]:
 
 
 def measure(case: dict, path: Path) -> dict:
-    box = [f"--on={name}={lo!r}:{hi!r}" for name, (lo, hi) in case["domain"].items()]
+    box = box_options(case["domain"])
     output, seconds, memory = run(
         "compile", case["formula"], *box, f"--tol={case['tol']!r}", "--json", "-o", str(path)
     )

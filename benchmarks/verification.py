@@ -1,0 +1,170 @@
+"""Time inspect and verify, and set verify beside Marabou: python benchmarks/verification.py
+
+Our times are those of the whole command, start-up included, once Numba's cache is warm.
+Marabou's are of a whole process too, which is killed at the time limit.
+"""
+
+import json
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from _cases import NETWRIGHT, box_options, conclude, published_formulas, shared
+
+import netwright
+from netwright import constructions
+
+LIMIT = 60
+MARABOU = """
+import sys
+from maraboupy import Marabou
+network = Marabou.read_onnx(sys.argv[1])
+print(network.solve(verbose=False, options=Marabou.createOptions(verbosity=0, numWorkers=2),
+                    propertyFilename=sys.argv[2])[0])
+"""
+
+
+def timed(*arguments: object) -> tuple[dict, float]:
+    start = time.perf_counter()
+    done = subprocess.run([NETWRIGHT, *map(str, arguments), "--json"], stdout=subprocess.PIPE)
+    return json.loads(done.stdout), time.perf_counter() - start
+
+
+def one_input(folder: Path) -> dict[str, bool]:
+    netwright.save(constructions.sawtooth(20), folder / "saw.onnx")
+    facts, counting = timed("inspect", folder / "saw.onnx")
+    knots = np.linspace(0, 1, 100_001)
+    weights = np.diff(np.diff(knots**2) / np.diff(knots), prepend=0.0)[None]
+    layers = [
+        netwright.Layer(np.ones((100_000, 1)), -knots[:-1]),
+        netwright.Layer(weights, np.zeros(1), "identity"),
+    ]
+    netwright.save(netwright.Network(layers), folder / "many.onnx")
+    answer, proving = timed("verify", folder / "many.onnx", "x^2", "--on=x=0:1", "--tol=1e-10")
+    width = answer["error_upper"] / answer["error_lower"] - 1
+    return {
+        f"{facts['pieces']:,} pieces counted in {counting:.1f} s (at most 5)": (
+            facts["pieces"] == 2**20 and counting <= 5
+        ),
+        f"100,000 pieces {answer['verdict']} in {proving:.1f} s (at most 10), "
+        f"bracket {width:.2%} wide (at most 5%)": (
+            answer["verdict"] == "proved" and proving <= 10 and width <= 0.05
+        ),
+    }
+
+
+def two_inputs(folder: Path) -> dict[str, bool]:
+    cases = [
+        {"formula": "x*y", "domain": {"x": (-1, 1), "y": (-1, 1)}, "tol": 2e-6},
+        {
+            "formula": "exp(-x^2/2)*sin(3*y)",
+            "domain": {"x": (-2, 2), "y": (0, math.pi)},
+            "tol": 2e-6,
+        },
+        *(case for case in published_formulas() if len(case["domain"]) == 2),
+    ]
+    times = []
+    for case in cases:
+        tol, path = 100 * case["tol"], folder / "f.onnx"
+        network = netwright.compile(case["formula"], case["domain"], tol)
+        netwright.save(network, path)
+        options = [*box_options(case["domain"]), f"--tol={2 * tol}", f"--timeout={LIMIT}"]
+        answer, seconds = timed("verify", path, case["formula"], *options)
+        times.append(seconds if answer["verdict"] == "proved" else math.inf)
+        size = f"{case['formula'][:40]:40} {network.units:4} units"
+        print(f"{size} {answer['verdict']} {seconds:5.1f} s")
+    proved = [seconds for seconds in times if seconds <= LIMIT]
+    text = f"two inputs: {len(proved)} of {len(times)} proved in {LIMIT} s"
+    return {
+        f"{text}; median {np.median(times):.1f} s, slowest {max(proved):.1f} s": proved == times
+    }
+
+
+def write_property(path: Path, box: list[tuple[float, float]], outputs: int, unsafe: str) -> None:
+    names = [*(f"X_{i}" for i in range(len(box))), *(f"Y_{k}" for k in range(outputs))]
+    lines = [f"(declare-const {name} Real)" for name in names]
+    for i, (lo, hi) in enumerate(box):
+        lines += [f"(assert (>= X_{i} {lo:.6f}))", f"(assert (<= X_{i} {hi:.6f}))"]
+    path.write_text("\n".join([*lines, f"(assert {unsafe})", ""]))
+
+
+def queries(folder: Path):
+    """Each network with its box, and unsafe sets on both sides of what it reaches."""
+    samples, square = shared() / "public" / "onnx", [(-1, 1)] * 2
+    for name, text, box in (
+        ("compiled x*y", "x*y", square),
+        ("compiled sin*exp", "exp(-x^2/2)*sin(3*y)", [(-2, 2), (0, 3)]),
+    ):
+        path = folder / f"{len(text)}.onnx"
+        domain = dict(zip("xy", box, strict=True))
+        netwright.save(netwright.compile(text, domain, 1e-3, dtype="float32"), path)
+        yield from ((name, path, box, f"(>= Y_0 {level})") for level in (1.01, 0.99))
+    for level in (1.05, 0.9):
+        yield "trained x*y", samples / "torch_legacy_xy.onnx", square, f"(>= Y_0 {level})"
+
+    random = np.random.default_rng(0)
+    sizes = [5, 30, 30, 30, 1]
+    layers = [
+        netwright.Layer(
+            random.normal(0, (2 / n) ** 0.5, (m, n)).astype(np.float32),
+            random.normal(0, 0.1, m).astype(np.float32),
+            "relu" if m > 1 else "identity",
+        )
+        for n, m in pairwise(sizes)
+    ]
+    netwright.save(network := netwright.Network(layers), folder / "random.onnx")
+    top = network(random.uniform(-1.5, 1.5, (1_000_000, 5)).clip(-1, 1)).max()
+    for step in (0.1, -0.02):
+        yield (
+            "random 5-30-30-30",
+            folder / "random.onnx",
+            [(-1, 1)] * 5,
+            f"(>= Y_0 {top + step:.3f})",
+        )
+
+    mnist = samples / "marabou_torch_mnist2x10.onnx"
+    image = random.uniform(0, 1, 784)
+    second, first = np.argsort(netwright.load(mnist)([image])[0])[-2:]
+    for radius in (0.002, 0.01, 0.05):
+        box = [(max(x - radius, 0), min(x + radius, 1)) for x in image]
+        yield f"MNIST, radius {radius}", mnist, box, f"(>= Y_{second} Y_{first})"
+
+
+def beside_marabou(folder: Path) -> dict[str, bool]:
+    agree = []
+    for name, path, box, unsafe in queries(folder):
+        query = folder / "p.vnnlib"
+        write_property(query, box, len(netwright.load(path).outputs), unsafe)
+        answer, ours = timed("verify", path, "--property", query, f"--timeout={LIMIT}")
+        start = time.perf_counter()
+        try:
+            command = [sys.executable, "-W", "ignore", "-c", MARABOU, path, query]
+            said = subprocess.run(command, capture_output=True, text=True, timeout=LIMIT).stdout
+        except subprocess.TimeoutExpired:
+            said = "timeout"
+        theirs, word = time.perf_counter() - start, (said.split() or ["error"])[-1]
+        if word in ("sat", "unsat"):
+            agree.append(answer["verdict"] == {"sat": "refuted", "unsat": "proved"}[word])
+        ran = f"{name:22} {unsafe:16} {answer['verdict']:9} {ours:5.1f} s"
+        print(f"{ran}   Marabou {word:7} {theirs:5.1f} s")
+    text = (
+        f"the same verdict as Marabou on {sum(agree)} of the {len(agree)} queries that it answered"
+    )
+    return {text: bool(agree) and all(agree)}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        netwright.save(constructions.product(2), folder / "warm.onnx")
+        timed("verify", folder / "warm.onnx", "--tol=1")
+        conclude(one_input(folder) | beside_marabou(folder) | two_inputs(folder))
+
+
+if __name__ == "__main__":
+    main()
