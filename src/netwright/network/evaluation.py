@@ -1,90 +1,100 @@
-"""Run a program over a batch of points, a slice at a time, on several threads.
+"""Choose how to evaluate a network: by its table, by code generated for it, or by the kernel.
 
-The threads are plain Python threads that live for one call, around a kernel that releases the
-GIL. Numba's own pools are left alone: they abort after a fork or under concurrent callers.
+Whether a network has a table depends on its layers alone, and generated code does the kernel's
+arithmetic in the kernel's order. So the choices made here, by cost, never change a value.
 """
 
-from collections import deque
-from threading import Thread
-from typing import Any
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats
-from netwright.network import kernel
-from netwright.network.program import Program
+from netwright.network.activations import ACTIVATIONS
+from netwright.network.layer import Layer
+from netwright.network.slices import Routine, run_in_slices, thread_limit
+from netwright.network.steps import Sums, sums_of
+from netwright.network.table import Table, tabulate
 
-# A slice takes about a millisecond: worth a thread, yet quick to interrupt and to share out.
-_SLICE_TILE_OPERATIONS = 2**19
-_SLICE_BYTES = 2**20
+__all__ = ["Evaluator", "thread_limit"]
 
+# A network that has been given this many points, over all its calls, is likely to get more.
+_POINTS_FOR_CODE = 500_000
+_POINTS_FOR_LOOKUP = 20_000
 
-def evaluate(program: Program, points: NDArray[Any]) -> Floats:
-    """Map real `points` (n, inputs), of any dtype and strides, to values (n, outputs)."""
-    dtype = program.weights.dtype
-    values = np.empty((len(points), len(program.outputs)), dtype)
-    size = _slice_size(program, points.shape[1])
-    pending = range(0, len(points), size)
-    starts = iter(pending)  # shared: each start goes to one thread
-    failures: list[BaseException] = []
+# A size counts terms and steps. Generating code takes time in proportion to it.
+_MAX_SIZE = 4000
+_FIXED_SIZE = 100  # the time that any piece of code takes, as a size
+_MAX_MEAN_TERMS = 8  # on longer sums the kernel is as fast
 
-    def work() -> None:
-        try:
-            scratch = _aligned_zeros(program.scratch_size, dtype)
-            for start in starts:
-                kernel.run(
-                    program.steps,
-                    program.biases,
-                    program.factors,
-                    program.sources,
-                    program.weights,
-                    program.outputs,
-                    scratch,
-                    _plain(points[start : start + size], dtype),
-                    values[start : start + size],
-                )
-        except BaseException as error:
-            failures.append(error)
-            deque(starts, maxlen=0)  # leave nothing for the others
-
-    helpers = [Thread(target=work) for _ in range(min(thread_limit(), len(pending)) - 1)]
-    for helper in helpers:
-        helper.start()
-    work()
-    for helper in helpers:
-        helper.join()
-    if failures:
-        raise failures[0]
-    return values
+_VECTOR_CODES = [ACTIVATIONS[name].code for name in ("identity", "relu", "leaky_relu")]
 
 
-def thread_limit() -> int:
-    try:
-        numba.threading_layer()
-    except ValueError:  # `set_num_threads` was never called, and asking would start a pool
-        return int(numba.config.NUMBA_NUM_THREADS)
-    return int(numba.get_num_threads())
+class Evaluator:
+    """Evaluates one chain of layers, and owns whatever is compiled for it."""
 
+    # Loading Numba takes longer than generating this much code, so even small batches get
+    # generated code until the process has spent it or has loaded the kernel anyway.
+    _allowance: ClassVar[int] = _MAX_SIZE
 
-def _slice_size(program: Program, inputs: int) -> int:
-    lanes = kernel.TILE_BYTES // program.weights.itemsize
-    by_time = _SLICE_TILE_OPERATIONS // (len(program.weights) + len(program.biases) + 1)
-    by_memory = _SLICE_BYTES // (kernel.TILE_BYTES * max(inputs, 1))
-    return lanes * max(min(by_time, by_memory), 1)
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._outputs = len(layers[-1].bias)
+        self._points = 0
+        self._form: Table | Sums = tabulate(layers) or sums_of(layers)
+        self._routine: Routine | None = None
+        self._final = False
 
+    def __call__(self, points: NDArray[Any]) -> Floats:
+        """Map real `points` (n, inputs), of any dtype and strides, to values (n, outputs)."""
+        return run_in_slices(self.routine(len(points)), points, self._outputs)
 
-def _aligned_zeros(size: int, dtype: np.dtype[Any]) -> Floats:
-    memory = np.zeros(size * dtype.itemsize + kernel.ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % kernel.ALIGNMENT
-    return memory[start : start + size * dtype.itemsize].view(dtype)
+    def routine(self, count: int) -> Routine:
+        """The routine for the next `count` points.
 
+        There is no lock for a fork to catch held. At worst, two threads compile the same code.
+        """
+        self._points += count
+        if not self._final and self._wants_code():
+            self._routine = self._generate()
+            self._final = True
+        if self._routine is None:
+            self._routine = self._general()
+        return self._routine
 
-def _plain(points: NDArray[Any], dtype: np.dtype[Any]) -> Floats:
-    """Give every slice one array type, so that Numba compiles one kernel for each dtype."""
-    if points.dtype != dtype or not (points.flags.c_contiguous and points.flags.aligned):
-        with np.errstate(over="ignore"):
-            points = np.array(points, dtype, order="C")
-    points.flags.writeable = False  # on our own view or copy
-    return points
+    def _wants_code(self) -> bool:
+        if isinstance(self._form, Table):
+            return self._points >= _POINTS_FOR_LOOKUP
+        if self._size is None:
+            return False
+        if self._size <= Evaluator._allowance:
+            Evaluator._allowance -= self._size
+            return True
+        return self._points >= _POINTS_FOR_CODE
+
+    @cached_property
+    def _size(self) -> int | None:
+        """The size of the code that the network would get; None if it is to get none."""
+        if isinstance(self._form, Table):
+            return None
+        inputs, steps, outputs = self._form
+        terms, count = len(steps.weights), len(steps.codes)
+        size = _FIXED_SIZE + terms + count + 8 * (inputs + len(outputs))
+        suits = size <= _MAX_SIZE and terms <= _MAX_MEAN_TERMS * count
+        return size if suits and np.isin(steps.codes, _VECTOR_CODES).all() else None
+
+    def _generate(self) -> Routine:
+        from netwright.network import generated, lookup  # LLVM is slow to import
+
+        if isinstance(self._form, Table):
+            return lookup.Lookup(self._form)
+        return generated.generate(self._form)
+
+    def _general(self) -> Routine:
+        if isinstance(self._form, Table):
+            return self._form
+        from netwright.network.program import lay_out  # Numba is slower still
+
+        Evaluator._allowance = 0
+        return lay_out(self._form)

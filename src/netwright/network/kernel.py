@@ -18,10 +18,10 @@ from numba.extending import intrinsic, models, register_model
 from netwright.arrays import Floats, Ints
 from netwright.network.activations import ACTIVATIONS
 from netwright.network.jit import compiled
+from netwright.network.slices import ALIGNMENT
 
 # Eight AVX2 registers: enough independent sums to hide the latency of a multiply-add.
 TILE_BYTES = 256
-ALIGNMENT = 64
 
 _IDENTITY = ACTIVATIONS["identity"].code
 _RELU = ACTIVATIONS["relu"].code
@@ -162,12 +162,12 @@ def run(
         step = term = index(0)
         while step < index(len(biases)):
             end, group = steps[step, 0], steps[step, 3]
-            total = _broadcast(biases[step] if group == 1 else zero)
+            total = _broadcast(biases[step] if group == 0 else zero)
             while term < end:
                 weight = _broadcast(weights[term])
                 total = _multiply_add(weight, _load(scratch, sources[term]), total)
                 term += one
-            if group == 1:
+            if group == 0:
                 target, code = steps[step, 1], steps[step, 2]
                 if code == _RELU:
                     _store(scratch, target, _relu(total))
@@ -184,12 +184,12 @@ def run(
                     sign, bias = _broadcast(factors[unit]), _broadcast(biases[unit])
                     value = _multiply_add(sign, total, bias)
                     _store(scratch, steps[unit, 1], _relu(value))
-            step += group
+            step += max(index(group), one)
 
         for column in range(index(len(outputs))):
             slot = index(outputs[column])
             for lane in range(filled):
-                values[first + lane, column] = scratch[slot + lane]
+                values[first + lane, column] = scratch[slot + lane] + zero  # never -0
         if has_nan:  # skipping zero weights would otherwise hide it from some outputs
             for row in range(first, first + filled):
                 for column in range(inputs):

@@ -16,7 +16,7 @@ from netwright.network.frozen import real_array
 from netwright.network.layer import Layer
 
 if TYPE_CHECKING:
-    from netwright.network.program import Program
+    from netwright.network.evaluation import Evaluator
 
 __all__ = ["Layer", "Network"]
 
@@ -80,7 +80,7 @@ class Network:
                 )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The fields alone: the program is laid out again on first use.
+        # The fields alone: the evaluator is made again on first use.
         return partial(Network, **{f.name: getattr(self, f.name) for f in fields(self)}), ()
 
     def __repr__(self) -> str:
@@ -151,15 +151,13 @@ class Network:
                 f"Points must have shape (n, {count}), a column for each input "
                 f"({_listed(self.inputs)}), not {array.shape}.{hint}"
             )
-        from netwright.network.evaluation import evaluate  # Numba is slow to import
-
-        return evaluate(self._program, array)
+        return self._evaluator(array)
 
     @cached_property
-    def _program(self) -> "Program":
-        from netwright.network.program import lay_out
+    def _evaluator(self) -> "Evaluator":
+        from netwright.network.evaluation import Evaluator
 
-        return lay_out(self.layers)
+        return Evaluator(self.layers)
 
 
 def _checked_chain(layers: Iterable[Layer]) -> tuple[Layer, ...]:

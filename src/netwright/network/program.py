@@ -1,16 +1,16 @@
 """Lay a network out for the kernel: the steps of its layers in order, and their memory."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
+from netwright.network import kernel
 from netwright.network.jit import compiled
-from netwright.network.kernel import TILE_BYTES
-from netwright.network.layer import Layer
-from netwright.network.steps import BAND, Steps, layer_steps
+from netwright.network.slices import Worker, aligned_zeros
+from netwright.network.steps import Sums
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Program:
     """Steps `slot <- activation(bias + Σ weight × slot)` over a scratch array of tiles.
 
     A slot is the offset of a tile in the scratch array. The inputs fill the first tiles. In a
-    group of several steps only the first has terms, and each is `relu(bias + factor × Σ)`
-    with a factor of ±1. A leaky ReLU is never in a group, and its factor is its slope.
+    group only the first step has terms, and each is `relu(bias + factor × Σ)` with a factor of
+    ±1. A step in no group has a group size of 0. A leaky ReLU is one, and its factor is its slope.
     """
 
     steps: Ints  # (steps, 4): end of its terms, slot written, activation code, size of its group
@@ -30,20 +30,28 @@ class Program:
     outputs: Ints  # (outputs,): their slots
     scratch_size: int
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.weights.dtype
 
-def lay_out(layers: Sequence[Layer]) -> Program:
-    """Build the program of a valid chain of layers, in time about linear in their size."""
-    inputs = layers[0].weight.shape[1]
-    values: Ints = np.arange(inputs)
-    rectified = np.zeros(len(values), bool)
-    parts, number, turn = [], inputs, 0
-    for layer in layers:
-        next_turn = turn + 2 * (layer.weight.shape[1] // BAND + 1)
-        part, values, rectified = layer_steps(layer, values, rectified, number, turn, next_turn)
-        parts.append(part)
-        number, turn = number + len(part.turns), next_turn
-    steps = Steps(*map(np.concatenate, zip(*parts, strict=True)))
+    @property
+    def tile(self) -> int:
+        return kernel.TILE_BYTES // self.weights.itemsize
 
+    @property
+    def cost(self) -> int:
+        return len(self.weights) + len(self.biases)
+
+    def worker(self) -> Worker:
+        tables = self.steps, self.biases, self.factors, self.sources, self.weights, self.outputs
+        scratch = aligned_zeros(self.scratch_size, self.dtype)
+        return lambda points, values: kernel.run(*tables, scratch, points, values)
+
+
+def lay_out(sums: Sums) -> Program:
+    """Order the steps and give them memory, in time about linear in their size."""
+    inputs, steps, values = sums
+    number = inputs + len(steps.turns)
     order = np.argsort(steps.turns, kind="stable")
     lengths = steps.lengths[order]
     ends = np.cumsum(lengths)
@@ -53,14 +61,14 @@ def lay_out(layers: Sequence[Layer]) -> Program:
     slots = np.arange(number)
     tiles = _allocate(order + inputs, ends, sources, reads, slots, np.empty_like(slots))
 
-    lanes = TILE_BYTES // steps.weights.itemsize
+    lanes = kernel.TILE_BYTES // steps.weights.itemsize
     if max(tiles * lanes, len(terms)) >= 2**32:
         raise InputError(f"A network with {len(terms):,} weights is too large to evaluate.")
     slots *= lanes
     table = np.zeros((len(order), 4), np.uint32)
     table[:, 0], table[:, 1], table[:, 2] = ends, slots[order + inputs], steps.codes[order]
     leaders = np.flatnonzero(~steps.follows[order])
-    table[leaders, 3] = np.diff(leaders, append=len(order))
+    table[leaders, 3] = np.diff(leaders, append=len(order)) * steps.late[order][leaders]
     return Program(
         steps=table,
         biases=steps.biases[order],

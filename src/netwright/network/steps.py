@@ -1,4 +1,4 @@
-"""Turn one layer into steps: the sparse sums that the kernel runs.
+"""Turn layers into steps: the sparse sums that the kernel and generated code both run.
 
 Each unit stays a sum of its bias and its weight × value products, which is what a certificate
 covers. Four things change the work without leaving that form:
@@ -8,19 +8,20 @@ covers. Four things change the work without leaving that form:
   shares that value's memory.
 - Neighbouring ReLUs with the same weights, or all of them negated, form a group, as the units
   of a fold do. Each would add up the same products and then its own bias, so the products are
-  added up once.
+  added up once. ReLUs whose sums only begin alike also add their biases last, which lets
+  generated code share the beginning.
 - A long sum is cut into pieces, one for each `BAND` of units in the layer that it reads. A
   piece resumes with the exact term 1 × (the sum so far). A band is finished just before the
   pieces that read it, so a layer of millions of units passes through a few kilobytes.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
 from netwright.network.activations import ACTIVATIONS
-from netwright.network.jit import compiled
 from netwright.network.layer import Layer
 
 BAND = 64  # tiles; half of a small first-level cache
@@ -34,13 +35,36 @@ class Steps(NamedTuple):
     lengths: Ints
     codes: Ints
     follows: Bools  # whether it is in the group of the step before
+    late: Bools  # whether it is relu(bias + factor × Σ), rather than a sum that starts at its bias
     biases: Floats
     factors: Floats  # its sign within a group, or the slope of a leaky ReLU
     sources: Ints
     weights: Floats
 
 
-def layer_steps(
+class Sums(NamedTuple):
+    """A whole network as steps, each of which reads only values numbered before its own."""
+
+    inputs: int
+    steps: Steps
+    outputs: Ints  # their numbers
+
+
+def sums_of(layers: Sequence[Layer]) -> Sums:
+    """The steps of a valid chain of layers, in time about linear in their size."""
+    inputs = layers[0].weight.shape[1]
+    values: Ints = np.arange(inputs)
+    rectified = np.zeros(len(values), bool)
+    parts, number, turn = [], inputs, 0
+    for layer in layers:
+        next_turn = turn + 2 * (layer.weight.shape[1] // BAND + 1)
+        part, values, rectified = _layer_steps(layer, values, rectified, number, turn, next_turn)
+        parts.append(part)
+        number, turn = number + len(part.turns), next_turn
+    return Sums(inputs, Steps(*map(np.concatenate, zip(*parts, strict=True))), values)
+
+
+def _layer_steps(
     layer: Layer, values: Ints, rectified: Bools, number: int, turn: int, next_turn: int
 ) -> tuple[Steps, Ints, Bools]:
     """Make a layer's steps, numbering their results from `number`.
@@ -64,8 +88,7 @@ def layer_steps(
     own_rectified[rows[repeats]] = rectified[columns[repeats]]
     rows, columns, weights = rows[~repeats], columns[~repeats], weights[~repeats]
 
-    follows, signs = np.zeros(units, bool), np.ones(units, weights.dtype)
-    _find_groups(np.bincount(rows, minlength=units), columns, weights, relu, follows, signs)
+    follows, late, signs = _find_groups(rows, columns, weights, relu & (counts <= _SHORT))
     kept = ~follows[rows]
     factors = signs
     if layer.slope is not None:
@@ -89,6 +112,7 @@ def layer_steps(
         lengths=lengths + resumes,
         codes=np.where(finishes, np.take(codes, unit), ACTIVATIONS["identity"].code),
         follows=follows[unit],
+        late=late[unit],
         biases=np.where(resumes, 0, layer.bias[unit]),
         factors=factors[unit],
         sources=np.insert(values[columns[kept]], places, number + resumed - 1),
@@ -97,21 +121,29 @@ def layer_steps(
     return steps, own_values, own_rectified
 
 
-@compiled
 def _find_groups(
-    counts: Ints, columns: Ints, weights: Floats, relu: Bools, follows: Bools, signs: Floats
-) -> None:
-    """Mark each short ReLU whose terms are those of the ReLU before it, up to one sign."""
-    end = 0
-    for unit in range(len(counts)):
-        count = counts[unit]
-        start, end = end, end + count
-        if unit % BAND == 0 or not 0 < count <= _SHORT or counts[unit - 1] != count:
-            continue
-        sign = 1 if weights[start] == weights[start - count] else -1
-        same = relu[unit] and relu[unit - 1]
-        for term in range(start, end):
-            same &= columns[term] == columns[term - count]
-            same &= weights[term] == sign * weights[term - count]
-        if same:
-            follows[unit], signs[unit] = True, sign * signs[unit - 1]
+    rows: Ints, columns: Ints, weights: Floats, eligible: Bools
+) -> tuple[Bools, Bools, Floats]:
+    """Compare each eligible unit's terms with those of the one before it, up to one sign.
+
+    Returns which units follow in a group, which add their bias last, and their signs in a group.
+    """
+    units = len(eligible)
+    terms = eligible[rows]
+    rows, columns, weights = rows[terms], columns[terms], weights[terms]
+    counts = np.bincount(rows, minlength=units)
+    starts = np.cumsum(counts) - counts
+    signs = np.ones(units, weights.dtype)
+    signs[counts > 0] = np.sign(weights[starts[counts > 0]])
+    weights = weights * signs[rows]
+
+    before = np.concatenate([[0], counts])[:-1]
+    places = np.arange(len(rows)) - starts[rows]
+    twins = np.arange(len(rows)) - before[rows]
+    same = (places < before[rows]) & (columns == columns[twins]) & (weights == weights[twins])
+    follows = (counts > 0) & (counts == before) & (np.bincount(rows, same, units) == counts)
+    follows[::BAND] = False
+    late = follows | (np.bincount(rows, same & (places < 2), units) == 2)
+    late[:-1] |= late[1:]
+    leaders = np.maximum.accumulate(np.where(follows, 0, np.arange(units)))
+    return follows, late, signs * signs[leaders]
