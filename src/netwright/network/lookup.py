@@ -7,7 +7,7 @@ settles nearly every value, and the rest are left to the table's integers.
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.network.lookup_code import LANES, lookup_source
+from netwright.network.lookup_code import TILE, lookup_source
 from netwright.network.native import Function, Native
 from netwright.network.slices import Worker
 from netwright.network.table import Dyadic, Table
@@ -20,7 +20,7 @@ class Lookup:
     """The fast routine for a table."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.dtype, self.tile = table, table.dtype, LANES
+        self.table, self.dtype, self.tile = table, table.dtype, TILE
         lines = np.stack([*self._parts(table.slopes), *self._parts(table.intercepts)], axis=-1)
         origin, scale, firsts, halvings = _buckets(table.knots)
         knots = np.append(table.knots, np.full(2**halvings, np.nan))  # no x is at or above NaN
@@ -28,7 +28,7 @@ class Lookup:
         source = lookup_source(self.dtype.itemsize, outputs, origin, scale, len(firsts), halvings)
         self.cost = 64 * outputs
         function = Function(source, pointers=6)
-        self._native = Native(function, (firsts, knots, lines), self.dtype, LANES, self.cost)
+        self._native = Native(function, (firsts, knots, lines), self.dtype, TILE, self.cost)
 
     def _parts(self, exact: Dyadic) -> tuple[Floats, Floats]:
         """High and low. Low is zero only if high is exact, and NaN if high overflows."""
@@ -43,8 +43,8 @@ class Lookup:
 
         def fill(points: Floats, values: Floats) -> None:
             look_up(points, values)
-            if (undecided := np.isnan(values)).any():
-                rows = np.flatnonzero(undecided.any(axis=1))
+            if np.isnan(values.max()):
+                rows = np.flatnonzero(np.isnan(values).any(axis=1))
                 x, places = np.unique(points[rows, 0], return_inverse=True)
                 values[rows] = self.table.values(x)[places]
 
