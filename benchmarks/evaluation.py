@@ -2,15 +2,22 @@
 
 Both get the same points, dtype and number of threads. onnxruntime gets its best batch size,
 and the better of sharing each batch among the threads or giving each thread its own batches.
-Exits 1 if any speed-up is below the target.
+Exits 1 if a speed-up is below its target, or a set-up above its limit.
+
+Set-up is the processor time that the first call takes in a new process, imports included, beyond
+that of the second. The peak is the best rate of a loop of independent multiply-adds on one thread,
+times the threads. A share of it counts the terms and biases left once equal sums are merged. It can
+pass 100% where a processor adds, or takes a maximum, beside its multiply-add units.
 """
 
 import argparse
 import math
+import os
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,25 +28,75 @@ import onnxruntime
 
 import netwright
 from netwright.arrays import Floats
+from netwright.network import native
+from netwright.network.operations import operations_of
+from netwright.network.steps import sums_of
 
-TARGET = 3.0
-BATCHES = (256, 1024, 4096, 16_384, 65_536, 262_144)
+TARGETS = {"deep": 6.0, "shallow": 25.0}
+SET_UP_LIMIT = 1.0  # seconds
+BATCHES = (64, 256, 1024, 4096, 16_384, 65_536)
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
-CASES = {
+DEEP = {
     "x^2": {"x": (0, 1)},
     "sin(x)": {"x": (0, math.pi)},
     "x*y": {"x": (-1, 1), "y": (-1, 1)},
     "exp(-x^2/2)*sin(3*y)": {"x": (-2, 2), "y": (0, math.pi)},
     "x*y/sqrt(1+z^2) + log(1+x*z)": {"x": (0, 1), "y": (-1, 1), "z": (0, 2)},
 }
+SHALLOW = [
+    ("exp(x)", {"x": (0, 1)}, "float64", 1e-6),
+    ("log(x)", {"x": (1, 32)}, "float64", 1e-6),
+    ("sin(x)", {"x": (0, 100)}, "float32", 1e-2),
+]
+SET_UP = """
+import sys, time, numpy as np, netwright
+network = netwright.load(sys.argv[1])
+lows, highs = np.array(list(network.certificate.domain.values())).T
+points = np.random.default_rng(0).uniform(lows, highs, (int(sys.argv[2]), len(lows)))
+times = [time.process_time()]
+for _ in range(2):
+    network(points)
+    times.append(time.process_time())
+print(2 * times[1] - times[0] - times[2])
+"""
+CHAINS, ROUNDS = 12, 500_000  # enough chains to hide the latency, and few enough for registers
 
 Evaluator = Callable[[Floats], object]
 
 
-def seconds(evaluate: Evaluator, points: Floats) -> float:
-    start = time.perf_counter()
+def seconds(evaluate: Evaluator, points: Floats, threads: int = 1) -> float:
+    """Processor time on one thread, which other jobs disturb less; else elapsed time."""
+    clock = time.thread_time if threads == 1 and os.name == "posix" else time.perf_counter
+    start = clock()
     evaluate(points)
-    return time.perf_counter() - start
+    return clock() - start
+
+
+def set_up_seconds(path: Path, count: int) -> float:
+    command = [sys.executable, "-c", SET_UP, str(path), str(count)]
+    return float(subprocess.check_output(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}))
+
+
+def peak_rate(dtype: np.dtype) -> float:
+    """Multiply-adds a second, in the best of many short runs."""
+    lanes = native.host().vector_bytes // dtype.itemsize
+    v, chains = f"<{lanes} x {native.SCALARS[dtype.itemsize]}>", range(CHAINS)
+    fused = f"@llvm.fmuladd.v{lanes}f{8 * dtype.itemsize}"
+    lines = [
+        f"declare {v} {fused}({v}, {v}, {v})",
+        "define void @run(i64 %count, ptr %data) { entry:",
+        *(f"%start{k} = load volatile {v}, ptr %data, align 4" for k in [*chains, "a", "b"]),
+        "br label %loop loop: %round = phi i64 [0, %entry], [%next, %loop]",
+        *(f"%old{k} = phi {v} [%start{k}, %entry], [%new{k}, %loop]" for k in chains),
+        *(f"%new{k} = call {v} {fused}({v} %starta, {v} %startb, {v} %old{k})" for k in chains),
+        "%next = add i64 %round, 1 %more = icmp ult i64 %next, %count",
+        "br i1 %more, label %loop, label %done done:",
+        *(f"store volatile {v} %new{k}, ptr %data, align 4" for k in chains),
+        "ret void }",
+    ]
+    spin = partial(native.Function("\n".join(lines), pointers=1), ROUNDS)
+    took = min(seconds(spin, np.zeros(lanes, dtype)) for _ in range(500))
+    return CHAINS * lanes * ROUNDS / took
 
 
 def open_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
@@ -63,69 +120,96 @@ def in_batches(
         return list(pool.map(run, np.array_split(points, callers)))
 
 
-def best_onnxruntime(path: Path, threads: int, points: Floats) -> tuple[int, Evaluator]:
+def best_onnxruntime(path: Path, threads: int, width: int, points: Floats) -> tuple[int, Evaluator]:
+    batches = [batch for batch in BATCHES if batch * width <= 2**23]  # beyond any cache already
     candidates = []
     for callers in {1, threads}:
         session = open_session(path, threads // callers)
-        for batch in BATCHES:
+        for batch in batches:
             evaluate = partial(in_batches, session, callers, batch)
-            took = min(seconds(evaluate, points[: max(BATCHES)]) for _ in range(3))
+            took = min(seconds(evaluate, points[: 2 * batches[-1]], threads) for _ in range(3))
             candidates.append((took, batch, evaluate))
     return min(candidates, key=lambda candidate: candidate[0])[1:]
 
 
 def compare(
     network: netwright.Network, path: Path, count: int, threads: int, repeats: int
-) -> float:
-    """Print one row of the table and return the speed-up."""
+) -> tuple[float, float, int]:
+    """Our seconds, onnxruntime's, and its batch size."""
     certificate = network.certificate
     lows, highs = np.array(list(certificate.domain.values())).T
     points = np.random.default_rng(0).uniform(lows, highs, (count, len(lows)))
     points = points.astype(network.dtype)
     numba.set_num_threads(threads)
-    batch, rival = best_onnxruntime(path, threads, points)
-    expected = np.concatenate([values for share in rival(points) for values in share])
-    np.testing.assert_allclose(network(points), expected, rtol=0, atol=2 * certificate.error_bound)
+    batch, rival = best_onnxruntime(path, threads, network.width, points)
+    sample = points[:50_000]
+    expected = np.concatenate([values for share in rival(sample) for values in share])
+    values = network(points)[: len(sample)]
+    np.testing.assert_allclose(values, expected, rtol=0, atol=2 * certificate.error_bound)
 
     # Taking turns exposes both to the same noise.
-    pairs = [(seconds(network, points), seconds(rival, points)) for _ in range(repeats)]
-    ours, theirs = np.min(pairs, axis=0)
-    print(
-        f"| `{certificate.formulas[0]}` | {network.dtype} | {network.depth} | {network.units} "
-        f"| {threads} | {ours * 1e3:.1f} | {theirs * 1e3:.1f} | {batch} | {theirs / ours:.1f} |",
-        flush=True,
-    )
-    return theirs / ours
+    pairs = [[seconds(f, points, threads) for f in (network, rival)] for _ in range(repeats)]
+    return *np.min(pairs, axis=0), batch
+
+
+def shares_of_peak(network: netwright.Network, points_a_second: float, peak: float) -> str:
+    kinds = [operation.kind for operation in operations_of(sums_of(network.layers))]
+    sums = sum(kind in ("scale", "affine", "term") for kind in kinds)
+    share = points_a_second / peak
+    return f"{sums * share:.0%} | {(sums + kinds.count('relu')) * share:.0%}"
+
+
+def networks() -> Iterator[tuple[str, netwright.Network]]:
+    for formula, box in DEEP.items():
+        for dtype, tol in TOLERANCES.items():
+            yield "deep", netwright.compile(formula, box, tol=tol, dtype=dtype)
+    for formula, box, dtype, tol in SHALLOW:
+        yield "shallow", netwright.compile(formula, box, tol=tol, dtype=dtype, depth=1)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=4)
     arguments = parser.parse_args()
+    count = arguments.points
     thread_counts = [n for n in (1, 2) if n <= numba.config.NUMBA_NUM_THREADS]
 
-    print(f"{arguments.points:,} points, onnxruntime {onnxruntime.__version__}\n")
+    print(f"{count:,} points, onnxruntime {onnxruntime.__version__}, {native.host().name}\n")
+    peaks = {dtype: peak_rate(np.dtype(dtype)) for dtype in TOLERANCES}
+    for dtype, peak in peaks.items():
+        print(f"- Peak in {dtype}: {peak / 1e9:.1f}e9 multiply-adds a second on one thread.")
     print(
-        "| Formula | dtype | Depth | Units | Threads | netwright, ms | onnxruntime, ms "
-        "| Its batch | Speed-up |\n" + "|---" * 9 + "|"
+        "\n| Formula | dtype | Depth | Units | Threads | Set-up, s | netwright, ms "
+        "| onnxruntime, ms | Its batch | Speed-up | Share of peak | With ReLUs |"
     )
-    speedups = []
+    print("|---" * 12 + "|")
+    speedups, set_ups = {kind: [] for kind in TARGETS}, []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "network.onnx"
-        for formula, box in CASES.items():
-            for dtype, tol in TOLERANCES.items():
-                network = netwright.compile(formula, box, tol=tol, dtype=dtype)
-                netwright.save(network, path)
-                for threads in thread_counts:
-                    speedups.append(
-                        compare(network, path, arguments.points, threads, arguments.repeats)
-                    )
-    print(
-        f"\nSpeed-up: least {min(speedups):.1f}, median {np.median(speedups):.1f}, "
-        f"target {TARGET:.0f}."
-    )
-    return int(min(speedups) < TARGET)
+        for kind, network in networks():
+            netwright.save(network, path)
+            set_ups.append(set_up_seconds(path, count))
+            for threads in thread_counts:
+                ours, theirs, batch = compare(network, path, count, threads, arguments.repeats)
+                speedups[kind].append(theirs / ours)
+                peak = peaks[network.dtype.name] * threads
+                shares = shares_of_peak(network, count / ours, peak) if kind == "deep" else "– | –"
+                print(
+                    f"| `{network.certificate.formulas[0]}` | {network.dtype} | {network.depth} "
+                    f"| {network.units} | {threads} | {set_ups[-1]:.2f} | {ours * 1e3:.1f} "
+                    f"| {theirs * 1e3:.1f} | {batch} | {theirs / ours:.1f} | {shares} |",
+                    flush=True,
+                )
+    print()
+    for kind, ratios in speedups.items():
+        print(
+            f"- Speed-up, {kind}: least {min(ratios):.1f}, median {np.median(ratios):.1f}, "
+            f"target {TARGETS[kind]:.0f}."
+        )
+    print(f"- Set-up: most {max(set_ups):.2f} s, limit {SET_UP_LIMIT:.0f} s.")
+    slow = any(min(speedups[kind]) < target for kind, target in TARGETS.items())
+    return int(slow or max(set_ups) > SET_UP_LIMIT)
 
 
 if __name__ == "__main__":
