@@ -1,5 +1,6 @@
 """Jets and proved ranges of whole formulas, against mpmath."""
 
+import math
 import random
 
 import mpmath
@@ -145,3 +146,18 @@ def test_nothing_is_claimed_past_the_order():
 def test_the_tail_of_a_sigmoid_keeps_its_digits():
     slope = jet_on(parse("log(sigmoid(x))"), -50.0, -50.0)[1]
     assert 1 - 1e-12 < slope.lo <= slope.hi < 1 + 1e-12
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_many_cells_of_a_sinusoid_are_enclosed_and_points_stay_sharp(name):
+    random = np.random.default_rng(0)
+    lo = random.choice([-1, 1], 300) * 10 ** random.uniform(-12, 7, 300)
+    hi = lo + abs(lo) * 10 ** random.uniform(-12, 0, 300) * (np.arange(300) % 2)
+    jet = FUNCTIONS[name].expand(Jet.variable(Interval(lo, hi), 4))
+    with mpmath.workprec(200):
+        for k in range(5):
+            for i, x in [*enumerate(lo), *enumerate(hi), *enumerate(lo / 2 + hi / 2)]:
+                exact = getattr(mpmath, name)(x + k * mpmath.pi / 2) / math.factorial(k)
+                assert jet[k].lo[i] <= exact <= jet[k].hi[i]
+
+    assert (jet[0].hi - jet[0].lo)[::2].max() < 2e-15

@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike
 
 from netwright.compiler.result import Compiled
 from netwright.compiler.search import Objective, Request, search
-from netwright.compiler.surrogate.api import compile_sampled
 from netwright.errors import InputError
 from netwright.formula.box import make_box
 from netwright.formula.definedness import check_defined
@@ -81,6 +80,8 @@ def compile(
     except Untraceable:
         texts = []
     if not texts:
+        from netwright.compiler.surrogate.api import compile_sampled  # SciPy is slow to load
+
         return compile_sampled(formula, box, float(tol), build)
     formulas = parse_all(texts, box)
     roots = [each.root for each in formulas]

@@ -19,12 +19,12 @@ from netwright.compiler.signed_ranges import SignedRanges
 from netwright.compiler.style import Style
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
-from netwright.formula.expr import Expr
+from netwright.formula.expr import Expr, walk
 from netwright.network.layout import TooDense
 from netwright.network.rounding import half_ulp
 
 _PLANS, _NOISY_PLANS = 8, 3
-_FEW_GADGETS, _RIVALS = 3, 2
+_FEW_NODES, _FEW_GADGETS, _RIVALS = 40, 3, 2
 _LAYER_PRICES = (0.0, 5.0, 40.0, 1e3, 1e6)
 _MAX_BYTES = 2**31
 
@@ -52,7 +52,7 @@ class DeepCompiler:
         best, plan = self._compile(tol, self._style, set())
         banned: set[Hashable] = set()
         worth = self._estimate(plan, tol)
-        for _ in range(_RIVALS):
+        for _ in range(_RIVALS if len(walk(self.roots)) <= _FEW_NODES else 0):
             free = [gadget for gadget in plan if not gadget.is_exact]
             if not 0 < len(free) <= _FEW_GADGETS:
                 break

@@ -12,7 +12,6 @@ from netwright.compiler.style import Style
 from netwright.formula.expr import Expr
 
 Offer = Callable[[Expr, Algebra, float], Iterator[Gadget]]
-_LONG_SUM = 8
 
 # Cheap offers come first, since a good plan cuts the search for others short.
 GADGETS: tuple[Offer, ...] = (
@@ -100,7 +99,7 @@ class Planner:
 
     def _candidates(self, node: Expr, level: int) -> Iterator[Gadget]:
         # One spline for a long sum is quickly priced, and spares planning most of its terms.
-        first = [curve.candidates] if len(node.args) > _LONG_SUM else []
+        first = [curve.candidates] if len(node.args) > curve.LONG_SUM else []
         for offer in dict.fromkeys([*first, *GADGETS]):
             key = (node, level // 4, offer)
             if key not in self._offers:

@@ -10,10 +10,11 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.formula import balls
-from netwright.formula.interval import PI, Interval
+from netwright.formula.interval import PI, Interval, quiet, round_up
 from netwright.formula.jet import Jet
 
 _INF = math.inf
+_MANY = 128  # cells
 _LINE = (-_INF, _INF)
 _HALF_PI = math.nextafter(math.pi / 2, 2.0)
 
@@ -65,6 +66,8 @@ class Function:
 
     def expand(self, x: Jet) -> Jet:
         cell = x[0]
+        if self.shape == "wave" and self.slope and x.order > 2 and cell.lo.size > _MANY:
+            return x.compose(_sinusoid(cell, x.order, is_sine=self.crest != 0))
         series = [self.enclose(cell)]
         if len(x.terms) == 1:
             return Jet(series, x.order)
@@ -78,6 +81,26 @@ class Function:
             series += [slope[k] * Fraction(1, k + 1) for k in range(len(series) - 1, known + 1)]
         outside = (cell.lo < self.domain[0]) | (cell.hi > self.domain[1])
         return x.compose(series).rough_where(outside)
+
+
+@quiet
+def _sinusoid(x: Interval, order: int, *, is_sine: bool) -> list[Interval]:
+    """Taylor coefficients from the tangent at a nearby point, which a cell shares with its middle.
+
+    That takes a quarter of the Arb calls that the ends would.
+    """
+    centre = np.where(x.magnitude < 1e200, x.middle, 0.0)
+    grid = np.ldexp(1.0, np.clip(np.frexp(centre)[1] - 32, -900, -30))
+    centre = np.round(centre / grid) * grid
+    sine, cosine = (balls.at_points(FUNCTIONS[name].ball, centre) for name in ("sin", "cos"))
+    step = x - Interval(centre)
+    bend = round_up(step.magnitude**2 / 2)
+    sine, cosine = (
+        (value + slope * step).widen(bend).clip(*_UNIT)
+        for value, slope in ((sine, cosine), (cosine, -sine))
+    )
+    cycle = (sine, cosine) if is_sine else (cosine, -sine)
+    return [cycle[k % 2] * Fraction((-1) ** (k // 2), math.factorial(k)) for k in range(order + 1)]
 
 
 def _paired(name: str, sign: int) -> Callable[[Jet, Jet], Jet]:

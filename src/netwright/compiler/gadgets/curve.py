@@ -25,6 +25,7 @@ from netwright.formula.interval import Interval, quiet, round_up
 from netwright.formula.jet import Jet
 from netwright.network.circuit import Circuit, Signal
 
+LONG_SUM = 8  # terms
 _BASES_TRIED = 3
 _MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is cheaper
 
@@ -140,7 +141,8 @@ class Curve(Gadget):
         return largest_gap(
             difference,
             edges[inside[0] : inside[-1] + 2],
-            order=4 if spline.bends else 2,
+            # A long sum costs by the cell, and a higher order takes fewer of them.
+            order=6 if len(self.node.args) > LONG_SUM else 4 if spline.bends else 2,
             parts=16 if spline.bends else 4,
             enough=0.004 * error,
             hopeless=error,
