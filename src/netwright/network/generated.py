@@ -18,7 +18,7 @@ from netwright.network.steps import Sums
 
 _STRETCH = range(32, 81)  # operations
 _TILE_BYTES = 1280  # of one slot; not a power of two, or slots would compete for cache sets
-_PAIRED_UP_TO = 500  # operations; larger networks are wide enough to hide latency with one vector
+_PAIRED_UP_TO = 1500  # operations; a pair of vectors runs faster but takes longer to compile
 _ARGUMENTS = "ptr noalias %points, ptr noalias %values, ptr noalias %scratch, ptr noalias %numbers"
 
 
