@@ -62,6 +62,8 @@ def _certificate_record(certificate: Certificate) -> dict[str, Any]:
         "error_bounds": certificate.error_bounds,
         "evidence": certificate.evidence,
         "clamped": certificate.clamped,
+        "assumptions": certificate.assumptions,
+        "method": certificate.method,
         "unit_bounds": None if bounds is None else [_packed(layer) for layer in bounds],
     }
 
@@ -77,6 +79,8 @@ def _certificate(record: dict[str, Any], layers: tuple[Layer, ...]) -> Certifica
         error_bounds=record["error_bounds"],
         evidence=record["evidence"],
         clamped=record["clamped"],
+        assumptions=record.get("assumptions", ()),
+        method=record.get("method", ""),
         unit_bounds=bounds,
     )
 

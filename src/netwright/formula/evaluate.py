@@ -20,6 +20,7 @@ from netwright.formula.expr import Expr, walk
 from netwright.formula.functions import FUNCTIONS
 from netwright.formula.interval import LARGEST, PI, Interval, quiet
 from netwright.formula.jet import Jet
+from netwright.formula.series import Series
 
 T = TypeVar("T")
 _Rigorous = TypeVar("_Rigorous", Interval, Jet)
@@ -86,6 +87,8 @@ def sample_step(node: Expr, args: list[Floats]) -> Floats:
             return abs(args[0])
         case "max":
             return np.maximum(args[0], args[1])
+        case Series() as series:
+            return series.sample(args[0])
     function = FUNCTIONS[node.op]
     lo, hi = function.domain
     return function.sample(np.minimum(np.maximum(args[0], lo), hi))
@@ -123,6 +126,8 @@ def enclose_step(node: Expr, args: list[Interval]) -> Interval:
         case "max":
             a, b = args
             return Interval(np.maximum(a.lo, b.lo), np.maximum(a.hi, b.hi))
+        case Series() as series:
+            return series.enclose(args[0])
     return FUNCTIONS[node.op].enclose(args[0])
 
 
@@ -146,4 +151,6 @@ def _expand_step(node: Expr, args: list[Jet], order: int) -> Jet:
             return abs(args[0])
         case "max":
             return args[0].maximum(args[1])
+        case Series() as series:
+            return series.expand(args[0])
     return FUNCTIONS[node.op].expand(args[0])

@@ -9,7 +9,7 @@ from netwright.formula.stand_ins import Untraceable
 from netwright.formula.tracing import trace
 from netwright.formula.writing import check_written, is_number, number
 
-__all__ = ["Untraceable", "formula_texts"]
+__all__ = ["Untraceable", "formula_texts", "parts_of"]
 
 _MAX_LIST_NESTING = 32
 
@@ -22,7 +22,7 @@ def formula_texts(source: object, names: Sequence[str]) -> list[str]:
     through unread. A function that cannot be followed raises `Untraceable`.
     """
     texts, written = [], 0
-    for part in _parts(source, _MAX_LIST_NESTING):
+    for part in parts_of(source):
         if isinstance(part, str):
             texts.append(str(part))
             continue
@@ -34,7 +34,8 @@ def formula_texts(source: object, names: Sequence[str]) -> list[str]:
     return texts
 
 
-def _parts(source: object, levels: int) -> Iterator[object]:
+def parts_of(source: object, levels: int = _MAX_LIST_NESTING) -> Iterator[object]:
+    """The sources in nested lists."""
     if isinstance(source, np.ndarray):
         source = list(source.flat)
     if not isinstance(source, list | tuple):
@@ -43,7 +44,7 @@ def _parts(source: object, levels: int) -> Iterator[object]:
         raise InputError("the lists of formulas are nested too deeply; give one flat list")
     else:
         for item in source:
-            yield from _parts(item, levels - 1)
+            yield from parts_of(item, levels - 1)
 
 
 def _write(source: object, names: Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 def trace(function: Callable[..., Any], names: Sequence[str]) -> list[str]:
     """The text of each value that `function` returns, in the variables `names`."""
-    args, keywords = _arguments(function, {name: StandIn(Text(name)) for name in names})
+    args, keywords = arguments(function, {name: StandIn(Text(name)) for name in names})
     refused: list[Untraceable] = []
     token = refusals.set(refused)
     try:
@@ -37,8 +37,8 @@ def trace(function: Callable[..., Any], names: Sequence[str]) -> list[str]:
     return [text.words for text in outputs]
 
 
-def _arguments(
-    function: Callable[..., Any], values: dict[str, StandIn]
+def arguments(
+    function: Callable[..., Any], values: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """Match by name if the box names every parameter that needs a value, else by position."""
     in_order = list(values.values())

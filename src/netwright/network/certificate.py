@@ -31,12 +31,17 @@ class Certificate:
     Attributes
     ----------
     formulas
-        The text of one formula for each output.
+        The text of one formula for each output. A function that has no formula is a name in
+        angle brackets, such as "<j0>".
     domain
         The closed range of each input, in the order of the inputs.
     clamped
         Subexpressions whose argument could not be proved to stay inside its function's domain.
         If there are any, the claim holds wherever the formulas are defined.
+    assumptions
+        What the user vouched for and nothing checked. The claim holds if all of them do.
+    method
+        How an estimated bound was found: the samples, and the error seen on them.
     unit_bounds
         For each hidden layer, an array (units, 2) of lower and upper bounds on the values that
         enter its activations, wherever the claim holds.
@@ -47,12 +52,17 @@ class Certificate:
     error_bounds: tuple[float, ...]
     evidence: Evidence
     clamped: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    method: str = ""
     unit_bounds: tuple[Floats, ...] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         store = partial(object.__setattr__, self)
         store("formulas", texts(self.formulas, "formulas"))
         store("clamped", texts(self.clamped, "clamped"))
+        store("assumptions", texts(self.assumptions, "assumptions"))
+        if not isinstance(self.method, str):
+            raise InputError(f"method must be a string, not {self.method!r:.80}.")
         store("domain", _checked_domain(self.domain))
         store("error_bounds", _checked_errors(self.error_bounds, len(self.formulas)))
         if self.evidence not in tuple(Evidence):
@@ -69,6 +79,12 @@ class Certificate:
     def error_bound(self) -> float:
         """The bound that holds for every output."""
         return max(self.error_bounds)
+
+
+def label(function: object) -> str:
+    """What stands in a certificate for a function that has no formula."""
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"<{str(name).strip('<>'):.60}>"
 
 
 def texts(values: Iterable[str], what: str) -> tuple[str, ...]:

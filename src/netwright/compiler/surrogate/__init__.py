@@ -1,0 +1,1 @@
+"""Functions without a formula: sample them into a surrogate, which is then compiled."""

@@ -1,0 +1,144 @@
+"""From a sampled function to expressions, with an estimate of how far apart they are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.compiler.surrogate.cross import MAX_RANK, Cross, Jump, Tucker
+from netwright.compiler.surrogate.grid import Grid
+from netwright.compiler.surrogate.probes import climb, corners, scatter
+from netwright.compiler.surrogate.products import Writer
+from netwright.compiler.surrogate.sampler import Sampler
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.evaluate import sample
+from netwright.formula.expr import Expr, constant, variable
+
+MAX_AXES = max(MAX_RANK)
+MARGIN = 2.0  # the estimate is this many times the largest error seen
+
+# Shares of the tolerance: for a fibre, for the Tucker form, and for the terms that are dropped.
+_FIBRE, _FORM, _DROPPED = 1 / 100, 1 / 25, 1 / 8
+_MOST_SEEN = 0.4  # so the network keeps at least a fifth
+_PROBES, _HELD_OUT = 64, 192  # points for each axis
+_UNSAMPLED = 16_000  # points at which the expression is compared with the form, at no call
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """`roots[k]` is estimated to be within `errors[k]` of output k; `method` says how."""
+
+    roots: list[Expr]
+    errors: list[float]
+    method: str
+
+
+def fit(sampler: Sampler, tol: float) -> Surrogate:
+    """A surrogate whose estimated errors are at most 0.8 `tol`."""
+    if not sampler.names:
+        values = sampler(np.empty((1, 0)))[0].tolist()
+        return Surrogate(list(map(constant, values)), [0.0] * len(values), "1 sample, a constant")
+    random = np.random.default_rng(0)
+    form, held_out = _validated(sampler, tol, random)
+    inputs = [variable(name) for name in sampler.names]
+    dense = np.vstack([corners(sampler), scatter(form.grids, _UNSAMPLED, random)])
+    checks = np.vstack([held_out, corners(sampler)])
+    roots, seen, errors = [], [], []
+    for k, (near, true) in enumerate(zip(form(dense).T, sampler(checks).T, strict=True)):
+        root, dropped = _shortened(Writer(form, k, inputs), inputs, dense, near, tol * _DROPPED)
+        roots.append(root)
+        seen.append(_distance(root, inputs, checks, true))
+        missed = float(abs(form(checks)[:, k] - true).max())
+        errors.append(MARGIN * max(seen[-1], dropped + missed, tol * _FORM))
+    if not max(errors) <= MARGIN * _MOST_SEEN * tol:
+        raise _too_noisy("the function's samples are noisy or rounded", max(errors) / MARGIN)
+    method = (
+        f"{sampler.calls:,} samples; the surrogate errs by {max(seen):.2g} on {len(held_out):,} "
+        f"held-out points and the corners, and is allowed {max(errors):.2g}"
+    )
+    return Surrogate(roots, errors, method)
+
+
+def _validated(sampler: Sampler, tol: float, random: np.random.Generator) -> tuple[Tucker, Floats]:
+    """A form, and points that took no part in making it.
+
+    Where the function proves rough, the aim is lowered until it is met, to learn what can be.
+    """
+    axes = len(sampler.names)
+    plain = [Grid((lo, hi), (8,)) for lo, hi in zip(sampler.lo, sampler.hi, strict=True)]
+    probes = np.vstack([corners(sampler), scatter(plain, _PROBES * axes, random)])
+    values = sampler(probes)
+    accuracy = max(tol * _FIBRE, 16 * float(np.spacing(abs(values).max())))
+    cross, cause, failures = Cross(sampler), "the function's values are rounded", 0
+    while failures < _ROUNDS:
+        target = max(tol * _FORM, accuracy * (1.5 if axes == 1 else 3))
+        try:
+            form, reached = cross.fit(probes, accuracy, target)
+        except Jump as jump:
+            cause = (
+                f"the function is discontinuous or noisy: it jumps by about {jump.size:.2g} "
+                f"near {sampler.where(jump.point)}"
+            )
+            spread = float(np.ptp(values, axis=0).max())
+            if jump.size > max(1e6 * spread, 2 * tol) and spread:
+                raise InputError(
+                    f"the function seems to have a pole near {sampler.where(jump.point)}; "
+                    "it must be finite on the whole box, so shrink the box"
+                ) from None
+            if jump.size > max(spread / 100, 2 * tol):
+                raise UnreachableError(
+                    f"{cause}, and a network is continuous, so no tolerance below "
+                    f"{jump.size / 2:.2g} can be met. Split the box there, or smooth the function"
+                ) from None
+            cross, accuracy = Cross(sampler), max(2 * accuracy, jump.size)
+            continue
+        if reached > max(target, tol / 8):
+            raise _too_rich(axes, reached, float(np.ptp(values, axis=0).max()))
+        fresh = scatter(form.grids, _HELD_OUT * axes, random)
+        fresh = climb(form, sampler, fresh, random) if axes > 1 else fresh
+        error = float(abs(form(fresh) - sampler(fresh)).max())
+        if error <= 2 * max(target, reached):
+            if error > tol * (_MOST_SEEN - _DROPPED * (axes > 1)) or accuracy > tol / 2:
+                raise _too_noisy(cause, max(error, accuracy))
+            return form, fresh
+        probes, failures = np.vstack([probes, fresh]), failures + 1
+    raise _too_noisy("fresh samples keep showing features that the surrogate lacks", error)
+
+
+def _too_rich(axes: int, error: float, spread: float) -> UnreachableError:
+    hope = f"a tolerance of about {_rounded_up(16 * error)} may be met"
+    return UnreachableError(
+        f"the function's rank is too high (the limit is {MAX_RANK[axes]} along an axis), as with "
+        f"waves, a kink or a front across the axes; the best surrogate errs by {error:.2g}, so "
+        f"{hope if 16 * error < spread else 'no useful tolerance can be met'}. "
+        "Shrink the box, or choose axes that follow those features"
+    )
+
+
+def _too_noisy(cause: str, error: float) -> UnreachableError:
+    return UnreachableError(
+        f"{cause}; its samples support a tolerance of about {_rounded_up(10 * error)}. "
+        "Raise the tolerance, or compute the function more accurately"
+    )
+
+
+def _rounded_up(value: float) -> str:
+    return f"{value * 1.05:.1e}"
+
+
+def _shortened(
+    writer: Writer, inputs: list[Expr], points: Floats, values: Floats, allowed: float
+) -> tuple[Expr, float]:
+    """The expression with the most terms dropped that stays within `allowed` of `values`."""
+    cutoff = allowed / 2
+    for _ in range(16):
+        root = writer.write(cutoff)
+        if (error := _distance(root, inputs, points, values)) <= allowed:
+            break
+        cutoff /= max(1.6, (error / allowed) ** 0.7)
+    return root, error
+
+
+def _distance(root: Expr, inputs: list[Expr], points: Floats, values: Floats) -> float:
+    return float(abs(sample(root, dict(zip(inputs, points.T, strict=True))) - values).max())
