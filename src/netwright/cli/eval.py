@@ -111,6 +111,8 @@ def _as_json(network: "Network", values: "Floats", outside: int | None, file: st
         "error_bound": certificate and certificate.error_bound,
         "evidence": certificate and certificate.evidence,
     }
+    if certificate and certificate.assumptions:
+        record["assumptions"] = certificate.assumptions
     if file is None:
         cells = values.astype(object)
         cells[~np.isfinite(values)] = None  # JSON has no NaN

@@ -9,6 +9,7 @@ from netwright.constructions.classic import (
     sawtooth,
     square,
 )
+from netwright.constructions.sobolev_space import sobolev
 
 __all__ = [
     "add",
@@ -20,5 +21,6 @@ __all__ = [
     "quotient",
     "sawtooth",
     "side_by_side",
+    "sobolev",
     "square",
 ]

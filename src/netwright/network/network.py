@@ -90,6 +90,7 @@ class Network:
         )
         if self.certificate:
             text += f", {self.certificate.evidence} error_bound {self.certificate.error_bound!r}"
+            text += " given its assumptions" * bool(self.certificate.assumptions)
         return text + ">"
 
     @property

@@ -1,0 +1,182 @@
+"""Functions with bounded derivatives of order k, in about ε^(-d/k) units."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.constructions.sobolev_cells import Axis, blend, cut_box
+from netwright.constructions.sobolev_ledger import Ledger
+from netwright.constructions.sobolev_taylor import (
+    Index,
+    check_bound,
+    from_formula,
+    from_user,
+)
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.box import Box, make_box
+from netwright.formula.definedness import check_defined
+from netwright.formula.evaluate import enclose
+from netwright.formula.formula import Formula
+from netwright.formula.interval import Interval, round_up
+from netwright.formula.parser import deep_recursion
+from netwright.formula.ranges import Ranges
+from netwright.formula.sources import Untraceable, formula_texts
+from netwright.network.assembly import Assembly, assemble
+from netwright.network.certificate import Certificate, Evidence, label
+from netwright.network.circuit import Circuit
+from netwright.network.network import Network
+
+_MAX_VARIABLES, _MAX_ORDER = 6, 12
+
+
+def sobolev(
+    function: object,
+    domain: Mapping[Any, Any],
+    tol: float,
+    *,
+    order: int,
+    bound: float,
+    derivatives: bool = False,
+    accuracy: float | None = None,
+) -> Network:
+    """Approximate f by its Taylor polynomials of degree `order` - 1 on a partition of unity.
+
+    The error is proved to be at most `tol`, given that f's partial derivatives below `order` are
+    continuous and those of that order are at most `bound` in size throughout the box. The
+    certificate lists that among its assumptions. With cells that reach rᵢ from their centres, the
+    remainder is at most bound·(Σrᵢ)^order/order!, so d variables take O(tol^(-d/order)) cells.
+
+    Parameters
+    ----------
+    function
+        One formula, or a function that can be traced. With `derivatives`, a Python function such
+        that `function((1, 0), x, y)` is ∂f/∂x, and so on for every multi-index below `order`.
+    accuracy
+        With `derivatives`, how far each value may be from the true one; `tol`/1000 by default.
+        This is a second assumption.
+
+    References
+    ----------
+    Wu (2024), Deep Neural Networks, Theorem 6, after Yarotsky (2017).
+    """
+    box = make_box(domain)
+    tol, bound = _number(tol, "tol", zero=False), _number(bound, "bound")
+    _check(box, order)
+    order = int(order)
+    if accuracy is not None and not derivatives:
+        raise InputError("accuracy describes supplied derivatives; pass derivatives=True with it")
+    axes = cut_box(box, order, bound, tol)
+    shape = [len(axis.centres) for axis in axes]
+    centres = np.stack(np.meshgrid(*(a.centres for a in axes), indexing="ij"), -1)
+    centres = centres.reshape(-1, len(axes))
+    ranges = Ranges(box)
+    assumptions = [
+        f"on the box, every partial derivative of order {order} is at most {bound!r} in size, "
+        "and those of lower orders are continuous"
+    ]
+    with deep_recursion(), np.errstate(all="ignore"):
+        if derivatives:
+            if not callable(function):
+                raise InputError("with derivatives=True, give a function of (alpha, x, y, ...)")
+            accuracy = _number(tol / 1000 if accuracy is None else accuracy, "accuracy")
+            assumptions.append(f"the values and derivatives supplied are within {accuracy!r}")
+            text, clamped = label(function), []
+            taylor = from_user(function, centres, order, accuracy)
+            (probed,) = from_user(function, ranges.points.T, 1, accuracy).values()
+        else:
+            formula = _formula(function, box)
+            text, clamped = formula.text, list(check_defined(formula, ranges))
+            taylor = from_formula(formula.root, list(box), centres, order)
+            check_bound(taylor, centres, order, bound)
+            probes = zip(ranges.variables, map(Interval, ranges.points), strict=True)
+            probed = enclose(formula.root, dict(probes))
+
+        coefficients: dict[Index, Floats] = {}
+        misses: Floats = np.zeros(len(centres))
+        for alpha in (alpha for alpha in taylor if sum(alpha) < order):
+            scale = math.prod(Fraction(a.radius) ** p for a, p in zip(axes, alpha, strict=True))
+            scaled = taylor[alpha] * Fraction(scale)
+            coefficients[alpha] = scaled.middle.reshape(shape)
+            misses = round_up(misses + (scaled - Interval(scaled.middle)).magnitude)
+        reach = sum(Fraction(axis.radius) for axis in axes)
+        remainder = Interval.of(Fraction(bound) * reach**order / math.factorial(order))
+        ideal = round_up(float(remainder.hi) + float(misses.max()))
+        if not ideal < 0.95 * tol:
+            raise UnreachableError(
+                f"the Taylor coefficients are known only to {misses.max():.2g}, which leaves no "
+                f"room in a tolerance of {tol:g}; raise it, or supply more accurate derivatives"
+            )
+        assembly, error = _build(box, axes, coefficients, ideal, tol)
+    certificate = Certificate(
+        formulas=(text,),
+        domain=box,
+        error_bounds=(error,),
+        evidence=Evidence.PROVED,
+        clamped=tuple(clamped),
+        assumptions=tuple(assumptions),
+        unit_bounds=assembly.unit_bounds(),
+    )
+    network = Network(assembly.layers(), certificate=certificate)
+    gaps = (probed - Interval(network(ranges.points.T)[:, 0])).clearance
+    if gaps.max() > error:  # which the assumptions rule out
+        point = tuple(ranges.points[:, gaps.argmax()].tolist())
+        raise InputError(
+            f"the network errs by {gaps.max():.2g} at {point}, "
+            f"so it is false that {'; and '.join(assumptions)}"
+        )
+    return network
+
+
+def _build(
+    box: Box, axes: list[Axis], coefficients: dict[Index, Floats], ideal: float, tol: float
+) -> tuple[Assembly, float]:
+    """Products get what the `ideal` blend leaves of the tolerance, less some for rounding."""
+    slip, error = (tol - ideal) / len(coefficients), math.inf
+    for _ in range(12):
+        ledger = Ledger(Circuit(box.values(), np.dtype(np.float64)), slip, room=tol)
+        result = blend(ledger, axes, coefficients)
+        exact = ledger.distance(result, np.zeros(ledger.circuit.count))
+        if not exact <= (allowed := (tol - ideal) * (0.7 if error == math.inf else 0.1)):
+            slip *= max(0.9 * allowed / exact, 0.01)
+            continue
+        assembly = assemble(ledger.circuit, [result.part.form])
+        built = ledger.distance(result, assembly.unit_errors) + float(assembly.output_errors[0])
+        error = round_up(ideal + built)
+        if error <= tol:
+            return assembly, error
+        if not built - exact < 0.9 * (tol - ideal):
+            break
+    raise UnreachableError(
+        f"rounding in float64 leaves no room for a tolerance of {tol:g} on these cells; "
+        "raise the tolerance, or the order so that they are fewer"
+    )
+
+
+def _formula(function: object, box: Box) -> Formula:
+    try:
+        texts = formula_texts(function, list(box))
+    except Untraceable as refusal:
+        raise InputError(f"{refusal}. Or supply its derivatives, with derivatives=True") from None
+    if len(texts) != 1:
+        raise InputError(f"sobolev takes one function, not {len(texts)}")
+    return Formula.parse(texts[0], box)
+
+
+def _check(box: Box, order: int) -> None:
+    if not isinstance(order, numbers.Integral) or not 1 <= order <= _MAX_ORDER:
+        raise InputError(f"order must be a whole number from 1 to {_MAX_ORDER}, not {order!r:.40}")
+    if len(box) > _MAX_VARIABLES or not all(0 < hi - lo < math.inf for lo, hi in box.values()):
+        raise InputError(f"give up to {_MAX_VARIABLES} variables, each with a range that has width")
+
+
+def _number(value: float, name: str, *, zero: bool = True) -> float:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not 0 <= value < math.inf or not (zero or value):
+        least = "at least" if zero else "above"
+        raise InputError(f"{name} must be a finite number {least} 0, not {value!r:.40}")
+    return float(value)
