@@ -3,7 +3,9 @@
 import itertools
 import json
 import os
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +45,17 @@ def published_formulas() -> list[dict]:
     """Each case, with `tol` at 1e-6 of its range."""
     cases = json.loads((shared() / "cases" / "formulas.json").read_text())
     return [case | {"tol": 1e-6 * (case["range"][1] - case["range"][0])} for case in cases]
+
+
+def run(*arguments: str) -> tuple[str, float, float]:
+    """The command's output, its seconds and its peak memory in MiB."""
+    start = time.perf_counter()
+    with subprocess.Popen([NETWRIGHT, *arguments], stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: netwright {' '.join(arguments)}")
+    return output, time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def box_options(domain: dict) -> list[str]:

@@ -5,34 +5,18 @@ proof and writing the file. onnxruntime then runs the file at corners, edges, fa
 """
 
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import onnxruntime
 from _cases import (
-    NETWRIGHT,
     box_options,
     conclude,
     exact_values,
     probing_points,
     published_formulas,
 )
-
-
-def run(*arguments: str) -> tuple[str, float, float]:
-    """The command's output, its seconds and its peak memory in MiB."""
-    start = time.perf_counter()
-    with subprocess.Popen([NETWRIGHT, *arguments], stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: netwright {' '.join(arguments)}")
-    return output, time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def measure(case: dict, path: Path) -> dict:
@@ -65,13 +49,15 @@ def main() -> None:
     ratio = statistics.geometric_mean(row["ratio"] for row in rows if row["ratio"])
     seconds = sorted(row["seconds"] for row in rows)
     median, memory = statistics.median(seconds), max(row["memory"] for row in rows)
+    most = max(row["units"] for row in rows)
     start_up = statistics.median(run("--help")[1] for _ in range(9))
     conclude(
         {
             f"proved, and inside the bound in onnxruntime: {held} of {len(rows)}": held
             == len(rows),
-            f"units over the baseline, geometric mean: {ratio:.3f} (at most 1)": ratio <= 1,
-            f"median time: {median:.2f} s (at most 2)": median <= 2,
+            f"units over the baseline, geometric mean: {ratio:.3f} (at most 0.6)": ratio <= 0.6,
+            f"most units: {most:,} (at most 1,200)": most <= 1200,
+            f"median time: {median:.2f} s (at most 1)": median <= 1,
             f"slowest: {seconds[-1]:.2f} s (at most 30)": seconds[-1] <= 30,
             f"peak memory: {memory:.0f} MiB (under 1024)": memory < 1024,
             f"netwright --help: {start_up:.3f} s (at most 0.4)": start_up <= 0.4,

@@ -234,3 +234,11 @@ def test_a_bound_does_not_underflow_at_extreme_scales():
     network = netwright.compile("x*y/d", box, 1e-140)
 
     assert largest_error(network, lambda x, y, d: x * y / d) <= network.certificate.error_bound
+
+
+def test_a_root_of_a_kink_inside_a_sine_fits_despite_rounding():
+    box = {"x": (-512, 512), "y": (-512, 512)}
+    network = netwright.compile("x*sin(sqrt(abs(x-y-47)))", box, 1e-3)
+    x = np.linspace(-400, 512, 1001)
+
+    assert abs(network(np.column_stack([x, x - 47]))).max() <= network.certificate.error_bound

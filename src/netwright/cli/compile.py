@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import netwright
-from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option
+from netwright.cli.options import (
+    FormulaCommand,
+    dtype_option,
+    formula_text,
+    json_option,
+    on_option,
+    tol_option,
+)
 from netwright.cli.printing import rounded_up
 
 if TYPE_CHECKING:
@@ -18,14 +25,8 @@ if TYPE_CHECKING:
 @click.command("compile", cls=FormulaCommand)
 @click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
 @on_option
-@click.option("--tol", type=float, required=True, help="The largest absolute error allowed.")
-@click.option(
-    "--dtype",
-    type=click.Choice(["float64", "float32"]),
-    default="float64",
-    show_default=True,
-    help="The type of the weights and of evaluation; its rounding is inside the bound.",
-)
+@tol_option
+@dtype_option
 @click.option(
     "--depth", type=int, help="The most hidden layers. 1 gives one variable the fewest pieces."
 )

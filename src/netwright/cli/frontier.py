@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import netwright
-from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option, seed_option
+from netwright.cli.options import (
+    FormulaCommand,
+    dtype_option,
+    formula_text,
+    json_option,
+    on_option,
+    seed_option,
+    tol_option,
+)
 from netwright.cli.printing import rounded_up
 
 if TYPE_CHECKING:
@@ -25,14 +33,8 @@ _NORMS = {
 @click.command("frontier", cls=FormulaCommand)
 @click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
 @on_option
-@click.option("--tol", type=float, required=True, help="The largest absolute error allowed.")
-@click.option(
-    "--dtype",
-    type=click.Choice(["float64", "float32"]),
-    default="float64",
-    show_default=True,
-    help="The type of the networks that are built.",
-)
+@tol_option
+@dtype_option
 @click.option(
     "--norm",
     type=click.Choice(list(_NORMS)),

@@ -36,3 +36,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, help="Fixes whatever is random."
 )
+tol_option = click.option(
+    "--tol", type=float, required=True, help="The largest absolute error allowed."
+)
+dtype_option = click.option(
+    "--dtype",
+    type=click.Choice(["float64", "float32"]),
+    default="float64",
+    show_default=True,
+    help="The type of the weights and of evaluation; its rounding is inside the bound.",
+)

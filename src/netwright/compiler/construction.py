@@ -85,7 +85,8 @@ def construct(
         reach = span.widen(margin)
         signal = Signal(form, float(reach.lo), float(reach.hi))
         style = styles[gadget.node]
-        if not style.precise or style.layers < math.inf or gadget.is_affine or len(form.terms) < 2:
+        gathers = (style.precise or gadget.is_steep()) and not gadget.is_affine
+        if not gathers or style.layers < math.inf or len(form.terms) < 2:
             return Operand(signal, margin, reach)
         # Summed once, the argument's rounding is shared by all the units that read it.
         lo = exact(signal.lo)

@@ -156,9 +156,12 @@ class DeepCompiler:
                 banned.add(failure.gadget.label)
             except Noisy as failure:
                 hints.append(failure.floor)
-                if len(hints) == _NOISY_PLANS or not failure.culprit or failure.culprit.is_exact:
+                suspects = [gadget for gadget in plan if gadget.repeats_errors]
+                if failure.culprit and not failure.culprit.is_exact:
+                    suspects.append(failure.culprit)
+                if len(hints) == _NOISY_PLANS or not suspects:
                     break
-                banned.add(failure.culprit.label)
+                banned.update(gadget.label for gadget in suspects)
         raise TooTight(min(hints, default=4 * tol))
 
     def _realise(

@@ -50,10 +50,11 @@ def search(request: Request) -> Compiled:
     except TooDense:
         raise UnreachableError("the network takes too many weights; split the formula") from None
     remedy = "use --dtype float64" if name == "float32" else "shrink the box"
-    reach = "none was found that can be" if best is None else f"the best possible is {best:g}"
+    reach = "no larger one was either" if best is None else f"the best possible is {best:g}"
+    limits = _options(request.depth, request.width)
     raise UnreachableError(
-        f"a tolerance of {request.tol:g} cannot be proved in {name}, rounding included; "
-        f"{reach}. Raise the tolerance, or {remedy}"
+        f"a tolerance of {request.tol:g} was not proved in {name}, rounding included; with these "
+        f"constructions{limits and ' and '}{limits}, {reach}. Raise the tolerance, or {remedy}"
     )
 
 
@@ -140,17 +141,17 @@ class _Paths:
             )
         if not met:
             met.append(self._shallowest(tol, free, free, None))
-
-        def options(deep: int | None, wide: int | None) -> str:
-            return " ".join(f"--{k} {v}" for k, v in (("depth", deep), ("width", wide)) if v)
-
         budgets = (
-            options(depth and max(c.depth, depth), width and max(c.width, width)) for c in met
+            _options(depth and max(c.depth, depth), width and max(c.width, width)) for c in met
         )
         return (
-            f"no network within {options(depth, width)} was found at this tolerance; the nearest "
+            f"no network within {_options(depth, width)} was found at this tolerance; the nearest "
             f"budget that can be met is {', or '.join(budgets)}"
         )
+
+
+def _options(depth: int | None, width: int | None) -> str:
+    return " ".join(f"--{k} {v}" for k, v in (("depth", depth), ("width", width)) if v)
 
 
 def _least(

@@ -102,8 +102,8 @@ class _Level:
 class _Fold:
     """The root of x² + σy², for points up to `radius` in the cone from the axis to `edge`.
 
-    All points start in the hull of `corners`. Those outside the cone lie on a segment from it to
-    one of `strays`; no hinge switches along it, so it stays a segment.
+    All points start in the hull of `corners`. A level's sectors reach just past its edge. Points
+    beyond them lie on a segment out to one of `strays`, along which no hinge switches.
     """
 
     def __init__(

@@ -34,6 +34,7 @@ class Gadget(ABC):
 
     is_exact: ClassVar[bool] = False  # whether its error is all rounding, whatever it is allowed
     is_affine: ClassVar[bool] = False
+    repeats_errors: ClassVar[bool] = False  # whether its arguments count one error several times
 
     def __init__(self, node: Expr, args: Sequence[Expr], ranges: SignedRanges) -> None:
         self.node, self.args, self.ranges = node, tuple(args), ranges
@@ -72,6 +73,10 @@ class Gadget(ABC):
     def room(self, k: int) -> float:
         """How far argument k may stray outside its range."""
         return math.inf
+
+    def is_steep(self) -> bool:
+        """Whether rounding in an argument is magnified so much that it should be summed once."""
+        return False
 
     def forget(self) -> None:  # noqa: B027
         """Drop whatever the last `build` taught it."""

@@ -23,7 +23,7 @@ from netwright.network.circuit import Circuit, Signal, exact, unit
 class Odd(Gadget):
     """From the arguments g and t₊; `slope` is M with the sign of g."""
 
-    is_exact = True
+    is_exact = repeats_errors = True
 
     def __init__(self, node: Expr, base: Expr, algebra: Algebra) -> None:
         size = call("abs", base)

@@ -101,6 +101,9 @@ class Root(Gadget):
     def demands(self, error: float) -> list[float]:
         return [error * max(2 * math.sqrt(max(float(self.span(0).lo), 0.0)), min(error, 1e150) / 2)]
 
+    def is_steep(self) -> bool:
+        return bool(self.span(0).lo < 1e-8 * self.span(0).hi)
+
     def forget(self) -> None:
         self._built = None
 

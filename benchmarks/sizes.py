@@ -1,0 +1,54 @@
+"""Units on elementary functions, and the cost of long sums: python benchmarks/sizes.py"""
+
+import json
+
+from _cases import SIZE_TABLE, TABLE_FORMULAS, conclude, run
+
+import netwright
+
+# Each sum's k-th term of n, and its tolerance.
+SUMS = {
+    "sin({k}*x)/{k}^2": 1e-4,
+    "exp(-(x-{k}/{n})^2)/{n}": 1e-6,
+    "1/(x+{k})": 1e-6,
+    "abs(x-{k}/{n})": 1e-6,
+}
+
+
+def table() -> dict[str, bool]:
+    print("units built/allowed:", *TABLE_FORMULAS, sep="  ")
+    within = []
+    for (tol, depth), limits in SIZE_TABLE.items():
+        cells = []
+        for (formula, box), most in zip(TABLE_FORMULAS.items(), limits, strict=True):
+            if most is not None:
+                units = netwright.compile(formula, box, tol, depth=depth).units
+                within.append(units <= most * (1.1 if tol == 1e-9 else 1))
+            cells.append("-" if most is None else f"{units}/{most}")
+        print(f"{tol:g}, depth {depth or 'free'}:", *cells, sep="  ")
+    return {f"{sum(within)} of {len(within)} within the table (10% over at 1e-9)": all(within)}
+
+
+def long_sums() -> dict[str, bool]:
+    targets = {}
+    for term, tol in SUMS.items():
+        runs = []
+        for n in (100, 1000):
+            formula = "+".join(term.format(k=k, n=n) for k in range(1, n + 1))
+            output, seconds, memory = run(
+                "compile", formula, "--on=x=0:1", f"--tol={tol}", "--json"
+            )
+            print(
+                f"{n:5} of {term}: {json.loads(output)['units']} units, {seconds:.1f} s, {memory:.0f} MiB"
+            )
+            runs.append((seconds, memory))
+        time, memory = (large / small for small, large in zip(*runs, strict=True))
+        text = (
+            f"1,000 of {term}: {time:.1f}× the time, {memory:.1f}× the memory of 100 (at most 15)"
+        )
+        targets[text] = max(time, memory) <= 15
+    return targets
+
+
+if __name__ == "__main__":
+    conclude(long_sums() | table())
