@@ -10,13 +10,7 @@ import tempfile
 from pathlib import Path
 
 import onnxruntime
-from _cases import (
-    box_options,
-    conclude,
-    exact_values,
-    probing_points,
-    published_formulas,
-)
+from _cases import box_options, conclude, exact_values, probing_points, published_formulas, run
 
 
 def measure(case: dict, path: Path) -> dict:

@@ -38,14 +38,11 @@ def long_sums() -> dict[str, bool]:
             output, seconds, memory = run(
                 "compile", formula, "--on=x=0:1", f"--tol={tol}", "--json"
             )
-            print(
-                f"{n:5} of {term}: {json.loads(output)['units']} units, {seconds:.1f} s, {memory:.0f} MiB"
-            )
+            units = json.loads(output)["units"]
+            print(f"{n:5} of {term}: {units} units, {seconds:.1f} s, {memory:.0f} MiB")
             runs.append((seconds, memory))
         time, memory = (large / small for small, large in zip(*runs, strict=True))
-        text = (
-            f"1,000 of {term}: {time:.1f}× the time, {memory:.1f}× the memory of 100 (at most 15)"
-        )
+        text = f"{term}: {time:.1f}× the time and {memory:.1f}× the memory (at most 15)"
         targets[text] = max(time, memory) <= 15
     return targets
 

@@ -106,7 +106,7 @@ def test_names():
         (add(f, g), "a b", "f"),
         (side_by_side(f, g), "a b", "f g"),
         (side_by_side(f, h, shared_inputs=False), "a b t", "f h"),
-        (side_by_side(h, h, shared_inputs=False), "x1 x2", "y1 y2"),
+        (side_by_side(h, h, shared_inputs=False), "x1 x2", "output1 output2"),
     ]:
         assert (" ".join(net.inputs), " ".join(net.outputs)) == (inputs, outputs)
 

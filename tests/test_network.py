@@ -39,8 +39,11 @@ def test_only_relus_switch():
 
 
 def test_default_names():
-    assert (Network([HIDDEN]).inputs, Network([HIDDEN]).outputs) == (("x",), ("y1", "y2", "y3"))
-    assert (Network([LAST]).inputs, Network([LAST]).outputs) == (("x1", "x2", "x3"), ("y",))
+    assert (Network([HIDDEN]).inputs, Network([HIDDEN]).outputs) == (
+        ("x",),
+        ("output1", "output2", "output3"),
+    )
+    assert (Network([LAST]).inputs, Network([LAST]).outputs) == (("x1", "x2", "x3"), ("output",))
     assert Network((HIDDEN, LAST), certificate=certificate()).inputs == ("t",)
 
 

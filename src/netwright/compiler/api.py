@@ -1,6 +1,5 @@
 """`netwright.compile`: check the request, choose a path, and attach the certificate."""
 
-import math
 import numbers
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +11,7 @@ from numpy.typing import DTypeLike
 from netwright.compiler.result import Compiled
 from netwright.compiler.search import Objective, Request, search
 from netwright.errors import InputError
-from netwright.formula.box import make_box
+from netwright.formula.box import checked_tolerance, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr
 from netwright.formula.formula import parse_all
@@ -64,8 +63,7 @@ def compile(
     """
     box = make_box(domain)
     kind = _checked_dtype(dtype)
-    if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < math.inf:
-        raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
+    tol = checked_tolerance(tol)
     for name, limit in (("depth", depth), ("width", width)):
         if limit is not None and (not isinstance(limit, numbers.Integral) or limit < 1):
             raise InputError(f"the {name} must be a whole number from 1 up, not {limit!r:.40}")
@@ -82,13 +80,13 @@ def compile(
     if not texts:
         from netwright.compiler.surrogate.api import compile_sampled  # SciPy is slow to load
 
-        return compile_sampled(formula, box, float(tol), build)
+        return compile_sampled(formula, box, tol, build)
     formulas = parse_all(texts, box)
     roots = [each.root for each in formulas]
     ranges = Ranges(box)
     with deep_recursion(), np.errstate(all="ignore"):
         clamped = [quote for each in formulas for quote in check_defined(each, ranges)]
-        compiled = build(roots, ranges, float(tol))
+        compiled = build(roots, ranges, tol)
     certificate = Certificate(
         formulas=tuple(each.text for each in formulas),
         domain=box,

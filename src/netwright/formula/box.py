@@ -1,6 +1,7 @@
 """Boxes: a closed range for each named variable, in the order of the inputs."""
 
 import math
+import numbers
 from collections.abc import Iterable, Mapping, Set
 from itertools import islice
 from typing import Any, TypeAlias
@@ -46,6 +47,13 @@ def make_box(ranges: Mapping[Any, Any]) -> Box:
             raise InputError(f"the range of {name} is reversed: {lo} is above {hi}; swap the ends")
         box[name] = (lo, hi)
     return box
+
+
+def checked_tolerance(tol: object) -> float:
+    """The error allowed on a box."""
+    if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < math.inf:
+        raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
+    return float(tol)
 
 
 def parse_box(options: Iterable[str]) -> Box:

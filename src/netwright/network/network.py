@@ -32,7 +32,7 @@ class Network:
     ----------
     inputs, outputs
         Their names. Inputs default to the names in the certificate's domain, or else to x
-        or x1, x2, …; outputs default to y or y1, y2, ….
+        or x1, x2, …; outputs default to output or output1, output2, ….
     certificate
         What is claimed about the network, if anything.
     """
@@ -53,7 +53,7 @@ class Network:
             inputs = tuple(self.certificate.domain)
         outputs = texts(self.outputs, "outputs")
         store("inputs", _checked_names(inputs, self.layers[0].weight.shape[1], "input", "x"))
-        store("outputs", _checked_names(outputs, len(self.layers[-1].bias), "output", "y"))
+        store("outputs", _checked_names(outputs, len(self.layers[-1].bias), "output", "output"))
         if len(set(self.inputs)) < len(self.inputs):
             raise InputError(f"Inputs need distinct names, not {_listed(self.inputs)}.")
         if self.certificate:

@@ -11,7 +11,7 @@ from flint import arb
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formula.balls import ball_bounds, precision
-from netwright.formula.box import Box, make_box
+from netwright.formula.box import Box, checked_tolerance, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.formula import Formula, parse_all
@@ -59,8 +59,7 @@ def check_formula(
     output numbered `output`, from 0. `domain` gives a range for each input.
     """
     clock = Clock(timeout)
-    if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < math.inf:
-        raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
+    tol = checked_tolerance(tol)
     box = box_for(network, domain)
     formulas = parse_all(formula_texts(formula, list(box)), box)
     outputs = _chosen(network, output)
@@ -69,7 +68,7 @@ def check_formula(
             f"got {len(formulas)} formula(s) for {len(outputs)} output(s); give one for each "
             "output, or one formula and --output K, counting from 0"
         )
-    claims = [(k, each, float(tol)) for k, each in zip(outputs, formulas, strict=True)]
+    claims = [(k, each, tol) for k, each in zip(outputs, formulas, strict=True)]
     return _check_all(network, claims, box, clock, seed, rounding_counts=False)
 
 

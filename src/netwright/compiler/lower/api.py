@@ -1,7 +1,5 @@
 """`netwright.lower_bound`: check the request, and take the best of the arguments that apply."""
 
-import math
-import numbers
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, get_args
@@ -14,7 +12,7 @@ from netwright.compiler.lower.sawtooth import sawtooth_bounds
 from netwright.compiler.lower.target import Target, guards_of
 from netwright.compiler.lower.uniform import uniform_bounds
 from netwright.errors import InputError
-from netwright.formula.box import Box, make_box
+from netwright.formula.box import Box, checked_tolerance, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr
 from netwright.formula.formula import parse_all
@@ -49,15 +47,14 @@ def lower_bound(
         If the formula can be proved neither defined nor undefined.
     """
     box = make_box(domain)
-    if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < math.inf:
-        raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
+    tol = checked_tolerance(tol)
     if norm not in get_args(Norm):
         raise InputError(f"the norm must be sup, l2 or l1, not {norm!r:.40}")
     formulas = parse_all(formula_texts(formula, list(box)), box)
     ranges = Ranges(box)
     with deep_recursion():
         clamped = [each.root for each in formulas if check_defined(each, ranges)]
-    return _best([each.root for each in formulas], clamped, box, float(tol), norm)
+    return _best([each.root for each in formulas], clamped, box, tol, norm)
 
 
 def certified_bound(certificate: Certificate, tol: float) -> LowerBound:
