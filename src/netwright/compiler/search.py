@@ -94,7 +94,7 @@ class _Paths:
         try:
             deep = self._deep.unlimited(tol)
         except TooTight as failure:
-            if self._is_loose(tol, 1e-9):
+            if self._is_loose(tol, 1e-7):
                 with suppress(UnreachableError):
                     return self._shallow(tol)
             raise failure
