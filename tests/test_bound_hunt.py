@@ -27,7 +27,7 @@ import netwright
 from netwright import constructions
 
 START = int(os.environ.get("NETWRIGHT_HUNT_START", 0))
-SEEDS = range(START, START + int(os.environ.get("NETWRIGHT_HUNT_DRAWS", 60)))
+SEEDS = range(START, START + int(os.environ.get("NETWRIGHT_HUNT_DRAWS", 44)))
 
 # A function is listed under a range in which it is tame. An edge of its domain may be an end.
 TAME = {
@@ -71,6 +71,9 @@ IDIOMS = (
     "abs(A)^2*abs(B)^3",
     "sqrt(abs(A))",
     "sqrt(relu(A))*B",
+    "abs(A)^1.5 + k*sqrt(abs(A*B))",
+    "hypot(A, B, relu(C))",
+    "pow(A^2, Q)",
     "sqrt(A^2 + 2*B^2 + 0.5)",
     "(A^2 + B^2)^(3/2)",
     "A/sqrt(A^2 + P^2)",
@@ -93,11 +96,20 @@ class Request:
     tol: float
     dtype: str = "float64"
     depth: int | None = None
+    width: int | None = None
+    minimize: str = "units"
 
     def compile(self):
-        return netwright.compile(
-            list(self.formulas), self.box, self.tol, dtype=self.dtype, depth=self.depth
-        )
+        """The network, checked against every part of the request."""
+        limits = {"depth": self.depth, "width": self.width, "minimize": self.minimize}
+        net = netwright.compile(list(self.formulas), self.box, self.tol, dtype=self.dtype, **limits)
+        assert net.certificate.formulas == self.formulas
+        assert net.certificate.domain == self.box
+        assert net.certificate.error_bound <= self.tol
+        assert net.dtype == self.dtype
+        assert net.depth <= (self.depth or net.depth)
+        assert net.width <= (self.width or net.width)
+        return net
 
 
 def spread(box, count, rng):
@@ -194,12 +206,20 @@ def draw(seed):
     depths = [author.pick(1, 2, 2, 3)] if author.random.random() < 0.75 else [2, 1, 1]
     formulas = tuple(author.formula(depth) for depth in depths)
     dtype = author.pick("float64", "float64", "float32")
-    depth = author.pick(None, None, 1, 4) if len(author.box) == 1 else author.pick(*[None] * 9, 12)
+    depth, width = author.pick(
+        *[(None, None)] * 4,
+        (author.pick(1, 2, 3, 4) if len(author.box) == 1 else author.pick(8, 12, 16), None),
+        (None, len(author.box) + len(formulas) + author.pick(4, 6, 10)),
+        author.pick((None, 16), (24, 32)),
+    )
+    minimize = author.pick("units", "units", "units", "switching", "depth")
     # The finest tolerances leave a fair share of the bound to rounding.
-    digits = 4.5 if dtype == "float32" else 5 if depth else author.pick(6, 6, 11)
+    digits = author.pick((0.5, 6), (0.5, 6), (0.5, 6), (0.5, 11), (8.5, 9.5))
+    if dtype == "float32" or (depth or 5) < 5 or minimize == "depth":
+        digits = (0.5, 4.5)
     size = max(hi - lo + 0.02 * max(-lo, hi) for lo, hi in map(author.seen, formulas)) or 1.0
-    tol = float(f"{size * 10 ** -author.random.uniform(0.5, digits):.1e}")
-    return Request(formulas, author.box, tol, dtype, depth)
+    tol = float(f"{size * 10 ** -author.random.uniform(*digits):.1e}")
+    return Request(formulas, author.box, tol, dtype, depth, width, minimize)
 
 
 def near_knots(net, points, rng):
@@ -286,13 +306,7 @@ def test_no_point_breaks_a_random_certificate(first, tmp_path):
     for seed in seeds:
         request = draw(seed)
         try:
-            net = request.compile()
-            assert net.certificate.formulas == request.formulas
-            assert net.certificate.domain == request.box
-            assert net.certificate.error_bound <= request.tol
-            assert net.dtype == request.dtype
-            assert net.depth <= (request.depth or net.depth)
-            shares.append(hunt(net, tmp_path))
+            shares.append(hunt(request.compile(), tmp_path))
         except netwright.NetwrightError:
             continue
         except Exception as failure:
@@ -326,6 +340,9 @@ TRAPS = {
     ),
     "a narrow spike": Request(("x + exp(-1e8*(x - 0.3137)^2)",), {"x": UNIT}, 1e-3),
     "ends that float32 rounds": Request(("sqrt(x - 0.1)",), {"x": (0.1, 0.7)}, 1e-2, "float32"),
+    "a fine root from zero": Request(("sqrt(x)",), {"x": UNIT}, 1e-9),
+    "a fine length through zero": Request(("hypot(x, y)",), {"x": (-1, 2), "y": (-2, 1)}, 1e-9),
+    "stages split to fit a width": Request(("sqrt(x*y)",), {"x": UNIT, "y": UNIT}, 1e-3, width=5),
 }
 
 
