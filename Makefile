@@ -20,6 +20,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.installed-bench
+	$(BIN)/python -m compileall -q src  # as a plain install would, so that start-up times are true
 	status=0; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || status=1; done; exit $$status
 
 clean:
