@@ -20,6 +20,7 @@ import netwright
 from netwright import constructions
 
 LIMIT = 60
+ADVISER, ADVISER_LIMIT = "trained 5-6x50-5", 10
 MARABOU = """
 import sys
 from maraboupy import Marabou
@@ -93,6 +94,46 @@ def write_property(path: Path, box: list[tuple[float, float]], outputs: int, uns
     path.write_text("\n".join([*lines, f"(assert {unsafe})", ""]))
 
 
+def train_adviser(path: Path) -> None:
+    """A network shaped like ACAS Xu's: the cost of five turns, from an intruder's state."""
+    import torch
+
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    turns = torch.tensor([0, 0.3, -0.3, 0.6, -0.6])
+
+    def costs(states):
+        distance, bearing, heading, own, other = states.T[:, :, None]
+        ahead = (distance + 1) * torch.exp(1j * math.pi * bearing)
+        ahead = ahead + (0.3 + 0.2 * other) * torch.exp(1j * math.pi * heading)
+        gap = abs(ahead - (0.3 + 0.2 * own) * torch.exp(1j * turns))
+        return torch.exp(-2 * gap**2) + 0.1 * abs(turns)
+
+    linears = [torch.nn.Linear(n, m) for n, m in pairwise([5, *[50] * 6, 5])]
+    model = torch.nn.Sequential(*(part for each in linears for part in (each, torch.nn.ReLU())))[
+        :-1
+    ]
+    optimizer = torch.optim.Adam(model.parameters())
+    for rate in np.linspace(4e-3, 0, 2000):
+        optimizer.param_groups[0]["lr"] = rate
+        states = 2 * torch.rand(256, 5) - 1
+        optimizer.zero_grad()
+        (model(states) - costs(states)).square().mean().backward()
+        optimizer.step()
+    netwright.save(netwright.load(model), path)
+
+
+def adviser_queries(folder: Path):
+    train_adviser(path := folder / "adviser.onnx")
+    box = [(-0.2, 1), (-1, 1), (-1, 1), (0, 1), (-1, 0)]
+    points = np.random.default_rng(0).uniform(-0.25, 1.25, (200_000, 5)).clip(0, 1)
+    top = netwright.load(path)(np.min(box, axis=1) + np.ptp(box, axis=1) * points)[:, 0].max()
+    for step in (0.02, -0.01):
+        yield ADVISER, path, box, f"(>= Y_0 {top + step:.3f})"
+    hard_left = " ".join(f"(<= Y_3 Y_{k})" for k in (0, 1, 2, 4))
+    yield ADVISER, path, [(0.3, 1), *[(-1, 1)] * 4], f"(and {hard_left})"
+
+
 def queries(folder: Path):
     """Each network with its box, and unsafe sets on both sides of what it reaches."""
     samples, square = shared() / "public" / "onnx", [(-1, 1)] * 2
@@ -127,6 +168,8 @@ def queries(folder: Path):
             f"(>= Y_0 {top + step:.3f})",
         )
 
+    yield from adviser_queries(folder)
+
     mnist = samples / "marabou_torch_mnist2x10.onnx"
     image = random.uniform(0, 1, 784)
     second, first = np.argsort(netwright.load(mnist)([image])[0])[-2:]
@@ -140,17 +183,18 @@ def beside_marabou(folder: Path) -> dict[str, bool]:
     for name, path, box, unsafe in queries(folder):
         query = folder / "p.vnnlib"
         write_property(query, box, len(netwright.load(path).outputs), unsafe)
-        answer, ours = timed("verify", path, "--property", query, f"--timeout={LIMIT}")
+        limit = ADVISER_LIMIT if name == ADVISER else LIMIT
+        answer, ours = timed("verify", path, "--property", query, f"--timeout={limit}")
         start = time.perf_counter()
         try:
             command = [sys.executable, "-W", "ignore", "-c", MARABOU, path, query]
-            said = subprocess.run(command, capture_output=True, text=True, timeout=LIMIT).stdout
+            said = subprocess.run(command, capture_output=True, text=True, timeout=limit).stdout
         except subprocess.TimeoutExpired:
             said = "timeout"
         theirs, word = time.perf_counter() - start, (said.split() or ["error"])[-1]
         if word in ("sat", "unsat"):
             agree.append(answer["verdict"] == {"sat": "refuted", "unsat": "proved"}[word])
-        ran = f"{name:22} {unsafe:16} {answer['verdict']:9} {ours:5.1f} s"
+        ran = f"{name:22} {unsafe:16.16} {answer['verdict']:9} {ours:5.1f} s"
         print(f"{ran}   Marabou {word:7} {theirs:5.1f} s")
     text = (
         f"the same verdict as Marabou on {sum(agree)} of the {len(agree)} queries that it answered"
@@ -162,6 +206,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         netwright.save(constructions.product(2), folder / "warm.onnx")
+        timed("verify", folder / "warm.onnx", "--tol=1")
+        cube = dict.fromkeys("xyz", (0, 1))  # more than two inputs have a kernel of their own
+        netwright.save(netwright.compile("x*y+z", cube, 0.1), folder / "warm.onnx")
         timed("verify", folder / "warm.onnx", "--tol=1")
         conclude(one_input(folder) | beside_marabou(folder) | two_inputs(folder))
 

@@ -15,6 +15,7 @@ from netwright.verify.branching import SETTLED, explore
 from netwright.verify.cells import MAX_CORNERS, whole
 from netwright.verify.relaxation import new_work
 from netwright.verify.search import Search
+from netwright.verify.sharpening import new_backward
 from netwright.verify.tape import TapeWriter
 
 FORMULAS = [
@@ -116,11 +117,12 @@ def test_wide_layers_are_enclosed_whatever_the_cells_before_left_in_memory(input
     writer = TapeWriter(box, 1e-9)
     tape = writer.finish([[writer.network(network, [0])[0]]])
     work = new_work(tape, MAX_CORNERS)
+    back = new_backward(tape, work)
     for radius in (1, 1e-3, 1e308, 0.1, 1e-6, 1):
         centre = random.uniform(-1, 1, inputs)
         cell = whole(Interval(centre - radius, centre + radius))[None]
         report, stack = np.full(3 + inputs, -np.inf), np.empty((3, cell.size))
-        explore(tape, work, cell, box.hi, np.inf, 1, stack, stack[:2].copy(), report)
+        explore(tape, work, back, cell, box.hi, np.inf, 1, stack, stack[:2].copy(), report)
         if radius <= 1:
             values = network(centre + radius * random.uniform(-1, 1, (200, inputs)))
             assert values.max() <= report[SETTLED] <= values.max() + 1e3 * radius

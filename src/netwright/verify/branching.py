@@ -5,6 +5,7 @@ import math
 from netwright.arrays import Floats
 from netwright.verify.cells import BOUND, cut_polygon, enter, halve_box
 from netwright.verify.floats import UNIT, entry_point, kernel
+from netwright.verify.narrowing import narrow
 from netwright.verify.relaxation import (
     CROSSING,
     CURVE,
@@ -14,8 +15,9 @@ from netwright.verify.relaxation import (
     NOISE,
     SLIVER,
     Work,
-    bound_cell,
 )
+from netwright.verify.sharpening import Backward
+from netwright.verify.sweep import bound_cell
 from netwright.verify.tape import Tape
 
 # A report: cells bounded, the largest bound of a finished cell, the best value seen, its point.
@@ -67,17 +69,27 @@ def _observe(
 
 @kernel
 def _choose(
-    tape: Tape, work: Work, node: int, columns: int, is_joint: bool, sizes: Floats, blame: Floats
+    tape: Tape,
+    work: Work,
+    node: int,
+    row: Floats,
+    columns: int,
+    is_joint: bool,
+    sizes: Floats,
+    blame: Floats,
 ) -> tuple[int, int]:
-    """The axis to halve (-1 if no cut can help), and the symbol to cut along (-1 if none)."""
-    inputs, forms = tape.inputs, work.forms
+    """The axis to halve (-1 if no cut can help), and the symbol to cut along (-1 if none).
+
+    `row` is the form to blame.
+    """
+    inputs = tape.inputs
     fixed, kinked, curved = work.nodes[node, ERROR], 0.0, 0.0
     crossing, crossings, largest = -1, 0, -1.0
     for axis in range(inputs):
         # Conditions that must hold together part ways even where each is linear.
-        blame[axis] = abs(forms[node, axis]) * work.radius[axis] * (0.1 if is_joint else 0.0)
+        blame[axis] = abs(row[axis]) * work.radius[axis] * (0.1 if is_joint else 0.0)
     for symbol in range(inputs, columns):
-        size = abs(forms[node, symbol]) if symbol < work.lengths[node] else 0.0
+        size = abs(row[symbol])
         kind = work.kinds[symbol]
         if kind == SLIVER:
             fixed += size
@@ -122,6 +134,7 @@ def _choose(
 def explore(
     tape: Tape,
     work: Work,
+    back: Backward | None,
     cells: Floats,
     sizes: Floats,
     goal: float,
@@ -148,15 +161,24 @@ def explore(
             for i in range(len(cell)):
                 cell[i] = stack[top, i]
             corners = enter(cell, work)
-            columns = bound_cell(tape, work, corners)
+            columns = bound_cell(tape, work, back, corners)
             bound, clause, node = _worst(tape, work)
             cell[BOUND] = min(cell[BOUND], bound)
             if bound > report[SEEN]:
                 _observe(tape, work, clause, node, corners, spare, report)
-            is_cut = False
-            if cell[BOUND] > max(goal, report[SETTLED]):
+            is_cut, enough = False, max(goal, report[SETTLED])
+            row = work.forms[node]
+            if back is not None:  # noqa: SIM102  (Numba prunes only a bare test)
+                if cell[BOUND] > enough:
+                    row = back.blame
+                    # Just under the goal, so that what is proved in the end has a margin to show.
+                    level = max(goal - (cell[BOUND] - goal) / 1024, report[SETTLED])
+                    cell[BOUND] = min(cell[BOUND], narrow(tape, work, back, cell, columns, level))
+                    report[SETTLED] = level
+                    enter(cell, work)
+            if cell[BOUND] > enough:
                 is_joint = tape.clauses[clause + 1] - tape.clauses[clause] > 1
-                axis, symbol = _choose(tape, work, node, columns, is_joint, sizes, spare)
+                axis, symbol = _choose(tape, work, node, row, columns, is_joint, sizes, spare)
                 first, second = stack[top], stack[top + 1]
                 if corners and symbol >= 0:
                     a, b, c = work.lines[symbol, 0], work.lines[symbol, 1], work.lines[symbol, 2]

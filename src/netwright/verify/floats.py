@@ -19,10 +19,20 @@ def entry_point(function: Function) -> Function:
     return compiled(function, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 
 
-def kernel(function: Function) -> Function:
-    """The same for a part of an entry point, into which it is inlined; Python cannot call it."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+def subroutine(function: Function, **options: Any) -> Function:
+    """The same for a part of an entry point; Python cannot call it."""
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
+
+
+def kernel(function: Function) -> Function:
+    """A subroutine that is always inlined."""
+    return subroutine(function, forceinline=True)
+
+
+def rough_kernel(function: Function) -> Function:
+    """A kernel that may reorder its sums, for heuristics alone."""
+    return subroutine(function, forceinline=True, fastmath={"reassoc"})
 
 
 def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:

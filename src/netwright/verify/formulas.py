@@ -159,7 +159,8 @@ class _Check:
         self.lower, self.upper = 0.0, math.inf
         self.witness: tuple[float, ...] | None = None
         self.evaluation_error: float | None = None
-        self._merit = (False, 0.0)  # of the witness: whether evaluation shows it, and its error
+        # Of the witness: whether evaluation shows it, whether float32 holds it, and its error.
+        self._merit = (False, False, 0.0)
         self._search: Search | None = None
 
     @property
@@ -186,7 +187,8 @@ class _Check:
         self.evaluation_error = float(self._errors(point[None])[0])
         self._consider(point)
         if rounding_counts and self.witness is None and self._shows(point):
-            self.witness = tuple(point.tolist())
+            shown = next(filter(self._shows, feedable(point, self.ranges.limits)))
+            self.witness = tuple(shown.tolist())
 
     def _errors(self, points: Floats) -> Floats:
         exact = sample(self.root, dict(zip(self.ranges.variables, points.T, strict=True)))
@@ -207,13 +209,14 @@ class _Check:
         return not math.isfinite(value) or self._distance(arb(value), point) > self.tol
 
     def _consider(self, point: Floats) -> None:
-        for option in feedable(point, self.ranges.limits, self.network.dtype):
+        for option in feedable(point, self.ranges.limits):
             value = exact_outputs(self.network, option.tolist())[self.output]
             error = self._distance(value, option)
             self.lower = max(self.lower, error)
             if error > self.tol:
                 shows = self._shows(option) and (option.astype(self.network.dtype) == option).all()
-                if (merit := (bool(shows), error)) > self._merit:
+                is_single = (option.astype(np.float32) == option).all()
+                if (merit := (bool(shows), bool(is_single), error)) > self._merit:
                     self._merit, self.witness = merit, tuple(option.tolist())
                 if shows:
                     break

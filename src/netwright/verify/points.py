@@ -37,13 +37,16 @@ def exact_outputs(network: Network, point: Sequence[Any]) -> list[Any]:
     return values
 
 
-def feedable(point: Floats, box: Interval, dtype: np.dtype[Any]) -> list[Floats]:
-    """The point itself, after the nearest points of the box that the dtype holds exactly."""
+def feedable(point: Floats, box: Interval) -> list[Floats]:
+    """The point itself, after the nearest points of the box that float32 holds exactly.
+
+    A network in float64 may have come from a float32 file, in which a witness is replayed.
+    """
     with np.errstate(over="ignore"):
-        near = point.astype(dtype)
-    options = [near, *(np.nextafter(near, dtype.type(side)) for side in (-np.inf, np.inf))]
-    near = np.where(near < box.lo, options[2], np.where(near > box.hi, options[1], near))
-    points = [p.astype(np.float64) for p in (near, *options[1:])] if dtype != np.float64 else []
+        near = point.astype(np.float32)
+    under, over = (np.nextafter(near, np.float32(side)) for side in (-np.inf, np.inf))
+    near = np.where(near < box.lo, over, np.where(near > box.hi, under, near))
+    points = [p.astype(np.float64) for p in (near, under, over)]
     return [*(p for p in points if ((box.lo <= p) & (p <= box.hi)).all()), point]
 
 

@@ -108,7 +108,7 @@ class _Check:
 
     def _consider(self, point: Floats) -> None:
         point = np.clip(point, self.inner.lo, self.inner.hi)
-        for option in feedable(point, self.inner, self.network.dtype):
+        for option in feedable(point, self.inner):
             # A range that holds no float is a single decimal or nearly so, and is taken exactly.
             inside = [
                 min(max(Fraction(x), lo), hi)

@@ -1,4 +1,4 @@
-"""Bound every node of a tape on one cell, by affine arithmetic that rounds outward.
+"""Bound one node of a tape on one cell, by affine arithmetic that rounds outward.
 
 On the cell, a node is its centre, plus a linear form in the inputs' offsets from the cell's
 centre, plus a multiple of each noise symbol in [-1, 1], to within an error. Each relaxation adds
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.verify.curves import centred, relax_reciprocal, relax_square, relax_table
+from netwright.verify.curves import centred
 from netwright.verify.floats import (
     FLOOR,
     GROW,
@@ -25,7 +25,7 @@ from netwright.verify.floats import (
     unsigned,
 )
 from netwright.verify.rows import NARROW, WIDE, sum_narrow, sum_wide
-from netwright.verify.tape import HINGE, PRODUCT, RECIPROCAL, SQUARE, SUM, Tape
+from netwright.verify.tape import PRODUCT, Tape
 
 # The columns of `Work.nodes`. SPREAD bounds the form without its centre, and NOISE its symbols.
 HEAD, TAIL, ERROR, SPREAD, NOISE, LOW, HIGH = range(7)
@@ -97,7 +97,7 @@ def _add_forms(work: Work, node: int, live: int, length: int) -> None:
 
 
 @kernel
-def _gather(tape: Tape, work: Work, node: int, first: float, second: float) -> None:
+def gather(tape: Tape, work: Work, node: int, first: float, second: float) -> None:
     """Sum a node's entries. A product gets the weights `first` and `second`, and -their product."""
     nodes, inputs = work.nodes, tape.inputs
     begin, end = tape.starts[node], tape.starts[node + 1]
@@ -146,7 +146,7 @@ def _gather(tape: Tape, work: Work, node: int, first: float, second: float) -> N
 
 
 @kernel
-def _measure(work: Work, node: int, inputs: int, corners: int) -> tuple[float, float, float]:
+def measure(work: Work, node: int, inputs: int, corners: int) -> tuple[float, float, float]:
     """Narrow a node's range by its form.
 
     Returns the least and the most of its linear part at the corners, and what rounding adds.
@@ -179,7 +179,7 @@ def _measure(work: Work, node: int, inputs: int, corners: int) -> tuple[float, f
 
 
 @kernel
-def _remember(work: Work, symbol: int, node: int, inputs: int, kind: int) -> None:
+def remember(work: Work, symbol: int, node: int, inputs: int, kind: int) -> None:
     if symbol < len(work.kinds):
         work.kinds[symbol] = kind
         for column in range(inputs):
@@ -188,7 +188,7 @@ def _remember(work: Work, symbol: int, node: int, inputs: int, kind: int) -> Non
 
 
 @kernel
-def _rescale(work: Work, node: int, slope: float, pivot: float, value: float) -> None:
+def rescale(work: Work, node: int, slope: float, pivot: float, value: float) -> None:
     """Replace a node's form z by value + slope·(z - pivot)."""
     nodes = work.nodes
     if slope == 0:
@@ -210,7 +210,7 @@ def _rescale(work: Work, node: int, slope: float, pivot: float, value: float) ->
 
 
 @kernel
-def _add_noise(work: Work, node: int, symbol: int, size: float) -> int:
+def add_noise(work: Work, node: int, symbol: int, size: float) -> int:
     """Add a new symbol to a node, if there is room for one; returns the next symbol's number."""
     if symbol >= len(work.kinds) or not 0 < size < math.inf:
         work.nodes[node, ERROR] = (work.nodes[node, ERROR] + size) * GROW
@@ -222,13 +222,13 @@ def _add_noise(work: Work, node: int, symbol: int, size: float) -> int:
 
 
 @kernel
-def _product(tape: Tape, work: Work, node: int, symbol: int, corners: int) -> int:
+def relax_product(tape: Tape, work: Work, node: int, symbol: int, corners: int) -> int:
     """ab = q·a + p·b - pq + (a - p)(b - q)."""
     nodes, inputs = work.nodes, tape.inputs
     a, b = tape.sources[tape.starts[node]], tape.sources[tape.starts[node] + 1]
     p, radius_a = centred(nodes[a, LOW], nodes[a, HIGH])
     q, radius_b = centred(nodes[b, LOW], nodes[b, HIGH])
-    _gather(tape, work, node, q, p)
+    gather(tape, work, node, q, p)
     least, most = math.inf, -math.inf
     for x in (nodes[a, LOW], nodes[a, HIGH]):
         for y in (nodes[b, LOW], nodes[b, HIGH]):
@@ -242,25 +242,28 @@ def _product(tape: Tape, work: Work, node: int, symbol: int, corners: int) -> in
             work.lines[symbol, column] = (
                 abs(work.forms[a, column]) * radius_b + abs(work.forms[b, column]) * radius_a
             )
-    symbol = _add_noise(work, node, symbol, radius_a * radius_b * GROW + FLOOR)
-    _measure(work, node, inputs, corners)
+    symbol = add_noise(work, node, symbol, radius_a * radius_b * GROW + FLOOR)
+    measure(work, node, inputs, corners)
     return symbol
 
 
 @kernel
-def _hinge(
+def relax_hinge(
     work: Work, node: int, left: float, symbol: int, inputs: int, seen: tuple[float, float, float]
-) -> int:
-    """z above zero, and `left`·z below it."""
-    nodes = work.nodes
+) -> tuple[int, float, float]:
+    """z above zero, and `left`·z below it.
+
+    Returns the next symbol's number, and the slope and offset of the line that a new one is about.
+    """
+    nodes, slope, middle = work.nodes, 0.0, 0.0
     lo, hi = nodes[node, LOW], nodes[node, HIGH]
     if lo >= 0:
-        return symbol
+        return symbol, slope, middle
     at_lo = left * lo if left else 0.0
     if hi <= 0:
         at_hi = left * hi
         least, most = min(at_lo, at_hi), max(at_lo, at_hi)
-        _rescale(work, node, left, 0.0, 0.0)
+        rescale(work, node, left, 0.0, 0.0)
     else:
         least, most = min(at_lo, 0.0), max(at_lo, hi)
         first, last, blur = seen
@@ -269,63 +272,20 @@ def _hinge(
             kind = CROSSING
         elif min(-lo, hi) < 32 * blur:
             kind = SLIVER
-        _remember(work, symbol, node, inputs, kind)
+        remember(work, symbol, node, inputs, kind)
         slope = (hi - at_lo) / (hi - lo)
         a, b = (left - slope) * lo, (1 - slope) * hi  # what the chord's slope leaves at the ends
         down, up = min(a, b, 0.0), max(a, b, 0.0)
         if abs(a) + abs(b) < math.inf:
-            _rescale(work, node, slope, 0.0, (down + up) / 2)
+            middle = (down + up) / 2
+            rescale(work, node, slope, 0.0, middle)
             size = (up - down) / 2 * GROW + FLOOR
             if kind == SLIVER:  # no larger than rounding, so not worth a column
                 nodes[node, ERROR] = (nodes[node, ERROR] + size) * GROW
             else:
-                symbol = _add_noise(work, node, symbol, size)
+                symbol = add_noise(work, node, symbol, size)
         else:
             nodes[node, ERROR] = math.inf
     nodes[node, LOW] = below(least, abs(least) + FLOOR) if left else least
     nodes[node, HIGH] = above(most, abs(most) + FLOOR) if left else most
-    return symbol
-
-
-@kernel
-def bound_cell(tape: Tape, work: Work, corners: int) -> int:
-    """Bound all nodes on the cell in `work`; returns the number of columns in use."""
-    nodes, inputs = work.nodes, tape.inputs
-    for node in range(inputs):
-        centre, radius = work.centre[node], work.radius[node]
-        work.forms[node, node] = 1.0
-        nodes[node, HEAD], nodes[node, SPREAD] = centre, radius
-        nodes[node, LOW] = below(centre - radius, abs(centre) + radius)
-        nodes[node, HIGH] = above(centre + radius, abs(centre) + radius)
-    symbol = inputs
-    for node in range(inputs, len(tape.operations)):
-        operation = tape.operations[node]
-        if operation == PRODUCT:
-            symbol = _product(tape, work, node, symbol, corners)
-            continue
-        _gather(tape, work, node, 0.0, 0.0)
-        seen = _measure(work, node, inputs, corners)
-        if nodes[node, ERROR] > 2.0**-20 * nodes[node, SPREAD] > 0 and symbol < len(work.kinds):
-            # An error that has grown becomes a symbol, so that it stops growing by norms.
-            error, nodes[node, ERROR] = nodes[node, ERROR], 0.0
-            nodes[node, NOISE] += error
-            work.kinds[symbol] = SLIVER
-            symbol = _add_noise(work, node, symbol, error)
-        lo, hi = nodes[node, LOW], nodes[node, HIGH]
-        if operation == HINGE:
-            symbol = _hinge(work, node, tape.parameters[node], symbol, inputs, seen)
-        elif operation != SUM:
-            _remember(work, symbol, node, inputs, CURVE)
-            if operation == SQUARE:
-                relaxation = relax_square(lo, hi)
-            elif operation == RECIPROCAL:
-                relaxation = relax_reciprocal(lo, hi)
-            else:
-                relaxation = relax_table(tape.tables, int(tape.parameters[node]), lo, hi)
-            slope, pivot, value, bend, fixed, least, most = relaxation
-            _rescale(work, node, slope, pivot, value)
-            nodes[node, ERROR] += fixed
-            symbol = _add_noise(work, node, symbol, bend)
-            nodes[node, LOW], nodes[node, HIGH] = least, most
-            _measure(work, node, inputs, corners)
-    return symbol
+    return symbol, slope, middle

@@ -12,6 +12,7 @@ from netwright.verify.bracket import Bracket
 from netwright.verify.branching import POINT, SEEN, SETTLED, VISITED, explore
 from netwright.verify.cells import BOUND, MAX_CORNERS, whole
 from netwright.verify.relaxation import Work, new_work
+from netwright.verify.sharpening import Backward, new_backward
 from netwright.verify.tape import Tape
 
 _ROUND_SECONDS = 0.15
@@ -29,7 +30,8 @@ class Search:
         self._tape, self._whole, self._varying, self._box = tape, box, varying, box[varying]
         self._sizes = self._box.hi / 2 - self._box.lo / 2
         self._pool = whole(self._box)[None]
-        self._works = [new_work(tape, MAX_CORNERS) for _ in range(thread_limit())]
+        works = [new_work(tape, MAX_CORNERS) for _ in range(thread_limit())]
+        self._works = [(work, new_backward(tape, work)) for work in works]
         self._settled, self._steps = -np.inf, 2.0
         self.visited = 0
 
@@ -77,11 +79,11 @@ class Search:
         return pool[order[:count]], min(budget, int(self._steps / count) + 1)
 
     def _explore(
-        self, work: Work, cells: Floats, goal: float, budget: int
+        self, work: tuple[Work, Backward | None], cells: Floats, goal: float, budget: int
     ) -> tuple[Floats, Floats]:
         columns = cells.shape[1]
         stack = np.empty((len(cells) * min(budget + 2, _MAX_DEPTH), columns))
         report = np.concatenate([[0.0, self._settled, -np.inf], self._box.middle])
         scratch = np.empty((2, columns))
-        left = explore(self._tape, work, cells, self._sizes, goal, budget, stack, scratch, report)
+        left = explore(self._tape, *work, cells, self._sizes, goal, budget, stack, scratch, report)
         return stack[:left], report
