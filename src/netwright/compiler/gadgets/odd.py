@@ -57,9 +57,11 @@ class Odd(Gadget):
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     base = algebra.chain(node)[-1]
-    if (base is not node and node.op != "add") or len([a for a in node.args if a.variables]) > 1:
-        values = algebra.ranges.samples(base)
-        if values.min() < 0 < values.max() and base is not node and parity(node, base) < 0:
-            gadget = Odd(node, base, algebra)
-            if np.isfinite(gadget.slope) and gadget.args[0].variables:
-                yield gadget
+    # A multiple of one term is left to that term.
+    if base is node or (node.op == "add" and sum(bool(arg.variables) for arg in node.args) < 2):
+        return
+    values = algebra.ranges.samples(base)
+    if values.min() < 0 < values.max() and parity(node, base) < 0:
+        gadget = Odd(node, base, algebra)
+        if np.isfinite(gadget.slope) and gadget.args[0].variables:
+            yield gadget
