@@ -1,0 +1,1 @@
+"""Deep reduced models: small models of transport problems, where POD needs hundreds of modes."""
