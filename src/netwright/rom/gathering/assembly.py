@@ -1,0 +1,114 @@
+"""Put the grid, the parameters and the fields together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from netwright.errors import InputError
+from netwright.rom.gathering.checks import checked
+from netwright.rom.gathering.grid import Grid, read_grid
+from netwright.rom.gathering.labelled import is_labelled, known_axes, unpack
+from netwright.rom.gathering.orientation import orient
+from netwright.rom.gathering.parameters import read_tables
+from netwright.rom.gathering.values import Array, real
+from netwright.rom.snapshots import Snapshots
+
+
+def gather(x: Any, params: Any = None, u: Any = None, *, layout: str | None = None) -> Snapshots:
+    """Check a solver's data and bring it into one layout.
+
+    Parameters
+    ----------
+    x
+        The grid: a vector of points or of cell edges, or (x, y) as vectors, mesh arrays or a list
+        of points. Alone: `Snapshots`, or an xarray object with coordinates.
+    params
+        Shape (n, p) or (n,), a mapping or frame of columns, or a list of pyMOR `Mu`. A column
+        named t or time is moved to the front.
+    u
+        Shape (n, nx) or (n, nx, ny), in any order that the lengths tell apart, and perhaps with
+        an axis of fields. Also a DataArray, a pyMOR `VectorArray`, or a mapping of fields.
+    layout
+        The axes of `u`, such as "x,n", where the lengths fit several orders.
+
+    The result shares memory with `u` where that is float64 and in order already.
+
+    Raises
+    ------
+    InputError
+        If values are not finite or not real, shapes disagree, equal parameters have different
+        data, the grid is out of order, or there are too few snapshots or points.
+    """
+    if params is None and u is None:
+        if isinstance(x, Snapshots):
+            return x
+        if not is_labelled(x):
+            raise InputError(
+                "Give the grid, the parameters and the snapshots, or an xarray object."
+            )
+        x, params, u = unpack(x)
+    return assemble(x, params, u, layout=layout, conventional=True)
+
+
+def assemble(x: Any, params: Any, u: Any, *, layout: str | None, conventional: bool) -> Snapshots:
+    """Gather; unless `u` is `conventional`, a shape that fits in two ways is an error."""
+    grid, tables = read_grid(x), read_tables(params)
+    fields = {str(name): u[name] for name in u} if isinstance(u, Mapping) else {"u": u}
+    if not fields:
+        raise InputError("u has no fields. Give at least one array of snapshots.")
+    arrays, orientations = [], []
+    for name, field in fields.items():
+        array, known = _values(field, name, grid)
+        orientation = orient(
+            name, array.shape, grid, tables, layout=layout, known=known, conventional=conventional
+        )
+        arrays.append(orientation.arrange(array, grid))
+        orientations.append(orientation)
+        if len(fields) > 1 and (arrays[-1].shape != arrays[0].shape or orientation.field_axis):
+            raise InputError(
+                f"The shapes disagree: the field {name} has shape {array.shape}. Give each field "
+                f"one value for each snapshot and point of one grid."
+            )
+
+    first = orientations[0]
+    rows, outer = first.sampling.rows(), len(first.sampling.axes)
+    if len(arrays) == 1:
+        values = np.ascontiguousarray(arrays[0], dtype=np.float64)
+    else:
+        shape = (*arrays[0].shape[:outer], len(arrays), *arrays[0].shape[outer + 1 :])
+        values = np.concatenate(arrays, axis=outer, out=np.empty(shape))
+    centres = tuple((axis[:-1] + axis[1:]) / 2 for axis in grid.axes)
+    is_named = isinstance(u, Mapping) and first.field_axis is None
+    return checked(
+        Snapshots(
+            axes=centres if first.on_edges else grid.axes,
+            params=rows,
+            u=values.reshape(len(rows), *values.shape[outer:]),
+            edges=grid.axes if first.on_edges else None,
+            param_names=first.sampling.names(),
+            field_names=tuple(fields) if is_named else None,
+            field_axis=first.field_axis,
+        )
+    )
+
+
+def _values(field: Any, name: str, grid: Grid) -> tuple[Array, dict[int, str]]:
+    """Give the numbers of a field, and what it knows of its own axes."""
+    if hasattr(field, "space") and hasattr(field, "to_numpy"):
+        return real(_pymor_rows(field), name), {0: "n"}
+    if isinstance(field, list | tuple) and any(map(np.ma.is_masked, field)):
+        field = [real(row, name) for row in field]
+    array = real(field, name)
+    if array.ndim < 2:
+        return array.reshape(1, -1), {}
+    return array, known_axes(field, grid) if is_labelled(field) else {}
+
+
+def _pymor_rows(vectors: Any) -> Any:
+    """Give a row for each vector, which pyMOR stores as rows or columns depending on its age."""
+    blocks = getattr(vectors, "blocks", ())
+    if len(blocks) > 1 and len({block.dim for block in blocks}) == 1:
+        return np.stack([_pymor_rows(block) for block in blocks], axis=1)
+    array = vectors.to_numpy()
+    return array if vectors[:1].to_numpy().shape[-1] == vectors.dim else array.T

@@ -1,0 +1,173 @@
+"""Find the grid, the parameters and the fields of xarray objects by their dimensions."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netwright.errors import InputError
+from netwright.rom.gathering.grid import Grid
+from netwright.rom.gathering.parameters import time_name
+from netwright.rom.gathering.values import real, seconds_or_floats
+
+_AXIS_NAMES = (("x", "lon", "longitude"), ("y", "lat", "latitude"), ("z", "r", "depth"))
+_FIELD_NAMES = re.compile(r"(field|comp|component|var|variable|channel)s?|species", re.IGNORECASE)
+PARAMETER_NAMES = re.compile(r"t|times?|(mus?|μ|µ|params?|parameters?)_?\d*", re.IGNORECASE)
+
+
+def is_labelled(value: Any) -> bool:
+    return hasattr(value, "dims") and hasattr(value, "coords")
+
+
+def known_axes(u: Any, grid: Grid) -> dict[int, str]:
+    """Label those axes of a DataArray whose names or coordinates say what they are."""
+    known = {}
+    for k, dim in enumerate(u.dims):
+        name = str(dim).casefold()
+        same = [
+            label
+            for label, axis in zip("xy", grid.axes, strict=False)
+            if dim in u.coords and np.array_equal(u[dim].values, axis)
+        ]
+        if PARAMETER_NAMES.fullmatch(name) or name in ("n", "snapshot", "sample"):
+            known[k] = "n"
+        elif len(same) == 1:
+            known[k] = same[0]
+        elif name == "x" or (name == "y" and len(grid.axes) == 2):
+            known[k] = name
+    # Two axes that both look like x settle nothing.
+    return {k: v for k, v in known.items() if v == "n" or list(known.values()).count(v) == 1}
+
+
+def unpack(
+    data: Any, axes: Sequence[Any] = (), params: Sequence[str] = (), u: Sequence[str] = ()
+) -> tuple[Any, dict[str, Any], Any]:
+    """Give x, params and u, with snapshots first, of a DataArray or Dataset.
+
+    `axes` are DataArrays, and `params` and `u` name variables; whatever is left out is looked for.
+    """
+    if not hasattr(data, "data_vars"):
+        data = data.to_dataset(name="u" if data.name is None or data.name in data.coords else None)
+    variables = {str(name): data[name] for name in data.variables}
+    fields = {name: variables[name] for name in u} or _widest(data, params)
+    sample = next(iter(fields.values()))
+    axes = axes or _find_axes(variables, sample)
+    space = list(dict.fromkeys(dim for axis in axes for dim in _dims_along(axis, sample)))
+    rest = [dim for dim in sample.dims if dim not in space]
+    names = params or dict.fromkeys(n for dim in rest for n in _along(data, dim, rest, fields))
+    given = {name: variables[name] for name in names}
+    outer = [dim for dim in rest if any(dim in table.dims for table in given.values())]
+    spare = [dim for dim in rest if dim not in outer and sample.sizes[dim] > 1]
+    for dim in spare:
+        if len(spare) > 1 or len(fields) > 1 or not _counts_fields(sample, dim):
+            raise InputError(
+                f"No parameter varies along the dimension {dim}. Give it a coordinate, or name "
+                f"the parameters with --params."
+            )
+
+    sizes = {dim: sample.sizes[dim] for dim in outer}
+    count = int(np.prod(list(sizes.values())))
+    columns = {name: _column(table, name, sizes) for name, table in given.items()}
+    arrays = {}
+    for name, field in fields.items():
+        if set(field.dims) != set(sample.dims):
+            raise InputError(
+                f"The fields have different dimensions: {name} has {field.dims}, the first "
+                f"{sample.dims}. Give fields on one grid."
+            )
+        values = real(field.variable.transpose(*outer, ..., *space).values, name)
+        arrays[name] = values.reshape(count, *(sample.sizes[dim] for dim in (*spare, *space)))
+    grid = tuple(axis.transpose(*space, ..., missing_dims="ignore").values for axis in axes)
+    if spare and sample[spare[0]].dtype.kind in "OUT":
+        stacked = arrays.popitem()[1]
+        arrays = {str(name): stacked[:, k] for k, name in enumerate(sample[spare[0]].values)}
+    return grid, columns, arrays if len(arrays) > 1 else arrays.popitem()[1]
+
+
+def _widest(data: Any, params: Sequence[str]) -> dict[str, Any]:
+    """Take as fields the variables of the largest shape."""
+    arrays = {
+        str(name): array
+        for name, array in data.data_vars.items()
+        if name not in params and array.ndim > 1 and array.dtype.kind in "biufc"
+    }
+    if not arrays:
+        raise InputError("No variable has dimensions for both the snapshots and the grid.")
+    dims = set(max(arrays.values(), key=lambda array: (array.size, array.ndim)).dims)
+    return {name: array for name, array in arrays.items() if set(array.dims) == dims}
+
+
+def _find_axes(variables: dict[str, Any], sample: Any) -> list[Any]:
+    axes = []
+    for letter, names in zip("XYZ", _AXIS_NAMES, strict=True):
+        found = [
+            array
+            for name, array in variables.items()
+            if (name.casefold() in names or array.attrs.get("axis") == letter)
+            and array.size > 1
+            and array.ndim < sample.ndim
+            and (letter == "X" or set(array.dims) <= set(sample.dims))
+            and (letter != "Z" or not axes)  # beside x, r is as likely a parameter
+        ]
+        axes += sorted(found, key=lambda array: not set(array.dims) <= set(sample.dims))[:1]
+    others = [dim for dim in sample.dims if not PARAMETER_NAMES.fullmatch(str(dim))]
+    if not axes and len(others) == 1 and others[0] in sample.coords:
+        axes = [sample[others[0]]]
+    if not axes:
+        raise InputError(
+            f"No coordinate is recognised as the grid of the dimensions {sample.dims}. "
+            f"Call it x, or name it with --x."
+        )
+    return axes
+
+
+def _dims_along(axis: Any, sample: Any) -> list[Any]:
+    """Find the dimensions of a coordinate; cell edges have their own, one longer."""
+    if set(axis.dims) <= set(sample.dims):
+        return list(axis.dims)
+    found = [dim for dim, size in sample.sizes.items() if axis.size - size in (0, 1)]
+    found = [dim for dim in found if not PARAMETER_NAMES.fullmatch(str(dim))]
+    found = [dim for dim in found if dim == axis.name] or found
+    if len(found) != 1:
+        cause = "is ambiguous" if found else "disagrees"
+        raise InputError(
+            f"The grid's length {cause}: {axis.name} has {axis.size} points, and the snapshots "
+            f"have the dimensions {dict(sample.sizes)}. Name their own coordinate with --x."
+        )
+    return found
+
+
+def _along(data: Any, dim: Any, rest: list[Any], fields: dict[str, Any]) -> list[str]:
+    """Name the parameters that vary along `dim`, leaving out counters and diagnostics."""
+    space = set(next(iter(fields.values())).dims) - set(rest)
+    arrays = {
+        str(name): array
+        for name, array in data.variables.items()
+        if dim in array.dims and array.dtype.kind in "biufmM" and not space & set(array.dims)
+    }
+    if _FIELD_NAMES.fullmatch(str(dim)):
+        return []
+    usual = [name for name in arrays if PARAMETER_NAMES.fullmatch(name)]
+    others = [name for name, array in arrays.items() if name != dim and array.dims == (dim,)]
+    coordinates = [name for name in others if name in data.coords]
+    if dim in arrays and (time_name([dim]) or dim in usual or not _is_counter(arrays[dim].values)):
+        return [dim, *(name for name in usual if name != "T")]
+    if time_name([str(dim)]) and usual:
+        return usual
+    return [*coordinates, *usual] or others or [name for name in arrays if name == dim]
+
+
+def _is_counter(values: Any) -> bool:
+    return values.dtype.kind in "iu" and bool((np.diff(values) == 1).all())
+
+
+def _counts_fields(sample: Any, dim: Any) -> bool:
+    return bool(_FIELD_NAMES.fullmatch(str(dim))) or sample[dim].dtype.kind in "OUT"
+
+
+def _column(table: Any, name: str, sizes: dict[Any, int]) -> Any:
+    """Repeat a variable for every snapshot; a dimension of its own counts columns."""
+    own = {dim: size for dim, size in table.sizes.items() if dim not in sizes}
+    values = seconds_or_floats(table.variable.set_dims(sizes | own).values, name)
+    return values.reshape(int(np.prod(list(sizes.values()))), int(np.prod(list(own.values()))))

@@ -1,0 +1,168 @@
+"""Tell which axis of an array is which, from the lengths of the grid and the parameters."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import permutations
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.rom.gathering.grid import Grid
+from netwright.rom.gathering.parameters import Sampling, samplings
+from netwright.rom.gathering.values import Array
+
+MAX_FIELDS = 16  # a longer spare axis is more likely a coordinate that was left out
+_SPACE = ("x", "y", "xy", "yx")
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """A label for each axis: n or a parameter, x, y, f for fields, xy or yx for a flat grid."""
+
+    labels: tuple[str, ...]
+    sampling: Sampling
+    on_edges: bool  # whether the grid is one longer than the data
+
+    @property
+    def field_axis(self) -> int | None:
+        if "f" not in self.labels:
+            return None
+        return -1 if self.labels[-1] == "f" else 1
+
+    def arrange(self, u: Array, grid: Grid) -> Array:
+        """View `u` with the axes (*sampling, fields, x[, y]), copying only to sort points."""
+        labels = list(self.labels)
+        if "f" not in labels:
+            u, labels = u[..., None], [*labels, "f"]
+        space = [label for label in _SPACE if label in labels]
+        u = u.transpose([labels.index(label) for label in (*self.sampling.axes, "f", *space)])
+        sizes = [len(axis) - self.on_edges for axis in grid.axes]
+        if grid.order is not None:
+            u = u[..., grid.order]
+        if space == ["yx"]:
+            return u.reshape(*u.shape[:-1], *sizes[::-1]).swapaxes(-1, -2)
+        return u.reshape(*u.shape[:-1], *sizes) if space == ["xy"] else u
+
+
+def orient(
+    name: str,
+    shape: tuple[int, ...],
+    grid: Grid,
+    tables: dict[str, Floats],
+    *,
+    layout: str | None = None,
+    known: Mapping[int, str] | None = None,
+    conventional: bool = False,
+) -> Orientation:
+    """Find the one orientation that fits `shape`.
+
+    `known` labels some axes, with "n" for any axis of snapshots. Of several that fit, the first
+    in the order of `fitting` is taken if the array is `conventional`.
+    """
+    found = fitting(shape, grid, tables)
+    if layout is not None and found:
+        wanted = tuple(re.findall(r"[^\s,()]+", layout.casefold()))
+        chosen = [o for o in found if tuple(map(str.casefold, o.labels)) == wanted]
+        if not chosen:
+            raise InputError(
+                f"The layout {layout} does not fit {name}, of shape {shape}. Give {_options(found)}."
+            )
+        return chosen[0]
+    found = [o for o in found if _agrees(o, known or {})]
+    found = [o for o in found if _space_order(o) == grid.mesh] or found
+    if not found:
+        raise InputError(_disagreement(name, shape, grid, tables))
+    if len(found) > 1 and not conventional:
+        raise InputError(
+            f"The orientation of {name} is ambiguous: its shape {shape} fits the grid and the "
+            f"parameters in {len(found)} ways. Name its axes in order with {_options(found)}, "
+            f"where {_legend(found)}."
+        )
+    return found[0]
+
+
+def fitting(shape: tuple[int, ...], grid: Grid, tables: dict[str, Floats]) -> list[Orientation]:
+    """List the orientations that fit, those with snapshots first and x before y leading."""
+    for choices in samplings(tables):
+        found = [
+            Orientation(labels, sampling, on_edges)
+            for sampling in choices
+            for on_edges in ((False, True) if grid.order is None else (False,))
+            for labels, lengths in _arrangements(sampling, grid, on_edges, len(shape))
+            if _fits(labels, lengths, shape)
+        ]
+        if found:
+            return sorted(found, key=lambda o: o.labels[0] not in o.sampling.axes)
+    return []
+
+
+def _arrangements(
+    sampling: Sampling, grid: Grid, on_edges: bool, ndim: int
+) -> Iterator[tuple[tuple[str, ...], dict[str, int]]]:
+    sizes = [len(axis) - on_edges for axis in grid.axes]
+    lengths = dict(zip("xy", sizes, strict=False)) | dict.fromkeys(("xy", "yx"), math.prod(sizes))
+    spaces: list[tuple[str, ...]] = [("x", "y"), ("y", "x"), ("xy",), ("yx",)]
+    if len(sizes) == 1 or grid.order is not None:
+        spaces = [("x",)] if len(sizes) == 1 else [("xy",)]
+    if set(sampling.axes) & {"f", *_SPACE}:
+        return
+    lengths |= sampling.lengths
+    for snapshots in permutations(sampling.axes):
+        for space in spaces:
+            for labels in ((*snapshots, *space), (*space, *snapshots)):
+                if len(labels) == ndim:
+                    yield labels, lengths
+                elif len(labels) + 1 == ndim:
+                    between = len(snapshots if labels[0] in snapshots else space)
+                    for k in (between, len(labels), 0):
+                        yield (*labels[:k], "f", *labels[k:]), lengths
+
+
+def _fits(labels: tuple[str, ...], lengths: dict[str, int], shape: tuple[int, ...]) -> bool:
+    # A spare axis in front of the snapshots is one of trajectories whose parameters are missing.
+    most = 1 if labels[0] == "f" and labels[1] not in _SPACE else MAX_FIELDS
+    return all(
+        1 <= size <= most if label == "f" else size == lengths[label]
+        for label, size in zip(labels, shape, strict=True)
+    )
+
+
+def _agrees(orientation: Orientation, known: Mapping[int, str]) -> bool:
+    axes = orientation.sampling.axes
+    return all(
+        (label := orientation.labels[k]) == wanted or (wanted == "n" and label in axes)
+        for k, wanted in known.items()
+    )
+
+
+def _space_order(orientation: Orientation) -> str:
+    return "".join(label for label in orientation.labels if label in _SPACE)
+
+
+def _options(found: list[Orientation]) -> str:
+    return " or ".join(f"--layout {','.join(o.labels)}" for o in found[:4])
+
+
+def _legend(found: list[Orientation]) -> str:
+    meanings = {
+        "n": "n counts snapshots",
+        "x": "x runs along the grid",
+        "f": "f counts fields",
+        "yx": "yx is a flattened grid with x fastest",
+    }
+    used = {label for orientation in found for label in orientation.labels}
+    return " and ".join(meaning for label, meaning in meanings.items() if label in used)
+
+
+def _disagreement(name: str, shape: tuple[int, ...], grid: Grid, tables: dict[str, Floats]) -> str:
+    sizes = [len(axis) for axis in grid.axes]
+    given = [f"{label} has {size} points" for label, size in zip("xy", sizes, strict=False)]
+    given += [f"{label} has {len(table)} row(s)" for label, table in tables.items()]
+    counts = [len(table) for table in reversed(tables.values()) if len(table) != 1] or [1]
+    expected = (*(counts if len(set(counts)) > 1 else counts[:1]), *sizes)
+    spare = ", or the coordinates of its other axis" if len(shape) > len(expected) else ""
+    return (
+        f"The shapes disagree: {name} has shape {shape}, but {' and '.join(given)}. "
+        f"Give {name} the shape {expected}{spare}."
+    )

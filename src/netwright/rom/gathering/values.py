@@ -1,0 +1,66 @@
+"""Real numbers from whatever holds them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+
+# Spectral solvers leave an imaginary part of the size of their truncation error, not of rounding.
+_NEGLIGIBLE = 1e-4
+
+
+def real(value: Any, name: str) -> Array:
+    """View `value` as real numbers of any width; masked entries become NaN."""
+    try:
+        array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+        if array.dtype.kind == "O" and value is not None:
+            array = array.astype(complex)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} is not an array of numbers. Give numbers only, in rows of one length."
+        ) from None
+    if array.dtype.kind not in "biufc":
+        kind = "text" if array.dtype.kind in "SUT" else array.dtype
+        raise InputError(
+            f"{name} is missing. Give the grid, the parameters and the snapshots."
+            if value is None
+            else f"{name} holds {kind}, not numbers. Give an array of numbers."
+        )
+    if np.ma.is_masked(value):
+        array = np.where(np.ma.getmaskarray(value), np.nan, array)
+    return _real_part(array, name) if array.dtype.kind == "c" else array
+
+
+def floats(value: Any, name: str) -> Floats:
+    return real(value, name).astype(np.float64, copy=False)
+
+
+def seconds_or_floats(value: Any, name: str) -> Floats:
+    """Like `floats`, with durations in seconds and dates in seconds after the earliest."""
+    if getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M"):
+        times = np.asarray(value, dtype=getattr(value.dtype, "base", None))
+        if times.dtype.kind == "M":
+            times = times - np.fmin.reduce(times, axis=None, initial=np.datetime64("NaT"))
+        return np.asarray(times / np.timedelta64(1, "s"), dtype=np.float64)
+    return floats(value, name)
+
+
+def _real_part(array: Array, name: str) -> Array:
+    if not (finite := np.isfinite(array)).all():
+        return np.where(finite, array.real, np.nan)  # reported later, with its snapshot
+    size, imaginary = _largest(array.real), _largest(array.imag)
+    if imaginary > _NEGLIGIBLE * size:
+        raise InputError(
+            f"{name} is complex: its imaginary part reaches {imaginary:.3g} and its real part "
+            f"{size:.3g}. Give the real part, the modulus, or both parts as two fields."
+        )
+    return array.real
+
+
+def _largest(array: Array) -> float:
+    return float(max(array.max(initial=0), -array.min(initial=0)))
