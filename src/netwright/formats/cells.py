@@ -16,6 +16,10 @@ _GROUPED = {
 }
 
 
+class DoubtfulMarkError(InputError):
+    """A mark may be a decimal one or group thousands; the remedy is an option that says which."""
+
+
 def read_number(cell: str, mark: str) -> float | None:
     """Read a cell whose decimal mark is `mark`; its thousands may be grouped."""
     text = cell.strip().translate(_SPELLINGS)
@@ -58,7 +62,7 @@ def decimal_mark(
     if delimiter == ";" and "." not in doubtful:
         return ","
     line, cell = doubtful[","]
-    raise InputError(
+    raise DoubtfulMarkError(
         f"line {line}: the comma in {cell!r} may mark decimals or thousands. "
         f"Give the decimal mark with --decimal comma or --decimal point."
     )
@@ -81,7 +85,7 @@ def checked_number(cell: str, mark: str, *, mark_is_stated: bool) -> float:
             f"{_NAMES[mark]}. Use one throughout."
         )
     if not mark_is_stated and _OTHER[mark] in cell and read_number(cell, _OTHER[mark]) is not None:
-        raise InputError(
+        raise DoubtfulMarkError(
             f"the {_NAMES[_OTHER[mark]]} in {cell.strip()!r} may mark decimals or thousands. "
             f"If thousands, pass --decimal {_NAMES[mark]}; if not, use one mark throughout."
         )

@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias
@@ -66,6 +66,13 @@ def is_comment(cells: list[str]) -> bool:
 
 def find_layout(lines: Sequence[str], names: Sequence[str]) -> Layout:
     """Choose the delimiter that reveals a header with `names`, or else the most numbers."""
+    return best_layout(
+        lines, lambda rows, mark: _under_header(rows, mark, names) or _by_numbers(rows, mark)
+    )
+
+
+def best_layout(lines: Sequence[str], lay_out: Callable[[list[Row], str], Layout]) -> Layout:
+    """Lay out the first rows as each delimiter splits them, and choose among the results."""
     layouts, errors = [], []
     for delimiter in _DELIMITERS:
         rows: list[Row] = []
@@ -78,7 +85,7 @@ def find_layout(lines: Sequence[str], names: Sequence[str]) -> Layout:
                 cells += len(row[1])
         except InputError as error:  # raised again if this delimiter is the one to be used
             errors.append(error)
-        layouts.append(_under_header(rows, delimiter, names) or _by_numbers(rows, delimiter))
+        layouts.append(lay_out(rows, delimiter))
     best = max(layouts, key=lambda layout: (layout.named, _numeric_length(layout)))
     if errors and not best.named and not best.sample:
         raise errors[0]
@@ -94,7 +101,7 @@ def matching_columns(header: Sequence[str], names: Sequence[str]) -> list[list[i
     bare: dict[str, list[int]] = {}
     folded: dict[str, list[int]] = {}
     for column, cell in enumerate(header):
-        plain = _plain(_UNIT.sub("", cell.strip()).strip("#' "))
+        plain = _plain(bare_name(cell))
         exact.setdefault(cell.strip(), []).append(column)
         bare.setdefault(plain, []).append(column)
         folded.setdefault(plain.casefold(), []).append(column)
@@ -109,11 +116,16 @@ def matching_columns(header: Sequence[str], names: Sequence[str]) -> list[list[i
     ]
 
 
+def bare_name(heading: str) -> str:
+    """Strip a heading of its unit and of the marks that make it a comment or text."""
+    return _UNIT.sub("", heading.strip()).strip("#' ")
+
+
 def _plain(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
 
 
-def _as_header(cells: list[str], delimiter: str) -> list[str]:
+def as_header(cells: list[str], delimiter: str) -> list[str]:
     if delimiter != " ":
         return cells
     header: list[str] = []
@@ -125,7 +137,7 @@ def _as_header(cells: list[str], delimiter: str) -> list[str]:
     return header
 
 
-def _holds_units(cells: list[str]) -> bool:
+def holds_units(cells: list[str]) -> bool:
     """Recognise a row such as `[m],-,(kg)`; bare words might be bad cells instead."""
     units = [cell for cell in cells if cell.strip() not in ("", "-")]
     return bool(units) and all(_UNIT.fullmatch(u) and not is_number(u[1:-1]) for u in units)
@@ -135,10 +147,10 @@ def _under_header(rows: list[Row], delimiter: str, names: Sequence[str]) -> Layo
     """Look for a row that holds every name, preferring one with numbers right below it."""
     fallback = None
     for index, (line, cells) in enumerate(rows):
-        header = _as_header(cells, delimiter)
+        header = as_header(cells, delimiter)
         if all(matching_columns(header, names)):
             sample = [row for row in rows[index + 1 :] if not is_comment(row[1])]
-            if sample and _holds_units(sample[0][1]):
+            if sample and holds_units(sample[0][1]):
                 line = sample.pop(0)[0]
             layout = Layout(delimiter, header, True, line, len(header), rows[index], sample)
             if sample and len(sample[0][1]) == len(header) and any(map(is_number, sample[0][1])):
@@ -157,7 +169,7 @@ def _by_numbers(rows: list[Row], delimiter: str) -> Layout:
     sample = data[first:]
     start = rows.index(sample[0]) if sample else len(rows)
     above = rows[start - 1] if start else None
-    header = _as_header(above[1], delimiter) if above else []
+    header = as_header(above[1], delimiter) if above else []
     width = len(sample[0][1]) if sample else len(header)
     return Layout(
         delimiter=delimiter,

@@ -75,5 +75,5 @@ def _read_row(row: Row, layout: Layout, columns: list[int], mark: str, stated: b
             values.append(checked_number(cell, mark, mark_is_stated=stated))
         except InputError as error:
             heading = f" ({' '.join(layout.header[k].split())})" if layout.header else ""
-            raise InputError(f"line {line}, column {k + 1}{heading}: {error}") from None
+            raise type(error)(f"line {line}, column {k + 1}{heading}: {error}") from None
     return values

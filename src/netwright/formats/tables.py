@@ -34,11 +34,8 @@ def read_table(
     `decimal` is "." or ","; by default the numbers themselves tell. Whatever is ambiguous
     raises an `InputError` that names `source` and the cause.
     """
-    text, _ = webencodings.decode(data, "utf-8", errors="replace")
     try:
-        if "\0" in text:
-            raise InputError("this is not a text table. Save it as CSV in UTF-8.")
-        lines = io.StringIO(text, newline=None).readlines()
+        lines = text_lines(data)
         layout = find_layout(lines, names)
         columns = _by_name(layout, names) if layout.named else _by_position(layout, names)
         values = read_values(lines, layout, columns, decimal)
@@ -46,6 +43,13 @@ def read_table(
         raise InputError(f"{source}: {error}") from None
     unmatched = [] if layout.named or not layout.header else [layout.header[k] for k in columns]
     return Table(values, tuple(unmatched))
+
+
+def text_lines(data: bytes) -> list[str]:
+    text, _ = webencodings.decode(data, "utf-8", errors="replace")
+    if "\0" in text:
+        raise InputError("this is not a text table. Save it as CSV in UTF-8.")
+    return io.StringIO(text, newline=None).readlines()
 
 
 def csv_chunks(names: Sequence[str], values: Floats) -> Iterator[bytes]:

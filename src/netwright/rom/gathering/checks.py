@@ -56,7 +56,7 @@ def _without_repeats(data: Snapshots) -> Snapshots:
     if len(firsts) == len(data.params):
         return data
     originals = firsts[groups.ravel()]
-    for row in np.flatnonzero(originals != np.arange(len(originals))):
+    for row in np.flatnonzero(originals != np.arange(len(originals))).tolist():
         if not np.array_equal(first := data.u[originals[row]], data.u[row]):
             raise InputError(
                 f"Repeated parameters: snapshots {originals[row]} and {_described(data, row)} "

@@ -99,7 +99,7 @@ def _widest(data: Any, params: Sequence[str]) -> dict[str, Any]:
 
 
 def _find_axes(variables: dict[str, Any], sample: Any) -> list[Any]:
-    axes = []
+    axes: list[Any] = []
     for letter, names in zip("XYZ", _AXIS_NAMES, strict=True):
         found = [
             array

@@ -66,7 +66,8 @@ def orient(
         chosen = [o for o in found if tuple(map(str.casefold, o.labels)) == wanted]
         if not chosen:
             raise InputError(
-                f"The layout {layout} does not fit {name}, of shape {shape}. Give {_options(found)}."
+                f"The layout {layout} does not fit {name}, of shape {shape}. "
+                f"Give {_options(found)}."
             )
         return chosen[0]
     found = [o for o in found if _agrees(o, known or {})]
@@ -105,8 +106,6 @@ def _arrangements(
     spaces: list[tuple[str, ...]] = [("x", "y"), ("y", "x"), ("xy",), ("yx",)]
     if len(sizes) == 1 or grid.order is not None:
         spaces = [("x",)] if len(sizes) == 1 else [("xy",)]
-    if set(sampling.axes) & {"f", *_SPACE}:
-        return
     lengths |= sampling.lengths
     for snapshots in permutations(sampling.axes):
         for space in spaces:

@@ -108,9 +108,15 @@ def _groupings(tables: dict[str, Floats]) -> Iterator[Sampling]:
 
     if others and not (alike(varying) and not distinct([first])):
         if len(others) > 1 and alike(others):  # a row of parameters for each trajectory
-            yield Sampling(tables, {others[0]: tuple(others), first: (first,)})
+            yield Sampling(tables, {_label(others[0]): tuple(others), _label(first): (first,)})
         if len(varying) <= 5:
             order = [*others, first] if time_name([first]) else varying
-            yield Sampling(tables, {name: (name,) for name in order})
+            yield Sampling(tables, {_label(name): (name,) for name in order})
     if alike(varying):
         yield Sampling(tables, {"n": tuple(varying)})
+
+
+def _label(name: str) -> str:
+    """Name a parameter's axis, apart from those of the grid and the fields."""
+    label = "_".join(name.split())
+    return f"{label}_" if label.casefold() in ("n", "f", "x", "y", "xy", "yx") else label

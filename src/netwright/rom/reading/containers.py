@@ -1,0 +1,75 @@
+"""Recognise a file's format by its first bytes, and open it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from netwright.errors import InputError
+from netwright.rom.reading.hdf5_files import is_netcdf, open_hdf5
+from netwright.rom.reading.matlab_files import open_mat
+from netwright.rom.reading.netcdf_files import open_dataset, variables_of
+from netwright.rom.reading.numpy_files import open_npy, open_npz
+from netwright.rom.reading.variables import Variable
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_STARTS = {
+    "npy": (b"\x93NUMPY",),
+    "npz": (b"PK\x03\x04", b"PK\x05\x06"),
+    "netcdf": (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
+    "hdf5": (b"MATLAB 7.3",),
+    "mat": (b"MATLAB 5.0 MAT-file",),
+}
+_PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
+
+
+@contextmanager
+def blamed_on(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name in front of whatever goes wrong."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def format_of(path: Path) -> str:
+    """Give npy, npz, mat, hdf5, netcdf or table."""
+    if path.is_dir():
+        raise InputError("it is a folder. Name a file in it.")
+    if path.exists() and not path.is_file():  # a pipe can be read only once
+        return "table"
+    with path.open("rb") as stream:
+        start = stream.read(4096 + len(_HDF5))
+    suffix = path.suffix.lower()
+    if not start:
+        raise InputError("it is empty. Save or copy it again.")
+    for kind, starts in _STARTS.items():
+        if start.startswith(starts):
+            return kind
+    if any(start.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
+        return "netcdf" if suffix in _NETCDF_SUFFIXES or is_netcdf(path) else "hdf5"
+    if start.startswith(_PICKLES):
+        raise InputError(
+            "it is a pickle, which is never opened because that can run code. Save it as .npz."
+        )
+    if start.startswith(b"# Created by Octave"):
+        raise InputError("it is in Octave's text format. Save it with save -v7.")
+    if suffix == ".mat" and b"\0" in start:  # version 4 has no signature
+        return "mat"
+    if suffix in (".npy", ".npz", ".mat", ".h5", ".hdf5", *_NETCDF_SUFFIXES):
+        raise InputError(f"it is damaged, or is not a {suffix} file. Save or copy it again.")
+    return "table"
+
+
+@contextmanager
+def open_variables(path: Path, kind: str) -> Iterator[dict[str, Variable]]:
+    if kind == "netcdf":
+        with open_dataset(path) as data:
+            yield variables_of(data)
+    else:
+        openers = {"npy": open_npy, "npz": open_npz, "mat": open_mat, "hdf5": open_hdf5}
+        with openers[kind](path) as variables:
+            yield variables

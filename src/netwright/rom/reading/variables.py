@@ -1,0 +1,106 @@
+"""The arrays of a file, known by name and shape before any is read."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from netwright.errors import InputError
+
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Variable:
+    shape: tuple[int, ...]
+    reader: Callable[[], Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_matrix(self) -> bool:
+        return sum(length > 1 for length in self.shape) > 1
+
+    def read(self) -> Any:
+        check_memory(self.shape)
+        with damage_reported():
+            return self.reader()
+
+
+def leaf(name: str) -> str:
+    """Drop the groups or structures that a name lies in."""
+    return name.rpartition("/")[2]
+
+
+def matches(variables: Mapping[str, Any], name: str) -> list[str]:
+    """List the variables called `name`: exactly, else in any group, else in any letter case."""
+    if name in variables:
+        return [name]
+    end = "/" + name.replace(".", "/").strip("/")
+    found = [key for key in variables if f"/{key.replace('.', '/')}".endswith(end)]
+    folded = end.casefold()
+    return found or [k for k in variables if f"/{k.replace('.', '/')}".casefold().endswith(folded)]
+
+
+def find(variables: Mapping[str, Variable], name: str, option: str) -> str | None:
+    if len(found := matches(variables, name)) > 1:
+        raise InputError(f"{found[0]} and {found[1]} both match {name}. Name one with {option}.")
+    return found[0] if found else None
+
+
+def require(variables: Mapping[str, Variable], name: str, option: str) -> str:
+    if (key := find(variables, name, option)) is None:
+        kind = "no variable" if option == "--u" else "neither a variable nor a file"
+        raise InputError(f"{option} {name} names {kind}. {contents(variables)}")
+    return key
+
+
+def contents(variables: Mapping[str, Variable]) -> str:
+    listed = [f"{name} {variable.shape}" for name, variable in variables.items()]
+    more = f" and {len(listed) - _LISTED} more" if len(listed) > _LISTED else ""
+    return f"The file holds {', '.join(listed[:_LISTED]) or 'no arrays of numbers'}{more}."
+
+
+def check_memory(shape: tuple[int, ...]) -> None:
+    if (needed := 8 * math.prod(map(int, shape))) > (memory := _memory()):
+        raise InputError(
+            f"it declares an array of shape {shape}, which takes {needed / 2**30:,.0f} GiB; this "
+            f"machine has {memory / 2**30:,.1f} GiB. Save fewer snapshots or a coarser grid."
+        )
+
+
+def _memory() -> int:
+    """Give the machine's bytes of memory, or a container's share; 1 TiB if neither is known."""
+    limits = []
+    with suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits, default=2**40)
+
+
+@contextmanager
+def damage_reported() -> Iterator[None]:
+    """Wrap a library's parsing, which reports damage with every kind of exception."""
+    try:
+        yield
+    except InputError:
+        raise
+    except MemoryError:
+        raise InputError("it declares more data than fits in memory. Save less of it.") from None
+    except Exception as error:
+        cause = " ".join(str(error).split())[:100] or type(error).__name__
+        raise InputError(f"it is damaged or cut short ({cause}). Save or copy it again.") from None
+
+
+def extra(module: str, kind: str, package: str = '"netwright[data]"') -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f"{kind} needs {module}. Install it: pip install {package}") from None
