@@ -34,6 +34,7 @@ TABLES = {
     "wide with words": WIDE.add_prefix("x=").to_csv(),
     "wide with brackets": WIDE.add_prefix("u(").add_suffix(")").to_csv(),
     "transposed": WIDE.reset_index().T.to_csv(),
+    "transposed with two header rows": WIDE.T.to_csv(),
     "transposed with words": WIDE.set_axis([f"t={t} mu={mu}" for t, mu in PARAMS]).T.to_csv(),
     "long": LONG.to_csv(index=False),
     "long and shuffled": LONG.sample(frac=1, random_state=0)[["u", "x", "mu", "t"]].to_csv(),
@@ -91,9 +92,13 @@ def test_tables_without_coordinates_take_them_from_files(saved):
         (LONG.assign(t=LONG.t.mask(LONG.index == 9, 0.3)).to_csv(), "one row for each point"),
         (LONG.drop(columns="mu").to_csv(), "different data"),
         (WIDE.iloc[:, [0, 2, 1, 3, 4]].to_csv(), "out of order"),
+        (WIDE.rename(columns={0.0: "n/a"}).to_csv(), "the heading 'n/a'"),
+        (WIDE.rename(columns={0.5: "half"}).to_csv(), "Correct the header"),
+        (SERIES.rename(columns={1.0: "last"}).to_csv(), "neither the grid nor a snapshot"),
+        (SERIES.mask(SERIES.notna() & (Y == 1)).to_csv(), "column 6 .*empty"),
         ("only words\n", "no rows of numbers"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_bad_tables_name_their_cause(text, cause, saved):
     with pytest.raises(InputError, match=cause):

@@ -28,6 +28,8 @@ LINES = {
     "records": (X, [{"mu": mu, "t": t} for t, mu in PARAMS], U),
     "product": (X, {"t": T, "mu": MU}, CUBE),
     "product reversed": (X, {"t": T[None], "mu": MU}, CUBE.T),
+    "own times": (X, {"t": PARAMS[:, 0].reshape(2, 3), "mu": MU}, CUBE),
+    "meshed": (X, dict(zip(("mu", "t"), np.meshgrid(MU, T), strict=True)), CUBE.swapaxes(0, 1)),
     "complex": (X, PARAMS, U + 1e-8j),
     "unmasked": (X, PARAMS, np.ma.masked_invalid(U)),
     "repeats": (X, PARAMS[[0, 1, 0, 2, 3, 4, 5]], U[[0, 1, 0, 2, 3, 4, 5]]),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 
 from netwright.arrays import Floats
@@ -47,12 +47,9 @@ def read_sheet(data: bytes, wanted: Sequence[str] = ()) -> Sheet:
         return layout
 
     layout = best_layout(lines, lay_out)
-    if not layout.sample:
+    if not any(_count(cells) for _, cells in layout.sample):
         raise InputError("there are no rows of numbers. Check that it is the right file.")
-    rows = [cells for _, cells in layout.sample]
-    columns = [
-        k for k in range(layout.width) if any(k < len(row) and is_number(row[k]) for row in rows)
-    ]
+    columns = [k for k in range(layout.width) if _holds_numbers(layout, k)]
     if wanted and all(matches := matching_columns(layout.header or [], wanted)):
         columns = sorted({k for match in matches for k in match})
     try:
@@ -60,46 +57,61 @@ def read_sheet(data: bytes, wanted: Sequence[str] = ()) -> Sheet:
     except DoubtfulMarkError as error:
         cause = str(error).rpartition("thousands.")[0]
         raise InputError(f"{cause}thousands. Write decimal points and no grouping.") from None
-    found = [[header[k].strip() for k in columns] for header in headers[layout.delimiter]]
+    found = [[header[k] for k in columns] for header in headers[layout.delimiter]]
     return Sheet(found, values, layout.delimiter)
+
+
+def _holds_numbers(layout: Layout, column: int) -> bool:
+    """Pass over text and padding. Empty cells under a heading are numbers that are missing."""
+    cells = [row[column] for _, row in layout.sample if column < len(row) and row[column].strip()]
+    return any(map(is_number, cells)) if cells else bool(layout.header and layout.header[column])
 
 
 def _lay_out(rows: list[Row], delimiter: str) -> tuple[Layout, list[list[str]]]:
     """Find the first row that is mostly numbers; the header is that row or lies above it."""
-    numeric = [(row, _count(row[1])) for row in rows if not is_comment(row[1])]
-    widths = Counter(_width(row[1]) for row, count in numeric[len(numeric) // 2 :] if count)
+    counted = [(row, _count(row[1])) for row in rows if not is_comment(row[1])]
+    widths = Counter(_width(row[1]) for row, count in counted[len(counted) // 2 :] if count)
     if not widths:
         return Layout(delimiter, None, False, 0, 0, None, []), []
     width = max(widths, key=lambda width: (widths[width], width))
-    most = max((count for row, count in numeric if _width(row[1]) == width), default=0)
-    first = next(k for k, (_, count) in enumerate(numeric) if 2 * count > most)
-    body = [row for row, _ in numeric[first:]]
+    most = max(count for row, count in counted if _width(row[1]) == width)
+    first = next(k for k, (_, count) in enumerate(counted) if 2 * count > most)
+    body = [row for row, _ in counted[first:]]
     above = rows[: rows.index(body[0])]
 
-    start, headers = above[-1][0] if above else 0, []
-    units = [line for line, cells in above[-1:] if holds_units(cells)]
-    for line, cells in reversed(above[: len(above) - len(units)]):
-        header = as_header(cells, delimiter)
-        if _width(header) == width and not (width == 1 and len(header[0].split()) > 2):
-            start, headers = max([line, *units]), [header]
-            break
-    if any(is_number(cells[0]) for _, cells in body) and not headers:
-        labelled = list(takewhile(lambda row: not is_number(row[1][0]), body))
-    else:  # the first column may hold labels in every row
-        pairs = zip(body[0][1], body[-1][1], strict=False)
-        is_header = any(not is_number(top) and is_number(last) for top, last in pairs)
-        labelled = body[:1] if is_header and not headers else []
-    if labelled and width > 1:
-        start, headers = labelled[-1][0], [as_header(cells, delimiter) for _, cells in labelled]
-        start = next((n for n, c in rows if n == start + 1 and holds_units(c)), start)
+    heads = _header_above(above, delimiter, width, max(width, len(body[-1][1])))
+    heads = heads or (_header_within(body) if width > 1 else [])
+    start = (heads or above)[-1][0] if heads or above else 0
+    below = [row for row in rows if row[0] > start and not is_comment(row[1])]
+    if heads and below and (holds_units(below[0][1]) or set(below[0][1]) == {"-"}):
+        start = below.pop(0)[0]
 
-    sample = [row for row in body if row[0] > start]
-    layout = Layout(delimiter, None, False, start, width, None, sample)
-    if not headers:
-        return layout, []
-    width = max(width, *map(_width, headers))
-    headers = [(header + [""] * width)[:width] for header in headers]
-    return replace(layout, header=headers[-1], width=width), headers
+    # Below several header rows, a data frame writes the name of its index on a line of its own.
+    headers = [as_header(cells, delimiter) for _, cells in heads if _width(cells) > 1 or width == 1]
+    width = max([width, *map(_width, headers)])
+    headers = [[cell.strip() for cell in header + [""] * width][:width] for header in headers]
+    header = headers[-1] if headers else None
+    return Layout(delimiter, header, False, start, width, None, below), headers
+
+
+def _header_above(above: list[Row], delimiter: str, least: int, most: int) -> list[Row]:
+    """Take the nearest row of the table's width, if possible one without numbers."""
+    found = [
+        (line, cells)
+        for line, cells in reversed(above)
+        if least <= _width(as_header(cells, delimiter)) <= most
+        and not (holds_units(cells) or set(cells) == {"-"})
+        and not (least == 1 and len(cells[0].split()) > 2)  # a title
+    ]
+    return sorted(found, key=lambda row: _count(row[1]) > 0)[:1]
+
+
+def _header_within(body: list[Row]) -> list[Row]:
+    """Take the first rows, if they have a word where later rows have a number."""
+    if any(is_number(cells[0]) for _, cells in body) and not is_number(body[0][1][0]):
+        return list(takewhile(lambda row: not is_number(row[1][0]), body))
+    pairs = zip(body[0][1], body[-1][1], strict=False)
+    return body[:1] if any(not is_number(top) and is_number(last) for top, last in pairs) else []
 
 
 def _count(cells: list[str]) -> int:

@@ -11,7 +11,7 @@ from netwright.rom.gathering.grid import Grid
 from netwright.rom.gathering.parameters import time_name
 from netwright.rom.gathering.values import real, seconds_or_floats
 
-_AXIS_NAMES = (("x", "lon", "longitude"), ("y", "lat", "latitude"), ("z", "r", "depth"))
+_AXIS_NAMES = (("x", "lon", "longitude"), ("y", "lat", "latitude"), ("z", "r"))
 _FIELD_NAMES = re.compile(r"(field|comp|component|var|variable|channel)s?|species", re.IGNORECASE)
 PARAMETER_NAMES = re.compile(r"t|times?|(mus?|μ|µ|params?|parameters?)_?\d*", re.IGNORECASE)
 
@@ -108,7 +108,7 @@ def _find_axes(variables: dict[str, Any], sample: Any) -> list[Any]:
             and array.size > 1
             and array.ndim < sample.ndim
             and (letter == "X" or set(array.dims) <= set(sample.dims))
-            and (letter != "Z" or not axes)  # beside x, r is as likely a parameter
+            and (name != "r" or not axes)  # beside x, r is as likely a parameter
         ]
         axes += sorted(found, key=lambda array: not set(array.dims) <= set(sample.dims))[:1]
     others = [dim for dim in sample.dims if not PARAMETER_NAMES.fullmatch(str(dim))]
@@ -144,11 +144,13 @@ def _along(data: Any, dim: Any, rest: list[Any], fields: dict[str, Any]) -> list
     arrays = {
         str(name): array
         for name, array in data.variables.items()
-        if dim in array.dims and array.dtype.kind in "biufmM" and not space & set(array.dims)
+        if dim in array.dims
+        and not space & set(array.dims)
+        and (array.dtype.kind in "biufmM" or time_name([str(name)]))
     }
-    if _FIELD_NAMES.fullmatch(str(dim)):
-        return []
     usual = [name for name in arrays if PARAMETER_NAMES.fullmatch(name)]
+    if _FIELD_NAMES.fullmatch(str(dim)) or (data.sizes[dim] == 1 and not usual):
+        return []
     others = [name for name, array in arrays.items() if name != dim and array.dims == (dim,)]
     coordinates = [name for name in others if name in data.coords]
     if dim in arrays and (time_name([dim]) or dim in usual or not _is_counter(arrays[dim].values)):

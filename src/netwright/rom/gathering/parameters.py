@@ -18,13 +18,18 @@ class Sampling:
 
     tables: dict[str, Floats]
     axes: dict[str, tuple[str, ...]]  # the label of an axis of u, and the tables along it
+    folded: tuple[int, ...] | None = None  # the axes' lengths, if the tables list every snapshot
 
     @property
     def lengths(self) -> dict[str, int]:
+        if self.folded:
+            return dict(zip(self.axes, self.folded, strict=True))
         return {label: len(self.tables[names[0]]) for label, names in self.axes.items()}
 
     def rows(self) -> Floats:
         """List the parameters of each snapshot, the last of `axes` varying fastest."""
+        if self.folded:
+            return np.hstack(list(self.tables.values()))
         indices = np.indices(tuple(self.lengths.values())).reshape(len(self.axes), -1)
         along = {n: k for names, k in zip(self.axes.values(), indices, strict=True) for n in names}
         constant = np.zeros(indices.shape[1], dtype=int)
@@ -98,6 +103,9 @@ def samplings(tables: dict[str, Floats]) -> Iterator[list[Sampling]]:
 def _groupings(tables: dict[str, Floats]) -> Iterator[Sampling]:
     varying = [name for name, table in tables.items() if len(table) != 1] or list(tables)
     first, *others = varying
+    if time_name([first]) and tables[first].shape[1] > 1:
+        yield from _with_own_times(tables, first)
+        return
 
     def alike(names: list[str]) -> bool:
         return len({len(tables[name]) for name in names}) == 1
@@ -114,6 +122,20 @@ def _groupings(tables: dict[str, Floats]) -> Iterator[Sampling]:
             yield Sampling(tables, {_label(name): (name,) for name in order})
     if alike(varying):
         yield Sampling(tables, {"n": tuple(varying)})
+
+
+def _with_own_times(tables: dict[str, Floats], time: str) -> Iterator[Sampling]:
+    """Read a matrix of times as a row for each trajectory."""
+    shape, listed = tables[time].shape, {}
+    for name, table in tables.items():
+        if table.shape == shape:
+            listed[name] = table.reshape(-1, 1)
+        elif len(table) in (1, shape[0]):
+            listed[name] = np.repeat(table, tables[time].size // len(table), axis=0)
+        else:
+            return
+    if shape[0] > 1:
+        yield Sampling(listed, {"n": (), time: ()}, shape)
 
 
 def _label(name: str) -> str:

@@ -42,7 +42,11 @@ def floats(value: Any, name: str) -> Floats:
 
 def seconds_or_floats(value: Any, name: str) -> Floats:
     """Like `floats`, with durations in seconds and dates in seconds after the earliest."""
-    if getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M"):
+    kind = getattr(getattr(value, "dtype", None), "kind", "")
+    if kind == "O" and hasattr(next(np.asarray(value).flat, None), "year"):  # such as cftime's
+        dates = np.asarray(value)
+        value, kind = (dates - dates.min()).astype("timedelta64[us]"), "m"
+    if kind in ("m", "M"):
         times = np.asarray(value, dtype=getattr(value.dtype, "base", None))
         if times.dtype.kind == "M":
             times = times - np.fmin.reduce(times, axis=None, initial=np.datetime64("NaT"))

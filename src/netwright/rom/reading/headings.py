@@ -8,16 +8,20 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.cells import DoubtfulMarkError, checked_number, decimal_mark, is_number
+from netwright.formats.layout import bare_name
 
 _NUMBER = r"([-+\u2212]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 _ASSIGNED = re.compile(rf"(\w+)\s*=\s*{_NUMBER}")
-_EMBEDDED = re.compile(rf"([^\W\d_]*)[_ (\[]*{_NUMBER}")
+_EMBEDDED = re.compile(rf"([^\W\d_]+)[_ (\[]*{_NUMBER}")
+_WITH_UNIT = re.compile(rf"{_NUMBER} ?[^\W\d_]+")
 
 
 def _numbers(heading: str) -> dict[str, str]:
     """Give the numbers of a heading, each under the word in front of it."""
-    if is_number(bare := heading.strip("#' ")):
+    if is_number(bare := bare_name(heading)):
         return {"": bare}
+    if measure := _WITH_UNIT.fullmatch(bare):
+        return {"": measure[1]}
     found = _ASSIGNED.findall(heading) or _EMBEDDED.findall(heading)
     return dict(found) if len(dict(found)) == len(found) else {}
 

@@ -68,6 +68,13 @@ def variables_of(data: Any) -> dict[str, Variable]:
     return {str(name): Variable(data[name].shape, data[name].load) for name in data.variables}
 
 
+def is_linked(data: Any) -> bool:
+    """Say whether any vector shares a dimension with an array, so that names can decide."""
+    arrays = data.variables.values()
+    shared = {dim for array in arrays if array.ndim > 1 for dim in array.dims}
+    return any(array.ndim == 1 and array.dims[0] in shared for array in arrays)
+
+
 def by_dimensions(
     data: Any, x: str | None, y: str | None, params: Sequence[str], u: Sequence[str]
 ) -> Snapshots:

@@ -94,7 +94,8 @@ def _usual_y(others: dict[str, Variable], x: tuple[int, ...], taken: list[str]) 
 
 
 def _usual_params(others: dict[str, Variable], variables: dict[str, Variable]) -> list[str]:
-    keys = [k for k, v in others.items() if PARAMETER_NAMES.fullmatch(leaf(k)) and v.size > 1]
+    keys = [key for key in others if PARAMETER_NAMES.fullmatch(leaf(key))]
+    keys = [key for key in keys if others[key].size > 1] or keys
     time = time_name(map(leaf, keys))
     keys = [key for key in keys if leaf(key) == time or not time_name([leaf(key)])]
     for key in keys:

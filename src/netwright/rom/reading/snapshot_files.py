@@ -15,7 +15,7 @@ from netwright.rom.gathering.grid import MIN_POINTS
 from netwright.rom.reading.containers import blamed_on, format_of, open_variables
 from netwright.rom.reading.headings import numbered_columns
 from netwright.rom.reading.long_tables import from_long
-from netwright.rom.reading.netcdf_files import by_dimensions, open_dataset, variables_of
+from netwright.rom.reading.netcdf_files import by_dimensions, is_linked, open_dataset, variables_of
 from netwright.rom.reading.numpy_files import ARRAY
 from netwright.rom.reading.selection import Request, select
 from netwright.rom.reading.side_files import column_names
@@ -64,7 +64,7 @@ def read_snapshots(
             with open_variables(file, kind) as variables:
                 return select(variables, request, is_npz=kind == "npz")
         with open_dataset(file, request.u) as data:
-            if layout or request.names_files(map(str, data.variables)):
+            if layout or request.names_files(map(str, data.variables)) or not is_linked(data):
                 return select(variables_of(data), request)
             return by_dimensions(data, request.x, request.y, request.params, request.u)
 

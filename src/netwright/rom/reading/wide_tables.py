@@ -1,5 +1,6 @@
 """Tables with a row for each snapshot and a column for each point, or the other way round."""
 
+import re
 from typing import Any
 
 from netwright.arrays import Floats
@@ -18,6 +19,7 @@ from netwright.rom.reading.variables import Variable, find, require
 from netwright.rom.snapshots import Snapshots
 
 _AXIS_NAMES = ("x", "y", "z", "pos", "position")
+_BROKEN = re.compile(r"|n/a|#\S+[!?]|#n/a|[-+(]?[\d.].*|.*[\s=(][-+]?[\d.,]+\)?", re.IGNORECASE)
 
 
 def from_wide(sheet: Sheet, request: Request) -> Snapshots:
@@ -26,6 +28,12 @@ def from_wide(sheet: Sheet, request: Request) -> Snapshots:
         raise InputError("a table with a column for each point or snapshot has no use for --u.")
     run = numbered_columns(sheet.header)
     others = sorted(set(range(len(sheet.header))) - set(run))
+    for k in others:
+        if _BROKEN.fullmatch(sheet.header[k]) and (k or sheet.header[k]):
+            raise InputError(
+                f"the heading {sheet.header[k]!r} is neither a name nor a number in line with "
+                f"{sheet.header[run[0]]!r} to {sheet.header[run[-1]]!r}. Correct the header."
+            )
     names = column_names(sheet.header[k] for k in others)
     down = {name: sheet.values[:, k] for name, k in zip(names, others, strict=True)}
     across = read_headings([sheet.header[k] for k in run], sheet.delimiter)
@@ -35,6 +43,12 @@ def from_wide(sheet: Sheet, request: Request) -> Snapshots:
         return gather(_grid(across, request), _params(down, request), values)
     if len(sheet.headers) > 1 or (list(across) == [""] and time_name(names[:1])):
         across = _labelled_rows(sheet, run)
+    for name in down if len(down) > 1 and not request.x else ():
+        if name.casefold() not in _AXIS_NAMES and not COUNTERS.fullmatch(name):
+            raise InputError(
+                f"the column {name} is neither the grid nor a snapshot. Correct its heading, or "
+                f"name the grid's column with --x."
+            )
     return gather(_grid(down, request), _params(across, request), values.T)
 
 
@@ -58,7 +72,7 @@ def _is_transposed(
             "the orientation is ambiguous: no heading says whether the rows are snapshots or "
             "points. Head the first column t or x, or give --layout n,x or --layout x,n."
         )
-    return bool(named) and all(name.casefold() in _AXIS_NAMES for name in named)
+    return bool(named) and named[0].casefold() in _AXIS_NAMES
 
 
 def _labelled_rows(sheet: Sheet, run: list[int]) -> dict[str, Floats]:
