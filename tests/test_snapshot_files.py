@@ -12,7 +12,7 @@ import scipy.io
 import xarray as xr
 from waves import CUBE, MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
-from netwright.cli.snapshot_options import snapshot_options
+from netwright.cli.rom.snapshot_options import snapshot_options
 from netwright.errors import InputError
 from netwright.rom.reading import read_params, read_snapshots
 

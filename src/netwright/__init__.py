@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from netwright.errors import InputError, NetwrightError, UndecidedError, UnreachableError
 
 if TYPE_CHECKING:
-    from netwright import constructions, verify
+    from netwright import constructions, rom, verify
     from netwright.compiler.api import compile
     from netwright.compiler.frontier import frontier
     from netwright.compiler.lower.api import lower_bound
@@ -31,6 +31,7 @@ __all__ = [
     "frontier",
     "load",
     "lower_bound",
+    "rom",
     "save",
     "verify",
 ]

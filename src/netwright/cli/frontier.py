@@ -1,7 +1,6 @@
 """`netwright frontier`: what can be built at each depth, and what cannot."""
 
 import json
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from netwright.cli.options import (
     tol_option,
 )
 from netwright.cli.printing import rounded_up
+from netwright.cli.progress import steps
 
 if TYPE_CHECKING:
     from netwright.compiler.frontier import Frontier, Point
@@ -71,7 +71,7 @@ def command(
         from netwright.reports.frontier import draw_frontier
 
         figure_format(plot)
-    try:
+    with steps() as show:
         found = netwright.frontier(
             [formula_text(text) for text in formulas],
             parse_box(ranges),
@@ -81,19 +81,12 @@ def command(
             max_depth=max_depth,
             train=train,
             seed=seed,
-            progress=_show,
+            progress=show,
         )
-    finally:
-        _show("")
     if plot is not None:
         save_figure(draw_frontier(found), plot)
     facts = _facts(found) | {"dtype": dtype, "plot": plot}
     click.echo(json.dumps(facts) if as_json else _words(facts, train))
-
-
-def _show(step: str) -> None:
-    if sys.stderr.isatty():
-        click.echo(f"\r{step:40}\r", err=True, nl=False)
 
 
 def _facts(found: "Frontier") -> dict[str, Any]:

@@ -8,7 +8,7 @@ import click
 
 from netwright.errors import NetwrightError
 
-COMMANDS = ("compile", "eval", "frontier", "inspect", "verify")
+COMMANDS = ("compile", "eval", "frontier", "inspect", "rom", "verify")
 
 
 @click.group(

@@ -30,6 +30,17 @@ def write_atomically(path: str | os.PathLike[str], chunks: Iterable[bytes]) -> N
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
+def check_writable(path: str, *, sparing: Iterable[str] = ()) -> None:
+    """Before long work: refuse a `path` that cannot be written, or is among `sparing`."""
+    target = Path(os.path.realpath(path))
+    if any(target == Path(os.path.realpath(other)) for other in sparing):
+        raise InputError(f"Cannot write {path}: this command also uses that file. Choose another.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: its folder does not exist. Create it.")
+    if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is a folder, or permission is denied.")
+
+
 def _replace(target: Path, chunks: Iterable[bytes]) -> None:
     exists = target.exists()
     if exists and not os.access(target, os.W_OK):

@@ -1,1 +1,35 @@
-"""Deep reduced models: small models of transport problems, where POD needs hundreds of modes."""
+"""Deep reduced models: small models of transport problems, where POD needs hundreds of modes.
+
+Public names load on first use, so that a prediction does not wait for the fitting code.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from netwright.rom.files import load, save
+    from netwright.rom.fitting.api import fit
+    from netwright.rom.model import FittedModel
+    from netwright.rom.queries import OutsideRangeWarning
+    from netwright.rom.reading import read_snapshots
+
+__all__ = ["FittedModel", "OutsideRangeWarning", "fit", "load", "read_snapshots", "save"]
+
+_HOMES = {
+    "FittedModel": "model",
+    "OutsideRangeWarning": "queries",
+    "fit": "fitting.api",
+    "load": "files",
+    "read_snapshots": "reading",
+    "save": "files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,13 @@
+"""`netwright rom`: deep reduced models."""
+
+from importlib import import_module
+
+import click
+
+COMMANDS = ("fit", "predict")
+
+command = click.Group(
+    "rom",
+    {name: import_module(f"{__name__}.{name}").command for name in COMMANDS},
+    help="Deep reduced models of transport problems.",
+)

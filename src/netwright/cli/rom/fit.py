@@ -1,0 +1,108 @@
+"""`netwright rom fit`: a reduced model from snapshots."""
+
+import json
+from typing import Any, Literal
+
+import click
+
+from netwright.cli.options import json_option, seed_option
+from netwright.cli.progress import steps
+from netwright.cli.rom.snapshot_options import snapshot_options
+
+
+@click.command("fit")
+@click.argument("file", metavar="SNAPSHOTS")
+@click.option(
+    "-o", "--output", metavar="FILE", required=True, help="The model file, such as model.nwr."
+)
+@click.option(
+    "--values",
+    type=click.Choice(["cells", "points"], case_sensitive=False),
+    help="Whether the snapshots hold cell averages or point values.  "
+    "[default: points, unless the grid lists cell edges]",
+)
+@click.option("--periodic", is_flag=True, help="What leaves on one side enters on the other.")
+@click.option("--tol", type=float, help="Take the smallest model with this mean relative L2 error.")
+@click.option("--plot", metavar="FILE", help="Draw the fit, as .png, .svg, .pdf or .jpg.")
+@snapshot_options
+@json_option
+@seed_option
+def command(
+    file: str,
+    output: str,
+    values: Literal["cells", "points"] | None,
+    periodic: bool,
+    tol: float | None,
+    plot: str | None,
+    as_json: bool,
+    seed: int,
+    **variables: Any,
+) -> None:
+    """Fit a model that predicts unseen times and parameters.
+
+    SNAPSHOTS is .npz, .npy, .mat, HDF5, NetCDF or CSV. An .npz holds x (and y), params (n, p) with
+    time first, and u (n, nx) or (n, nx, ny).
+
+    \b
+    netwright rom fit snapshots.npz -o model.nwr --values cells --plot fit.png
+    """
+    from netwright import rom
+    from netwright.formats.atomic import check_writable
+
+    if plot is not None:
+        from netwright.reports.figures import figure_format, save_figure
+        from netwright.reports.reduced import draw_fit
+
+        figure_format(plot)
+        check_writable(plot, sparing=[file, output])
+    check_writable(output, sparing=[file])
+    with steps() as show:
+        show("reading")
+        snapshots = rom.read_snapshots(file, **variables)
+        model = rom.fit(
+            snapshots, values=values, periodic=periodic, tol=tol, seed=seed, progress=show
+        )
+    rom.save(model, output)
+    if plot is not None:
+        save_figure(draw_fit(model), plot)
+    facts = {
+        "method": model.method,
+        "frames": model.frames,
+        "coefficients": model.coefficients,
+        "estimated_error": model.estimated_error,
+        "reduction_error": model.reduction_error,
+        "regression_error": model.regression_error,
+        "pod_error": model.pod_error,
+        "noise": model._errors.noise,
+        "evidence": "estimated",
+        "snapshots": len(snapshots.params),
+        "held_out_snapshots": model._errors.held_out,
+        "held_out_trajectories": model._errors.trajectories,
+        "file": output,
+        "plot": plot,
+    }
+    click.echo(json.dumps(facts) if as_json else _words(facts))
+
+
+def _words(facts: dict[str, Any]) -> str:
+    def counted(key: str) -> str:
+        return f"{facts[key]} {key.split('_')[-1].removesuffix('s' * (facts[key] == 1))}"
+
+    held = counted(
+        "held_out_trajectories" if facts["held_out_trajectories"] else "held_out_snapshots"
+    )
+    lines = [
+        f"{facts['method']}: {counted('frames')}, {counted('coefficients')}",
+        f"estimated: mean relative L2 error {facts['estimated_error']:.2g}, "
+        f"from {held} held out in turn",
+        f"  reduction {facts['reduction_error']:.2g}, regression {facts['regression_error']:.2g} "
+        f"(they add in squares)",
+        f"  POD of the same size: {facts['pod_error']:.2g}",
+    ]
+    if facts["noise"] > facts["estimated_error"] / 10:
+        lines.append(f"  not counted: white noise of {facts['noise']:.2g} in the snapshots")
+    if facts["regression_error"] > max(2 * facts["reduction_error"], 1e-3):
+        lines.append("  more snapshots would lower it")
+    return "\n".join(
+        [*lines, f"wrote {' and '.join(filter(None, (facts['file'], facts['plot'])))}"]
+    )

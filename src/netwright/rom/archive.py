@@ -1,0 +1,106 @@
+"""The container of a model file: a ZIP of .npy arrays with a JSON header, and no pickle."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.formats.atomic import write_atomically
+
+FORMAT = "netwright reduced model"
+VERSION = 1
+_LARGEST = 1e100  # no product of two stored numbers overflows
+_MOST_INFLATION = 100
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Archive:
+    header: dict[str, Any]
+    arrays: Mapping[str, Any]
+
+    def array(self, name: str, *shape: int | None, limit: float = _LARGEST) -> Floats:
+        """The array, if it has this shape (None for any length above 0) and sane values."""
+        array = self.arrays[name]
+        if array.dtype != np.float64 or array.ndim != len(shape):
+            raise ValueError(f"{name} is not an array of float64 with {len(shape)} axes")
+        if not array.size or any(
+            n not in (None, m) for n, m in zip(shape, array.shape, strict=True)
+        ):
+            raise ValueError(f"{name} has the shape {array.shape}")
+        if not (np.abs(array) <= limit).all():
+            raise ValueError(f"{name} holds NaN or huge numbers")
+        return np.ascontiguousarray(array)
+
+    def names(self, key: str, count: int) -> tuple[str, ...] | None:
+        if (names := self.header[key]) is None:
+            return None
+        if len(names) != count or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"{key} does not hold {count} names")
+        return tuple(names)
+
+
+def npz_bytes(arrays: Mapping[str, Any], header: str | None = None) -> bytes:
+    """Any text may name an array, and the same arrays give the same bytes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        if header is not None:
+            archive.writestr(zipfile.ZipInfo("header.json"), header)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
+    return buffer.getvalue()
+
+
+def write_archive(path: Path, archive: Archive) -> None:
+    header = json.dumps({"format": FORMAT, "version": VERSION} | archive.header, indent=1)
+    arrays = {name: np.asarray(array, "<f8") for name, array in archive.arrays.items()}
+    write_atomically(path, [npz_bytes(arrays, header)])
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Archive]:
+    """Whatever goes wrong inside the block is reported as damage to the file."""
+    try:
+        size = os.path.getsize(path)
+        stream = open(path, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    remedy = "Write it again with `netwright rom fit` or `netwright rom build`."
+    try:
+        with stream, zipfile.ZipFile(stream) as members:
+            if sum(member.file_size for member in members.infolist()) > _MOST_INFLATION * size:
+                raise ValueError("it declares far more than it holds")
+            names = members.namelist()
+            header = json.loads(members.read("header.json")) if "header.json" in names else {}
+            if header.get("format") != FORMAT:
+                raise InputError(f"{path} is not a reduced model. {remedy}")
+            if header["version"] != VERSION:
+                raise InputError(
+                    f"{path} has format version {header['version']!r:.20}, and this netwright "
+                    f"reads version {VERSION}. Upgrade netwright."
+                )
+            arrays = {
+                name.removesuffix(".npy"): np.lib.format.read_array(
+                    io.BytesIO(members.read(name)), allow_pickle=False
+                )
+                for name in names
+                if name.endswith(".npy")
+            }
+        yield Archive(header, arrays)
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and json each have their own
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:120]
+        raise InputError(
+            f"{path} is damaged, or is not a reduced model ({cause}). {remedy}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Finding a reduced model from snapshots alone."""

@@ -1,0 +1,154 @@
+"""A reduced description of the snapshots, and its errors on those held out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.rom.fitting.problem import Problem
+from netwright.rom.parts.base import Part, draw_all
+from netwright.rom.regression.regressor import Regressor
+from netwright.rom.regression.tuning import Setting
+
+_SLACK = 1.05  # a smaller size is preferred if its error is within this factor of the least
+_NEGLIGIBLE = 1e-6
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`parts` draw each snapshot from its row of `coefficients`: centred, the weightiest first."""
+
+    method: str
+    parts: tuple[Part, ...]
+    coefficients: Floats
+    rows: Ints  # the snapshots that have coefficients, in increasing order
+    # The parts as they would be without each of some groups of rows.
+    without: Callable[[list[Ints]], Iterator[tuple[Part, ...]]] | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate cut to each of several sizes. Errors are means over held-out snapshots."""
+
+    candidate: Candidate
+    settings: list[Setting]
+    regressor: Regressor
+    predicted: Floats  # the coefficients of the held-out snapshots, as regression gave them
+    sizes: Ints
+    scores: Floats  # errors relative to the distance from the background: offsets have no say
+    floors: Floats  # the part of `scores` that exact coefficients would leave
+    errors: Floats  # relative to the snapshots as given
+    reductions: Floats  # the part of `errors` that exact coefficients would leave
+
+    @property
+    def choice(self) -> int:
+        """The index of the size worth having."""
+        best = int(self.scores.argmin()) if self.scores.min() < 0.7 * self.scores[-1] else -1
+        dropped = np.sqrt(np.maximum(self.floors**2 - self.floors[best] ** 2, 0))
+        limit = self.scores[best] + _NEGLIGIBLE
+        return int(np.argmax((dropped <= limit / 4) & (self.scores <= _SLACK * limit)))
+
+    @property
+    def score(self) -> float:
+        return float(self.scores[self.choice])
+
+    @property
+    def floor(self) -> float:
+        return float(self.floors.min())
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether a better regression would matter."""
+        return self.floor < 0.8 * self.score
+
+
+def principal_components(data: Floats, most: int) -> tuple[Floats, Floats]:
+    """Centred `data` (n, m) as scores (n, k) times directions (k, m), for k up to `most`."""
+    if min(data.shape) > 600:
+        left, roots, right = _randomised_svd(data, most)
+    else:
+        left, roots, right = np.linalg.svd(data, full_matrices=False)
+    rank = min(most, max(int(np.count_nonzero(roots > 1e-9 * roots[0])), 1))
+    return left[:, :rank] * roots[:rank], right[:rank]
+
+
+def _randomised_svd(data: Floats, rank: int) -> tuple[Floats, Floats, Floats]:
+    frame = np.random.default_rng(0).normal(size=(data.shape[1], 2 * rank + 10))
+    for _ in range(3):
+        frame = np.linalg.qr(data.T @ np.linalg.qr(data @ frame)[0])[0]
+    left, roots, turn = np.linalg.svd(data @ frame, full_matrices=False)
+    return left, roots, turn @ frame.T
+
+
+def judge(
+    problem: Problem, candidate: Candidate, *, thorough: bool = False, search: bool = False
+) -> Trial:
+    """A thorough trial has every size, and solves for the parts again without what is held out.
+
+    With `search`, new kernels are sought; else those found so far serve.
+    """
+    tuner, known = problem.tuner.on(candidate.rows), candidate.coefficients
+    options = [tuner.settings(known, search=False)]
+    if search:
+        options += [tuner.settings(known, search=True)]
+    options += [tuner.shared(known)]
+    rank = known.shape[1]
+    trials = (_trial(problem, candidate, option, np.array([rank]), False) for option in options)
+    best = min(trials, key=lambda trial: trial.score)
+    if not thorough:
+        return best
+    steps = np.array([*range(1, 9), *range(10, 21, 2), *range(24, 41, 4), *range(48, rank, 8)])
+    return _trial(problem, candidate, best.settings, np.append(steps[steps < rank], rank), True)
+
+
+def _trial(
+    problem: Problem, candidate: Candidate, settings: list[Setting], sizes: Ints, refit: bool
+) -> Trial:
+    data, holdout, known = problem.data, problem.holdout, candidate.coefficients
+    tuner, among = problem.tuner.on(candidate.rows), holdout.on(candidate.rows)
+    regressor = tuner.regressor(known, settings)
+    exact = np.zeros((len(data.u), len(settings)))
+    exact[holdout.rows] = regressor(problem.points[holdout.rows])
+    exact[candidate.rows] = known
+    predicted = exact.copy()
+    predicted[candidate.rows[among.rows]] -= among.misses(tuner, known, settings)
+
+    if refit and candidate.without is not None:
+        folds = candidate.without(holdout.groups)
+    else:
+        folds = (candidate.parts for _ in holdout.groups)
+    energies = []  # each (sizes, predicted or exact, rows, fields)
+    for rows, parts in zip(holdout.scored, folds, strict=True):
+        both = np.stack([predicted[rows], exact[rows]])
+        per_size = []
+        for size in sizes:
+            cut = (both * (np.arange(len(settings)) < size)).reshape(-1, len(settings))
+            gaps = draw_all(parts, cut, data.grid).reshape(len(both), *data.u[rows].shape)
+            gaps -= data.u[rows]
+            per_size.append(np.einsum("...x,...x->...", gaps, gaps))
+        energies.append(per_size)
+    clean = _without_noise(np.concatenate(energies, 2), problem)
+
+    scores = (np.sqrt(clean.sum(-1)) / data.norms[holdout.rows]).mean(-1)
+    norms = np.linalg.norm(data.u[holdout.rows] - problem.zeros[:, None], axis=-1)
+    counts = norms > 1e-9 * norms.max(0)  # a field that is 0 has no relative error
+    relative = (np.sqrt(clean[:, :, counts]) / norms[counts]).sum(-1) / max(counts.sum(), 1)
+    return Trial(
+        candidate,
+        settings,
+        regressor,
+        predicted[holdout.rows],
+        sizes,
+        scores[:, 0],
+        scores[:, -1],
+        relative[:, 0],
+        relative.min(1),
+    )
+
+
+def _without_noise(energies: Floats, problem: Problem) -> Floats:
+    """Take off what the held-out snapshots' own noise adds, as far as that can be told."""
+    noise = problem.data.noise**2 * problem.data.grid.size
+    mean = energies.mean(2, keepdims=True)
+    return np.asarray(energies * np.maximum(mean - noise, 0.02 * mean) / (mean + 1e-300))

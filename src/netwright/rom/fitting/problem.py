@@ -1,0 +1,91 @@
+"""Scaled snapshots, at full and at coarser resolution."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.rom.parts.grid import Grid
+from netwright.rom.regression.holdout import Holdout
+from netwright.rom.regression.tuning import Tuner
+
+_CHUNK = 2**17  # values handled at once
+
+
+@dataclass(frozen=True)
+class Level:
+    """Snapshots on one grid. Their background is 0, and each field reaches 1 in size."""
+
+    grid: Grid
+    u: Floats  # (n, fields, size)
+    noise: Floats  # (fields,): the deviation of the white noise in `u`
+    is_finest: bool = True
+
+    @staticmethod
+    def of(grid: Grid, u: Floats) -> "Level":
+        return Level(grid, u, _noise(u.reshape(*u.shape[:2], *grid.shape)))
+
+    @property
+    def noise_energy(self) -> float:
+        """The squared norm that noise adds to a snapshot."""
+        return float((self.noise**2).sum() * self.grid.size)
+
+    @cached_property
+    def norms(self) -> Floats:
+        """What each snapshot's error is measured against; never near 0."""
+        energies = np.einsum("nfx,nfx->n", self.u, self.u)
+        return np.asarray(np.sqrt(energies + 0.01 * energies.mean() + 1e-300))
+
+    def chunks(self) -> Iterator[slice]:
+        step = max(_CHUNK // self.u[0].size, 1)
+        return (slice(start, start + step) for start in range(0, len(self.u), step))
+
+    def coarse(self, most: int) -> "Level":
+        """Averages over blocks, at most `most` of them on each axis."""
+        if max(self.grid.shape) <= most:
+            return self
+        u, axes = self.u.reshape(*self.u.shape[:2], *self.grid.shape), []
+        for k, count in enumerate(self.grid.shape):
+            starts = np.arange(0, count, -(-count // most))
+            bounds = self.grid.bounds(k)
+            edges, shape = np.append(bounds[starts], bounds[-1]), (-1, *[1] * (u.ndim - 3 - k))
+            sums = np.add.reduceat(u * np.diff(bounds).reshape(shape), starts, k + 2)
+            u = sums / np.diff(edges).reshape(shape)
+            axes.append((edges[1:] + edges[:-1]) / 2)
+        if len(axes) == 1 and self.grid.periods[0]:
+            edges[-1] = edges[0] + 1
+        grid = Grid(tuple(axes), self.grid.periods, edges if len(axes) == 1 else None)
+        noise = self.noise * np.sqrt(grid.size / self.grid.size)
+        return Level(grid, u.reshape(*u.shape[:2], -1), noise, False)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What every method starts from, and is judged on."""
+
+    data: Level
+    tuner: Tuner
+    holdout: Holdout
+    zeros: Floats  # (fields,): where the user's 0 lies
+
+    @property
+    def points(self) -> Floats:
+        """The parameters, scaled to [0, 1]."""
+        return self.tuner.points
+
+
+def _noise(u: Floats) -> Floats:
+    """From the median of high differences, which fronts and smooth slopes leave alone.
+
+    Noise gives the same estimate at two orders; structure near the grid's scale does not.
+    """
+    if u.shape[-1] < 16:
+        return np.zeros(u.shape[1])
+    few = u[:: max(len(u) // 64, 1)].swapaxes(0, 1)
+    low, high = (
+        np.median(np.abs(np.diff(few, order)).reshape(len(few), -1), 1) / (0.6745 * np.sqrt(gain))
+        for order, gain in ((3, 20), (6, 924))
+    )
+    return np.where(low < 1.3 * high, high, 0.0)

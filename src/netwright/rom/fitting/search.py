@@ -1,0 +1,140 @@
+"""Try each method on the snapshots, and keep what the held-out ones favour.
+
+Effort is limited by counts and errors, never by the clock, so that the same data give the same
+model.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from netwright.rom.fitting.candidate import Candidate, Trial, judge
+from netwright.rom.fitting.curves import Curve, curves_of
+from netwright.rom.fitting.pod import pod
+from netwright.rom.fitting.problem import Level, Problem
+from netwright.rom.fitting.rearrangement import rearranged
+from netwright.rom.fitting.starts import starts
+from netwright.rom.fitting.transport import State, candidate_of, grow, ladder, polished, started
+from netwright.rom.fitting.waves import anchor_sets
+
+_GOOD_ENOUGH = 3e-4  # without a tolerance, nothing more is tried below this error
+_CLEAR_START = 2.5e-3  # a small start that fits a coarse grid this well needs no rival
+_FINALISTS = 2
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most coefficients: for modes found by SVD, and for one or two frames."""
+
+    modes: int
+    frames: int
+
+    def for_frames(self, count: int) -> int:
+        return self.frames + self.frames // 3 * max(count - 2, 0)
+
+
+def search(problem: Problem, limits: Limits, tol: float | None, progress: Progress) -> list[Trial]:
+    """Thorough trials of the best candidates; POD's comes first."""
+
+    def is_done(trial: Trial) -> bool:
+        if tol is not None:
+            return trial is not trials[0] and trial.errors.min() <= tol
+        is_small = trial is trials[0] or trial.sizes[trial.choice] <= limits.frames
+        return is_small and trial.score < _GOOD_ENOUGH
+
+    progress("POD")
+    linear = judge(problem, pod(problem.data, limits.modes))
+    progress("rearrangement")
+    curves = curves_of(problem.data, problem.points) if len(problem.data.grid.axes) == 1 else []
+    rivals = [_best_rearrangement(problem, curves, limits)] if curves else []
+    best = min(trial.score for trial in [linear, *rivals])
+    trials = [judge(problem, linear.candidate, thorough=True, search=linear.floor < best / 2)]
+    for rival in rivals:
+        if rival.floor < trials[0].score:
+            trials.append(
+                judge(problem, rival.candidate, thorough=True, search=rival.is_regression)
+            )
+    if any(map(is_done, trials)):
+        return trials
+
+    levels, screened = ladder(problem.data), 2 if curves else 1
+    for state in _finalists(
+        problem, levels[:screened], curves, limits, min(t.score for t in trials), progress
+    ):
+        best = min(trial.score for trial in trials)
+        for level in levels[screened:] or levels[-1:]:
+            progress(f"{len(state.frames)} frame(s) on {level.grid.size:,} points")
+            states = grow(problem, level, state.frames, limits.for_frames(len(state.frames)), best)
+            state = states[-1]
+            if _is_hopeless(state, best):
+                break
+        else:
+            progress("validation")
+            trials += _validated(problem, states, best)
+        if any(map(is_done, trials)):
+            break
+    return trials
+
+
+def _best_rearrangement(problem: Problem, curves: list[Curve], limits: Limits) -> Trial:
+    tried: list[tuple[Trial, Iterator[Candidate]]] = []
+    for rows, anchors in anchor_sets(curves):
+        variants = rearranged(problem.data, curves, rows, anchors, limits.modes)
+        tried = [
+            min([*tried, (judge(problem, next(variants)), variants)], key=lambda t: t[0].score)
+        ]
+    first, variants = tried[0]
+    return min([first, *(judge(problem, other) for other in variants)], key=lambda t: t.score)
+
+
+def _finalists(
+    problem: Problem,
+    levels: list[Level],
+    curves: list[Curve],
+    limits: Limits,
+    best: float,
+    progress: Progress,
+) -> list[State]:
+    """Grow every start on the coarse `levels`, and keep those that fit best for their size."""
+    states: list[State] = []
+    for frames in starts(problem, curves, levels[0]):
+        progress(f"start {len(states) + 1}, with {len(frames)} frame(s)")
+        frames = started(frames, levels[0])
+        rival = min([best, *(state.error for state in states)])
+        for level in levels:
+            state = grow(problem, level, frames, limits.for_frames(len(frames)), rival)[-1]
+            frames = state.frames
+        states.append(state)
+        if state.error < _CLEAR_START and state.size <= limits.frames / 2:
+            break
+    states.sort(key=lambda state: (state.error + _GOOD_ENOUGH) * state.size)
+    close = [
+        state for state in states[:_FINALISTS] if state.error < 3 * states[0].error + _GOOD_ENOUGH
+    ]
+    return [state for state in close if not _is_hopeless(state, best)]
+
+
+def _is_hopeless(state: State, best: float) -> bool:
+    """On a coarse grid a jump alone can leave an error of about a per cent."""
+    return state.error > max(3 * best, 0.02)
+
+
+def _validated(problem: Problem, states: list[State], best: float) -> Iterator[Trial]:
+    """The largest state, and before it the last with fewer modes, which often regresses better."""
+    simpler = [state for state in states if state.modes < states[-1].modes]
+    quick = [
+        (judge(problem, candidate_of(problem, state.frames)), state)
+        for state in [*simpler[-1:], states[-1]]
+        if state.error < 1.5 * best
+    ]
+    for trial, state in sorted(quick, key=lambda pair: pair[0].score):
+        if trial.floor > best / 1.2:
+            continue
+        if trial.is_regression:
+            smooth = judge(problem, candidate_of(problem, polished(problem, state.frames)))
+            trial = min(trial, smooth, key=lambda trial: trial.score)
+        if trial.score < 10 * best:
+            trial = judge(problem, trial.candidate, thorough=True, search=trial.is_regression)
+            yield trial
+        best = min(best, trial.score) / 2

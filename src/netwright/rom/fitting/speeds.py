@@ -1,0 +1,172 @@
+"""Straight paths of each trajectory's strongest waves, by matching pursuit in the x-t plane."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import make_interp_spline
+from scipy.ndimage import gaussian_filter, map_coordinates
+from scipy.optimize import linear_sum_assignment
+
+from netwright.arrays import Floats, Ints
+from netwright.rom.fitting.problem import Level
+from netwright.rom.parts.grid import wrapped
+from netwright.rom.regression.holdout import trajectories
+from netwright.rom.regression.tuning import spread_out
+
+_MOST_TIMES = 24
+_MOST_TRACKS = 32
+_WORTH = 0.04  # the share of the slopes' energy that a further wave must explain
+
+
+class _Track:
+    """One trajectory's slopes in Fourier space, and the waves found in it so far."""
+
+    def __init__(
+        self, times: Floats, spectra: NDArray[np.complex128], waves: Floats, lengths: Floats
+    ) -> None:
+        self.times, self.rest, self.waves, self.lengths = times, spectra, waves, lengths
+        self.speeds: list[Floats] = []
+        self.shapes: list[NDArray[np.complex128]] = []  # each wave at time 0
+
+    def add(self, candidates: Floats) -> None:
+        self.speeds.append(self._strongest(candidates))
+        self.shapes.append(np.zeros_like(self.rest[0]))
+        step = np.ptp(candidates, axis=0) / len(candidates) ** (1 / len(self.lengths))
+        for sweep in range(4):
+            for k in reversed(range(len(self.speeds))):
+                self.rest = self.rest + self.shapes[k] * self._phases(self.speeds[k])
+                if sweep == 2:
+                    self.speeds[k] = self._strongest(self.speeds[k] + _lattice(2 * step, 11))
+                phases = self._phases(self.speeds[k])
+                self.shapes[k] = (self.rest * phases.conj()).mean(0)
+                self.rest = self.rest - self.shapes[k] * phases
+
+    def _phases(self, speed: Floats) -> NDArray[np.complex128]:
+        angles = np.multiply.outer(self.times, np.tensordot(speed, self.waves, 1))
+        return np.asarray(np.exp(-1j * angles)[:, None])
+
+    def _strongest(self, speeds: Floats) -> Floats:
+        count, scores = len(self.times), np.zeros(len(speeds))
+        axes = tuple(range(-len(self.lengths), 0))
+        for lag in sorted({1, 2, 3, count // 3, count // 2, 3 * count // 4} & set(range(1, count))):
+            products = (self.rest[lag:] * self.rest[:-lag].conj()).sum(1)
+            gaps = (self.times[lag:] - self.times[:-lag]).round(6)
+            for gap in np.unique(gaps):
+                match = np.fft.ifftn(products[gaps == gap].sum(0), axes=axes).real
+                places = (speeds * gap / self.lengths * match.shape).T
+                scores += map_coordinates(
+                    match, places, order=3 if len(speeds) < 200 else 1, mode="grid-wrap"
+                )
+        return np.asarray(speeds[(scores * (1 - 1e-4 * np.abs(speeds).sum(1))).argmax()])
+
+
+def wave_paths(level: Level, points: Floats, most: int) -> Iterator[Floats]:
+    """Shifts (waves, n, dimensions) for 1, 2, ... waves, while another explains enough."""
+    groups = [rows for rows in trajectories(points) or _neighbourhoods(points) if len(rows) > 2]
+    if not groups:
+        return
+    places = np.array([points[rows, 1:].mean(0) for rows in groups])
+    few = spread_out(places, _MOST_TRACKS)
+    tracks = [_track(level, points, groups[k]) for k in few]
+    lengths, is_line = tracks[0].lengths, len(level.grid.axes) == 1
+    gap = np.median([np.median(np.diff(track.times)) for track in tracks])
+    fastest = np.minimum(
+        np.where(level.grid.periods, lengths, 1) / (2 * gap + 1e-9), 8 if is_line else 2
+    )
+    candidates = _lattice(fastest, 2049 if is_line else 81)
+    before = total = sum((np.abs(track.rest) ** 2).sum() for track in tracks)
+    for count in range(most):
+        for track in tracks:
+            track.add(candidates)
+        after = sum((np.abs(track.rest) ** 2).sum() for track in tracks)
+        if count and before - after < _WORTH * total:
+            return
+        before = after
+        lines = _regressed(places[few], _matched(tracks), points[:, 1:])
+        yield np.moveaxis(lines[:, :, 0] + lines[:, :, 1] * points[:, :1, None], 1, 0)
+
+
+def _neighbourhoods(points: Floats) -> list[Ints]:
+    """For scattered samples: rows close in all but the first parameter serve as trajectories."""
+    others = points[:, 1:]
+    centres = others[spread_out(others, min(max(len(points) // 12, 1), _MOST_TRACKS))]
+    return [np.sort(np.argsort(((others - c) ** 2).sum(1), kind="stable")[:12]) for c in centres]
+
+
+def _track(level: Level, points: Floats, rows: Ints) -> _Track:
+    rows = rows[:: -(-len(rows) // (_MOST_TIMES * (4 if any(level.grid.periods) else 1)))]
+    grid = level.grid
+    u = level.u[rows].reshape(len(rows), -1, *grid.shape)
+    sides = [float(np.ptp(grid.bounds(k))) for k in range(len(grid.axes))]
+    for k, axis in enumerate(grid.axes):
+        even = (np.arange(len(axis)) + 0.5) * sides[k] / len(axis)
+        u = make_interp_spline(axis, u, 1, axis=k + 2)(even)
+    slopes = np.concatenate([np.gradient(u, axis=k + 2) for k in range(len(sides))], 1)
+    shape = [
+        count * (1 if period else 2) for count, period in zip(grid.shape, grid.periods, strict=True)
+    ]
+    lengths = np.array(sides) * shape / grid.shape
+    frequencies = [
+        2 * np.pi * np.fft.fftfreq(n, length / n) for n, length in zip(shape, lengths, strict=True)
+    ]
+    spectra = np.fft.fftn(slopes, shape, tuple(range(2, u.ndim)))
+    return _Track(
+        points[rows, 0], spectra, np.array(np.meshgrid(*frequencies, indexing="ij")), lengths
+    )
+
+
+def _lattice(reach: Floats, count: int) -> Floats:
+    axes = np.meshgrid(*(np.linspace(-r, r, count) for r in reach), indexing="ij")
+    return np.stack(axes, -1).reshape(-1, len(reach))
+
+
+def _matched(tracks: list[_Track]) -> Floats:
+    """(tracks, waves, start or speed, dimensions), the waves in one order for all tracks."""
+    speeds = np.array([track.speeds for track in tracks])
+    distances = [
+        sum(np.linalg.norm(own[:, None] - other, axis=-1).min(1).sum() for other in speeds)
+        for own in speeds
+    ]
+    model, lines = tracks[int(np.argmin(distances))], []
+    for track, own in zip(tracks, speeds, strict=True):
+        order = linear_sum_assignment(((np.array(model.speeds)[:, None] - own) ** 2).sum(-1))[1]
+        line = []
+        for shape, k in zip(model.shapes, order, strict=True):
+            line.append([_offset(track.shapes[k], shape, track.lengths), own[k]])
+        lines.append(line)
+    return np.array(lines)
+
+
+def _offset(
+    shape: NDArray[np.complex128], model: NDArray[np.complex128], lengths: Floats
+) -> Floats:
+    """How far a wave starts from the model's. Envelopes are compared, since crests repeat."""
+    axes = tuple(range(1, shape.ndim))
+    energies = ((np.fft.ifftn(wave, axes=axes).real ** 2).sum(0) for wave in (shape, model))
+    here, there = (
+        np.fft.fftn(gaussian_filter(e, 0.01 * np.array(e.shape) / lengths, mode="wrap"))
+        for e in energies
+    )
+    match = np.fft.ifftn(here * there.conj()).real
+    peak = np.array(np.unravel_index(match.argmax(), match.shape)) / match.shape
+    return np.asarray(wrapped(peak * lengths, tuple(lengths)) * (match.flat[0] < 0.7 * match.max()))
+
+
+def _regressed(places: Floats, lines: Floats, wanted: Floats) -> Floats:
+    """The lines at the parameters `wanted`, by a low polynomial that ignores stray tracks."""
+
+    def features(at: Floats) -> Floats:
+        linear = np.column_stack([np.ones(len(at)), at - 0.5])
+        rows, columns = np.triu_indices(linear.shape[1])
+        return linear[:, rows] * linear[:, columns] if len(places) >= 3 * len(rows) else linear
+
+    design, flat = features(places), lines.reshape(len(lines), -1)
+    columns = []
+    for column in flat.T:
+        weights = np.ones(len(column))
+        for _ in range(20):
+            fit = np.linalg.lstsq(design * weights[:, None], column * weights)[0]
+            weights = 1 / np.sqrt(np.abs(design @ fit - column) + 1e-3)
+        columns.append(fit)
+    return np.asarray(features(wanted) @ np.transpose(columns)).reshape(-1, *lines.shape[1:])

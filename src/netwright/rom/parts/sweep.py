@@ -1,0 +1,143 @@
+"""Compiled kernels that lay a moving polyline over a grid.
+
+A polyline has nodes at `places` and is constant beyond its ends, or closes on itself with period
+1. `breaks` are the edges of cells, or the points. Where a map folds, the branches count with
+alternating signs (Brenier's transport-collapse), so a stray node harms only its own segments.
+"""
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.network.jit import compiled
+
+_MOST_TURNS = 4.0  # a wild map must not cost more than this many passes over the grid
+
+
+@compiled
+def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> tuple[Ints, Floats]:
+    """Each overlap of a segment with a cell or a point.
+
+    Returns rows (cell, left node, right node) and rows (signed share of the cell, mean position
+    along the segment, that share over the segment's length).
+    """
+    nodes, size = len(places), len(breaks) - has_cells
+    count = nodes + 2 - periodic
+    at, index = np.empty(count), np.empty(count, np.int64)
+    for k in range(count):
+        if periodic:
+            reach = places[k] - places[0] if k < nodes else 1.0
+            at[k] = (places[0] - breaks[0]) % 1.0 + min(max(reach, -_MOST_TURNS), _MOST_TURNS)
+            at[k] += breaks[0]
+        elif k == 0:
+            at[k] = min(places[0], breaks[0]) - 1.0
+        else:
+            at[k] = places[k - 1] if k <= nodes else max(places[-1], breaks[-1]) + 1.0
+    passed, total = 0, count
+    for k in range(count):
+        turns = int(np.floor(at[k] - breaks[0])) if periodic else 0
+        while passed < len(breaks) and breaks[passed] < at[k] - turns:
+            passed += 1
+        while passed > 0 and breaks[passed - 1] >= at[k] - turns:
+            passed -= 1
+        index[k] = passed + turns * size
+        total += abs(index[k] - index[k - 1]) if k else 0
+
+    links, numbers, found = np.empty((total, 3), np.int64), np.empty((total, 3)), 0
+    for k in range(count - 1):
+        left = k if periodic else max(k - 1, 0)
+        right = (k + 1) % nodes if periodic else min(k, nodes - 1)
+        low, high = min(at[k], at[k + 1]), max(at[k], at[k + 1])
+        sign = 1.0 if at[k + 1] >= at[k] else -1.0
+        inverse = 1 / (high - low) if high - low > 1e-13 else 0.0
+        first, last = min(index[k], index[k + 1]) - has_cells, max(index[k], index[k + 1])
+        if not periodic:
+            first, last = max(first, 0), min(last, size)
+        turns = first // size if periodic else 0
+        cell = first - turns * size
+        for _ in range(last - first):
+            if has_cells:
+                start = max(low, breaks[cell] + turns)
+                end = min(high, breaks[cell + 1] + turns)
+                density = 1 / (breaks[cell + 1] - breaks[cell])
+                share, middle = (end - start) * density, (start + end) / 2
+                rate = share * inverse if inverse else density
+            else:
+                share, middle, rate = 1.0, breaks[cell] + turns, inverse
+            links[found, 0], links[found, 1], links[found, 2] = cell, left, right
+            numbers[found, 0] = sign * share
+            numbers[found, 1] = sign * (middle - at[k]) * inverse if inverse else 0.5
+            numbers[found, 2] = rate
+            found += 1
+            cell += 1
+            if cell == size:
+                cell, turns = 0, turns + 1
+    return links[:found], numbers[:found]
+
+
+@compiled
+def draw(places: Floats, values: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> Floats:
+    """(n, nodes) and (n, fields, nodes) to (n, fields, size)."""
+    out = np.zeros((len(places), values.shape[1], len(breaks) - has_cells))
+    for i in range(len(places)):
+        links, numbers = _pieces(places[i], breaks, has_cells, periodic)
+        for f in range(values.shape[1]):
+            for j in range(len(links)):
+                left, right = values[i, f, links[j, 1]], values[i, f, links[j, 2]]
+                out[i, f, links[j, 0]] += numbers[j, 0] * (left + numbers[j, 1] * (right - left))
+    return out
+
+
+@compiled
+def differentiate(
+    places: Floats,
+    values: Floats,
+    place_rates: Floats,
+    value_rates: Floats,
+    breaks: Floats,
+    has_cells: bool,
+    periodic: bool,
+) -> Floats:
+    """The derivatives of `draw` along directions (nodes, k) and (fields, nodes, k)."""
+    directions = place_rates.shape[1]
+    out = np.zeros((len(places), values.shape[1], len(breaks) - has_cells, directions))
+    for i in range(len(places)):
+        links, numbers = _pieces(places[i], breaks, has_cells, periodic)
+        for f in range(values.shape[1]):
+            for j in range(len(links)):
+                cell, left, right = links[j, 0], links[j, 1], links[j, 2]
+                share, s = numbers[j, 0], numbers[j, 1]
+                slope = (values[i, f, right] - values[i, f, left]) * numbers[j, 2]
+                for k in range(directions):
+                    out[i, f, cell, k] += (1 - s) * (
+                        share * value_rates[f, left, k] - slope * place_rates[left, k]
+                    ) + s * (share * value_rates[f, right, k] - slope * place_rates[right, k])
+    return out
+
+
+@compiled
+def hats(
+    places: Floats, breaks: Floats, has_cells: bool, periodic: bool
+) -> tuple[Ints, Ints, Floats]:
+    """`draw` as a CSR matrix on the values: a row for each snapshot and cell, a column a node."""
+    size = len(breaks) - has_cells
+    starts = np.zeros(len(places) * size + 1, np.int32)
+    columns, weights = np.empty(0, np.int32), np.empty(0)
+    for i in range(len(places)):
+        links, numbers = _pieces(places[i], breaks, has_cells, periodic)
+        ends = starts[i * size : (i + 1) * size + 1]
+        for j in range(len(links)):
+            ends[links[j, 0] + 1] += 2
+        for cell in range(size):
+            ends[cell + 1] += ends[cell]
+        if ends[size] > len(columns):
+            more = (len(places) - i) * (2 * len(links) + 64)
+            columns = np.concatenate((columns, np.empty(more, np.int32)))
+            weights = np.concatenate((weights, np.empty(more)))
+        free = ends.copy()
+        for j in range(len(links)):
+            slot = free[links[j, 0]]
+            free[links[j, 0]] += 2
+            columns[slot], columns[slot + 1] = links[j, 1], links[j, 2]
+            weights[slot + 1] = numbers[j, 0] * numbers[j, 1]
+            weights[slot] = numbers[j, 0] - weights[slot + 1]
+    return starts, columns[: starts[-1]], weights[: starts[-1]]

@@ -1,0 +1,1 @@
+"""From parameters to reduced coefficients, by Gaussian-process regression."""

@@ -1,0 +1,76 @@
+"""Covariance kernels on parameters scaled to [0, 1], from a lattice of settings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from netwright.arrays import Floats
+
+FAMILIES = ("matern3", "matern5", "multiquadric", "gaussian")  # from rough to smooth
+_LENGTHS = range(-14, 15)
+_WARPS = range(9)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A function of r = |w(a) - w(b)|, where w scales each parameter and may take a logarithm."""
+
+    family: str
+    lengths: tuple[int, ...]  # the correlation length is 2^(length / 2)
+    warps: tuple[int, ...]  # t becomes log(1 + at) / log(1 + a), with a = 2^warp - 1
+
+    @staticmethod
+    def checked(family: str, lengths: list[int], warps: list[int], size: int) -> "Kernel":
+        is_known = (
+            family in FAMILIES and set(lengths) <= set(_LENGTHS) and set(warps) <= set(_WARPS)
+        )
+        if not is_known or len(lengths) != size or len(warps) != size:
+            raise ValueError("a kernel is unknown")
+        return Kernel(family, tuple(lengths), tuple(warps))
+
+    def warped(self, points: Floats) -> tuple[Floats, Floats]:
+        """w at `points` (n, p), and its derivative."""
+        rate = np.maximum(2.0 ** np.array(self.warps) - 1, 1e-30)
+        scale = 2.0 ** (-np.array(self.lengths) / 2) / np.log1p(rate)
+        stretched = rate * np.abs(points)
+        return np.sign(points) * np.log1p(stretched) * scale, rate * scale / (1 + stretched)
+
+    def __call__(self, a: Floats, b: Floats) -> Floats:
+        square = cdist(self.warped(a)[0], self.warped(b)[0], "sqeuclidean")
+        if self.family == "gaussian":
+            return np.asarray(np.exp(-square))
+        if self.family == "multiquadric":
+            return np.asarray(1 / np.sqrt(1 + square))
+        r = np.sqrt(square)
+        return np.asarray((1 + r + (square / 3 if self.family == "matern5" else 0)) * np.exp(-r))
+
+    def gradient(self, a: Floats, b: Floats) -> Floats:
+        """The derivative in `a`, of shape (len(a), p, len(b))."""
+        (here, rates), there = self.warped(a), self.warped(b)[0]
+        offsets = here[:, :, None] - there.T
+        square = (offsets**2).sum(1)
+        if self.family == "gaussian":
+            factor = -2 * np.exp(-square)
+        elif self.family == "multiquadric":
+            factor = -((1 + square) ** -1.5)
+        else:
+            r = np.sqrt(square)
+            factor = -np.exp(-r) * ((1 + r) / 3 if self.family == "matern5" else 1)
+        return np.asarray(factor[:, None] * offsets * rates[:, :, None])
+
+    def stretched(self, step: int, axis: int | None = None) -> "Kernel":
+        lengths = (
+            min(max(length + step * (axis in (None, k)), _LENGTHS[0]), _LENGTHS[-1])
+            for k, length in enumerate(self.lengths)
+        )
+        return replace(self, lengths=tuple(lengths))
+
+    def neighbours(self, step: int) -> Iterator["Kernel"]:
+        for sign in (step, -step):
+            yield self.stretched(sign)
+            for axis in range(len(self.lengths)):
+                yield self.stretched(sign, axis)
+                if (warp := self.warps[axis] + sign) in _WARPS:
+                    yield replace(self, warps=(*self.warps[:axis], warp, *self.warps[axis + 1 :]))
