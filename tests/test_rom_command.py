@@ -20,8 +20,8 @@ def front(t):
 
 
 def blob(t, x=X[::2]):
-    shift = 0.3 * np.reshape(t, (-1, 1, 1))
-    return np.exp(-((x[:, None] - 0.3 - shift) ** 2 + (x - 0.4 - shift / 2) ** 2) / 0.01)
+    shift = 0.5 * np.reshape(t, (-1, 1, 1))
+    return np.exp(-((x[:, None] - 0.25 - shift) ** 2 + (x - 0.3 - shift / 2) ** 2) / 0.006)
 
 
 def swing(t):
@@ -71,7 +71,7 @@ def test_files_of_version_1_open(name, exact):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"u": np.where(np.arange(9)[:, None] == 4, np.nan, front(TIMES))}, "snapshot"),
+        ({"u": np.where(np.arange(9)[:, None] == 4, np.nan, front(TIMES))}, "Snapshot 4"),
         ({"x": X[:-3]}, "45"),
         ({"params": np.minimum(TIMES, 0.8)}, "differ"),
         ({"x": np.roll(X, 5)}, "order"),
@@ -115,7 +115,9 @@ def test_damage_is_named(cli, name):
             rewritten(members | {member: None if array is None else buffer.getvalue()})
             with pytest.raises(InputError, match="not a reduced model"):
                 rom.load("m.nwr")
-    rewritten(members | {"header.json": members["header.json"].replace(b'"version": 1', b'"version": 9')})
+    rewritten(
+        members | {"header.json": members["header.json"].replace(b'"version": 1', b'"version": 9')}
+    )
     with pytest.raises(InputError, match="Upgrade"):
         rom.load("m.nwr")
 

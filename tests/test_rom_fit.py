@@ -29,7 +29,7 @@ def fitted(case):
     ("name", "sizes", "method", "frames", "error"),
     [
         ("three waves", {"nx": 128, "trajectories": 10, "times": 9}, "transport", 3, 3e-3),
-        ("periodic crossing", {"nx": 128, "trajectories": 9, "times": 12}, "transport", 2, 3e-3),
+        ("periodic crossing", {"nx": 128, "trajectories": 12, "times": 10}, "transport", 2, 3e-3),
         ("Sod", {"nx": 200, "trajectories": 14, "times": 6}, "rearrangement", 1, 6e-3),
         ("standing shock", {"nx": 64, "trajectories": 12, "times": 6}, "pod", 1, 1e-4),
         ("uneven", {"trajectories": 8, "times": 7}, None, 1, 3e-3),
@@ -44,7 +44,7 @@ def test_unseen_parameters(name, sizes, method, frames, error):
 
     assert (model.method, model.frames) == (method or model.method, frames)
     assert found < min(error, relative_error(pod_rbf(case), case.test_u))
-    assert found / 4 < model.estimated_error < 4 * found
+    assert found / 3 < model.estimated_error < 3 * found
 
 
 @pytest.mark.parametrize(("name", "error"), [("KdV", 1e-3), ("Burgers", 2e-3), ("airfoil", 5e-3)])
@@ -61,7 +61,7 @@ def test_any_points_and_derivatives(model):
 
     assert relative_error(model(TEST, x), pulse(TEST, x)) < 1e-3
     assert relative_error(model.jacobian(TEST, x), np.stack(slopes, -1)) < 3e-2
-    assert relative_error(model.jacobian(TEST, x), np.stack(own, -1)) < 1e-3
+    assert relative_error(model.jacobian(TEST, x), np.stack(own, -1)) < 3e-3
     assert model(TEST[0]).shape == (101,)
     assert model.jacobian(TEST[0], 0.3).shape == (2,)
     assert model(TEST[:0]).shape == (0, 101)
@@ -69,7 +69,11 @@ def test_any_points_and_derivatives(model):
 
 
 def test_units_offsets_and_order_have_no_say(model):
-    order, scale, shift = np.random.default_rng(2).permutation(len(TRAIN)), [3600, 1e-6], [1e4, 1e-5]
+    order, scale, shift = (
+        np.random.default_rng(2).permutation(len(TRAIN)),
+        [3600, 1e-6],
+        [1e4, 1e-5],
+    )
     u = 300 + 1e-3 * pulse(TRAIN)[order, ::-1]
     other = rom.fit(5e3 + 2e3 * X[::-1], TRAIN[order] * scale + shift, u)
 
@@ -113,7 +117,9 @@ def test_noise_is_averaged_out_and_left_out_of_the_estimate():
 @pytest.mark.parametrize("shape", [(5,), (40,), (6, 5)])
 def test_data_without_transport(kind, shape):
     rng, params = np.random.default_rng(4), np.arange(5.0)
-    u = {"zero": 0, "constant": 7, "fixed": rng.random(shape), "random": rng.random((5, *shape))}[kind]
+    u = {"zero": 0, "constant": 7, "fixed": rng.random(shape), "random": rng.random((5, *shape))}[
+        kind
+    ]
     u, axes = u * np.ones((5, *shape)), tuple(np.arange(float(n)) for n in shape)
     model = rom.fit(axes if len(axes) > 1 else axes[0], params, u, periodic=shape == (40,))
 

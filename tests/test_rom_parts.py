@@ -13,7 +13,9 @@ from netwright.rom.parts.sheet import Chart, Sheet
 
 def line(rng, has_cells, is_periodic):
     edges = np.sort(np.append(rng.uniform(size=29), [0, 1]))
-    return Grid(((edges[1:] + edges[:-1]) / 2,), (float(is_periodic),), edges if has_cells else None)
+    return Grid(
+        ((edges[1:] + edges[:-1]) / 2,), (float(is_periodic),), edges if has_cells else None
+    )
 
 
 def mesh(rng, is_periodic):
@@ -42,7 +44,9 @@ def test_a_mesh_is_its_polyline(seed, has_cells, is_periodic):
     zero = np.zeros((1, 3))
 
     np.testing.assert_allclose(part.draw(zero, grid)[0], exact, atol=2e-5)
-    np.testing.assert_allclose(part.differentiate(zero, grid), differences(part, zero, grid), atol=1e-6)
+    np.testing.assert_allclose(
+        part.differentiate(zero, grid), differences(part, zero, grid), atol=1e-6
+    )
     starts, columns, weights = sweep.hats(part.places[:1], *layout(grid))
     matrix = csr_array((weights, columns, starts), (grid.size, 12))
     np.testing.assert_allclose(matrix @ part.values[0].T, part.draw(zero, grid)[0].T, atol=1e-12)
@@ -54,7 +58,9 @@ def test_a_jump_keeps_its_mass_and_a_fold_collapses():
     fold = sweep.draw(np.array([[0.6, 0.2]]), np.array([[[1.0, 0]]]), edges, True, False)
 
     np.testing.assert_allclose(jump[0, 0], [1, 1, 1, 1, 0.3, 0, 0, 0, 0, 0], atol=1e-12)
-    np.testing.assert_allclose(fold[0, 0], [1, 1, 0.875, 0.625, 0.375, 0.125, 0, 0, 0, 0], atol=1e-12)
+    np.testing.assert_allclose(
+        fold[0, 0], [1, 1, 0.875, 0.625, 0.375, 0.125, 0, 0, 0, 0], atol=1e-12
+    )
 
 
 def test_a_sheet_is_a_spline_of_a_polynomial():
@@ -71,4 +77,6 @@ def test_a_sheet_is_a_spline_of_a_polynomial():
     exact = spline(np.column_stack([a + 0.2 * a * a, b + 0.1 * a * b - 0.3 * b * b]))
 
     np.testing.assert_allclose(part.draw(zero, points)[0], exact.T, atol=1e-12)
-    np.testing.assert_allclose(part.differentiate(zero, points), differences(part, zero, points), atol=1e-7)
+    np.testing.assert_allclose(
+        part.differentiate(zero, points), differences(part, zero, points), atol=1e-7
+    )

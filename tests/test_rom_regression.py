@@ -21,7 +21,11 @@ def test_kernel_gradients(family):
 @pytest.mark.parametrize("centres", [40, 15])
 def test_leaving_out_equals_fitting_without(centres):
     rng = np.random.default_rng(1)
-    kernel, points, data = Kernel("matern3", (-3, -3), (0, 0)), rng.random((40, 2)), rng.random((40, 2))
+    kernel, points, data = (
+        Kernel("matern3", (-3, -3), (0, 0)),
+        rng.random((40, 2)),
+        rng.random((40, 2)),
+    )
     cross = kernel(points, points[:centres])
     matrix = cross @ np.linalg.solve(cross[:centres], cross.T) + 1e-3 * np.eye(40)
     out, kept = np.arange(5, 11), np.r_[:5, 11:40]

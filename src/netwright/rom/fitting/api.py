@@ -1,6 +1,7 @@
 """`fit`: from a user's snapshots to a model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -24,10 +25,12 @@ from netwright.rom.regression.tuning import Tuner
 from netwright.rom.scaling import Scaling
 from netwright.rom.snapshots import Snapshots
 
-_LIMITS = {1: Limits(modes=20, frames=12), 2: Limits(modes=40, frames=36)}
-_WIDER_LIMITS = {1: Limits(modes=64, frames=24), 2: Limits(modes=96, frames=64)}
+_LIMITS = {
+    1: Limits(modes=20, frames=12, clear=1e-2, enough=3e-4),
+    2: Limits(modes=40, frames=36, clear=2e-2, enough=1e-3),
+}
 _MOST_PARAMETERS = 32
-_THRIFT = 0.25  # between methods, doubling the size must divide the error by 2 to this power
+_THRIFT = 0.5  # between methods, doubling the size must divide the error by 2 to this power
 
 
 def fit(
@@ -73,9 +76,11 @@ def fit(
     with threadpool_limits(1):
         problem = _problem(snapshots, scaling, parameters, form, seed)
         report = progress or (lambda step: None)
-        trials = search(problem, _LIMITS[dimensions], tol, report)
+        limits = _LIMITS[dimensions]
+        trials = search(problem, limits, tol, report)
         if tol is not None and min(trial.errors.min() for trial in trials) > tol:
-            trials = search(problem, _WIDER_LIMITS[dimensions], tol, report) + trials
+            wider = replace(limits, modes=3 * limits.modes, frames=2 * limits.frames)
+            trials = search(problem, wider, tol, report) + trials
         trial, index = _chosen(trials, tol)
         errors = _errors(problem, trial, index, trials[0])
 
@@ -111,12 +116,14 @@ def _problem(
 
 def _chosen(trials: list[Trial], tol: float | None) -> tuple[Trial, int]:
     if tol is None:
-        best = min(trials, key=lambda t: (t.score + 1e-6) * t.sizes[t.choice] ** _THRIFT)
+        eligible = [trial for trial in trials if trial.score <= trials[0].score + 1e-7]  # POD's
+        best = min(eligible, key=lambda t: (t.score + 1e-6) * t.sizes[t.choice] ** _THRIFT)
         return best, best.choice
     options = [(trial, k) for trial in trials for k in range(len(trial.sizes))]
     if enough := [(trial, k) for trial, k in options if trial.errors[k] <= tol]:
         return min(enough, key=lambda pair: (pair[0].sizes[pair[1]], pair[0].errors[pair[1]]))
-    trial, k = min(options, key=lambda pair: float(pair[0].errors[pair[1]]))
+    trial = min(trials, key=lambda trial: float(trial.errors.min()))
+    k = int(trial.errors.argmin())
     is_regression = trial.reductions[k] < trial.errors[k] / 2
     raise UnreachableError(
         f"No model reaches {tol:g}: the least estimated error is {trial.errors[k]:.2g}, with "

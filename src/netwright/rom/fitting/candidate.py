@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Bools, Floats, Ints
 from netwright.rom.fitting.problem import Problem
 from netwright.rom.parts.base import Part, draw_all
 from netwright.rom.regression.regressor import Regressor
@@ -24,7 +24,7 @@ class Candidate:
     coefficients: Floats
     rows: Ints  # the snapshots that have coefficients, in increasing order
     # The parts as they would be without each of some groups of rows.
-    without: Callable[[list[Ints]], Iterator[tuple[Part, ...]]] | None = None
+    without: Callable[[list[Ints]], Iterator[tuple[Part, ...]]]
 
 
 @dataclass(frozen=True)
@@ -63,28 +63,42 @@ class Trial:
         return self.floor < 0.8 * self.score
 
 
-def principal_components(data: Floats, most: int) -> tuple[Floats, Floats]:
-    """Centred `data` (n, m) as scores (n, k) times directions (k, m), for k up to `most`."""
-    if min(data.shape) > 600:
-        left, roots, right = _randomised_svd(data, most)
-    else:
-        left, roots, right = np.linalg.svd(data, full_matrices=False)
+def linear_candidate(
+    method: str, scores: Floats, table: Floats, rows: Ints, build: Callable[[Floats], Part]
+) -> Candidate:
+    """`build` makes a part from the affine terms that best give `table` from `scores`."""
+
+    def solved(kept: Bools) -> tuple[Part, ...]:
+        shares = kept / kept.sum()
+        centre = shares @ scores
+        slopes = np.linalg.pinv((scores - centre) * kept[:, None], 1e-10)
+        slopes -= np.outer(slopes.sum(1), shares)  # 0 but for rounding, which small scores magnify
+        return (build(np.tensordot(np.vstack([shares - centre @ slopes, slopes]), table, 1)),)
+
+    def without(groups: list[Ints]) -> Iterator[tuple[Part, ...]]:
+        for group in groups:
+            kept = ~np.isin(rows, group)
+            yield solved(kept | (not kept.any()))
+
+    return Candidate(method, solved(np.ones(len(rows), bool)), scores, rows, without)
+
+
+def principal_components(data: Floats, most: int) -> Floats:
+    """The scores (n, k) of `data` (n, m) on its k leading directions, for k up to `most`."""
+    if min(data.shape) > 4 * most + 20:  # first narrow it down by subspace iteration
+        frame = np.random.default_rng(0).normal(size=(data.shape[1], 2 * most + 10))
+        for _ in range(3):
+            frame = np.linalg.qr(data.T @ np.linalg.qr(data @ frame)[0])[0]
+        data = data @ frame
+    left, roots, _ = np.linalg.svd(data, full_matrices=False)
     rank = min(most, max(int(np.count_nonzero(roots > 1e-9 * roots[0])), 1))
-    return left[:, :rank] * roots[:rank], right[:rank]
-
-
-def _randomised_svd(data: Floats, rank: int) -> tuple[Floats, Floats, Floats]:
-    frame = np.random.default_rng(0).normal(size=(data.shape[1], 2 * rank + 10))
-    for _ in range(3):
-        frame = np.linalg.qr(data.T @ np.linalg.qr(data @ frame)[0])[0]
-    left, roots, turn = np.linalg.svd(data @ frame, full_matrices=False)
-    return left, roots, turn @ frame.T
+    return np.asarray(left[:, :rank] * roots[:rank])
 
 
 def judge(
     problem: Problem, candidate: Candidate, *, thorough: bool = False, search: bool = False
 ) -> Trial:
-    """A thorough trial has every size, and solves for the parts again without what is held out.
+    """A thorough trial has every size, and a quick one only the largest.
 
     With `search`, new kernels are sought; else those found so far serve.
     """
@@ -103,7 +117,7 @@ def judge(
 
 
 def _trial(
-    problem: Problem, candidate: Candidate, settings: list[Setting], sizes: Ints, refit: bool
+    problem: Problem, candidate: Candidate, settings: list[Setting], sizes: Ints, thorough: bool
 ) -> Trial:
     data, holdout, known = problem.data, problem.holdout, candidate.coefficients
     tuner, among = problem.tuner.on(candidate.rows), holdout.on(candidate.rows)
@@ -114,7 +128,7 @@ def _trial(
     predicted = exact.copy()
     predicted[candidate.rows[among.rows]] -= among.misses(tuner, known, settings)
 
-    if refit and candidate.without is not None:
+    if thorough or candidate.method != "transport":  # which is slow to refit, and leaks little
         folds = candidate.without(holdout.groups)
     else:
         folds = (candidate.parts for _ in holdout.groups)

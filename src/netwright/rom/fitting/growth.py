@@ -33,7 +33,7 @@ def grown(
         return int(frame.coefficients.shape[1] - frames[k].coefficients.shape[1])
 
     moves = sorted((move for move in moves if cost(*move[1:]) <= room), key=lambda move: -move[0])
-    if not moves or moves[0][0] < (0.05 if level.is_finest else 0.2) * excess(level, residual):
+    if not moves or moves[0][0] < (0.05 if level.is_finest else 0.1) * excess(level, residual):
         return None
     result = list(frames)
     for gain, k, frame in moves:
@@ -79,7 +79,7 @@ def _modes(frames: list[Frame], level: Level, residual: Floats) -> list[tuple[fl
             continue
         sums, masses = frame.pulled_back(level, residual)
         table = (sums / np.sqrt(np.maximum(masses, 1))[..., None]).reshape(len(sums), -1)
-        scores = principal_components(table, 1)[0]
+        scores = principal_components(table, 1)
         chance = (level.noise**2).mean() * np.sqrt(table.shape).sum() ** 2
         if (gain := float((scores**2).sum() - chance)) > 0:
             amplitudes = np.hstack([frame.amplitudes, scores / np.sqrt((scores**2).mean())])

@@ -100,7 +100,7 @@ def _newton(
 
     precisions = 2 * _INDEPENDENT_ERRORS / (energies + np.median(energies))
     damped = hessians + _DAMPING * mean_hessian * min(
-        1, 1e3 * energies.mean() / np.trace(mean_hessian * ranges * ranges[:, None])
+        1, 1e3 * energies.mean() / (mean_hessian.diagonal() @ ranges**2 + 1e-100)
     )
     stiffness, turns = np.linalg.eigh(root.T @ damped @ root * precisions[:, None, None])
     stiffness = np.maximum(stiffness, 0)

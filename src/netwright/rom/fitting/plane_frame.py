@@ -11,7 +11,7 @@ from netwright.rom.fitting.problem import Level
 from netwright.rom.parts.grid import Grid
 from netwright.rom.parts.sheet import POSE, Chart, Sheet, exponents
 
-_MOST_UNKNOWNS = 2500
+_MOST_UNKNOWNS = 1700
 _MOST_DEGREE = 6
 
 

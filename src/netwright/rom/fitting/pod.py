@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from netwright.rom.fitting.candidate import Candidate, principal_components
+from netwright.rom.fitting.candidate import Candidate, linear_candidate, principal_components
 from netwright.rom.fitting.problem import Level
 from netwright.rom.parts.still import Still
 
 
 def pod(data: Level, most: int) -> Candidate:
     flat = data.u.reshape(len(data.u), -1)
-    mean = flat.mean(0)
-    weighted = flat - mean
+    weighted = flat - flat.mean(0)
     weighted /= data.norms[:, None]
-    scores, modes = principal_components(weighted, most)
-    terms = np.vstack([mean, modes]).reshape(-1, *data.u.shape[1:])
-    part = Still(terms, data.grid)
-    return Candidate("pod", (part,), scores * data.norms[:, None], np.arange(len(flat)))
+    scores = principal_components(weighted, most) * data.norms[:, None]
+    rows = np.arange(len(flat))
+    return linear_candidate("pod", scores, data.u, rows, lambda modes: Still(modes, data.grid))

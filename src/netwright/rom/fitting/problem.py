@@ -79,7 +79,8 @@ class Problem:
 def _noise(u: Floats) -> Floats:
     """From the median of high differences, which fronts and smooth slopes leave alone.
 
-    Noise gives the same estimate at two orders; structure near the grid's scale does not.
+    Noise gives the same estimate at two orders; structure near the grid's scale does not. What
+    is most of the data is not taken for noise.
     """
     if u.shape[-1] < 16:
         return np.zeros(u.shape[1])
@@ -88,4 +89,4 @@ def _noise(u: Floats) -> Floats:
         np.median(np.abs(np.diff(few, order)).reshape(len(few), -1), 1) / (0.6745 * np.sqrt(gain))
         for order, gain in ((3, 20), (6, 924))
     )
-    return np.where(low < 1.3 * high, high, 0.0)
+    return np.where((low < 1.3 * high) & (high < 0.5 * few.reshape(len(few), -1).std(1)), high, 0.0)

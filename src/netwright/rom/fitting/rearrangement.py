@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.fitting.candidate import Candidate, principal_components
+from netwright.rom.fitting.candidate import Candidate, linear_candidate, principal_components
 from netwright.rom.fitting.curves import Curve
 from netwright.rom.fitting.problem import Level
 from netwright.rom.parts.mesh import Mesh
@@ -47,28 +47,21 @@ def rearranged(
 
     both = np.concatenate([places[:, None], values], 1)
     weights = np.vstack([place_weights, np.tile(value_weights, (values.shape[1], 1))])
-    scores, terms = _reduced(both, weights, most)
-    yield Candidate("rearrangement", (Mesh(terms[:, 0], terms[:, 1:]),), scores, rows)
+    weighted = (both - both.mean(0)) * weights
+
+    def reduced(block: Floats) -> Floats:
+        return principal_components(block.reshape(len(block), -1), most)
+
+    def build(terms: Floats) -> Mesh:
+        return Mesh(terms[:, 0].copy(), terms[:, 1:].copy())
+
+    yield linear_candidate("rearrangement", reduced(weighted), both, rows, build)
 
     # Or apart, so that a profile's roughness in the parameters does not leak into a front's place.
-    map_scores, map_terms = _reduced(places, place_weights, most)
-    profile_scores, profile_terms = _reduced(values, value_weights, most)
-    scores = np.hstack([map_scores, profile_scores])
+    maps, profiles = reduced(weighted[:, 0]), reduced(weighted[:, 1:])
+    scores = np.hstack([maps, profiles])
     order = np.argsort(-(scores**2).sum(0), kind="stable")[:most]
-    used = np.append(0, 1 + order)
-    map_terms = np.pad(map_terms, ((0, profile_scores.shape[1]), (0, 0)))
-    profile_terms = np.insert(profile_terms, [1] * map_scores.shape[1], 0, axis=0)
-    mesh = Mesh(map_terms[used], profile_terms[used])
-    yield Candidate("rearrangement", (mesh,), scores[:, order], rows)
-
-
-def _reduced(table: Floats, weights: Floats, most: int) -> tuple[Floats, Floats]:
-    """Scores, and the affine terms that give `table` back from them."""
-    mean = table.mean(0)
-    scores, _ = principal_components(((table - mean) * weights).reshape(len(table), -1), most)
-    return scores, np.concatenate(
-        [mean[None], np.tensordot(np.linalg.pinv(scores), table - mean, 1)]
-    )
+    yield linear_candidate("rearrangement", scores[:, order], both, rows, build)
 
 
 def _subdivided(anchors: Floats, data: Level) -> Floats:

@@ -9,15 +9,22 @@ from dataclasses import dataclass
 
 from netwright.rom.fitting.candidate import Candidate, Trial, judge
 from netwright.rom.fitting.curves import Curve, curves_of
+from netwright.rom.fitting.frame import Frame
 from netwright.rom.fitting.pod import pod
 from netwright.rom.fitting.problem import Level, Problem
 from netwright.rom.fitting.rearrangement import rearranged
 from netwright.rom.fitting.starts import starts
-from netwright.rom.fitting.transport import State, candidate_of, grow, ladder, polished, started
+from netwright.rom.fitting.transport import (
+    State,
+    candidate_of,
+    grow,
+    ladder,
+    polished,
+    repaired,
+    started,
+)
 from netwright.rom.fitting.waves import anchor_sets
 
-_GOOD_ENOUGH = 3e-4  # without a tolerance, nothing more is tried below this error
-_CLEAR_START = 2.5e-3  # a small start that fits a coarse grid this well needs no rival
 _FINALISTS = 2
 
 Progress = Callable[[str], None]
@@ -25,10 +32,10 @@ Progress = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Limits:
-    """The most coefficients: for modes found by SVD, and for one or two frames."""
-
-    modes: int
-    frames: int
+    modes: int  # the most coefficients found by SVD
+    frames: int  # the most for one or two frames
+    clear: float  # a small start that fits a coarse grid this well needs no rival
+    enough: float  # without a tolerance, nothing more is tried below this error
 
     def for_frames(self, count: int) -> int:
         return self.frames + self.frames // 3 * max(count - 2, 0)
@@ -41,7 +48,11 @@ def search(problem: Problem, limits: Limits, tol: float | None, progress: Progre
         if tol is not None:
             return trial is not trials[0] and trial.errors.min() <= tol
         is_small = trial is trials[0] or trial.sizes[trial.choice] <= limits.frames
-        return is_small and trial.score < _GOOD_ENOUGH
+        return is_small and trial.score < limits.enough
+
+    def to_beat() -> float:
+        """Frames that are much smaller may win with a larger error."""
+        return min(t.score * (2.5 if t.sizes[t.choice] > limits.frames else 1) for t in trials)
 
     progress("POD")
     linear = judge(problem, pod(problem.data, limits.modes))
@@ -58,11 +69,9 @@ def search(problem: Problem, limits: Limits, tol: float | None, progress: Progre
     if any(map(is_done, trials)):
         return trials
 
-    levels, screened = ladder(problem.data), 2 if curves else 1
-    for state in _finalists(
-        problem, levels[:screened], curves, limits, min(t.score for t in trials), progress
-    ):
-        best = min(trial.score for trial in trials)
+    levels, screened = ladder(problem.data), 3 if curves else 1
+    for state in _finalists(problem, levels[:screened], curves, limits, to_beat(), progress):
+        best = to_beat()
         for level in levels[screened:] or levels[-1:]:
             progress(f"{len(state.frames)} frame(s) on {level.grid.size:,} points")
             states = grow(problem, level, state.frames, limits.for_frames(len(state.frames)), best)
@@ -71,7 +80,10 @@ def search(problem: Problem, limits: Limits, tol: float | None, progress: Progre
                 break
         else:
             progress("validation")
-            trials += _validated(problem, states, best)
+            for trial in _validated(problem, states, best):
+                trials.append(trial)
+                if is_done(trial):
+                    break
         if any(map(is_done, trials)):
             break
     return trials
@@ -100,19 +112,36 @@ def _finalists(
     states: list[State] = []
     for frames in starts(problem, curves, levels[0]):
         progress(f"start {len(states) + 1}, with {len(frames)} frame(s)")
-        frames = started(frames, levels[0])
         rival = min([best, *(state.error for state in states)])
-        for level in levels:
-            state = grow(problem, level, frames, limits.for_frames(len(frames)), rival)[-1]
-            frames = state.frames
+        state = _screened(problem, levels, frames, limits, rival)
         states.append(state)
-        if state.error < _CLEAR_START and state.size <= limits.frames / 2:
+        if state.error < limits.clear and state.size <= 0.6 * limits.frames:
             break
-    states.sort(key=lambda state: (state.error + _GOOD_ENOUGH) * state.size)
+    # Later starts have more frames, and must be clearly better.
+    merits = [(state.error + limits.enough) * state.size * 1.5**k for k, state in enumerate(states)]
+    states = [
+        state for _, state in sorted(zip(merits, states, strict=True), key=lambda pair: pair[0])
+    ]
     close = [
-        state for state in states[:_FINALISTS] if state.error < 3 * states[0].error + _GOOD_ENOUGH
+        state for state in states[:_FINALISTS] if state.error < 3 * states[0].error + limits.enough
     ]
     return [state for state in close if not _is_hopeless(state, best)]
+
+
+def _screened(
+    problem: Problem, levels: list[Level], frames: list[Frame], limits: Limits, rival: float
+) -> State:
+    frames, most = started(problem, frames, levels[0]), limits.for_frames(len(frames))
+    for level in levels:
+        # Few terms on the coarsest grid of a line, where many would fit anything.
+        room = min(most, 3 * len(frames)) if level.grid.size <= 48 and not level.is_finest else most
+        state = grow(problem, level, frames, room, rival)[-1]
+        is_doubtful = level is levels[0] and state.error > limits.clear
+        if is_doubtful and (mended := repaired(problem, state.frames, level)):
+            other = grow(problem, level, mended, room, rival)[-1]
+            state = other if other.error < state.error else state
+        frames = state.frames
+    return state
 
 
 def _is_hopeless(state: State, best: float) -> bool:

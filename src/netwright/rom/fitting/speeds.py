@@ -12,6 +12,7 @@ from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.problem import Level
 from netwright.rom.parts.grid import wrapped
 from netwright.rom.regression.holdout import trajectories
+from netwright.rom.regression.robust import robust_fit
 from netwright.rom.regression.tuning import spread_out
 
 _MOST_TIMES = 24
@@ -155,18 +156,14 @@ def _offset(
 
 def _regressed(places: Floats, lines: Floats, wanted: Floats) -> Floats:
     """The lines at the parameters `wanted`, by a low polynomial that ignores stray tracks."""
-
-    def features(at: Floats) -> Floats:
-        linear = np.column_stack([np.ones(len(at)), at - 0.5])
-        rows, columns = np.triu_indices(linear.shape[1])
-        return linear[:, rows] * linear[:, columns] if len(places) >= 3 * len(rows) else linear
-
-    design, flat = features(places), lines.reshape(len(lines), -1)
-    columns = []
-    for column in flat.T:
-        weights = np.ones(len(column))
-        for _ in range(20):
-            fit = np.linalg.lstsq(design * weights[:, None], column * weights)[0]
-            weights = 1 / np.sqrt(np.abs(design @ fit - column) + 1e-3)
-        columns.append(fit)
-    return np.asarray(features(wanted) @ np.transpose(columns)).reshape(-1, *lines.shape[1:])
+    known, linear = (np.column_stack([np.ones(len(at)), at - 0.5]) for at in (places, wanted))
+    rows, columns = np.triu_indices(linear.shape[1])
+    waves = []
+    for wave in lines.reshape(*lines.shape[:2], -1).swapaxes(0, 1):
+        fit, is_stray = robust_fit(known, wave, 0.05)
+        waves.append(linear @ fit)
+        if (~is_stray).sum() >= 3 * len(rows):
+            design = (known[:, rows] * known[:, columns])[~is_stray]
+            fit = robust_fit(design, wave[~is_stray], 0.01)[0]
+            waves[-1] = linear[:, rows] * linear[:, columns] @ fit
+    return np.stack(waves, 1).reshape(-1, *lines.shape[1:])

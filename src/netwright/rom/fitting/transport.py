@@ -20,6 +20,7 @@ from netwright.rom.fitting.joint import (
 from netwright.rom.fitting.problem import Level, Problem
 from netwright.rom.fitting.templates import solve_templates, templates_without
 from netwright.rom.parts.base import Part
+from netwright.rom.regression.robust import robust_fit
 
 _ROUNDS = 6
 _COARSE_MODES = 0.02  # below this error a mode on a coarse grid may only mimic its cells
@@ -46,15 +47,24 @@ class State:
 
 def ladder(data: Level) -> list[Level]:
     """Grids from coarse to the finest."""
-    most, levels = 64 if len(data.grid.axes) == 1 else 32, []
+    most, levels, strength = 32, [], _strength(data)
     while 1.4 * most < max(data.grid.shape):
-        levels.append(data.coarse(most))
+        if _strength(coarse := data.coarse(most)) > strength / 2:  # else short waves cancel
+            levels.append(coarse)
         most *= 2 if most < 256 else 4
     return [*levels, data]
 
 
-def started(frames: list[Frame], level: Level) -> list[Frame]:
-    return solve_templates(frames, level, 1e-2 * level.norms**2)
+def _strength(level: Level) -> float:
+    return float(np.maximum(np.abs(level.u[::7]) - 3 * level.noise[:, None], 0).mean())
+
+
+def started(problem: Problem, frames: list[Frame], level: Level) -> list[Frame]:
+    """Give a first guess its templates, and the time to find its way."""
+    frames = solve_templates(frames, level, 1e-2 * level.norms**2)
+    if len(level.grid.axes) == 1:
+        frames, _ = _settled(frames, level, _generic(problem), 3 * _ROUNDS, 0.97)
+    return frames
 
 
 def grow(
@@ -77,9 +87,34 @@ def grow(
         if state.error < (4 * _GOOD_ENOUGH if level.is_finest else _COARSE_ENOUGH):
             break
         larger = grown(
-            frames, level, residual, most, level.is_finest or state.error > _COARSE_MODES
+            frames,
+            level,
+            residual,
+            most,
+            level.is_finest or (state.error > _COARSE_MODES and level.grid.size > 48),
         )
     return states
+
+
+def repaired(problem: Problem, frames: list[Frame], level: Level) -> list[Frame] | None:
+    """Put back on the common trend the snapshots that have locked on to the wrong crest."""
+    time, others = (
+        problem.points[:, :1],
+        np.column_stack([np.ones(len(level.u)), problem.points[:, 1:]]),
+    )
+    design, result = np.hstack([others, time * others, time**2 * others]), []
+    if len(design) < 3 * design.shape[1]:
+        return None
+    for frame in frames:
+        scales = np.append(frame.plausible(), np.full(len(frame.templates), 3.0))
+        fit, is_stray = robust_fit(design, frame.coefficients / scales, 0.1)
+        trend = design @ fit * scales
+        result.append(
+            frame.with_coefficients(np.where(is_stray[:, None], trend, frame.coefficients))
+        )
+    if np.array_equal(coefficients_of(result), coefficients_of(frames)):
+        return None
+    return started(problem, result, level)
 
 
 def polished(problem: Problem, frames: list[Frame]) -> list[Frame]:
@@ -108,9 +143,7 @@ def _reseeded(problem: Problem, frames: list[Frame]) -> list[Frame]:
     if is_sure.all() or is_sure.sum() < 4:
         return frames
     tuner, centre = problem.tuner.on(np.flatnonzero(is_sure)), raw[is_sure].mean(0)
-    scores = principal_components((raw[is_sure] - centre) * np.sqrt(mean.diagonal()), raw.shape[1])[
-        0
-    ]
+    scores = principal_components((raw[is_sure] - centre) * np.sqrt(mean.diagonal()), raw.shape[1])
     tuner.tune(scores[:, :3])
     predicted = tuner.regressor(scores, tuner.settings(scores, search=False))(
         problem.points[~is_sure]
@@ -137,7 +170,7 @@ def candidate_of(problem: Problem, frames: list[Frame]) -> Candidate:
     metric = np.tensordot(data.norms**-2, hessians, 1) / len(raw)
     sizes, axes = np.linalg.eigh(metric + np.diag(1e-8 / plausible(frames) ** 2))
     mean = raw.mean(0)
-    scores, _ = principal_components((raw - mean) @ axes * np.sqrt(np.abs(sizes)), raw.shape[1])
+    scores = principal_components((raw - mean) @ axes * np.sqrt(np.abs(sizes)), raw.shape[1])
     lift = np.vstack([mean, np.linalg.lstsq(scores, raw - mean)[0]])
     lifts = np.split(lift, np.cumsum([frame.coefficients.shape[1] for frame in frames])[:-1], 1)
     energies = energies_of(residual)
@@ -152,7 +185,7 @@ def candidate_of(problem: Problem, frames: list[Frame]) -> Candidate:
 
 
 def _settled(
-    frames: list[Frame], level: Level, prior: Prior, rounds: int
+    frames: list[Frame], level: Level, prior: Prior, rounds: int, stall: float = 0.85
 ) -> tuple[list[Frame], Floats]:
     """Alternate between the templates and the coefficients while that pays."""
     residual = residual_of(frames, level)
@@ -162,7 +195,7 @@ def _settled(
         frames = solve_templates(frames, level, energies_of(residual))
         frames, residual = step(frames, level, residual_of(frames, level), prior)
         after = excess(level, residual)
-        if (done and after > 0.85 * before) or after < (_GOOD_ENOUGH / 2) ** 2 * (
+        if (done and after > stall * before) or after < (_GOOD_ENOUGH / 2) ** 2 * (
             level.norms**2
         ).sum():
             break
