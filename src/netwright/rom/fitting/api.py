@@ -121,7 +121,7 @@ def _chosen(trials: list[Trial], tol: float | None) -> tuple[Trial, int]:
         return best, best.choice
     options = [(trial, k) for trial in trials for k in range(len(trial.sizes))]
     if enough := [(trial, k) for trial, k in options if trial.errors[k] <= tol]:
-        return min(enough, key=lambda pair: (pair[0].sizes[pair[1]], pair[0].errors[pair[1]]))
+        return min(enough, key=_size_then_error)
     trial = min(trials, key=lambda trial: float(trial.errors.min()))
     k = int(trial.errors.argmin())
     is_regression = trial.reductions[k] < trial.errors[k] / 2
@@ -130,6 +130,11 @@ def _chosen(trials: list[Trial], tol: float | None) -> tuple[Trial, int]:
         f"{trial.sizes[k]} coefficients. Raise the tolerance"
         + (", or give more snapshots: most of the error is regression." if is_regression else ".")
     )
+
+
+def _size_then_error(option: tuple[Trial, int]) -> tuple[int, float]:
+    trial, k = option
+    return int(trial.sizes[k]), float(trial.errors[k])
 
 
 def _errors(problem: Problem, trial: Trial, index: int, linear: Trial) -> Errors:
