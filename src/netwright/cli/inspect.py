@@ -109,6 +109,7 @@ def _plain(value: Any) -> Any:
 
 
 def _words(found: "Inspection", plot: str | None) -> str:
+    has_steps = any("step" in layer.activations for layer in found.layers)
     lines = [
         f"({_listed(found.inputs)}) -> ({_listed(found.outputs)}), {found.dtype}",
         f"depth {found.depth}, width {found.width:,}, {found.units:,} units, "
@@ -116,7 +117,9 @@ def _words(found: "Inspection", plot: str | None) -> str:
         "",
         *_table(found),
         "",
-        f"proved: Lipschitz constant <= {rounded_up(found.lipschitz_everywhere)} everywhere "
+        "no Lipschitz bound everywhere: step units jump"
+        if has_steps
+        else f"proved: Lipschitz constant <= {rounded_up(found.lipschitz_everywhere)} everywhere "
         "(Euclidean norm)",
     ]
     if found.domain is None or found.output_bounds is None:
@@ -126,7 +129,9 @@ def _words(found: "Inspection", plot: str | None) -> str:
         bounds = zip(found.outputs, found.output_bounds, strict=True)
         lines += [
             f"proved on {box}:",
-            f"  Lipschitz constant <= {rounded_up(found.lipschitz)}",
+            "  no Lipschitz bound: a step unit may jump"
+            if has_steps and math.isinf(found.lipschitz)
+            else f"  Lipschitz constant <= {rounded_up(found.lipschitz)}",
             f"  at most {found.switching:,} of {found.units:,} units switch",
             *_shortened([f"  {name} in {_range(*ends)}" for name, ends in bounds]),
         ]

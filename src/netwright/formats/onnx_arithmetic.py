@@ -184,6 +184,13 @@ def _abs(node: Node) -> Tensor:
     return node.wiring.activate(x, "leaky_relu", -1.0) if is_signal(x) else np.asarray(abs(x))
 
 
+def _sign(node: Node) -> Tensor:
+    """sign(x) = step(x) - step(-x)."""
+    if not is_signal(x := node[0]):
+        return np.asarray(np.sign(x))
+    return _subtract(node, *(node.wiring.activate(z, "step") for z in (x, _negated(node, x))))
+
+
 OPERATORS: Mapping[str, Operator] = {
     "Abs": _abs,
     "Add": lambda node: _add(node, *_pair(node)),
@@ -206,6 +213,7 @@ OPERATORS: Mapping[str, Operator] = {
     "ReduceSum": partial(_reduce, kind="sum"),
     "Relu": lambda node: node.wiring.activate(node[0], "relu"),
     "Sigmoid": lambda node: node.wiring.activate(node[0], "sigmoid"),
+    "Sign": _sign,
     "Sqrt": lambda node: _folded(node, np.sqrt, node[0]),
     "Sub": lambda node: _subtract(node, *_pair(node)),
     "Sum": lambda node: reduce(partial(_add, node), node.all),

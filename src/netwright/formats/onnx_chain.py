@@ -50,6 +50,8 @@ class Chain:
         operator, dtype = ACTIVATIONS[name].operator, layer.bias.dtype
         if operator is None:
             return sums
+        if name == "step":
+            return self._node(operator, self._node("Relu", sums, stem="rectified"), stem=name)
         if name != "leaky_relu":
             return self._node(operator, sums)
         slopes = 0.0 if layer.slope is None else layer.slope  # None in a layer without units

@@ -24,5 +24,6 @@ ACTIVATIONS: Mapping[str, Activation] = MappingProxyType(
         "leaky_relu": Activation(code=2, operator="LeakyRelu"),
         "tanh": Activation(code=3, operator="Tanh"),
         "sigmoid": Activation(code=4, operator="Sigmoid"),
+        "step": Activation(code=5, operator="Sign"),  # of the positive part
     }
 )

@@ -26,6 +26,7 @@ TILE_BYTES = 256
 _IDENTITY = ACTIVATIONS["identity"].code
 _RELU = ACTIVATIONS["relu"].code
 _LEAKY_RELU = ACTIVATIONS["leaky_relu"].code
+_STEP = ACTIVATIONS["step"].code
 _TANH = ACTIVATIONS["tanh"].code
 
 
@@ -119,6 +120,18 @@ def _leaky_relu(_: Any, tile: Any, slope: Any) -> Any:
     return tile(tile, slope), emit
 
 
+@_operation
+def _step(_: Any, tile: Any) -> Any:
+    """1 where tile > 0 and 0 where tile ≤ 0, keeping NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero, one = args[0].type(None), args[0].type([1.0] * tile.lanes)
+        rest = builder.select(builder.fcmp_ordered("<=", args[0], zero), zero, args[0])
+        return builder.select(builder.fcmp_ordered(">", args[0], zero), one, rest)
+
+    return tile(tile), emit
+
+
 @compiled
 def _smooth(z: float, code: int) -> float:
     """tanh or the sigmoid, by the C library in float64."""
@@ -175,6 +188,8 @@ def run(
                     _store(scratch, target, total)
                 elif code == _LEAKY_RELU:
                     _store(scratch, target, _leaky_relu(total, _broadcast(factors[step])))
+                elif code == _STEP:
+                    _store(scratch, target, _step(total))
                 else:
                     _store(scratch, target, total)
                     for lane in range(target, target + filled):

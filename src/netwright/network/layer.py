@@ -25,6 +25,8 @@ class Layer:
     A "leaky_relu" unit gives `slope` × z left of zero. The slope is one number or one for each
     unit, of any sign and size, and is rounded to the layer's dtype. Slopes that are all alike are
     stored as one float, and a layer without such units stores None.
+
+    A "step" unit gives 1 where z > 0, and 0 where z ≤ 0.
     """
 
     weight: Floats
@@ -70,7 +72,8 @@ class Layer:
     def slopes(self) -> Floats:
         """Each unit's slope left of zero, in float64; shape (units,).
 
-        It is 0 for relu, 1 for identity, `slope` for leaky_relu, and NaN for a smooth unit.
+        It is 0 for relu, 1 for identity and `slope` for leaky_relu. It is NaN for a unit that
+        is not two lines meeting at the origin: a smooth one, or a step.
         """
         slopes = np.full(len(self.bias), np.nan)
         slopes[self.uses("relu")] = 0

@@ -32,6 +32,7 @@ from netwright.verify.points import (
     exact_outputs,
     feedable,
     is_smooth,
+    refuse_steps,
     sample_count,
     warm_up,
 )
@@ -59,6 +60,7 @@ def check_formula(
     output numbered `output`, from 0. `domain` gives a range for each input.
     """
     clock = Clock(timeout)
+    refuse_steps(network)
     tol = checked_tolerance(tol)
     box = box_for(network, domain)
     formulas = parse_all(formula_texts(formula, list(box)), box)
@@ -85,6 +87,7 @@ def check_certificate(
     point where evaluation breaks the bound refutes it.
     """
     clock = Clock(timeout)
+    refuse_steps(network)
     claim = network.certificate
     if claim is None:
         raise InputError(

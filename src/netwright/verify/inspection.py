@@ -17,6 +17,7 @@ from netwright.verify.lipschitz import lipschitz_everywhere, lipschitz_on_box
 from netwright.verify.naming import box_for
 from netwright.verify.norms import frobenius_norm, spectral_norm
 from netwright.verify.pieces import count_pieces, most_pieces
+from netwright.verify.points import has_steps
 from netwright.verify.unit_bounds import bound_units
 
 Line: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
@@ -40,11 +41,12 @@ class Inspection:
     ----------
     lipschitz, lipschitz_everywhere
         Bounds on ‖f(x) - f(y)‖₂ / ‖x - y‖₂: on `domain` if there is one, and on all of space.
+        Infinite where a step unit may jump.
     unit_bounds, output_bounds
         On `domain`: for each hidden layer an array (units, 2) of lower and upper bounds on what
         enters its activations, and an array (outputs, 2).
     switching
-        At most this many hidden units cross their kink on `domain`.
+        At most this many hidden units cross their kink, or jump, on `domain`.
     pieces, pieces_at_most
         The exact number of linear pieces along `line`, or on the whole axis of a single input if
         `line` is None; and a bound on that number for any weights of this architecture.
@@ -87,7 +89,8 @@ def inspect(
     Raises
     ------
     InputError
-        If `domain` or `line` does not fit the network, or `line` is given for a smooth network.
+        If `domain` or `line` does not fit the network, or `line` is given for a network with
+        smooth or step units.
     UnreachableError
         If the given `line` has too many pieces to count.
     """
@@ -96,13 +99,13 @@ def inspect(
     box = None if network.certificate is None else dict(network.certificate.domain)
     if domain is not None:
         box = box_for(network, domain)
-    is_smooth = any(np.isnan(layer.slopes).any() for layer in network.layers)
+    has_pieces = not any(np.isnan(layer.slopes).any() for layer in network.layers)
     ends = pieces = reason = None
     if line is not None:
         ends = _checked_line(line, len(network.inputs))
         pieces = _count(network, ends)
-    elif is_smooth:
-        reason = "the network has smooth activations"
+    elif not has_pieces:
+        reason = f"the network has {'step units' if has_steps(network) else 'smooth activations'}"
     elif len(network.inputs) != 1:
         reason = "with several inputs, pieces are counted along a line"
     else:
@@ -136,7 +139,7 @@ def inspect(
         switching=None if bounds is None else bounds.switching,
         line=ends,
         pieces=pieces,
-        pieces_at_most=None if is_smooth else most_pieces(network),
+        pieces_at_most=most_pieces(network) if has_pieces else None,
         pieces_reason=reason,
     )
 

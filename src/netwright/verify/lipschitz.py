@@ -2,6 +2,7 @@
 
 Between two points of a cell, each activation changes by a slope from a known interval times the
 change in its argument. Every method bounds the products Dₙ Wₙ ⋯ D₁ W₁ over such diagonal D.
+A step unit that may jump has no such interval, and makes the bound infinite.
 """
 
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ _CLOSE = 1.002  # a bound within this factor of a slope that is attained is left
 def lipschitz_everywhere(network: Network, norms: Sequence[float]) -> float:
     """A bound on all of space, given a bound on each layer's spectral norm."""
     links = links_of(network)
+    if any(link.stepped.any() for link in links):
+        return np.inf
     slopes = [link.derivative(ENTIRE.broadcast((1, len(link.bias)))) for link in links]
     steepest = [float(slope.magnitude.max(initial=0.0)) for slope in slopes]
     return min(_product([*norms, *steepest]), _by_intervals(links, slopes))
@@ -32,6 +35,8 @@ def lipschitz_everywhere(network: Network, norms: Sequence[float]) -> float:
 def lipschitz_on_box(network: Network, box: Interval, entering: Sequence[Interval]) -> float:
     """A bound between points of `box`, given proved bounds there on every pre-activation."""
     links, known = links_of(network), [z[None] for z in entering]
+    if any(link.jumping(z).any() for link, z in zip(links, known, strict=True)):
+        return np.inf
     slopes = [link.derivative(z) for link, z in zip(links, known, strict=True)]
     bound = min(_by_norms(links, slopes), _by_intervals(links, slopes))
     if not 0 < (inputs := len(network.inputs)) <= MAX_INPUTS:

@@ -103,6 +103,11 @@ class Chain:
 def slopes_of(network: Network) -> list[Floats]:
     """Each layer's slopes left of zero; raises if the network is not piecewise linear."""
     for layer in network.layers:
+        if layer.uses("step").any():
+            raise InputError(
+                "the network has step units, and pieces are counted for continuous networks "
+                "only: those of ReLU, leaky ReLU or identity units"
+            )
         if len(smooth := np.flatnonzero(np.isnan(layer.slopes))):
             names = layer.activation
             raise InputError(

@@ -8,6 +8,7 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats
+from netwright.errors import InputError
 from netwright.formula.balls import precision
 from netwright.formula.functions import FUNCTIONS
 from netwright.formula.interval import Interval, quiet
@@ -53,6 +54,19 @@ def feedable(point: Floats, box: Interval) -> list[Floats]:
 def warm_up(network: Network) -> None:
     """Have Numba compile or load what evaluates a network."""
     network(np.zeros((1, len(network.inputs))))
+
+
+def has_steps(network: Network) -> bool:
+    return any(layer.uses("step").any() for layer in network.layers)
+
+
+def refuse_steps(network: Network) -> None:
+    """The searches and their witnesses take the network to be continuous."""
+    if has_steps(network):
+        raise InputError(
+            "the network has step units, and only continuous networks can be verified; "
+            "inspect proves bounds on its units and outputs"
+        )
 
 
 def is_smooth(network: Network) -> bool:

@@ -25,6 +25,7 @@ from netwright.verify.points import (
     exact_outputs,
     feedable,
     is_smooth,
+    refuse_steps,
     sample_count,
     warm_up,
 )
@@ -44,6 +45,7 @@ def check_property(
 ) -> Verification:
     """Prove that no input meets the conditions of a VNN-LIB file, or find one that does."""
     clock = Clock(timeout)
+    refuse_steps(network)
     wanted = read_property(path)
     if wanted.inputs != len(network.inputs) or wanted.outputs > len(network.outputs):
         raise InputError(

@@ -27,7 +27,8 @@ class UnitBounds:
     entering
         For each layer, the output layer included, the values that enter its activations.
     switching
-        How many hidden units have a kink strictly inside their bounds. No others can switch.
+        How many hidden units have a kink strictly inside their bounds, or are steps that may
+        jump. No others can switch.
     """
 
     entering: tuple[Interval, ...]

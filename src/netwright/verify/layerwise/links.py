@@ -42,27 +42,36 @@ class Link:
         self.weight: Floats = np.asarray(layer.weight, np.float64)
         self.bias: Floats = np.asarray(layer.bias, np.float64)
         self.slopes = layer.slopes
-        self.smooth: Bools = np.isnan(self.slopes)
-        self.kinked: Bools = ~self.smooth & (self.slopes != 1)
+        self.stepped = layer.uses("step")
+        self.hinged: Bools = ~np.isnan(self.slopes)  # two lines that meet at the origin
+        self.smooth: Bools = ~self.hinged & ~self.stepped
+        self.kinked: Bools = self.hinged & (self.slopes != 1)
         self.curves = {name: units for name in _CURVES if (units := layer.uses(name)).any()}
         if self.smooth.sum() != sum(units.sum() for units in self.curves.values()):
             raise NotImplementedError(f"no bounds are known for an activation of {layer!r}")
-        self.left: Floats = np.where(self.smooth, 1.0, self.slopes)
+        self.left: Floats = np.where(self.hinged, self.slopes, 1.0)
 
     def switching(self, z: Interval) -> Bools:
-        """The units whose kink lies strictly inside their bounds."""
-        return self.kinked & (z.lo < 0) & (z.hi > 0)
+        """The units whose kink lies strictly inside their bounds, and the steps that may jump."""
+        return self.kinked & (z.lo < 0) & (z.hi > 0) | self.jumping(z)
+
+    def jumping(self, z: Interval) -> Bools:
+        """The step units that may take both of their values."""
+        return self.stepped & ~(z.lo > 0) & ~(z.hi <= 0)
 
     @quiet
     def sample(self, z: Floats) -> Floats:
         """The activations in plain floating point."""
         values = np.where(z < 0, self.left * z, z)
+        values[:, self.stepped] = z[:, self.stepped] > 0
         for name, units in self.curves.items():
             values[:, units] = FUNCTIONS[name].sample(z[:, units])
         return values
 
     def activate(self, z: Interval) -> Interval:
         values = bend(z, self.left)
+        if self.stepped.any():
+            values = Interval.where(self.stepped, _step(z), values)
         for name, units in self.curves.items():
             curve = FUNCTIONS[name].enclose(z[:, units])
             values.lo[:, units], values.hi[:, units] = curve.lo, curve.hi
@@ -75,6 +84,8 @@ class Link:
         for name, units in self.curves.items():
             slope = _CURVES[name].derivative(FUNCTIONS[name].enclose(z[:, units]))
             lo[:, units], hi[:, units] = np.maximum(slope.lo, 0.0), slope.hi
+        lo[:, self.stepped] = 0.0
+        hi[:, self.stepped] = np.where(self.jumping(z), np.inf, 0.0)[:, self.stepped]
         return Interval(lo, hi)
 
     @quiet
@@ -97,6 +108,10 @@ class Link:
         for name, units in self.curves.items():
             for whole, part in zip(lines, _curve_lines(name, z[:, units]), strict=True):
                 whole[:, units] = part
+        if self.stepped.any():
+            levels = _step(z[:, self.stepped])
+            for whole, level in zip(lines, (0.0, levels.lo, 0.0, levels.hi), strict=True):
+                whole[:, self.stepped] = level
         return lines
 
 
@@ -112,6 +127,10 @@ def bend(z: Interval, slopes: Floats) -> Interval:
     left = left * Interval(slopes)
     both = Interval.where(z.lo >= 0, right, Interval.where(z.hi <= 0, left, left.hull(right)))
     return Interval.where(slopes == 1, z, both)
+
+
+def _step(z: Interval) -> Interval:
+    return Interval(np.where(z.lo > 0, 1.0, 0.0), np.where(z.hi <= 0, 0.0, 1.0))
 
 
 def _curve_lines(name: str, z: Interval) -> Lines:

@@ -32,7 +32,7 @@ def ridge_image(
 @quiet
 def _parallel(link: Link) -> list[Ints]:
     """Groups of piecewise linear units whose weights look parallel. A false match is only loose."""
-    units = np.flatnonzero(~link.smooth & link.weight.any(axis=1))
+    units = np.flatnonzero(link.hinged & link.weight.any(axis=1))
     if not len(units):
         return []
     rows = link.weight[units]
