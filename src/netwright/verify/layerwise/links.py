@@ -110,8 +110,8 @@ class Link:
                 whole[:, units] = part
         if self.stepped.any():
             levels = _step(z[:, self.stepped])
-            for whole, level in zip(lines, (0.0, levels.lo, 0.0, levels.hi), strict=True):
-                whole[:, self.stepped] = level
+            lines.low_slope[:, self.stepped] = lines.high_slope[:, self.stepped] = 0.0
+            lines.low[:, self.stepped], lines.high[:, self.stepped] = levels.lo, levels.hi
         return lines
 
 
