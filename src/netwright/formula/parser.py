@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from netwright.errors import InputError
 from netwright.formula.expr import PI, E, Expr, add, constant, multiply, walk
-from netwright.formula.spellings import SPELLINGS, negate, power
+from netwright.formula.spellings import SPELLINGS, Spelling, negate, power
 
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 200
@@ -58,10 +58,12 @@ def check_length(length: int) -> None:
         raise InputError(f"the formula has {length:,} characters; the limit is {MAX_CHARACTERS:,}")
 
 
-def parse(text: str, names: Mapping[str, Expr]) -> tuple[Expr, dict[Expr, slice]]:
+def parse(
+    text: str, names: Mapping[str, Expr], functions: Mapping[str, Spelling] = SPELLINGS
+) -> tuple[Expr, dict[Expr, slice]]:
     """The graph of `text` given what `names` stand for, and where in the text each node stands."""
     check_length(len(text))
-    parser = _Parser(text, names)
+    parser = _Parser(text, names, functions)
     with deep_recursion():
         root = parser.sum()
     if parser.token.kind != "end":
@@ -77,8 +79,10 @@ def _tokens(text: str) -> Iterator[_Token]:
 
 
 class _Parser:
-    def __init__(self, text: str, names: Mapping[str, Expr]) -> None:
-        self.text, self.names = text, names
+    def __init__(
+        self, text: str, names: Mapping[str, Expr], functions: Mapping[str, Spelling]
+    ) -> None:
+        self.text, self.names, self.functions = text, names, functions
         self.tokens = _tokens(text)
         self.token = self.previous = next(self.tokens)
         self.spans: dict[Expr, slice] = {}
@@ -193,16 +197,16 @@ class _Parser:
         if self.token.kind == ".":
             raise self.error(token, f"syntax error: leave out '{name[:60]}.', as in sin(x) and pi")
         problem = f"the variable {name[:60]} has no range; give it one, as in --on {name[:60]}=0:1"
-        if name.lower() in SPELLINGS:
+        if name.lower() in self.functions:
             problem += f", or write {name}(...) for the function"
         raise self.error(token, problem)
 
     def function(self, token: _Token) -> Expr:
-        spelling = SPELLINGS.get(token.text.lower())
+        spelling = self.functions.get(token.text.lower())
         if spelling is None:
             if token.text in self.names or token.text in _CONSTANTS:
                 raise self.unexpected("an operator")
-            near = difflib.get_close_matches(token.text.lower()[:60], SPELLINGS, n=1)
+            near = difflib.get_close_matches(token.text.lower()[:60], self.functions, n=1)
             hint = f"; did you mean {near[0]}?" if near else ""
             raise self.error(token, f"unknown function {token.text[:60]}{hint}")
         args: list[Expr] = []

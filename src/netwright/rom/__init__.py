@@ -7,21 +7,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from netwright.rom.deep.family import reduce_networks
+    from netwright.rom.deep.reduced import ReducedNetwork
+    from netwright.rom.equations.api import build
+    from netwright.rom.equations.model import EquationModel
     from netwright.rom.files import load, save
     from netwright.rom.fitting.api import fit
+    from netwright.rom.kolmogorov.api import widths
+    from netwright.rom.kolmogorov.result import Widths
     from netwright.rom.model import FittedModel
     from netwright.rom.queries import OutsideRangeWarning
     from netwright.rom.reading import read_snapshots
 
-__all__ = ["FittedModel", "OutsideRangeWarning", "fit", "load", "read_snapshots", "save"]
+__all__ = [
+    "EquationModel",
+    "FittedModel",
+    "OutsideRangeWarning",
+    "ReducedNetwork",
+    "build",
+    "fit",
+    "load",
+    "read_snapshots",
+    "reduce_networks",
+    "save",
+]
 
 _HOMES = {
+    "EquationModel": "equations.model",
+    "build": "equations.api",
     "FittedModel": "model",
     "OutsideRangeWarning": "queries",
+    "ReducedNetwork": "deep.reduced",
+    "Widths": "kolmogorov.result",
     "fit": "fitting.api",
     "load": "files",
     "read_snapshots": "reading",
+    "reduce_networks": "deep.family",
     "save": "files",
+    "widths": "kolmogorov.api",
 }
 
 

@@ -1,21 +1,37 @@
-"""Save and load reduced models."""
+"""Save and load reduced models. Each kind's code is imported only when one is met."""
+
+from typing import TYPE_CHECKING, TypeAlias
 
 from netwright.errors import InputError
 from netwright.rom import fitted_file
 from netwright.rom.archive import Path, opened, write_archive
 from netwright.rom.model import FittedModel
 
+if TYPE_CHECKING:
+    from netwright.rom.equations.model import EquationModel
 
-def save(model: FittedModel, path: Path) -> None:
+Model: TypeAlias = "FittedModel | EquationModel"
+
+
+def save(model: Model, path: Path) -> None:
     """Write `model`, completely or not at all. The usual extension is .nwr."""
-    if not isinstance(model, FittedModel):
+    if isinstance(model, FittedModel):
+        return write_archive(path, fitted_file.packed(model))
+    from netwright.rom.equations.file import packed
+    from netwright.rom.equations.model import EquationModel
+
+    if not isinstance(model, EquationModel):
         raise InputError(f"save takes a reduced model and a path, not a {type(model).__name__}.")
-    write_archive(path, fitted_file.packed(model))
+    return write_archive(path, packed(model))
 
 
-def load(path: Path) -> FittedModel:
+def load(path: Path) -> Model:
     """Read a model that `save` wrote, in this release or an earlier one."""
     with opened(path) as archive:
-        if archive.header["kind"] != "fitted":
+        if archive.header["kind"] == "fitted":
+            return fitted_file.unpacked(archive)
+        if archive.header["kind"] != "equation":
             raise ValueError("its kind is unknown")
-        return fitted_file.unpacked(archive)
+        from netwright.rom.equations.file import unpacked
+
+        return unpacked(archive)

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-COMMANDS = ("fit", "predict")
+COMMANDS = ("build", "fit", "predict", "widths")
 
 command = click.Group(
     "rom",

@@ -21,7 +21,7 @@ from netwright.errors import InputError
     "--points",
     type=click.IntRange(2, 10**7),
     help="Use this many equally spaced points an axis, ends included.  "
-    "[default: the training grid]",
+    "[default: the training grid, or 1024]",
 )
 @json_option
 def command(file: str, queries: str, output: str, points: int | None, as_json: bool) -> None:

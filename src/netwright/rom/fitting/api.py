@@ -120,9 +120,9 @@ def _chosen(trials: list[Trial], tol: float | None) -> tuple[Trial, int]:
         best = min(eligible, key=lambda t: (t.score + 1e-6) * t.sizes[t.choice] ** _THRIFT)
         return best, best.choice
     options = [(trial, k) for trial in trials for k in range(len(trial.sizes))]
-    if enough := [(trial, k) for trial, k in options if trial.errors[k] <= tol]:
+    if enough := [(t, i) for t, i in options if t.errors[i] <= tol]:
         return min(enough, key=_size_then_error)
-    trial = min(trials, key=lambda trial: float(trial.errors.min()))
+    trial = trials[int(np.argmin([each.errors.min() for each in trials]))]
     k = int(trial.errors.argmin())
     is_regression = trial.reductions[k] < trial.errors[k] / 2
     raise UnreachableError(

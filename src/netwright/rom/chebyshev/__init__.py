@@ -1,0 +1,1 @@
+"""Smooth functions of several variables as Chebyshev series of low rank."""

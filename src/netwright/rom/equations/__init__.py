@@ -1,0 +1,1 @@
+"""Reduced models built from a known equation, with no snapshots."""

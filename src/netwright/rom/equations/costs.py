@@ -1,0 +1,45 @@
+"""What errors in places cost in L², for given initial data."""
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.rom.equations.breaks import find_breaks
+from netwright.rom.equations.profile import Profile
+
+
+def front_accuracy(profile: Profile, tol: float, gain: float = 1) -> float:
+    """How far all jumps may be off for an L² error of `tol`: moving a jump h by δ costs h√δ."""
+    rises = profile.jumps(profile.field.setting.probes(200))[0] * gain
+    energy = float((rises**2).sum(1).max())
+    return min(tol**2 / (energy + 1e-300), 1e-3 * profile.field.setting.length)
+
+
+def slope_norm(profile: Profile) -> float:
+    """The largest L² norm of the data's slope between the breaks: the cost of a shift, per length."""
+    shares = [np.linspace(0, 1, 2049)] * len(profile.pieces)
+    places, values = profile.outline(shares, profile.field.setting.probes(24))
+    gaps = np.diff(places)
+    is_real = gaps > 1e-12 * np.ptp(profile.span)
+    return float(
+        np.sqrt((np.diff(values) ** 2 * is_real / np.where(is_real, gaps, 1)).sum(1).max())
+    )
+
+
+def break_energies(profile: Profile, params: Floats) -> Floats:
+    """The squared L² error that the stored breaks, and rounding in them, leave in the data."""
+    field = profile.field
+    rounding = 1e-13 * max(map(abs, profile.span))
+    if not profile.breaks:
+        size = np.abs(field(np.linspace(*profile.span, 257), params[:, None])).max(1)
+        return np.asarray((1e-14 * size) ** 2 * field.setting.length)
+    places = profile.places(params)
+    misses = np.full(places.shape, rounding)
+    for exact in find_breaks(field, [argument for _, argument in field.steps], profile.span) or []:
+        gaps = np.abs(places - exact(params)[:, None])
+        if gaps.max(0).min() < 1e-6 * np.ptp(profile.span):
+            misses[:, gaps.max(0).argmin()] += gaps[:, gaps.max(0).argmin()]
+    return np.asarray((profile.jumps(params)[0] ** 2 * misses).sum(1))
+
+
+def halved(shares: list[Floats]) -> list[Floats]:
+    return [np.union1d(own, (own[1:] + own[:-1]) / 2) for own in shares]
