@@ -29,7 +29,7 @@ class Problem:
         return np.vstack([lows, highs, inner])
 
     def error(self, function, row):
-        """The L² distance of `function` of x from the solution, zooming in wherever either jumps."""
+        """The L² distance of `function` of x from the solution, zooming in on their jumps."""
         x = np.linspace(*self.domain["x"], 1501)
         for _ in range(5):
             values = np.array([function(x), self.exact(x, *row)])

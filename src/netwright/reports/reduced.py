@@ -35,11 +35,17 @@ def draw_fit(model: FittedModel) -> Figure:
 def draw_errors(axes: Axes, model: FittedModel) -> None:
     errors = model._errors
     axes.loglog(
-        *np.transpose(errors.pod_by_size), "s-", color="tab:orange", markersize=4, label="POD"
+        *np.transpose(errors.pod_by_size).clip(1e-17),
+        "s-",
+        color="tab:orange",
+        markersize=4,
+        label="POD",
     )
     if model.method != "pod":
-        axes.loglog(*np.transpose(errors.by_size), "o-", color="tab:blue", label=model.method)
-    axes.loglog(model.coefficients, errors.total, "k*", markersize=13, label="chosen")
+        axes.loglog(
+            *np.transpose(errors.by_size).clip(1e-17), "o-", color="tab:blue", label=model.method
+        )
+    axes.loglog(model.coefficients, max(errors.total, 1e-17), "k*", markersize=13, label="chosen")
     axes.set(xlabel="coefficients", ylabel="mean relative L² error, estimated")
     axes.set_xticks([k for k in (1, 2, 3, 5, 10, 20, 40, 80) if k <= axes.get_xlim()[1]])
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -52,8 +58,17 @@ def draw_errors(axes: Axes, model: FittedModel) -> None:
 def _draw_line(axes: Axes, model: FittedModel, example: Example) -> None:
     x = model._layout.axes[0]
     for k, (truth, predicted) in enumerate(zip(example.truth, example.predicted, strict=True)):
+        label, scaling = "prediction", model._scaling
+        if len(example.truth) > 1:
+            truth, predicted = (
+                (u - scaling.levels[k]) / scaling.heights[k] for u in (truth, predicted)
+            )
+            label = (model._layout.field_names or [f"field {k + 1}"] * (k + 1))[k].replace(
+                "$", r"\$"
+            )
+            axes.set_ylabel("each field scaled")
         axes.plot(x, truth, color="0.7", linewidth=4, label=None if k else "snapshot")
-        axes.plot(x, predicted, linewidth=1.2, label=None if k else "prediction")
+        axes.plot(x, predicted, linewidth=1.2, label=f" {label}")
     axes.set_xlabel("x")
     axes.legend()
 

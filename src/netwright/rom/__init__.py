@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from netwright.rom.deep.reduced import ReducedNetwork
     from netwright.rom.equations.api import build
     from netwright.rom.equations.model import EquationModel
+    from netwright.rom.exporting.api import export
     from netwright.rom.files import load, save
     from netwright.rom.fitting.api import fit
     from netwright.rom.kolmogorov.api import widths
@@ -24,15 +25,19 @@ __all__ = [
     "FittedModel",
     "OutsideRangeWarning",
     "ReducedNetwork",
+    "Widths",
     "build",
+    "export",
     "fit",
     "load",
     "read_snapshots",
     "reduce_networks",
     "save",
+    "widths",
 ]
 
 _HOMES = {
+    "export": "exporting.api",
     "EquationModel": "equations.model",
     "build": "equations.api",
     "FittedModel": "model",

@@ -42,7 +42,8 @@ class Parameters:
     def scaled(self, rows: Floats) -> Floats:
         """Those that vary, mapped to [0, 1]."""
         lows, highs = self.lows[self.varies], self.highs[self.varies]
-        return np.clip((rows[:, self.varies] - lows) / (highs - lows), -_FARTHEST, _FARTHEST)
+        with np.errstate(over="ignore"):
+            return np.clip((rows[:, self.varies] - lows) / (highs - lows), -_FARTHEST, _FARTHEST)
 
     def rates(self) -> Floats:
         """The derivative of `scaled`."""

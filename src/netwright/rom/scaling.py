@@ -8,6 +8,7 @@ from netwright.arrays import Floats
 from netwright.rom.parts.grid import Grid, edges_around
 from netwright.rom.snapshots import Snapshots
 
+_FARTHEST = 1e9
 _MOST_ASPECT = 4.0  # up to this ratio of its sides, a plane keeps its angles
 
 
@@ -26,8 +27,7 @@ class Scaling:
         u, origins, lengths = snapshots.u, [], []
         for k, axis in enumerate(snapshots.axes):
             ends = edges_around(axis) if snapshots.edges is None else snapshots.edges[k]
-            first, last = u.take([0], k + 2), u.take([-1], k + 2)
-            if periodic[k] and not has_cells and _is_repeat(first, last):
+            if periodic[k] and not has_cells and _is_repeat(u, k + 2):
                 ends = axis
             origins.append(ends[0])
             lengths.append(ends[-1] - ends[0])
@@ -54,13 +54,21 @@ class Scaling:
         )
 
     def position(self, x: Floats, axis: int) -> Floats:
-        return np.asarray((x - self.origins[axis]) / self.lengths[axis])
+        with np.errstate(over="ignore"):
+            return np.asarray(np.clip((x - self.origins[axis]) / self.lengths[axis], -_FARTHEST, _FARTHEST))
 
     def grid(self, axes: tuple[Floats, ...], edges: Floats | None) -> Grid:
         scaled = tuple(self.position(axis, k) for k, axis in enumerate(axes))
         return Grid(scaled, self.periods, None if edges is None else self.position(edges, 0))
 
 
-def _is_repeat(first: Floats, last: Floats) -> bool:
-    """Whether a periodic grid lists its seam at both ends."""
-    return bool(np.abs(first - last).max() <= 1e-6 * np.ptp(first, axis=0).max() != 0)
+def _is_repeat(u: Floats, axis: int) -> bool:
+    """Whether a ring lists its seam at both ends, and is smoother with one left out."""
+    if u.shape[axis] < 8:
+        return False
+    once, twice = (u.take([last - 2, last - 1, last, 0, 1, 2], axis) for last in (-1, -2))
+    kept, dropped = (np.abs(np.diff(seam, 3, axis)).sum() for seam in (once, twice))
+    gap, step = (
+        np.abs(np.diff(once.take(pair, axis), axis=axis)).sum() for pair in ([2, 3], [3, 4])
+    )
+    return bool(gap < 0.3 * step and dropped < kept)

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-COMMANDS = ("build", "fit", "predict", "widths")
+COMMANDS = ("build", "export", "fit", "predict", "widths")
 
 command = click.Group(
     "rom",

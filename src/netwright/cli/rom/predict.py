@@ -59,7 +59,7 @@ def command(file: str, queries: str, output: str, points: int | None, as_json: b
     write_atomically(output, [npz_bytes(arrays)])
     facts = {
         "queries": len(params),
-        "outside_range": bool(caught),
+        "outside_range": any(warning.category is rom.OutsideRangeWarning for warning in caught),
         "shape": arrays["u"].shape,
         "estimated_error": model.estimated_error,
         "evidence": "estimated",

@@ -49,7 +49,8 @@ def approximate(function: Function, box: Floats, accuracy: float, seed: int = 0)
         return np.asarray(np.abs(train(points) - values))
 
     cross = _Cross(function, box, rng)
-    hints, cutoff, history = points[:24], accuracy / 20, []
+    hints, cutoff = points[:24], accuracy / 20
+    history: list[float] = []
     while cross.spent < _MOST_VALUES and len(history) < 30:
         cross.resolve(hints, cutoff)
         train = cross.sweep(hints[:4], cutoff)

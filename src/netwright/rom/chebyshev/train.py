@@ -57,7 +57,7 @@ class Train:
             cores[k] = core = cores[k][:, : max(np.count_nonzero(tails(sizes) > cutoff), 1)]
             if k + 1 < len(cores):
                 left, roots, right = np.linalg.svd(core.reshape(-1, core.shape[2]), False)
-                rank = max(np.count_nonzero(tails(roots) > cutoff), 1)
+                rank = max(int(np.count_nonzero(tails(roots) > cutoff)), 1)
                 cores[k] = left[:, :rank].reshape(*core.shape[:2], rank)
                 cores[k + 1] = np.tensordot(roots[:rank, None] * right[:rank], cores[k + 1], 1)
         return replace(self, cores=tuple(cores))

@@ -32,7 +32,7 @@ class Break:
         with np.errstate(all="ignore"):
             for share in np.minimum(np.arange(1, 2 * _STAGES + 8) / (2 * _STAGES), 1):
                 at = params if share == 1 else self.home + share * (params - self.home)
-                left, value, right = self.field(x + [[-step], [0], [step]], at, self.switch)
+                left, value, right = self.field(np.add.outer([-step, 0, step], x), at, self.switch)
                 move = np.where(value == 0, 0, value * 2 * step / (right - left))
                 x = x - move
         return np.where(np.abs(move) <= 1e-9 * self.scale, x, np.nan)
@@ -49,7 +49,7 @@ def kink_switches(field: Field) -> list[Expr]:
 def find_breaks(
     field: Field, switches: list[Expr], span: tuple[float, float]
 ) -> list[Break] | None:
-    """All that enter `span`, from left to right; None if some vanish or cross as parameters vary."""
+    """All that enter `span`, from left to right; None if parameters make some vanish or cross."""
     params, scale = field.setting.probes(96), span[1] - span[0]
     grid = np.linspace(span[0] - 1e-9 * scale, span[1] + 1e-9 * scale, _SCAN)
     found: list[tuple[Floats, Break]] = []

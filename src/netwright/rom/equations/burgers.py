@@ -1,6 +1,7 @@
 """u_t + u·u_x = 0, through and past its shocks: the entropy solution.
 
-The transport map T(ξ) = ξ + t·u₀(ξ) is exact. Where it folds, the Hopf-Lax formula picks the branch.
+The transport map T(ξ) = ξ + t·u₀(ξ) is exact. Where it folds, Hopf and Lax's formula picks the
+branch.
 """
 
 from dataclasses import dataclass

@@ -15,8 +15,8 @@ def front_accuracy(profile: Profile, tol: float, gain: float = 1) -> float:
 
 
 def slope_norm(profile: Profile) -> float:
-    """The largest L² norm of the data's slope between the breaks: the cost of a shift, per length."""
-    shares = [np.linspace(0, 1, 2049)] * len(profile.pieces)
+    """The largest L² norm of the data's slope between the breaks: what a unit shift costs."""
+    shares: list[Floats] = [np.linspace(0, 1, 2049)] * len(profile.pieces)
     places, values = profile.outline(shares, profile.field.setting.probes(24))
     gaps = np.diff(places)
     is_real = gaps > 1e-12 * np.ptp(profile.span)

@@ -26,7 +26,7 @@ class EquationModel:
     def __init__(self, equation: str, solution: Solution, tol: float, error: float) -> None:
         self._equation, self._solution, self._tol, self._error = equation, solution, tol, error
         self._setting = solution.profile.field.setting
-        self._parameters = Parameters(*self._setting.ranges.T, self._setting.names)
+        self._parameters = Parameters(self.ranges[:, 0], self.ranges[:, 1], self.param_names)
 
     @property
     def equation(self) -> str:

@@ -11,7 +11,7 @@ from netwright.formula.expr import Expr, constant, substitute
 from netwright.rom.chebyshev.cross import approximate
 from netwright.rom.chebyshev.train import Train
 from netwright.rom.equations.breaks import find_breaks, kink_switches
-from netwright.rom.equations.setting import Field
+from netwright.rom.equations.setting import Field, X
 
 _MOST_NODES = 200_000
 _FIRST_LEVEL = 12  # every piece is looked at on this many halvings, so that no narrow hump hides
@@ -77,23 +77,33 @@ class Profile:
             for piece in self.pieces
         ])  # fmt: skip
 
+    @cached_property
+    def reduced_pieces(self) -> tuple[Expr, ...]:
+        """The pieces, with x gone from those that are flat, such as 0·exp(x)."""
+        middle = {X: constant(sum(self.span) / 2)}
+        pieces = zip(self.pieces, self.is_flat, strict=True)
+        return tuple(substitute(piece, middle) if is_flat else piece for piece, is_flat in pieces)
+
     def places(self, params: Floats) -> Floats:
         """(n, breaks)."""
         return np.array([each(params) for each in self.breaks]).reshape(-1, len(params)).T
 
     def __call__(self, feet: Floats, passed: list[Bools], params: Floats) -> Floats:
         """(n, m): the data at `feet`, in the piece after the last break that is `passed` there."""
-        values = [self.field(feet, params[:, None], piece) for piece in dict.fromkeys(self.pieces)]
-        by_piece = dict(zip(dict.fromkeys(self.pieces), values, strict=True))
-        result = by_piece[self.pieces[0]]
-        for piece, is_past in zip(self.pieces[1:], passed, strict=True):
-            result = np.where(is_past, by_piece[piece], result)
-        return np.array(result) if not passed else result
+        first, *later = self.reduced_pieces
+        values = {piece: self.field(feet, params[:, None], piece) for piece in {first, *later}}
+        result = values[first]
+        for piece, is_past in zip(later, passed, strict=True):
+            result = np.where(is_past, values[piece], result)
+        return result
 
     def is_past(self, x: Floats, places: Floats, j: int) -> Bools:
-        """Whether x lies beyond break j. On the break itself the side with step = 0 holds."""
-        slack = 1e-13 * max(map(abs, self.span))
-        return np.asarray(x > places + slack * np.sign(self.bits[j + 1].sum() - self.bits[j].sum()))
+        return np.asarray(x > places + self.slack(j))
+
+    def slack(self, j: int) -> float:
+        """Moves break j by a rounding error, so that on it the side with step = 0 holds."""
+        side = np.sign(self.bits[j + 1].sum() - self.bits[j].sum())
+        return float(1e-13 * max(map(abs, self.span)) * side)
 
     def jumps(self, params: Floats) -> tuple[Floats, Floats]:
         """(n, breaks) each: how much the data, and how much their slope, rise across a break."""
@@ -101,7 +111,9 @@ class Profile:
         rises, bends = np.zeros(places.shape), np.zeros(places.shape)
         for j, place in enumerate(places.T):
             left, right = (
-                self.field(place + [[0], [side * step]], params, self.pieces[j + (side > 0)])
+                self.field(
+                    np.add.outer([0, side * step], place), params, self.pieces[j + (side > 0)]
+                )
                 for side in (-1, 1)
             )
             rises[:, j] = right[0] - left[0]
@@ -111,7 +123,7 @@ class Profile:
     def shares(self, accuracy: float) -> list[Floats]:
         """For each piece, nodes from 0 to 1 on which a polyline is within `accuracy` of it."""
         params = self.field.setting.probes(24)
-        result = []
+        result: list[Floats] = []
         for j in range(len(self.pieces)):
             shares = np.linspace(0, 1, 2**_FIRST_LEVEL + 1)
             values = self.on_piece(j, shares, params)[1]

@@ -65,7 +65,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Field:
-    """A formula in which each step(·) has become a variable, listed in `steps` with its argument."""
+    """A formula whose every step(·) is a variable, listed in `steps` with its argument."""
 
     role: str  # as messages name it
     formula: Formula

@@ -68,7 +68,12 @@ class Wave:
             curves += [
                 (starts + side * shifts, -side * integrals / (2 * speeds)) for side in (-1, 1)
             ]
-        return curves
+        most = max(places.shape[1] for places, _ in curves)
+
+        def padded(nodes: Floats) -> Floats:
+            return np.pad(nodes, ((0, 0), (0, most - nodes.shape[1])), "edge")
+
+        return [(padded(places), padded(values)) for places, values in curves]
 
     @cached_property
     def _nodes(self) -> list[list[Floats]]:
@@ -97,8 +102,8 @@ def solve_wave(
     setting = speed.setting
     if speed.steps or speed.variables & {"x", "t"}:
         raise InputError(
-            f"the wave equation's speed may depend on the parameters only, without a step: "
-            f"in a varying medium waves reflect, and {speed.formula.text!r:.40} has no characteristic solution"
+            "the wave equation's speed may depend on the parameters only, without a step: "
+            "in a varying medium waves reflect, which transport maps cannot follow"
         )
     speed.check(setting.interval)
     params = setting.probes(1000)

@@ -81,7 +81,7 @@ def fit(
         if tol is not None and min(trial.errors.min() for trial in trials) > tol:
             wider = replace(limits, modes=3 * limits.modes, frames=2 * limits.frames)
             trials = search(problem, wider, tol, report) + trials
-        trial, index = _chosen(trials, tol)
+        trial, index = _chosen(trials, tol, limits)
         errors = _errors(problem, trial, index, trials[0])
 
     size, full = int(trial.sizes[index]), trial.regressor
@@ -114,12 +114,20 @@ def _problem(
     return Problem(data, Tuner(points[order]), holdout, -scaling.levels / scaling.heights)
 
 
-def _chosen(trials: list[Trial], tol: float | None) -> tuple[Trial, int]:
+def _chosen(trials: list[Trial], tol: float | None, limits: Limits) -> tuple[Trial, int]:
+    options = [(trial, k) for trial in trials for k in range(len(trial.sizes))]
     if tol is None:
         eligible = [trial for trial in trials if trial.score <= trials[0].score + 1e-7]  # POD's
         best = min(eligible, key=lambda t: (t.score + 1e-6) * t.sizes[t.choice] ** _THRIFT)
-        return best, best.choice
-    options = [(trial, k) for trial in trials for k in range(len(trial.sizes))]
+        if best is trials[0] or best.sizes[best.choice] <= limits.frames:
+            return best, best.choice
+        allowed = min(max(1.3 * best.score, limits.enough), trials[0].score)
+        small = [
+            (t, i) for t, i in options if t.sizes[i] <= limits.frames and t.scores[i] <= allowed
+        ]
+        return min(
+            small, key=lambda pair: float(pair[0].scores[pair[1]]), default=(best, best.choice)
+        )
     if enough := [(t, i) for t, i in options if t.errors[i] <= tol]:
         return min(enough, key=_size_then_error)
     trial = trials[int(np.argmin([each.errors.min() for each in trials]))]
@@ -142,7 +150,7 @@ def _errors(problem: Problem, trial: Trial, index: int, linear: Trial) -> Errors
     if size not in linear.sizes and size < linear.sizes[-1]:
         same = judge(problem, pod(data, size), thorough=True).errors[-1]
     else:
-        same = linear.errors[min(np.searchsorted(linear.sizes, size), len(linear.sizes) - 1)]
+        same = linear.errors[min(int(np.searchsorted(linear.sizes, size)), len(linear.sizes) - 1)]
     sizes = np.sqrt(((data.u[problem.holdout.rows] - problem.zeros[:, None]) ** 2).mean((0, 2)))
     return Errors(
         total=float(trial.errors[index]),
@@ -175,5 +183,5 @@ def _examples(
                 for u in (truth, predicted)
             ),
         )
-        for i in order[[0, len(order) // 2, -1]]
+        for i in order[[0, (len(order) - 1) // 2, -1]]
     )

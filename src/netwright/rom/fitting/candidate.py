@@ -13,6 +13,7 @@ from netwright.rom.regression.tuning import Setting
 
 _SLACK = 1.05  # a smaller size is preferred if its error is within this factor of the least
 _NEGLIGIBLE = 1e-6
+_ENOUGH_HELD_OUT = 20
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Trial:
     @property
     def choice(self) -> int:
         """The index of the size worth having."""
+        if self.candidate.method != "pod" and len(self.predicted) >= _ENOUGH_HELD_OUT:
+            return int(np.argmin((self.scores + _NEGLIGIBLE) * self.sizes**0.12))
+        # Otherwise drop only what cannot matter: few scores are noisy, and POD is the safety net.
         best = int(self.scores.argmin()) if self.scores.min() < 0.7 * self.scores[-1] else -1
         dropped = np.sqrt(np.maximum(self.floors**2 - self.floors[best] ** 2, 0))
         limit = self.scores[best] + _NEGLIGIBLE

@@ -8,21 +8,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from netwright.rom.fitting.candidate import Candidate, Trial, judge
+from netwright.rom.fitting.coordinates import candidate_of
 from netwright.rom.fitting.curves import Curve, curves_of
 from netwright.rom.fitting.frame import Frame
+from netwright.rom.fitting.mending import polished, repaired
 from netwright.rom.fitting.pod import pod
 from netwright.rom.fitting.problem import Level, Problem
 from netwright.rom.fitting.rearrangement import rearranged
 from netwright.rom.fitting.starts import starts
-from netwright.rom.fitting.transport import (
-    State,
-    candidate_of,
-    grow,
-    ladder,
-    polished,
-    repaired,
-    started,
-)
+from netwright.rom.fitting.transport import State, grow, ladder, started
 from netwright.rom.fitting.waves import anchor_sets
 
 _FINALISTS = 2
@@ -161,8 +155,13 @@ def _validated(problem: Problem, states: list[State], best: float) -> Iterator[T
         if trial.floor > best / 1.2:
             continue
         if trial.is_regression:
-            smooth = judge(problem, candidate_of(problem, polished(problem, state.frames)))
-            trial = min(trial, smooth, key=lambda trial: trial.score)
+            frames = polished(problem, state.frames)
+            trial = min(trial, judge(problem, candidate_of(problem, frames)), key=lambda t: t.score)
+            # A wrong value where a snapshot leaves it open shows only between the snapshots.
+            sure = candidate_of(problem, frames, sure_only=True)
+            if len(sure.rows) < len(problem.points):
+                other = judge(problem, sure)
+                trial = other if other.score < 1.5 * trial.score else trial
         if trial.score < 10 * best:
             trial = judge(problem, trial.candidate, thorough=True, search=trial.is_regression)
             yield trial

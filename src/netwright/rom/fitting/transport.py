@@ -1,32 +1,25 @@
 """Fit frames to the snapshots, from a coarse grid to the finest, and from few terms to more."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
-from netwright.rom.fitting.candidate import Candidate, principal_components
+from netwright.arrays import Floats
 from netwright.rom.fitting.frame import Frame, energies_of, residual_of
 from netwright.rom.fitting.growth import excess, grown
 from netwright.rom.fitting.joint import (
     Prior,
     coefficients_of,
-    linearise,
-    plausible,
     step,
-    with_coefficients,
 )
 from netwright.rom.fitting.problem import Level, Problem
-from netwright.rom.fitting.templates import solve_templates, templates_without
-from netwright.rom.parts.base import Part
-from netwright.rom.regression.robust import robust_fit
+from netwright.rom.fitting.templates import solve_templates
 
 _ROUNDS = 6
 _COARSE_MODES = 0.02  # below this error a mode on a coarse grid may only mimic its cells
 _GOOD_ENOUGH = 5e-5
 _COARSE_ENOUGH = 2.5e-3  # below this, averaging over coarse cells is what the maps would fit
-_FEW_UNKNOWNS, _MANY_UNKNOWNS = 600, 2200
+_FEW_UNKNOWNS = 600
 
 
 @dataclass(frozen=True)
@@ -63,7 +56,7 @@ def started(problem: Problem, frames: list[Frame], level: Level) -> list[Frame]:
     """Give a first guess its templates, and the time to find its way."""
     frames = solve_templates(frames, level, 1e-2 * level.norms**2)
     if len(level.grid.axes) == 1:
-        frames, _ = _settled(frames, level, _generic(problem), 3 * _ROUNDS, 0.97)
+        frames, _ = settled(frames, level, generic_prior(problem), 3 * _ROUNDS, 0.97)
     return frames
 
 
@@ -71,11 +64,11 @@ def grow(
     problem: Problem, level: Level, frames: list[Frame], most: int, rival: float
 ) -> list[State]:
     """Ever larger states on one grid, while they gain fast enough to beat the error `rival`."""
-    prior = _generic(problem)
+    prior = generic_prior(problem)
     states: list[State] = []
     larger: list[Frame] | None = frames
     while larger is not None:
-        frames, residual = _settled(larger, level, prior, _ROUNDS)
+        frames, residual = settled(larger, level, prior, _ROUNDS)
         state = State(frames, float(np.sqrt(excess(level, residual) / (level.norms**2).sum())))
         if states and state.error > 0.93 * states[-1].error:
             break
@@ -96,95 +89,11 @@ def grow(
     return states
 
 
-def repaired(problem: Problem, frames: list[Frame], level: Level) -> list[Frame] | None:
-    """Put back on the common trend the snapshots that have locked on to the wrong crest."""
-    time, others = (
-        problem.points[:, :1],
-        np.column_stack([np.ones(len(level.u)), problem.points[:, 1:]]),
-    )
-    design, result = np.hstack([others, time * others, time**2 * others]), []
-    if len(design) < 3 * design.shape[1]:
-        return None
-    for frame in frames:
-        scales = np.append(frame.plausible(), np.full(len(frame.templates), 3.0))
-        fit, is_stray = robust_fit(design, frame.coefficients / scales, 0.1)
-        trend = design @ fit * scales
-        result.append(
-            frame.with_coefficients(np.where(is_stray[:, None], trend, frame.coefficients))
-        )
-    if np.array_equal(coefficients_of(result), coefficients_of(frames)):
-        return None
-    return started(problem, result, level)
-
-
-def polished(problem: Problem, frames: list[Frame]) -> list[Frame]:
-    """Settle again under the prior that the coefficients themselves suggest."""
-    frames = _reseeded(problem, frames)
-    for _ in range(2):
-        scores = candidate_of(problem, frames).coefficients[:, :3]
-        spectrum = problem.tuner.spectrum(problem.tuner.tune(scores))
-        nugget = max(float(spectrum.evidence(scores)[0].min()) / 10, 1e-10)
-        frames, _ = _settled(frames, problem.data, Prior(spectrum, _MANY_UNKNOWNS, nugget), 2)
-    return frames
-
-
-def _reseeded(problem: Problem, frames: list[Frame]) -> list[Frame]:
-    """Predict from the others the snapshots that leave their coefficients open, or fit badly.
-
-    Gauss-Newton cannot follow the curved valley of two equal waves that lie on top of each other.
-    """
-    data, raw = problem.data, coefficients_of(frames)
-    residual = residual_of(frames, data)
-    hessians, _ = linearise(frames, data, residual)
-    mean, energies = hessians.mean(0), energies_of(residual)
-    mean += np.diag(1e-9 * mean.diagonal() + 1e-300)
-    doubts = np.trace(np.linalg.solve(hessians + 1e-6 * mean, mean[None]), axis1=1, axis2=2)
-    is_sure = (doubts < 30 * np.median(doubts)) & (energies < 30 * energies.mean())
-    if is_sure.all() or is_sure.sum() < 4:
-        return frames
-    tuner, centre = problem.tuner.on(np.flatnonzero(is_sure)), raw[is_sure].mean(0)
-    scores = principal_components((raw[is_sure] - centre) * np.sqrt(mean.diagonal()), raw.shape[1])
-    tuner.tune(scores[:, :3])
-    predicted = tuner.regressor(scores, tuner.settings(scores, search=False))(
-        problem.points[~is_sure]
-    )
-    raw[~is_sure] = centre + predicted @ np.linalg.lstsq(scores, raw[is_sure] - centre)[0]
-    moved, prior = with_coefficients(frames, raw), _generic(problem)
-    for _ in range(2):
-        moved, residual = step(moved, data, residual_of(moved, data), prior)
-    is_worse = energies_of(residual) > np.maximum(energies, 30 * energies.mean())
-    return with_coefficients(
-        frames, np.where(is_worse[:, None], coefficients_of(frames), coefficients_of(moved))
-    )
-
-
-def _generic(problem: Problem) -> Prior:
+def generic_prior(problem: Problem) -> Prior:
     return Prior(problem.tuner.spectrum(problem.tuner.generic), _FEW_UNKNOWNS)
 
 
-def candidate_of(problem: Problem, frames: list[Frame]) -> Candidate:
-    """The frames in principal coordinates, measured by what each does to the snapshots."""
-    data, raw = problem.data, coefficients_of(frames)
-    residual = residual_of(frames, data)
-    hessians, _ = linearise(frames, data, residual)
-    metric = np.tensordot(data.norms**-2, hessians, 1) / len(raw)
-    sizes, axes = np.linalg.eigh(metric + np.diag(1e-8 / plausible(frames) ** 2))
-    mean = raw.mean(0)
-    scores = principal_components((raw - mean) @ axes * np.sqrt(np.abs(sizes)), raw.shape[1])
-    lift = np.vstack([mean, np.linalg.lstsq(scores, raw - mean)[0]])
-    lifts = np.split(lift, np.cumsum([frame.coefficients.shape[1] for frame in frames])[:-1], 1)
-    energies = energies_of(residual)
-
-    def parts(fitted: list[Frame]) -> tuple[Part, ...]:
-        return tuple(frame.part().through(lift) for frame, lift in zip(fitted, lifts, strict=True))
-
-    def without(groups: list[Ints]) -> Iterator[tuple[Part, ...]]:
-        return map(parts, templates_without(frames, data, energies, groups))
-
-    return Candidate("transport", parts(frames), scores, np.arange(len(raw)), without)
-
-
-def _settled(
+def settled(
     frames: list[Frame], level: Level, prior: Prior, rounds: int, stall: float = 0.85
 ) -> tuple[list[Frame], Floats]:
     """Alternate between the templates and the coefficients while that pays."""

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from netwright.arrays import Floats, Ints
+from netwright.rom.regression.kernels import evening_warps
 from netwright.rom.regression.tuning import Setting, Tuner, spread_out
 
 _MOST_GROUPS = 12
@@ -35,11 +36,13 @@ class Holdout:
     groups: list[Ints]  # trajectories, or single snapshots where there are not several
     scored: list[Ints]  # for each group
     times: list[Ints]  # the scored rows' time levels, if the groups are trajectories
-    probes: Floats  # queries, uniform in the box
+    probes: Floats  # queries, spread over the box as the samples are
 
     @staticmethod
     def of(points: Floats, seed: int) -> "Holdout":
         probes = qmc.Halton(points.shape[1], seed=seed).random(_PROBES)
+        rates = np.maximum(2.0 ** np.array(evening_warps(points)) - 1, 1e-30)
+        probes = np.expm1(probes * np.log1p(rates)) / rates
         tracks = trajectories(points)
         if len(tracks) < 2:
             groups = list(_inner(points, 2 * _MOST_GROUPS)[:, None])

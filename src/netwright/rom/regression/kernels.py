@@ -10,7 +10,18 @@ from netwright.arrays import Floats
 
 FAMILIES = ("matern3", "matern5", "multiquadric", "gaussian")  # from rough to smooth
 _LENGTHS = range(-14, 15)
-_WARPS = range(9)
+_WARPS = range(33)
+
+
+def evening_warps(points: Floats) -> tuple[int, ...]:
+    """For each parameter, the warp that spreads its values evenly, if they crowd towards 0."""
+    warps = []
+    for column in points.T:
+        values = np.unique(column)[:, None]
+        even = np.linspace(0, 1, len(values))[:, None]
+        gaps = [np.abs(Kernel("", (0,), (w,)).warped(values)[0] - even).mean() for w in _WARPS]
+        warps.append(int(np.argmin(gaps)) if min(gaps) < gaps[0] / 3 and gaps[0] > 0.15 else 0)
+    return tuple(warps)
 
 
 @dataclass(frozen=True)

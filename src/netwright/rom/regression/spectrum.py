@@ -8,9 +8,9 @@ from scipy.linalg import eigh
 from netwright.arrays import Floats, Ints
 from netwright.rom.regression.kernels import Kernel
 
-# The variance of what no smooth function explains, as a share of the kernel's. Below the first,
-# rounding in the weights would show in the derivatives.
+# The variance of what no smooth function explains, as a share of the kernel's.
 NUGGETS = 10.0 ** np.arange(-13, 2.1, 0.5)
+_MOST_WEIGHT = 3e8  # over the size of the data
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,13 @@ class Spectrum:
             misfit += np.outer(1 / NUGGETS, ((data - self.basis @ projected) ** 2).sum(0))
             volume += (count - len(self.values)) * np.log(NUGGETS)
         costs = count * np.log(misfit + 1e-300) + volume[:, None]
+        costs[NUGGETS[:, None] < self.least_nuggets(data)] = np.inf
         return NUGGETS[costs.argmin(0)], costs.min(0)
+
+    def least_nuggets(self, data: Floats) -> Floats:
+        """Below these the weights are so large that their rounding would show in derivatives."""
+        squares = (self.values + NUGGETS[:, None]) ** -2 @ (self.basis.T @ data) ** 2
+        return np.asarray(NUGGETS[(squares > _MOST_WEIGHT**2 * (data**2).mean(0).max()).sum(0)])
 
     def misses(self, data: Floats, nuggets: Floats) -> Floats:
         """Each column's summed squared error when single rows are left out. Needs every centre."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.regression.kernels import FAMILIES, Kernel
+from netwright.rom.regression.kernels import FAMILIES, Kernel, evening_warps
 from netwright.rom.regression.regressor import Regressor
 from netwright.rom.regression.spectrum import Spectrum
 
@@ -39,10 +39,10 @@ class Tuner:
         self._small = lru_cache(200)(lambda kernel: Spectrum.of(kernel, few, few))
         self._large = lru_cache(6)(lambda kernel: Spectrum.of(kernel, points, centres))
         self._part: Tuner | None = None
-        flat = (0,) * points.shape[1]
-        self.generic = Kernel("matern5", flat, flat).stretched(-2)
+        flat, warps = (0,) * points.shape[1], evening_warps(points)
+        self.generic = Kernel("matern5", flat, warps).stretched(-2)
         self._pool = [
-            Kernel(family, flat, flat).stretched(step) for family in FAMILIES for step in (-3, 0)
+            Kernel(family, flat, warps).stretched(step) for family in FAMILIES for step in (-3, 0)
         ]
 
     def on(self, rows: Ints) -> "Tuner":
@@ -114,15 +114,17 @@ class Tuner:
         return [(kernels[j], float(nuggets[j, k])) for k, j in enumerate(costs.argmin(0))]
 
     def shared(self, data: Floats) -> list[Setting]:
-        """One known kernel and one nugget for all columns, so that their errors can cancel."""
+        """One known kernel and if possible one nugget for all columns, so that errors cancel."""
         few = data[self._rows]
 
-        def best(kernel: Kernel) -> tuple[float, Setting]:
+        def best(kernel: Kernel) -> tuple[float, Kernel, Floats]:
             spectrum = self._small(kernel)
             nugget = float(spectrum.evidence(few[:, :3])[0].min())
-            return spectrum.misses(few, np.full(few.shape[1], nugget)).sum(), (kernel, nugget)
+            nuggets = np.maximum(nugget, spectrum.least_nuggets(few))
+            return spectrum.misses(few, nuggets).sum(), kernel, nuggets
 
-        return [min(map(best, self._pool), key=lambda pair: pair[0])[1]] * data.shape[1]
+        _, kernel, nuggets = min(map(best, self._pool), key=lambda found: found[0])
+        return [(kernel, nugget) for nugget in nuggets.tolist()]
 
     def regressor(self, data: Floats, settings: list[Setting]) -> Regressor:
         weights = [

@@ -1,0 +1,39 @@
+"""`netwright rom export`: a reduced model as ONNX."""
+
+import json
+
+import click
+
+from netwright.cli.options import json_option
+from netwright.cli.progress import steps
+
+
+@click.command("export")
+@click.argument("file", metavar="MODEL")
+@click.option("-o", "--output", metavar="FILE", required=True, help="The ONNX file.")
+@json_option
+def command(file: str, output: str, as_json: bool) -> None:
+    """Write MODEL as one ONNX network: input columns x, t, μ...; output u.
+
+    \b
+    netwright rom export model.nwr -o model.onnx
+    """
+    from netwright import rom
+    from netwright.formats.atomic import check_writable
+
+    check_writable(output, sparing=[file])
+    model = rom.load(file)
+    with steps() as show:
+        show("compiling")
+        network = rom.export(model, output)
+    space = ["x", "y"][: 1 + isinstance(model.x, tuple)]
+    names = model.param_names or [f"p{k + 1}" for k in range(len(model.ranges))]
+    sizes = {key: network and getattr(network, key) for key in ("depth", "width", "units")}
+    facts = {"inputs": [*space, *names], **sizes, "file": output}
+    kind = "standard ONNX operators"
+    if network is not None:
+        kind = (
+            f"{network.units:,} ReLU and step units, depth {network.depth}, width {network.width}"
+        )
+    words = f"wrote {output}: ({', '.join([*space, *names])}) -> u in float64; {kind}"
+    click.echo(json.dumps(facts) if as_json else words)

@@ -1,0 +1,1 @@
+"""Networks in solvers, and networks from measured curves."""

@@ -1,0 +1,1 @@
+"""A reduced model as one ONNX network in (x, t, μ)."""
