@@ -1,0 +1,155 @@
+"""Fit a sum of few tanh units to a curve. All of this is heuristic; `bounds` proves the result.
+
+Units are added where they help most, and then all are moved by Levenberg–Marquardt steps with the
+outer weights eliminated (variable projection). A curve that takes too many for that gets units
+spread evenly over its mesh, and one linear solve.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.compiler.smooth.approximant import Ridges
+from netwright.compiler.smooth.mesh import Sampler, balanced, subdivided
+
+MAX_UNITS = 1200
+_MOVED_UNITS, _MOVED_CELLS = 40, 96  # past either, units stay where the mesh puts them
+_STEPS = 24
+
+
+@dataclass(frozen=True)
+class _Solution:
+    """The best outer weights for given units; `basis` spans what those can fit."""
+
+    rates: Floats
+    centres: Floats
+    weights: Floats  # the offset is last
+    basis: Floats
+    residual: Floats  # the samples' and then the penalty's
+
+    @property
+    def cost(self) -> float:
+        return float(self.residual @ self.residual)
+
+
+class _Problem:
+    """Least squares on samples of a curve scaled to [-1, 1], with a penalty on outer weights."""
+
+    def __init__(self, f: Sampler, points: Floats, penalty: float) -> None:
+        self._f, self._penalty = f, penalty
+        self.points, self._values = points, f(points)
+
+    def include(self, points: Floats) -> None:
+        self.points = np.union1d(self.points, points)
+        self._values = self._f(self.points)
+
+    def solve(self, rates: Floats, centres: Floats) -> _Solution:
+        count, units = len(self.points), len(rates)
+        matrix = np.zeros((count + units, units + 1))
+        matrix[:count, :-1] = np.tanh(rates * (self.points[:, None] - centres))
+        matrix[:count, -1] = 1
+        np.fill_diagonal(matrix[count:], self._penalty * np.sqrt(count))
+        basis, triangle = np.linalg.qr(matrix)
+        target = np.concatenate([self._values, np.zeros(units)])
+        shares = target @ basis
+        weights = np.linalg.solve(triangle, shares)
+        return _Solution(rates, centres, weights, basis, target - basis @ shares)
+
+    def improve(self, best: _Solution, error: float) -> _Solution:
+        count, units, damping, stalls = len(self.points), len(best.rates), 1.0, 0
+        for _ in range(_STEPS):
+            if abs(best.residual[:count]).max() < 0.8 * error or stalls == 2:
+                break
+            z = best.rates * (self.points[:, None] - best.centres)
+            slopes = best.weights[:-1] * (1 - np.tanh(z) ** 2)
+            jacobian = np.zeros((count + units, 2 * units))
+            jacobian[:count, :units], jacobian[:count, units:] = slopes * z, slopes
+            jacobian -= best.basis @ (best.basis.T @ jacobian)
+            left, sizes, right = np.linalg.svd(jacobian, full_matrices=False)
+            pull = sizes * (best.residual @ left)
+            for _ in range(8):
+                step = np.clip((pull / (sizes**2 + damping * best.cost + 1e-300)) @ right, -1, 1)
+                rates = best.rates * np.exp(step[:units])
+                trial = self.solve(rates, best.centres - step[units:] / rates)
+                if trial.cost < best.cost:
+                    break
+                damping *= 6
+            else:
+                break
+            stalls = stalls + 1 if trial.cost > 0.95 * best.cost else 0
+            best, damping = trial, damping / 4
+        return best
+
+    def grown(self, known: _Solution) -> _Solution:
+        """With one more unit, of any width, near where the residual is largest."""
+        points, count = self.points, len(self.points)
+        worst = int(abs(known.residual[:count]).argmax())
+        span = points[-1] - points[0]
+        finest = np.diff(points[max(worst - 1, 0) : worst + 2]).max()
+        widths = np.geomspace(2 * finest, 2 * span, 12)
+        centres = (points[worst] + widths[:, None] * np.array([-1, -0.4, 0, 0.4, 1])).ravel()
+        rates = np.repeat(1 / widths, 5)
+        columns = np.zeros((len(known.basis), len(rates)))
+        columns[:count] = np.tanh(rates * (points[:, None] - centres))
+        columns -= known.basis @ (known.basis.T @ columns)
+        norms = (columns**2).sum(axis=0) + self._penalty**2 * count
+        pick = ((known.residual @ columns) ** 2 / norms).argmax()
+        return self.solve(
+            np.append(known.rates, rates[pick]), np.append(known.centres, centres[pick])
+        )
+
+
+def fit(f: Sampler, edges: Floats, error: float, mass: float) -> Ridges | None:
+    """Units that seem to stay within `error` of f, which the cells between `edges` resolve.
+
+    Outer weights are discouraged from passing `mass` times half the range of f.
+    """
+    checks = subdivided(edges, 48)
+    values = f(checks)
+    middle, size = float(values.max() / 2 + values.min() / 2), float(np.ptp(values) / 2)
+    if size <= error:
+        rate = 1 / (edges[-1] - edges[0] or 1.0)
+        return Ridges(np.full(1, rate), edges[:1], np.zeros(1), middle)
+    problem = _Problem(lambda s: (f(s) - middle) / size, subdivided(edges, 12), error / size / mass)
+    for candidates in (_moved(problem, edges, error / size), _spread(problem, edges)):
+        for found in candidates:
+            weights = found.weights * size
+            ridges = Ridges(found.rates, found.centres, weights[:-1], float(weights[-1] + middle))
+            misses = abs(ridges.sample(checks) - values)
+            if misses.max() <= error:
+                return ridges
+            if misses.max() > 2 * size * abs(found.residual).max():  # it strays between samples
+                problem.include(checks[np.argsort(-misses)[:8]])
+    return None
+
+
+def _moved(problem: _Problem, edges: Floats, error: float) -> Iterator[_Solution]:
+    if len(edges) > _MOVED_CELLS:
+        return
+    span = edges[-1] - edges[0]
+    best = problem.solve(np.array([1 / span]), np.array([edges[0] + 0.45 * span]))
+    costs = []
+    while len(best.rates) <= _MOVED_UNITS:
+        best = problem.improve(best, error)
+        yield best
+        costs.append(best.cost)
+        if len(costs) > 6 and costs[-1] > 0.7 * costs[-5] and len(best.rates) > len(edges):
+            return
+        best = problem.solve(best.rates, best.centres)  # there may be new samples
+        for _ in range(1 + len(best.rates) // 10):
+            best = problem.grown(best)
+
+
+def _spread(problem: _Problem, edges: Floats) -> Iterator[_Solution]:
+    edges = balanced(edges)
+    for parts, overlap in ((1, 1.0), (2, 1.5), (3, 2.0), (4, 2.5), (6, 3.0), (8, 3.5)):
+        knots = subdivided(edges, parts)
+        if len(knots) > MAX_UNITS:
+            return
+        beyond = np.arange(1, 2 * parts + 1)
+        before = knots[0] - (knots[1] - knots[0]) * beyond[::-1]
+        knots = np.concatenate([before, knots, knots[-1] + (knots[-1] - knots[-2]) * beyond])
+        problem.include(subdivided(edges, 12 if parts <= 4 else 24))
+        yield problem.solve(1 / (overlap * np.gradient(knots)), knots)

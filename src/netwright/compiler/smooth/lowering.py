@@ -1,0 +1,185 @@
+"""Write formulas as sums and compositions of functions of one variable.
+
+Every identity here holds wherever the formula is defined.
+"""
+
+import itertools
+import math
+from collections.abc import Set
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.rewrites import floored_power
+from netwright.compiler.smooth.bounds import ARGUMENT
+from netwright.compiler.smooth.forms import Curve, Form, Signal, combine
+from netwright.errors import UnreachableError
+from netwright.formula.conditions import conditions
+from netwright.formula.evaluate import enclose
+from netwright.formula.expr import ZERO, Expr, Term, add, call, multiply, substitute
+from netwright.formula.functions import FUNCTIONS
+from netwright.formula.interval import Interval, round_up
+
+# How products are built: factors of one sign through exp(Σ log), and the rest by squares; all by
+# squares, two at a time; or several at a time by higher powers, in fewer layers.
+Products = Literal["logarithms", "squares", "powers"]
+_MAX_POWER = 4
+_MAX_RATIO = 1e5  # of a factor's largest to its least value, for its logarithm to be cheap
+_ONE = Fraction(1)
+
+
+class Lowering:
+    """Forms for nodes in normal form. Nodes in `split` are built from their own arguments."""
+
+    def __init__(self, algebra: Algebra, products: Products, split: Set[Expr], tol: float) -> None:
+        self._algebra, self._ranges = algebra, algebra.ranges
+        self._products, self._split, self._tol = products, split, tol
+        self.inputs = [Signal(self._ranges.of(v)) for v in self._ranges.variables]
+        pairs = zip(self._ranges.variables, self.inputs, strict=True)
+        self._forms = {v: Form({signal: _ONE}) for v, signal in pairs}
+
+    def form(self, node: Expr) -> Form:
+        if node not in self._forms:
+            self._forms[node] = self._lower(node)
+        return self._forms[node]
+
+    def _lower(self, node: Expr) -> Form:
+        if node.op == "const":
+            return Form(constant=node.numbers[0])
+        if not node.variables:
+            return Form(constant=_ONE).times(self._ranges.of(node))
+        varying = [arg for arg in node.args if arg.variables]
+        factors = [t for t in node.terms if t[0].variables] if node.op == "mul" else []
+        if factors and len(factors) < len(node.args):
+            scale = multiply(t for t in node.terms if not t[0].variables)
+            return self.form(_product(factors)).times(self._ranges.of(scale))
+        if factors == [(varying[0], 1)]:
+            return self.form(varying[0])
+        base = self._base(node)
+        if node.op == "add" and (base is node or len(varying) == 1):
+            return combine((self.form(arg), c) for arg, c in node.terms)
+        if base is not node:
+            return self._curve(node, base)
+        if len(set(varying)) == 1:
+            return self._curve(node, varying[0])
+        if node.op == "mul":
+            return self._multiplied(node)
+        if node.op == "max":
+            lead = self._algebra.sum([(node.args[0], 1), (node.args[1], -1)])
+            excess = self._curve(call("max", lead, ZERO), lead)
+            return combine([(self.form(node.args[1]), _ONE), (excess, _ONE)])
+        if floored := floored_power(node, self._algebra, self._tol / 16):
+            form = self.form(floored[0])
+            return Form(form.terms, form.constant, round_up(form.slip + floored[1]))
+        raise UnreachableError(
+            "a power whose base and exponent can both reach 0 jumps there, so no network follows "
+            "it; shrink the box"
+        )
+
+    def _base(self, node: Expr) -> Expr:
+        """The deepest quantity of which the node is a function."""
+        if node in self._split:
+            return node
+        if len(node.variables) == 1:
+            return self._ranges.inputs_of(node)[0]
+        return self._algebra.chain(node)[-1]
+
+    def _curve(self, node: Expr, base: Expr) -> Form:
+        if not base.variables:
+            return Form(constant=_ONE).times(self._ranges.of(node))
+        values = self._ranges.tight(node)
+        for need in conditions(node, self._ranges):
+            if not need.strict:
+                self._ranges.reaches_edge(need)
+        argument, span, inner = base, self._ranges.tight(base), ARGUMENT
+        is_whole = any(arg.variables and arg is not base for arg in node.args) or node.op == "add"
+        if node not in self._split and (found := self._logarithm(base)):
+            argument, span, inner = found
+            is_whole = True
+        body = substitute(node, {base: inner})
+        return self._signal(body, argument, span, values, node if is_whole else None)
+
+    def _signal(
+        self, body: Expr, base: Expr, span: Interval, values: Interval, node: Expr | None = None
+    ) -> Form:
+        argument = self.form(base)
+        values = enclose(body, {ARGUMENT: span}).clip(values.lo, values.hi)
+        return Form({Curve(values, body, argument, span, argument.depth + 1, node): _ONE})
+
+    def _sign(self, factor: Term) -> int:
+        """The sign of a factor's base, if it keeps one and its logarithm is worth taking."""
+        values = self._ranges.samples(factor[0])
+        if self._products != "logarithms" or not (values.min() > 0 or values.max() < 0):
+            return 0
+        if factor[1] > 0 and abs(values).max() > _MAX_RATIO * abs(values).min():
+            return 0
+        sign = self._ranges.sign(factor[0])
+        return sign if sign > 0 or factor[1].denominator == 1 else 0
+
+    def _logarithm(self, node: Expr) -> tuple[Expr, Interval, Expr] | None:
+        """For a product that is best built as ±exp(s): s, its range, and that function of s."""
+        if node.op != "mul" or len(node.args) < 2 or len(node.variables) < 2:
+            return None
+        signs = [self._sign(term) for term in node.terms]
+        if not all(signs) or (node.numbers == (1, 1) and self._are_level(node.args)):
+            return None
+        algebra, pairs = self._algebra, list(zip(node.terms, signs, strict=True))
+        total = algebra.sum(
+            (algebra.apply("log", arg if sign > 0 else algebra.sum([(arg, -1)])), p)
+            for (arg, p), sign in pairs
+        )
+        known = FUNCTIONS["log"].enclose(abs(self._ranges.tight(node)))
+        sign = math.prod(-1 if sign < 0 and p % 2 else 1 for (_, p), sign in pairs)
+        span = self._ranges.tight(total).clip(known.lo, known.hi)
+        return total, span, add([(call("exp", ARGUMENT), sign)])
+
+    def _are_level(self, factors: tuple[Expr, ...]) -> bool:
+        """Whether none of the factors is a curve, with which a logarithm would come for free."""
+        return all(self.form(factor).depth == 0 for factor in factors)
+
+    def _multiplied(self, node: Expr) -> Form:
+        if found := self._logarithm(node):
+            total, span, body = found
+            return self._signal(body, total, span, self._ranges.tight(node))
+        signed = [term for term in node.terms if self._sign(term)]
+        if not 1 < len(signed) < len(node.args):
+            signed = []
+        factors = [_product(signed)] if signed else []
+        for arg, p in (term for term in node.terms if term not in signed):
+            is_repeated = self._products == "powers" and p in range(2, _MAX_POWER)
+            factors += [arg] * int(p) if is_repeated else [_product([(arg, p)])]
+        most = _MAX_POWER if self._products == "powers" else 2
+        while len(factors) > most:
+            factors.sort(key=lambda factor: self.form(factor).depth)
+            group = Expr("mul", tuple(factors[:most]), (_ONE,) * most)
+            self._forms.setdefault(group, self._polarised(factors[:most]))
+            factors = [*factors[most:], group]
+        return self._polarised(factors)
+
+    def _polarised(self, factors: list[Expr]) -> Form:
+        """x₁⋯xₖ = Σ ε₂⋯εₖ·(x₁ + ε₂x₂ + … + εₖxₖ)ᵏ / (2ᵏ⁻¹·k!), over all signs ε."""
+        k, spans = len(factors), [self._ranges.tight(factor) for factor in factors]
+        if not np.isfinite([span.magnitude for span in spans]).all():
+            raise OverflowError
+        # Each factor is scaled to a range of length about 1.
+        scales = [Fraction(2) ** -math.frexp(float(s.hi - s.lo))[1] for s in spans]
+        share = 1 / (math.prod(scales, start=_ONE) * 2 ** (k - 1) * math.factorial(k))
+        parts = []
+        for signs in itertools.product([1], *[(1, -1)] * (k - 1)):
+            terms = [(x, e * c) for x, e, c in zip(factors, signs, scales, strict=True)]
+            total = add(terms)
+            self._forms.setdefault(total, combine((self.form(x), c) for x, c in terms))
+            power = Expr("mul", (total,), (Fraction(k),))
+            if power not in self._forms:
+                span, body = self._ranges.tight(total), multiply([(ARGUMENT, k)])
+                self._forms[power] = self._signal(body, total, span, self._ranges.of(power))
+            parts.append((self._forms[power], share * math.prod(signs)))
+        return combine(parts)
+
+
+def _product(factors: list[Term]) -> Expr:
+    if len(factors) == 1 and factors[0][1] == 1:
+        return factors[0][0]
+    return Expr("mul", tuple(arg for arg, _ in factors), tuple(p for _, p in factors))

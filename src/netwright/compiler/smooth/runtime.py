@@ -1,0 +1,19 @@
+"""What is assumed of the tanh and the sigmoid of whatever runs a network.
+
+IEEE 754 does not fix their accuracy. The bound is absolute, since runtimes that take the sigmoid
+from a rational function lose all relative accuracy in its left tail.
+"""
+
+from typing import Any
+
+import numpy as np
+
+
+def accuracy(dtype: np.dtype[Any]) -> float:
+    """How far a computed tanh or sigmoid may lie from the true value at its argument."""
+    return 2.0**-20 if dtype == np.float32 else 2.0**-48
+
+
+def assumption(activation: str, dtype: np.dtype[Any]) -> str:
+    """The same, as a certificate states it."""
+    return f"the runtime's {activation} errs by at most 2^{int(np.log2(accuracy(dtype)))}"
