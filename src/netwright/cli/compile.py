@@ -2,22 +2,23 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 import netwright
+from netwright.cli.claims import band_words
 from netwright.cli.options import (
     FormulaCommand,
     dtype_option,
     formula_text,
     json_option,
     on_option,
-    tol_option,
 )
 from netwright.cli.printing import rounded_up
 
 if TYPE_CHECKING:
+    from netwright.compiler.api import Activation
     from netwright.compiler.search import Objective
     from netwright.network.network import Network
 
@@ -25,7 +26,22 @@ if TYPE_CHECKING:
 @click.command("compile", cls=FormulaCommand)
 @click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
 @on_option
-@tol_option
+@click.option("--tol", type=float, help="The largest absolute error allowed.")
+@click.option(
+    "--rtol", type=float, help="The largest relative error; with --tol, TOL + RTOL*|f| is allowed."
+)
+@click.option(
+    "--side",
+    type=click.Choice(["upper", "lower"]),
+    help="Never below the formula, or never above it; all of the error lies on that side.",
+)
+@click.option(
+    "--activation",
+    type=click.Choice(["relu", "tanh", "sigmoid"]),
+    default="relu",
+    show_default=True,
+    help="The activation of every hidden unit.",
+)
 @dtype_option
 @click.option(
     "--depth", type=int, help="The most hidden layers. 1 gives one variable the fewest pieces."
@@ -44,7 +60,10 @@ if TYPE_CHECKING:
 def command(
     formulas: tuple[str, ...],
     ranges: tuple[str, ...],
-    tol: float,
+    tol: float | None,
+    rtol: float | None,
+    side: Literal["upper", "lower"] | None,
+    activation: "Activation",
     dtype: str,
     depth: int | None,
     width: int | None,
@@ -52,29 +71,47 @@ def command(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Compile formulas into a ReLU network with a proved error bound.
+    """Compile formulas into a network with a proved error bound.
 
     Several formulas give one network with several outputs.
 
     \b
     netwright compile "exp(-x^2/2)*sin(3*y)" --on x=-2:2 --on y=0:pi --tol 1e-6 -o f.onnx
+    netwright compile "exp(x)" --on x=0:20 --rtol 1e-4 --side lower
     """
     from netwright.compiler.lower.api import certified_bound
     from netwright.formula.box import parse_box
 
     texts = [formula_text(text) for text in formulas]
     network = netwright.compile(
-        texts, parse_box(ranges), tol, dtype=dtype, depth=depth, width=width, minimize=minimize
+        texts,
+        parse_box(ranges),
+        tol,
+        rtol=rtol,
+        side=side,
+        activation=activation,
+        dtype=dtype,
+        depth=depth,
+        width=width,
+        minimize=minimize,
     )
     if output is not None:
         netwright.save(network, output)
     facts = _facts(network) | {"tol": tol, "file": output and str(output)}
     assert network.certificate is not None
-    facts["shallow_units_at_least"] = certified_bound(network.certificate, tol).units_at_least(1)
-    click.echo(json.dumps(facts) if as_json else _words(facts))
+    facts |= {"activation": activation, "shallow_units_at_least": None}
+    if activation != "relu":
+        facts["switching"] = None
+    elif tol is not None and rtol is None:
+        # Moved by half the tolerance, a network on one side is within half of it on both.
+        least = certified_bound(network.certificate, tol / 2 if side else tol)
+        facts["shallow_units_at_least"] = least.units_at_least(1)
+    click.echo(json.dumps(facts) if as_json else _words(facts, band_words(network.certificate)))
 
 
 def _facts(network: "Network") -> dict[str, Any]:
+    from netwright.formats.metadata import further_claims
+
     certificate = network.certificate
     assert certificate is not None
     return {
@@ -89,22 +126,30 @@ def _facts(network: "Network") -> dict[str, Any]:
         "error_bound": certificate.error_bound,
         "error_bounds": certificate.error_bounds,
         "evidence": certificate.evidence,
+        **further_claims(certificate),
         "clamped": certificate.clamped,
         "scope": "wherever the formula is defined" if certificate.clamped else "on the whole box",
     }
 
 
-def _words(facts: dict[str, Any]) -> str:
+def _words(facts: dict[str, Any], band: str | None) -> str:
+    claims = filter(None, [band, f"error <= {rounded_up(facts['error_bound'])}"])
     lines = [
-        f"{facts['evidence']}: error <= {rounded_up(facts['error_bound'])} {facts['scope']}, "
-        f"{facts['dtype']} rounding included",
-        *(
-            f"clamped: {part} may reach the edge of its function's domain"
-            for part in facts["clamped"]
-        ),
-        "depth {depth}, width {width:,}, {units:,} units ({switching:,} switching), "
-        "{weights:,} weights".format(**facts),
-        "proved: one hidden layer needs at least {shallow_units_at_least:,} units".format(**facts),
-        f"wrote {facts['file']}" if facts["file"] else "nothing written; give -o FILE to save it",
+        f"{facts['evidence']}: {claim} {facts['scope']}, {facts['dtype']} rounding included"
+        for claim in claims
     ]
+    lines += [
+        f"clamped: {part} may reach the edge of its function's domain" for part in facts["clamped"]
+    ]
+    kind = (
+        facts["activation"] if facts["switching"] is None else f"{facts['switching']:,} switching"
+    )
+    lines.append(
+        f"depth {facts['depth']}, width {facts['width']:,}, {facts['units']:,} units ({kind}), "
+        f"{facts['weights']:,} weights"
+    )
+    if (least := facts["shallow_units_at_least"]) is not None:
+        lines.append(f"proved: one hidden layer needs at least {least:,} units")
+    file = facts["file"]
+    lines.append(f"wrote {file}" if file else "nothing written; give -o FILE to save it")
     return "\n".join(lines)

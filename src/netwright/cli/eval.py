@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from netwright.cli.claims import band_words
 from netwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def command(
         taken = ", ".join(f"{heading!r} as {name}" for heading, name in pairs)
         click.echo(f"Note: no heading names an input, so columns go by position: {taken}", err=True)
     outside = _warn_outside(network, table.values)
+    if not as_json and (claim := network.certificate) and (band := band_words(claim)):
+        click.echo(f"Note: inside its box, the file claims {band} ({claim.evidence}).", err=True)
     values = network(table.values)
 
     if output is not None:
@@ -102,6 +105,8 @@ def _warn_outside(network: "Network", points: "Floats") -> int | None:
 def _as_json(network: "Network", values: "Floats", outside: int | None, file: str | None) -> str:
     import numpy as np
 
+    from netwright.formats.metadata import further_claims
+
     certificate = network.certificate
     record: dict[str, object] = {
         "inputs": network.inputs,
@@ -111,6 +116,8 @@ def _as_json(network: "Network", values: "Floats", outside: int | None, file: st
         "error_bound": certificate and certificate.error_bound,
         "evidence": certificate and certificate.evidence,
     }
+    if certificate:
+        record |= further_claims(certificate)
     if certificate and certificate.assumptions:
         record["assumptions"] = certificate.assumptions
     if file is None:

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from netwright.cli.claims import band_words
 from netwright.cli.options import json_option, on_option
 from netwright.cli.printing import rounded_down, rounded_up
 from netwright.errors import InputError
 
 if TYPE_CHECKING:
+    from netwright.network.certificate import Certificate
     from netwright.verify.inspection import Inspection
 
 _PROVED = ("lipschitz", "unit_bounds", "output_bounds", "switching", "pieces")
@@ -65,7 +67,19 @@ def command(
     found = inspect(network, domain, line=ends)
     if plot is not None:
         save_figure(draw_function(network, found), plot)
-    click.echo(json.dumps(_facts(found, plot)) if as_json else _words(found, plot))
+    claim = network.certificate
+    if as_json:
+        click.echo(json.dumps(_facts(found, plot) | {"certificate": claim and _claimed(claim)}))
+    else:
+        click.echo(_words(found, plot, claim))
+
+
+def _claimed(claim: "Certificate") -> dict[str, Any]:
+    from netwright.formats.metadata import further_claims
+
+    keys = ("formulas", "error_bound", "error_bounds", "evidence", "clamped", "assumptions")
+    facts = {key: getattr(claim, key) for key in keys}
+    return facts | {"domain": dict(claim.domain)} | further_claims(claim)
 
 
 def _point(role: str, text: str) -> list[float]:
@@ -108,7 +122,7 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _words(found: "Inspection", plot: str | None) -> str:
+def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -> str:
     has_steps = any("step" in layer.activations for layer in found.layers)
     lines = [
         f"({_listed(found.inputs)}) -> ({_listed(found.outputs)}), {found.dtype}",
@@ -136,6 +150,13 @@ def _words(found: "Inspection", plot: str | None) -> str:
             *_shortened([f"  {name} in {_range(*ends)}" for name, ends in bounds]),
         ]
     lines.append(_pieces(found))
+    if claim is not None:
+        parts = filter(None, [f"error <= {rounded_up(claim.error_bound)}", band_words(claim)])
+        given = " given its assumptions" * bool(claim.assumptions)
+        lines.append(
+            f"the file claims, on its own box ({claim.evidence}{given}; not checked here): "
+            + " and ".join(parts)
+        )
     return "\n".join(lines + ([f"wrote {plot}"] if plot else []))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from netwright.cli.claims import band_words
 from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option, seed_option
 from netwright.cli.printing import rounded_down, rounded_up
 from netwright.errors import InputError
@@ -73,6 +74,11 @@ def command(
         result = verify.check_formula(
             network, texts, box, tol, output=output, timeout=timeout, seed=seed
         )
+        if claim is not None and (unchecked := band_words(claim)):
+            click.echo(
+                f"Note: the file's claim {unchecked} is not checked; give the file alone for that.",
+                err=True,
+            )
     click.echo(_as_json(result, tol) if as_json else _words(result, tol, network))
     raise click.exceptions.Exit(_STATUS[result.verdict])
 
@@ -81,6 +87,7 @@ def _as_json(result: Verification, tol: float | None) -> str:
     facts = {
         key: None if isinstance(value, float) and not math.isfinite(value) else value
         for key, value in asdict(result).items()
+        if key != "claims" or value
     }
     evidence = {"evidence": "proved", "evaluation_error_evidence": "estimated"}
     return json.dumps(facts | {"tol": tol} | evidence)
@@ -95,9 +102,10 @@ def _words(result: Verification, tol: float | None, network: "Network") -> str:
             f"the largest violation is in {bracket}"
         ]
     else:
+        verdict = result.claims["error_bounds"] if result.claims else result.verdict
         which = f" of output {result.output}" if len(network.outputs) > 1 else ""
         lines = [
-            f"{result.verdict}: the largest error{which * (result.output is not None)} is in "
+            f"{verdict}: the largest error{which * (result.output is not None)} is in "
             f"{bracket}, against a tolerance of {tol:.6g}"
         ]
         if (result.evaluation_error or 0.0) > tol >= result.error_lower:
@@ -105,6 +113,9 @@ def _words(result: Verification, tol: float | None, network: "Network") -> str:
                 f"that is in exact arithmetic; evaluated in {network.dtype}, the error reaches "
                 f"about {result.evaluation_error:.3g} (estimated)"
             )
+    if result.claims and network.certificate:
+        lines.insert(0, f"{result.verdict}: the certificate as a whole")
+        lines.append(f"{list(result.claims.values())[-1]}: {band_words(network.certificate)}")
     if result.witness is not None:
         lines.append(f"witness: {', '.join(map(repr, result.witness))}")
     if result.verdict == Verdict.UNDECIDED:

@@ -3,15 +3,18 @@
 import numbers
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netwright.compiler.band import checked_band
+from netwright.compiler.relative.api import compile_relative
 from netwright.compiler.result import Compiled
 from netwright.compiler.search import Objective, Request, search
+from netwright.compiler.sides import Builder, compile_sided
 from netwright.errors import InputError
-from netwright.formula.box import checked_tolerance, make_box
+from netwright.formula.box import make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr
 from netwright.formula.formula import parse_all
@@ -21,18 +24,23 @@ from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
 
+Activation = Literal["relu", "tanh", "sigmoid"]
+
 
 def compile(
     formula: object,
     domain: Mapping[Any, Any],
-    tol: float,
+    tol: float | None = None,
     *,
+    rtol: float | None = None,
+    side: Literal["upper", "lower"] | None = None,
+    activation: Activation = "relu",
     dtype: DTypeLike = "float64",
     depth: int | None = None,
     width: int | None = None,
     minimize: Objective = "units",
 ) -> Network:
-    """Build a ReLU network that is proved to stay within `tol` of `formula` on a box.
+    """Build a network that is proved to stay within `tol` of `formula` on a box.
 
     Parameters
     ----------
@@ -44,6 +52,14 @@ def compile(
         Each variable's (lo, hi), in the order of the network's inputs.
     tol
         The largest absolute error allowed in any output.
+    rtol
+        A relative error: output and formula f may differ by `tol` + `rtol`·|f| at each point.
+        `tol` may then be left out, unless f has a zero on the box.
+    side
+        "upper" for a network that is never below the formula, "lower" for one never above it.
+        All of the error allowed lies on that side.
+    activation
+        "relu", "tanh" or "sigmoid", for every hidden unit.
     dtype
         "float64" or "float32". The bound covers the rounding of weights and of evaluation.
     depth, width
@@ -63,15 +79,18 @@ def compile(
     """
     box = make_box(domain)
     kind = _checked_dtype(dtype)
-    tol = checked_tolerance(tol)
+    band = checked_band(tol, rtol, side)
     for name, limit in (("depth", depth), ("width", width)):
         if limit is not None and (not isinstance(limit, numbers.Integral) or limit < 1):
             raise InputError(f"the {name} must be a whole number from 1 up, not {limit!r:.40}")
     if minimize not in get_args(Objective):
         raise InputError(f"minimize must be units, switching or depth, not {minimize!r:.40}")
 
+    smooth = _smooth_builder(activation, minimize)
+
     def build(roots: list[Expr], ranges: Ranges, allowed: float) -> Compiled:
-        return search(Request(roots, ranges, allowed, kind, depth, width, minimize))
+        request = Request(roots, ranges, allowed, kind, depth, width, minimize)
+        return compile_sided(request, band.side, smooth or search)
 
     try:
         texts = formula_texts(formula, list(box))
@@ -80,22 +99,41 @@ def compile(
     if not texts:
         from netwright.compiler.surrogate.api import compile_sampled  # SciPy is slow to load
 
-        return compile_sampled(formula, box, tol, build)
+        return compile_sampled(formula, box, band, build)
     formulas = parse_all(texts, box)
     roots = [each.root for each in formulas]
     ranges = Ranges(box)
     with deep_recursion(), np.errstate(all="ignore"):
         clamped = [quote for each in formulas for quote in check_defined(each, ranges)]
-        compiled = build(roots, ranges, tol)
+        if band.rtol:
+            request = Request(roots, ranges, band.tol, kind, depth, width, minimize)
+            compiled, band = compile_relative(request, band, texts, smooth)
+        else:
+            compiled = build(roots, ranges, band.tol)
     certificate = Certificate(
         formulas=tuple(each.text for each in formulas),
         domain=box,
         error_bounds=compiled.error_bounds,
         evidence=Evidence.PROVED,
         clamped=tuple(dict.fromkeys(clamped)),
+        side=band.side,
+        rtol=band.rtol or None,
+        atol=band.tol if band.rtol else 0.0,
         unit_bounds=compiled.unit_bounds,
     )
     return Network(compiled.layers, certificate=certificate)
+
+
+def _smooth_builder(activation: Activation, minimize: Objective) -> Builder | None:
+    if activation not in get_args(Activation):
+        raise InputError(f"the activation must be relu, tanh or sigmoid, not {activation!r:.40}")
+    if activation == "relu":
+        return None
+    if minimize == "switching":
+        raise InputError(f"{activation} units do not switch; minimize units or depth instead")
+    from netwright.compiler.smooth.api import compile_smooth
+
+    return lambda request: compile_smooth(request, activation)
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:

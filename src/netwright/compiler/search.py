@@ -58,6 +58,15 @@ def search(request: Request) -> Compiled:
     )
 
 
+def attempt(request: Request) -> Compiled | None:
+    """The network that `search` gives, or None without finding out what else could be met."""
+    largest = max(float(abs(request.ranges.samples(root)).max()) for root in request.roots)
+    if max(largest, request.ranges.limits.magnitude.max()) <= np.finfo(request.dtype).max:
+        with suppress(TooTight, TooDense, OverflowError, UnreachableError, UndecidedError):
+            return _Paths(request).best(request.tol, explain=False)
+    return None
+
+
 class _Paths:
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -74,7 +83,7 @@ class _Paths:
         spans = (np.ptp(self._request.ranges.samples(root)) for root in self._request.roots)
         return self._is_univariate and all(tol >= share * span for span in spans)
 
-    def best(self, tol: float) -> Compiled:
+    def best(self, tol: float, *, explain: bool = True) -> Compiled:
         depth, width = self._request.depth, self._request.width
         if self._is_univariate and depth == 1 and not self._is_polygonal:
             shallow = self._shallow(tol)
@@ -83,7 +92,7 @@ class _Paths:
         free = self._unlimited(tol)
         found = self._within(tol, free, depth, width)
         if found is None:
-            raise UnreachableError(self._nearest(tol, free))
+            raise UnreachableError(self._nearest(tol, free) if explain else "")
         return (
             self._shallowest(tol, free, found, width)
             if self._request.minimize == "depth"

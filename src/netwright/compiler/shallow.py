@@ -63,7 +63,19 @@ def compile_shallow(
         if (errors <= tol).all():
             return Compiled((Layer(weight, bias, "identity"),), tuple(errors.tolist()), ())
 
-    hidden, unit_bounds, places = _hidden_layer(fits, columns, len(ranges.box), dtype)
+    return hinge_network(roots, fits, constants, columns, len(ranges.box), dtype)
+
+
+def hinge_network(
+    roots: Sequence[Expr],
+    fits: Mapping[Expr, Fit],
+    constants: Mapping[Expr, tuple[float, float]],
+    columns: Mapping[Expr, int],
+    inputs: int,
+    dtype: np.dtype[Any],
+) -> Compiled:
+    """Each root as its fit in the input `columns[root]`, or else as its constant and error."""
+    hidden, unit_bounds, places = _hidden_layer(fits, columns, inputs, dtype)
     weight = np.zeros((len(roots), len(hidden.bias)), dtype)
     bias, errors = np.zeros(len(roots), dtype), np.zeros(len(roots))
     for row, root in enumerate(roots):

@@ -99,8 +99,11 @@ class Hinges:
 
 
 @quiet
-def store(x: Floats, y: Floats, dtype: np.dtype[Any]) -> Hinges | None:
-    """Hinges close to the path through (x, y), covering its range; None if they would overflow."""
+def store(x: Floats, y: Floats, dtype: np.dtype[Any], centre: float | None = None) -> Hinges | None:
+    """Hinges close to the path through (x, y), covering its range; None if they would overflow.
+
+    They face away from `centre`, or else from the piece that leaves the least rounding.
+    """
     info = np.finfo(dtype)
     span = rounded_up(x[-1], dtype) / 2 + rounded_up(-x[0], dtype) / 2
     power = -int(np.frexp(np.nextafter(span, 0))[1]) - 1
@@ -125,6 +128,8 @@ def store(x: Floats, y: Floats, dtype: np.dtype[Any]) -> Hinges | None:
     right = np.cumsum(np.append(abs(turns) * (at[-1] - at[:-1]), 0.0)[:0:-1])[::-1]
     terms = np.arange(2, len(slopes) + 2)
     anchor = int(np.maximum(terms * (line + left), terms[::-1] * (line + right)).argmin())
+    if centre is not None:
+        anchor = int(np.searchsorted(knots[1:-1], centre))
     stored = np.array([intercepts[anchor], slopes[anchor], *turns[1:].tolist()]).astype(dtype)
     stored[abs(stored) < info.tiny] = 0.0
     largest = abs(stored).sum(dtype=np.float64) * max(at[-1], 1.0)

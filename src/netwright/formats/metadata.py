@@ -54,6 +54,14 @@ def restore(layers: tuple[Layer, ...], text: str | bytes) -> Network:
     )
 
 
+def further_claims(certificate: Certificate) -> dict[str, Any]:
+    """The claims beyond the error bounds, as keys that are absent where none is made."""
+    claims: dict[str, Any] = {"side": certificate.side} if certificate.side else {}
+    if certificate.rtol is not None:
+        claims |= {"rtol": certificate.rtol, "atol": certificate.atol}
+    return claims
+
+
 def _certificate_record(certificate: Certificate) -> dict[str, Any]:
     bounds = certificate.unit_bounds
     return {
@@ -64,6 +72,7 @@ def _certificate_record(certificate: Certificate) -> dict[str, Any]:
         "clamped": certificate.clamped,
         "assumptions": certificate.assumptions,
         "method": certificate.method,
+        **further_claims(certificate),
         "unit_bounds": None if bounds is None else [_packed(layer) for layer in bounds],
     }
 
@@ -81,6 +90,9 @@ def _certificate(record: dict[str, Any], layers: tuple[Layer, ...]) -> Certifica
         clamped=record["clamped"],
         assumptions=record.get("assumptions", ()),
         method=record.get("method", ""),
+        side=record.get("side"),
+        rtol=record.get("rtol"),
+        atol=record["atol"] if "rtol" in record else 0.0,
         unit_bounds=bounds,
     )
 

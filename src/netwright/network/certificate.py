@@ -1,6 +1,8 @@
 """The claim that a network carries about itself."""
 
 import math
+import numbers
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -19,6 +21,18 @@ class Evidence(StrEnum):
 
     PROVED = "proved"
     ESTIMATED = "estimated"
+
+
+class Side(StrEnum):
+    """Where a network stays: `UPPER` is never below its formula, `LOWER` never above."""
+
+    UPPER = "upper"
+    LOWER = "lower"
+
+    @property
+    def sign(self) -> int:
+        """The sign of network minus formula."""
+        return 1 if self is Side.UPPER else -1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +56,11 @@ class Certificate:
         What the user vouched for and nothing checked. The claim holds if all of them do.
     method
         How an estimated bound was found: the samples, and the error seen on them.
+    side
+        If set, every output also stays on this side of its formula, rounding included.
+    rtol, atol
+        If `rtol` is set, every output also stays within `atol` + `rtol`·|formula| of its formula.
+        `error_bounds` hold by themselves, whatever these and `side` are.
     unit_bounds
         For each hidden layer, an array (units, 2) of lower and upper bounds on the values that
         enter its activations, wherever the claim holds.
@@ -54,6 +73,9 @@ class Certificate:
     clamped: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
     method: str = ""
+    side: Side | None = None
+    rtol: float | None = None
+    atol: float = 0.0
     unit_bounds: tuple[Floats, ...] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -68,6 +90,12 @@ class Certificate:
         if self.evidence not in tuple(Evidence):
             raise InputError(f"evidence is {' or '.join(Evidence)}, not {self.evidence!r}.")
         store("evidence", Evidence(self.evidence))
+        store("side", checked_side(self.side))
+        store("atol", _checked_size(self.atol, "atol"))
+        if self.rtol is not None:
+            store("rtol", _checked_size(self.rtol, "rtol"))
+        elif self.atol:
+            raise InputError("atol is part of a relative claim, so it needs rtol.")
         if self.unit_bounds is not None:
             store("unit_bounds", tuple(map(_checked_unit_bounds, self.unit_bounds)))
 
@@ -79,6 +107,19 @@ class Certificate:
     def error_bound(self) -> float:
         """The bound that holds for every output."""
         return max(self.error_bounds)
+
+
+def checked_side(side: object) -> Side | None:
+    if side is not None and not (isinstance(side, str) and side in tuple(Side)):
+        raise InputError(f"the side must be upper or lower, not {side!r:.40}")
+    return None if side is None else Side(side)
+
+
+def _checked_size(value: object, what: str) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and 0 <= value <= sys.float_info.max):  # type: ignore[operator]
+        raise InputError(f"{what} must be finite and not negative, not {value!r:.40}.")
+    return float(value)  # type: ignore[arg-type]
 
 
 def label(function: object) -> str:

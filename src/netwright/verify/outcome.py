@@ -28,6 +28,10 @@ class Verification:
     evaluation_error
         The largest error that sampling found when evaluating in the network's own dtype, where
         that was tried. It is an estimate, and differs from the exact error by rounding.
+    claims
+        For a certificate with a side or a relative claim, the verdict on "error_bounds" and on
+        "side", "rtol" or "side_and_rtol". The figures above are for the first; `verdict` is the
+        worst of the two.
     """
 
     verdict: Verdict
@@ -36,3 +40,4 @@ class Verification:
     witness: tuple[float, ...] | None = None
     output: int | None = None
     evaluation_error: float | None = None
+    claims: dict[str, Verdict] | None = None

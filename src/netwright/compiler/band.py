@@ -1,0 +1,69 @@
+"""The band around a formula that a network must stay in."""
+
+import numbers
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from netwright.errors import InputError
+from netwright.formula.box import checked_tolerance
+from netwright.formula.expr import Expr
+from netwright.formula.interval import Interval, quiet
+from netwright.formula.ranges import Ranges
+from netwright.network.certificate import Side, checked_side
+
+
+@dataclass(frozen=True)
+class Band:
+    """|net - f| <= `tol` + `rtol`·|f|; with a `side`, net - f also keeps that sign."""
+
+    tol: float
+    rtol: float = 0.0
+    side: Side | None = None
+
+    @property
+    def shift(self) -> Fraction:
+        """The band's centre is f + shift·(tol + rtol·|f|)."""
+        return Fraction(self.side.sign, 2) if self.side else Fraction(0)
+
+    @property
+    def reach(self) -> Fraction:
+        """The band's edges lie reach·(tol + rtol·|f|) from its centre."""
+        return 1 - abs(self.shift)
+
+    @quiet
+    def allowed(self, values: Interval) -> Interval:
+        """Enclose tol + rtol·|f|, for f among `values`."""
+        return abs(values) * self.rtol + self.tol
+
+
+def checked_band(tol: object, rtol: object, side: object) -> Band:
+    if rtol is None:
+        if tol is None:
+            raise InputError("give the error allowed: --tol T, --rtol R, or both")
+        return Band(checked_tolerance(tol), 0.0, checked_side(side))
+    if isinstance(rtol, bool) or not isinstance(rtol, numbers.Real) or not 0 < float(rtol) < 1:
+        raise InputError(
+            f"the relative tolerance must lie between 0 and 1, as 0.01 for 1%, not {rtol!r:.40}"
+        )
+    is_zero = tol is None or (isinstance(tol, numbers.Real) and tol == 0)
+    return Band(0.0 if is_zero else checked_tolerance(tol), float(rtol), checked_side(side))
+
+
+@quiet
+def signed_range(root: Expr, ranges: Ranges) -> Interval:
+    """A proved range that stays clear of zero, where the samples do and subdivision shows it."""
+    span, seen = ranges.tight(root), ranges.samples(root)
+    least = float(abs(seen).min())
+    if (
+        not root.variables
+        or span.clearance >= least / 2
+        or not seen.min() * np.sign(seen.max()) > 0
+    ):
+        return span
+    partition = ranges.partition(root)
+    for _ in range(60):
+        if not partition.refine(least / 2 - partition.values.clearance, 64):
+            break
+    return span.clip(partition.values.lo.min(), partition.values.hi.max())

@@ -1,0 +1,1 @@
+"""Networks whose error is bounded in proportion to the value of their formula."""

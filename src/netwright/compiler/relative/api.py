@@ -1,0 +1,100 @@
+"""Choose the smallest network that is proved inside a relative band."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from netwright.compiler.band import Band, signed_range
+from netwright.compiler.relative.decoding import compile_decoded
+from netwright.compiler.relative.pieces import compile_pieces
+from netwright.compiler.relative.rays import compile_rays
+from netwright.compiler.result import Compiled
+from netwright.compiler.search import Request, attempt
+from netwright.compiler.sides import Builder, compile_sided
+from netwright.errors import UndecidedError, UnreachableError
+from netwright.formula.interval import Interval
+
+_WIDE = 100  # a band that varies less than this is nearly as cheap to meet at its narrowest
+
+
+def compile_relative(
+    request: Request, band: Band, texts: Sequence[str], smooth: Builder | None
+) -> tuple[Compiled, Band]:
+    """A network, and the band that it is proved inside. `request.tol` is not used.
+
+    `smooth` builds with another activation than ReLU, to an absolute tolerance.
+    """
+    spans = [signed_range(root, request.ranges) for root in request.roots]
+    if not all(span.magnitude <= np.finfo(request.dtype).max for span in spans):
+        raise UnreachableError(
+            f"the formula is not proved within the range of {request.dtype.name} on this box; "
+            "shrink the box or rescale its variables"
+        )
+    for text, span in zip(texts, spans, strict=True):
+        if not band.allowed(span).lo > 0:
+            if not smooth and (exact := compile_rays(request, band)):
+                return exact
+            raise UnreachableError(
+                f"{text:.60} is zero on the box, or is not proved clear of zero, and there --rtol "
+                "allows no error at all; add --tol T to allow T + rtol*|f|, or shrink the box"
+            )
+    if smooth:
+        narrowest = _narrowest(band, spans)
+        try:
+            return compile_sided(replace(request, tol=narrowest), band.side, smooth), band
+        except UnreachableError as error:
+            raise UnreachableError(
+                f"with this activation the band is met at its narrowest, {narrowest:.3g}: {error}"
+            ) from None
+    if found := _smallest(request, band, spans):
+        return found, band
+    raise UnreachableError(_refusal(request, band, spans))
+
+
+def _narrowest(band: Band, spans: Sequence[Interval]) -> float:
+    return min(float(band.allowed(span).lo) for span in spans)
+
+
+def _uniform(request: Request) -> Compiled:
+    if found := attempt(request):
+        return found
+    raise UnreachableError("no network was found")
+
+
+def _smallest(request: Request, band: Band, spans: Sequence[Interval]) -> Compiled | None:
+    def cost(each: Compiled) -> tuple[int, ...]:
+        first = {"units": 0, "switching": each.switching, "depth": each.depth}[request.minimize]
+        return first, each.units, each.depth
+
+    found: list[Compiled | None] = []
+    narrowest = _narrowest(band, spans)
+    with suppress(UnreachableError, UndecidedError):
+        found.append(compile_sided(replace(request, tol=narrowest), band.side, _uniform))
+    if not found or any(band.allowed(span).hi > _WIDE * narrowest for span in spans):
+        found.append(compile_decoded(request, band, spans))
+    most = request.width or math.inf
+    if request.minimize != "depth":
+        most = min([most, *(each.units for each in found if each)])
+    with suppress(UnreachableError):
+        found.append(compile_pieces(request, band, spans, most))
+    fitting = (each for each in found if each and each.width <= (request.width or math.inf))
+    return min(fitting, key=cost, default=None)
+
+
+def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> str:
+    """What failed, and a request near it that was really met."""
+    name = request.dtype.name
+    failed = f"a relative tolerance of {band.rtol:g} was not proved in {name}, rounding included"
+    if request.depth or request.width:
+        failed += ", within the limits on depth and width"
+        if free := _smallest(replace(request, depth=None, width=None), band, spans):
+            return f"{failed}; --depth {max(free.depth, 1)} --width {max(free.width, 1)} can be met"
+    remedy = "use --dtype float64" if name == "float32" else "shrink the box"
+    first = max(math.floor(math.log10(band.rtol)) + 1, np.finfo(request.dtype).precision * -1)
+    for power in range(first, 0):
+        if _smallest(request, replace(band, rtol=float(f"1e{power}")), spans):
+            return f"{failed}; 1e{power} is. Raise --rtol, give a larger --tol, or {remedy}"
+    return f"{failed}, nor was a larger one. Give a larger --tol, or {remedy}"

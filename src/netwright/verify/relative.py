@@ -1,0 +1,178 @@
+"""Does a network stay within atol + rtol·|f| of a formula f, and on the side that it claims?"""
+
+import time
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from flint import arb
+
+from netwright.arrays import Floats, Ints
+from netwright.formula.balls import ball_bounds, precision
+from netwright.formula.evaluate import enclose, expand, sample
+from netwright.formula.expr import ONE, add, call
+from netwright.formula.gap import cut, taylor_bounds
+from netwright.formula.interval import Interval
+from netwright.formula.jet import Jet
+from netwright.verify.absolute import AbsoluteCheck
+from netwright.verify.line_pieces import Pieces
+from netwright.verify.outcome import Verdict
+from netwright.verify.pieces_chain import along
+from netwright.verify.pieces_sweep import sweep
+from netwright.verify.points import BITS, climb, exact_outputs, feedable, is_smooth, sample_count
+
+if TYPE_CHECKING:
+    from netwright.verify.search import Search
+
+_CELLS = 2048  # at a time
+_SPARE = 400_000  # cells beyond a few dozen a piece; a claim that needs more is within rounding
+
+
+class RelativeCheck:
+    """One output against its certificate's relative claim, as |net - centre| <= radius."""
+
+    def __init__(self, absolute: AbsoluteCheck) -> None:
+        network, ranges, root = absolute.network, absolute.ranges, absolute.root
+        claim = network.certificate
+        assert claim is not None
+        assert claim.rtol is not None
+        self.network, self.ranges, self._absolute = network, ranges, absolute
+        self.output, self.clock = absolute.output, absolute.clock
+        span = ranges.tight(root)
+        size = root if span.lo >= 0 else add([(root, -1)]) if span.hi <= 0 else call("abs", root)
+        allowed = add([(size, Fraction(claim.rtol)), (ONE, Fraction(claim.atol))])
+        self.radius = add([(allowed, Fraction(1, 2))]) if claim.side else allowed
+        self.centre = add([(root, 1), (self.radius, claim.side.sign)]) if claim.side else root
+        # An absolute error up to this settles the claim.
+        self._least = -1.0 if claim.side else float((abs(span) * claim.rtol + claim.atol).lo)
+        self.witness: tuple[float, ...] | None = None
+        self._is_proved = False
+        self._search: Search | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.witness is not None:
+            return Verdict.REFUTED
+        return Verdict.PROVED if self._is_proved else Verdict.UNDECIDED
+
+    def sample(self, seed: int, *, rounding_counts: bool) -> None:
+        """Look for a counterexample, evenly and then evenly in the logarithm of each input."""
+        limits, count = self.ranges.limits, sample_count(self.network)
+        spread = limits.clearance > 0
+        logs = Interval.where(
+            spread, Interval(np.log(limits.clearance), np.log(limits.magnitude)), limits
+        )
+
+        def raised(points: Floats) -> Floats:
+            points = np.where(spread, np.sign(limits.hi) * np.exp(points), points)
+            return np.clip(points, limits.lo, limits.hi)
+
+        deadline = self.clock.deadline
+        for point in (
+            climb(self._shares, limits, count, seed, deadline),
+            raised(climb(lambda at: self._shares(raised(at)), logs, count, seed, deadline)),
+        ):
+            self._consider(point, rounding_counts=rounding_counts)
+
+    def _shares(self, points: Floats) -> Floats:
+        given = dict(zip(self.ranges.variables, points.T, strict=True))
+        miss = self.network(points)[:, self.output] - sample(self.centre, given)
+        shares: Floats = np.where(miss == 0, 0.0, abs(miss) / sample(self.radius, given))
+        return shares
+
+    def _consider(self, point: Floats, *, rounding_counts: bool = False) -> None:
+        for option in feedable(point, self.ranges.limits):
+            if self.witness is not None:
+                return
+            values = [exact_outputs(self.network, option.tolist())[self.output]]
+            if rounding_counts:
+                values.append(arb(float(self.network(option[None])[0, self.output])))
+            if any(self._is_outside(value, option) for value in values):
+                self.witness = tuple(option.tolist())
+
+    def _is_outside(self, value: Any, point: Floats) -> bool:
+        given = {v: Interval(x) for v, x in zip(self.ranges.variables, point, strict=True)}
+        edges = enclose(self.centre, given).widen(enclose(self.radius, given).hi)
+        with precision(BITS):
+            lo, hi = ball_bounds(value)
+        return bool(lo > edges.hi or hi < edges.lo)
+
+    def run(self) -> None:
+        limits = self.ranges.limits
+        if self._absolute.upper <= self._least:
+            self._is_proved = True
+            return
+        if not is_smooth(self.network) and np.count_nonzero(limits.hi > limits.lo) == 1:
+            self._is_proved = self._along(int((limits.hi > limits.lo).argmax()))
+            return
+        self._search = self._search or self._new_search()
+        bracket = self._search.run(0.0, self.clock.turn)
+        self._is_proved = bracket.upper <= 0
+        if bracket.seen > 0:
+            self._consider(bracket.point)
+
+    def _along(self, axis: int) -> bool:
+        """Whether the claim is proved on every exact piece along the one input that varies."""
+        limits = self.ranges.limits
+        origin, target = limits.lo.copy(), limits.lo.copy()
+        origin[axis], target[axis] = 0.0, 1.0
+        chain, reached = along(self.network, origin, target, [self.output]), False
+        for batch, final in sweep(chain, float(limits.lo[axis]), float(limits.hi[axis])):
+            if time.monotonic() > self.clock.turn:
+                return False
+            if final:
+                pieces = Pieces(batch, chain.scale)
+                reached = bool(pieces.inner.hi[-1] == limits.hi[axis])
+                if not self._holds_on(pieces, axis):
+                    return False
+        return reached
+
+    def _holds_on(self, pieces: Pieces, axis: int) -> bool:
+        limits, variables = self.ranges.limits, self.ranges.variables
+
+        def share(x: Jet, piece: Ints) -> Jet:
+            given = {v: Jet([limits[i]], x.order) for i, v in enumerate(variables)}
+            given[variables[axis]] = x
+            line = Jet([pieces.values(x[0], piece), x[1] * pieces.slopes(piece)], x.order)
+            return (line - expand(self.centre, given)) / expand(self.radius, given)
+
+        whole = pieces.outer.lo, pieces.outer.hi, np.arange(len(pieces))
+        stack: list[tuple[Floats, Floats, Ints]] = [whole]
+        spare = _SPARE + 40 * len(pieces)
+        while stack:
+            lo, hi, piece = stack.pop()
+            if len(lo) > _CELLS:
+                stack.append((lo[_CELLS:], hi[_CELLS:], piece[_CELLS:]))
+                lo, hi, piece = lo[:_CELLS], hi[:_CELLS], piece[:_CELLS]
+            middle, shares, bounds = taylor_bounds(share, Interval(lo, hi), piece, 3, rescale=True)
+            loose = ~(bounds <= 1)
+            if shares.clearance.max() > 1:
+                point = limits.lo.copy()
+                point[axis] = middle[shares.clearance.argmax()]
+                self._consider(point)
+                return False
+            spare -= len(lo)
+            is_stuck = (loose & ~((lo < middle) & (middle < hi))).any()
+            if is_stuck or spare < 0 or time.monotonic() > self.clock.turn:
+                return False
+            if loose.any():
+                stack.append(cut(lo[loose], hi[loose], piece[loose], 4))
+        return True
+
+    def _new_search(self) -> "Search":
+        from netwright.verify.search import Search
+        from netwright.verify.tape import TapeWriter
+
+        ranges = self.ranges
+        share = ranges.samples(self.radius).min() / abs(ranges.samples(self.centre)).max()
+        accuracy = float(np.clip(np.nan_to_num(1e-4 * share), 1e-15, 1e-7))
+        writer = TapeWriter(ranges.limits, accuracy, self.clock.deadline)
+        net = writer.network(self.network, [self.output])[self.output]
+        goals = []
+        for sign in (1, -1):
+            edge = writer.formula(add([(self.centre, 1), (self.radius, sign)]), ranges)
+            goals.append([writer.node([(net, sign), (edge, -sign)])])
+        search = Search(writer.finish(goals), ranges.limits, writer.varying)
+        with self.clock.stopped():
+            search.warm_up()
+        return search
