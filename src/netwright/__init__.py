@@ -13,9 +13,15 @@ if TYPE_CHECKING:
     from netwright.compiler.api import compile
     from netwright.compiler.frontier import frontier
     from netwright.compiler.lower.api import lower_bound
+    from netwright.convert.activation import change_activation
     from netwright.formats.files import load, save
+    from netwright.formats.torch_files import to_torch
     from netwright.network.certificate import Certificate, Evidence
     from netwright.network.network import Layer, Network
+    from netwright.optimize.curves.api import fit
+    from netwright.optimize.exporting import export
+    from netwright.optimize.minimum import minimize
+    from netwright.optimize.pyomo_block import add_to_pyomo
 
 __all__ = [
     "Certificate",
@@ -26,13 +32,19 @@ __all__ = [
     "NetwrightError",
     "UndecidedError",
     "UnreachableError",
+    "add_to_pyomo",
+    "change_activation",
     "compile",
     "constructions",
+    "export",
+    "fit",
     "frontier",
     "load",
     "lower_bound",
+    "minimize",
     "rom",
     "save",
+    "to_torch",
     "verify",
 ]
 
@@ -41,11 +53,17 @@ _HOMES = {
     "Evidence": "network.certificate",
     "Layer": "network.network",
     "Network": "network.network",
+    "add_to_pyomo": "optimize.pyomo_block",
+    "change_activation": "convert.activation",
     "compile": "compiler.api",
+    "export": "optimize.exporting",
+    "fit": "optimize.curves.api",
     "frontier": "compiler.frontier",
     "load": "formats.files",
     "lower_bound": "compiler.lower.api",
+    "minimize": "optimize.minimum",
     "save": "formats.files",
+    "to_torch": "formats.torch_files",
 }
 
 

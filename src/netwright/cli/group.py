@@ -8,7 +8,18 @@ import click
 
 from netwright.errors import NetwrightError
 
-COMMANDS = ("compile", "eval", "frontier", "inspect", "rom", "verify")
+COMMANDS = (
+    "compile",
+    "convert",
+    "eval",
+    "export",
+    "fit",
+    "frontier",
+    "inspect",
+    "minimize",
+    "rom",
+    "verify",
+)
 
 
 @click.group(

@@ -55,7 +55,9 @@ class Scaling:
 
     def position(self, x: Floats, axis: int) -> Floats:
         with np.errstate(over="ignore"):
-            return np.asarray(np.clip((x - self.origins[axis]) / self.lengths[axis], -_FARTHEST, _FARTHEST))
+            return np.asarray(
+                np.clip((x - self.origins[axis]) / self.lengths[axis], -_FARTHEST, _FARTHEST)
+            )
 
     def grid(self, axes: tuple[Floats, ...], edges: Floats | None) -> Grid:
         scaled = tuple(self.position(axis, k) for k, axis in enumerate(axes))

@@ -9,21 +9,17 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Bools, Floats
-from netwright.errors import InputError
-from netwright.rom.chebyshev.cross import Unresolved, approximate
+from netwright.rom.chebyshev.cross import approximate
 from netwright.rom.chebyshev.train import Train
 from netwright.rom.equations.base import (
     Curve,
-    OutOfReach,
     Singularity,
     singularities_of,
 )
-from netwright.rom.equations.characteristics import follow
-from netwright.rom.equations.costs import front_accuracy, slope_norm
+from netwright.rom.equations.characteristics import Flow
+from netwright.rom.equations.costs import shift_accuracy
 from netwright.rom.equations.profile import Profile
 from netwright.rom.equations.setting import Field
-
-_CHECKS, _CHECK_POINTS = 120, 160
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class Advection:
             return []
         rows = np.repeat(params, starts.shape[1], 0)
         right, left = (
-            follow(self.speed, starts.ravel() + side, rows, 1e-5 * step, back=False)
+            Flow(self.speed).forward(starts.ravel() + side, rows, 1e-5 * step)
             for side in (step, -step)
         )
         squeezes = (2 * step / (right - left)).reshape(starts.shape)
@@ -96,9 +92,10 @@ class Advection:
         shares = self.profile.shares(accuracy)
         if self.feet is None:
             return shares, None
-        shift = _shift_accuracy(self.profile, self.tol / 4, self.is_conserved)
+        shift = shift_accuracy(self.profile, self.tol / 4, self.is_conserved)
+        flow = Flow(self.speed)
         forward = approximate(
-            lambda p: follow(self.speed, p[:, 0], p[:, 1:], shift, back=False),
+            lambda p: flow.forward(p[:, 0], p[:, 1:], shift),
             setting.box(self.profile.span),
             shift,
         )
@@ -115,95 +112,3 @@ class Advection:
             counts = np.ceil(np.sqrt(errors / (4 * accuracy)) + 1e-9).astype(int)
             shares[j] = np.interp(np.arange(counts.sum() + 1), np.append(0, counts.cumsum()), own)
         return shares, forward
-
-
-def solve_advection(
-    speed: Field, initial: Field, is_conserved: bool, tol: float
-) -> tuple[Advection, float]:
-    """The solution, and its largest L² error at fresh parameters."""
-    setting = speed.setting
-    if speed.steps:
-        raise InputError(f"{speed.role} has a step; only the initial data may jump")
-    speed.check(setting.interval)
-    params, x = setting.probes(200), np.linspace(*setting.interval, 33)
-    rows = np.repeat(params, len(x), 0)
-    feet = follow(speed, np.resize(x, len(rows)), rows, 1e-7 * setting.length, back=True)
-    span = (float(feet.min()), float(feet.max()))
-    speed.check((min(span[0], x[0]), max(span[1], x[-1])))
-    profile = Profile.of(initial, span, tol)
-    gain = np.diff(feet.reshape(-1, len(x))).max() / (x[1] - x[0]) if is_conserved else 1
-
-    accuracy = front_accuracy(profile, tol / 2, gain)
-    try:
-        fronts = tuple(_front(speed, start, accuracy) for start in profile.breaks)
-    except Unresolved as failure:
-        raise OutOfReach("the path of a jump", tol * np.sqrt(failure.error / accuracy)) from None
-    shift, error = _shift_accuracy(profile, tol / 3, is_conserved), np.inf
-    for _ in range(4):
-        try:
-            inverse = None if profile.is_flat.all() and not is_conserved else _feet(speed, shift)
-        except Unresolved as failure:
-            raise OutOfReach("the transport map", min(error, tol * failure.error / shift)) from None
-        solution = Advection(speed, profile, is_conserved, fronts, inverse, tol)
-        if (error := _largest_error(solution, accuracy, shift)) <= 0.8 * tol:
-            return solution, error
-        shift *= min(0.4 * tol / error, 0.3)
-    raise OutOfReach("the transport map", error / 0.8)
-
-
-def _shift_accuracy(profile: Profile, tol: float, is_conserved: bool) -> float:
-    setting = profile.field.setting
-    cost = slope_norm(profile)
-    if is_conserved:  # an error in S shows in its derivative, times about its degree
-        values = profile.outline(
-            [np.linspace(0, 1, 257)] * len(profile.pieces), setting.probes(24)
-        )[1]
-        cost += 20 * np.abs(values).max() / np.sqrt(setting.length)
-    return min(tol / (cost + 1e-300), 1e-2 * setting.length)
-
-
-def _front(speed: Field, start: Train, accuracy: float) -> Train:
-    def place(params: Floats) -> Floats:
-        return follow(speed, start(params), params, accuracy, back=False)
-
-    return approximate(place, speed.setting.ranges, accuracy)
-
-
-def _feet(speed: Field, accuracy: float) -> Train:
-    def foot(points: Floats) -> Floats:
-        return follow(speed, points[:, 0], points[:, 1:], accuracy, back=True)
-
-    return approximate(foot, speed.setting.box(speed.setting.interval), accuracy)
-
-
-def _largest_error(solution: Advection, accuracy: float, shift: float) -> float:
-    """Against characteristics solved again, more finely, at parameters that no fit has seen."""
-    speed, profile, setting = solution.speed, solution.profile, solution.speed.setting
-    params, (low, high) = setting.probes(_CHECKS, seed=1), setting.interval
-    energies = np.zeros(len(params))
-    for each, start in zip(solution.fronts, profile.breaks, strict=True):
-        exact = follow(speed, start(params), params, accuracy / 100, back=False)
-        speed.check((min(exact.min(), low), max(exact.max(), high)))
-        near = exact.clip(low, high)[:, None] + (1e-9 * setting.length + 2 * accuracy) * np.array(
-            [-1, 1]
-        )
-        heights = [np.ptp(solution(row[None], x)) for row, x in zip(params, near, strict=True)]
-        energies += np.square(heights) * np.abs(
-            each(params).clip(low, high) - exact.clip(low, high)
-        )
-    if solution.feet:
-        x = low + setting.length * (np.arange(_CHECK_POINTS) + 0.5) / _CHECK_POINTS
-        rows, step = np.repeat(params, len(x), 0), 3e-6 * setting.length
-
-        def exact_feet(offsets: list[float]) -> Floats:
-            # Neighbours share the solver's steps, so that their difference keeps its digits.
-            starts = (np.resize(x, len(rows))[:, None] + offsets).ravel()
-            found = follow(speed, starts, np.repeat(rows, len(offsets), 0), shift / 100, back=True)
-            return found.reshape(len(params), len(x), -1)
-
-        feet = exact_feet([-step, step] if solution.is_conserved else [0])
-        exact = profile(feet.mean(2), solution.passed(params, x), params)
-        if solution.is_conserved:
-            exact = exact * np.diff(feet)[..., 0] / (2 * step)
-        energies += ((solution(params, x) - exact) ** 2).mean(1) * setting.length
-    return float(np.sqrt(energies.max()))

@@ -8,9 +8,9 @@ import numpy as np
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import checked_tolerance, make_box
 from netwright.rom.chebyshev.cross import Unresolved
-from netwright.rom.equations.advection import solve_advection
 from netwright.rom.equations.base import OutOfReach, Solution
 from netwright.rom.equations.burgers import solve_burgers
+from netwright.rom.equations.maps import solve_advection
 from netwright.rom.equations.model import EQUATIONS, EquationModel
 from netwright.rom.equations.setting import ROLES, Field, Setting
 from netwright.rom.equations.wave import solve_wave

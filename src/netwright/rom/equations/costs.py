@@ -43,3 +43,15 @@ def break_energies(profile: Profile, params: Floats) -> Floats:
 
 def halved(shares: list[Floats]) -> list[Floats]:
     return [np.union1d(own, (own[1:] + own[:-1]) / 2) for own in shares]
+
+
+def shift_accuracy(profile: Profile, tol: float, is_conserved: bool) -> float:
+    """How far the transport map may be off for an L² error of `tol`."""
+    setting = profile.field.setting
+    cost = slope_norm(profile)
+    if is_conserved:  # an error in S shows in its derivative, times about its degree
+        values = profile.outline(
+            [np.linspace(0, 1, 257)] * len(profile.pieces), setting.probes(24)
+        )[1]
+        cost += 20 * np.abs(values).max() / np.sqrt(setting.length)
+    return min(tol / (cost + 1e-300), 1e-2 * setting.length)

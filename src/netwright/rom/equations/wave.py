@@ -8,7 +8,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.rom.equations.base import Curve, OutOfReach, Singularity, singularities_of
-from netwright.rom.equations.costs import break_energies, halved
+from netwright.rom.equations.costs import break_energies, front_accuracy, halved, slope_norm
 from netwright.rom.equations.profile import Profile
 from netwright.rom.equations.setting import Field
 from netwright.rom.equations.sweeps import integral_at
@@ -33,10 +33,13 @@ class Wave:
         if self.velocity is None:
             return 0.0
         setting = self.speed.setting
-        size = np.abs(self.velocity.outline(self.shares, setting.probes(24))[1]).max()
         duration = np.abs(setting.ranges[0]).max() + 1e-100
-        reach = (self.tol / (8 * duration * size + 1e-100)) ** 2
-        return float(np.clip(reach, 1e-10 * setting.length, 1e-4 * setting.length) / duration)
+        # Averaging the velocity over a further distance r costs what moving it by r does.
+        allowed = self.tol / (4 * duration)
+        reach = min(
+            front_accuracy(self.velocity, allowed), allowed / (slope_norm(self.velocity) + 1e-100)
+        )
+        return float(max(reach, 1e-10 * setting.length) / duration)
 
     def __call__(self, params: Floats, x: Floats) -> Floats:
         speeds, places = self.speeds(params)[:, None], self.profile.places(params)

@@ -64,7 +64,10 @@ def _network(model: EquationModel, tol: float) -> Network:
             "build the model with a larger tolerance"
         ) from None
     except UnreachableError as error:
-        raise UnreachableError(f"the model cannot be exported: {error}") from None
+        raise UnreachableError(
+            f"a part of the network is out of reach ({str(error).split(';')[0]}); "
+            "build the model with a larger tolerance, or on smaller ranges"
+        ) from None
     return Network(blocks.wiring.layers(u), inputs=tuple(model.domain), outputs=("u",))
 
 

@@ -40,7 +40,7 @@ class Blocks:
             ranges = Ranges(box)
             with deep_recursion(), np.errstate(all="ignore"):
                 compiled = search(Request([root], ranges, tol, np.dtype(float)))
-                bounds = ranges.tight(root)
+                bounds = ranges.of(root)
             self._compiled[key] = compiled, (float(bounds.lo) - tol, float(bounds.hi) + tol)
         compiled, ends = self._compiled[key]
         return self.wiring.block(compiled.layers, list(given.values()), [ends])[0]
@@ -51,7 +51,7 @@ class Blocks:
         return expression(train, [variable(name) for name in names], accuracy)
 
     def train(self, train: Train, accuracy: float) -> Signal:
-        return self.formula(self.written(train, accuracy / 4), 0.75 * accuracy)
+        return self.formula(self.written(train, accuracy / 2), accuracy / 2)
 
     def product(self, a: Signal, b: Signal, tol: float) -> Signal:
         if not a.terms or not b.terms:

@@ -12,7 +12,7 @@ from netwright.formula.expr import ONE, Expr, add, call, constant, multiply
 from netwright.formula.series import Series
 from netwright.rom.chebyshev.train import Train, tails
 
-_MOST_TERMS = 1500
+_MOST_TERMS = 600
 
 
 def expression(train: Train, variables: Sequence[Expr], accuracy: float) -> Expr:
@@ -29,7 +29,7 @@ def expression(train: Train, variables: Sequence[Expr], accuracy: float) -> Expr
     if count > _MOST_TERMS:
         raise UnreachableError(
             f"a series of {count:,} products is too large for one network (the limit is "
-            f"{_MOST_TERMS:,}); build the model with a larger tolerance or fewer parameters"
+            f"{_MOST_TERMS:,})"
         )
 
     def entry(k: int, a: int, b: int) -> Expr:

@@ -106,6 +106,4 @@ def _brackets(solution: Burgers, low: float, high: float, tol: float) -> tuple[F
             worst = max(worst, float(np.sort(misses)[-1]))
         if worst < 8 * tol / np.sqrt(setting.length):
             return levels, minima
-    raise UnreachableError(
-        "the data have features too narrow for one network; shorten the range of t"
-    )
+    raise UnreachableError("the data have features too narrow for its brackets")

@@ -10,17 +10,14 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.network.jit import compiled
 
+_NO_LENGTH = 1e-13
 _MOST_TURNS = 4.0  # a wild map must not cost more than this many passes over the grid
 
 
 @compiled
-def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> tuple[Ints, Floats]:
-    """Each overlap of a segment with a cell or a point.
-
-    Returns rows (cell, left node, right node) and rows (signed share of the cell, mean position
-    along the segment, that share over the segment's length).
-    """
-    nodes, size = len(places), len(breaks) - has_cells
+def _located(places: Floats, breaks: Floats, size: int, periodic: bool) -> tuple[Floats, Ints]:
+    """The nodes with those that continue the polyline, and how many breaks lie before each."""
+    nodes = len(places)
     count = nodes + 2 - periodic
     at, index = np.empty(count), np.empty(count, np.int64)
     for k in range(count):
@@ -32,7 +29,7 @@ def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> 
             at[k] = min(places[0], breaks[0]) - 1.0
         else:
             at[k] = places[k - 1] if k <= nodes else max(places[-1], breaks[-1]) + 1.0
-    passed, total = 0, count
+    passed = 0
     for k in range(count):
         turns = int(np.floor(at[k] - breaks[0])) if periodic else 0
         while passed < len(breaks) and breaks[passed] < at[k] - turns:
@@ -40,18 +37,39 @@ def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> 
         while passed > 0 and breaks[passed - 1] >= at[k] - turns:
             passed -= 1
         index[k] = passed + turns * size
-        total += abs(index[k] - index[k - 1]) if k else 0
+    return at, index
 
+
+@compiled
+def _segment(
+    k: int, nodes: int, at: Floats, index: Ints, size: int, has_cells: bool, periodic: bool
+) -> tuple[int, int, float, float, int, int]:
+    """Its two nodes, its extent, and the range of cells that it meets."""
+    low, high = min(at[k], at[k + 1]), max(at[k], at[k + 1])
+    first, last = min(index[k], index[k + 1]) - has_cells, max(index[k], index[k + 1])
+    if periodic:
+        return k, k + 1 if k + 1 < nodes else 0, low, high, first, last
+    return max(k - 1, 0), min(k, nodes - 1), low, high, max(first, 0), min(last, size)
+
+
+@compiled
+def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> tuple[Ints, Floats]:
+    """Each overlap of a segment with a cell or a point.
+
+    Returns rows (cell, left node, right node) and rows (signed share of the cell, mean position
+    along the segment, that share over the segment's length).
+    """
+    nodes, size = len(places), len(breaks) - has_cells
+    at, index = _located(places, breaks, size, periodic)
+    count = len(at)
+    total = count + np.abs(index[1:] - index[:-1]).sum()
     links, numbers, found = np.empty((total, 3), np.int64), np.empty((total, 3)), 0
     for k in range(count - 1):
-        left = k if periodic else max(k - 1, 0)
-        right = (k + 1) % nodes if periodic else min(k, nodes - 1)
-        low, high = min(at[k], at[k + 1]), max(at[k], at[k + 1])
+        left, right, low, high, first, last = _segment(
+            k, nodes, at, index, size, has_cells, periodic
+        )
         sign = 1.0 if at[k + 1] >= at[k] else -1.0
-        inverse = 1 / (high - low) if high - low > 1e-13 else 0.0
-        first, last = min(index[k], index[k + 1]) - has_cells, max(index[k], index[k + 1])
-        if not periodic:
-            first, last = max(first, 0), min(last, size)
+        inverse = 1 / (high - low) if high - low > _NO_LENGTH else 0.0
         turns = first // size if periodic else 0
         cell = first - turns * size
         for _ in range(last - first):
@@ -77,13 +95,31 @@ def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> 
 @compiled
 def draw(places: Floats, values: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> Floats:
     """(n, nodes) and (n, fields, nodes) to (n, fields, size)."""
-    out = np.zeros((len(places), values.shape[1], len(breaks) - has_cells))
+    size, nodes = len(breaks) - has_cells, places.shape[1]
+    out = np.zeros((len(places), values.shape[1], size))
+    middles = (breaks[1:] + breaks[:-1]) / 2 if has_cells else breaks
     for i in range(len(places)):
-        links, numbers = _pieces(places[i], breaks, has_cells, periodic)
-        for f in range(values.shape[1]):
-            for j in range(len(links)):
-                left, right = values[i, f, links[j, 1]], values[i, f, links[j, 2]]
-                out[i, f, links[j, 0]] += numbers[j, 0] * (left + numbers[j, 1] * (right - left))
+        at, index = _located(places[i], breaks, size, periodic)
+        for k in range(len(at) - 1):
+            left, right, low, high, first, last = _segment(
+                k, nodes, at, index, size, has_cells, periodic
+            )
+            sign = 1.0 if at[k + 1] >= at[k] else -1.0
+            inverse = 1 / (high - low) if high - low > _NO_LENGTH else 0.0
+            while first < last:  # a turn of the circle at a time
+                turns = first // size if periodic else 0
+                begin, end = first - turns * size, min(last - turns * size, size)
+                first, origin = first + end - begin, at[k] - turns
+                for f in range(values.shape[1]):
+                    row, level = out[i, f], sign * values[i, f, left]
+                    slope = (values[i, f, right] - values[i, f, left]) * inverse
+                    # Only the first and the last cell can be partly covered.
+                    for cell in range(begin + has_cells, end - has_cells):
+                        row[cell] += level + slope * (middles[cell] - origin)
+                    for cell in range(begin, end * has_cells, max(end - begin - 1, 1)):
+                        a, b = max(low - turns, breaks[cell]), min(high - turns, breaks[cell + 1])
+                        share = (b - a) / (breaks[cell + 1] - breaks[cell])
+                        row[cell] += share * (level + slope * ((a + b) / 2 - origin))
     return out
 
 
