@@ -98,7 +98,8 @@ def test_an_exact_formula_loses_only_rounding_to_its_side(dtype, most, tmp_path)
         (["exp(x)"], {"x": (0, 20)}, {"rtol": 1e-3, "depth": 1}, 160),
         (["exp(-x)"], {"x": (0, 20)}, {"rtol": 1e-3, "dtype": "float32", "side": "lower"}, 230),
         (["x**3"], {"x": WIDE}, {"rtol": 1e-4, "side": "upper"}, 220),
-        (["-1/x", "sqrt(x)"], {"x": WIDE}, {"rtol": 1e-2, "dtype": "float32"}, 70),
+        (["-1/x", "sqrt(x)"], {"x": WIDE}, {"rtol": 1e-2, "dtype": "float32", "depth": 2}, 70),
+        (["exp(x)", "-exp(-2*x)"], {"x": (-9, 20)}, {"rtol": 1e-6, "side": "lower"}, 300),
         (["-x*y/z"], dict.fromkeys("xyz", WIDE), {"rtol": 1e-4, "side": "upper"}, 400),
         (["sin(x)"], {"x": (0, 7)}, {"rtol": 1e-2, "tol": 1e-9, "side": "lower"}, 40),
         (["x*y"], {"x": (-1, 1), "y": (0, 1)}, {"rtol": 1e-2, "tol": 1e-4}, 40),
@@ -145,6 +146,13 @@ def test_sampled_functions_get_estimated_bands(options, tmp_path):
     check(net, tmp_path, ["gamma(x)"])
 
 
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid"])
+def test_smooth_networks_keep_their_bands(activation, tmp_path):
+    net = netwright.compile("exp(x)", {"x": (0, 2)}, rtol=1e-2, side="lower", activation=activation)
+    assert net.layers[0].activation == activation
+    check(net, tmp_path)
+
+
 @pytest.mark.parametrize("source", ["sin(x)", "x - 1", lambda x: math.erf(x)])
 def test_a_zero_needs_an_absolute_tolerance(source):
     with pytest.raises(UnreachableError, match=r"is zero on the box.*add (--)?tol"):
@@ -153,9 +161,9 @@ def test_a_zero_needs_an_absolute_tolerance(source):
 
 def test_a_refusal_names_a_relative_tolerance_that_compiles():
     with pytest.raises(UnreachableError, match=r"1e-\d is") as refusal:
-        netwright.compile("exp(x)", {"x": (0, 9)}, rtol=1e-9, dtype="float32")
+        netwright.compile("exp(x)", {"x": (0, 1)}, rtol=1e-7, dtype="float32")
     met = float(str(refusal.value).split("; ")[1].split()[0])
-    netwright.compile("exp(x)", {"x": (0, 9)}, rtol=met, dtype="float32")
+    netwright.compile("exp(x)", {"x": (0, 1)}, rtol=met, dtype="float32")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.interval import Interval
 
 _WIDE = 100  # a band that varies less than this is nearly as cheap to meet at its narrowest
+_DECODER = 30  # units; a code and its decoder take about this many at least
 
 
 def compile_relative(
@@ -73,7 +74,8 @@ def _smallest(request: Request, band: Band, spans: Sequence[Interval]) -> Compil
     narrowest = _narrowest(band, spans)
     with suppress(UnreachableError, UndecidedError):
         found.append(compile_sided(replace(request, tol=narrowest), band.side, _uniform))
-    if not found or any(band.allowed(span).hi > _WIDE * narrowest for span in spans):
+    is_wide = any(band.allowed(span).hi > _WIDE * narrowest for span in spans)
+    if not found or (is_wide and all(each and each.units > _DECODER for each in found)):
         found.append(compile_decoded(request, band, spans))
     most = request.width or math.inf
     if request.minimize != "depth":

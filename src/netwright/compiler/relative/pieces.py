@@ -60,6 +60,9 @@ def _fit(
     tube: Tube, span: Interval, dtype: np.dtype[Any], most: float
 ) -> tuple[Hinges, float] | None:
     """Hinges, and the share of the band's radius that they are proved to stay within."""
+    # Each piece adds a rounding, so a band only a few of them wide holds only a few pieces.
+    widest = tube.band.rtol + (tube.band.tol / span.clearance if tube.band.tol else 0.0)
+    most = min(most, float(4 * widest / np.finfo(dtype).eps))
     x = tube.follow(tube.curve.seeds, 1 / 8, 10 * most + 2000)
     if x is None:
         return None
