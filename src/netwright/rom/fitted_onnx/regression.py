@@ -6,7 +6,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.rom.fitted_onnx.graph import Value, joined, total
-from netwright.rom.regression.kernels import Kernel
+from netwright.rom.regression.kernels import POWER, Kernel
 from netwright.rom.regression.regressor import Regressor
 
 
@@ -38,6 +38,8 @@ def _kernel(kernel: Kernel, points: Value, centres: Floats) -> Value:
     square = total([offset * offset for offset in offsets])
     if kernel.family == "gaussian":
         return square.apply("Neg").apply("Exp")
+    if kernel.family == "powered":
+        return ((square + 1e-300).apply("Log") * POWER).apply("Exp").apply("Neg").apply("Exp")
     if kernel.family == "multiquadric":
         return (square + 1.0).apply("Sqrt").apply("Reciprocal")
     r = square.apply("Sqrt")

@@ -132,7 +132,9 @@ def _trial(
     predicted = exact.copy()
     predicted[candidate.rows[among.rows]] -= among.misses(tuner, known, settings)
 
-    if thorough or candidate.method != "transport":  # which is slow to refit, and leaks little
+    # Modes from an SVD hold a snapshot's own direction, but the miss in its coefficients counts
+    # that already. They must be solved again only where they would learn its noise.
+    if thorough if candidate.method == "transport" else data.noise.max() > _NEGLIGIBLE * 100:
         folds = candidate.without(holdout.groups)
     else:
         folds = (candidate.parts for _ in holdout.groups)

@@ -73,9 +73,9 @@ def _degrees(frames: list[Frame], level: Level, residual: Floats) -> list[tuple[
 
 
 def _modes(frames: list[Frame], level: Level, residual: Floats) -> list[tuple[float, int, Frame]]:
-    moves = []
+    moves, modes = [], sum(len(frame.templates) for frame in frames)
     for k, frame in enumerate(frames):
-        if len(frame.templates) >= min(_MOST_MODES, len(residual) // 3):
+        if len(frame.templates) >= _MOST_MODES or modes >= len(residual) // 3:
             continue
         sums, masses = frame.pulled_back(level, residual)
         table = (sums / np.sqrt(np.maximum(masses, 1))[..., None]).reshape(len(sums), -1)

@@ -19,14 +19,17 @@ _MOST_FRAMES = 4
 
 def starts(problem: Problem, curves: list[Curve], level: Level) -> Iterator[list[Frame]]:
     """Each start is a list of frames with nodes for `level`, and no templates yet."""
+    most = min(_MOST_FRAMES, max(len(level.u) // 4, 1))  # more could fit any snapshots
     if len(level.grid.axes) == 1:
         yield [_from_quantiles(curves, level)]
-        for paths in wave_paths(problem.data.coarse(256), problem.points, _MOST_FRAMES):
+        for paths in wave_paths(problem.data.coarse(256), problem.points, most):
             yield [LineFrame.start(path - path.mean(), level) for path in paths]
     else:
         for frame in _from_moments(problem, level):
             yield [frame]
-        for paths in wave_paths(problem.data.coarse(48), problem.points, _MOST_FRAMES - 1):
+        for paths in wave_paths(
+            problem.data.coarse(48), problem.points, min(most, _MOST_FRAMES - 1)
+        ):
             if len(paths) > 1:
                 yield [_along(path, level) for path in paths]
 

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 
 from netwright.arrays import Floats
 
-FAMILIES = ("matern3", "matern5", "multiquadric", "gaussian")  # from rough to smooth
+FAMILIES = ("powered", "matern3", "matern5", "multiquadric", "gaussian")  # from rough to smooth
+POWER = 0.95  # exp(-r^1.9), which at long lengths acts as the thin-plate spline does
 _LENGTHS = range(-14, 15)
 _WARPS = range(33)
 
@@ -52,6 +53,8 @@ class Kernel:
         square = cdist(self.warped(a)[0], self.warped(b)[0], "sqeuclidean")
         if self.family == "gaussian":
             return np.asarray(np.exp(-square))
+        if self.family == "powered":
+            return np.asarray(np.exp(-(square**POWER)))
         if self.family == "multiquadric":
             return np.asarray(1 / np.sqrt(1 + square))
         r = np.sqrt(square)
@@ -64,6 +67,8 @@ class Kernel:
         square = (offsets**2).sum(1)
         if self.family == "gaussian":
             factor = -2 * np.exp(-square)
+        elif self.family == "powered":
+            factor = -2 * POWER * (square + 1e-300) ** (POWER - 1) * np.exp(-(square**POWER))
         elif self.family == "multiquadric":
             factor = -((1 + square) ** -1.5)
         else:

@@ -41,9 +41,8 @@ class Tuner:
         self._part: Tuner | None = None
         flat, warps = (0,) * points.shape[1], evening_warps(points)
         self.generic = Kernel("matern5", flat, warps).stretched(-2)
-        self._pool = [
-            Kernel(family, flat, warps).stretched(step) for family in FAMILIES for step in (-3, 0)
-        ]
+        self._pool = [Kernel(FAMILIES[0], flat, warps).stretched(6)]
+        self._pool += [Kernel(f, flat, warps).stretched(k) for f in FAMILIES[1:] for k in (-3, 0)]
 
     def on(self, rows: Ints) -> "Tuner":
         """The tuner for some of the points. It shares the kernels found."""
