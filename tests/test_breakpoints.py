@@ -34,10 +34,10 @@ def test_pyomo_takes_the_table(table):
 def test_linopy_takes_the_table(table):
     model = linopy.Model()
     x, y = model.add_variables(0, 6, name="x"), model.add_variables(name="y")
-    model.add_piecewise_formulation((x, list(table.x)), (y, list(table.output)), method="incremental")
+    model.add_piecewise_formulation((x, list(table.x)), (y, list(table.output)))
     model.add_objective(1 * y)
 
-    model.solve("highs", output_flag=False)
+    model.solve("highs", reformulate_sos=True, output_flag=False)
 
     assert model.objective.value == pytest.approx(-1, abs=1e-2)
 

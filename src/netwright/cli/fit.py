@@ -1,8 +1,152 @@
 """`netwright fit`: the fewest straight pieces through a measured curve."""
 
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
+
+from netwright.cli.options import json_option
+from netwright.cli.printing import rounded_up
+from netwright.errors import InputError, UnreachableError
+
+if TYPE_CHECKING:
+    from netwright.formats.curve_tables import CurveTable
+    from netwright.optimize.curves.api import Curve
+
+_MARKS = {"point": ".", "comma": ","}
+_STRAY = 0.1  # of the range of y
 
 
 @click.command("fit")
-def command() -> None:
-    """Fit the fewest continuous straight pieces to a measured curve."""
+@click.argument("file", metavar="DATA.csv")
+@click.option("--x", metavar="COLUMN", help="The input's heading, or its column's number from 1.")
+@click.option("--y", metavar="COLUMN", help="The output's. Two columns of numbers need neither.")
+@click.option("--tol", type=float, help="The largest absolute error allowed at any row.")
+@click.option("--pieces", type=int, help="In place of --tol: the most pieces to use.")
+@click.option("-o", "--output", metavar="FILE", help="Write the network as ONNX.")
+@click.option("--plot", metavar="FILE", help="Draw the rows, the fit and its errors.")
+@click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several.")
+@click.option(
+    "--decimal",
+    type=click.Choice(list(_MARKS)),
+    help="The table's decimal mark, where its numbers leave that open.",
+)
+@json_option
+@click.option("--seed", type=int, expose_value=False, help="No effect: nothing here is random.")
+def command(
+    file: str,
+    x: str | None,
+    y: str | None,
+    tol: float | None,
+    pieces: int | None,
+    output: str | None,
+    plot: str | None,
+    sheet: str | None,
+    decimal: str | None,
+    as_json: bool,
+) -> None:
+    """Fit the fewest continuous straight pieces to a measured curve.
+
+    With --tol they pass within the tolerance of every row; with --pieces they have the least
+    largest error. The table is text or .xlsx; give - to read standard input.
+
+    \b
+    netwright fit pump.csv --x flow --y head --tol 0.05 -o pump.onnx
+    netwright fit pump.xlsx --pieces 4 --plot pump.png
+    """
+    from netwright.formats.atomic import check_writable
+    from netwright.formats.curve_tables import read_curve
+    from netwright.optimize.curves.api import check_goal, fit_curve
+    from netwright.optimize.curves.rows import ConflictError
+
+    check_goal(tol, pieces)
+    if output is not None:
+        check_writable(output, sparing=[file])
+        if Path(output).suffix.lower() in (".csv", ".c", ".pt2", ".mps", ".lp"):
+            raise InputError(
+                f"fit writes ONNX. Give -o f.onnx, then run: netwright export f.onnx -o {output}"
+            )
+    if plot is not None:
+        from netwright.reports.curve import draw_curve
+        from netwright.reports.figures import figure_format, save_figure
+
+        figure_format(plot)
+        check_writable(plot, sparing=filter(None, [file, output]))
+    source, mark = "standard input" if file == "-" else file, _MARKS.get(decimal or "")
+    table = read_curve(_read(file), x, y, source=source, decimal=mark, sheet=sheet)
+    try:
+        curve = fit_curve(table.x, table.y, tol, pieces=pieces, names=table.names)
+    except ConflictError as error:
+        lines = table.lines()[error.pairs].tolist()
+        raise UnreachableError(f"{source}: {error.describe('lines', lines)}") from None
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    if plot is not None:
+        save_figure(draw_curve(curve, table.x, table.y, table.headings, tol), plot)
+    if output is not None:
+        from netwright.formats.files import save
+
+        save(curve.network, output)
+    _warn(curve, table)
+    facts = _facts(curve, table) | {"tol": tol, "file": output, "plot": plot}
+    click.echo(json.dumps(facts) if as_json else _words(facts, pieces))
+
+
+def _read(name: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+def _warn(curve: "Curve", table: "CurveTable") -> None:
+    low, high = table.y.min(), table.y.max()
+    k = abs(curve.y - (low + high) / 2).argmax()
+    if max(low - curve.y[k], curve.y[k] - high) > 2 * curve.error + _STRAY * (high - low):
+        click.echo(
+            f"Warning: between two rows the fit reaches {curve.y[k]:.6g}, at {table.names[0]} = "
+            f"{curve.x[k]:.15g}, far outside the measured values. Add a row there to hold it.",
+            err=True,
+        )
+
+
+def _facts(curve: "Curve", table: "CurveTable") -> dict[str, Any]:
+    network = curve.network
+    assert network.certificate is not None
+    return {
+        "inputs": network.inputs,
+        "outputs": network.outputs,
+        "rows": len(table.x),
+        "domain": dict(network.certificate.domain),
+        "pieces": curve.pieces,
+        "pieces_at_least": curve.pieces_at_least,
+        "units": network.units,
+        "max_error": curve.error,
+        "error_bound": curve.error,
+        "evidence": network.certificate.evidence,
+        "method": network.certificate.method,
+        "breakpoints": list(zip(curve.x.tolist(), curve.y.tolist(), strict=True)),
+    }
+
+
+def _words(facts: dict[str, Any], asked: int | None) -> str:
+    ((name, (low, high)),) = facts["domain"].items()
+    count, least = facts["pieces"], facts["pieces_at_least"]
+    if asked is not None:
+        claim = "the least error for so many" if count == asked else f"{asked:,} would do no better"
+    elif count == least:
+        claim = f"the fewest within {facts['tol']!r}"
+    else:
+        claim = f"{least:,} would do but for rounding, so a slightly larger --tol may save some"
+    lines = [
+        f"{facts['outputs'][0]} against {name} on [{low:.15g}, {high:.15g}]",
+        f"{count:,} piece{'s' * (count != 1)}: {claim}",
+        f"error <= {rounded_up(facts['max_error'])} at each of {facts['rows']:,} rows, rounding "
+        f"included; nothing is known between them",
+        f"wrote {facts['file']}"
+        if facts["file"]
+        else "no network written; give -o FILE to save it",
+    ]
+    return "\n".join(lines + [f"drew {facts['plot']}"] * bool(facts["plot"]))

@@ -14,23 +14,31 @@ from netwright.formats.layout import Layout, Row, is_comment, split_rows
 _BATCH_ROWS = 256
 
 
+def data_rows(lines: list[str], layout: Layout) -> Iterator[Row]:
+    """The rows that `read_values` converts, in its order."""
+    every = split_rows(lines, layout.delimiter, layout.start)
+    return (row for row in every if not is_comment(row[1]))
+
+
 def read_values(
     lines: list[str], layout: Layout, columns: list[int], decimal: str | None
 ) -> Floats:
     """Read `columns` of every row of data, by the fastest path that the table allows."""
-
-    def rows() -> Iterator[Row]:
-        every = split_rows(lines, layout.delimiter, layout.start)
-        return (row for row in every if not is_comment(row[1]))
-
     if layout.sample and decimal != ",":
         with suppress(ValueError):
-            return _read_plain(lines, layout)[:, columns]
-    cells = ((line, row[k]) for line, row in rows() for k in columns if k < len(row))
+            return _read_plain(lines[layout.start :], layout)[:, columns]
+    cells = (
+        (line, row[k]) for line, row in data_rows(lines, layout) for k in columns if k < len(row)
+    )
     neighbours = (cell for _, row in layout.sample for cell in row)
     mark = decimal or decimal_mark(cells, neighbours, layout.delimiter)
+    if layout.sample and mark == "," and layout.delimiter != ",":
+        text = "".join(lines[layout.start :])
+        if "." not in text:
+            with suppress(ValueError):
+                return _read_plain(text.replace(",", ".").split("\n"), layout)[:, columns]
     batches: list[Floats] = [np.empty((0, len(columns)))]
-    remaining = rows()
+    remaining = data_rows(lines, layout)
     while batch := list(islice(remaining, _BATCH_ROWS)):
         try:
             batches.append(_read_regular(batch, layout, columns, mark))
@@ -43,7 +51,7 @@ def read_values(
 def _read_plain(lines: list[str], layout: Layout) -> Floats:
     """Convert a table of nothing but numbers with decimal points, or raise ValueError."""
     delimiter = None if layout.delimiter == " " else layout.delimiter
-    values = np.loadtxt(lines[layout.start :], delimiter=delimiter, comments=None, ndmin=2)
+    values = np.loadtxt(lines, delimiter=delimiter, comments=None, ndmin=2)
     if values.shape[1] != layout.width:
         raise ValueError("the rows do not fit the header")
     return values

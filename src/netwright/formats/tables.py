@@ -13,6 +13,7 @@ from netwright.errors import InputError
 from netwright.formats.cells import is_number
 from netwright.formats.layout import Layout, find_layout, matching_columns
 from netwright.formats.rows import read_values
+from netwright.formats.workbooks import is_workbook, sheet_lines
 
 _BATCH_ROWS = 4096
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -27,15 +28,21 @@ class Table:
 
 
 def read_table(
-    data: bytes, names: Sequence[str], *, source: str = "the table", decimal: str | None = None
+    data: bytes,
+    names: Sequence[str],
+    *,
+    source: str = "the table",
+    decimal: str | None = None,
+    sheet: str | None = None,
 ) -> Table:
     """Read the columns called `names` or, where no heading matches, the columns in order.
 
-    `decimal` is "." or ","; by default the numbers themselves tell. Whatever is ambiguous
-    raises an `InputError` that names `source` and the cause.
+    `data` is text or a workbook, in which `sheet` chooses. `decimal` is "." or ","; by default
+    the numbers themselves tell. Whatever is ambiguous raises an `InputError` that names `source`
+    and the cause.
     """
     try:
-        lines = text_lines(data)
+        lines = text_lines(data, names, sheet=sheet, decimal=decimal)
         layout = find_layout(lines, names)
         columns = _by_name(layout, names) if layout.named else _by_position(layout, names)
         values = read_values(lines, layout, columns, decimal)
@@ -45,7 +52,14 @@ def read_table(
     return Table(values, tuple(unmatched))
 
 
-def text_lines(data: bytes) -> list[str]:
+def text_lines(
+    data: bytes, names: Sequence[str] = (), *, sheet: str | None = None, decimal: str | None = None
+) -> list[str]:
+    """The lines of a text file, or the rows of a workbook's sheet written as lines."""
+    if is_workbook(data):
+        return sheet_lines(data, names, sheet, decimal)
+    if sheet is not None:
+        raise InputError("this is no workbook, so it has no sheets. Leave out --sheet.")
     text, _ = webencodings.decode(data, "utf-8", errors="replace")
     if "\0" in text:
         raise InputError("this is not a text table. Save it as CSV in UTF-8.")

@@ -1,0 +1,1 @@
+"""The fewest straight pieces through the rows of a measured curve."""

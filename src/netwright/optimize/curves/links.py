@@ -1,0 +1,125 @@
+"""The path of fewest straight links through a row of vertical gates.
+
+This is the window method of `constructions.min_link`, but no wall joins one gate to the next.
+Keep the steepest and the flattest line that pass every gate so far. When a gate lies wholly below
+the flattest, that line becomes a link, and its stretch from the last sill that it grazes to that
+gate is a window: it cuts the free space in two, and no path of as many links gets beyond it.
+
+The next link must cross the window downwards. It is then below the old link, so under every
+lintel that the old link passed, and all that those gates still ask is that it clear their sills.
+Each gate enters a convex hull at most twice, so the time is linear.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from netwright.arrays import Floats
+
+_Link = tuple[float, float, float, float]  # x and y of a point, the slope, x of the window's end
+
+
+def fewest_links(
+    x: Floats, lower: Floats, upper: Floats, limit: int, *, compiled: bool = False
+) -> tuple[Floats, Floats] | None:
+    """The vertices of a path with lower[i] <= path(x[i]) <= upper[i], up to rounding.
+
+    x increases strictly and has two values or more. None means that `limit` links are too few.
+    """
+    walls = np.array([upper, -lower])
+    if compiled:
+        links = _compiled_sweep()(x, walls, np.empty(walls.shape, np.intp), limit)
+    else:
+        links = _sweep(x.tolist(), walls.tolist(), [[0] * len(x), [0] * len(x)], limit)
+    return _join(np.array(links), x[0]) if len(links) <= limit else None
+
+
+@cache
+def _compiled_sweep() -> Callable[..., list[_Link]]:
+    from netwright.network.jit import compiled  # Numba is slow to import
+
+    return compiled(_sweep)
+
+
+def _sweep(xs: Any, walls: Any, hulls: Any, limit: int) -> list[_Link]:
+    """The links, or the first `limit` + 1 of them. It runs on lists, or compiled on arrays.
+
+    Side 0 holds the lintels, and side 1 the sills upside down, so that on its own side each is a
+    ceiling. A side's extreme line is the steepest there: it rests on the other side's hull at
+    `first` and grazes its own wall at `touch`.
+    """
+    links = []
+    first, last, touch, slopes = [0, 0], [0, 0], [0, 0], [math.inf, math.inf]
+    hulls[0][0] = hulls[1][0] = 0
+    lintels, sills = walls[0], walls[1]
+    for i in range(1, len(xs)):
+        x, a, b = xs[i], touch[0], touch[1]
+        high = lintels[a] + slopes[0] * (x - xs[a])
+        low = sills[b] + slopes[1] * (x - xs[b])
+        if high <= lintels[i] and low <= sills[i]:
+            continue
+        window, since = -1, i
+        if high < -sills[i] or low < -lintels[i]:
+            window = 0 if high < -sills[i] else 1
+            since, sign = touch[window], 1.0 - 2.0 * window
+            links.append((xs[since], sign * walls[window][since], sign * slopes[window], x))
+            if len(links) >= limit:
+                break
+            first[0] = first[1] = 0
+            last[0] = last[1] = -1
+            high = low = math.inf
+        for side in (1, 0) if window == 1 else (0, 1):
+            own, other = walls[side], 1 - side
+            if own[i] >= (low if side else high):
+                continue
+            hull, k, bottom = hulls[side], last[side], first[side]
+            for j in range(since if side == window else i, i + 1):
+                while k > bottom:
+                    a, b = hull[k - 1], hull[k]
+                    if (own[j] - own[b]) * (xs[b] - xs[a]) > (own[b] - own[a]) * (xs[j] - xs[b]):
+                        break
+                    k -= 1
+                k += 1
+                hull[k] = j
+            last[side] = k
+            hull, wall, k, slope = hulls[other], walls[other], first[other], math.inf
+            while k <= last[other] and hull[k] < i:
+                flatter = (own[i] + wall[hull[k]]) / (x - xs[hull[k]])
+                if flatter > slope:
+                    break
+                first[other], slope = k, flatter
+                k += 1
+            touch[side], slopes[side] = i, slope
+
+    # The last link keeps to the middle, or else to the one extreme line that is not vertical.
+    height, rise, count, end = 0.0, 0.0, 0, xs[len(xs) - 1]
+    for side in (0, 1):
+        if slopes[side] < math.inf:
+            j, sign = touch[side], 1.0 - 2.0 * side
+            height += sign * (walls[side][j] + slopes[side] * (end - xs[j]))
+            rise += sign * slopes[side]
+            count += 1
+    links.append((end, height / count, rise / count, end))
+    return links
+
+
+def _join(links: Floats, start: float) -> tuple[Floats, Floats]:
+    """The vertices of the path: each link meets the next on its window."""
+    x, y, slope, end = links.T
+
+    def height(link: Any, at: Any) -> Any:
+        return y[link] + slope[link] * (at - x[link])
+
+    this = np.arange(len(links) - 1)
+    before = abs(height(this + 1, x[this]) - y[this])
+    across = before + abs(height(this + 1, end[this]) - height(this, end[this]))
+    share = np.divide(before, across, out=np.zeros_like(before), where=across > 0)
+    inner = np.minimum(x[this] + (end[this] - x[this]) * share, end[this])
+    knots = np.concatenate([[start], inner, end[-1:]])
+    flatter = this + (abs(slope[1:]) < abs(slope[:-1]))  # its height is the better known
+    values = height(np.concatenate([[0], flatter, [len(this)]]), knots)
+    distinct = np.append(True, knots[1:] > knots[:-1])
+    return knots[distinct], values[distinct]
