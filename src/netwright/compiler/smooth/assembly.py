@@ -42,7 +42,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class _Values:
-    """ŷ[j] = offsets[j] + Σ weights[i]·unit i over owners[i] = j; it is within strays[j] of y[j]."""
+    """ŷ[j] = offsets[j] + Σ weights[i]·unit i over owners[i] = j, within strays[j] of y[j]."""
 
     owners: Ints
     weights: Floats

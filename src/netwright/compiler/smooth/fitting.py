@@ -16,7 +16,7 @@ from netwright.compiler.smooth.mesh import Sampler, balanced, subdivided
 
 MAX_UNITS = 1200
 _MOVED_UNITS, _MOVED_CELLS = 40, 96  # past either, units stay where the mesh puts them
-_STEPS = 24
+_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class _Solution:
     @property
     def cost(self) -> float:
         return float(self.residual @ self.residual)
+
+    @property
+    def worst(self) -> float:
+        return float(abs(self.residual[: -len(self.rates)]).max())
 
 
 class _Problem:
@@ -60,7 +64,7 @@ class _Problem:
     def improve(self, best: _Solution, error: float) -> _Solution:
         count, units, damping, stalls = len(self.points), len(best.rates), 1.0, 0
         for _ in range(_STEPS):
-            if abs(best.residual[:count]).max() < 0.8 * error or stalls == 2:
+            if best.worst < 0.9 * error or stalls == 3:
                 break
             z = best.rates * (self.points[:, None] - best.centres)
             slopes = best.weights[:-1] * (1 - np.tanh(z) ** 2)
@@ -78,7 +82,7 @@ class _Problem:
                 damping *= 6
             else:
                 break
-            stalls = stalls + 1 if trial.cost > 0.95 * best.cost else 0
+            stalls = stalls + 1 if trial.cost > 0.97 * best.cost else 0
             best, damping = trial, damping / 4
         return best
 
@@ -120,7 +124,7 @@ def fit(f: Sampler, edges: Floats, error: float, mass: float) -> Ridges | None:
             misses = abs(ridges.sample(checks) - values)
             if misses.max() <= error:
                 return ridges
-            if misses.max() > 2 * size * abs(found.residual).max():  # it strays between samples
+            if misses.max() > 2 * size * found.worst:  # it strays between samples
                 problem.include(checks[np.argsort(-misses)[:8]])
     return None
 
@@ -128,26 +132,43 @@ def fit(f: Sampler, edges: Floats, error: float, mass: float) -> Ridges | None:
 def _moved(problem: _Problem, edges: Floats, error: float) -> Iterator[_Solution]:
     if len(edges) > _MOVED_CELLS:
         return
-    span = edges[-1] - edges[0]
-    best = problem.solve(np.array([1 / span]), np.array([edges[0] + 0.45 * span]))
-    costs = []
+    best, costs = problem.improve(_fresh(problem, edges, 1), error), []
     while len(best.rates) <= _MOVED_UNITS:
-        best = problem.improve(best, error)
         yield best
         costs.append(best.cost)
-        if len(costs) > 6 and costs[-1] > 0.7 * costs[-5] and len(best.rates) > len(edges):
+        if len(costs) > 8 and costs[-1] > 0.7 * costs[-5] and len(best.rates) > len(edges):
             return
         best = problem.solve(best.rates, best.centres)  # there may be new samples
-        for _ in range(1 + len(best.rates) // 10):
+        for _ in range(1 + len(best.rates) // 8):
             best = problem.grown(best)
+        best = problem.improve(best, error)
+        if best.worst > error:
+            rival = problem.improve(_fresh(problem, edges, len(best.rates)), error)
+            best = min(best, rival, key=lambda each: each.cost)
+
+
+def _fresh(problem: _Problem, edges: Floats, units: int) -> _Solution:
+    """A new start, with as many units in each cell as in any other."""
+    span, cells = edges[-1] - edges[0], np.linspace(0, 1, len(edges))
+    starts = []
+    for margin in (0.0, 0.25):
+        shares = np.linspace(-margin, 1 + 1.1 * margin, units + 1)
+        inside = shares.clip(0, 1)
+        ends = np.where(shares < 0, edges[1] - edges[0], edges[-1] - edges[-2]) * (len(edges) - 1)
+        knots = np.interp(inside, cells, edges) + (shares - inside) * ends
+        sizes = np.maximum(np.diff(knots), 1e-30 * span)
+        starts += [problem.solve(1 / (k * sizes), knots[:-1] + 0.48 * sizes) for k in (1, 2, 4)]
+    return min(starts, key=lambda each: each.cost)
 
 
 def _spread(problem: _Problem, edges: Floats) -> Iterator[_Solution]:
     edges = balanced(edges)
-    for parts, overlap in ((1, 1.0), (2, 1.5), (3, 2.0), (4, 2.5), (6, 3.0), (8, 3.5)):
+    for parts, overlap in ((1, 1.0), (2, 1.5), (3, 2.0), (4, 2.3), (5, 2.6), (6, 3.0), (8, 3.5)):
         knots = subdivided(edges, parts)
         if len(knots) > MAX_UNITS:
             return
+        for _ in range(parts * parts):  # sudden changes of spacing cost accuracy
+            knots[1:-1] = knots[1:-1] / 2 + (knots[:-2] + knots[2:]) / 4
         beyond = np.arange(1, 2 * parts + 1)
         before = knots[0] - (knots[1] - knots[0]) * beyond[::-1]
         knots = np.concatenate([before, knots, knots[-1] + (knots[-1] - knots[-2]) * beyond])

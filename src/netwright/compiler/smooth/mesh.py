@@ -18,13 +18,15 @@ def resolve(f: Sampler, edges: Floats, error: float) -> Floats | None:
     """Halve cells until degree 7 fits each within `error`; None if f is not finite or too wild."""
     lo, hi = edges[:-1], edges[1:]
     while len(edges) <= MAX_CELLS:
-        points = np.minimum(lo[:, None] + (hi - lo)[:, None] * _SHARES, hi[:, None])
-        values = f(points)
+        # Each is also tried a little past its ends, or a kink on an edge would go unseen.
+        start = np.array([lo, np.maximum(lo - (hi - lo) / 16, edges[0])])[:, :, None]
+        stop = np.array([hi, np.minimum(hi + (hi - lo) / 16, edges[-1])])[:, :, None]
+        values = f(np.minimum(start + (stop - start) * _SHARES, stop))
         if not np.isfinite(values).all():
             return None
-        values = values - values[:, :1]
+        values = values - values[:, :, :1]
         middle = lo / 2 + hi / 2
-        rough = abs(values - values @ _BASIS @ _BASIS.T).max(axis=1) > error
+        rough = abs(values - values @ _BASIS @ _BASIS.T).max(axis=(0, 2)) > error
         rough &= (lo < middle) & (middle < hi)
         if not rough.any():
             return edges
