@@ -1,0 +1,103 @@
+"""`netwright export`: a network as a MILP, as C, as a PyTorch module or as a table."""
+
+import json
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from netwright.cli.options import json_option, on_option
+from netwright.cli.printing import rounded_up
+
+if TYPE_CHECKING:
+    from netwright.optimize.milp.files import Written
+
+
+@click.command("export")
+@click.argument("network_file", metavar="NETWORK.onnx")
+@click.option(
+    "-o", "--output", metavar="FILE", required=True, help="Ends in .mps, .lp, .c, .pt2 or .csv."
+)
+@on_option
+@click.option(
+    "--objective",
+    type=click.Choice(["min", "max"]),
+    help="MILP: minimise or maximise the output. Without it, the constraints alone.",
+)
+@click.option("--of", metavar="OUTPUT", help="MILP: which of several outputs, such as output2.")
+@click.option(
+    "--encoding",
+    type=click.Choice(["auto", "big-m", "log"]),
+    help="MILP: by default log for one input and one hidden layer, and otherwise big-m.",
+)
+@click.option("--name", help="C: the name of the function.")
+@json_option
+@click.option("--seed", type=int, expose_value=False, help="No effect: results always repeat.")
+def command(
+    network_file: str, output: str, ranges: tuple[str, ...], as_json: bool, **options: str | None
+) -> None:
+    """Write a network for a MILP solver, a C compiler, PyTorch or a spreadsheet.
+
+    A MILP or a table covers the box of --on, or else the certificate's box.
+
+    \b
+    netwright export f.onnx -o model.mps --objective min    # or .lp
+    netwright export f.onnx -o f.c                          # C99
+    netwright export f.onnx -o f.pt2                        # PyTorch
+    netwright export f.onnx -o breakpoints.csv              # one input
+    """
+    from netwright.formats.atomic import check_writable
+    from netwright.formats.files import load
+    from netwright.formula.box import parse_box
+    from netwright.optimize.exporting import format_of, write
+
+    facts: dict[str, Any] = {"file": output, "format": format_of(output)[1:]}
+    domain = parse_box(ranges) if ranges else None
+    check_writable(output, sparing=[network_file])
+    network = load(network_file)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("default", category=UserWarning, module="netwright")
+        milp = write(network, output, domain=domain, **options)
+    facts["warnings"] = [str(warning.message) for warning in caught]
+    if milp is not None:
+        facts |= _facts(milp)
+        certificate = None if facts["error_bound"] is None else network.certificate
+        facts["evidence"] = certificate and certificate.evidence
+        facts["warnings"] += milp.encoded.cautions
+    for warning in facts["warnings"]:
+        click.echo(f"warning: {warning}", err=True)
+    lines = [*(_words(facts) if milp else []), f"wrote {output}"]
+    click.echo(json.dumps(facts) if as_json else "\n".join(lines))
+
+
+def _facts(milp: "Written") -> dict[str, Any]:
+    program = milp.encoded.program
+    return {
+        "encoding": milp.encoded.encoding,
+        "objective": milp.objective,
+        "domain": milp.encoded.box,
+        "inputs": milp.inputs,
+        "outputs": milp.outputs,
+        "variables": len(program.binary),
+        "binaries": int(program.binary.sum()),
+        "constraints": len(program.sides),
+        "error_bound": milp.encoded.error_bound,
+    }
+
+
+def _words(facts: dict[str, Any]) -> list[str]:
+    lines = [
+        "{encoding} encoding: {variables:,} variables ({binaries:,} binary), "
+        "{constraints:,} constraints".format(**facts),
+        f"objective: {facts['objective'] or 'none; give --objective min or max for one'}",
+    ]
+    renamed = [f"{old[:40]!r} is {new}" for old, new in facts["inputs"].items() if old != new]
+    if renamed:
+        lines.append(f"renamed: {', '.join(renamed[:6])}{', ...' * (len(renamed) > 6)}")
+    if facts["evidence"]:
+        lines.append(
+            f"{facts['evidence']}: error <= {rounded_up(facts['error_bound'])}, "
+            "to which the solver adds its own tolerances"
+        )
+    return lines

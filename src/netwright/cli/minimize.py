@@ -1,0 +1,95 @@
+"""`netwright minimize`: a formula's global minimum on a box, with a bracket."""
+
+import json
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option
+from netwright.cli.progress import steps
+
+if TYPE_CHECKING:
+    from netwright.optimize.minimum import Minimum
+
+
+@click.command("minimize", cls=FormulaCommand)
+@click.argument("formula")
+@on_option
+@click.option("--tol", type=float, required=True, help="The widest bracket allowed.")
+@click.option(
+    "--timeout",
+    type=float,
+    default=60.0,
+    show_default=True,
+    help="Seconds after which to report the bracket so far, with exit status 3.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["auto", "milp"]),
+    default="auto",
+    show_default=True,
+    help="auto first discards parts of the box by intervals; milp gives HiGHS all of it.",
+)
+@json_option
+@click.option("--seed", type=int, expose_value=False, help="No effect: the samples are fixed.")
+def command(
+    formula: str,
+    ranges: tuple[str, ...],
+    tol: float,
+    timeout: float,
+    method: Literal["auto", "milp"],
+    as_json: bool,
+) -> int:
+    """Find a formula's global minimum on a box, with its point and a bracket.
+
+    A lower end that comes from HiGHS rests on that solver's tolerances.
+
+    \b
+    netwright minimize "sin(3*x)*cos(2*y) + x*y/4" --on x=-2:2 --on y=-2:2 --tol 1e-4
+    """
+    from netwright.formula.box import parse_box
+    from netwright.optimize.minimum import minimize
+
+    box = parse_box(ranges)
+    with steps() as progress:
+        found = minimize(
+            formula_text(formula), box, tol, timeout=timeout, method=method, progress=progress
+        )
+    facts = {
+        "lower": found.lower if math.isfinite(found.lower) else None,
+        "upper": found.upper if math.isfinite(found.upper) else None,
+        "point": found.point,
+        "tol": tol,
+        "converged": found.converged,
+        "rests_on_solver": found.rests_on_solver,
+        "lower_evidence": "estimated" if found.rests_on_solver else "proved",
+        "upper_evidence": "proved",
+        "note": _note(found),
+    }
+    click.echo(json.dumps(facts) if as_json else _words(found, tol))
+    return 0 if found.converged else 3
+
+
+def _note(found: "Minimum") -> str:
+    if found.rests_on_solver:
+        return "the bracket rests on the solver's tolerances: its lower end comes from HiGHS"
+    return "proved by interval arithmetic, so this bracket does not rest on the solver's tolerances"
+
+
+def _words(found: "Minimum", tol: float) -> str:
+    digits = min(max(Decimal(found.upper).adjusted() - Decimal(tol).adjusted() + 4, 6), 17)
+    lower = Context(digits, ROUND_FLOOR).plus(Decimal(found.lower))
+    upper = Context(digits, ROUND_CEILING).plus(Decimal(found.upper))
+    lines = [
+        f"minimum in [{lower:g}, {upper:g}]",
+        "at " + ", ".join(f"{name}={x!r}" for name, x in found.point.items()),
+        _note(found),
+    ]
+    if not found.converged:
+        lines.append(
+            f"undecided: time ran out with the bracket {found.upper - found.lower:.3g} wide; "
+            "raise --timeout or --tol"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The steps that close a bracket on a global minimum."""

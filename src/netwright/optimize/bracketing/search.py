@@ -1,0 +1,152 @@
+"""Close the bracket on one formula: intervals discard cells, and HiGHS takes what is left."""
+
+import math
+import time
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.errors import UnreachableError
+from netwright.formula.box import Box
+from netwright.formula.definedness import check_defined
+from netwright.formula.evaluate import enclose, sample
+from netwright.formula.formula import Formula
+from netwright.formula.interval import Interval
+from netwright.formula.ranges import Ranges
+from netwright.optimize.bracketing.descent import descend
+from netwright.optimize.bracketing.relaxation import floor_of, relax
+
+_STARTS = 3
+_CUTS = 4096  # in a turn of the intervals, divided by the number of variables
+_TURN = 40  # rounds of cutting
+_MAX_CELLS = 2**22  # times the number of variables
+_MAX_GROUPS = 8
+
+
+class Search:
+    """The least value lies in [`lower`, `upper`], and the formula is at most `upper` at `point`."""
+
+    def __init__(self, text: str, box: Box, tol: float, *, intervals: bool) -> None:
+        self._text, self._box, self._tol, self._intervals = text, box, tol, intervals
+        formula, ranges = Formula.parse(text, box), Ranges(box)
+        check_defined(formula, ranges)
+        self._root, self._inputs = formula.root, ranges.inputs_of(formula.root)
+        self._limits = ranges.limits[[name in formula.root.variables for name in box]]
+        self._cells = ranges.partition(formula.root)
+        self._discarded = math.inf  # the least bound on a cell that has been dropped
+        self._patience = 1.0  # seconds for each method's next turn
+        self._point, self._value = self._limits.middle, Interval(-np.inf, np.inf)
+        self.solves = 0
+        self.used_solver = False
+        points = ranges.points_of(formula.root)
+        for start in np.argsort(ranges.samples(formula.root), kind="stable")[:_STARTS]:
+            self._try(points[:, start])
+        self._discard()
+
+    @property
+    def point(self) -> dict[str, float]:
+        return dict(zip((v.name for v in self._inputs), self._point.tolist(), strict=True))
+
+    @property
+    def upper(self) -> float:
+        return float(self._value.hi)
+
+    @property
+    def lower(self) -> float:
+        return min(float(self._cells.values.lo.min(initial=self._discarded)), float(self._value.lo))
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._cells.values.lo.size
+
+    @property
+    def _enough(self) -> float:
+        return self.upper - 0.98 * self._tol
+
+    def advance(self, deadline: float) -> None:
+        """Take one turn of each method, twice as long as the last."""
+        began = time.monotonic()
+        while self._intervals and self._cut(deadline):
+            if time.monotonic() - began > self._patience:
+                break
+        if not self.is_closed and time.monotonic() < deadline:
+            self._solve(deadline)
+        self._patience *= 2
+        if time.monotonic() < deadline and not self._value.hi - self._value.lo < self._tol:
+            raise UnreachableError(
+                f"float64 fixes the formula near its minimum only to within "
+                f"{self._value.hi - self._value.lo:.2g}; give a larger tolerance, or a smaller box"
+            )
+
+    def _try(self, start: Floats) -> None:
+        start = np.clip(start, self._limits.lo, self._limits.hi)
+        for point in (start, descend(self._root, self._inputs, self._limits, start)):
+            value = enclose(self._root, dict(zip(self._inputs, map(Interval, point), strict=True)))
+            if value.hi < self.upper:
+                self._point, self._value = point, value
+
+    def _discard(self) -> None:
+        cells = self._cells
+        live = ~(cells.values.lo >= self._enough)
+        self._discarded = float(cells.values.lo[~live].min(initial=self._discarded))
+        cells.cells, cells.values = cells.cells[:, live], cells.values[live]
+
+    def _cut(self, deadline: float) -> bool:
+        """Branch and bound for a turn; False if there is no use in another."""
+        cells, count = self._cells, len(self._inputs)
+        for _ in range(_TURN):
+            if self.is_closed or time.monotonic() > deadline or cells.cells.lo.size > _MAX_CELLS:
+                return False
+            if not cells.refine(self._enough - cells.values.lo, _CUTS // count**2 + 1):
+                return False
+            middles = cells.cells[:count, -2 * _CUTS :].middle
+            values = sample(self._root, dict(zip(self._inputs, middles, strict=True)))
+            best = np.nan_to_num(values, nan=np.inf).argmin()
+            if values[best] < self._value.lo - 0.01 * self._tol:
+                self._try(middles[:, best])
+            self._discard()
+        return True
+
+    def _solve(self, deadline: float) -> None:
+        """Bound each group of cells by a network on its hull, as coarse as its gap allows."""
+        cells, names = self._cells.cells[: len(self._inputs)], [v.name for v in self._inputs]
+        floors = self._cells.values.lo.copy()
+        end = min(deadline, time.monotonic() + self._patience * (1 if self._intervals else 1e9))
+        for group in sorted(_groups(cells), key=lambda group: floors[group].min()):
+            ends = zip(cells.lo[:, group].min(axis=1), cells.hi[:, group].max(axis=1), strict=True)
+            hull = self._box | dict(zip(names, ends, strict=True))
+            while floors[group].min() < self._enough and time.monotonic() < end:
+                gap = self.upper - floors[group].min()
+                error = max(0.3 * self._tol, min(gap / 100, 1e3 * self._tol))
+                if (encoded := relax(self._text, hull, error)) is None:
+                    break
+                floor = floor_of(encoded, error, min(self._enough, self.upper - 3 * error), end)
+                self.solves += 1
+                if floor.point is not None:
+                    self._try(floor.point[[name in names for name in hull]])
+                at_best = zip(names, self._point, strict=True)
+                if floor.lower > self.upper and all(hull[k][0] <= v <= hull[k][1] for k, v in at_best):
+                    break  # the solver is wrong: the formula itself goes lower
+                self.used_solver |= bool(floor.lower > floors[group].min())
+                floors[group] = np.maximum(floors[group], floor.lower)
+                if not floor.finished or not self.upper - floors[group].min() < 0.9 * gap:
+                    break
+        self._cells.values = Interval(floors, np.maximum(floors, self._cells.values.hi))
+        self._discard()
+
+
+def _groups(cells: Interval) -> list[Ints]:
+    """Sort cells (variables, n) into a few groups that planes across the axes keep apart."""
+    done: list[Ints] = []
+    waiting: list[Ints] = [np.arange(cells.lo.shape[1])]
+    while waiting and len(done) + len(waiting) < _MAX_GROUPS:
+        group = waiting.pop(0)
+        for lo, hi in zip(cells.lo[:, group], cells.hi[:, group], strict=True):
+            order = np.argsort(lo, kind="stable")
+            gaps = lo[order][1:] - np.maximum.accumulate(hi[order])[:-1]
+            if gaps.max(initial=0) > 0:
+                waiting += np.split(group[order], [gaps.argmax() + 1])
+                break
+        else:
+            done.append(group)
+    return done + waiting

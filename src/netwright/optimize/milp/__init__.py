@@ -1,0 +1,1 @@
+"""A piecewise-linear network as a mixed-integer linear program."""

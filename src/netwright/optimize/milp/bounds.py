@@ -1,0 +1,86 @@
+"""The box on which a network is encoded, and the proved bounds that give each big M."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.box import Box
+from netwright.formula.interval import Interval, quiet
+from netwright.formula.parser import NAME
+from netwright.network.network import Network
+from netwright.verify.naming import box_for
+from netwright.verify.unit_bounds import bound_units
+
+
+def chosen_box(network: Network, domain: Mapping[Any, Any] | None) -> Box:
+    if domain is None:
+        if network.certificate is None:
+            raise InputError(
+                "a MILP needs a range for each input, and this network carries none; "
+                "give --on NAME=LO:HI for each input (in Python, domain=)"
+            )
+        return dict(network.certificate.domain)
+    own = isinstance(domain, Mapping) and set(domain) == set(network.inputs)
+    if own and not all(map(NAME.fullmatch, network.inputs)):  # names that no formula could use
+        ranges = {f"input{k + 1}": domain[name] for k, name in enumerate(network.inputs)}
+        return dict(zip(network.inputs, box_for(network, ranges).values(), strict=True))
+    return box_for(network, domain)
+
+
+def limits_of(box: Mapping[str, tuple[float, float]]) -> Interval:
+    return Interval(*np.array(list(box.values()), float).T)
+
+
+def is_certified(network: Network, limits: Interval) -> bool:
+    """Whether the network has a certificate whose box holds `limits`."""
+    if network.certificate is None:
+        return False
+    own = limits_of(network.certificate.domain)
+    return bool(np.all((own.lo <= limits.lo) & (limits.hi <= own.hi)))
+
+
+@quiet
+def entering_bounds(network: Network, limits: Interval, *, tighten: bool) -> list[Interval]:
+    """For each layer, the last included, bounds on what enters its activations.
+
+    They are the certificate's where those apply, met with bounds proved from the weights.
+    """
+    certificate = network.certificate
+    given = certificate.unit_bounds if certificate and is_certified(network, limits) else None
+    found = bound_units(network, limits).entering if tighten or given is None else None
+    bounds: list[Interval] = []
+    values = limits
+    for index, layer in enumerate(network.layers):
+        z = _image(values, layer.weight.astype(float), layer.bias.astype(float))
+        if found is not None:
+            z = z.clip(found[index].lo, found[index].hi)
+        if given is not None and index < len(given):
+            lo, hi = given[index].T
+            if np.any((lo > z.hi) | (hi < z.lo)):
+                raise InputError(
+                    "the certificate's unit bounds do not hold for these weights; "
+                    "compile the network again"
+                )
+            z = z.clip(lo, hi)
+        if not np.isfinite(z.hi - z.lo).all():
+            raise UnreachableError(f"the bounds on layer {index + 1} overflow; give a smaller box")
+        bounds.append(z)
+        values = activated(z, layer.slopes)
+    return bounds
+
+
+def activated(z: Interval, slopes: Floats) -> Interval:
+    left = z.clip(-np.inf, 0.0) * Interval(slopes)
+    return Interval.where(z.lo >= 0, z, Interval.where(z.hi <= 0, left, left.hull(Interval(z.hi))))
+
+
+def _image(values: Interval, weight: Floats, bias: Floats) -> Interval:
+    up, down = np.maximum(weight, 0), np.minimum(weight, 0)
+    rounding = (abs(weight) @ values.magnitude + abs(bias)) * (weight.shape[1] + 3) * 2.0**-52
+    return Interval(
+        up @ values.lo + down @ values.hi + bias - rounding,
+        up @ values.hi + down @ values.lo + bias + rounding,
+    )

@@ -1,0 +1,96 @@
+"""Hand a program to HiGHS, to write it or to solve it."""
+
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netwright.errors import InputError, UnreachableError
+from netwright.optimize.milp.program import Program
+
+
+def library() -> Any:
+    try:
+        import highspy
+    except ImportError:
+        raise InputError(
+            "MILPs need HiGHS; install it with: pip install 'netwright[milp]'"
+        ) from None
+    return highspy
+
+
+def loaded(program: Program, names: Sequence[str] = ()) -> Any:
+    """A silent solver that holds the program, with no objective. `names` are the public ones."""
+    highspy = library()
+    model = highspy.HighsLp()
+    model.num_row_, model.num_col_ = program.matrix.shape
+    model.col_cost_ = np.zeros(model.num_col_)
+    model.col_lower_, model.col_upper_ = program.bounds.T.copy()
+    model.row_lower_, model.row_upper_ = program.sides.T.copy()
+    columns = program.matrix.tocsc()
+    model.a_matrix_.start_, model.a_matrix_.index_ = columns.indptr, columns.indices
+    model.a_matrix_.value_ = columns.data
+    if program.binary.any():
+        kinds = highspy.HighsVarType
+        model.integrality_ = [kinds.kInteger if b else kinds.kContinuous for b in program.binary]
+    if names:
+        model.model_name_ = "netwright"
+        model.col_names_ = [*names, *program.names]
+        model.row_names_ = [f"_row_{k + 1}" for k in range(model.num_row_)]
+    solver = highspy.Highs()
+    solver.setOptionValue("output_flag", False)
+    if solver.passModel(model) == highspy.HighsStatus.kError:
+        raise UnreachableError(
+            "the network's weights span more orders of magnitude than a MILP solver reads; "
+            "give a smaller box, or rescale the network"
+        )
+    return solver
+
+
+def written(solver: Any, suffix: str) -> bytes:
+    """The solver's model as the contents of a file."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            draft = Path(folder, f"model{suffix}")
+            status = solver.writeModel(str(draft))
+            text = draft.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot write a temporary file: {error.strerror}. Set TMPDIR.") from None
+    # HiGHS does not notice a full disk.
+    if status == library().HighsStatus.kError or text.split()[-1:] not in ([b"ENDATA"], [b"end"]):
+        raise InputError("HiGHS could not write a temporary file. Free some space, or set TMPDIR.")
+    return text
+
+
+def solve(solver: Any) -> None:
+    """Run the solver in a thread, so that Ctrl-C reaches this one and can stop it."""
+    stop, done = threading.Event(), threading.Event()
+    failures: list[Exception] = []
+
+    def check(event: Any) -> None:
+        if stop.is_set():
+            event.interrupt()
+
+    def run() -> None:
+        try:
+            solver.run()
+        except Exception as error:
+            failures.append(error)
+        finally:
+            done.set()
+
+    solver.cbMipInterrupt.subscribe(check)
+    solver.cbSimplexInterrupt.subscribe(check)
+    worker = threading.Thread(target=run, daemon=True)
+    worker.start()
+    try:
+        while not done.wait(0.1):
+            pass
+    finally:
+        stop.set()
+        worker.join()
+    if failures:
+        raise failures[0]

@@ -1,0 +1,155 @@
+"""Tighten the relaxation of a large network of few inputs, at no cost in binaries.
+
+The box is cut into regions, with proved bounds on every unit in each. A continuous weight for
+each region then mixes those bounds, for the inputs, the outputs and the binaries. Every point of
+the graph stays feasible, with all the weight on its own region.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.errors import InputError
+from netwright.formula import evaluate
+from netwright.formula.expr import Expr, variable, walk
+from netwright.formula.formula import parse_all
+from netwright.formula.space import mean_value
+from netwright.network.certificate import Evidence
+from netwright.optimize.milp.big_m import Switches
+from netwright.optimize.milp.bounds import is_certified
+from netwright.formula.interval import Interval, quiet
+from netwright.network.network import Network
+from netwright.optimize.milp.program import Affine, Builder
+from netwright.verify.layerwise.links import links_of
+from netwright.verify.layerwise.substitution import cost, enclose
+
+_REGIONS = int(os.environ.get("R", 64))
+_CELLS = 64  # a formula's bounds on a region are the hull of those on about this many cells
+_MAX_NODES = 400  # in the formulas
+_MAX_WORK = 2e7  # for each region, as `cost` counts it
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Boxes (regions, inputs), and for each layer what enters it on them (regions, units)."""
+
+    boxes: Interval
+    entering: list[Interval]
+
+    @property
+    def overall(self) -> list[Interval]:
+        return [Interval(z.lo.min(axis=0), z.hi.max(axis=0)) for z in self.entering]
+
+
+@quiet
+def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Regions | None:
+    """Cut finest where the certified formulas are least and greatest.
+
+    The outputs' bounds on a region are the formulas', widened by the certified error: far
+    tighter than any that the weights give. None without such a certificate, or if too costly.
+    """
+    links = links_of(network)
+    if (roots := _certified_roots(network, limits)) is None or cost(links).cell > _MAX_WORK:
+        return None
+    assert network.certificate is not None
+    errors = np.array(network.certificate.error_bounds)
+    inputs = [variable(name) for name in network.inputs]
+    boxes = limits[None]
+    values = _enclosed(roots, inputs, boxes)
+    while len(boxes.lo) < _REGIONS:
+        extreme = np.minimum(values.lo.argsort(0).argsort(0), (-values.hi).argsort(0).argsort(0))
+        rank = np.where(values.hi - values.lo > errors, extreme, _REGIONS).min(axis=1)
+        count = min(np.count_nonzero(rank < _REGIONS), 4)
+        if not count:
+            break
+        cut, kept = np.split(np.argsort(rank, kind="stable"), [count])
+        sides = np.nan_to_num((boxes.hi - boxes.lo)[cut] / (limits.hi - limits.lo))
+        halves = _halved(boxes[cut], sides.argmax(axis=1))
+        boxes = _stacked(boxes[kept], halves)
+        values = _stacked(values[kept], _enclosed(roots, inputs, halves))
+    *hidden, last = (step.z for step in enclose(links, boxes, [z[None] for z in bounds]).steps)
+    values = values.widen(errors)
+    if np.any((values.lo > last.hi) | (values.hi < last.lo)):
+        raise InputError("the certificate does not hold for these weights; compile them again")
+    return Regions(boxes, [*hidden, last.clip(values.lo, values.hi)])
+
+
+def _certified_roots(network: Network, limits: Interval) -> list[Expr] | None:
+    claim = network.certificate
+    if claim is None or claim.evidence != Evidence.PROVED or claim.assumptions or claim.clamped:
+        return None
+    if not is_certified(network, limits) or (network.layers[-1].slopes != 1).any():
+        return None
+    try:
+        roots = [formula.root for formula in parse_all(claim.formulas, claim.domain)]
+    except InputError:  # a function that has no formula
+        return None
+    return roots if len(walk(roots)) <= _MAX_NODES else None
+
+
+def _enclosed(roots: Sequence[Expr], inputs: Sequence[Expr], boxes: Interval) -> Interval:
+    """The formulas on `boxes` (boxes, inputs), giving shape (boxes, formulas)."""
+    count, cells = len(boxes.lo), boxes
+    varying = np.flatnonzero(boxes.hi[0] > boxes.lo[0])
+    for axis in np.resize(varying, _CELLS.bit_length() - 1):
+        cells = _halved(cells, np.full(len(cells.lo), axis))
+    cells = Interval(cells.lo.T, cells.hi.T)
+    lows, highs = [], []
+    for root in roots:
+        value = evaluate.enclose(root, {v: cells[k] for k, v in enumerate(inputs)})
+        if root.variables:
+            sharp = mean_value(root, inputs, cells)
+            value = value.clip(sharp.lo, sharp.hi)
+        value = value.broadcast(cells.lo.shape[1:])
+        lows.append(value.lo.reshape(-1, count).min(axis=0))
+        highs.append(value.hi.reshape(-1, count).max(axis=0))
+    return Interval(np.column_stack(lows), np.column_stack(highs))
+
+
+def _stacked(first: Interval, second: Interval) -> Interval:
+    return Interval(np.vstack([first.lo, second.lo]), np.vstack([first.hi, second.hi]))
+
+
+def _halved(cells: Interval, axes: Ints) -> Interval:
+    along = np.arange(cells.lo.shape[1]) == axes[:, None]
+    return Interval(
+        np.vstack([cells.lo, np.where(along, cells.middle, cells.lo)]),
+        np.vstack([np.where(along, cells.middle, cells.hi), cells.hi]),
+    )
+
+
+def weigh(builder: Builder, regions: Regions) -> Affine:
+    """A weight for each region; they sum to 1."""
+    count = len(regions.boxes.lo)
+    weights = Affine.of(builder.columns("region", np.arange(count)))
+    builder.equate(weights.mapped(np.ones((1, count)), -1))
+    return weights
+
+
+def confine(builder: Builder, weights: Affine, values: Affine, bounds: Interval) -> None:
+    """Hold `values` between the mixtures of their `bounds` (regions, values)."""
+    least, most = bounds.lo.min(axis=0), bounds.hi.max(axis=0)
+    wide = np.flatnonzero(most - least > 1e-6 * np.maximum(-least, most))
+    scale = 1 / (most - least)[wide]
+    for sign, ends, end in ((1, bounds.hi, most), (-1, bounds.lo, least)):
+        inward = np.maximum(sign * (end - ends)[:, wide] * scale - 1e-5, 0)  # past any rounding
+        excess = values[wide].times(sign * scale)
+        builder.limit(excess + weights.mapped(inward.T, -sign * end[wide] * scale))
+
+
+def confine_units(
+    builder: Builder, weights: Affine, switches: Switches, local: Interval, overall: Interval
+) -> None:
+    """Give each switching unit its regions' big M, and their phase where they settle it."""
+    local, overall = local[:, switches.units], overall[switches.units]
+    builder.limit(weights.mapped(1.0 * (local.lo > 0).T) + Affine.of(switches.on, -1))
+    builder.limit(weights.mapped(1.0 * (local.hi < 0).T) + Affine.of(switches.on, 1, -1))
+    for part, share in (
+        (switches.plus, local.hi / overall.hi),
+        (switches.minus, local.lo / overall.lo),
+    ):
+        most = np.where(share > 0, np.minimum(share + 1e-5, 1), 0)
+        builder.limit(Affine.of(part) + weights.mapped(-most.T))

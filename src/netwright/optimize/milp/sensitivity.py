@@ -1,0 +1,39 @@
+"""How far a solver's tolerances can move a network's outputs: an estimate, from samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.formula.interval import Interval, quiet
+from netwright.network.network import Network
+from netwright.optimize.milp.big_m import switching
+
+_POINTS = 64
+_MAX_OUTPUTS = 16
+
+
+@quiet
+def amplification(network: Network, limits: Interval, bounds: Sequence[Interval]) -> float:
+    """The most that an output moves, for each unit by which one binary misses 0 or 1.
+
+    A binary that is off by ε lets its unit stray by ε times its big M, which no scaling of rows
+    can undo. The slope of the outputs by that unit carries the error on.
+    """
+    random = np.random.default_rng(0)
+    values: Floats = random.uniform(limits.lo, limits.hi, (_POINTS, len(limits.lo)))
+    gains = []
+    for layer in network.layers:
+        z = values @ layer.weight.T + layer.bias
+        gains.append(np.where(z > 0, 1.0, layer.slopes))
+        values = z * gains[-1]
+    spans = np.ptp(values, axis=0)
+    most = float(spans.max())
+    for output in np.argsort(-spans)[:_MAX_OUTPUTS]:
+        slopes = np.zeros(values.shape)
+        slopes[:, output] = 1
+        for layer, gain, entering in reversed([*zip(network.layers, gains, bounds, strict=True)]):
+            big_m = entering.magnitude * abs(1 - layer.slopes) * switching(entering, layer.slopes)
+            most = max(most, float((abs(slopes) * big_m).max(initial=0)))
+            slopes = (slopes * gain) @ layer.weight
+    return most

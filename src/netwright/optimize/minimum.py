@@ -1,0 +1,169 @@
+"""`netwright.minimize`: a formula's global minimum on a box, with a bracket."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.formula.definedness import check_defined
+from netwright.formula.evaluate import enclose
+from netwright.formula.expr import Expr, variable
+from netwright.formula.formula import Formula
+from netwright.formula.interval import Interval
+from netwright.formula.parser import deep_recursion
+from netwright.formula.ranges import Ranges
+from netwright.formula.sources import Untraceable, formula_texts
+from netwright.optimize.bracketing.search import Search
+from netwright.optimize.milp import highs
+from netwright.verify.clock import Clock
+
+_MAX_PARTS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minimum:
+    """The least value of a formula on a box lies between `lower` and `upper`.
+
+    Attributes
+    ----------
+    upper, point
+        The formula is proved to be at most `upper` at `point`.
+    rests_on_solver
+        Whether `lower` comes from HiGHS, and so holds only up to that solver's tolerances.
+        Otherwise interval arithmetic proved it.
+    converged
+        Whether `upper - lower` is within the tolerance. If not, the time ran out.
+    """
+
+    lower: float
+    upper: float
+    point: dict[str, float]
+    rests_on_solver: bool
+    converged: bool
+
+
+def minimize(
+    formula: object,
+    domain: Mapping[Any, Any],
+    tol: float,
+    *,
+    timeout: float = 60.0,
+    method: Literal["auto", "milp"] = "auto",
+    progress: Callable[[str], None] | None = None,
+) -> Minimum:
+    """Bracket the global minimum of `formula` on a box to within `tol`.
+
+    Parameters
+    ----------
+    formula
+        Text, a SymPy expression, or a function written with NumPy ufuncs.
+    domain
+        Each variable's (lo, hi).
+    timeout
+        Seconds after which the bracket so far is returned, with `converged` false.
+    method
+        "auto" discards parts of the box by interval arithmetic, and gives HiGHS networks for
+        the rest. "milp" gives it the whole box.
+    progress
+        Is told the bracket's width from time to time.
+
+    Raises
+    ------
+    InputError
+        If the request is malformed, or the formula is undefined somewhere on the box.
+    UnreachableError
+        If `tol` is finer than float64, or with "milp" the solver, can resolve.
+    """
+    box, tol, clock = make_box(domain), checked_tolerance(tol), Clock(timeout)
+    if method not in ("auto", "milp"):
+        raise InputError(f"the method must be auto or milp, not {method!r:.40}")
+    text = _text(formula, box)
+    highs.library()
+    with deep_recursion(), np.errstate(all="ignore"):
+        parsed, ranges = Formula.parse(text, box), Ranges(box)
+        clamped = check_defined(parsed, ranges)
+        root, parts = parsed.root, _independent(parsed.root)
+        best = ranges.points[:, np.argsort(ranges.samples(root), kind="stable")[0]]
+        base = dict(zip(box, best.tolist(), strict=True))
+        # Each part is searched with the others held at `base`, whose value is then counted
+        # once in every part, and must be taken off all but one.
+        repeated = _at(root, base) * Fraction(len(parts) - 1)
+        if len(parts) > 1 and (clamped or not repeated.hi - repeated.lo < 1e-3 * tol):
+            parts, repeated = [root.variables], Interval(0.0)
+        searches = [
+            Search(text, _held(box, part, base), tol / len(parts), intervals=method == "auto")
+            for part in parts
+        ]
+        while not clock.is_over and (left := [each for each in searches if not each.is_closed]):
+            for done, search in enumerate(left):
+                before = search.lower, search.upper
+                search.advance(deadline := clock.after(1 / (len(left) - done)))
+                stuck = before == (search.lower, search.upper) and time.monotonic() < deadline
+                if stuck and method == "milp" and not search.is_closed:
+                    raise UnreachableError(
+                        f"HiGHS cannot resolve this formula to {tol:g} on the whole box; "
+                        "give a larger tolerance, or --method auto"
+                    )
+            if progress is not None:
+                progress(f"bracket {sum(each.upper - each.lower for each in searches):.3g} wide")
+        point = base | {name: x for each in searches for name, x in each.point.items()}
+        if clamped:
+            at_point = _held(box, frozenset(), point)
+            check_defined(Formula.parse(text, at_point), Ranges(at_point))
+        upper = float(_at(root, point).hi)
+        floors = (Interval(each.lower, math.inf) for each in searches)
+        lower = min(float(sum(floors, -repeated).lo), upper)
+    converged = upper - lower <= tol
+    if not converged and all(each.is_closed for each in searches):
+        raise UnreachableError(
+            f"float64 fixes this minimum only to within {upper - lower:.2g}; "
+            "give a larger tolerance, or a smaller box"
+        )
+    return Minimum(
+        lower=lower + 0.0,
+        upper=upper + 0.0,
+        point=point,
+        rests_on_solver=any(each.used_solver for each in searches),
+        converged=converged,
+    )
+
+
+def _text(formula: object, box: Box) -> str:
+    try:
+        texts = formula_texts(formula, list(box))
+    except Untraceable:
+        raise InputError(
+            "a function known only by its values has no lower bound; "
+            "write it as text, in SymPy, or with NumPy ufuncs"
+        ) from None
+    if len(texts) != 1:
+        raise InputError(f"minimize takes one formula, not {len(texts)}")
+    return texts[0]
+
+
+def _independent(root: Expr) -> list[frozenset[str]]:
+    """Sets of variables such that each term of a sum lies in one set."""
+    parts: list[frozenset[str]] = []
+    terms = [root]
+    while terms:
+        if (term := terms.pop()).op == "add":
+            terms += term.args
+        elif term.variables:
+            joined = term.variables.union(*(part for part in parts if part & term.variables))
+            parts = [*(part for part in parts if not part & joined), joined]
+    count = min(len(parts), _MAX_PARTS)
+    return [frozenset().union(*parts[k::count]) for k in range(count)]
+
+
+def _held(box: Box, free: frozenset[str], point: Mapping[str, float]) -> Box:
+    return {name: box[name] if name in free else (point[name], point[name]) for name in box}
+
+
+def _at(root: Expr, point: Mapping[str, float]) -> Interval:
+    return enclose(root, {variable(name): Interval(x) for name, x in point.items()})

@@ -1,0 +1,148 @@
+"""`netwright.add_to_pyomo`: a network's constraints as a block of a Pyomo model."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from netwright.errors import InputError
+from netwright.formula.box import Box
+from netwright.network.network import Network
+from netwright.optimize.milp.encoding import Encoding, check_piecewise_linear, encode
+from netwright.optimize.milp.program import Program
+
+
+def add_to_pyomo(
+    model: Any,
+    network: Network,
+    inputs: Any = None,
+    *,
+    domain: Mapping[Any, Any] | None = None,
+    encoding: Encoding = "auto",
+    name: str | None = None,
+) -> Any:
+    """Add mixed-integer linear constraints that make new variables equal a network's outputs.
+
+    Parameters
+    ----------
+    model
+        A concrete Pyomo model, or a block of one.
+    inputs
+        The model's own variables or expressions: a mapping from the network's input names, a
+        sequence or indexed variable in their order, or a single one. They are held to the box.
+    domain
+        Each input's (lo, hi). It defaults to the certificate's box, and without a certificate
+        to the bounds that `inputs` have now.
+    encoding
+        "big-m" or "log". By default a shallow network of one input gets "log".
+    name
+        The block's name in `model`. It defaults to "network", numbered if that is taken.
+
+    Returns
+    -------
+    The block. It has the variables `inputs[name]` and `outputs[k]`, from k = 0, and for a network
+    of one output `output`, which is `outputs[0]`.
+    """
+    try:
+        import pyomo.environ as pyo
+    except ImportError:
+        raise InputError("add_to_pyomo needs Pyomo; install it with: pip install pyomo") from None
+
+    if getattr(model, "ctype", None) is None or not hasattr(model, "add_component"):
+        raise InputError(f"expected a Pyomo model or block first, not {type(model).__name__}")
+    if model.is_indexed() or not model.parent_component().is_constructed():
+        raise InputError("expected a concrete model or one block; call this in a block's rule")
+    check_piecewise_linear(network)
+    name = _free_name(model, name)
+    given = [] if inputs is None else _in_order(inputs, network.inputs)
+    ranges = [_range(each) for each in given]
+    if domain is None and network.certificate is None and given:
+        domain = dict(zip(network.inputs, ranges, strict=True))
+        for key, ends in domain.items():
+            if None in ends:
+                raise InputError(f"the input {key:.40} has no finite bounds; set them, or domain=")
+    encoded = encode(network, domain, encoding)
+    encoded.warn()
+    _warn_if_narrowed(encoded.box, ranges)
+
+    block = pyo.Block(concrete=True)
+    _fill(block, encoded.program, list(encoded.box), len(network.outputs))
+    block.links = pyo.ConstraintList()
+    for own, theirs in zip(block.inputs.values(), given, strict=False):
+        block.links.add(own == theirs)
+    model.add_component(name, block)
+    return block
+
+
+def _fill(block: Any, program: Program, inputs: list[str], outputs: int) -> None:
+    import pyomo.environ as pyo
+
+    block.inputs = pyo.Var(inputs)
+    block.outputs = pyo.Var(range(outputs))
+    block.hidden = pyo.Var(program.names)
+    if outputs == 1:
+        block.output = block.outputs[0]
+    columns = [*block.inputs.values(), *block.outputs.values(), *block.hidden.values()]
+    for column, ends, binary in zip(columns, program.bounds.tolist(), program.binary, strict=True):
+        column.bounds = tuple(ends)
+        if binary:
+            column.domain = pyo.Binary
+    block.rows = pyo.ConstraintList()
+    matrix = program.matrix
+    for row, (lo, hi) in enumerate(program.sides.tolist()):
+        span = slice(*matrix.indptr[row : row + 2])
+        terms = zip(matrix.data[span].tolist(), matrix.indices[span], strict=True)
+        total = pyo.quicksum(weight * columns[k] for weight, k in terms)
+        block.rows.add(total == hi if lo == hi else total <= hi)
+
+
+def _free_name(model: Any, name: str | None) -> str:
+    if name is None:
+        name, copy = "network", 1
+        while hasattr(model, name):
+            copy += 1
+            name = f"network_{copy}"
+    elif not isinstance(name, str) or hasattr(model, name):
+        raise InputError(f"name={name!r:.40} is taken, or is not a string; choose another")
+    return name
+
+
+def _in_order(inputs: Any, names: tuple[str, ...]) -> list[Any]:
+    indexed = hasattr(inputs, "is_indexed") and inputs.is_indexed()
+    listed = f"{', '.join(names):.80}"
+    if indexed or isinstance(inputs, Mapping):
+        if set(inputs.keys()) == set(names):
+            return [inputs[name] for name in names]
+        if not indexed:
+            raise InputError(f"the keys of inputs must be the network's inputs: {listed}")
+        given = [inputs[key] for key in inputs.index_set()]
+    elif isinstance(inputs, Iterable) and not hasattr(inputs, "is_indexed"):
+        given = list(inputs)
+    else:
+        given = [inputs]
+    if len(given) != len(names):
+        raise InputError(f"got {len(given)} inputs for a network with {len(names)}: {listed}")
+    return given
+
+
+def _range(value: Any) -> tuple[Any, Any]:
+    """The bounds of a variable or expression; None at an end that has none."""
+    from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
+    from pyomo.core.expr.numvalue import as_numeric
+
+    try:
+        lo, hi = compute_bounds_on_expr(as_numeric(value), ignore_fixed=True)
+    except (TypeError, ValueError, AttributeError):
+        raise InputError(
+            f"an input must be a Pyomo variable, expression or number, not {value!r:.40}"
+        ) from None
+    return lo, hi
+
+
+def _warn_if_narrowed(box: Box, ranges: list[tuple[Any, Any]]) -> None:
+    for (name, (lo, hi)), (least, most) in zip(box.items(), ranges, strict=False):
+        if (least is not None and least < lo) or (most is not None and most > hi):
+            warnings.warn(
+                f"the input {name} is now held to [{lo:g}, {hi:g}], the network's range, "
+                "which is narrower than its own bounds",
+                stacklevel=3,
+            )
