@@ -10,6 +10,7 @@ import pytest
 
 import netwright
 from netwright import Certificate, InputError, Layer, Network
+from netwright.compiler.smooth.runtime import accuracy
 from netwright.formats.c_source import write_c
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
@@ -79,6 +80,7 @@ def test_smooth_units_need_no_libm(tmp_path):
     values = in_c(network, tmp_path / "f.c", [*z[:, None], [np.inf], [-np.inf]], "-O2")
 
     assert values[-2:].tolist() == [[1, 1], [-1, 0]]
+    assert accuracy(network.dtype) > 3 * 2.0**-52  # what certificates assume
     with mpmath.workprec(100):
         for at, pair in zip(z.tolist(), values.tolist(), strict=False):
             for value, exact in zip(pair, [mpmath.tanh(at), mpmath.sigmoid(at)], strict=True):

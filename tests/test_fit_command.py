@@ -30,6 +30,7 @@ def workbook(**sheets):
         ("Pump 7 at 50 Hz\n\nQ (l/s);H [m]\n0;1,5\n;\n1.250,5;-2\n2;3,25", ("Q", "H"), [4, 6, 7]),
         ("Run;7\nQ;H\n[l/s];[m]\n0;1,5\n\n1250,5;-2\n2;3,25\n", ("Q", "H"), [4, 6, 7]),
         ("Pump 7\n0 1.5\n1250.5 -2\n# checked\n2 3.25", ("x", "output"), [2, 3, 5]),
+        ("Q,H\n-,m\n0,1.5\n1250.5,-2\n2,3.25", ("Q", "H"), [3, 4, 5]),
         ("y,x\n1.5,0\n-2,1250.5\n3.25,2", ("x", "y"), [2, 3, 4]),
         (',t,v,note\n0,0,1.5,a\n1,"1,250.5",-2,\n2,2,3.25,b', ("t", "v"), [2, 3, 4]),
     ],
@@ -43,7 +44,9 @@ def test_two_columns_need_no_names(text, names, lines):
 
 @pytest.mark.parametrize(("x", "y"), [("flow", "HEAD"), ("3", "1"), ("Flow (l/s)", "1")])
 def test_columns_by_heading_or_number(x, y):
-    table = read_curve(b"head,rpm,Flow (l/s)\n1.5,9,0\n-2,,1250.5\n3.25,9,2", x, y)
+    table = read_curve(
+        "head （m）,rpm,Flow (l/s)\nm,,-\n1.5,9,0\n-2,,1250.5\n3.25,9,2".encode(), x, y
+    )
 
     assert (table.x.tolist(), table.y.tolist()) == (X, Y)
 
@@ -57,6 +60,7 @@ def test_columns_by_heading_or_number(x, y):
         ("a,b\n1,oops\n2,3\n4,5", (), "line 2, column 2"),
         ("1,oops\n2,3\n4,5", (), "line 1, column 2"),
         ("a,b\n1,2\n\n2,nan", (), "line 4, column 2"),
+        ("run,a,b\nA,1,2\nB,2,3\nTotal,3,5", ("a", "b"), "line 4 is headed 'Total'"),
         ("", (), "no rows"),
         ("PK\x03\x04 cut short", (), "nor a workbook"),
     ],

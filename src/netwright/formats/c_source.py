@@ -8,7 +8,6 @@ not cover, such as wider registers or another floating-point format, stops the c
 import json
 import os
 import re
-import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -93,6 +92,12 @@ def _comment(network: Network, prototype: str) -> str:
     lines.append("")
     if claim:
         lines.append(f"Evidence: {claim.evidence}, on these ranges only, rounding included.")
+        if claim.side:
+            lines.append(
+                f"No output is ever {'below' if claim.side.sign > 0 else 'above'} its formula."
+            )
+        if claim.rtol is not None:
+            lines.append(f"Each is also within {claim.atol!r} + {claim.rtol!r} * |its formula|.")
         notes = [("Method:", claim.method)] * bool(claim.method)
         notes += [("Assumed:", text) for text in claim.assumptions]
         notes += [("Only where defined:", text) for text in claim.clamped]
@@ -146,5 +151,5 @@ def _literal(value: float, suffix: str) -> str:
 
 
 def _array(kind: str, name: str, items: Iterable[str]) -> str:
-    rows = textwrap.wrap(", ".join(items) or "0", 96, break_on_hyphens=False)  # never empty in C
+    rows = re.findall(r"\S.{0,93},", (", ".join(items) or "0") + ",")  # C has no empty arrays
     return f"static const {kind} {name}[] = {{\n" + "".join(f"    {r}\n" for r in rows) + "};\n"

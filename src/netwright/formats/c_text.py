@@ -136,6 +136,9 @@ def cases(used: Sequence[str], name: str, real: str) -> str:
 
 
 def smooth_functions(used: Sequence[str], name: str) -> list[str]:
-    """The functions that stand in for libm, which work in double."""
+    """The functions that stand in for libm, which work in double.
+
+    They err by a few last places of 1, well inside what certificates assume of a runtime.
+    """
     texts = [_SMOOTH[kind] for kind in used if kind in _SMOOTH]
     return [Template(text).substitute(name=name) for text in [_DECAY] * bool(texts) + texts]

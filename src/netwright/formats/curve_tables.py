@@ -1,8 +1,9 @@
 """Read the two columns of a measured curve, and remember the line that each row came from."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from netwright.formats.rows import data_rows, read_values
 from netwright.formats.tables import text_lines
 from netwright.formats.workbooks import SeveralSheetsError
 
+_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|mean|average|avg|median|min|max", re.I)
+_SUMMARY_ROWS = 8  # how many at the end are looked at
+
 
 @dataclass(frozen=True)
 class CurveTable:
@@ -32,12 +36,8 @@ class CurveTable:
     x: Floats
     y: Floats
     headings: tuple[str, str]  # as written, units included
+    names: tuple[str, str]  # as asked for, or else as written; without units
     lines: Callable[[], Ints]  # of each row, from 1; it takes a second pass over the file
-
-    @property
-    def names(self) -> tuple[str, str]:
-        x, y = (bare_name(heading) or heading for heading in self.headings)
-        return (x, y) if x != y else self.headings
 
 
 def read_curve(
@@ -59,7 +59,10 @@ def read_curve(
         headed = names and not all(name.isdecimal() for name in names)
         if not headed or not (layout := find_layout(lines, names)).named:
             layout = best_layout(lines, _lay_out)
+        if layout.header and layout.sample and not any(map(is_number, layout.sample[0][1])):
+            layout = replace(layout, start=layout.sample[0][0], sample=layout.sample[1:])  # units
         columns = _columns(layout, x, y)
+        _refuse_summaries(lines, layout)
         values = read_values(lines, layout, columns, decimal)
 
         def numbers() -> Ints:
@@ -77,7 +80,24 @@ def read_curve(
         raise InputError(f"{source}: {error}") from None
     first, second = (" ".join(layout.header[k].split()) if layout.header else "" for k in columns)
     headings = (first, second) if first and second and first != second else ("x", "output")
-    return CurveTable(values[:, 0], values[:, 1], headings, numbers)
+    asked = zip((x, y), headings, strict=True)
+    first, second = (bare_name(h if not n or n.isdecimal() else n) or h for n, h in asked)
+    bare = (first, second) if first != second else headings
+    return CurveTable(values[:, 0], values[:, 1], headings, bare, numbers)
+
+
+def _refuse_summaries(lines: list[str], layout: Layout) -> None:
+    """A row of totals at the end would pass for a measurement, and bend the whole curve."""
+
+    def labels(cells: list[str]) -> list[str]:
+        return [cell.strip() for cell in cells if _SUMMARY.fullmatch(cell.strip(" :"))]
+
+    if labels(layout.sample[0][1]):
+        return  # then such words label measurements
+    for k in range(max(layout.start, len(lines) - _SUMMARY_ROWS), len(lines)):
+        cells = [cell.strip('"') for cell in lines[k].strip().split(layout.delimiter)]
+        if found := labels(cells[:1]):
+            raise InputError(f"line {k + 1} is headed {found[0]!r}, as a summary is. Remove it.")
 
 
 def _lay_out(rows: list[Row], delimiter: str) -> Layout:
@@ -91,7 +111,7 @@ def _lay_out(rows: list[Row], delimiter: str) -> Layout:
     above, header, start = rows[: rows.index(first)], None, 0
     for line, cells in above:
         heads = as_header(cells, delimiter)
-        if header and holds_units(cells):
+        if header and (holds_units(cells) or "-" in cells):
             start = line
         elif len(heads) in (width - 1, width) and not any(map(is_number, heads)):
             if sum(bool(cell.strip()) for cell in heads) > 1:

@@ -101,7 +101,7 @@ def matching_columns(header: Sequence[str], names: Sequence[str]) -> list[list[i
     bare: dict[str, list[int]] = {}
     folded: dict[str, list[int]] = {}
     for column, cell in enumerate(header):
-        plain = _plain(bare_name(cell))
+        plain = bare_name(_plain(cell))
         exact.setdefault(cell.strip(), []).append(column)
         bare.setdefault(plain, []).append(column)
         folded.setdefault(plain.casefold(), []).append(column)

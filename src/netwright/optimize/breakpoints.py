@@ -14,12 +14,13 @@ from netwright.formats.tables import csv_chunks
 from netwright.formula.box import make_box
 from netwright.network.network import Network
 from netwright.network.table import Dyadic
-from netwright.verify.pieces_chain import along
+from netwright.verify.pieces_chain import Chain, along
 from netwright.verify.pieces_numbers import nearest, wide
 from netwright.verify.pieces_sweep import Segments, sweep
 
 MAX_PIECES = 200_000
 _MAX_WORK = 2**24  # segments times units, summed over the layers
+_QUICK_WORK = 2**17  # past this, a forecast is worth its cost
 _SLACK = 2.0**-48  # of an output's largest size; a smaller bend comes from rounded weights
 
 
@@ -41,9 +42,10 @@ def breakpoints(network: Network, domain: Any = None) -> tuple[Floats, Floats]:
     chain = along(network, np.zeros(1), np.ones(1), range(len(network.outputs)))
     batches, pieces, work = [], 0, 0
     for batch, final in sweep(chain, lo, hi):
-        work += batch.lines[0].size
+        before, work = work, work + batch.lines[0].size
         pieces += len(batch) * final
-        if pieces > MAX_PIECES or work > _MAX_WORK:
+        hopeless = before <= _QUICK_WORK < work and _is_hopeless(chain, lo, hi)
+        if hopeless or pieces > MAX_PIECES or work > _MAX_WORK:
             raise UnreachableError(
                 f"the network has too many pieces for a table, which holds {MAX_PIECES:,} at most. "
                 f"Compile it with --depth 1 for the fewest, loosen the tolerance, or export a MILP."
@@ -89,6 +91,22 @@ def _range(network: Network, domain: Any) -> tuple[float, float]:
     if lo == hi:
         raise InputError(f"the range of {name} is the single point {lo}. Give a wider one.")
     return lo, hi
+
+
+def _is_hopeless(chain: Chain, lo: float, hi: float) -> bool:
+    """Whether most of a few short stretches hold twice their share of the limit. A heuristic."""
+    share = 16
+    length = (hi - lo) * share / MAX_PIECES
+
+    def is_crowded(start: float) -> bool:
+        pieces = 0
+        for batch, final in sweep(chain, start, max(start + length, math.nextafter(start, hi))):
+            pieces += len(batch) * final
+            if pieces > 2 * share or len(batch) > 64 * share:
+                return True
+        return False
+
+    return sum(map(is_crowded, np.linspace(lo, hi, 9)[1:-1].tolist())) > 4
 
 
 def _values(batches: list[Segments], x: Floats, scale: int) -> Floats:
