@@ -27,7 +27,8 @@ class Floor:
 def relax(text: str, box: Box, error: float) -> Encoded | None:
     """The program of a network within `error`; None if the solver could not resolve that."""
     try:
-        encoded = encode(compile(text, box, error, minimize="switching"), tighten=False)
+        network = compile(text, box, error, minimize="switching")
+        encoded = encode(network, tighten=False)
     except (UnreachableError, UndecidedError):
         return None
     size = abs(encoded.program.bounds[len(box)]).max()
@@ -44,7 +45,9 @@ def floor_of(encoded: Encoded, error: float, enough: float, deadline: float) -> 
     solver = highs.loaded(encoded.program)
     solver.changeColBounds(output, least, min(most, cutoff))
     solver.changeColCost(output, 1.0 / (unit := min(error, 1.0)))
-    feasibility = np.clip(0.1 * error / max(encoded.amplification, error), _FINEST, SOLVER_TOLERANCE)
+    feasibility = np.clip(
+        0.1 * error / max(encoded.amplification, error), _FINEST, SOLVER_TOLERANCE
+    )
     for option, value in {
         "time_limit": max(deadline - time.monotonic(), 0.01),
         "mip_rel_gap": 0.0,

@@ -125,7 +125,9 @@ class Search:
                 if floor.point is not None:
                     self._try(floor.point[[name in names for name in hull]])
                 at_best = zip(names, self._point, strict=True)
-                if floor.lower > self.upper and all(hull[k][0] <= v <= hull[k][1] for k, v in at_best):
+                if floor.lower > self.upper and all(
+                    hull[k][0] <= v <= hull[k][1] for k, v in at_best
+                ):
                     break  # the solver is wrong: the formula itself goes lower
                 self.used_solver |= bool(floor.lower > floors[group].min())
                 floors[group] = np.maximum(floors[group], floor.lower)

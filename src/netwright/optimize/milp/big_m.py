@@ -24,7 +24,9 @@ def switching(bounds: Interval, slopes: Floats) -> Bools:
     return (slopes != 1) & (bounds.lo < -reach) & (bounds.hi > reach)
 
 
-def activate(builder: Builder, z: Affine, bounds: Interval, slopes: Floats, label: str) -> tuple[Affine, Switches]:
+def activate(
+    builder: Builder, z: Affine, bounds: Interval, slopes: Floats, label: str
+) -> tuple[Affine, Switches]:
     """The values of units that give z right of zero and `slopes` × z left of it, and their columns.
 
     A switching unit has z = hi·p + lo·n with p <= b and n <= 1 - b, for a binary b. A unit that

@@ -27,6 +27,7 @@ Encoding: TypeAlias = Literal["auto", "big-m", "log"]
 
 SOLVER_TOLERANCE = 1e-6  # HiGHS's default for integrality, for rows and for the absolute gap
 _MANY_BINARIES, _FEW_INPUTS = 80, 3  # where regions repay the rows that they add
+_ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
 _LARGEST = 1e12  # of an input or output; past it, coefficients leave the range that solvers read
 
 
@@ -92,9 +93,14 @@ def encode(
         values, _ = big_m.activate(builder, values, entering, last.slopes, str(len(network.layers)))
     reach = activated(entering, last.slopes)
     _check_size(reach, "the proved bound on an output")
-    builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), _row_size(reach))
     # An optimum must not be cut off by a bound that it touches, once both have been rounded.
     reach = reach.widen(1e-6 * (reach.hi - reach.lo) + 1e-12 * reach.magnitude)
+    # Large outputs come by way of [0, 1]: with them in the network's rows, HiGHS misses optima.
+    large = np.flatnonzero((spans := reach.hi - reach.lo) > _ORDINARY)
+    levels = Affine.of(builder.columns("level", large), spans[large], reach.lo[large])
+    builder.equate(values[large] + levels.times(-np.ones(len(large))), spans[large])
+    values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
+    builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), _row_size(reach))
     public = Interval.concatenate([limits, reach])
     program = builder.finish(np.column_stack([public.lo, public.hi]))
 
@@ -161,7 +167,7 @@ def _row_size(ranges: Interval) -> Floats:
     """Rows that hold a user's variable keep its unit, unless its range is small or very large."""
     spans = np.maximum(ranges.hi - ranges.lo, 1e-6 * ranges.magnitude)
     spans = np.where(spans > 0, np.maximum(spans, 1 / _LARGEST), 1.0)
-    return np.maximum(np.minimum(spans, 1.0), spans / 2**14)
+    return np.maximum(np.minimum(spans, 1.0), spans / _ORDINARY)
 
 
 def _check_size(ranges: Interval, what: str) -> None:

@@ -1,32 +1,32 @@
-"""Tighten the relaxation of a large network of few inputs, at no cost in binaries.
+"""Tighten the relaxation of a large network of few inputs, where its bounds are loose.
 
-The box is cut into regions, with proved bounds on every unit in each. A continuous weight for
-each region then mixes those bounds, for the inputs, the outputs and the binaries. Every point of
-the graph stays feasible, with all the weight on its own region.
+The box is cut into regions, with proved bounds on every unit in each. A binary for each region
+then selects those bounds, for the inputs, the units and the outputs. Every point of the graph
+stays feasible. Continuous weights would be valid too, but a solver needs to branch on them.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Ints
 from netwright.errors import InputError
 from netwright.formula import evaluate
 from netwright.formula.expr import Expr, variable, walk
 from netwright.formula.formula import parse_all
+from netwright.formula.interval import Interval, quiet
 from netwright.formula.space import mean_value
 from netwright.network.certificate import Evidence
+from netwright.network.network import Network
 from netwright.optimize.milp.big_m import Switches
 from netwright.optimize.milp.bounds import is_certified
-from netwright.formula.interval import Interval, quiet
-from netwright.network.network import Network
 from netwright.optimize.milp.program import Affine, Builder
 from netwright.verify.layerwise.links import links_of
 from netwright.verify.layerwise.substitution import cost, enclose
 
-_REGIONS = int(os.environ.get("R", 64))
+_REGIONS = 64
+_LOOSE = 4  # times the range of a formula: a network bounded within that needs no regions
 _CELLS = 64  # a formula's bounds on a region are the hull of those on about this many cells
 _MAX_NODES = 400  # in the formulas
 _MAX_WORK = 2e7  # for each region, as `cost` counts it
@@ -49,7 +49,7 @@ def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Re
     """Cut finest where the certified formulas are least and greatest.
 
     The outputs' bounds on a region are the formulas', widened by the certified error: far
-    tighter than any that the weights give. None without such a certificate, or if too costly.
+    tighter than any that the weights give. None without such a certificate, or if not worthwhile.
     """
     links = links_of(network)
     if (roots := _certified_roots(network, limits)) is None or cost(links).cell > _MAX_WORK:
@@ -70,6 +70,9 @@ def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Re
         halves = _halved(boxes[cut], sides.argmax(axis=1))
         boxes = _stacked(boxes[kept], halves)
         values = _stacked(values[kept], _enclosed(roots, inputs, halves))
+    spans = values.hi.max(axis=0) - values.lo.min(axis=0) + 2 * errors
+    if np.all(bounds[-1].hi - bounds[-1].lo < _LOOSE * spans):
+        return None
     *hidden, last = (step.z for step in enclose(links, boxes, [z[None] for z in bounds]).steps)
     values = values.widen(errors)
     if np.any((values.lo > last.hi) | (values.hi < last.lo)):
@@ -122,9 +125,9 @@ def _halved(cells: Interval, axes: Ints) -> Interval:
 
 
 def weigh(builder: Builder, regions: Regions) -> Affine:
-    """A weight for each region; they sum to 1."""
+    """A binary for each region; exactly one is set."""
     count = len(regions.boxes.lo)
-    weights = Affine.of(builder.columns("region", np.arange(count)))
+    weights = Affine.of(builder.columns("region", np.arange(count), binary=True))
     builder.equate(weights.mapped(np.ones((1, count)), -1))
     return weights
 

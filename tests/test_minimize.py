@@ -1,0 +1,86 @@
+"""Global minima, against values that are known."""
+
+import _thread
+import json
+import math
+import threading
+
+import numpy as np
+import pytest
+from _landscapes import LANDSCAPES
+
+from netwright import InputError, UnreachableError
+from netwright.optimize.bracketing.relaxation import relax
+from netwright.optimize.milp import highs
+from netwright.optimize.minimum import minimize
+
+pytest.importorskip("highspy")
+
+RASTRIGIN = "+".join(f"x{k}^2 - 10*cos(2*pi*x{k}) + 10" for k in range(6))
+KNOWN = LANDSCAPES | {
+    "separable": (RASTRIGIN, {f"x{k}": (-5, 4) for k in range(6)}, 0),
+    "needle": ("x/10 - exp(-1e8*(x-0.7)^2)", {"x": (0, 1)}, -0.93 - 2.5e-11),
+    "kinks": ("abs(x-y) + abs(y-z) + x - z", dict.fromkeys("xyz", (-2, 1)), 0),
+    "corner": ("sqrt(x) - y", {"x": (0, 1), "y": (0, 2), "unused": (3, 4)}, -2),
+    "constant": ("x + 1", {"x": (2, 2)}, 3),
+}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_the_bracket_holds_the_minimum(name):
+    formula, box, least = KNOWN[name]
+    found = minimize(formula, box, 1e-5, timeout=600)
+
+    assert found.converged
+    assert found.lower - 1e-12 <= least <= found.upper + 1e-12 <= found.lower + 1e-5
+    assert all(lo <= found.point[key] <= hi for key, (lo, hi) in box.items())
+
+
+def test_the_solver_alone_finds_a_well_that_samples_miss():
+    found = minimize("x/10 - exp(-1e8*(x-0.7)^2) + x - x*x", {"x": (0, 1)}, 1e-2, method="milp")
+
+    assert found.lower <= -0.72 <= found.upper + 1e-6 <= found.lower + 1e-2
+
+
+def test_the_command_says_what_the_bracket_rests_on(cli):
+    arguments = ["minimize", "-x*sin(x)", "--on=x=0:10", "--tol=1e-3", "--method=milp"]
+    status, out, _ = cli(*arguments, "--json")
+    facts = json.loads(out)
+    x = facts["point"]["x"]
+
+    assert (status, facts["lower_evidence"]) == (0, "estimated")
+    assert facts["upper"] == pytest.approx(-x * math.sin(x), abs=1e-12)
+    assert facts["upper"] - 1e-3 <= facts["lower"] <= -7.9167273716
+    assert "rests on the solver's tolerances" in cli(*arguments)[1]
+
+
+def test_a_timeout_gives_the_bracket_so_far(cli):
+    formula, _, least = LANDSCAPES["peaks"]
+    box = ["--on=x=-3:3", "--on=y=-3:3"]
+    status, out, _ = cli("minimize", formula, *box, "--tol=1e-6", "--timeout=1e-9", "--json")
+    facts = json.loads(out)
+
+    assert (status, facts["converged"]) == (3, False)
+    assert facts["lower"] < least <= facts["upper"] + 1e-12
+
+
+def test_functions_are_traced_and_bad_requests_refused():
+    assert minimize(lambda x: np.cos(x), {"x": (0, 6)}, 1e-9).upper == pytest.approx(-1)
+    with pytest.raises(InputError, match="undefined"):
+        minimize("log(x)", {"x": (-1, 1)}, 1e-3)
+    with pytest.raises(InputError, match="one formula"):
+        minimize(["x", "-x"], {"x": (0, 1)}, 1e-3)
+    with pytest.raises(UnreachableError, match="float64"):
+        minimize("exp(x)", {"x": (1, 2)}, 1e-20)
+
+
+def test_ctrl_c_stops_a_solve():
+    formula, box, _ = LANDSCAPES["camel"]
+    solver = highs.loaded(relax(formula, box, 1e-4).program)
+    solver.changeColCost(2, 1.0)
+    once = threading.Lock()
+    solver.cbMipInterrupt.subscribe(lambda _: once.acquire(False) and _thread.interrupt_main())
+
+    with pytest.raises(KeyboardInterrupt):
+        highs.solve(solver)
+    assert solver.getModelStatus() == highs.library().HighsModelStatus.kInterrupt
