@@ -100,6 +100,8 @@ def test_an_exact_formula_loses_only_rounding_to_its_side(dtype, most, tmp_path)
         (["x**3"], {"x": WIDE}, {"rtol": 1e-4, "side": "upper"}, 220),
         (["-1/x", "sqrt(x)"], {"x": WIDE}, {"rtol": 1e-2, "dtype": "float32", "depth": 2}, 70),
         (["exp(x)", "-exp(-2*x)"], {"x": (-9, 20)}, {"rtol": 1e-6, "side": "lower"}, 300),
+        (["x", "-x/7"], {"x": (1e-9, 1e9)}, {"rtol": 1e-5, "dtype": "float32", "side": "lower"}, 1),
+        (["3", "exp(x)"], {"x": (0, 9)}, {"rtol": 1e-2, "depth": 1}, 30),
         (["-x*y/z"], dict.fromkeys("xyz", WIDE), {"rtol": 1e-4, "side": "upper"}, 400),
         (["sin(x)"], {"x": (0, 7)}, {"rtol": 1e-2, "tol": 1e-9, "side": "lower"}, 40),
         (["x*y"], {"x": (-1, 1), "y": (0, 1)}, {"rtol": 1e-2, "tol": 1e-4}, 40),

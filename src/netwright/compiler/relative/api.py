@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -34,10 +35,11 @@ def compile_relative(
             f"the formula is not proved within the range of {request.dtype.name} on this box; "
             "shrink the box or rescale its variables"
         )
+    exact = None if smooth else compile_rays(request, band, spans)
+    if exact and (exact[1] == band or (band.tol == 0 and not all(s.clearance for s in spans))):
+        return exact
     for text, span in zip(texts, spans, strict=True):
         if not band.allowed(span).lo > 0:
-            if not smooth and (exact := compile_rays(request, band)):
-                return exact
             raise UnreachableError(
                 f"{text:.60} is zero on the box, or is not proved clear of zero, and there --rtol "
                 "allows no error at all; add --tol T to allow T + rtol*|f|, or shrink the box"
@@ -65,7 +67,9 @@ def _uniform(request: Request) -> Compiled:
     raise UnreachableError("no network was found")
 
 
-def _smallest(request: Request, band: Band, spans: Sequence[Interval]) -> Compiled | None:
+def _smallest(
+    request: Request, band: Band, spans: Sequence[Interval], *, decode: bool = True
+) -> Compiled | None:
     def cost(each: Compiled) -> tuple[int, ...]:
         first = {"units": 0, "switching": each.switching, "depth": each.depth}[request.minimize]
         return first, each.units, each.depth
@@ -75,7 +79,8 @@ def _smallest(request: Request, band: Band, spans: Sequence[Interval]) -> Compil
     with suppress(UnreachableError, UndecidedError):
         found.append(compile_sided(replace(request, tol=narrowest), band.side, _uniform))
     is_wide = any(band.allowed(span).hi > _WIDE * narrowest for span in spans)
-    if not found or (is_wide and all(each and each.units > _DECODER for each in found)):
+    is_large = all(each and each.units > _DECODER for each in found)
+    if decode and (not found or (is_wide and is_large)):
         found.append(compile_decoded(request, band, spans))
     most = request.width or math.inf
     if request.minimize != "depth":
@@ -96,7 +101,10 @@ def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> str:
             return f"{failed}; --depth {max(free.depth, 1)} --width {max(free.width, 1)} can be met"
     remedy = "use --dtype float64" if name == "float32" else "shrink the box"
     first = max(math.floor(math.log10(band.rtol)) + 1, np.finfo(request.dtype).precision * -1)
-    for power in range(first, 0):
-        if _smallest(request, replace(band, rtol=float(f"1e{power}")), spans):
+    # A code that fails is slow to fail, so it comes last.
+    for decode, power in product((False, True), range(first, 0)):
+        if decode and power not in (first, -2):
+            continue
+        if _smallest(request, replace(band, rtol=float(f"1e{power}")), spans, decode=decode):
             return f"{failed}; 1e{power} is. Raise --rtol, give a larger --tol, or {remedy}"
-    return f"{failed}, nor was a larger one. Give a larger --tol, or {remedy}"
+    return f"{failed}, nor were the larger ones tried. Give a larger --tol, or {remedy}"

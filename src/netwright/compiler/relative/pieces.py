@@ -91,8 +91,10 @@ def _stored(tube: Tube, x: Floats, y: Floats, dtype: np.dtype[Any]) -> tuple[Hin
     for place in dict.fromkeys([float(x[abs(y).argmin()]), float(x[0]), float(x[-1])]):
         if hinges := store(x, y, dtype, place):
             at = np.clip(hinges.knots, x[0], x[-1])
-            radius = tube.section(at)[1]
-            moved = abs(hinges.sample(at) - np.interp(at, x, y)) / radius
+            (centre, radius), stored = tube.section(at), hinges.sample(at)
+            # The path itself leaves a band that is narrower than the rounding of its long links.
+            moved = np.maximum(abs(stored - np.interp(at, x, y)), abs(stored - centre) - radius)
+            moved /= radius
             rounding = _rounding(hinges) / np.array([radius[:-1], radius[1:]])
             options.append((hinges, float(moved.max() + rounding.max())))
     finite = (option for option in options if math.isfinite(option[1]))

@@ -20,7 +20,7 @@ class Tube:
 
     def section(self, x: Floats) -> tuple[Floats, Floats]:
         """The band's centre, and the distance to its edges."""
-        y = self.curve(x)
+        y = np.broadcast_to(self.curve(x), x.shape)
         allowed = self.band.tol + self.band.rtol * abs(y)
         return y + float(self.band.shift) * allowed, float(self.band.reach) * allowed
 
