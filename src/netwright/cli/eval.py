@@ -29,8 +29,14 @@ _MARKS = {"point": ".", "comma": ","}
     type=click.Choice(list(_MARKS)),
     help="The table's decimal mark, where its numbers leave that open.",
 )
+@click.option("--sheet", help="A workbook's sheet, by name or by number from 1.")
 def command(
-    network_file: str, points_file: str, output: str | None, as_json: bool, decimal: str | None
+    network_file: str,
+    points_file: str,
+    output: str | None,
+    as_json: bool,
+    decimal: str | None,
+    sheet: str | None,
 ) -> None:
     """Evaluate a network at the rows of a table.
 
@@ -48,7 +54,9 @@ def command(
         if output and os.path.isfile(output) and os.path.samefile(output, name):
             raise InputError(f"-o would overwrite {name}, which is being read. Name another file.")
     source = "standard input" if points_file == "-" else points_file
-    table = read_table(data, network.inputs, source=source, decimal=_MARKS.get(decimal or ""))
+    table = read_table(
+        data, network.inputs, source=source, decimal=_MARKS.get(decimal or ""), sheet=sheet
+    )
     if table.unmatched_header:
         pairs = zip(table.unmatched_header, network.inputs, strict=True)
         taken = ", ".join(f"{heading!r} as {name}" for heading, name in pairs)

@@ -19,10 +19,10 @@ class Formula:
     @staticmethod
     def parse(text: str, box: Mapping[str, tuple[float, float]]) -> "Formula":
         """Read `text`. A variable whose range has zero width is that constant."""
-        if text.startswith("<") and text.endswith(">"):  # as a certificate names a function
+        if text.startswith("<") and text.endswith(">"):  # as a certificate names such a source
             raise InputError(
-                f"there is no formula to check: {text:.70} is a Python function, known only by "
-                "its values; give a formula to compare with"
+                f"there is no formula to check: {text:.70} is a Python function or a table, "
+                "known only by its values; give a formula to compare with"
             )
         names = {k: constant(lo) if lo == hi else variable(k) for k, (lo, hi) in box.items()}
         return Formula(text, *parse(text, names))
