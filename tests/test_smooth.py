@@ -89,7 +89,7 @@ def test_taylor_models_enclose_values_and_slopes():
         (["sqrt(x^2 + y^2)"], SQUARE, 1e-2, "tanh", 25),
         (["x^y"], {"x": (0.0, 1.0), "y": (1.0, 2.0)}, 1e-2, "tanh", 60),
         (["sin(x*y)"], {"x": (1000.0, 1001.0), "y": (1e-3, 2e-3)}, 1e-4, "tanh", 20),
-        (["sin(100*x)"], {"x": (0.0, 1.0)}, 1e-3, "tanh", 100),
+        (["x + sin(1000*x)"], {"x": (0.0, 1.0)}, 1e-3, "tanh", 180),
         (["2*x - y/3 + 1"], SQUARE, 1e-14, "tanh", 0),
     ],
 )

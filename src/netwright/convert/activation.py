@@ -15,7 +15,7 @@ from netwright.convert.replacements import TooFine, Unit
 from netwright.convert.sizing import choose, output_slopes
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, checked_tolerance
-from netwright.formula.interval import Interval, quiet, round_up
+from netwright.formula.interval import ZERO, Interval, quiet, round_up
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.network.rounding import half_ulp
@@ -152,11 +152,9 @@ def _attempt(
         for share, caution in _TRIES:
             noise = 100 * caution * float(np.finfo(dtype).eps)
             rows = choose(network, units, target, share * tol, noise)
-            shifts = [*([each.shift for each in row] for row in rows), 0.0]
+            shifts = [*(Interval([each.shift for each in row]) for row in rows), ZERO]
             stages = []
-            for layer, span, shift in zip(
-                network.layers, spans, map(Interval, shifts), strict=True
-            ):
+            for layer, span, shift in zip(network.layers, spans, shifts, strict=True):
                 bias = Interval(layer.bias) - shift
                 slips = (bias - Interval(bias.middle)).magnitude
                 stages.append(Stage(layer.weight.astype(float), bias.middle, slips, span - shift))

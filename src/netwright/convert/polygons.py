@@ -39,7 +39,7 @@ def polygon(lo: float, hi: float, error: float) -> Approximant:
 def _density(lo: float, hi: float, error: float) -> tuple[Floats, Floats]:
     """Points where tanh is not yet flat, and about how many pieces lie left of each."""
     flat = max(np.log(4 / error) / 2, 1.0)
-    grid = np.linspace(*np.clip([lo, hi], -flat, flat), 257)
+    grid = np.linspace(min(max(lo, -flat), flat), min(max(hi, -flat), flat), 257)
     value = np.tanh(grid)
     bend = (1 - value**2) * (2 * abs(value) + 4 * error ** (1 / 3))
     density = np.sqrt(bend / (14 * error)) + 1
@@ -50,7 +50,7 @@ def _hinges(knots: Floats, error: float) -> Ridges:
     """Knots are moved off the curve by half the sag of their chords."""
     values, lengths = np.tanh(knots), np.diff(knots)
     around = np.pad(lengths, 1, mode="edge")
-    sag = 2 * values * (1 - values**2) * np.minimum(around[1:], around[:-1]).clip(0, 4) ** 2 / 16
+    sag = 2 * values * (1 - values**2) * np.maximum(around[1:], around[:-1]).clip(0, 4) ** 2 / 16
     room = np.minimum(0.9 * error, (1 - abs(values)) / 2)
     values = values + sag.clip(-room, room)
     weights = np.diff(np.diff(values) / lengths, prepend=0.0)

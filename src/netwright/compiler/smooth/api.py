@@ -8,7 +8,6 @@ variable, and each of those gets a few units of one layer.
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import get_args
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from netwright.compiler.smooth.assembly import assemble
 from netwright.compiler.smooth.lowering import Lowering, Products
 from netwright.compiler.smooth.schedule import Schedule, schedule
 from netwright.compiler.smooth.sharing import Unfitted, fit_all
+from netwright.compiler.smooth.waves import is_fast
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.expr import Expr, walk
 from netwright.formula.interval import quiet
@@ -73,19 +73,22 @@ class _Builder:
         self._request, self._activation = request, activation
         self._algebra = Algebra(SignedRanges(dict(request.ranges.box)))
         self._roots = self._algebra.simplify(request.roots)
+        nodes = walk(self._roots)
         has_products = any(
-            node.op == "mul" and len(node.args) > 1 and len(node.variables) > 1
-            for node in walk(self._roots)
+            node.op == "mul" and len(node.args) > 1 and len(node.variables) > 1 for node in nodes
         )
-        self._styles: tuple[Products, ...] = get_args(Products)[: 3 if has_products else 1]
+        has_waves = any(is_fast(node, self._algebra.ranges) for node in nodes)
+        self._styles: list[Products] = ["logarithms"]
+        if has_products:
+            self._styles.append("squares")
+        if has_waves or (has_products and (request.depth or request.minimize == "depth")):
+            self._styles.append("powers")
         self._floor = math.inf  # the least bound that was proved at a tolerance that it missed
 
     def candidates(self, tol: float) -> Iterator[Compiled]:
         """Networks within `tol`: the likeliest to be smallest first, and narrower ones last."""
         request, met = self._request, []
         for style in self._styles:
-            if style == "powers" and not (request.depth or request.minimize == "depth"):
-                continue
             if compiled := self._build(tol, style, None):
                 met.append((style, compiled))
                 yield compiled

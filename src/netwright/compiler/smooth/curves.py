@@ -37,7 +37,7 @@ def approximate(
         return None
     start = subdivided(np.array(span), 4) if lo < hi else np.array(span)
     for attempt in range(4):
-        edges = resolve(f, start, error / 4)
+        edges = resolve(f, start, error / 12)
         if edges is None:
             return None
         points = subdivided(edges, 24) if lo < hi else edges

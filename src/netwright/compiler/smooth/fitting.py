@@ -117,8 +117,8 @@ def fit(f: Sampler, edges: Floats, error: float, mass: float) -> Ridges | None:
         rate = 1 / (edges[-1] - edges[0] or 1.0)
         return Ridges(np.full(1, rate), edges[:1], np.zeros(1), middle)
     problem = _Problem(lambda s: (f(s) - middle) / size, subdivided(edges, 12), error / size / mass)
-    for candidates in (_moved(problem, edges, error / size), _spread(problem, edges)):
-        for found in candidates:
+    for candidates in (_moved, _spread):
+        for found in candidates(problem, edges, error / size):
             weights = found.weights * size
             ridges = Ridges(found.rates, found.centres, weights[:-1], float(weights[-1] + middle))
             misses = abs(ridges.sample(checks) - values)
@@ -161,16 +161,21 @@ def _fresh(problem: _Problem, edges: Floats, units: int) -> _Solution:
     return min(starts, key=lambda each: each.cost)
 
 
-def _spread(problem: _Problem, edges: Floats) -> Iterator[_Solution]:
-    edges = balanced(edges)
-    for parts, overlap in ((1, 1.0), (2, 1.5), (3, 2.0), (4, 2.3), (5, 2.6), (6, 3.0), (8, 3.5)):
-        knots = subdivided(edges, parts)
+def _spread(problem: _Problem, edges: Floats, error: float) -> Iterator[_Solution]:
+    """Units w spacings wide leave a ripple of about exp(−π²·w) between them."""
+    edges, least = balanced(edges), max(-np.log(error) / np.pi**2, 0.7)
+    problem.include(subdivided(edges, 12))
+    for parts in (0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6, 8):
+        places = np.linspace(0, len(edges) - 1, int(parts * len(edges)) + 2)
+        knots = np.interp(places, np.arange(len(edges)), edges)
         if len(knots) > MAX_UNITS:
             return
-        for _ in range(parts * parts):  # sudden changes of spacing cost accuracy
+        if parts > 4:
+            problem.include(subdivided(edges, 24))
+        for _ in range(int(2 * parts * parts) + 1):  # sudden changes of spacing cost accuracy
             knots[1:-1] = knots[1:-1] / 2 + (knots[:-2] + knots[2:]) / 4
-        beyond = np.arange(1, 2 * parts + 1)
+        beyond = np.arange(1, int(3 * least) + 2)
         before = knots[0] - (knots[1] - knots[0]) * beyond[::-1]
         knots = np.concatenate([before, knots, knots[-1] + (knots[-1] - knots[-2]) * beyond])
-        problem.include(subdivided(edges, 12 if parts <= 4 else 24))
-        yield problem.solve(1 / (overlap * np.gradient(knots)), knots)
+        for width in (1.2 * least, 2 * least):
+            yield problem.solve(1 / (width * np.gradient(knots)), knots)

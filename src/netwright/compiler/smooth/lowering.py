@@ -15,15 +15,17 @@ from netwright.compiler.algebra import Algebra
 from netwright.compiler.rewrites import floored_power
 from netwright.compiler.smooth.bounds import ARGUMENT
 from netwright.compiler.smooth.forms import Curve, Form, Signal, combine
+from netwright.compiler.smooth.waves import is_fast, slowed
 from netwright.errors import UnreachableError
 from netwright.formula.conditions import conditions
 from netwright.formula.evaluate import enclose
-from netwright.formula.expr import ZERO, Expr, Term, add, call, multiply, substitute
+from netwright.formula.expr import ZERO, Expr, Term, add, call, multiply, substitute, walk
 from netwright.formula.functions import FUNCTIONS
 from netwright.formula.interval import Interval, round_up
 
 # How products are built: factors of one sign through exp(Σ log), and the rest by squares; all by
-# squares, two at a time; or several at a time by higher powers, in fewer layers.
+# squares, two at a time; or several at a time by higher powers, which, like all
+# else in that style, takes the fewest layers.
 Products = Literal["logarithms", "squares", "powers"]
 _MAX_POWER = 4
 _MAX_RATIO = 1e5  # of a factor's largest to its least value, for its logarithm to be cheap
@@ -55,8 +57,11 @@ class Lowering:
         if factors and len(factors) < len(node.args):
             scale = multiply(t for t in node.terms if not t[0].variables)
             return self.form(_product(factors)).times(self._ranges.of(scale))
-        if factors == [(varying[0], 1)]:
+        if factors == [(varying[0], _ONE)]:
             return self.form(varying[0])
+        if self._is_fast(node):
+            slow, polynomial = slowed(node, self._ranges)
+            return self._signal(polynomial, slow, self._ranges.of(slow), self._ranges.of(node))
         base = self._base(node)
         if node.op == "add" and (base is node or len(varying) == 1):
             return combine((self.form(arg), c) for arg, c in node.terms)
@@ -80,11 +85,13 @@ class Lowering:
 
     def _base(self, node: Expr) -> Expr:
         """The deepest quantity of which the node is a function."""
-        if node in self._split:
-            return node
-        if len(node.variables) == 1:
-            return self._ranges.inputs_of(node)[0]
-        return self._algebra.chain(node)[-1]
+        inputs = self._ranges.inputs_of(node)
+        base = inputs[0] if len(inputs) == 1 else self._algebra.chain(node)[-1]
+        is_split = node in self._split or any(map(self._is_fast, walk([node], {base})))
+        return node if is_split else base
+
+    def _is_fast(self, node: Expr) -> bool:
+        return self._products != "powers" and is_fast(node, self._ranges)
 
     def _curve(self, node: Expr, base: Expr) -> Form:
         if not base.variables:
@@ -123,7 +130,7 @@ class Lowering:
         if node.op != "mul" or len(node.args) < 2 or len(node.variables) < 2:
             return None
         signs = [self._sign(term) for term in node.terms]
-        if not all(signs) or (node.numbers == (1, 1) and self._are_level(node.args)):
+        if not all(signs) or (node.numbers == (_ONE, _ONE) and self._are_level(node.args)):
             return None
         algebra, pairs = self._algebra, list(zip(node.terms, signs, strict=True))
         total = algebra.sum(

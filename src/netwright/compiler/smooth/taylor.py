@@ -61,10 +61,12 @@ def tanh(z: Floats) -> Floats:
 @cache
 def _polynomials() -> tuple[list[Floats], float]:
     """Pₖ for k < ORDER, and a bound on |P_ORDER(T)|/(1 − T²) for |T| ≤ 1."""
-    rows, factor = [[Fraction(0), Fraction(1)]], []
+    zero = Fraction(0)
+    rows, factor = [[zero, Fraction(1)]], [zero]
     for k in range(1, ORDER + 1):
         factor = [j * c / k for j, c in enumerate(rows[-1])][1:]
-        rows.append([a - b for a, b in zip([*factor, 0, 0], [0, 0, *factor], strict=True)])
+        pairs = zip([*factor, zero, zero], [zero, zero, *factor], strict=True)
+        rows.append([a - b for a, b in pairs])
     grid = np.arange(-512, 513) / 512
     cells, value = Interval(grid[:-1], grid[1:]), Interval(0.0)
     for c in reversed(factor):
