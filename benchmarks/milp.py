@@ -33,6 +33,7 @@ def network(case: tuple, tol: float, limit: float, encoding: str = "auto", **opt
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
     solver.setOptionValue("time_limit", float(limit))
+    solver.setOptionValue("mip_rel_gap", min(1e-4, tol / 10))  # the default, where it is enough
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.mps")
         net = netwright.compile(formula, box, tol, **options)

@@ -89,6 +89,7 @@ def test_the_feasible_set_is_the_graph(tmp_path, sizes, last, activation):
         np.testing.assert_allclose(ends, network([point])[0, 1], atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:the error bound")
 def test_exported_peaks_reaches_its_minimum_with_a_close_bound(tmp_path):
     formula, box, least = LANDSCAPES["peaks"]
     export(netwright.compile(formula, box, 1e-2), tmp_path / "m.mps", objective="min")

@@ -72,6 +72,8 @@ def test_functions_are_traced_and_bad_requests_refused():
         minimize(["x", "-x"], {"x": (0, 1)}, 1e-3)
     with pytest.raises(UnreachableError, match="float64"):
         minimize("exp(x)", {"x": (1, 2)}, 1e-20)
+    with pytest.raises(UnreachableError, match="overflows"):
+        minimize("-exp(x)", {"x": (0, 1000)}, 1e-3)
 
 
 def test_ctrl_c_stops_a_solve():

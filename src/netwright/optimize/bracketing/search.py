@@ -69,14 +69,16 @@ class Search:
         while self._intervals and self._cut(deadline):
             if time.monotonic() - began > self._patience:
                 break
-        if not self.is_closed and time.monotonic() < deadline:
-            self._solve(deadline)
-        self._patience *= 2
-        if time.monotonic() < deadline and not self._value.hi - self._value.lo < self._tol:
+        if not np.isfinite(self._value.magnitude):
+            raise UnreachableError("the formula overflows float64; give a smaller box")
+        if not self._value.hi - self._value.lo < self._tol:
             raise UnreachableError(
                 f"float64 fixes the formula near its minimum only to within "
                 f"{self._value.hi - self._value.lo:.2g}; give a larger tolerance, or a smaller box"
             )
+        if not self.is_closed and time.monotonic() < deadline:
+            self._solve(deadline)
+        self._patience *= 2
 
     def _try(self, start: Floats) -> None:
         start = np.clip(start, self._limits.lo, self._limits.hi)

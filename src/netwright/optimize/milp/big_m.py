@@ -21,7 +21,8 @@ class Switches(NamedTuple):
 def switching(bounds: Interval, slopes: Floats) -> Bools:
     """Mark the units with a kink inside their bounds, farther in than a solver can resolve."""
     reach = NEGLIGIBLE * (bounds.hi - bounds.lo)
-    return (slopes != 1) & (bounds.lo < -reach) & (bounds.hi > reach)
+    kinked: Bools = (slopes != 1) & (bounds.lo < -reach) & (bounds.hi > reach)
+    return kinked
 
 
 def activate(

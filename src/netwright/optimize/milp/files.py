@@ -75,7 +75,7 @@ def _target(network: Network, objective: str | None, of: str | None) -> int | No
     if of is None and len(names) > 1:
         raise InputError(f"the network has {len(names)} outputs; give --of with {choices}")
     for known in (names, network.outputs):
-        if of in known:
+        if of is not None and of in known:
             return known.index(of)
     if of is not None:
         raise InputError(f"the network has no output {of!r:.40}; give --of with {choices}")

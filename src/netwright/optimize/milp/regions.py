@@ -62,7 +62,7 @@ def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Re
     while len(boxes.lo) < _REGIONS:
         extreme = np.minimum(values.lo.argsort(0).argsort(0), (-values.hi).argsort(0).argsort(0))
         rank = np.where(values.hi - values.lo > errors, extreme, _REGIONS).min(axis=1)
-        count = min(np.count_nonzero(rank < _REGIONS), 4)
+        count = min(int(np.count_nonzero(rank < _REGIONS)), 4)
         if not count:
             break
         cut, kept = np.split(np.argsort(rank, kind="stable"), [count])
