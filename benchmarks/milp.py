@@ -105,7 +105,8 @@ def report(title: str, least: float, runs: dict[str, Run], rivals: dict[str, Run
     best = min((seconds for seconds, _, value in runs.values() if value == value), default=np.inf)
     for name, (seconds, _, value) in rivals.items():
         if seconds < best and value == value:
-            print(f"  every exported network loses to {name}: {best / seconds:.1f}× the time")
+            margin = f"{best / seconds:.1f}× the time" if best < np.inf else "none finished"
+            print(f"  every exported network loses to {name}: {margin}")
 
 
 if __name__ == "__main__":
