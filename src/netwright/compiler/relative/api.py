@@ -30,9 +30,11 @@ def compile_relative(
     `smooth` builds with another activation than ReLU, to an absolute tolerance.
     """
     spans = [signed_range(root, request.ranges) for root in request.roots]
-    if not all(span.magnitude <= np.finfo(request.dtype).max for span in spans):
+    # Unused inputs count too: one that overflows turns its zero weights into NaN.
+    sizes = [request.ranges.limits.magnitude.max(), *(span.magnitude for span in spans)]
+    if not all(size <= np.finfo(request.dtype).max for size in sizes):
         raise UnreachableError(
-            f"the formula is not proved within the range of {request.dtype.name} on this box; "
+            f"the formula or an input is not proved within the range of {request.dtype.name}; "
             "shrink the box or rescale its variables"
         )
     exact = None if smooth else compile_rays(request, band, spans)

@@ -46,4 +46,7 @@ class Tube:
     def path(self, x: Floats, share: float) -> tuple[Floats, Floats]:
         """The vertices of the path with the fewest links inside a `share` of the band."""
         centre, radius = self.section(x)
-        return min_link_path(x, centre - share * radius, centre + share * radius)
+        x, y = min_link_path(x, centre - share * radius, centre + share * radius)
+        # The rounding of a long link can throw its small end out of the band.
+        centre, radius = self.section(x)
+        return x, np.where(abs(y - centre) > 2 * radius, centre, y)
