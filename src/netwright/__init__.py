@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from netwright.errors import InputError, NetwrightError, UndecidedError, UnreachableError
+from netwright.lazy import lazy_names
 
 if TYPE_CHECKING:
     from netwright import constructions, rom, verify
@@ -68,13 +69,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"netwright.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name in __all__ and name not in _HOMES:
         return import_module(f"netwright.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("netwright")
-    raise AttributeError(f"module 'netwright' has no attribute {name!r}")
+    return lazy_names(__name__, _HOMES)(name)
 
 
 def __dir__() -> list[str]:

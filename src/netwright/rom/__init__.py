@@ -3,8 +3,9 @@
 Public names load on first use, so that a prediction does not wait for the fitting code.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from netwright.lazy import lazy_names
 
 if TYPE_CHECKING:
     from netwright.rom.deep.family import reduce_networks
@@ -52,11 +53,7 @@ _HOMES = {
     "widths": "kolmogorov.api",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

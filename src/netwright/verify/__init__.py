@@ -1,7 +1,8 @@
 """The second opinion: what any network computes, independent of how it was made."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from netwright.lazy import lazy_names
 
 from netwright.verify.outcome import Verdict, Verification
 
