@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from netwright.lazy import lazy_names
-
 from netwright.verify.outcome import Verdict, Verification
 
 if TYPE_CHECKING:
@@ -32,8 +31,4 @@ _HOMES = {
     "inspect": "inspection",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"netwright.verify.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'netwright.verify' has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _HOMES)
