@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import time
 from dataclasses import replace
 
 import mpmath
@@ -165,6 +166,13 @@ def test_a_zero_needs_an_absolute_tolerance(source):
 def test_an_unused_input_past_the_dtype_is_refused():
     with pytest.raises(UnreachableError, match="range of float32"):
         netwright.compile("exp(x)", {"x": (0, 1), "y": (0, 1e50)}, rtol=1e-2, dtype="float32")
+
+
+def test_a_sum_that_rounding_swamps_is_refused_quickly():
+    start = time.process_time()
+    with pytest.raises(UnreachableError, match="not proved in float32"):
+        netwright.compile("1e-9-x", {"x": (-1e9, 0)}, rtol=1e-5, dtype="float32")
+    assert time.process_time() - start < 10
 
 
 def test_a_refusal_names_a_relative_tolerance_that_compiles():

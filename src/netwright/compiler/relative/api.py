@@ -103,9 +103,14 @@ def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> str:
             return f"{failed}; --depth {max(free.depth, 1)} --width {max(free.width, 1)} can be met"
     remedy = "use --dtype float64" if name == "float32" else "shrink the box"
     first = max(math.floor(math.log10(band.rtol)) + 1, np.finfo(request.dtype).precision * -1)
-    # A code that fails is slow to fail, so it comes last.
+    # A code that fails is slow to fail, so it comes last, and not for a sum that rounding swamps.
+    eps = float(np.finfo(request.dtype).eps)
+    is_swamped = any(
+        root.op == "add" and len(root.args) > 1 and span.clearance < eps * span.magnitude
+        for root, span in zip(request.roots, spans, strict=True)
+    )
     for decode, power in product((False, True), range(first, 0)):
-        if decode and power not in (first, -2):
+        if decode and (is_swamped or power not in (first, -2)):
             continue
         if _smallest(request, replace(band, rtol=float(f"1e{power}")), spans, decode=decode):
             return f"{failed}; 1e{power} is. Raise --rtol, give a larger --tol, or {remedy}"
