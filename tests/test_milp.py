@@ -221,3 +221,38 @@ def test_the_extension_picks_the_writer(cli, tmp_path, file):
 
     assert cli("export", tmp_path / "f.onnx", "-o", tmp_path / file)[0] == 0
     assert ("void" in (tmp_path / file).read_text()) == (file == "f.C")
+
+
+@pytest.mark.parametrize("kind", ["big-m", "log"])
+def test_kinks_that_no_solver_resolves_warn(kind):
+    clip = Network([Layer([[1.0], [1.0]], [0.0, -1.0]), Layer([[1.0, -1.0]], [0.0], "identity")])
+
+    assert not encoding.encode(clip, {"x": (-1, 1e3)}, kind).cautions
+    assert "off by about 1 " in encoding.encode(clip, {"x": (-1, 1e9)}, kind).cautions[0]
+
+
+def test_a_steep_piece_counts_towards_the_solvers_tolerance():
+    network = netwright.compile("log(x)", {"x": (1e-7, 1)}, 1e-1, depth=1)
+
+    assert "solver's own tolerance" in encoding.encode(network).cautions[0]
+
+
+def test_the_conditions_of_a_bound_travel_with_it(cli, tmp_path):
+    network = netwright.compile("x^2", {"x": (0, 1)}, 1e-2)
+    claim = replace(network.certificate, assumptions=("smooth\nEnd",), clamped=("sqrt(x)",))
+    netwright.save(replace(network, certificate=claim), tmp_path / "f.onnx")
+
+    out = cli("export", tmp_path / "f.onnx", "-o", tmp_path / "m.lp")[1]
+    text = (tmp_path / "m.lp").read_text()
+
+    assert "proved given its assumptions" in out
+    assert "wherever the formula is defined" in out
+    assert '\\ Assumed: "smooth\\nEnd"\n\\ Only where defined: "sqrt(x)"\n' in text
+
+
+def test_the_command_names_the_c_function(cli, tmp_path):
+    netwright.save(trained((1, 2, 1)), tmp_path / "f.onnx")
+    arguments = ["export", tmp_path / "f.onnx", "-o", tmp_path / "2 pumps.c"]
+
+    assert "function: net_2_pumps_eval\n" in cli(*arguments)[1]
+    assert json.loads(cli(*arguments, "--name=head", "--json")[1])["function"] == "head_eval"

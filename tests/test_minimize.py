@@ -86,3 +86,12 @@ def test_ctrl_c_stops_a_solve():
     with pytest.raises(KeyboardInterrupt):
         highs.solve(solver)
     assert solver.getModelStatus() == highs.library().HighsModelStatus.kInterrupt
+
+
+def test_an_upper_end_where_the_formula_may_be_undefined_is_not_proved(cli):
+    formula = "sqrt(sin(x)^2 + cos(x)^2 - 1 + 1e-30*(x - 0.5)) + x"  # undefined left of 0.5
+    facts = json.loads(cli("minimize", formula, "--on=x=0.25:1", "--tol=1e-3", "--json")[1])
+
+    assert facts["lower"] <= 0.5
+    assert (facts["upper_evidence"], len(facts["clamped"])) == ("estimated", 1)
+    assert "proved" not in facts["note"]

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
     type=click.Choice(["auto", "big-m", "log"]),
     help="MILP: by default log for one input and one hidden layer, and otherwise big-m.",
 )
-@click.option("--name", help="C: the name of the function.")
+@click.option(
+    "--name", metavar="NAME", help="C: the prefix of its names; the function is NAME_eval."
+)
 @json_option
 @click.option("--seed", type=int, expose_value=False, help="No effect: results always repeat.")
 def command(
@@ -58,16 +60,23 @@ def command(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.filterwarnings("default", category=UserWarning, module="netwright")
-        milp = write(network, output, domain=domain, **options)
+        written = write(network, output, domain=domain, **options)
     facts["warnings"] = [str(warning.message) for warning in caught]
-    if milp is not None:
-        facts |= _facts(milp)
+    lines = []
+    if isinstance(written, str):
+        facts["function"] = written
+        lines = [f"function: {written}"]
+    elif written is not None:
+        facts |= _facts(written)
         certificate = None if facts["error_bound"] is None else network.certificate
         facts["evidence"] = certificate and certificate.evidence
-        facts["warnings"] += milp.encoded.cautions
+        facts["assumptions"] = certificate.assumptions if certificate else ()
+        facts["clamped"] = certificate.clamped if certificate else ()
+        facts["warnings"] += written.encoded.cautions
+        lines = _words(facts)
     for warning in facts["warnings"]:
         click.echo(f"warning: {warning}", err=True)
-    lines = [*(_words(facts) if milp else []), f"wrote {output}"]
+    lines.append(f"wrote {output}")
     click.echo(json.dumps(facts) if as_json else "\n".join(lines))
 
 
@@ -96,8 +105,10 @@ def _words(facts: dict[str, Any]) -> list[str]:
     if renamed:
         lines.append(f"renamed: {', '.join(renamed[:6])}{', ...' * (len(renamed) > 6)}")
     if facts["evidence"]:
+        given = " given its assumptions" * bool(facts["assumptions"])
+        scope = " wherever the formula is defined" * bool(facts["clamped"])
         lines.append(
-            f"{facts['evidence']}: error <= {rounded_up(facts['error_bound'])}, "
+            f"{facts['evidence']}{given}: error <= {rounded_up(facts['error_bound'])}{scope}, "
             "to which the solver adds its own tolerances"
         )
     return lines

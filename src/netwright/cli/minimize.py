@@ -65,7 +65,8 @@ def command(
         "converged": found.converged,
         "rests_on_solver": found.rests_on_solver,
         "lower_evidence": "estimated" if found.rests_on_solver else "proved",
-        "upper_evidence": "proved",
+        "upper_evidence": "estimated" if found.clamped else "proved",
+        "clamped": found.clamped,
         "note": _note(found),
     }
     click.echo(json.dumps(facts) if as_json else _words(found, tol))
@@ -73,8 +74,18 @@ def command(
 
 
 def _note(found: "Minimum") -> str:
+    doubts = []
     if found.rests_on_solver:
-        return "the bracket rests on the solver's tolerances: its lower end comes from HiGHS"
+        doubts.append(
+            "the bracket rests on the solver's tolerances: its lower end comes from HiGHS"
+        )
+    if found.clamped:
+        doubts.append(
+            f"the upper end assumes that {', '.join(found.clamped)} is defined at that point, "
+            "which float64 cannot decide"
+        )
+    if doubts:
+        return "; ".join(doubts)
     return "proved by interval arithmetic, so this bracket does not rest on the solver's tolerances"
 
 

@@ -43,18 +43,19 @@ def export(
     encoding
         For a MILP: "big-m" or "log". By default a shallow network of one input gets "log".
     name
-        For C: the function's name.
+        For C: the prefix of every name in the file. The function is `NAME_eval`.
 
     Warns
     -----
     UserWarning
-        If a MILP's error bound is below a solver's tolerance, or does not hold on `domain`.
+        If a MILP's error bound is below a solver's tolerance, or does not hold on `domain`, or
+        the network has features that no solver can resolve on that box.
     """
-    milp = write(
+    written = write(
         network, path, objective=objective, of=of, domain=domain, encoding=encoding, name=name
     )
-    if milp is not None:
-        milp.encoded.warn()
+    if written is not None and not isinstance(written, str):
+        written.encoded.warn()
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
@@ -70,8 +71,8 @@ def format_of(path: str | os.PathLike[str]) -> str:
     return suffix
 
 
-def write(network: Network, path: str | os.PathLike[str], **options: Any) -> "Written | None":
-    """`export`, giving a MILP's description in place of its warnings."""
+def write(network: Network, path: str | os.PathLike[str], **options: Any) -> "Written | str | None":
+    """`export`, giving a MILP's description in place of its warnings, or a C function's name."""
     if not isinstance(network, Network):
         raise InputError(f"export takes a Network, not {type(network).__name__}; load it first")
     suffix = format_of(path)
@@ -85,7 +86,7 @@ def write(network: Network, path: str | os.PathLike[str], **options: Any) -> "Wr
         case ".c":
             from netwright.formats.c_source import write_c
 
-            write_c(network, path, **options)
+            return write_c(network, path, **options)
         case ".pt2":
             from netwright.formats.torch_files import write_torch
 

@@ -39,6 +39,9 @@ class Minimum:
         Otherwise interval arithmetic proved it.
     converged
         Whether `upper - lower` is within the tolerance. If not, the time ran out.
+    clamped
+        Subexpressions whose argument is within rounding of its domain's edge at `point`. If there
+        are any, `upper` holds only if the formula is defined there, which was not proved.
     """
 
     lower: float
@@ -46,6 +49,7 @@ class Minimum:
     point: dict[str, float]
     rests_on_solver: bool
     converged: bool
+    clamped: tuple[str, ...] = ()
 
 
 def minimize(
@@ -115,7 +119,7 @@ def minimize(
         point = base | {name: x for each in searches for name, x in each.point.items()}
         if clamped:
             at_point = _held(box, frozenset(), point)
-            check_defined(Formula.parse(text, at_point), Ranges(at_point))
+            clamped = check_defined(Formula.parse(text, at_point), Ranges(at_point))
         upper = float(_at(root, point).hi)
         floors = (Interval(each.lower, math.inf) for each in searches)
         lower = min(float(sum(floors, -repeated).lo), upper)
@@ -131,6 +135,7 @@ def minimize(
         point=point,
         rests_on_solver=any(each.used_solver for each in searches),
         converged=converged,
+        clamped=tuple(clamped),
     )
 
 

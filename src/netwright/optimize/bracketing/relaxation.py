@@ -31,6 +31,8 @@ def relax(text: str, box: Box, error: float) -> Encoded | None:
         encoded = encode(network, tighten=False)
     except (UnreachableError, UndecidedError):
         return None
+    if encoded.straightened > 0.01 * error:
+        return None
     size = abs(encoded.program.bounds[len(box)]).max()
     return encoded if _FINEST * encoded.amplification + 1e-13 * size < error else None
 

@@ -20,14 +20,15 @@ from netwright.optimize.milp.bounds import (
     is_certified,
     limits_of,
 )
-from netwright.optimize.milp.program import Affine, Builder, Program
-from netwright.optimize.milp.sensitivity import amplification
+from netwright.optimize.milp.program import NEGLIGIBLE, Affine, Builder, Program
+from netwright.optimize.milp.sensitivity import amplification, straightening
 
 Encoding: TypeAlias = Literal["auto", "big-m", "log"]
 
 SOLVER_TOLERANCE = 1e-6  # HiGHS's default for integrality, for rows and for the absolute gap
 _MANY_BINARIES, _FEW_INPUTS = 80, 3  # where regions repay the rows that they add
 _ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
+_NOTICEABLE = 1e-3  # of an output's range: the least loss reported without an error bound
 _LARGEST = 1e12  # of an input or output; past it, coefficients leave the range that solvers read
 
 
@@ -39,6 +40,8 @@ class Encoded:
     ----------
     amplification
         An estimate of the error in an output, for each unit of the solver's tolerance.
+    straightened
+        An estimate of the error in an output from kinks that big-M cannot resolve.
     error_bound
         The certificate's, if it holds on `box`.
     cautions
@@ -49,6 +52,7 @@ class Encoded:
     box: Box
     encoding: str
     amplification: float
+    straightened: float
     error_bound: float | None
     cautions: tuple[str, ...]
 
@@ -84,11 +88,16 @@ def encode(
         _check_size(entering, "an output")
         values = logarithmic.interpolate(builder, Affine.of(shares), knots, table)
         # Weight may leak to any knot, from which the output follows a chord and not the curve.
-        gain = float(np.ptp(table, axis=0).max())
+        gain, straightened = float((ranges := np.ptp(table, axis=0)).max()), 0.0
+        # It moves the input too, which matters on a steep piece, though not to the extremes.
+        blur = float(logarithmic.swing(knots, table, SOLVER_TOLERANCE).max())
+        lost = logarithmic.swing(knots, table, NEGLIGIBLE)
     else:
         bounds = entering_bounds(network, limits, tighten=tighten)
         values, bounds = _layer_by_layer(builder, network, values, limits, bounds)
         entering, gain = bounds[-1], amplification(network, limits, bounds)
+        lost, ranges = straightening(network, limits, bounds)
+        straightened, blur = float(lost.max()), 0.0
     if (last.slopes != 1).any():
         values, _ = big_m.activate(builder, values, entering, last.slopes, str(len(network.layers)))
     reach = activated(entering, last.slopes)
@@ -106,7 +115,9 @@ def encode(
 
     certificate = network.certificate
     bound = certificate.error_bound if certificate and is_certified(network, limits) else None
-    return Encoded(program, box, encoding, gain, bound, _cautions(network, bound, gain))
+    blur = max(blur, SOLVER_TOLERANCE * max(gain, 1.0))
+    cautions = _cautions(network, bound, blur) + _unresolved(lost, ranges, bound)
+    return Encoded(program, box, encoding, gain, straightened, bound, cautions)
 
 
 def _layer_by_layer(
@@ -178,15 +189,26 @@ def _check_size(ranges: Interval, what: str) -> None:
         )
 
 
-def _cautions(network: Network, bound: float | None, gain: float) -> tuple[str, ...]:
+def _cautions(network: Network, bound: float | None, blur: float) -> tuple[str, ...]:
     if network.certificate is None:
         return ()
     if bound is None:
         return ("the box reaches outside the certificate's, where its error bound does not hold",)
-    if bound < (blur := SOLVER_TOLERANCE * max(gain, 1.0)):
+    if bound < blur:
         return (
             f"the error bound {bound:.2g} is below the solver's own tolerance: a feasibility "
             f"tolerance of {SOLVER_TOLERANCE:g} can move the output by about {blur:.1g}; "
             "tighten the solver's tolerances, or expect that error",
         )
     return ()
+
+
+def _unresolved(lost: Floats, ranges: Floats, bound: float | None) -> tuple[str, ...]:
+    allowed = _NOTICEABLE * ranges if bound is None else bound
+    if not (noticed := lost > np.maximum(allowed, SOLVER_TOLERANCE)).any():
+        return ()
+    return (
+        "the network has features too narrow for a solver to resolve on this box, and the "
+        f"program's output can be off by about {lost[noticed].max():.1g} whatever the solver's "
+        "tolerances; give a smaller box",
+    )

@@ -56,6 +56,8 @@ def write_milp(
             f"{name} is within {bound!r} ({certificate.evidence}) of {_quoted(formula)}"
             for name, bound, formula in claims
         ]
+        notes += [f"Assumed: {_quoted(text)}" for text in certificate.assumptions]
+        notes += [f"Only where defined: {_quoted(text)}" for text in certificate.clamped]
     header = "".join(f"{_COMMENT[suffix]} {note}\n" for note in notes)
     write_atomically(path, [header.encode("ascii"), highs.written(solver, suffix)])
     goal = None if target is None else f"{objective} {outputs[target]}"

@@ -45,3 +45,9 @@ def polyline(hidden: Layer, last: Layer, lo: float, hi: float) -> tuple[Floats, 
     rises = np.cumsum(changes, axis=0)[:-1] * np.diff(knots)[:, None]
     first = (gains * start) @ outer + last.bias
     return knots, np.cumsum(np.vstack([first, rises]), axis=0).astype(float)
+
+
+def swing(knots: Floats, values: Floats, step: float) -> Floats:
+    """The most that each output moves between a knot and a share `step` away from it."""
+    near = knots + np.array([[-step], [step]])
+    return np.array([abs(np.interp(near, knots, each) - each).max() for each in values.T])

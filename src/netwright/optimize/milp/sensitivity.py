@@ -10,6 +10,7 @@ from netwright.network.network import Network
 from netwright.optimize.milp.big_m import switching
 
 _POINTS = 64
+_CORNERS = 256
 _MAX_OUTPUTS = 16
 
 
@@ -37,3 +38,23 @@ def amplification(network: Network, limits: Interval, bounds: Sequence[Interval]
             most = max(most, float((abs(slopes) * big_m).max(initial=0)))
             slopes = (slopes * gain) @ layer.weight
     return most
+
+
+@quiet
+def straightening(
+    network: Network, limits: Interval, bounds: Sequence[Interval]
+) -> tuple[Floats, Floats]:
+    """How far each output moves where kinks too near a bound are left out, and its range.
+
+    Such a kink in the first layer lies in a corner of the box, so corners are sampled too.
+    """
+    random = np.random.default_rng(0)
+    shares = random.uniform(size=(_POINTS, len(limits.lo)))
+    rising = network.layers[0].weight[~switching(bounds[0], network.layers[0].slopes)] > 0
+    shares = np.vstack([shares, shares.round(), rising[:_CORNERS], ~rising[:_CORNERS]])
+    values = straight = limits.lo * (1 - shares) + limits.hi * shares
+    for layer, entering in zip(network.layers, bounds, strict=True):
+        z, w = (each @ layer.weight.T + layer.bias for each in (values, straight))
+        on = np.where(switching(entering, layer.slopes), w > 0, entering.hi > -entering.lo)
+        values, straight = np.where(z > 0, z, z * layer.slopes), np.where(on, w, w * layer.slopes)
+    return abs(values - straight).max(axis=0), np.ptp(values, axis=0)
