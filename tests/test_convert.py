@@ -59,6 +59,14 @@ def test_tanh_and_sigmoid_trade_unit_for_unit(tmp_path):
     assert check(source, "sigmoid", 1e-12, tmp_path).network.units == source.units
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["relu", "identity"])
+def test_a_unit_whose_weights_have_decayed_is_no_obstacle(name, dtype, tmp_path):
+    hidden = Layer(np.array([[1e-200, -1e-200], [1.0, -1.0]]), np.zeros(2), name)
+    source = Network([hidden, Layer(np.ones((1, 2)), np.zeros(1), "identity")])
+    check(source, "tanh", 1e-2, tmp_path, dtype=dtype)
+
+
 @pytest.mark.parametrize(("lo", "hi"), [(-1e6, 50.0), (0.2, 0.7), (30.0, 40.0), (1.0, 1.0)])
 @pytest.mark.parametrize("error", [0.2, 1e-3, 1e-6])
 def test_polygons_hold_their_gap(lo, hi, error):
@@ -93,6 +101,9 @@ def test_refusals():
         change_activation(source, "gelu", 1e-2, BOX)
     with pytest.raises(InputError, match="step"):
         change_activation(random_network(0, ["step"]), "tanh", 1e-2, BOX)
+    empty = [Layer(np.ones((0, 2)), np.ones(0)), Layer(np.ones((1, 0)), np.ones(1), "identity")]
+    with pytest.raises(InputError, match="without units"):
+        change_activation(Network(empty), "tanh", 1e-2, BOX)
 
 
 def test_command(cli, tmp_path):

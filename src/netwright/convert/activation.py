@@ -120,6 +120,8 @@ def _checked(
         raise InputError(f"the activation must be relu, tanh or sigmoid, not {activation!r:.40}")
     if any(layer.uses("step").any() for layer in network.layers):
         raise InputError("the network has step units, whose jumps no continuous activation follows")
+    if not all(len(layer.bias) for layer in network.layers):
+        raise InputError("the network has a layer without units, so there is nothing to convert")
     if domain is None and network.certificate:
         domain = network.certificate.domain
     if domain is None:

@@ -12,6 +12,7 @@ from netwright.network.network import Network
 
 MAX_UNITS = 1_000_000
 MAX_WEIGHTS = 20_000_000  # zeros included, since layers are stored dense
+_FINEST = 1e-100  # the least error asked of a unit, however narrow its range
 
 
 def choose(
@@ -54,10 +55,11 @@ def _errors(gains: Floats, row: list[Unit], target: str, share: float) -> tuple[
         return [1.0] * len(row), 0
     worst = np.maximum(gains.max(axis=0), 1e-100)
     errors = share * inexact.sum() / worst / max((gains @ (inexact / worst)).max(), 1.0)
-    if not (errors[inexact] > 1e-100).all():
+    if not (errors[inexact] > _FINEST).all():
         raise TooFine
     caps = [0.25 if unit.is_smooth else max(-unit.lo, unit.hi) or 1.0 for unit in row]
-    return np.where(inexact, np.minimum(errors, caps), 1.0).tolist(), int(inexact.sum())
+    errors = np.minimum(errors, np.maximum(caps, _FINEST))
+    return np.where(inexact, errors, 1.0).tolist(), int(inexact.sum())
 
 
 def _estimated_sizes(
