@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from oracles import Reference, mp
 from smooth_networks import assert_units_bounded, evaluations, points_in, precise
 
+import netwright
 from netwright.compiler.search import Request
 from netwright.compiler.smooth import taylor
 from netwright.compiler.smooth.api import compile_smooth
@@ -137,3 +139,55 @@ def test_random_formulas(seed, tmp_path):
     random = np.random.default_rng(seed)
     text, tol = str(random_formula(random, 2)), 10 ** random.uniform(-4, -1)
     check([text], CUBE, tol, tmp_path, ["tanh", "sigmoid"][seed % 2])
+
+
+@pytest.mark.parametrize(
+    ("formula", "activation", "dtype", "assumes"),
+    [
+        ("x^2", "tanh", "float64", ["the runtime's tanh errs by at most 2^-48"]),
+        ("x^2", "sigmoid", "float32", ["the runtime's sigmoid errs by at most 2^-20"]),
+        ("2*x", "tanh", "float64", []),
+        ("x^2", "relu", "float64", []),
+    ],
+)
+def test_the_command_states_what_it_assumes(formula, activation, dtype, assumes, cli):
+    request = ["compile", formula, "--on", "x=0:1", "--tol", "1e-2"]
+    request += ["--activation", activation, "--dtype", dtype]
+    assert re.findall(r"^assumed: (.*)", cli(*request)[1], re.MULTILINE) == assumes
+    assert json.loads(cli(*request, "--json")[1])["assumes"] == assumes
+
+
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid"])
+def test_omlt_loads_the_file_and_reproduces_its_values(activation, tmp_path):
+    omlt = pytest.importorskip("omlt")
+    import onnx
+    import pyomo.environ as pyo
+    from omlt.io import load_onnx_neural_network
+    from omlt.neuralnet import ReducedSpaceSmoothNNFormulation
+    from pyomo.core.expr import identify_variables
+    from pyomo.util.calc_var_value import calculate_variable_from_constraint
+
+    network = netwright.compile("sin(x*y) + x", SQUARE, 1e-3, activation=activation)
+    netwright.save(network, tmp_path / "f.onnx")
+    definition = load_onnx_neural_network(
+        onnx.load(tmp_path / "f.onnx"), input_bounds=dict(enumerate(SQUARE.values()))
+    )
+    model = pyo.ConcreteModel()
+    model.net = omlt.OmltBlock()
+    model.net.build_formulation(ReducedSpaceSmoothNNFormulation(definition))
+    equations = list(model.component_data_objects(pyo.Constraint))
+
+    points = points_in(SQUARE, 5)
+    for (x, y), (expected,) in zip(points.tolist(), network(points), strict=True):
+        for variable in model.component_data_objects(pyo.Var):
+            variable.set_value(None)
+        model.net.inputs[0].set_value(x)
+        model.net.inputs[1].set_value(y)
+        # Each equation is explicit in one variable, so no solver is needed.
+        for equation in equations * len(equations):
+            unknown = [v for v in identify_variables(equation.body) if v.value is None]
+            if len(unknown) == 1:
+                calculate_variable_from_constraint(unknown[0], equation, eps=1e-12)
+        found = model.net.outputs[0].value
+        assert found == pytest.approx(expected, abs=1e-9)
+        assert abs(found - np.sin(x * y) - x) <= network.certificate.error_bound

@@ -80,6 +80,7 @@ def command(
     netwright compile "exp(x)" --on x=0:20 --rtol 1e-4 --side lower
     """
     from netwright.compiler.lower.api import certified_bound
+    from netwright.compiler.smooth.runtime import assumption
     from netwright.formula.box import parse_box
 
     texts = [formula_text(text) for text in formulas]
@@ -99,9 +100,10 @@ def command(
         netwright.save(network, output)
     facts = _facts(network) | {"tol": tol, "file": output and str(output)}
     assert network.certificate is not None
-    facts |= {"activation": activation, "shallow_units_at_least": None}
+    facts |= {"activation": activation, "assumes": [], "shallow_units_at_least": None}
     if activation != "relu":
         facts["switching"] = None
+        facts["assumes"] = [assumption(activation, network.dtype)] if network.depth else []
     elif tol is not None and rtol is None:
         # Moved by half the tolerance, a network on one side is within half of it on both.
         least = certified_bound(network.certificate, tol / 2 if side else tol)
@@ -138,6 +140,7 @@ def _words(facts: dict[str, Any], band: str | None) -> str:
         f"{facts['evidence']}: {claim} {facts['scope']}, {facts['dtype']} rounding included"
         for claim in claims
     ]
+    lines += [f"assumed: {text}" for text in facts["assumes"]]
     lines += [
         f"clamped: {part} may reach the edge of its function's domain" for part in facts["clamped"]
     ]
