@@ -155,6 +155,8 @@ def test_the_command_states_what_it_assumes(formula, activation, dtype, assumes,
     request += ["--activation", activation, "--dtype", dtype]
     assert re.findall(r"^assumed: (.*)", cli(*request)[1], re.MULTILINE) == assumes
     assert json.loads(cli(*request, "--json")[1])["assumes"] == assumes
+    network = netwright.compile(formula, {"x": (0, 1)}, 1e-2, activation=activation, dtype=dtype)
+    assert list(network.certificate.assumptions) == assumes
 
 
 @pytest.mark.parametrize("activation", ["tanh", "sigmoid"])

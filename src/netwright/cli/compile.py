@@ -80,7 +80,6 @@ def command(
     netwright compile "exp(x)" --on x=0:20 --rtol 1e-4 --side lower
     """
     from netwright.compiler.lower.api import certified_bound
-    from netwright.compiler.smooth.runtime import assumption
     from netwright.formula.box import parse_box
 
     texts = [formula_text(text) for text in formulas]
@@ -100,10 +99,10 @@ def command(
         netwright.save(network, output)
     facts = _facts(network) | {"tol": tol, "file": output and str(output)}
     assert network.certificate is not None
-    facts |= {"activation": activation, "assumes": [], "shallow_units_at_least": None}
+    facts |= {"activation": activation, "shallow_units_at_least": None}
+    facts["assumes"] = network.certificate.assumptions
     if activation != "relu":
         facts["switching"] = None
-        facts["assumes"] = [assumption(activation, network.dtype)] if network.depth else []
     elif tol is not None and rtol is None:
         # Moved by half the tolerance, a network on one side is within half of it on both.
         least = certified_bound(network.certificate, tol / 2 if side else tol)

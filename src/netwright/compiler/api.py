@@ -13,6 +13,7 @@ from netwright.compiler.relative.api import compile_relative
 from netwright.compiler.result import Compiled
 from netwright.compiler.search import Objective, Request, search
 from netwright.compiler.sides import Builder, compile_sided
+from netwright.compiler.smooth.runtime import with_assumptions
 from netwright.errors import InputError
 from netwright.formula.box import make_box
 from netwright.formula.definedness import check_defined
@@ -99,7 +100,7 @@ def compile(
     if not texts:
         from netwright.compiler.surrogate.api import compile_sampled  # SciPy is slow to load
 
-        return compile_sampled(formula, box, band, build)
+        return with_assumptions(compile_sampled(formula, box, band, build))
     formulas = parse_all(texts, box)
     roots = [each.root for each in formulas]
     ranges = Ranges(box)
@@ -121,7 +122,8 @@ def compile(
         atol=band.tol if band.rtol else 0.0,
         unit_bounds=compiled.unit_bounds,
     )
-    return Network(compiled.layers, certificate=certificate)
+    network = Network(compiled.layers, certificate=certificate)
+    return with_assumptions(network) if smooth else network
 
 
 def _smooth_builder(activation: Activation, minimize: Objective) -> Builder | None:

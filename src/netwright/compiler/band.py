@@ -43,7 +43,11 @@ def checked_band(tol: object, rtol: object, side: object) -> Band:
         if tol is None:
             raise InputError("give the error allowed: --tol T, --rtol R, or both")
         return Band(checked_tolerance(tol), 0.0, checked_side(side))
-    if isinstance(rtol, bool) or not isinstance(rtol, numbers.Real) or not (rtol < 1 and float(rtol) > 0):
+    if (
+        isinstance(rtol, bool)
+        or not isinstance(rtol, numbers.Real)
+        or not (rtol < 1 and float(rtol) > 0)
+    ):
         raise InputError(
             f"the relative tolerance must lie between 0 and 1, as 0.01 for 1%, not {rtol!r:.40}"
         )

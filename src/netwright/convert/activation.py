@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from netwright.compiler.result import Compiled
 from netwright.compiler.smooth.assembly import Stage, assemble
-from netwright.compiler.smooth.runtime import accuracy
+from netwright.compiler.smooth.runtime import accuracy, with_assumptions
 from netwright.convert.replacements import TooFine, Unit
 from netwright.convert.sizing import choose, output_slopes
 from netwright.errors import InputError, UnreachableError
@@ -96,7 +96,7 @@ def convert(
         result = Network(
             compiled.layers, inputs=tuple(box), outputs=network.outputs, certificate=certificate
         )
-        return Conversion(result, box, compiled.error_bounds)
+        return Conversion(with_assumptions(result), box, compiled.error_bounds)
     reach = "none up to a million times larger was either"
     for larger in (float(f"{tol * 10**k:.0e}") for k in range(1, 7)):
         if _attempt(network, limits, spans, activation, larger, kind):

@@ -4,9 +4,12 @@ IEEE 754 does not fix their accuracy. The bound is absolute, since runtimes that
 from a rational function lose all relative accuracy in its left tail.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+
+from netwright.network.network import Network
 
 
 def accuracy(dtype: np.dtype[Any]) -> float:
@@ -14,6 +17,15 @@ def accuracy(dtype: np.dtype[Any]) -> float:
     return 2.0**-20 if dtype == np.float32 else 2.0**-48
 
 
+def with_assumptions(network: Network) -> Network:
+    """The same network, whose certificate names what it assumes of each smooth activation."""
+    if (claim := network.certificate) is None:
+        return network
+    used = [n for n in ("tanh", "sigmoid") if any(layer.uses(n).any() for layer in network.layers)]
+    texts = dict.fromkeys([*claim.assumptions, *(assumption(n, network.dtype) for n in used)])
+    return replace(network, certificate=replace(claim, assumptions=tuple(texts)))
+
+
 def assumption(activation: str, dtype: np.dtype[Any]) -> str:
-    """The same, as a certificate states it."""
+    """`accuracy`, as a certificate states it."""
     return f"the runtime's {activation} errs by at most 2^{int(np.log2(accuracy(dtype)))}"
