@@ -43,11 +43,16 @@ class Advection:
         return [self.profile.is_past(x, places[:, j, None], j) for j in range(len(self.fronts))]
 
     def __call__(self, params: Floats, x: Floats) -> Floats:
-        feet = self.feet.along(x, params) if self.feet else x[:1]
-        u = self.profile(feet, self.passed(params, x), params)
-        if self.squeeze:
-            u = u * self.squeeze.along(x, params)
-        return np.broadcast_to(u, (len(params), len(x)))
+        if self.feet is None:  # runs of equal values
+            ends = np.full((len(params), len(self.fronts) + 2), len(x))
+            ends[:, 0] = 0
+            for j, front in enumerate(self.fronts):
+                found = x.searchsorted(front(params) + self.profile.slack(j), "right")
+                ends[:, j + 1] = np.maximum(found, ends[:, j])
+            runs = (ends[:, 1:] - ends[:, :-1]).ravel()
+            return self.profile.levels(params).repeat(runs).reshape(len(params), len(x))
+        u = self.profile(self.feet.along(x, params), self.passed(params, x), params)
+        return u * self.squeeze.along(x, params) if self.squeeze else np.array(u)
 
     def singularities(self, params: Floats) -> list[Singularity]:
         starts, step = self.profile.places(params), 1e-5 * self.speed.setting.length

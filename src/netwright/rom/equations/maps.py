@@ -34,9 +34,9 @@ def solve_advection(
     profile = Profile.of(initial, span, tol)
     gain = np.diff(feet.reshape(-1, len(x))).max() / (x[1] - x[0]) if is_conserved else 1
 
-    accuracy = front_accuracy(profile, tol / 2, gain)
+    accuracy = front_accuracy(profile, tol / 3, gain)
     try:
-        fronts = tuple(_front(flow, start, accuracy) for start in profile.breaks)
+        fronts = tuple(_front(flow, profile, j, accuracy) for j in range(len(profile.breaks)))
     except Unresolved as failure:
         raise OutOfReach("the path of a jump", tol * np.sqrt(failure.error / accuracy)) from None
     shift, error = shift_accuracy(profile, tol / 3, is_conserved), np.inf
@@ -52,9 +52,11 @@ def solve_advection(
     raise OutOfReach("the transport map", error / 0.8)
 
 
-def _front(flow: Flow, start: Train, accuracy: float) -> Train:
+def _front(flow: Flow, profile: Profile, j: int, accuracy: float) -> Train:
     def place(params: Floats) -> Floats:
-        return flow.forward(start(params), params, accuracy)
+        return (
+            flow.forward(profile.breaks[j](params), params, accuracy) + profile.lean(j) * accuracy
+        )
 
     return approximate(place, flow.speed.setting.ranges, accuracy)
 
@@ -74,7 +76,7 @@ def _largest_error(solution: Advection, accuracy: float, shift: float) -> float:
     for each, start in zip(solution.fronts, profile.breaks, strict=True):
         exact = flow.forward(start(params), params, accuracy / 100)
         speed.check((min(exact.min(), low), max(exact.max(), high)))
-        near = exact.clip(low, high)[:, None] + (1e-9 * setting.length + 2 * accuracy) * np.array(
+        near = exact.clip(low, high)[:, None] + (1e-9 * setting.length + 3 * accuracy) * np.array(
             [-1, 1]
         )
         heights = [np.ptp(solution(row[None], x)) for row, x in zip(params, near, strict=True)]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 EQUATIONS = ("advection", "conservative", "wave", "burgers")
 POINTS = 1024
-_BATCH = 2**16  # values computed at once
+_BATCH = 2**19  # values computed at once
 
 
 class EquationModel:
@@ -76,9 +76,13 @@ class EquationModel:
             self._warn_if_outside(flat)
             if (flat[1:] < flat[:-1]).any():
                 flat, order = np.unique(flat, return_inverse=True)
-        out, step = np.empty((len(rows), len(flat))), max(_BATCH // max(len(flat), POINTS), 1)
-        for start in range(0, len(rows) if flat.size else 0, step):
-            out[start : start + step] = self._solution(rows[start : start + step], flat)
+        step = max(_BATCH // max(len(flat), POINTS), 1)
+        if flat.size and 0 < len(rows) <= step:
+            out = self._solution(rows, flat)
+        else:
+            out = np.empty((len(rows), len(flat)))
+            for start in range(0, len(rows) if flat.size else 0, step):
+                out[start : start + step] = self._solution(rows[start : start + step], flat)
         out = (out if order is None else out[:, order]).reshape(len(rows), *places.shape)
         return out[0] if is_single else out
 

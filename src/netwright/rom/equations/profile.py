@@ -7,6 +7,7 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats
 from netwright.errors import InputError, NetwrightError, UnreachableError
+from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, constant, substitute
 from netwright.rom.chebyshev.cross import approximate
 from netwright.rom.chebyshev.train import Train
@@ -100,10 +101,24 @@ class Profile:
     def is_past(self, x: Floats, places: Floats, j: int) -> Bools:
         return np.asarray(x > places + self.slack(j))
 
+    def lean(self, j: int) -> float:
+        """Which way break j is moved, by its uncertainty, so that step(0) = 0 holds on it."""
+        return float(np.sign(self.bits[j + 1].sum() - self.bits[j].sum()))
+
     def slack(self, j: int) -> float:
-        """Moves break j by a rounding error, so that on it the side with step = 0 holds."""
-        side = np.sign(self.bits[j + 1].sum() - self.bits[j].sum())
-        return float(1e-13 * max(map(abs, self.span)) * side)
+        return 1e-13 * max(map(abs, self.span)) * self.lean(j)
+
+    def levels(self, params: Floats) -> Floats:
+        """(n, pieces): the values of pieces that are all flat."""
+        if self._constants is not None:
+            return self._constants[None].repeat(len(params), 0)
+        return np.column_stack([self.field(np.zeros(1), params, p) for p in self.reduced_pieces])
+
+    @cached_property
+    def _constants(self) -> Floats | None:
+        if any(piece.variables for piece in self.reduced_pieces):
+            return None
+        return np.array([sample(piece, {}) for piece in self.reduced_pieces])
 
     def jumps(self, params: Floats) -> tuple[Floats, Floats]:
         """(n, breaks) each: how much the data, and how much their slope, rise across a break."""

@@ -104,8 +104,8 @@ class Field:
 
     def __call__(self, x: Floats, params: Floats, node: Expr | None = None) -> Floats:
         """The formula, or a `node` of it. `params` is (..., p), and broadcasts against x."""
-        given = {X: x} | {variable(n): params[..., k] for k, n in enumerate(self.setting.names)}
         node = node or self.formula.root
+        given = {X: x} | {variable(n): params[..., k] for k, n in enumerate(self.setting.names)}
         for bit, argument in self.steps:
             if bit.name in node.variables:
                 given[bit] = (sample(argument, given) > 0).astype(float)

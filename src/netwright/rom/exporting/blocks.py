@@ -60,9 +60,12 @@ class Blocks:
             multiply([(variable("a#"), 1), (variable("b#"), 1)]), tol, {"a#": a, "b#": b}
         )
 
-    def passed(self, profile: Profile, x: Signal, places: Sequence[Signal]) -> list[Signal]:
-        """For each break, the bit that says x is beyond its place."""
-        return [self.wiring.step(x - place - profile.slack(j)) for j, place in enumerate(places)]
+    def passed(
+        self, profile: Profile, x: Signal, places: Sequence[Signal], doubt: float = 0
+    ) -> list[Signal]:
+        """For each break, the bit that says x is beyond its place, which may be off by `doubt`."""
+        leans = (profile.slack(j) + profile.lean(j) * doubt for j in range(len(places)))
+        return [self.wiring.step(x - at - lean) for at, lean in zip(places, leans, strict=True)]
 
     def piecewise(
         self, pieces: Sequence[Expr], passed: Sequence[Signal], feet: Sequence[Signal], tol: float

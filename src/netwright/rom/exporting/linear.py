@@ -18,8 +18,10 @@ def advection(blocks: Blocks, solution: Advection, tol: float) -> Signal:
     if solution.squeeze:
         squeezes = solution.squeeze.along(np.linspace(*setting.interval, 200), setting.probes(500))
         gain = float(squeezes.max())
-    accuracy = front_accuracy(profile, 0.7 * tol, gain)
-    passed = blocks.passed(profile, blocks.x, [blocks.train(f, accuracy) for f in solution.fronts])
+    accuracy = front_accuracy(profile, 0.55 * tol, gain)
+    passed = blocks.passed(
+        profile, blocks.x, [blocks.train(f, accuracy) for f in solution.fronts], accuracy
+    )
     feet = fixed(0)
     if solution.feet and not profile.is_flat.all():
         feet = blocks.train(solution.feet, tol / (2 * slope_norm(profile) * np.sqrt(gain)))
@@ -47,7 +49,9 @@ def wave(blocks: Blocks, solution: Wave, tol: float) -> Signal:
     places = [blocks.train(each, accuracy / 2) for each in profile.breaks]
     halves, ends = [], []
     for feet in (blocks.x - shift, blocks.x + shift):
-        halves.append(blocks.data(profile, feet, blocks.passed(profile, feet, places), pointwise))
+        halves.append(
+            blocks.data(profile, feet, blocks.passed(profile, feet, places, accuracy), pointwise)
+        )
         if pushes:
             ends.append(integral(feet, blocks.passed(pushes, feet, marks)))
     if pushes:

@@ -31,10 +31,14 @@ def coefficients(regressor: Regressor, points: Value) -> Value:
 def _kernel(kernel: Kernel, points: Value, centres: Floats) -> Value:
     # The weights are large and cancel, so |a - b|² is not expanded into products.
     there = kernel.warped(centres)[0].T
-    offsets = [
-        _warped(points.columns(k), length, warp) - there[k : k + 1]
+    here = [
+        _warped(points.columns(k), length, warp)
         for k, (length, warp) in enumerate(zip(kernel.lengths, kernel.warps, strict=True))
     ]
+    if kernel.family == "quadratic":
+        root = total([column * there[k : k + 1] for k, column in enumerate(here)]) + 1.0
+        return root * root
+    offsets = [column - there[k : k + 1] for k, column in enumerate(here)]
     square = total([offset * offset for offset in offsets])
     if kernel.family == "gaussian":
         return square.apply("Neg").apply("Exp")

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 
 from netwright.arrays import Floats
 
-FAMILIES = ("powered", "matern3", "matern5", "multiquadric", "gaussian")  # from rough to smooth
+# From rough to smooth. The last is (1 + a·b)², which is exact for waves of constant speed.
+FAMILIES = ("powered", "matern3", "matern5", "multiquadric", "gaussian", "quadratic")
 POWER = 0.95  # exp(-r^1.9), which at long lengths acts as the thin-plate spline does
 _LENGTHS = range(-14, 15)
 _WARPS = range(33)
@@ -27,7 +28,7 @@ def evening_warps(points: Floats) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A function of r = |w(a) - w(b)|, where w scales each parameter and may take a logarithm."""
+    """A function of w(a) and w(b), where w scales each parameter and may take a logarithm."""
 
     family: str
     lengths: tuple[int, ...]  # the correlation length is 2^(length / 2)
@@ -50,6 +51,8 @@ class Kernel:
         return np.sign(points) * np.log1p(stretched) * scale, rate * scale / (1 + stretched)
 
     def __call__(self, a: Floats, b: Floats) -> Floats:
+        if self.family == "quadratic":
+            return np.asarray((1 + self.warped(a)[0] @ self.warped(b)[0].T) ** 2)
         square = cdist(self.warped(a)[0], self.warped(b)[0], "sqeuclidean")
         if self.family == "gaussian":
             return np.asarray(np.exp(-square))
@@ -60,9 +63,15 @@ class Kernel:
         r = np.sqrt(square)
         return np.asarray((1 + r + (square / 3 if self.family == "matern5" else 0)) * np.exp(-r))
 
+    def diagonal(self, points: Floats) -> Floats:
+        squares = (self.warped(points)[0] ** 2).sum(1)
+        return np.asarray((1 + squares * (self.family == "quadratic")) ** 2)
+
     def gradient(self, a: Floats, b: Floats) -> Floats:
         """The derivative in `a`, of shape (len(a), p, len(b))."""
         (here, rates), there = self.warped(a), self.warped(b)[0]
+        if self.family == "quadratic":
+            return np.asarray(2 * (1 + here @ there.T)[:, None] * there.T * rates[:, :, None])
         offsets = here[:, :, None] - there.T
         square = (offsets**2).sum(1)
         if self.family == "gaussian":

@@ -87,4 +87,4 @@ class Spectrum:
         explained = (self.kernel(points, self.centres) @ self.lift) ** 2 @ (
             1 / (self.values + nugget)
         )
-        return np.asarray(np.maximum(1 - explained, 0))
+        return np.asarray(np.maximum(self.kernel.diagonal(points) - explained, 0))

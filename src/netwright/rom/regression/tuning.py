@@ -42,7 +42,8 @@ class Tuner:
         flat, warps = (0,) * points.shape[1], evening_warps(points)
         self.generic = Kernel("matern5", flat, warps).stretched(-2)
         self._pool = [Kernel(FAMILIES[0], flat, warps).stretched(6)]
-        self._pool += [Kernel(f, flat, warps).stretched(k) for f in FAMILIES[1:] for k in (-3, 0)]
+        self._pool += [Kernel(f, flat, warps).stretched(k) for f in FAMILIES[1:-1] for k in (-3, 0)]
+        self._pool += [Kernel(FAMILIES[-1], flat, warps)]
 
     def on(self, rows: Ints) -> "Tuner":
         """The tuner for some of the points. It shares the kernels found."""
@@ -76,17 +77,19 @@ class Tuner:
                 if kernel == start:
                     return kernel
 
-        best = descend(min(self._pool, key=cost), 2)
+        # The polynomial is no start for a search: it wins as it is, or not at all.
+        *radial, polynomial = FAMILIES
+        best = descend(min((k for k in self._pool if k.family != polynomial), key=cost), 2)
         others = [
             replace(best, family=family).stretched(step)
-            for family in FAMILIES
+            for family in radial
             if abs(FAMILIES.index(family) - FAMILIES.index(best.family)) == 1
             for step in (-2, 0, 2)
         ]
         best = descend(min([best, *others], key=cost), 1)
         if best not in self._pool:
             self._pool.append(best)
-        return best
+        return min([best, *(k for k in self._pool if k.family == polynomial)], key=cost)
 
     def settings(self, data: Floats, *, search: bool) -> list[Setting]:
         """For the columns of centred `data`, whose errors must count alike.
