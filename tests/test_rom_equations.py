@@ -193,3 +193,11 @@ def test_a_tolerance_out_of_reach_leaves_no_file(cli, tmp_path):
 
     assert (status, list(tmp_path.iterdir())) == (1, [])
     assert "the path of a jump" in err
+
+
+def test_the_network_takes_the_models_side_of_a_jump(tmp_path):
+    network, x = rom.export(built("wave"), tmp_path / "m.onnx"), np.linspace(-1, 1, 9)
+
+    for row in ([1, 1], [0.5, 0.5], [0, 0.3]):
+        points = np.column_stack([x, np.tile(row, (9, 1))])
+        np.testing.assert_allclose(network(points)[:, 0], built("wave")(row, x), atol=1e-9)

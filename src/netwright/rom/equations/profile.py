@@ -103,7 +103,7 @@ class Profile:
 
     def lean(self, j: int) -> float:
         """Which way break j is moved, by its uncertainty, so that step(0) = 0 holds on it."""
-        return float(np.sign(self.bits[j + 1].sum() - self.bits[j].sum()))
+        return 1.0 if self.bits[j + 1].sum() >= self.bits[j].sum() else -1.0
 
     def slack(self, j: int) -> float:
         return 1e-13 * max(map(abs, self.span)) * self.lean(j)
