@@ -3,6 +3,7 @@
 import _thread
 import json
 import math
+import signal
 import threading
 
 import numpy as np
@@ -76,7 +77,9 @@ def test_functions_are_traced_and_bad_requests_refused():
         minimize("-exp(x)", {"x": (0, 1000)}, 1e-3)
 
 
-def test_ctrl_c_stops_a_solve():
+def test_ctrl_c_stops_a_solve(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in background jobs
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     formula, box, _ = LANDSCAPES["camel"]
     solver = highs.loaded(relax(formula, box, 1e-4).program)
     solver.changeColCost(2, 1.0)

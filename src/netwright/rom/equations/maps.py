@@ -35,6 +35,7 @@ def solve_advection(
     gain = np.diff(feet.reshape(-1, len(x))).max() / (x[1] - x[0]) if is_conserved else 1
 
     accuracy = front_accuracy(profile, tol / 3, gain)
+    accuracy = min(accuracy, shift_accuracy(profile, tol / 20, is_conserved))  # kinks count too
     try:
         fronts = tuple(_front(flow, profile, j, accuracy) for j in range(len(profile.breaks)))
     except Unresolved as failure:
