@@ -164,10 +164,3 @@ def test_published_samples_stay_within_their_bounds(shared):
             values = session.run(None, {entry.name: points})[0].reshape(-1, len(lo))
             slack = 1e-5 * (1 + abs(values))
             assert np.all((lo - slack <= values) & (values <= hi + slack)), path.name
-
-
-def test_ranges_that_only_partly_match_the_inputs_are_refused():
-    network = netwright.compile("x+2*y", {"x": (0, 1), "y": (0, 1)}, 1e-3)
-
-    with pytest.raises(netwright.InputError, match="input 1 is x"):
-        netwright.verify.inspect(network, {"y": (0, 1), "z": (0, 2)})

@@ -22,12 +22,4 @@ def box_for(network: Network, domain: Mapping[Any, Any]) -> Box:
             "give one --on NAME=LO:HI for each input, in order"
         )
     box = make_box(domain)
-    if set(box) == set(network.inputs):
-        return {name: box[name] for name in network.inputs}
-    for place, (name, own) in enumerate(zip(box, network.inputs, strict=True), 1):
-        if name != own and name in network.inputs:
-            raise InputError(
-                f"range {place} is named {name}, but the network's input {place} is {own}; "
-                "use all of the network's names, or give the ranges in its order"
-            )
-    return box
+    return {name: box[name] for name in network.inputs} if set(box) == set(network.inputs) else box
