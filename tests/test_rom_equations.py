@@ -201,3 +201,12 @@ def test_the_network_takes_the_models_side_of_a_jump(tmp_path):
     for row in ([1, 1], [0.5, 0.5], [0, 0.3]):
         points = np.column_stack([x, np.tile(row, (9, 1))])
         np.testing.assert_allclose(network(points)[:, 0], built("wave")(row, x), atol=1e-9)
+
+
+def test_a_forward_map_out_of_reach_is_named(monkeypatch):
+    model = rom.build("sin(x)", UNIT, 1e-6, speed="1+sin(3*x)/2")
+    monkeypatch.setattr("netwright.rom.chebyshev.cross._MOST_DEGREE", 1)
+    monkeypatch.setattr("netwright.rom.equations.advection.shift_accuracy", lambda *_: 1e-14)
+
+    with pytest.raises(UnreachableError, match="the map from time 0"):
+        model.at(0.5)

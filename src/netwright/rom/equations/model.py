@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.rom.equations.base import Singularity, Solution
 from netwright.rom.queries import OutsideRangeWarning, Parameters, real_array
@@ -90,11 +91,18 @@ class EquationModel:
     def network(self) -> "ReducedNetwork":
         """The deep reduced network of Venturi's Proposition 2.6, made on first use.
 
-        It adds at most about `tol` to the model's own error.
+        It adds up to half of `tol` to the model's own error.
         """
+        from netwright.rom.chebyshev.cross import Unresolved
         from netwright.rom.deep import transported
 
-        return transported(self._solution.curves, self._parameters, ("x", "u"), self._tol / 2)
+        try:
+            return transported(self._solution.curves, self._parameters, ("x", "u"), self._tol / 2)
+        except Unresolved:
+            raise UnreachableError(
+                "the map from time 0, which reaches past the range of x, cannot be resolved to "
+                "this tolerance; build the model with a larger one, or on a shorter range of t"
+            ) from None
 
     def at(self, t: float, mu: Any = ()) -> "Network":
         """The solution at one time and one value of the parameters, as a network in x.
