@@ -12,6 +12,7 @@ from netwright.cli.options import (
     FormulaCommand,
     dtype_option,
     formula_text,
+    idle_seed_option,
     json_option,
     on_option,
 )
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
 )
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX.")
 @json_option
-@click.option("--seed", type=int, expose_value=False, help="No effect: nothing here is random.")
+@idle_seed_option
 def command(
     formulas: tuple[str, ...],
     ranges: tuple[str, ...],

@@ -44,7 +44,7 @@ def command(
     \b
     netwright convert net.onnx --activation tanh --tol 1e-3 --on x=-1:1 -o smooth.onnx
     """
-    from netwright.compiler.smooth.runtime import assumption
+    from netwright.compiler.smooth.runtime import assumptions
     from netwright.convert.activation import convert
     from netwright.formula.box import parse_box
 
@@ -53,7 +53,6 @@ def command(
     network, claim = done.network, done.network.certificate
     if output is not None:
         netwright.save(network, output)
-    smooth = [f for f in ("tanh", "sigmoid") if any(x.uses(f).any() for x in network.layers)]
     facts = {
         "activation": activation,
         "domain": done.domain,
@@ -66,7 +65,7 @@ def command(
         "distance": done.distance,
         "distances": done.distances,
         "evidence": "proved",
-        "assumes": [assumption(name, network.dtype) for name in smooth],
+        "assumes": assumptions(network),
         "formulas": claim and claim.formulas,
         "error_bound": claim and claim.error_bound,
         "error_bound_evidence": claim and claim.evidence,

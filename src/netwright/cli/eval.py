@@ -2,21 +2,18 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from netwright.cli.claims import band_words
+from netwright.cli.table_input import MARKS, decimal_option, read_bytes, sheet_option
 from netwright.errors import InputError
 
 if TYPE_CHECKING:
     from netwright.arrays import Floats
     from netwright.network.network import Network
-
-_MARKS = {"point": ".", "comma": ","}
 
 
 @click.command("eval")
@@ -24,12 +21,8 @@ _MARKS = {"point": ".", "comma": ","}
 @click.argument("points_file", metavar="POINTS.csv")
 @click.option("-o", "--output", metavar="FILE", help="Write the CSV here instead of printing it.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option(
-    "--decimal",
-    type=click.Choice(list(_MARKS)),
-    help="The table's decimal mark, where its numbers leave that open.",
-)
-@click.option("--sheet", help="A workbook's sheet, by name or by number from 1.")
+@decimal_option
+@sheet_option
 def command(
     network_file: str,
     points_file: str,
@@ -49,13 +42,13 @@ def command(
 
     output = None if output == "-" else output
     network = load(network_file)
-    data = _read(points_file)
+    data = read_bytes(points_file)
     for name in {network_file, points_file} - {"-"}:
         if output and os.path.isfile(output) and os.path.samefile(output, name):
             raise InputError(f"-o would overwrite {name}, which is being read. Name another file.")
     source = "standard input" if points_file == "-" else points_file
     table = read_table(
-        data, network.inputs, source=source, decimal=_MARKS.get(decimal or ""), sheet=sheet
+        data, network.inputs, source=source, decimal=MARKS.get(decimal or ""), sheet=sheet
     )
     if table.unmatched_header:
         pairs = zip(table.unmatched_header, network.inputs, strict=True)
@@ -72,13 +65,6 @@ def command(
         click.echo(_as_json(network, values, outside, output))
     elif output is None:
         _print(csv_chunks(network.outputs, values))
-
-
-def _read(name: str) -> bytes:
-    try:
-        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
 
 
 def _print(chunks: Iterable[bytes]) -> None:

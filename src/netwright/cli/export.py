@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from netwright.cli.options import json_option, on_option
+from netwright.cli.options import idle_seed_option, json_option, on_option
 from netwright.cli.printing import rounded_up
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     "--name", metavar="NAME", help="C: the prefix of its names; the function is NAME_eval."
 )
 @json_option
-@click.option("--seed", type=int, expose_value=False, help="No effect: results always repeat.")
+@idle_seed_option
 def command(
     network_file: str, output: str, ranges: tuple[str, ...], as_json: bool, **options: str | None
 ) -> None:

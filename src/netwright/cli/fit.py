@@ -1,21 +1,20 @@
 """`netwright fit`: the fewest straight pieces through a measured curve."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from netwright.cli.options import json_option
+from netwright.cli.options import idle_seed_option, json_option
 from netwright.cli.printing import rounded_up
+from netwright.cli.table_input import MARKS, decimal_option, read_bytes, sheet_option
 from netwright.errors import InputError, UnreachableError
 
 if TYPE_CHECKING:
     from netwright.formats.curve_tables import CurveTable
     from netwright.optimize.curves.api import Curve
 
-_MARKS = {"point": ".", "comma": ","}
 _STRAY = 0.1  # of the range of y
 
 
@@ -27,14 +26,10 @@ _STRAY = 0.1  # of the range of y
 @click.option("--pieces", type=int, help="In place of --tol: the most pieces to use.")
 @click.option("-o", "--output", metavar="FILE", help="Write the network as ONNX.")
 @click.option("--plot", metavar="FILE", help="Draw the rows, the fit and its errors.")
-@click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several.")
-@click.option(
-    "--decimal",
-    type=click.Choice(list(_MARKS)),
-    help="The table's decimal mark, where its numbers leave that open.",
-)
+@sheet_option
+@decimal_option
 @json_option
-@click.option("--seed", type=int, expose_value=False, help="No effect: nothing here is random.")
+@idle_seed_option
 def command(
     file: str,
     x: str | None,
@@ -74,8 +69,8 @@ def command(
 
         figure_format(plot)
         check_writable(plot, sparing=filter(None, [file, output]))
-    source, mark = "standard input" if file == "-" else file, _MARKS.get(decimal or "")
-    table = read_curve(_read(file), x, y, source=source, decimal=mark, sheet=sheet)
+    source, mark = "standard input" if file == "-" else file, MARKS.get(decimal or "")
+    table = read_curve(read_bytes(file), x, y, source=source, decimal=mark, sheet=sheet)
     try:
         curve = fit_curve(table.x, table.y, tol, pieces=pieces, names=table.names)
     except ConflictError as error:
@@ -92,13 +87,6 @@ def command(
     _warn(curve, table)
     facts = _facts(curve, table) | {"tol": tol, "file": output, "plot": plot}
     click.echo(json.dumps(facts) if as_json else _words(facts, pieces))
-
-
-def _read(name: str) -> bytes:
-    try:
-        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
 
 
 def _warn(curve: "Curve", table: "CurveTable") -> None:

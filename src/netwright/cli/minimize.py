@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option
+from netwright.cli.options import (
+    FormulaCommand,
+    formula_text,
+    idle_seed_option,
+    json_option,
+    on_option,
+)
 from netwright.cli.progress import steps
 
 if TYPE_CHECKING:
@@ -33,7 +39,7 @@ if TYPE_CHECKING:
     help="auto first discards parts of the box by intervals; milp gives HiGHS all of it.",
 )
 @json_option
-@click.option("--seed", type=int, expose_value=False, help="No effect: the samples are fixed.")
+@idle_seed_option
 def command(
     formula: str,
     ranges: tuple[str, ...],

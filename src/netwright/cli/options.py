@@ -36,6 +36,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, help="Fixes whatever is random."
 )
+idle_seed_option = click.option(
+    "--seed", type=int, expose_value=False, help="No effect: nothing here is left to chance."
+)
 tol_option = click.option(
     "--tol", type=float, required=True, help="The largest absolute error allowed."
 )

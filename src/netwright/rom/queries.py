@@ -9,6 +9,7 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats
 from netwright.errors import InputError
+from netwright.network import frozen
 
 _FARTHEST = 1e6  # ranges outside the box; beyond, the answer is the same
 
@@ -18,10 +19,8 @@ class OutsideRangeWarning(UserWarning):
 
 
 def real_array(value: Any, name: str) -> Floats:
-    try:
-        array = np.asarray(value).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be an array of real numbers.") from None
+    """Finite numbers, as float64."""
+    array = frozen.real_array(value, name).astype(float)
     if not np.isfinite(array).all():
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
         raise InputError(f"{name} has NaN or infinity in row {row}, counting from 0.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from netwright.cli.options import json_option, seed_option
+from netwright.cli.options import idle_seed_option, json_option
 from netwright.cli.progress import steps
 from netwright.cli.rom.equation_options import built, equation_options
 
@@ -19,8 +19,8 @@ from netwright.cli.rom.equation_options import built, equation_options
     "-o", "--output", metavar="FILE", required=True, help="The model file, such as model.nwr."
 )
 @json_option
-@seed_option
-def command(tol: float, output: str, as_json: bool, seed: int, **problem: Any) -> None:
+@idle_seed_option
+def command(tol: float, output: str, as_json: bool, **problem: Any) -> None:
     """Build a model from the equation, with no snapshots.
 
     \b

@@ -21,11 +21,15 @@ def with_assumptions(network: Network) -> Network:
     """The same network, whose certificate names what it assumes of each smooth activation."""
     if (claim := network.certificate) is None:
         return network
-    used = [n for n in ("tanh", "sigmoid") if any(layer.uses(n).any() for layer in network.layers)]
-    texts = dict.fromkeys([*claim.assumptions, *(assumption(n, network.dtype) for n in used)])
+    texts = dict.fromkeys([*claim.assumptions, *assumptions(network)])
     return replace(network, certificate=replace(claim, assumptions=tuple(texts)))
 
 
-def assumption(activation: str, dtype: np.dtype[Any]) -> str:
-    """`accuracy`, as a certificate states it."""
-    return f"the runtime's {activation} errs by at most 2^{int(np.log2(accuracy(dtype)))}"
+def assumptions(network: Network) -> list[str]:
+    """`accuracy` in words, for each smooth activation that the network uses."""
+    power = int(np.log2(accuracy(network.dtype)))
+    return [
+        f"the runtime's {name} errs by at most 2^{power}"
+        for name in ("tanh", "sigmoid")
+        if any(layer.uses(name).any() for layer in network.layers)
+    ]

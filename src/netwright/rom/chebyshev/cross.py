@@ -35,9 +35,9 @@ def probes(box: Floats, count: int, rng: np.random.Generator) -> Floats:
     return np.asarray(box[:, 0] * (1 - shares) + box[:, 1] * shares)
 
 
-def approximate(function: Function, box: Floats, accuracy: float, seed: int = 0) -> Train:
+def approximate(function: Function, box: Floats, accuracy: float) -> Train:
     """The smallest train found that is within `accuracy` of `function` at a thousand probes."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     points = probes(box, _PROBES, rng)
     values = function(points)
     if np.ptp(values) <= accuracy / 4:

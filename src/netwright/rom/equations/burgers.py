@@ -23,7 +23,6 @@ _FARTHEST = 1000  # lengths of the interval, from which a characteristic may com
 class Burgers:
     profile: Profile
     shares: list[Floats]  # the nodes of the polyline that stands for the data
-    tol: float
 
     def __call__(self, params: Floats, x: Floats) -> Floats:
         return self.with_action(params, x)[0]
@@ -85,8 +84,8 @@ def solve_burgers(initial: Field, tol: float) -> tuple[Burgers, float]:
     params, x = setting.probes(100, seed=1), np.linspace(*setting.interval, 4000)
     accuracy, error = tol / np.sqrt(setting.length), np.inf
     for _ in range(6):
-        solution = Burgers(profile, shares := profile.shares(accuracy), tol)
-        finer = Burgers(profile, halved(halved(shares)), tol)
+        solution = Burgers(profile, shares := profile.shares(accuracy))
+        finer = Burgers(profile, halved(halved(shares)))
         if sum(map(len, shares)) > 100_000:
             break
         energies = break_energies(profile, params)

@@ -66,7 +66,7 @@ def unpacked(archive: Archive) -> EquationModel:
         raise ValueError(str(error)) from None
     solution: Solution
     if speed is None:
-        solution = Burgers(profile, _shares(archive, profile), tol)
+        solution = Burgers(profile, _shares(archive, profile))
     elif equation == "wave":
         solution = Wave(speed, profile, pushes, _shares(archive, pushes) if pushes else [], tol)
     else:

@@ -22,6 +22,7 @@ from netwright.rom.queries import Parameters
 from netwright.rom.regression.holdout import Holdout
 from netwright.rom.regression.regressor import Regressor
 from netwright.rom.regression.tuning import Tuner
+from netwright.rom.sampling import check_values, sampling_of
 from netwright.rom.scaling import Scaling
 from netwright.rom.snapshots import Snapshots
 
@@ -53,19 +54,12 @@ def fit(
     result is the smallest model whose estimated mean relative L² error meets it, or else an
     `UnreachableError`. `progress` is called with the name of each step.
     """
-    if values not in (None, "points", "cells"):
-        raise InputError(f"values is {values!r}. Give 'points' or 'cells'.")
+    check_values(values)
     tol = None if tol is None else checked_tolerance(tol)
     snapshots = gather(x, params, u, layout=layout)
     dimensions = len(snapshots.axes)
-    if np.shape(periodic) not in ((), (dimensions,)):
-        raise InputError(
-            f"periodic must be true or false, or one of them for each of {dimensions} axes."
-        )
-    has_cells = values == "cells" or (values is None and snapshots.edges is not None)
-    scaling = Scaling.of(
-        snapshots, tuple(np.broadcast_to(periodic, dimensions).astype(bool)), has_cells
-    )
+    has_cells, wraps = sampling_of(snapshots, values, periodic)
+    scaling = Scaling.of(snapshots, wraps, has_cells)
     parameters = Parameters(snapshots.params.min(0), snapshots.params.max(0), snapshots.param_names)
     edges = None
     if dimensions == 1 and has_cells:

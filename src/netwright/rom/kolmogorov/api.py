@@ -14,6 +14,7 @@ from netwright.rom.kolmogorov.known import measure_model
 from netwright.rom.kolmogorov.result import Widths
 from netwright.rom.kolmogorov.sets import measure
 from netwright.rom.model import FittedModel
+from netwright.rom.sampling import check_values, sampling_of
 
 
 def widths(
@@ -41,8 +42,7 @@ def widths(
     Venturi (2021), Architectural properties of neural networks for function approximation,
     Definition 1.
     """
-    if values not in (None, "points", "cells"):
-        raise InputError(f"values is {values!r}. Give 'points' or 'cells'.")
+    check_values(values)
     tol = None if tol is None else checked_tolerance(tol)
     report = progress or (lambda step: None)
     if isinstance(x, FittedModel):
@@ -53,12 +53,6 @@ def widths(
         with threadpool_limits(1):
             return measure_model(x, tol, report)
     snapshots = gather(x, params, u, layout=layout)
-    dimensions = len(snapshots.axes)
-    if np.shape(periodic) not in ((), (dimensions,)):
-        raise InputError(
-            f"periodic must be true or false, or one of them for each of {dimensions} axes."
-        )
-    has_cells = values == "cells" or (values is None and snapshots.edges is not None)
-    wraps = tuple(np.broadcast_to(periodic, dimensions).astype(bool))
+    has_cells, wraps = sampling_of(snapshots, values, periodic)
     with threadpool_limits(1):  # most of the matrices are small, and threads change the rounding
         return measure(snapshots, has_cells, wraps, tol, report)
