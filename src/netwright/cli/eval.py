@@ -36,13 +36,11 @@ def command(
     Columns are matched to the network's inputs by name, else by position. Give - as POINTS.csv
     to read standard input. The result is CSV, with a column for each output.
     """
-    from netwright.formats.atomic import check_writable, write_atomically
+    from netwright.formats.atomic import write_atomically
     from netwright.formats.files import load
     from netwright.formats.tables import csv_chunks, read_table
 
     output = None if output == "-" else output
-    if output is not None:
-        check_writable(output, sparing=[network_file, points_file])
     network = load(network_file)
     data = read_bytes(points_file)
     source = "standard input" if points_file == "-" else points_file
@@ -70,8 +68,6 @@ def _print(chunks: Iterable[bytes]) -> None:
     try:
         for chunk in chunks:
             click.echo(chunk, nl=False)
-    except BrokenPipeError:
-        raise  # as under `| head`, which Click ends quietly
     except OSError as error:
         raise InputError(f"cannot write to standard output: {error.strerror}") from None
 

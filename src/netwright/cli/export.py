@@ -48,14 +48,12 @@ def command(
     netwright export f.onnx -o f.pt2                        # PyTorch
     netwright export f.onnx -o breakpoints.csv              # one input
     """
-    from netwright.formats.atomic import check_writable
     from netwright.formats.files import load
     from netwright.formula.box import parse_box
     from netwright.optimize.exporting import format_of, write
 
     facts: dict[str, Any] = {"file": output, "format": format_of(output)[1:]}
     domain = parse_box(ranges) if ranges else None
-    check_writable(output, sparing=[network_file])
     network = load(network_file)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")

@@ -51,14 +51,12 @@ def command(
     netwright fit pump.csv --x flow --y head --tol 0.05 -o pump.onnx
     netwright fit pump.xlsx --pieces 4 --plot pump.png
     """
-    from netwright.formats.atomic import check_writable
     from netwright.formats.curve_tables import read_curve
     from netwright.optimize.curves.api import check_goal, fit_curve
     from netwright.optimize.curves.rows import ConflictError
 
     check_goal(tol, pieces)
     if output is not None:
-        check_writable(output, sparing=[file])
         if Path(output).suffix.lower() in (".csv", ".c", ".pt2", ".mps", ".lp"):
             raise InputError(
                 f"fit writes ONNX; give -o f.onnx, then run: netwright export f.onnx -o {output}"
@@ -68,7 +66,6 @@ def command(
         from netwright.reports.figures import figure_format, save_figure
 
         figure_format(plot)
-        check_writable(plot, sparing=filter(None, [file, output]))
     source, mark = "standard input" if file == "-" else file, MARKS.get(decimal or "")
     table = read_curve(read_bytes(file), x, y, source=source, decimal=mark, sheet=sheet)
     try:

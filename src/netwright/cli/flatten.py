@@ -75,15 +75,12 @@ def command(
     netwright flatten deep.onnx --on -1:1 --tol 0.01 -o shallow.onnx
     netwright flatten "exp(-r^2)" --dim 20 --ball 1 --tol 0.01
     """
-    from netwright.formats.atomic import check_writable
     from netwright.separation.flattening.api import flatten
     from netwright.separation.flattening.radial import flatten_radial
 
     source = formula_text(source)
     if bool(ranges) + (ball is not None) + (gaussian is not None) > 1:
         raise InputError("give only one of --on, --ball and --gaussian")
-    if output is not None:
-        check_writable(output, sparing=[source] if dim is None else [])
     if dim is not None:
         if ranges or gaussian is not None:
             raise InputError("a radial formula is flattened on a ball; give --ball R, or nothing")

@@ -1,13 +1,13 @@
 """The `netwright` program: its commands, and how their failures reach the user."""
 
-import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 
 import click
 
+from netwright.cli.guard import guard
+from netwright.cli.streams import discard, program_streams
 from netwright.errors import NetwrightError
 
 COMMANDS = (
@@ -41,24 +41,32 @@ def program() -> None:
     """
 
 
+guard(program)
+
+
 def main(args: Sequence[str] | None = None) -> None:
-    try:
-        sys.exit(program.main(args, "netwright", standalone_mode=False))
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        sys.exit(2)
-    except click.ClickException as error:
-        message, status = f"{error.format_message()} See --help.", 2
-    except NetwrightError as error:
-        message, status = str(error), error.exit_code
-    except MemoryError:
-        message, status = "out of memory; ask for less, or use a larger machine", 1
-    except OSError as error:  # as when standard output or Numba's cache is on a full disk
-        place = f" ({error.filename})" if error.filename else ""
-        message, status = f"the system refused: {error.strerror or error}{place}", 2
-        with suppress(OSError), open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())  # or leaving would flush it again
-    except click.Abort:
-        message, status = "interrupted", 130
-    click.echo(f"error: {message}", err=True)
-    sys.exit(status)
+    with program_streams():
+        try:
+            sys.exit(program.main(args, "netwright", standalone_mode=False))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(2)
+        except click.ClickException as error:
+            message, status = f"{error.format_message()} See --help.", 2
+        except NetwrightError as error:
+            message, status = str(error), error.exit_code
+        except MemoryError:
+            message, status = "out of memory; ask for less, or use a larger machine", 1
+        except OSError as error:  # as when standard output is on a full disk
+            place = f" ({error.filename})" if error.filename else ""
+            message, status = f"the system refused: {error.strerror or error}{place}", 2
+            discard(sys.stdout)
+        except click.Abort:
+            message, status = "interrupted", 130
+        except Exception as error:  # Python's own status for it would be 1, which means refuted
+            message, status = f"a fault in netwright ({error!r:.300}); please report it", 70
+        try:
+            click.echo(f"error: {message}", err=True)
+        except OSError:
+            discard(sys.stderr)
+        sys.exit(status)

@@ -48,7 +48,6 @@ def command(
     \b
     netwright inspect net.onnx --on x=-1:1 --on y=0:pi --line -1,0 1,pi --plot net.png
     """
-    from netwright.formats.atomic import check_writable
     from netwright.formats.files import load
     from netwright.formula.box import parse_box
     from netwright.verify.inspection import inspect
@@ -61,7 +60,6 @@ def command(
         from netwright.reports.function import check_drawable, draw_function
 
         figure_format(plot)
-        check_writable(plot, sparing=[network_file])
         check_drawable(network, bool(domain or network.certificate), ends is not None)
     found = inspect(network, domain, line=ends)
     if plot is not None:

@@ -89,19 +89,16 @@ def command(
     \b
     netwright separate oscillatory --dim 12 --tol 0.1 --shallow-units 1000 -o deep.onnx
     """
-    from netwright.formats.atomic import check_writable
     from netwright.separation.families.api import separate
 
     if output is not None:
         if bounds_only:
             raise InputError("--bounds-only leaves no network for -o to write; drop one of them")
-        check_writable(output)
     if plot is not None:
         from netwright.reports.figures import figure_format, save_figure
         from netwright.reports.separation import draw_separation
 
         figure_format(plot)
-        check_writable(plot, sparing=[output] if output else [])
     with steps() as show:
         show("designing the network and bounding its rivals")
         found = separate(

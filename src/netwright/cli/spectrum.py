@@ -44,7 +44,6 @@ def command(
     netwright spectrum "x1*x2*x3" --dim 100 --max-degree 8 --tol 1e-4
     netwright spectrum shallow.onnx --max-degree 50 --plot spectrum.png
     """
-    from netwright.formats.atomic import check_writable
 
     text = formula_text(function)
     is_file = text.lower().endswith(".onnx") or ("." in text and os.path.isfile(text))
@@ -55,9 +54,6 @@ def command(
         from netwright.reports.spectrum import draw_spectrum
 
         figure_format(plot)
-        check_writable(plot, sparing=[text, output or text])
-    if output is not None:
-        check_writable(output, sparing=[text])
     source = netwright.load(text) if is_file else text
     found = netwright.harmonics.spectrum(
         source, dim, max_degree, tol=tol, circles=circles, seed=seed

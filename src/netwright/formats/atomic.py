@@ -1,4 +1,4 @@
-"""Write a file completely or not at all."""
+"""Write a file completely or not at all, and never over an input."""
 
 import errno
 import os
@@ -6,7 +6,8 @@ import secrets
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +15,8 @@ from typing import BinaryIO
 from netwright.errors import InputError
 
 _OPEN_FILES = "/proc/self/fd"
+
+_spared: ContextVar[list[os.stat_result] | None] = ContextVar("spared", default=None)
 
 
 def write_atomically(path: str | os.PathLike[str], chunks: Iterable[bytes]) -> None:
@@ -29,6 +32,7 @@ def write_atomically(path: str | os.PathLike[str], chunks: Iterable[bytes]) -> N
         elif os.fspath(path).endswith(os.sep):
             raise IsADirectoryError(errno.EISDIR, "that names a folder")
         else:
+            _check_spared(path)
             _replace(Path(os.path.realpath(path)), chunks)
     except FileNotFoundError:
         raise InputError(f"cannot write {path}: its folder does not exist; create it") from None
@@ -36,17 +40,48 @@ def write_atomically(path: str | os.PathLike[str], chunks: Iterable[bytes]) -> N
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def check_writable(path: str, *, sparing: Iterable[str] = ()) -> None:
-    """Before long work: refuse a `path` that cannot be written, or is among `sparing`."""
+@contextmanager
+def sparing(inputs: Iterable[str | int]) -> Iterator[None]:
+    """Within this block, refuse to replace any of these files, or a file inside these folders.
+
+    Each is a path or a descriptor. One that does not exist is passed over.
+    """
+    token = _spared.set(list(_spared.get() or ()))
+    try:
+        for each in inputs:
+            spare(each)
+        yield
+    finally:
+        _spared.reset(token)
+
+
+def spare(file: str | int | Path) -> None:
+    """Add a file that an input refers to, if this is within `sparing`."""
+    if (spared := _spared.get()) is not None:
+        with suppress(OSError, ValueError):
+            spared.append(os.stat(file))
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Before long work: refuse a `path` that cannot be written, or is spared."""
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         return  # a pipe or a device
+    _check_spared(path)
     target = Path(os.path.realpath(path))
-    if any(target == Path(os.path.realpath(other)) for other in sparing):
-        raise InputError(f"cannot write {path}: this command also uses that file; choose another")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: its folder does not exist; create it")
     if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
         raise InputError(f"cannot write {path}: it is a folder, or permission is denied")
+
+
+def _check_spared(path: str | os.PathLike[str]) -> None:
+    if os.path.exists(path):
+        target = Path(os.path.realpath(path))
+        places = [place.stat() for place in (target, *target.parents)]
+        if any(os.path.samestat(a, b) for a in places for b in _spared.get() or ()):
+            raise InputError(
+                f"cannot write {path}: this command also uses that file; choose another"
+            )
 
 
 def _replace(target: Path, chunks: Iterable[bytes]) -> None:

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from netwright.errors import InputError
 from netwright.formats.allowance import Allowance
+from netwright.formats.atomic import spare
 from netwright.formats.onnx_writer import MAX_BYTES
 
 _TYPE_NAMES = "FLOAT DOUBLE FLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
@@ -93,6 +94,7 @@ class Tensors:
             )
         if not path.is_file():
             raise InputError(f"{where} is missing or not a regular file; copy it beside the model")
+        spare(path)
         needed = math.prod(tensor.dims) * _dtype(tensor, name).itemsize
         try:
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))

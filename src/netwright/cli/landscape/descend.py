@@ -49,18 +49,14 @@ def command(
     \b
     netwright landscape descend net.onnx data.csv --target y -o best.onnx --plot path.png
     """
-    from netwright.formats.atomic import check_writable
 
     if not targets:
         raise InputError("name the column to predict, as in --target y")
-    if output is not None:
-        check_writable(output, sparing=[network_file, data_file])
     if plot is not None:
         from netwright.reports.descent import draw_descent
         from netwright.reports.figures import figure_format, save_figure
 
         figure_format(plot)
-        check_writable(plot, sparing=filter(None, [network_file, data_file, output]))
     network = netwright.load(network_file)
     if len(targets) != len(network.outputs) and (loss == "square" or len(targets) > 1):
         raise InputError(

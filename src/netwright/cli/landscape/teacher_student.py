@@ -53,12 +53,10 @@ def command(
     from netwright.landscape.teacher.experiment import teacher_student
 
     if plot is not None:
-        from netwright.formats.atomic import check_writable
         from netwright.reports.figures import figure_format, save_figure
         from netwright.reports.teacher import draw_runs
 
         figure_format(plot)
-        check_writable(plot)
     width = teacher if width is None else width
     with workers(jobs, scheduler) as executor, steps() as show:
         found = teacher_student(

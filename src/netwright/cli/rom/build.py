@@ -28,9 +28,7 @@ def command(tol: float, output: str, as_json: bool, **problem: Any) -> None:
         --on x=0:1 --on t=0:0.7 --on m=-0.5:0.5 --tol 1e-4 -o model.nwr
     """
     from netwright import rom
-    from netwright.formats.atomic import check_writable
 
-    check_writable(output)
     with steps() as show:
         show("following the characteristics")
         model = built(tol, **problem)

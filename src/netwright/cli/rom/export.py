@@ -19,9 +19,7 @@ def command(file: str, output: str, as_json: bool) -> None:
     netwright rom export model.nwr -o model.onnx
     """
     from netwright import rom
-    from netwright.formats.atomic import check_writable
 
-    check_writable(output, sparing=[file])
     model = rom.load(file)
     with steps() as show:
         show("compiling")

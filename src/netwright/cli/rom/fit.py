@@ -56,7 +56,6 @@ def command(
     if "numpy" not in sys.modules:  # a fit uses one, and each idle thread takes address space
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from netwright import rom
-    from netwright.formats.atomic import check_writable
     from netwright.rom.fitting.api import fitted
 
     if plot is not None:
@@ -64,8 +63,6 @@ def command(
         from netwright.reports.reduced import draw_fit
 
         figure_format(plot)
-        check_writable(plot, sparing=[file, output])
-    check_writable(output, sparing=[file])
     with steps() as show, workers(jobs, scheduler) as executor:
         show("reading")
         snapshots = rom.read_snapshots(file, **variables)

@@ -33,13 +33,12 @@ def command(file: str, queries: str, output: str, points: int | None, as_json: b
     import numpy as np
 
     from netwright import rom
-    from netwright.formats.atomic import check_writable, write_atomically
+    from netwright.formats.atomic import write_atomically
     from netwright.rom.archive import npz_bytes
     from netwright.rom.reading import read_params
 
     if Path(output).suffix.lower() not in (".npz", ""):
         raise InputError(f"Cannot write {output}: predictions are saved as .npz. End the name so.")
-    check_writable(output, sparing=[file, queries])
     model = rom.load(file)
     params = read_params(queries, len(model.ranges), model.param_names)
     axes = model.x if isinstance(model.x, tuple) else (model.x,)

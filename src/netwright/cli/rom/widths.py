@@ -62,14 +62,12 @@ def command(
     netwright rom widths --speed m --initial "step(-x)" --on x=0:1 --on t=0:1 --on m=0:1
     """
     from netwright import rom
-    from netwright.formats.atomic import check_writable
 
     if plot is not None:
         from netwright.reports.figures import figure_format, save_figure
         from netwright.reports.widths import draw_widths
 
         figure_format(plot)
-        check_writable(plot, sparing=[file] if file else [])
     with steps() as show:
         show("reading" if file else "following the characteristics")
         source = _source(file, tol, options)

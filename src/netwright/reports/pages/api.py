@@ -10,7 +10,7 @@ from typing import Any
 
 from netwright import rom
 from netwright.errors import InputError
-from netwright.formats.atomic import check_writable, write_atomically
+from netwright.formats.atomic import check_writable, sparing, write_atomically
 from netwright.formats.files import load
 from netwright.network.network import Network
 from netwright.reports.pages.charts import house_style
@@ -55,8 +55,9 @@ def report(
     if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not timeout >= 0:
         raise InputError(f"the timeout must be 0 or more seconds, not {timeout!r:.40}")
     file = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    check_writable(os.fspath(path), sparing=[file] if file else [])
-    subject = source if file is None else rom.load(file) if _is_model(file) else load(file)
+    with sparing([file] if file else []):
+        subject = source if file is None else rom.load(file) if _is_model(file) else load(file)
+        check_writable(path)
     name, seconds = file and Path(file).name, float(min(timeout, 1e6))
     with house_style():
         if isinstance(subject, rom.FittedModel | rom.EquationModel):
