@@ -2,8 +2,7 @@
 
 A tile holds one unit's value at `TILE_BYTES / itemsize` points. It is a plain LLVM vector,
 which LLVM splits into whatever registers the processor has, so a sum stays in registers from
-its bias to its activation. The operations on tiles share this file with the loop because
-Numba's cache notices changes to one file only.
+its bias to its activation.
 """
 
 import math

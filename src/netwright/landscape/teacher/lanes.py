@@ -2,8 +2,6 @@
 
 Numba vectorises only loops, and does it badly when they are short. No operation here mixes lanes
 or reorders a sum, so a lane's result depends on that lane alone. Floats stand for constant vectors.
-
-Numba's cache does not notice an edit here: touch kernel.py after one.
 """
 
 import operator
