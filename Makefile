@@ -1,10 +1,11 @@
-# Each target makes its own environment in .venv, so a fresh clone needs only Python and make.
+# Each target makes its own environment, so a fresh clone needs only Python and make.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+MINIMUM ?= build/minimum
+PYTEST := -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-long lint bench fuzz clean
+.PHONY: demo test test-long test-minimum lint bench fuzz clean
 
 demo: $(VENV)/.installed
 	mkdir -p build
@@ -12,10 +13,15 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py build/demo.onnx
 
 test: $(VENV)/.installed-test
-	$(PYTEST) -m "not long"
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) -m "not long"
 
 test-long: $(VENV)/.installed-test
-	$(PYTEST) -m long
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) -m long
+
+# The quick tests on the oldest releases that pyproject.toml allows, with their own kernel cache.
+test-minimum: $(MINIMUM)/.installed
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(abspath $(MINIMUM))/kernels \
+	  $(MINIMUM)/bin/python $(PYTEST) -m "not long"
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -46,4 +52,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(MINIMUM)/.installed: pyproject.toml .ci/minimum_versions.py
+	$(PYTHON) -m venv $(MINIMUM)
+	$(MINIMUM)/bin/python .ci/minimum_versions.py > $(MINIMUM)/requirements.txt
+	$(MINIMUM)/bin/python -m pip install --quiet -r $(MINIMUM)/requirements.txt --editable ".[test]"
 	touch $@
