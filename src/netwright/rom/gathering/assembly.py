@@ -1,6 +1,6 @@
 """Put the grid, the parameters and the fields together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ import numpy as np
 from netwright.errors import InputError
 from netwright.rom.gathering.checks import checked
 from netwright.rom.gathering.grid import Grid, read_grid
-from netwright.rom.gathering.labelled import is_labelled, known_axes, unpack
+from netwright.rom.gathering.labelled import axes_of, is_labelled, unpack
 from netwright.rom.gathering.lazy import Lazy, as_lazy, is_large, is_sliceable
-from netwright.rom.gathering.orientation import Orientation, orient
+from netwright.rom.gathering.orientation import Orientation, check_flattening, orient
 from netwright.rom.gathering.parameters import read_tables
 from netwright.rom.gathering.stored import Stored
 from netwright.rom.gathering.values import Array, real
@@ -54,8 +54,20 @@ def gather(x: Any, params: Any = None, u: Any = None, *, layout: str | None = No
     return assemble(x, params, u, layout=layout, conventional=True)
 
 
-def assemble(x: Any, params: Any, u: Any, *, layout: str | None, conventional: bool) -> Snapshots:
-    """Gather; unless `u` is `conventional`, a shape that fits in two ways is an error."""
+def assemble(
+    x: Any,
+    params: Any,
+    u: Any,
+    *,
+    layout: str | None,
+    conventional: bool,
+    by_columns: bool = False,
+    known: Sequence[Mapping[int, str]] = (),
+) -> Snapshots:
+    """Gather; unless `u` is `conventional`, a shape that fits in two ways is an error.
+
+    `by_columns`, and what is `known` of the axes of each field, are as in `orient`.
+    """
     grid, tables = read_grid(x), read_tables(params)
     fields = {str(name): u[name] for name in u} if isinstance(u, Mapping) else {"u": u}
     if not fields:
@@ -65,13 +77,22 @@ def assemble(x: Any, params: Any, u: Any, *, layout: str | None, conventional: b
     is_lazy = is_large(array.shape for array, _ in found.values())
     arrays: list[Any] = []
     orientations: list[Orientation] = []
-    for name, (array, known) in found.items():
+    for k, (name, (array, own)) in enumerate(found.items()):
         orientation = orient(
-            name, array.shape, grid, tables, layout=layout, known=known, conventional=conventional
+            name,
+            array.shape,
+            grid,
+            tables,
+            layout=layout,
+            known=known[k] if known else own,
+            conventional=conventional,
+            by_columns=by_columns,
         )
         if is_lazy:
             arrays.append(orientation.regroup(array if isinstance(array, Lazy) else as_lazy(array)))
         else:
+            if layout is None:
+                check_flattening(name, array, orientation, grid)
             arrays.append(orientation.arrange(array, grid))
         orientations.append(orientation)
         if len(fields) > 1 and (arrays[-1].shape != arrays[0].shape or orientation.field_axis):
@@ -121,15 +142,13 @@ def _values(field: Any, name: str, grid: Grid, is_lazy: bool) -> tuple[Any, dict
     if isinstance(field, Lazy):
         return field, {}
     if is_lazy and is_sliceable(field):
-        return as_lazy(field), known_axes(field, grid) if is_labelled(field) else {}
+        return as_lazy(field), axes_of(field, grid) if is_labelled(field) else {}
     if hasattr(field, "space") and hasattr(field, "to_numpy"):
         return real(_pymor_rows(field), name), {0: "n"}
-    if isinstance(field, list | tuple) and any(map(np.ma.is_masked, field)):
-        field = [real(row, name) for row in field]
     array = real(field, name)
     if array.ndim < 2:
         return array.reshape(1, -1), {}
-    return array, known_axes(field, grid) if is_labelled(field) else {}
+    return array, axes_of(field, grid) if is_labelled(field) else {}
 
 
 def _pymor_rows(vectors: Any) -> Any:

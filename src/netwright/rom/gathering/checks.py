@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
+from netwright.rom.gathering.decoding import FLOAT_FILL
 from netwright.rom.gathering.grid import check_length
 from netwright.rom.gathering.stored import Stored
-from netwright.rom.gathering.values import Array
+from netwright.rom.gathering.values import MISSING, Array
 from netwright.rom.snapshots import Snapshots
 
 MIN_SNAPSHOTS = 4
-_UNWRITTEN = 9.969209968386869e36  # NetCDF's default fill value, in both widths
 
 
 def checked(data: Snapshots) -> Snapshots:
@@ -33,8 +33,8 @@ def checked(data: Snapshots) -> Snapshots:
 def _check_finite(data: Snapshots) -> None:
     if len(rows := np.flatnonzero(~np.isfinite(data.params).all(axis=1))):
         raise InputError(
-            f"The parameters of snapshot {described(data, rows[0])} hold NaN or infinity. "
-            f"Correct them or remove that snapshot."
+            f"The parameters of snapshot {described(data, rows[0])} hold a value that is infinite, "
+            f"{MISSING}. Correct them or remove that snapshot."
         )
     if isinstance(data.u, Stored):
         return
@@ -48,20 +48,19 @@ def _check_finite(data: Snapshots) -> None:
 
 def is_faulty(lows: Array, highs: Array) -> Array:
     """Which of some ranges of values hold one that is not finite, or was never written."""
-    return np.asarray(~np.isfinite(lows) | ~np.isfinite(highs) | (highs == _UNWRITTEN))
+    return np.asarray(~np.isfinite(lows) | ~np.isfinite(highs) | (highs == FLOAT_FILL))
 
 
 def not_finite(
     data: Snapshots, snapshot: str, field: int, point: Sequence[Any], value: float, later: int
 ) -> InputError:
-    what = "NaN or a masked value" if np.isnan(value) else value
-    what = "NetCDF's fill value" if value == _UNWRITTEN else what
+    what = MISSING if np.isnan(value) or value == FLOAT_FILL else value
     where = [f"{name} = {a[k]:.6g}" for name, a, k in zip("xy", data.axes, point, strict=False)]
     if data.u.shape[1] > 1:
         where.append(f"in field {data.field_names[field] if data.field_names else field}")
     others = f"; so are values in {later} later snapshot(s)" if later else ""
     return InputError(
-        f"Snapshot {snapshot} is not finite: it holds {what} at "
+        f"Snapshot {snapshot} is not finite: it is {what} at "
         f"{', '.join(where)}{others}. Remove or recompute what is affected."
     )
 

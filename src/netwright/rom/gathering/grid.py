@@ -7,7 +7,7 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering.values import floats
+from netwright.rom.gathering.values import MISSING, floats
 
 MIN_POINTS = 4
 _NOT_RECTILINEAR = "Interpolate the snapshots onto a rectilinear grid."
@@ -20,6 +20,7 @@ class Grid:
     axes: tuple[Floats, ...]
     mesh: str | None = None  # "xy" or "yx", the order of the axes of mesh arrays
     order: Ints | None = None  # sorts a list of points by x, then y
+    is_fortran: bool = False  # whether the mesh arrays are stored by columns
 
 
 def read_grid(x: Any) -> Grid:
@@ -27,7 +28,10 @@ def read_grid(x: Any) -> Grid:
     for part, name in zip(parts, "xy", strict=False):
         if not np.isfinite(part).all():
             where = np.isfinite(part).argmin()
-            raise InputError(f"{name} is {part.flat[where]} at index {where}. Correct the grid.")
+            cause = f", so it is {MISSING}" if np.isnan(part.flat[where]) else ""
+            raise InputError(
+                f"{name} is {part.flat[where]} at index {where}{cause}. Correct the grid."
+            )
     parts = [part.ravel() if np.squeeze(part).ndim < 2 else part for part in parts]
     if all(part.ndim == 1 for part in parts):
         grid = _from_points(parts) or Grid(tuple(parts))
@@ -58,7 +62,8 @@ def _parts(x: Any) -> list[Any]:
 def _from_mesh(x: Floats, y: Floats) -> Grid:
     for mesh, (a, b) in {"xy": (x, y), "yx": (x.T, y.T)}.items():
         if _rows_are_constant(a) and _rows_are_constant(b.T):
-            return Grid((a[:, 0].copy(), b[0].copy()), mesh)
+            is_fortran = 0 < abs(x.strides[0]) < abs(x.strides[1])
+            return Grid((a[:, 0].copy(), b[0].copy()), mesh, is_fortran=is_fortran)
     raise InputError(f"The mesh is curved: x or y varies along both its axes. {_NOT_RECTILINEAR}")
 
 

@@ -1,12 +1,13 @@
 """Find the grid, the parameters and the fields of xarray objects by their dimensions."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from netwright.errors import InputError
+from netwright.rom.gathering.decoding import decoded
 from netwright.rom.gathering.grid import Grid
 from netwright.rom.gathering.lazy import as_lazy, is_large, is_sliceable
 from netwright.rom.gathering.parameters import time_name
@@ -21,24 +22,34 @@ def is_labelled(value: Any) -> bool:
     return hasattr(value, "dims") and hasattr(value, "coords")
 
 
-def known_axes(u: Any, grid: Grid) -> dict[int, str]:
+def axes_of(u: Any, grid: Grid) -> dict[int, str]:
     """Label those axes of a DataArray whose names or coordinates say what they are."""
+    along = {}
+    for dim in set(u.dims) & set(u.coords):
+        values = decoded(u[dim])
+        same = [k for k, axis in zip("xy", grid.axes, strict=False) if np.array_equal(values, axis)]
+        if len(same) == 1 and not _counts_snapshots(dim):
+            along[dim] = same[0]
+    return known_axes(u.dims, along, len(grid.axes))
+
+
+def known_axes(dims: Sequence[Any], along: Mapping[Any, str], grid_axes: int) -> dict[int, str]:
+    """Label dimensions by the coordinate or parameter that lies `along` each, or by their names."""
     known = {}
-    for k, dim in enumerate(u.dims):
-        name = str(dim).casefold()
-        same = [
-            label
-            for label, axis in zip("xy", grid.axes, strict=False)
-            if dim in u.coords and np.array_equal(u[dim].values, axis)
-        ]
-        if PARAMETER_NAMES.fullmatch(name) or name in ("n", "snapshot", "sample"):
-            known[k] = "n"
-        elif len(same) == 1:
-            known[k] = same[0]
-        elif name == "x" or (name == "y" and len(grid.axes) == 2):
+    for k, dim in enumerate(dims):
+        if dim in along:
+            known[k] = along[dim]
+        elif _counts_snapshots(dim):
+            known[k] = str(dim)
+        elif (name := str(dim).casefold()) in ("x", "y")[:grid_axes]:
             known[k] = name
     # Two axes that both look like x settle nothing.
-    return {k: v for k, v in known.items() if v == "n" or list(known.values()).count(v) == 1}
+    return {k: label for k, label in known.items() if list(known.values()).count(label) == 1}
+
+
+def _counts_snapshots(dim: Any) -> bool:
+    name = str(dim).casefold()
+    return bool(PARAMETER_NAMES.fullmatch(name)) or name in ("n", "snapshot", "sample")
 
 
 def unpack(
@@ -46,23 +57,30 @@ def unpack(
     axes: Sequence[Any] = (),
     params: Sequence[str] = (),
     u: Sequence[str] = (),
+    read: Callable[[str], Any] | None = None,
     view: Callable[[str], Any] | None = None,
 ) -> tuple[Any, dict[str, Any], Any]:
     """Give x, params and u, with snapshots first, of a DataArray or Dataset.
 
     `axes` are DataArrays, and `params` and `u` name variables; whatever is left out is looked for.
-    Large fields are not read: `view` gives them by name.
+    `read` gives the decoded values of a variable by its name, and `view` those of a large field.
     """
     if not hasattr(data, "data_vars"):
         data = data.to_dataset(name="u" if data.name is None or data.name in data.coords else None)
+    data = _with_true_zeros(data)
     variables = {str(name): data[name] for name in data.variables}
+
+    def load(name: Any) -> Any:
+        variable = variables[str(name)].variable.to_base_variable()
+        return type(variable)(variable.dims, read(str(name)) if read else decoded(variable))
+
     fields = {name: variables[name] for name in u} or _widest(data, params)
     sample = next(iter(fields.values()))
     axes = axes or _find_axes(variables, sample)
     space = list(dict.fromkeys(dim for axis in axes for dim in _dims_along(axis, sample)))
     rest = [dim for dim in sample.dims if dim not in space]
-    names = params or dict.fromkeys(n for dim in rest for n in _along(data, dim, rest, fields))
-    given = {name: variables[name] for name in names}
+    found = (name for dim in rest for name in _along(data, dim, rest, fields, load))
+    given = {name: load(name) for name in params or dict.fromkeys(found)}
     outer = [dim for dim in rest if any(dim in table.dims for table in given.values())]
     spare = [dim for dim in rest if dim not in outer and sample.sizes[dim] > 1]
     for dim in spare:
@@ -89,13 +107,32 @@ def unpack(
             groups = (leading, *([dim] for dim in (*spare, *space)))
             arrays[name] = lazy.regrouped(map(field.dims.index, group) for group in groups)
             continue
-        values = real(field.variable.transpose(*outer, ..., *space).values, name)
+        values = real(load(name).transpose(*outer, ..., *space).values, name)
         arrays[name] = values.reshape(count, *(sample.sizes[dim] for dim in (*spare, *space)))
-    grid = tuple(axis.transpose(*space, ..., missing_dims="ignore").values for axis in axes)
+    grid = tuple(load(a.name).transpose(*space, ..., missing_dims="ignore").values for a in axes)
     if spare and sample[spare[0]].dtype.kind in "OUT":
         stacked = arrays.popitem()[1]
         arrays = {str(name): stacked.take(k, 1) for k, name in enumerate(sample[spare[0]].values)}
     return grid, columns, arrays if len(arrays) > 1 else arrays.popitem()[1]
+
+
+def _with_true_zeros(data: Any) -> Any:
+    """Undecoded, xarray shows the default fill value of Zarr 2 as a _FillValue of 0.
+
+    A coordinate has no gaps, so a store that gives it that value has only kept the default.
+    """
+    zeros = [
+        name
+        for name, variable in data.variables.items()
+        if "compressors" in variable.encoding
+        and np.array_equal(variable.attrs.get("_FillValue"), 0)
+    ]
+    if not any(name in data.dims for name in zeros):
+        return data
+    data = data.copy()
+    for name in zeros:
+        del data.variables[name].attrs["_FillValue"]
+    return data
 
 
 def _widest(data: Any, params: Sequence[str]) -> dict[str, Any]:
@@ -151,7 +188,9 @@ def _dims_along(axis: Any, sample: Any) -> list[Any]:
     return found
 
 
-def _along(data: Any, dim: Any, rest: list[Any], fields: dict[str, Any]) -> list[str]:
+def _along(
+    data: Any, dim: Any, rest: list[Any], fields: dict[str, Any], load: Callable[[Any], Any]
+) -> list[str]:
     """Name the parameters that vary along `dim`, leaving out counters and diagnostics."""
     space = set(next(iter(fields.values())).dims) - set(rest)
     arrays = {
@@ -166,7 +205,7 @@ def _along(data: Any, dim: Any, rest: list[Any], fields: dict[str, Any]) -> list
         return []
     others = [name for name, array in arrays.items() if name != dim and array.dims == (dim,)]
     coordinates = [name for name in others if name in data.coords]
-    if dim in arrays and (time_name([dim]) or dim in usual or not _is_counter(arrays[dim].values)):
+    if dim in arrays and (time_name([dim]) or dim in usual or not _is_counter(load(dim).values)):
         return [dim, *(name for name in usual if name != "T")]
     if time_name([str(dim)]) and usual:
         return usual
@@ -184,5 +223,5 @@ def _counts_fields(sample: Any, dim: Any) -> bool:
 def _column(table: Any, name: str, sizes: dict[Any, int]) -> Any:
     """Repeat a variable for every snapshot; a dimension of its own counts columns."""
     own = {dim: size for dim, size in table.sizes.items() if dim not in sizes}
-    values = seconds_or_floats(table.variable.set_dims(sizes | own).values, name)
+    values = seconds_or_floats(table.set_dims(sizes | own).values, name)
     return values.reshape(int(np.prod(list(sizes.values()))), int(np.prod(list(own.values()))))

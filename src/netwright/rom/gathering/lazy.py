@@ -5,21 +5,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Bools, Ints
 from netwright.errors import InputError
+from netwright.rom.gathering.decoding import Block, Reader, reader
 from netwright.rom.memory import memory_limit
 
 MOST_HELD = 2**24  # values. It does not depend on the machine, since the model depends on it.
 _BLOCK = 2**21  # values read at once, unless a chunk is larger
 _CHUNK_COPIES = 3  # as stored, decoded and delivered
-
-Block: TypeAlias = tuple[slice, ...]
-Reader: TypeAlias = Callable[[Block], Any]
 
 
 def is_large(shapes: Iterable[Sequence[int]]) -> bool:
@@ -131,25 +128,23 @@ def is_sliceable(array: Any) -> bool:
 
 def as_lazy(array: Any) -> Lazy:
     """View an array that `is_sliceable`."""
-    if hasattr(array, "dims") and hasattr(array, "encoding"):
-        array = getattr(array, "variable", array)
     is_reversed = isinstance(array, np.ndarray) and np.isfortran(array)
     array = array.T if is_reversed else array
-    opened = already_open(partial(_sliced, array))
-    source = Source(array.shape, _chunks(array), array.dtype.itemsize, opened)
+    source = Source(
+        array.shape, chunks_of(array), array.dtype.itemsize, already_open(reader(array))
+    )
     return Lazy.of(source, is_reversed=is_reversed)
 
 
-def _sliced(array: Any, block: Block) -> Any:
-    values = array[block]
-    return values if isinstance(values, np.ndarray) else np.asarray(values)
-
-
-def _chunks(array: Any) -> tuple[int, ...]:
+def chunks_of(array: Any) -> tuple[int, ...]:
+    """Give the shape of what can only be read whole."""
     chunks = array.chunking() if hasattr(array, "chunking") else getattr(array, "chunks", None)
     if chunks is None and hasattr(array, "encoding"):
         preferred = array.encoding.get("preferred_chunks", {})
         chunks = [preferred.get(dim, 1) for dim in array.dims]
+    is_hdf5 = hasattr(type(array), "fillvalue")
+    if is_hdf5 and chunks and is_large([chunks]) and not array.id.get_create_plist().get_nfilters():
+        chunks = None  # a part of an uncompressed chunk can be read
     if chunks is None or isinstance(chunks, str):
         return (1,) * len(array.shape)
     return tuple(int(np.max(chunk)) for chunk in chunks)  # Dask lists every chunk's length

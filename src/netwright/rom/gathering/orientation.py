@@ -1,9 +1,10 @@
 """Tell which axis of an array is which, from the lengths of the grid and the parameters."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
@@ -16,7 +17,9 @@ from netwright.rom.gathering.parameters import Sampling, samplings
 from netwright.rom.gathering.values import Array
 
 MAX_FIELDS = 16  # a longer spare axis is more likely a coordinate that was left out
-_SPACE = ("x", "y", "xy", "yx")
+_FLAT = ("xy", "yx")
+_SPACE = ("x", "y", *_FLAT)
+_ROUGHER = 4  # how much rougher than in the other order a flattened grid may look
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,13 @@ def orient(
     layout: str | None = None,
     known: Mapping[int, str] | None = None,
     conventional: bool = False,
+    by_columns: bool = False,
 ) -> Orientation:
     """Find the one orientation that fits `shape`.
 
-    `known` labels some axes, with "n" for any axis of snapshots. Of several that fit, the first
-    in the order of `fitting` is taken if the array is `conventional`.
+    `known` labels some axes: x, y, and for an axis of snapshots its parameter or "n". Of several
+    that fit, the first in the order of `fitting` is taken if the array is `conventional`. An array
+    from MATLAB is flattened `by_columns`.
     """
     found = fitting(shape, grid, tables)
     if layout is not None and found:
@@ -90,7 +95,11 @@ def orient(
             )
         return chosen[0]
     found = [o for o in found if _agrees(o, known or {})]
-    found = [o for o in found if _space_order(o) == grid.mesh] or found
+    if grid.mesh and any(map(_is_flat, found)) and grid.is_fortran != by_columns:
+        conventional = False  # the mesh and the snapshots come from different conventions
+    elif grid.mesh:
+        orders = {False: grid.mesh, True: grid.mesh[::-1] if by_columns else grid.mesh}
+        found = [o for o in found if _space_order(o) == orders[_is_flat(o)]] or found
     if not found:
         raise InputError(_disagreement(name, shape, grid, tables))
     if len(found) > 1 and not conventional:
@@ -99,7 +108,50 @@ def orient(
             f"parameters in {len(found)} ways. Name its axes in order with {_options(found)}, "
             f"where {_legend(found)}."
         )
+    if grid.mesh and by_columns and _is_flat(found[0]):
+        logging.getLogger("netwright").warning(
+            "%s is read as MATLAB flattens a mesh, by columns (%s). If it was flattened by rows, "
+            "give %s.",
+            name,
+            _options(found),
+            _options([_other_order(found[0])]),
+        )
     return found[0]
+
+
+def check_flattening(name: str, u: Array, orientation: Orientation, grid: Grid) -> None:
+    """Refuse a flattened grid whose values contradict the order that convention gives it.
+
+    This is a heuristic, which can only refuse: unless the grid is square, the wrong order cuts
+    the rows at the wrong places, and shows as large second differences.
+    """
+    if not _is_flat(orientation) or grid.order is not None:
+        return
+
+    def roughness(order: Orientation) -> float:
+        values = order.arrange(u, grid)
+        counts = values.shape[: len(order.sampling.axes)]
+        sample = np.array([values[*(k * (n - 1) // 2 for n in counts)] for k in range(3)], float)
+        with np.errstate(all="ignore"):  # values that are not finite are reported later
+            sample /= np.abs(sample).max()
+            return sum(float(np.square(np.diff(sample, 2, axis)).sum()) for axis in (-2, -1))
+
+    other = _other_order(orientation)
+    if u.size and roughness(orientation) > _ROUGHER * roughness(other) + 1e-9:
+        raise InputError(
+            f"The order of the flattened grid is in doubt: {name} is jagged when read with "
+            f"{_options([orientation])}, and smooth with {_options([other])}. Give the right one; "
+            f"the second letter of xy or yx varies fastest."
+        )
+
+
+def _is_flat(orientation: Orientation) -> bool:
+    return any(label in _FLAT for label in orientation.labels)
+
+
+def _other_order(orientation: Orientation) -> Orientation:
+    labels = tuple(label[::-1] if label in _FLAT else label for label in orientation.labels)
+    return replace(orientation, labels=labels)
 
 
 def fitting(shape: tuple[int, ...], grid: Grid, tables: dict[str, Floats]) -> list[Orientation]:
@@ -113,8 +165,13 @@ def fitting(shape: tuple[int, ...], grid: Grid, tables: dict[str, Floats]) -> li
             if _fits(labels, lengths, shape)
         ]
         if found:
-            return sorted(found, key=lambda o: o.labels[0] not in o.sampling.axes)
+            return sorted(found, key=_rank)
     return []
+
+
+def _rank(orientation: Orientation) -> tuple[bool, bool]:
+    first, last = (orientation.labels[k] in orientation.sampling.axes for k in (0, -1))
+    return first and last, not first
 
 
 def _arrangements(
@@ -135,6 +192,8 @@ def _arrangements(
                     between = len(snapshots if labels[0] in snapshots else space)
                     for k in (between, len(labels), 0):
                         yield (*labels[:k], "f", *labels[k:]), lengths
+            if len(snapshots) > 1 and len(snapshots) + len(space) == ndim:
+                yield (*snapshots[:-1], *space, snapshots[-1]), lengths  # time last in each run
 
 
 def _fits(labels: tuple[str, ...], lengths: dict[str, int], shape: tuple[int, ...]) -> bool:
@@ -148,10 +207,14 @@ def _fits(labels: tuple[str, ...], lengths: dict[str, int], shape: tuple[int, ..
 
 def _agrees(orientation: Orientation, known: Mapping[int, str]) -> bool:
     axes = orientation.sampling.axes
-    return all(
-        (label := orientation.labels[k]) == wanted or (wanted == "n" and label in axes)
-        for k, wanted in known.items()
-    )
+    along = {name: label for label, names in axes.items() for name in names}
+
+    def agrees(label: str, wanted: str) -> bool:
+        if wanted in _SPACE:
+            return label == wanted
+        return label in axes and along.get(wanted, label) == label
+
+    return all(agrees(orientation.labels[k], wanted) for k, wanted in known.items())
 
 
 def _space_order(orientation: Orientation) -> str:

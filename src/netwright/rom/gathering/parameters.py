@@ -106,6 +106,9 @@ def _groupings(tables: dict[str, Floats]) -> Iterator[Sampling]:
     if time_name([first]) and tables[first].shape[1] > 1:
         yield from _with_own_times(tables, first)
         return
+    if others and all(_is_mesh(tables[name], tables[first].shape) for name in varying):
+        yield from _with_own_times(tables, first)
+        return
 
     def alike(names: list[str]) -> bool:
         return len({len(tables[name]) for name in names}) == 1
@@ -124,8 +127,14 @@ def _groupings(tables: dict[str, Floats]) -> Iterator[Sampling]:
         yield Sampling(tables, {"n": tuple(varying)})
 
 
+def _is_mesh(table: Floats, shape: tuple[int, ...]) -> bool:
+    """Recognise a parameter that meshgrid has repeated along one axis."""
+    is_repeated = (table == table[:1]).all() or (table == table[:, :1]).all()
+    return table.shape == shape and min(shape) > 1 and bool(is_repeated)
+
+
 def _with_own_times(tables: dict[str, Floats], time: str) -> Iterator[Sampling]:
-    """Read a matrix of times as a row for each trajectory."""
+    """Read a matrix of times, or another mesh array, as a row for each trajectory."""
     shape, listed = tables[time].shape, {}
     for name, table in tables.items():
         if table.shape == shape:
@@ -135,7 +144,7 @@ def _with_own_times(tables: dict[str, Floats], time: str) -> Iterator[Sampling]:
         else:
             return
     if shape[0] > 1:
-        yield Sampling(listed, {"n": (), time: ()}, shape)
+        yield Sampling(listed, {"n": (), _label(time): ()}, shape)
 
 
 def _label(name: str) -> str:

@@ -7,15 +7,19 @@ from numpy.typing import NDArray
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
+from netwright.rom.gathering.decoding import FLOAT_FILL, decoded
 
 Array: TypeAlias = NDArray[Any]
+
+MISSING = "NaN or missing (unwritten, masked, a fill value, or outside the valid range)"
 
 # Spectral solvers leave an imaginary part of the size of their truncation error, not of rounding.
 _NEGLIGIBLE = 1e-4
 
 
 def real(value: Any, name: str) -> Array:
-    """View `value` as real numbers of any width; masked entries become NaN."""
+    """View `value` as real numbers of any width; missing entries become NaN."""
+    value = _without_masks(value)
     try:
         array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
         if array.dtype.kind == "O" and value is not None:
@@ -31,23 +35,35 @@ def real(value: Any, name: str) -> Array:
             if value is None
             else f"{name} holds {kind}, not numbers. Give an array of numbers."
         )
-    if np.ma.is_masked(value):
-        array = np.where(np.ma.getmaskarray(value), np.nan, array)
     return _real_part(array, name) if array.dtype.kind == "c" else array
 
 
+def _without_masks(value: Any) -> Any:
+    """Put NaN for what is missing, in nested lists too, whose masks NumPy would drop."""
+    if isinstance(value := decoded(value), list | tuple):
+        return value if all(map(np.isscalar, value)) else list(map(_without_masks, value))
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biufcO" and value.mask.any():
+        return np.where(value.mask, np.nan, value.data)
+    return value
+
+
 def floats(value: Any, name: str) -> Floats:
-    return real(value, name).astype(np.float64, copy=False)
+    """Give coordinates or parameters, among which NetCDF's fill value counts as missing."""
+    values = real(value, name).astype(np.float64, copy=False)
+    return np.where(gaps, np.nan, values) if (gaps := values == FLOAT_FILL).any() else values
 
 
 def seconds_or_floats(value: Any, name: str) -> Floats:
     """Like `floats`, with durations in seconds and dates in seconds after the earliest."""
+    value = decoded(value)
     kind = getattr(getattr(value, "dtype", None), "kind", "")
     if kind == "O" and hasattr(next(np.asarray(value).flat, None), "year"):  # such as cftime's
         dates = np.asarray(value)
         value, kind = (dates - dates.min()).astype("timedelta64[us]"), "m"
     if kind in ("m", "M"):
         times = np.asarray(value, dtype=getattr(value.dtype, "base", None))
+        if np.ma.is_masked(value):
+            times = np.where(np.ma.getmaskarray(value), np.array("NaT", times.dtype), times)
         if times.dtype.kind == "M":
             times = times - np.fmin.reduce(times, axis=None, initial=np.datetime64("NaT"))
         return np.asarray(times / np.timedelta64(1, "s"), dtype=np.float64)

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from netwright.errors import InputError
-from netwright.rom.reading.hdf5_files import is_netcdf, open_hdf5
-from netwright.rom.reading.matlab_files import open_mat
-from netwright.rom.reading.netcdf_files import open_dataset, variables_of
+from netwright.rom.reading.hdf5_files import hdf5_kind, open_hdf5
+from netwright.rom.reading.matlab_files import open_mat, open_mat73
+from netwright.rom.reading.netcdf_files import open_dataset
 from netwright.rom.reading.numpy_files import open_npy, open_npz
+from netwright.rom.reading.stacks import with_steps_stacked
 from netwright.rom.reading.variables import Variable
 from netwright.rom.reading.zarr_stores import has_dimensions, is_zarr, open_zarr
 
@@ -19,7 +20,7 @@ _STARTS = {
     "npy": (b"\x93NUMPY",),
     "npz": (b"PK\x03\x04", b"PK\x05\x06"),
     "netcdf": (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
-    "hdf5": (b"MATLAB 7.3",),
+    "mat 7.3": (b"MATLAB 7.3",),
     "mat": (b"MATLAB 5.0 MAT-file",),
 }
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -38,7 +39,7 @@ def blamed_on(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def format_of(path: Path) -> str:
-    """Give npy, npz, mat, hdf5, netcdf, zarr, zarr dataset or table."""
+    """Give npy, npz, mat, mat 7.3, hdf5, netcdf, zarr, zarr dataset or table."""
     if path.is_dir():
         if not is_zarr(path):
             raise InputError("it is a folder, and no Zarr store. Name a file in it.")
@@ -54,7 +55,7 @@ def format_of(path: Path) -> str:
         if start.startswith(starts):
             return kind
     if any(start.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
-        return "netcdf" if suffix in _NETCDF_SUFFIXES or is_netcdf(path) else "hdf5"
+        return "netcdf" if suffix in _NETCDF_SUFFIXES else hdf5_kind(path)
     if start.startswith(_PICKLES):
         raise InputError(
             "it is a pickle, which is never opened because that can run code. Save it as .npz."
@@ -71,15 +72,16 @@ def format_of(path: Path) -> str:
 @contextmanager
 def open_variables(path: Path, kind: str, u: Sequence[str] = ()) -> Iterator[dict[str, Variable]]:
     if kind in DATASETS:
-        with open_dataset(path, u) as data:
-            yield variables_of(data)
+        with open_dataset(path, u) as (_, variables):
+            yield variables
     else:
         openers = {
             "npy": open_npy,
             "npz": open_npz,
             "mat": open_mat,
+            "mat 7.3": open_mat73,
             "hdf5": open_hdf5,
             "zarr": open_zarr,
         }
         with openers[kind](path) as variables:
-            yield variables
+            yield with_steps_stacked(variables)

@@ -1,14 +1,17 @@
-"""MATLAB files up to version 7; version 7.3 is HDF5."""
+"""MATLAB files: SciPy reads them up to version 7, and version 7.3 is HDF5."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from netwright.rom.reading.hdf5_files import hdf5_file, hdf5_variable, is_numeric
+from netwright.rom.reading.stacks import refusing, stacked
 from netwright.rom.reading.variables import Variable, damage_reported
 
 _NUMERIC = ("double", "single", "int", "uint", "logical", "sparse")
@@ -27,10 +30,21 @@ def open_mat(path: Path) -> Iterator[dict[str, Variable]]:
         for name, shape, kind in listed:
             reader = (lambda: last) if name == listed[-1][0] else partial(_load, path, name)
             if kind.startswith(_NUMERIC) and not name.startswith("__"):
-                variables[name] = Variable(shape, reader)
+                variables[name] = Variable(shape, reader, by_columns=True)
             elif kind in ("struct", "cell"):
-                variables.update(_members(name, Variable(shape, reader).read()))
+                variables |= _members(name, Variable(shape, reader).read())
     yield variables
+
+
+@contextmanager
+def open_mat73(path: Path) -> Iterator[dict[str, Variable]]:
+    with hdf5_file(path) as file:
+        variables: dict[str, Variable] = {}
+        with damage_reported():
+            for name, node in file.items():
+                if not name.startswith("#"):  # what the cells refer to
+                    variables |= _hdf5_members(name, node)
+        yield variables
 
 
 def _load(path: Path, name: str) -> Any:
@@ -41,17 +55,55 @@ def _load(path: Path, name: str) -> Any:
         return loadmat(str(path), appendmat=False, variable_names=[name])[name]
 
 
-def _members(name: str, value: Any) -> Iterator[tuple[str, Variable]]:
+def _members(name: str, value: Any) -> dict[str, Variable]:
+    if hasattr(value, "toarray"):
+        return {name: Variable(value.shape, value.toarray, by_columns=True)}
     if not isinstance(value, np.ndarray):
-        return
+        return {}
     if value.dtype.names:
-        for field in value.dtype.names:
-            yield from _members(f"{name}/{field}", value[field])
-    elif value.dtype.kind in "biufc":
-        yield name, Variable(value.shape, lambda: value)
-    elif value.dtype.kind == "O" and value.size == 1:
-        yield from _members(name, value.item())
-    elif value.dtype.kind == "O" and len({np.shape(cell) for cell in value.flat}) == 1:
-        stacked = np.array([np.squeeze(cell) for cell in value.flat])  # a cell for each snapshot
-        if stacked.dtype.kind in "biufc":
-            yield from _members(name, stacked)
+        fields = (_members(f"{name}/{field}", value[field]) for field in value.dtype.names)
+        return {key: member for members in fields for key, member in members.items()}
+    if value.dtype.kind == "O":
+        return _joined(value.shape, [_members(name, cell) for cell in value.ravel(order="F")])
+    if value.dtype.kind in "biufc" and value.size:
+        return {name: Variable(value.shape, lambda: value, by_columns=True)}
+    return {}
+
+
+def _hdf5_members(name: str, node: Any) -> dict[str, Variable]:
+    """HDF5 lists the axes in reverse. Cells, and fields of structure arrays, are references."""
+    if hasattr(node, "items"):
+        fields = (_hdf5_members(f"{name}/{field}", child) for field, child in node.items())
+        return {key: member for members in fields for key, member in members.items()}
+    if "MATLAB_empty" in node.attrs or node.attrs.get("MATLAB_class") in (b"char", "char"):
+        return {}
+    if node.dtype.kind == "O" and "ref" in (node.dtype.metadata or {}):
+        references = np.ravel(Variable(node.shape, partial(node.__getitem__, ())).read())
+        cells = [_hdf5_members(name, node.file[cell]) if cell else {} for cell in references]
+        return _joined(node.shape[::-1], cells)
+    if not is_numeric(node):
+        return {}
+    return {name: replace(hdf5_variable(node).transposed(), by_columns=True)}
+
+
+def _joined(shape: Sequence[int], cells: list[dict[str, Variable]]) -> dict[str, Variable]:
+    """Stack what the cells have in common. They come by columns, as u(:) lists them."""
+    if len(cells) == 1:
+        return cells[0]
+    joined = {}
+    for name in dict.fromkeys(name for cell in cells for name in cell):
+        shapes = [
+            tuple(length for length in cell[name].shape if length != 1) if name in cell else None
+            for cell in cells
+        ]
+        usual = next(found for found in shapes if found is not None)
+        if odd := [k for k, found in enumerate(shapes) if found != usual]:
+            joined[name] = refusing(
+                len(cells),
+                f"element {odd[0] + 1} of {name} is empty or differs in shape from the others. "
+                f"Fill it with a snapshot on the same grid, or remove it.",
+            )
+        else:
+            stack = stacked([cell[name] for cell in cells], squeeze=True)
+            joined[name] = replace(stack, cells=tuple(length for length in shape if length != 1))
+    return joined

@@ -2,97 +2,109 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from netwright.errors import InputError
 from netwright.rom.gathering import gather
+from netwright.rom.gathering.decoding import extra, hdf5_reader, xarray_reader
 from netwright.rom.gathering.labelled import unpack
-from netwright.rom.gathering.lazy import as_lazy, is_sliceable
 from netwright.rom.memory import memory_limit
+from netwright.rom.reading.hdf5_files import hdf5_file
 from netwright.rom.reading.variables import (
     Variable,
     check_memory,
     contents,
     damage_reported,
-    extra,
     leaf,
     require,
 )
-from netwright.rom.reading.zarr_stores import few_threads, zarr_groups
+from netwright.rom.reading.zarr_stores import open_zarr, zarr_groups
 from netwright.rom.snapshots import Snapshots
 
 # Times stay the file's numbers. Without indexes, nothing is read before its size is checked.
-_TIMES = {"decode_times": False, "decode_timedelta": False}
-_OPTIONS = _TIMES | {"create_default_indexes": False}
+_OPTIONS = dict.fromkeys(
+    ("decode_times", "decode_timedelta", "mask_and_scale", "create_default_indexes"), False
+)
 
 
 @contextmanager
-def open_dataset(path: Path, u: Sequence[str] = ()) -> Iterator[Any]:
-    """Open the group that holds the first of `u`, or else the largest variable."""
+def open_dataset(path: Path, u: Sequence[str] = ()) -> Iterator[tuple[Any, dict[str, Variable]]]:
+    """Open the group that holds the first of `u`, or else the largest variable.
+
+    The dataset gives the names and dimensions, and the variables give the decoded values.
+    """
     xarray = extra("xarray", "reading NetCDF")
     with ExitStack() as stack:
         start = b"" if path.is_dir() else stack.enter_context(path.open("rb")).read(4)
         with damage_reported():
             if path.is_dir():
-                stack.enter_context(few_threads())
-                data = _main_group(zarr_groups(path, _TIMES), u)
-            elif start.startswith(b"CDF") and path.stat().st_size > memory_limit() / 8:
-                data = stack.enter_context(_large_classic(xarray, path))
-            elif start == b"CDF\x05":
-                extra("netCDF4", "reading 64-bit-data NetCDF", "netCDF4")
-                image = path.read_bytes()  # given a path, netCDF4 reads zeros past a file's end
-                data = stack.enter_context(xarray.open_dataset(image, engine="netcdf4", **_OPTIONS))
+                stored = stack.enter_context(open_zarr(path))
+                groups = zarr_groups(path)
             elif start.startswith(b"CDF"):
-                source = stack.enter_context(path.open("rb"))
-                data = stack.enter_context(xarray.open_dataset(source, engine="scipy", **_OPTIONS))
+                stored, groups = {}, {"/": stack.enter_context(_classic(xarray, path, start))}
             else:
-                extra("h5py", "reading NetCDF 4")
+                file = stack.enter_context(hdf5_file(path))
                 extra("h5netcdf", "reading NetCDF 4")
                 groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="sort", **_OPTIONS)
-                data = _main_group({k: stack.enter_context(v) for k, v in groups.items()}, u)
-        yield data
+                groups = {name: stack.enter_context(group) for name, group in groups.items()}
+                stored = _hdf5_variables(file, groups)
+            data, places = _main_group(groups, u)
+        variables = {}
+        for name, array in data.variables.items():
+            own = Variable.of(array, partial(xarray_reader, array, is_netcdf=True))
+            variables[name] = replace(stored.get(places[name], own), dims=array.dims)
+        yield data, variables
 
 
-def _large_classic(xarray: Any, path: Path) -> Any:
-    """Only netCDF4 reads these in parts; SciPy loads or maps the whole file."""
-    extra("netCDF4", "reading a large file of NetCDF 3", "netCDF4")
-    data = xarray.open_dataset(path, engine="netcdf4", **_OPTIONS)
-    declared = sum(
-        v.size * v.encoding.get("dtype", v.dtype).itemsize for v in data.variables.values()
-    )
-    if declared > path.stat().st_size:
-        data.close()
-        raise EOFError("it holds less than it declares")
-    return data
+@contextmanager
+def _classic(xarray: Any, path: Path, start: bytes) -> Iterator[Any]:
+    """Only netCDF4 reads a file in parts, but given a path it reads zeros past the file's end."""
+    size = path.stat().st_size
+    is_large = size > memory_limit() / 8
+    if not is_large and start != b"CDF\x05":
+        with path.open("rb") as file, xarray.open_dataset(file, engine="scipy", **_OPTIONS) as data:
+            yield data
+        return
+    netcdf = extra("netCDF4", "reading this NetCDF file")
+    with netcdf.Dataset(path, memory=None if is_large else path.read_bytes()) as file:
+        if sum(v.size * v.dtype.itemsize for v in file.variables.values()) > size:
+            raise EOFError("it holds less than it declares")
+        yield xarray.open_dataset(xarray.backends.NetCDF4DataStore(file), **_OPTIONS)
 
 
-def _main_group(groups: dict[str, Any], u: Sequence[str]) -> Any:
-    """Choose a group, and add the vectors of the others that share its dimensions."""
+def _hdf5_variables(file: Any, groups: dict[str, Any]) -> dict[str, Variable]:
+    """Only HDF5 knows which chunks of a NetCDF 4 file were written."""
+    variables = {}
+    for group, data in groups.items():
+        for name, array in data.variables.items():
+            if array.dtype.kind in "biufc":
+                # NetCDF renames a variable that is called like a dimension but is not its axis.
+                dataset = file[group].get(f"_nc4_non_coord_{name}", file[group].get(name))
+                reader = partial(hdf5_reader, dataset, is_netcdf=True)
+                variables[f"{group}/{name}".lstrip("/")] = Variable.of(dataset, reader, array.shape)
+    return variables
+
+
+def _main_group(groups: dict[str, Any], u: Sequence[str]) -> tuple[Any, dict[str, str]]:
+    """Choose a group, add the vectors of others that share its dimensions, and give their paths."""
 
     def rank(group: str) -> tuple[bool, int]:
         sizes = {f"{group}/{name}": array.size for name, array in groups[group].variables.items()}
         is_named = any(path.endswith(f"/{name.strip('/')}") for path in sizes for name in u[:1])
         return is_named, max(sizes.values(), default=0)
 
-    data = groups[max(groups, key=rank)]
-    for group in groups.values():
+    data = groups[main := max(groups, key=rank)]
+    places = dict.fromkeys(data.variables, main)
+    for place, group in groups.items():
         for name, array in group.variables.items():
             fits = array.ndim == 1 and data.sizes.get(array.dims[0]) == array.size
             if fits and name not in data.variables:
                 check_memory(array.shape)
-                data = data.assign({name: array})
-    return data
-
-
-def variables_of(data: Any) -> dict[str, Variable]:
-    return {
-        str(name): Variable(
-            array.shape, data[name].load, partial(as_lazy, array) if is_sliceable(array) else None
-        )
-        for name, array in data.variables.items()
-    }
+                data, places[name] = data.assign({name: array}), place
+    return data, {name: f"{place}/{name}".lstrip("/") for name, place in places.items()}
 
 
 def is_linked(data: Any) -> bool:
@@ -119,7 +131,8 @@ def by_dimensions(
             check_memory(variable.shape)
     try:
         with damage_reported():
-            parts = unpack(data, axes, names, fields, lambda name: variables[name].lazy())
+            read, view = (lambda key: variables[key].read()), (lambda key: variables[key].lazy())
+            parts = unpack(data, axes, names, fields, read, view)
     except InputError as error:
         raise InputError(f"{error} {contents(variables)}") from None
     return gather(*parts)

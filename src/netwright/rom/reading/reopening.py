@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from netwright.errors import InputError
-from netwright.rom.gathering.lazy import Lazy, Reader
+from netwright.rom.gathering.decoding import Reader
+from netwright.rom.gathering.lazy import Lazy
 from netwright.rom.reading.containers import blamed_on, open_variables
 from netwright.rom.reading.variables import Variable, damage_reported
 
@@ -25,8 +27,9 @@ def reopening(
             with found[name].lazy().source.opened() as read:
                 yield damage_reported()(read)
 
-    def lasting(name: str) -> Lazy:
-        lazy: Lazy = variables[name].lazy()
+    def lasting(name: str) -> Any:
+        if not isinstance(lazy := variables[name].lazy(), Lazy):
+            return lazy
         return replace(lazy, source=replace(lazy.source, opened=partial(opened, name)))
 
     return {

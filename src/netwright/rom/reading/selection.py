@@ -1,7 +1,7 @@
 """Choose the grid, the parameters and the snapshots among the variables of a file."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,12 +12,13 @@ import numpy as np
 from netwright.errors import InputError
 from netwright.rom.gathering.assembly import assemble
 from netwright.rom.gathering.grid import read_grid
-from netwright.rom.gathering.labelled import PARAMETER_NAMES
+from netwright.rom.gathering.labelled import PARAMETER_NAMES, known_axes
 from netwright.rom.gathering.lazy import is_large
 from netwright.rom.gathering.orientation import fitting
 from netwright.rom.gathering.parameters import read_tables, time_name
 from netwright.rom.reading.numpy_files import ARRAY
 from netwright.rom.reading.side_files import read_axis, read_parameters
+from netwright.rom.reading.stacks import listed_by_cell, paired
 from netwright.rom.reading.variables import Variable, contents, find, leaf, matches, require
 from netwright.rom.snapshots import Snapshots
 
@@ -45,11 +46,14 @@ def is_file(name: str, variables: dict[str, Any]) -> bool:
 
 def select(variables: dict[str, Variable], request: Request, *, is_npz: bool = False) -> Snapshots:
     used: list[str] = []
+    sources: dict[str, str] = {}  # the variable of --x, --y and each parameter in the file
 
     def take(name: str, option: str) -> Any:
         if is_file(name, variables):
             return read_axis(name, option[2:])
         used.append(require(variables, name, option))
+        if option != "--params":
+            sources[option] = used[-1]
         return variables[used[-1]].read()
 
     keys = [require(variables, name, "--u") for name in request.u]
@@ -66,7 +70,8 @@ def select(variables: dict[str, Variable], request: Request, *, is_npz: bool = F
             params |= read_parameters(name, alone=len(request.params) == 1)
         else:
             values = take(name, "--params")
-            params[used[-1] if leaf(used[-1]) in params else leaf(used[-1])] = values
+            key = used[-1] if leaf(used[-1]) in params else leaf(used[-1])
+            params[key], sources[key] = values, used[-1]
 
     rest = {name: variable for name, variable in variables.items() if name not in used}
     keys = keys or [find(rest, "u", "--u") or _only_fit(rest, grids, params, variables)]
@@ -75,12 +80,35 @@ def select(variables: dict[str, Variable], request: Request, *, is_npz: bool = F
         grid = next((g for g in grids if _fits(variables[keys[0]], g, params)), grid)
     if isinstance(grid, tuple) and not request.layout:
         _refuse_volume(variables[keys[0]], grid, rest)
-    is_lazy = is_large(variables[key].shape for key in keys)
-    arrays = [variables[key].lazy() if is_lazy else variables[key].read() for key in keys]
+    if len(cells := variables[keys[0]].cells) > 1:
+        params = listed_by_cell(cells, params)
+    own = {sources[name]: variables[sources[name]] for name in params if name in sources}
+    fields = paired({key: variables[key] for key in keys}, own, read_tables(params)).values()
+    is_lazy = is_large(field.shape for field in fields)
+    arrays = [field.lazy() if is_lazy else field.read() for field in fields]
     names = list(map(leaf, keys)) if len(set(map(leaf, keys))) == len(keys) else keys
     u = dict(zip(names, arrays, strict=True)) if len(keys) > 1 else arrays[0]
     is_documented = is_npz and keys == ["u"] and set(used) - {"y"} == {"x", "params"}
-    return assemble(grid, params, u, layout=request.layout, conventional=is_documented)
+    axes = 2 if isinstance(grid, tuple) else 1
+    along = _along({name: variables[key] for name, key in sources.items()}, axes)
+    return assemble(
+        grid,
+        params,
+        u,
+        layout=request.layout,
+        conventional=is_documented,
+        by_columns=variables[keys[0]].by_columns,
+        known=[known_axes(field.dims, along, axes) for field in fields],
+    )
+
+
+def _along(sources: dict[str, Variable], axes: int) -> dict[str, str]:
+    """Name the coordinate or parameter along each named dimension that has just one."""
+    found = defaultdict(list)
+    for name, variable in sources.items():
+        if len(variable.dims) == 1 and variable.size > 1 and (name != "--y" or axes == 2):
+            found[variable.dims[0]].append("n" if name in ("x", "y") else name.removeprefix("--"))
+    return {dim: names[0] for dim, names in found.items() if len(names) == 1}
 
 
 def _usual_grid(others: dict[str, Variable], variables: dict[str, Variable]) -> str:
@@ -154,6 +182,8 @@ def _only_fit(
 
 
 def _fits(variable: Variable, grid: Any, params: dict[str, Any]) -> bool:
+    if len(variable.cells) > 1:
+        params = listed_by_cell(variable.cells, params)
     return bool(fitting(variable.shape, read_grid(grid), read_tables(params)))
 
 

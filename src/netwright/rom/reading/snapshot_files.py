@@ -15,7 +15,7 @@ from netwright.rom.gathering.grid import MIN_POINTS
 from netwright.rom.reading.containers import DATASETS, blamed_on, format_of, open_variables
 from netwright.rom.reading.headings import numbered_columns
 from netwright.rom.reading.long_tables import from_long
-from netwright.rom.reading.netcdf_files import by_dimensions, is_linked, open_dataset, variables_of
+from netwright.rom.reading.netcdf_files import by_dimensions, is_linked, open_dataset
 from netwright.rom.reading.numpy_files import ARRAY
 from netwright.rom.reading.reopening import reopening
 from netwright.rom.reading.selection import Request, select
@@ -68,8 +68,8 @@ def read_snapshots(
             with open_variables(file, kind) as variables:
                 variables = reopening(variables, file, kind, request.u)
                 return select(variables, request, is_npz=kind in ("npz", "zarr"))
-        with open_dataset(file, request.u) as data:
-            variables = reopening(variables_of(data), file, kind, request.u)
+        with open_dataset(file, request.u) as (data, variables):
+            variables = reopening(variables, file, kind, request.u)
             if layout or request.names_files(map(str, data.variables)) or not is_linked(data):
                 return select(variables, request)
             return by_dimensions(data, variables, request.x, request.y, request.params, request.u)

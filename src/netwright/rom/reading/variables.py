@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering.lazy import Lazy
+from netwright.rom.gathering.decoding import Block, Reader, whole
+from netwright.rom.gathering.lazy import Lazy, Source, already_open, chunks_of
 from netwright.rom.memory import memory_limit
 
 _LISTED = 12
@@ -16,10 +19,61 @@ _MOST_VALUES = 2**37
 
 
 @dataclass(frozen=True)
+class Steps:
+    """The arrays that were stacked by the numbers in their names."""
+
+    names: tuple[str, ...]
+    readings: tuple[Floats, ...]  # what the numbers may mean; the first, which rises, is likeliest
+    is_counted: bool  # whether they are integers
+    is_certain: bool  # whether their order needs no parameter to confirm it
+
+
+@dataclass(frozen=True)
 class Variable:
     shape: tuple[int, ...]
     reader: Callable[[], Any]
     view: Callable[[], Lazy] | None = None  # if it can be read in parts
+    dims: tuple[str, ...] = ()  # if its dimensions have names
+    by_columns: bool = False  # whether it is MATLAB's
+    steps: Steps | None = None  # if its first axis runs over numbered arrays
+    cells: tuple[int, ...] = ()  # the shape of the cell array that its first axis runs over
+
+    @staticmethod
+    def of(array: Any, reader: Callable[[], Reader], shape: tuple[int, ...] = ()) -> "Variable":
+        """Stand for the array of a library, whose blocks `reader` prepares to decode."""
+        shape = shape or array.shape
+
+        def view() -> Lazy:
+            opened = already_open(reader())
+            return Lazy.of(Source(shape, chunks_of(array), array.dtype.itemsize, opened))
+
+        return Variable(shape, lambda: reader()(whole(shape)), view)
+
+    def transposed(self) -> "Variable":
+        def view() -> Lazy:
+            return Lazy.of(self.lazy().source, is_reversed=True)
+
+        return Variable(self.shape[::-1], lambda: self.reader().T, view)
+
+    def reordered(self, order: Ints) -> "Variable":
+        """Take the first axis of a stack in another order."""
+
+        def view() -> Any:
+            if not isinstance(lazy := self.lazy(), Lazy):
+                return lazy[order]
+
+            @contextmanager
+            def opened() -> Iterator[Reader]:
+                def read_block(block: Block) -> Any:
+                    steps = [read((slice(k, k + 1), *block[1:])) for k in order[block[0]].tolist()]
+                    return np.concatenate(steps)
+
+                with lazy.source.opened() as read:
+                    yield read_block
+
+            return replace(lazy, source=replace(lazy.source, opened=opened))
+
+        return replace(self, reader=lambda: self.reader()[order], view=view)
 
     @property
     def size(self) -> int:
@@ -99,10 +153,3 @@ def damage_reported() -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:100] or type(error).__name__
         raise InputError(f"it is damaged or cut short ({cause}). Save or copy it again.") from None
-
-
-def extra(module: str, kind: str, package: str = '"netwright[data]"') -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise InputError(f"{kind} needs {module}. Install it: pip install {package}") from None

@@ -1,16 +1,21 @@
 """Zarr stores of version 2 and 3: groups of plain arrays, or datasets that xarray wrote."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netwright.errors import InputError
-from netwright.rom.gathering.lazy import as_lazy
-from netwright.rom.reading.numpy_files import ARRAY
-from netwright.rom.reading.variables import Variable, damage_reported, extra
+import numpy as np
 
+from netwright.errors import InputError
+from netwright.rom.gathering.decoding import extra, zarr_reader
+from netwright.rom.reading.numpy_files import ARRAY
+from netwright.rom.reading.variables import Variable, check_memory, damage_reported, leaf
+
+_NUMERIC = "biufcmM"
 _MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -21,45 +26,53 @@ def is_zarr(folder: Path) -> bool:
 def has_dimensions(path: Path) -> bool:
     """Say whether every array names its dimensions, as xarray requires."""
     arrays = _arrays(path)
-    return ARRAY not in arrays and bool(arrays) and all(map(_names_dimensions, arrays.values()))
+    is_named = (_dimensions(array) or not array.shape for array in arrays.values())
+    return ARRAY not in arrays and bool(arrays) and all(is_named)
 
 
 @contextmanager
 def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
-    with few_threads():
-        yield {
-            name: Variable(array.shape, partial(array.__getitem__, ...), partial(as_lazy, array))
-            for name, array in _arrays(path).items()
-            if array.dtype.kind in "biufcmM"
-        }
+    arrays = {name: array for name, array in _arrays(path).items() if array.dtype.kind in _NUMERIC}
+    is_declared = _declares_fill_values(arrays)
 
+    def variable(array: Any) -> Variable:
+        dims = _dimensions(array)
+        is_zero_missing = is_declared and bool(dims) and array.fill_value == 0
+        reader = partial(zarr_reader, array, is_zero_missing=is_zero_missing)
+        return replace(Variable.of(array, reader), dims=dims)
 
-def zarr_groups(path: Path, options: dict[str, bool]) -> dict[str, Any]:
-    """Each group as an xarray dataset."""
-    xarray, groups = extra("xarray", "reading Zarr with named dimensions"), {}
-    for group in dict.fromkeys(name.rpartition("/")[0] for name in _arrays(path)):
-        raw = xarray.open_dataset(
-            path,
-            engine="zarr",
-            group=group or None,
-            consolidated=False,
-            decode_cf=False,
-            create_default_indexes=False,
-        )
-        # In version 2 the value of unwritten chunks doubles as the mask, and by default it is 0.
-        for array in raw.variables.values() if (path / ".zgroup").is_file() else ():
-            if array.attrs.get("_FillValue") == 0:
-                del array.attrs["_FillValue"]
-        raw = raw[sorted(raw.variables)]  # a store lists them in any order
-        groups[f"/{group}"] = xarray.decode_cf(raw, **options)
-    return groups
-
-
-@contextmanager
-def few_threads() -> Iterator[None]:
-    """Each chunk in flight takes memory, and each thread address space."""
+    # Each chunk in flight takes memory, and each thread address space.
     with extra("zarr", "reading Zarr").config.set({"async.concurrency": 2}):
-        yield
+        yield {name: variable(array) for name, array in arrays.items()}
+
+
+def zarr_groups(path: Path) -> dict[str, Any]:
+    """Describe each group as an xarray dataset, in which zeros stand for the numbers.
+
+    xarray's own reader rejects a _FillValue of version 3 that it has not written itself.
+    """
+    xarray = extra("xarray", "reading Zarr with named dimensions")
+    groups: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, array in _arrays(path).items():
+        is_text = array.dtype.kind not in _NUMERIC
+        if is_text or array.ndim == 1:
+            check_memory(array.shape)
+        values = array[...] if is_text else np.broadcast_to(np.zeros((), array.dtype), array.shape)
+        attrs = {key: array.attrs[key] for key in ("axis", "coordinates") if key in array.attrs}
+        groups[f"/{name.rpartition('/')[0]}"][leaf(name)] = (_dimensions(array), values, attrs)
+    return {name: xarray.decode_cf(xarray.Dataset(group)) for name, group in groups.items()}
+
+
+def _declares_fill_values(arrays: dict[str, Any]) -> bool:
+    """Say whether a fill value of 0 is a _FillValue, and not merely Zarr's default.
+
+    In version 2, xarray keeps _FillValue as the fill value, and gives NaN or none to the other
+    arrays. The coordinates tell: a writer that leaves the default gives them 0 too.
+    """
+    vectors = {name: array for name, array in arrays.items() if len(_dimensions(array)) == 1}
+    coordinates = [array for name, array in vectors.items() if _dimensions(array) == (leaf(name),)]
+    fills = [a.fill_value for a in coordinates or vectors.values() if a.metadata.zarr_format == 2]
+    return 0 not in fills and any(fill is None or np.isnan(fill) for fill in fills)
 
 
 def _arrays(path: Path) -> dict[str, Any]:
@@ -83,6 +96,7 @@ def _arrays(path: Path) -> dict[str, Any]:
     return arrays
 
 
-def _names_dimensions(array: Any) -> bool:
-    names = getattr(array.metadata, "dimension_names", None)
-    return "_ARRAY_DIMENSIONS" in array.attrs or bool(names and all(names)) or not array.shape
+def _dimensions(array: Any) -> tuple[str, ...]:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    is_named = isinstance(names, list | tuple) and len(names) == array.ndim and all(names)
+    return tuple(map(str, names or ())) if is_named else ()

@@ -1,0 +1,323 @@
+"""The values that a stored array stands for: unpacked, and NaN wherever one is missing.
+
+The attributes are those of the NetCDF User's Guide (appendix A) and the CF conventions, in
+whichever format they are found. xarray unpacks. The gaps are found here, since xarray knows neither
+valid ranges nor default fill values, netCDF4 passes over an attribute of another type than its
+variable, and neither looks for chunks that were never written.
+"""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netwright.errors import InputError
+
+Block: TypeAlias = tuple[slice, ...]
+Reader: TypeAlias = Callable[[Block], Any]
+Attributes: TypeAlias = Mapping[str, Any]
+
+FLOAT_FILL = 9.969209968386869e36  # NetCDF's default fill value, in both widths
+_DEFAULT_FILLS = {
+    "i1": -127,
+    "u1": 255,
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": FLOAT_FILL,
+    "f8": FLOAT_FILL,
+}
+_PACKING = ("scale_factor", "add_offset", "_Unsigned")
+
+
+def extra(module: str, kind: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f'{kind} needs {module}. Install it: pip install "netwright[data]"'
+        ) from None
+
+
+def decoded(array: Any) -> Any:
+    """Read the whole of an array of any library. Other objects are returned as they are."""
+    read = _reader_of_library(array)
+    return array if read is None else read(whole(array.shape))
+
+
+def reader(array: Any) -> Reader:
+    """Read blocks of an array of any library."""
+    return _reader_of_library(array) or array.__getitem__
+
+
+def whole(shape: Iterable[int]) -> Block:
+    return tuple(slice(0, length) for length in shape)
+
+
+def _reader_of_library(array: Any) -> Reader | None:
+    def has(*names: str) -> bool:
+        return all(hasattr(type(array), name) for name in names)
+
+    if has("dims", "encoding"):
+        return xarray_reader(getattr(array, "variable", array))
+    if has("ncattrs", "set_auto_maskandscale"):
+        attrs = {name: array.getncattr(name) for name in array.ncattrs()}
+        return _decoding(partial(_as_stored, array), array, attrs, is_netcdf=True)
+    if has("dimensions", "attrs", "shape"):  # h5netcdf
+        return _decoding(array.__getitem__, array, array.attrs, is_netcdf=True)
+    if has("id", "fillvalue"):
+        return hdf5_reader(array)
+    if has("attrs", "fill_value"):
+        return zarr_reader(array)
+    if has("compute", "chunks"):  # Dask, whose chunks may be masked
+        return lambda block: array[block].compute()
+    return None
+
+
+def xarray_reader(variable: Any, *, is_netcdf: bool = False) -> Reader:
+    """xarray moves the attributes that it has applied to `encoding`, and the rest are due."""
+    attrs, encoding = variable.attrs, variable.encoding
+    is_stored = "dtype" in encoding or any(name in attrs for name in _PACKING)
+    is_netcdf = is_netcdf or (is_stored and "compressors" not in encoding)  # Zarr has those
+
+    def read(block: Block) -> Any:
+        part = variable[block]
+        return part.data.compute() if hasattr(part.data, "compute") else part.values
+
+    fills = [encoding["fill_value"]] if encoding.get("fill_value") else []
+    return _decoding(read, variable, attrs, fills, encoding, is_netcdf=is_netcdf)
+
+
+def zarr_reader(array: Any, *, is_zero_missing: bool = False) -> Reader:
+    """Zarr stores no chunk that holds only the fill value, so its default of 0 is no gap."""
+    attrs = dict(array.attrs)
+    if isinstance(text := attrs.get("_FillValue"), str) and text.endswith("="):  # base64
+        coder = extra("xarray.backends.zarr", "reading this Zarr store").FillValueCoder
+        attrs["_FillValue"] = coder.decode(text, array.dtype)
+    fills = [array.fill_value] if array.fill_value or is_zero_missing else []
+    return _decoding(array.__getitem__, array, attrs, fills)
+
+
+def hdf5_reader(dataset: Any, *, is_netcdf: bool = False) -> Reader:
+    """A block may reach past the dataset's end, as where NetCDF's last records lack a variable."""
+    fills = []
+    if dataset.dtype.kind in "iufc" and (fill := dataset.fillvalue):
+        is_default = is_netcdf and fill == _DEFAULT_FILLS.get(dataset.dtype.str[1:])
+        fills = [] if is_default else [fill]
+    read = _decoding(dataset.__getitem__, dataset, dataset.attrs, fills, is_netcdf=is_netcdf)
+    chunks, written = _written_chunks(dataset)
+
+    def read_written(block: Block) -> Any:
+        held = tuple(
+            slice(min(axis.start, length), min(axis.stop, length))
+            for axis, length in zip(block, dataset.shape, strict=True)
+        )
+        values = np.asarray(read(held))
+        if values.dtype.names == ("real", "imag"):  # MATLAB's complex numbers
+            values = values["real"] + 1j * values["imag"]
+        if values.dtype.kind not in "biufc" or (written is None and held == block):
+            return values
+        padded = np.full([a.stop - a.start for a in block], np.nan, np.result_type(values, float))
+        padded[whole(values.shape)] = values
+        starts = (
+            range(a.start - a.start % n, a.stop, n) for a, n in zip(held, chunks, strict=True)
+        )
+        for chunk in itertools.product(*starts) if written is not None else ():
+            if chunk not in (written or ()):
+                spans = zip(chunk, chunks, block, strict=True)
+                padded[*(slice(max(k - a.start, 0), k + n - a.start) for k, n, a in spans)] = np.nan
+        return padded
+
+    return read_written
+
+
+def _written_chunks(dataset: Any) -> tuple[tuple[int, ...], set[tuple[int, ...]] | None]:
+    """Give the shape of a chunk, and where each that was written starts, unless all were."""
+    chunks = dataset.chunks or tuple(max(length, 1) for length in dataset.shape)
+    if dataset.is_virtual:
+        _check_sources(dataset)
+        return chunks, None
+    if not dataset.chunks:
+        return chunks, None if dataset.id.get_storage_size() or dataset.external else set()
+    count = math.prod(-(-length // n) for length, n in zip(dataset.shape, chunks, strict=True))
+    if dataset.id.get_num_chunks() == count:
+        return chunks, None
+    written: set[tuple[int, ...]] = set()
+    dataset.id.chunk_iter(lambda chunk: written.add(chunk.chunk_offset))
+    return chunks, written
+
+
+def _check_sources(dataset: Any) -> None:
+    """HDF5 reads the fill value wherever a virtual dataset has no source, or cannot open it."""
+    if dataset.fillvalue:
+        return
+    h5py, sources = import_module("h5py"), dataset.virtual_sources()
+    folder = os.path.dirname(dataset.file.filename)
+    for source in sources:
+        names = [os.path.join(folder, source.file_name), source.file_name]
+        if source.file_name == ".":
+            is_found = source.dset_name in dataset.file
+        elif is_found := any(map(os.path.isfile, names)):
+            with h5py.File(next(filter(os.path.isfile, names)), "r") as file:
+                is_found = source.dset_name in file
+        if not is_found:
+            raise InputError(
+                f"{dataset.name} takes values from {source.dset_name} in {source.file_name}, "
+                f"which is missing. Put that file beside this one."
+            )
+    if sum(source.vspace.get_select_npoints() for source in sources) < dataset.size:
+        raise InputError(
+            f"a part of the virtual dataset {dataset.name} has no source, and is missing. "
+            f"Map all of it, or make it smaller."
+        )
+
+
+def _as_stored(variable: Any, block: Block) -> Any:
+    """netCDF4 would unpack by an integer scale_factor in the stored type, which overflows."""
+    masks, scales = variable.mask, variable.scale
+    variable.set_auto_maskandscale(False)
+    try:
+        return variable[block]
+    finally:
+        variable.set_auto_mask(masks)
+        variable.set_auto_scale(scales)
+
+
+def _decoding(
+    read: Reader,
+    array: Any,
+    attrs: Attributes,
+    fills: Iterable[Any] = (),
+    applied: Attributes | None = None,
+    *,
+    is_netcdf: bool = False,
+) -> Reader:
+    """Decode what `read` gives of `array`.
+
+    `fills` mark gaps besides those that `attrs` name. `applied` has the stored type and the
+    attributes by which a library has already decoded the values.
+    """
+    if getattr(array.dtype, "kind", "O") not in "iufc":
+        return read
+    applied = applied or {}
+    dtype = np.dtype(applied.get("dtype", array.dtype))
+    dtype = dtype if dtype.kind in "iufc" else array.dtype
+    due, done = _packing(attrs), {name: applied[name] for name in _PACKING if name in applied}
+    is_unsigned = "_Unsigned" in due | done
+
+    def as_read(numbers: Iterable[Any]) -> Any:
+        return _unpacked(_representable(numbers, dtype, is_unsigned), done)
+
+    marks = [*fills, *_numbers(attrs, "_FillValue"), *_numbers(attrs, "missing_value")]
+    byte_fill = None
+    if is_netcdf and "_FillValue" not in attrs and applied.get("_FillValue") is None:
+        default = [_DEFAULT_FILLS[key]] if (key := dtype.str[1:]) in _DEFAULT_FILLS else []
+        if dtype.itemsize > 1:
+            marks += default
+        elif len(array.shape) > 1:
+            (byte_fill,) = as_read(default)
+    missing, (low, high) = as_read(marks), _valid_range(attrs, dtype, due | done)
+
+    @cache
+    def is_unwritten(record: int) -> bool:
+        """Bytes have no value to spare, so only a whole record of the default fill is a gap."""
+        return bool((read((slice(record, record + 1), *whole(array.shape[1:]))) == byte_fill).all())
+
+    def decode(block: Block) -> Any:
+        part = read(block)
+        stored = np.asarray(part)
+        values = _unpacked(stored, due)
+        gaps: Any = np.ma.getmask(part)
+        for mark in missing:
+            gaps = gaps | (stored == mark)
+        if low > -np.inf or high < np.inf:
+            gaps = gaps | (values.real < low) | (values.real > high)
+        if byte_fill is not None:
+            gaps = gaps | np.zeros(stored.shape, bool)
+            for k in np.flatnonzero((stored == byte_fill).all(axis=tuple(range(1, stored.ndim)))):
+                gaps[k] |= is_unwritten(block[0].start + k)
+        return np.where(gaps, np.nan, values) if gaps.any() else values
+
+    return decode
+
+
+def _numbers(attrs: Attributes, name: str) -> list[Any]:
+    """List the numbers of an attribute, which may be written as text."""
+    found = []
+    for value in np.ravel(attrs[name]) if name in attrs else ():
+        with suppress(TypeError, ValueError):
+            found.append(value if isinstance(value, np.number) else np.float64(float(value)))
+    return found
+
+
+def _packing(attrs: Attributes) -> dict[str, Any]:
+    """Give the attributes in the types that make xarray unpack to float64."""
+    packing: dict[str, Any] = {}
+    for name in ("scale_factor", "add_offset"):
+        if name in attrs:
+            if len(numbers := _numbers(attrs, name)) != 1:
+                raise InputError(
+                    f"{name} is {np.ravel(attrs[name]).tolist()[:4]}, so the values cannot be "
+                    f"unpacked. Make it one number."
+                )
+            packing[name] = np.float64(numbers[0])
+    if "_Unsigned" in attrs:
+        is_unsigned = np.ravel(attrs["_Unsigned"]).astype(str)[0].lower() in ("true", "1")
+        packing["_Unsigned"] = "true" if is_unsigned else "false"
+    return packing
+
+
+def _unpacked(stored: Any, packing: Attributes) -> Any:
+    if stored.dtype.kind not in "iu":
+        packing = {name: value for name, value in packing.items() if name != "_Unsigned"}
+    if not packing:
+        return stored
+    if stored.dtype.kind == "c":  # xarray would drop the imaginary part
+        return _unpacked(stored.real, packing) + 1j * stored.imag * packing.get("scale_factor", 1)
+    xarray = extra("xarray", "unpacking values")
+    packed = xarray.Dataset({"values": ("index", stored.ravel(), packing)})
+    return xarray.decode_cf(packed)["values"].values.reshape(stored.shape)
+
+
+def _representable(numbers: Iterable[Any], dtype: np.dtype[Any], is_unsigned: bool) -> Any:
+    """Give those of `numbers` that an array of `dtype` can hold, as it would hold them."""
+    numbers = [number for number in numbers if np.isfinite(number)]
+    if dtype.kind in "fc":
+        # A float32 attribute of a float64 variable may stand for the decimal that it prints as.
+        numbers += [float(str(number)) for number in numbers if isinstance(number, np.float32)]
+        with np.errstate(over="ignore"):
+            return np.unique(np.array(numbers, dtype.newbyteorder("=")))
+    size, limits = 2 ** (8 * dtype.itemsize), np.iinfo(dtype)
+    low, high = (-size // 2, size - 1) if is_unsigned else (limits.min, limits.max)
+    held = [int(n) % size for n in numbers if n == int(n) and low <= int(n) <= high]
+    return np.array(held, f"u{dtype.itemsize}").astype(dtype.newbyteorder("="))
+
+
+def _valid_range(attrs: Attributes, dtype: np.dtype[Any], packing: Attributes) -> tuple[Any, Any]:
+    """Give the least and the greatest valid value, unpacked."""
+    pair, scale = _numbers(attrs, "valid_range"), packing.get("scale_factor", 1.0)
+    lows, highs = _numbers(attrs, "valid_min"), _numbers(attrs, "valid_max")
+    if len(pair) == 2:
+        lows, highs = pair[:1], pair[1:]
+    bounds = [lows[0] if lows else -np.inf, highs[0] if highs else np.inf]
+    is_packed = dtype.kind in "iu" and ("scale_factor" in packing or "add_offset" in packing)
+    if is_packed and any(np.isfinite(bound) and bound != int(bound) for bound in bounds):
+        # No packed value is a fraction: some writers give the range of the unpacked ones.
+        return bounds[0] - abs(scale) / 2, bounds[1] + abs(scale) / 2
+
+    def unpacked(bound: Any) -> Any:
+        if len(held := _representable([bound], dtype, "_Unsigned" in packing)):
+            return _unpacked(held[:1], packing)[0].real
+        return np.float64(bound) * (scale or 1.0) + packing.get("add_offset", 0.0)
+
+    low, high = map(unpacked, bounds)
+    return (high, low) if scale < 0 else (low, high)
