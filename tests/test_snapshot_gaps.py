@@ -274,3 +274,21 @@ def test_masks_are_kept(given):
 def test_several_scale_factors_are_refused():
     with pytest.raises(InputError, match=r"scale_factor is \[1, 2\]"):
         read(write("hdf5", "u", COUNTS, {"scale_factor": [1, 2]}))
+
+
+def test_absent_chunks_of_zeros_are_noted_unless_they_would_be_the_offset(caplog):
+    stored = COUNTS[:3].astype("i2")
+
+    assert not read(write("zarr3", "u", stored)).u[3:].any()
+    assert "1 of the 2 chunks of u are not stored" in caplog.text
+    with pytest.raises(InputError, match="u has missing chunks"):
+        read(write("zarr3", "u", stored, {"add_offset": 273.0, "_FillValue": -1}))
+
+
+def test_a_large_classic_file_that_lacks_its_last_value(monkeypatch, tmp_path):
+    monkeypatch.setattr("netwright.rom.reading.netcdf_files.memory_limit", lambda: 100)
+    path = tmp_path / write("NETCDF3_CLASSIC", "u", COUNTS.astype(float))
+    path.write_bytes(path.read_bytes()[:-8])
+
+    with pytest.raises(InputError, match="cut short"):
+        read()

@@ -258,3 +258,12 @@ def test_steps_in_doubt_are_refused(names, cause):
 
     with pytest.raises(InputError, match=cause):
         read_snapshots("set", u=sorted({name[0] for name in names}))
+
+
+def test_numbered_arrays_that_are_no_steps_keep_their_meaning():
+    run = {"x": X, "params": PARAMS, "u": U}
+    scipy.io.savemat("a.mat", {f"run{k}": run for k in range(4)})
+    np.savez("a.npz", x=X, params=PARAMS, solution=U, **{f"u{k}": -U[k] for k in range(6)})
+
+    assert_wave(read_snapshots("a.mat", x="run1.x", params="run1.params", u="run1.u"))
+    assert_wave(read_snapshots("a.npz"))

@@ -104,6 +104,13 @@ def zarr_reader(array: Any, *, is_zero_missing: bool = False) -> Reader:
         coder = extra("xarray.backends.zarr", "reading this Zarr store").FillValueCoder
         attrs["_FillValue"] = coder.decode(text, array.dtype)
     fills = [array.fill_value] if array.fill_value or is_zero_missing else []
+    # xarray packs into version 3 so: what was never written would be read as the offset.
+    has_offset = any(_numbers(attrs, "add_offset")) and "_FillValue" in attrs
+    if has_offset and not fills and array.nchunks_initialized < array.nchunks:
+        raise InputError(
+            f"{array.basename} has missing chunks, and the store's fill value is not its "
+            f"_FillValue. Write every chunk, with write_empty_chunks=True."
+        )
     return _decoding(array.__getitem__, array, attrs, fills)
 
 

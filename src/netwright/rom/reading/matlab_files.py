@@ -83,6 +83,8 @@ def _hdf5_members(name: str, node: Any) -> dict[str, Variable]:
         return _joined(node.shape[::-1], cells)
     if not is_numeric(node):
         return {}
+    if "MATLAB_class" not in node.attrs:  # another program has added it
+        return {name: hdf5_variable(node)}
     return {name: replace(hdf5_variable(node).transposed(), by_columns=True)}
 
 

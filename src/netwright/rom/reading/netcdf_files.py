@@ -1,5 +1,6 @@
 """NetCDF files and Zarr datasets, whose dimensions have names."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -72,7 +73,23 @@ def _classic(xarray: Any, path: Path, start: bytes) -> Iterator[Any]:
     with netcdf.Dataset(path, memory=None if is_large else path.read_bytes()) as file:
         if sum(v.size * v.dtype.itemsize for v in file.variables.values()) > size:
             raise EOFError("it holds less than it declares")
+        if is_large:
+            _read_ends(netcdf, path)
         yield xarray.open_dataset(xarray.backends.NetCDF4DataStore(file), **_OPTIONS)
+
+
+def _read_ends(netcdf: Any, path: Path) -> None:
+    """Read each variable's last value from a memory map, whose end netCDF4 does respect."""
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(path.open("rb"))
+            image = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError:  # the address space is capped
+            return
+        for variable in stack.enter_context(netcdf.Dataset(path, memory=image)).variables.values():
+            if variable.size:
+                variable.set_auto_maskandscale(False)
+                variable[(-1,) * variable.ndim]
 
 
 def _hdf5_variables(file: Any, groups: dict[str, Any]) -> dict[str, Variable]:

@@ -19,7 +19,15 @@ from netwright.rom.gathering.parameters import read_tables, time_name
 from netwright.rom.reading.numpy_files import ARRAY
 from netwright.rom.reading.side_files import read_axis, read_parameters
 from netwright.rom.reading.stacks import listed_by_cell, paired
-from netwright.rom.reading.variables import Variable, contents, find, leaf, matches, require
+from netwright.rom.reading.variables import (
+    Variable,
+    contents,
+    find,
+    leaf,
+    matches,
+    require,
+    visible,
+)
 from netwright.rom.snapshots import Snapshots
 
 _GRID_NAMES = ("x", "grid", "xgrid", "x_grid", "coords", "coordinates", "edges", "x_edges")
@@ -57,7 +65,7 @@ def select(variables: dict[str, Variable], request: Request, *, is_npz: bool = F
         return variables[used[-1]].read()
 
     keys = [require(variables, name, "--u") for name in request.u]
-    others = {name: variable for name, variable in variables.items() if name not in keys}
+    others = {name: variable for name, variable in visible(variables).items() if name not in keys}
     x = take(request.x or _usual_grid(others, variables), "--x")
     grids = [(x, take(request.y, "--y"))] if request.y else [x]
     if not request.y and (y := _usual_y(others, np.shape(x), [*used, *request.params])):
@@ -73,7 +81,7 @@ def select(variables: dict[str, Variable], request: Request, *, is_npz: bool = F
             key = used[-1] if leaf(used[-1]) in params else leaf(used[-1])
             params[key], sources[key] = values, used[-1]
 
-    rest = {name: variable for name, variable in variables.items() if name not in used}
+    rest = {name: variable for name, variable in visible(variables).items() if name not in used}
     keys = keys or [find(rest, "u", "--u") or _only_fit(rest, grids, params, variables)]
     grid = grids[0]
     if len(grids) > 1 and len(variables[keys[0]].shape) == 2:  # y may be something else
@@ -168,9 +176,18 @@ def _only_fit(
     variables: dict[str, Variable],
 ) -> str:
     matrices = [name for name, array in rest.items() if array.is_matrix or name == ARRAY]
-    if len(matrices) == 1:
+    stacks = [
+        name
+        for name, array in variables.items()
+        if array.is_hidden and array.steps and rest.keys() >= set(array.steps.names)
+    ]
+    if len(matrices) == 1 and not stacks:
         return matrices[0]  # if it does not fit, the shapes will be reported
-    found = [name for name in matrices if any(_fits(rest[name], g, params) for g in grids)]
+
+    def those_that_fit(names: list[str]) -> list[str]:
+        return [name for name in names if any(_fits(variables[name], g, params) for g in grids)]
+
+    found = those_that_fit(matrices) or those_that_fit(stacks)
     if len(found) > 1:
         raise InputError(
             f"{', '.join(found[:8])} could each be the snapshots. Name one with --u, or repeat "

@@ -9,7 +9,7 @@ from netwright.formats.layout import bare_name, matching_columns
 from netwright.formats.sheets import Sheet, read_sheet
 from netwright.rom.gathering.labelled import PARAMETER_NAMES
 from netwright.rom.reading.containers import blamed_on, format_of, open_variables
-from netwright.rom.reading.variables import contents, find
+from netwright.rom.reading.variables import contents, find, visible
 
 
 def read_axis(path: str, role: str) -> Any:
@@ -39,7 +39,8 @@ def read_parameters(path: str, *, alone: bool) -> dict[str, Any]:
 def read_array(path: Path, kind: str, name: str) -> Any:
     """Read the variable `name`, or the only one."""
     with open_variables(path, kind) as variables:
-        key = next(iter(variables)) if len(variables) == 1 else find(variables, name, "a new file")
+        shown = visible(variables)
+        key = next(iter(shown)) if len(shown) == 1 else find(variables, name, "a new file")
         if key is None:
             raise InputError(f"no array is called {name}. {contents(variables)}")
         return variables[key].read()

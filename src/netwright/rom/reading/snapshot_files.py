@@ -22,6 +22,7 @@ from netwright.rom.reading.selection import Request, select
 from netwright.rom.reading.side_files import column_names
 from netwright.rom.reading.variables import contents, find, require
 from netwright.rom.reading.wide_tables import as_variables, from_wide
+from netwright.rom.reading.zarr_stores import note_absent_chunks
 from netwright.rom.snapshots import Snapshots
 
 Name: TypeAlias = str | os.PathLike[str]
@@ -64,6 +65,8 @@ def read_snapshots(
         if kind == "table":
             sheet = read_sheet(file.read_bytes(), likely=[x or "x", "t", "time", "mu"])
             return _from_table(sheet, request)
+        if kind.startswith("zarr"):
+            note_absent_chunks(file)
         if kind not in DATASETS:
             with open_variables(file, kind) as variables:
                 variables = reopening(variables, file, kind, request.u)

@@ -13,7 +13,7 @@ from netwright.errors import InputError
 from netwright.rom.gathering.decoding import Block
 from netwright.rom.gathering.labelled import PARAMETER_NAMES
 from netwright.rom.gathering.lazy import Lazy, Source, already_open
-from netwright.rom.reading.variables import Steps, Variable
+from netwright.rom.reading.variables import Steps, Variable, matches
 
 _MIN_STEPS = 4
 # The last number of a name. DOLFINx writes 0.25 as 0_25, others as 0p25, and Fortran has 2.5D-01.
@@ -70,25 +70,17 @@ def with_steps_stacked(variables: dict[str, Variable]) -> dict[str, Variable]:
     in_group = Counter(group for group, _, _, rest in series if not rest)
     result = dict(variables)
     for (group, prefix, _, rest), steps in series.items():
-        stem, first = prefix.rstrip("_-=. "), variables[next(iter(steps))]
-        if group and not rest and in_group[group] == 1:
+        stem = prefix.rstrip("_-=. ")
+        if not rest and (in_group[group] == 1 if group else PARAMETER_NAMES.fullmatch(stem)):
             stem = ""
         name = "/".join(part for part in (group, stem, rest) if part) or "u"
-        if not group and not rest:  # they may as well be parameters or fields, so they stay
-            is_counted = all(match["number"].isdigit() for match in steps.values())
-            could_be_fields = is_counted and first.is_matrix and len(steps) in first.shape
-            if could_be_fields or (first.size == len(steps) and not stem):
-                continue
-            if PARAMETER_NAMES.fullmatch(stem) and is_counted:
-                continue
-            if PARAMETER_NAMES.fullmatch(stem):
-                name = "u"
-        if name in result:
+        if name in result or (not group and not rest and matches(variables, name)):
             continue
-        result[name] = _in_order(variables, steps)
-        if (group or rest) and result[name].steps:
-            for key in steps:
-                del result[key]
+        stack = _in_order(variables, steps)
+        # Outside any group, u1, u2, … may as well be fields or parameters, so they come first.
+        result[name] = replace(stack, is_hidden=not group and not rest)
+        if rest or (group and stack.steps):
+            result |= {key: replace(variables[key], is_hidden=True) for key in steps}
     return result
 
 
@@ -113,7 +105,7 @@ def _series(variables: dict[str, Variable]) -> dict[tuple[str, ...], dict[str, r
 
 
 def _in_order(variables: dict[str, Variable], steps: dict[str, re.Match[str]]) -> Variable:
-    names, matches = list(steps), list(steps.values())
+    names = list(steps)
     for name in names:
         if (shape := variables[name].shape) != variables[names[0]].shape:
             return refusing(
@@ -121,7 +113,7 @@ def _in_order(variables: dict[str, Variable], steps: dict[str, re.Match[str]]) -
                 f"the step {name} has shape {shape}, but {names[0]} has "
                 f"{variables[names[0]].shape}. Save every step on one grid.",
             )
-    readings, is_counted, is_certain = _readings(matches)
+    readings, is_counted, is_certain = _readings(list(steps.values()))
     order = np.argsort(readings[0], kind="stable")
     names = [names[k] for k in order]
     for k in np.flatnonzero(np.diff(readings[0][order]) == 0)[:1]:
@@ -134,14 +126,14 @@ def _in_order(variables: dict[str, Variable], steps: dict[str, re.Match[str]]) -
     return replace(stacked([variables[name] for name in names]), steps=found)
 
 
-def _readings(matches: list[re.Match[str]]) -> tuple[list[Floats], bool, bool]:
+def _readings(names: list[re.Match[str]]) -> tuple[list[Floats], bool, bool]:
     """Give what the numbers may mean, whether they are integers, and whether their order is sure.
 
     A hyphen that all names have after a word may be a minus sign, or not. An underscore may be a
     decimal point, or stand between two integers.
     """
-    texts = [match["number"] for match in matches]
-    signs = np.array([-1.0 if match["sign"] == "-" else 1.0 for match in matches])
+    texts = [match["number"] for match in names]
+    signs = np.array([-1.0 if match["sign"] == "-" else 1.0 for match in names])
     sizes = np.array([float(text.translate(_AS_FLOAT)) for text in texts])
     is_counted, is_certain = all(map(str.isdigit, texts)), True
     if all(re.fullmatch(r"\d+_\d+", text) for text in texts):
@@ -153,8 +145,8 @@ def _readings(matches: list[re.Match[str]]) -> tuple[list[Floats], bool, bool]:
             sizes, is_counted = pairs[1], True
         else:
             is_certain = bool((np.lexsort(pairs[::-1]) == np.argsort(sizes)).all())
-    if matches[0]["prefix"][-1:].isalnum() and (signs < 0).all():
-        return [sizes, -sizes], is_counted, is_certain
+    if names[0]["prefix"][-1:].isalnum() and (signs < 0).all():
+        return [sizes, -sizes], is_counted, False
     return [signs * sizes], is_counted, is_certain
 
 

@@ -37,6 +37,7 @@ class Variable:
     by_columns: bool = False  # whether it is MATLAB's
     steps: Steps | None = None  # if its first axis runs over numbered arrays
     cells: tuple[int, ...] = ()  # the shape of the cell array that its first axis runs over
+    is_hidden: bool = False  # whether it is found only by its name, as one step of a stack is
 
     @staticmethod
     def of(array: Any, reader: Callable[[], Reader], shape: tuple[int, ...] = ()) -> "Variable":
@@ -111,7 +112,12 @@ def matches(variables: Mapping[str, Any], name: str) -> list[str]:
     end = "/" + name.replace(".", "/").strip("/")
     found = [key for key in variables if f"/{key.replace('.', '/')}".endswith(end)]
     folded = end.casefold()
-    return found or [k for k in variables if f"/{k.replace('.', '/')}".casefold().endswith(folded)]
+    found = found or [k for k in variables if f"/{k.replace('.', '/')}".casefold().endswith(folded)]
+    return [key for key in found if not getattr(variables[key], "is_hidden", False)] or found
+
+
+def visible(variables: Mapping[str, Variable]) -> dict[str, Variable]:
+    return {name: variable for name, variable in variables.items() if not variable.is_hidden}
 
 
 def find(variables: Mapping[str, Variable], name: str, option: str) -> str | None:
@@ -128,7 +134,7 @@ def require(variables: Mapping[str, Variable], name: str, option: str) -> str:
 
 
 def contents(variables: Mapping[str, Variable]) -> str:
-    listed = [f"{name} {variable.shape}" for name, variable in variables.items()]
+    listed = [f"{name} {variable.shape}" for name, variable in visible(variables).items()]
     more = f" and {len(listed) - _LISTED} more" if len(listed) > _LISTED else ""
     return f"The file holds {', '.join(listed[:_LISTED]) or 'no arrays of numbers'}{more}."
 

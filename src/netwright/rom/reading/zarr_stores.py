@@ -1,5 +1,6 @@
 """Zarr stores of version 2 and 3: groups of plain arrays, or datasets that xarray wrote."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,6 +62,20 @@ def zarr_groups(path: Path) -> dict[str, Any]:
         attrs = {key: array.attrs[key] for key in ("axis", "coordinates") if key in array.attrs}
         groups[f"/{name.rpartition('/')[0]}"][leaf(name)] = (_dimensions(array), values, attrs)
     return {name: xarray.decode_cf(xarray.Dataset(group)) for name, group in groups.items()}
+
+
+def note_absent_chunks(path: Path) -> None:
+    """Nothing in a store tells a chunk of zeros from one that was never written."""
+    for name, array in _arrays(path).items():
+        if array.ndim > 1 and array.dtype.kind in _NUMERIC and not array.fill_value:
+            with damage_reported():
+                absent = array.nchunks - array.nchunks_initialized
+            if absent > 0:
+                logging.getLogger("netwright").warning(
+                    "%s: %d of the %d chunks of %s are not stored, which in Zarr means zeros. "
+                    "Check that its writer has finished.",
+                    *(path, absent, array.nchunks, name),
+                )
 
 
 def _declares_fill_values(arrays: dict[str, Any]) -> bool:
