@@ -72,7 +72,8 @@ def unpack(
 
     def load(name: Any) -> Any:
         variable = variables[str(name)].variable.to_base_variable()
-        return type(variable)(variable.dims, read(str(name)) if read else decoded(variable))
+        values = read(str(name)) if read else decoded(variable)
+        return type(variable)(variable.dims, values, fastpath=True)  # or xarray imports Dask
 
     fields = {name: variables[name] for name in u} or _widest(data, params)
     sample = next(iter(fields.values()))
