@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx, fmpq
+from flint import arb, ctx, fmpq  # noqa: TID251 (the one use, under the lock)
 
 from netwright.arrays import Floats
 from netwright.formula.interval import LARGEST, TINY, Interval, quiet

@@ -7,9 +7,10 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx, fmpq
+from flint import arb, fmpq
 
 from netwright.arrays import Ints
+from netwright.formula.balls import precision
 from netwright.formula.evaluate import evaluate
 from netwright.formula.expr import Expr, rational_power
 from netwright.formula.functions import FUNCTIONS
@@ -85,7 +86,7 @@ def linear_chain(root: Expr, variable: Expr, reach: float) -> tuple[Chain, Fract
 
     given = {variable: _Form({_VARIABLE: Fraction(1)}, Fraction(0), Fraction(reach))}
     try:
-        with ctx.workprec(_BITS):
+        with precision(_BITS):
             (form,) = evaluate([root], given, counted)
         return _lay_out([*arguments, form]), form.error
     except _NotLinear:
