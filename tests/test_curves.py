@@ -9,6 +9,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 import netwright
 from netwright import InputError, UnreachableError
+from netwright.constructions.min_link import min_link_path
 from netwright.optimize.curves import search
 from netwright.optimize.curves.api import fit, fit_curve
 from netwright.optimize.curves.links import fewest_links
@@ -38,22 +39,53 @@ def errors(network, x, y):
     return abs(network(x)[:, 0] - y)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_no_function_does_better(seed):
+def jagged(seed, rows=9):
     random = np.random.default_rng(seed)
-    x = np.cumsum(random.uniform(0.2, 2, 9))
-    y = random.normal(size=9) + 4 * (seed % 2) * (x > x[4])
-    pieces = 1 + seed % 4
-    best = least_error(x, y, pieces)
-
-    assert fit_curve(x, y, pieces=pieces).error == pytest.approx(best, rel=1e-3)
-    assert fit_curve(x, y, best * 1.002).pieces <= pieces < fit_curve(x, y, best * 0.998).pieces
+    x = np.cumsum(random.uniform(0.2, 2, rows))
+    return x, random.normal(size=rows) + 4 * (seed % 2) * (x > x[4])
 
 
-def test_breakpoints_lie_between_rows_where_that_saves_a_piece():
-    curve = fit_curve([0, 1, 9, 10], [0, 1, 1, 0], 0.01)
+def distance(curve, x, y):
+    """From the straight lines through the rows: largest at a row or a breakpoint."""
+    places = np.union1d(x, curve.x)
+    return errors(curve.network, places, np.interp(places, x, y)).max()
 
-    np.testing.assert_allclose([curve.x, curve.y], [[0, 5, 10], [0, 5, 0]], atol=1e-12)
+
+@pytest.mark.parametrize("seed", range(8))
+def test_without_walls_no_path_has_fewer_links(seed):
+    (x, y), pieces = jagged(seed), 1 + seed % 4
+    best, walled = least_error(x, y, pieces), np.zeros(len(x) - 1, bool)
+
+    assert fewest_links(x, y - best * 1.002, y + best * 1.002, walled, pieces) is not None
+    assert fewest_links(x, y - best * 0.998, y + best * 0.998, walled, pieces) is None
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_function_stays_closer_to_the_lines_between_rows(seed):
+    (x, y), pieces = jagged(seed, 9 if seed < 12 else 200), 1 + seed % 6
+    closest = fit_curve(x, y, pieces=pieces)
+    more, less = closest.error * 1.0001, closest.error * 0.9999
+    fewest = fit_curve(x, y, less)
+
+    assert distance(closest, x, y) <= closest.error
+    assert distance(fewest, x, y) <= fewest.error <= less
+    assert fewest.pieces == len(min_link_path(x, y - less, y + less)[0]) - 1 > pieces
+    assert fit_curve(x, y, more).pieces <= pieces
+
+
+def test_a_plateau_gets_no_peak():
+    x, y = [0, 1, 9, 10], [0, 1, 1, 0]
+    two = fit_curve(x, y, pieces=2)
+
+    np.testing.assert_allclose(fit(x, y, 0.01)([2, 5, 8])[:, 0], 1, atol=0.01)
+    assert two.error == pytest.approx(distance(two, x, y))
+    assert two.error == pytest.approx(0.4)
+
+
+def test_lines_from_each_of_several_rows_at_one_x_count():
+    x, y = [0, 1, 1, 9, 9, 10], [0, 0.9, 1.1, 1.1, 0.9, 0]
+
+    np.testing.assert_allclose(fit(x, y, 0.11)([2, 5, 8])[:, 0], 1, atol=0.01)
 
 
 @pytest.mark.parametrize("noise", [0, 0.002, 0.02])
@@ -64,7 +96,7 @@ def test_solving_on_a_few_rows_gives_what_all_rows_give(noise):
 
     curve = fit_curve(x, y, 0.01)
 
-    assert curve.pieces == len(fewest_links(x, y - 0.01, y + 0.01, 5000)[0]) - 1
+    assert curve.pieces == len(min_link_path(x, y - 0.01, y + 0.01)[0]) - 1
     assert errors(curve.network, x, y).max() <= curve.error <= 0.01
 
 
@@ -96,7 +128,7 @@ def test_the_error_is_true_of_the_stored_weights(tmp_path, offset, step):
         assert abs(exact - measured) <= bound
     netwright.save(network, tmp_path / "f.onnx")
     (values,) = onnxruntime.InferenceSession(tmp_path / "f.onnx").run(None, {"input": x[:, None]})
-    assert bound - 1e-9 <= abs(values[:, 0] - y).max() <= bound
+    assert abs(values[:, 0] - y).max() <= bound
     assert network.certificate.domain == {"x": (x.min(), x.max())}
     assert network.switching == network.units - 1
 
@@ -127,7 +159,7 @@ def test_a_tie_that_rounding_spoils_costs_pieces_and_not_the_tolerance():
 
 def test_spare_pieces_are_not_used():
     x = np.linspace(-1, 2, 1000)
-    curve = fit_curve(x, abs(x - 0.123), pieces=10**30)
+    curve = fit_curve(x, abs(x - x[374]), pieces=10**30)
 
     assert curve.pieces == 2
     assert curve.error < 1e-13
@@ -154,6 +186,7 @@ def test_a_tolerance_below_rounding():
         ([0, 1], [0, 1], {"tol": np.nan}, "above 0"),
         ([0, 1], [0, 1], {"pieces": 1.5}, "whole number"),
         ([0, 1], [0, np.nan], {"tol": 1}, r"y\[1\] is nan"),
+        ([0, 1], np.ma.masked_equal([0, -9999], -9999), {"tol": 1}, "masked"),
         ([0, 1], [0], {"tol": 1}, "one y for each"),
         ([], [], {"tol": 1}, "two rows"),
         ([1, 1], [0, 0], {"tol": 1}, "two values of x"),

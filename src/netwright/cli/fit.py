@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from netwright.formats.curve_tables import CurveTable
     from netwright.optimize.curves.api import Curve
 
-_STRAY = 0.1  # of the range of y
-
 
 @click.command("fit")
 @click.argument("file", metavar="DATA.csv")
@@ -44,8 +42,9 @@ def command(
 ) -> None:
     """Fit the fewest continuous straight pieces to a measured curve.
 
-    With --tol they pass within the tolerance of every row; with --pieces they have the least
-    largest error. The table is text or .xlsx; give - to read standard input.
+    With --tol they pass within the tolerance of every row, and of the straight lines between
+    neighbouring rows; with --pieces they have the least largest error. The table is text or
+    .xlsx; give - to read standard input.
 
     \b
     netwright fit pump.csv --x flow --y head --tol 0.05 -o pump.onnx
@@ -56,11 +55,10 @@ def command(
     from netwright.optimize.curves.rows import ConflictError
 
     check_goal(tol, pieces)
-    if output is not None:
-        if Path(output).suffix.lower() in (".csv", ".c", ".pt2", ".mps", ".lp"):
-            raise InputError(
-                f"fit writes ONNX; give -o f.onnx, then run: netwright export f.onnx -o {output}"
-            )
+    if output is not None and Path(output).suffix.lower() in (".csv", ".c", ".pt2", ".mps", ".lp"):
+        raise InputError(
+            f"fit writes ONNX; give -o f.onnx, then run: netwright export f.onnx -o {output}"
+        )
     if plot is not None:
         from netwright.reports.curve import draw_curve
         from netwright.reports.figures import figure_format, save_figure
@@ -81,20 +79,8 @@ def command(
         from netwright.formats.files import save
 
         save(curve.network, output)
-    _warn(curve, table)
     facts = _facts(curve, table) | {"tol": tol, "file": output, "plot": plot}
     click.echo(json.dumps(facts) if as_json else _words(facts, pieces))
-
-
-def _warn(curve: "Curve", table: "CurveTable") -> None:
-    low, high = table.y.min(), table.y.max()
-    k = abs(curve.y - (low + high) / 2).argmax()
-    if max(low - curve.y[k], curve.y[k] - high) > 2 * curve.error + _STRAY * (high - low):
-        click.echo(
-            f"warning: between two rows the fit reaches {curve.y[k]:.6g}, at {table.names[0]} = "
-            f"{curve.x[k]:.15g}, far outside the measured values; add a row there to hold it",
-            err=True,
-        )
 
 
 def _facts(curve: "Curve", table: "CurveTable") -> dict[str, Any]:
@@ -129,7 +115,7 @@ def _words(facts: dict[str, Any], asked: int | None) -> str:
         f"{facts['outputs'][0]} against {name} on [{low:.15g}, {high:.15g}]",
         f"{count:,} piece{'s' * (count != 1)}: {claim}",
         f"error <= {rounded_up(facts['max_error'])} at each of {facts['rows']:,} rows, rounding "
-        f"included; nothing is known between them",
+        f"included, and along the straight lines between them",
         f"wrote {facts['file']}"
         if facts["file"]
         else "no network written; give -o FILE to save it",

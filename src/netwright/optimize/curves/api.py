@@ -18,7 +18,7 @@ _POLISH = 90_000  # rows swept to lower an error that already meets the toleranc
 
 @dataclass(frozen=True)
 class Curve:
-    """A fitted network, with its vertices (`x`, `y`) and a bound on its `error` at every row."""
+    """A fitted network, with its vertices (`x`, `y`) and a bound on its `error`."""
 
     network: Network
     x: Floats
@@ -41,13 +41,14 @@ def fit(
 ) -> Network:
     """Fit a continuous piecewise-linear function to the rows (x[i], y[i]), as a ReLU network.
 
-    With `tol`, it has the fewest pieces that pass within `tol` of every row. With `pieces`, it has
-    the least largest error that at most so many can have. Breakpoints may lie anywhere, and x may
-    be unsorted and may repeat. The network has one unit a piece; `names` are those of its input
-    and its output.
+    The error is the largest distance from the rows and from the straight lines between neighbouring
+    rows. With `tol`, the fit has the fewest pieces whose error is within `tol`. With `pieces`, it
+    has the least error that at most so many can have. Breakpoints may lie anywhere, and x may be
+    unsorted and may repeat. The network has one unit a piece; `names` are those of its input and
+    its output.
 
-    `certificate.error_bound` holds at every row, rounding included. Nothing is known between the
-    rows, so the certificate's evidence is "estimated".
+    `certificate.error_bound` bounds that error. The true curve is not known between the rows, so
+    the certificate's evidence is "estimated".
 
     Raises
     ------
@@ -86,7 +87,7 @@ def fit_curve(
         domain={names[0]: (rows.x[0], rows.x[-1])},
         error_bounds=(error,),
         evidence=Evidence.ESTIMATED,
-        method=f"checked at each of {rows.count:,} measured rows; nothing is known between them",
+        method=f"checked at each of {rows.count:,} measured rows and along the lines between them",
         unit_bounds=(hinges.unit_bounds(),),
     )
     network = Network(hinges.layers(), outputs=names[1:], certificate=certificate)

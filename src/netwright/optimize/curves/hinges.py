@@ -1,7 +1,8 @@
-"""A path as one hidden layer, and the error of those stored weights at every row."""
+"""A path as one hidden layer, and the error of those stored weights."""
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Hinges:
 
     def snapped(self, rows: Rows) -> "Hinges":
         """With short binary numbers, which may meet a tolerance that leaves rounding no room."""
-        span, size = float(np.ptp(self.knots)), float(max(rows.high.max(), -rows.low.min()))
+        span, size = float(np.ptp(self.knots)), rows.size
         inner = _snap(self.knots[1:-1], span).clip(*self.knots[[0, -1]])
         knots = np.concatenate([self.knots[:1], inner, self.knots[-1:]])
         if (np.diff(knots) <= 0).any():
@@ -63,7 +64,12 @@ class Hinges:
         return exact.plus(Dyadic.of(np.array([self.start]))).nearest(np.dtype(np.float64))
 
     def error(self, rows: Rows) -> float:
-        """A bound on the error at every row, for evaluation in any order of summation."""
+        """A bound on the distance from the rows and from the straight lines between neighbours.
+
+        Both are piecewise linear, so the distance is largest at a row or at a knot. The bound
+        covers evaluation in any order of summation; if that rounds nothing at any row, it is
+        the distance of the exact function.
+        """
         values = self.values()
         fitted = np.interp(rows.x, self.knots, values)
         seen = float(rows.misses(fitted).max())
@@ -71,15 +77,16 @@ class Hinges:
         # No partial sum exceeds that of the positive terms, or that of the negative ones.
         size = float(max(terms[terms > 0].sum(), -terms[terms < 0].sum())) + abs(self.start)
         if self._is_exact(rows, size):
-            return seen
+            return max(seen, _exact_miss(rows, self.knots, values))
+        seen = max(seen, float(rows.misses_between(self.knots, values).max()))
         # One rounding for each addition; two for each term, whose sizes add up to twice `size`.
         evaluation = (np.count_nonzero(terms) + 4) * _U * size * (1 + 2.0**-20)
-        interpolation = 16 * _U * float(abs(values).max())
+        interpolation = 16 * _U * max(float(abs(values).max()), rows.size)
         return float((seen + evaluation + interpolation + _FLUSHED) * (1 + 8 * _U))
 
     def _is_exact(self, rows: Rows, size: float) -> bool:
         """Whether every operation is on whole multiples of one step, and so rounds nothing."""
-        extent = max(size, float(rows.high.max()), -float(rows.low.min()))
+        extent = max(size, rows.size)
         step = math.ldexp(1.0, math.frexp(extent)[1] - 51)
 
         def fits(numbers: Floats, unit: float) -> bool:
@@ -93,6 +100,18 @@ class Hinges:
             if not (on_grid and fits(self.bends, step / grain)):
                 return False
         return fits(rows.low, step) and fits(rows.high, step)
+
+
+def _exact_miss(rows: Rows, x: Floats, y: Floats) -> float:
+    """The largest of `rows.misses_between`, in exact arithmetic and then rounded up."""
+    worst = Fraction(0)
+    for at, value, k in zip(x, y, np.searchsorted(rows.x, x).clip(1), strict=True):
+        left, right = map(Fraction, rows.x[k - 1 : k + 1])
+        share = (Fraction(at) - left) / (right - left)
+        for measured in (rows.low, rows.high):
+            start, stop = map(Fraction, measured[k - 1 : k + 1])
+            worst = max(worst, abs(start + share * (stop - start) - Fraction(value)))
+    return float(worst) if float(worst) >= worst else math.nextafter(float(worst), math.inf)
 
 
 def _snap(numbers: Floats, size: float) -> Floats:

@@ -1,9 +1,10 @@
 """The path of fewest straight links through a row of vertical gates.
 
-This is the window method of `constructions.min_link`, but no wall joins one gate to the next.
-Keep the steepest and the flattest line that pass every gate so far. When a gate lies wholly below
-the flattest, that line becomes a link, and its stretch from the last sill that it grazes to that
-gate is a window: it cuts the free space in two, and no path of as many links gets beyond it.
+This is the window method of `constructions.min_link`, but straight walls join only some of the
+gates to the next. Keep the steepest and the flattest line that pass every gate so far. When a gate
+lies wholly below the flattest, that line becomes a link. Its stretch from the last sill that it
+grazes to the wall that it hits, or to that gate if there is no wall, is a window: it cuts the free
+space in two, and no path of as many links gets beyond it.
 
 The next link must cross the window downwards. It is then below the old link, so under every
 lintel that the old link passed, and all that those gates still ask is that it clear their sills.
@@ -17,23 +18,26 @@ from typing import Any
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Bools, Floats
 
 _Link = tuple[float, float, float, float]  # x and y of a point, the slope, x of the window's end
 
 
 def fewest_links(
-    x: Floats, lower: Floats, upper: Floats, limit: int, *, compiled: bool = False
+    x: Floats, lower: Floats, upper: Floats, walled: Bools, limit: int, *, compiled: bool = False
 ) -> tuple[Floats, Floats] | None:
     """The vertices of a path with lower[i] <= path(x[i]) <= upper[i], up to rounding.
 
+    Where `walled[i]`, it also stays between the straight lines from gate i to gate i + 1.
     x increases strictly and has two values or more. None means that `limit` links are too few.
     """
     walls = np.array([upper, -lower])
     if compiled:
-        links = _compiled_sweep()(x, walls, np.empty(walls.shape, np.intp), limit)
+        hulls = np.empty(walls.shape, np.intp)
+        links = _compiled_sweep()(np.array([x, x]), walls, walled, hulls, limit)
     else:
-        links = _sweep(x.tolist(), walls.tolist(), [[0] * len(x), [0] * len(x)], limit)
+        xs, empty = x.tolist(), [[0] * len(x), [0] * len(x)]
+        links = _sweep([xs, xs.copy()], walls.tolist(), walled.tolist(), empty, limit)
     return _join(np.array(links), x[0]) if len(links) <= limit else None
 
 
@@ -44,38 +48,52 @@ def _compiled_sweep() -> Callable[..., list[_Link]]:
     return compiled(_sweep)
 
 
-def _sweep(xs: Any, walls: Any, hulls: Any, limit: int) -> list[_Link]:
+def _sweep(places: Any, walls: Any, walled: Any, hulls: Any, limit: int) -> list[_Link]:
     """The links, or the first `limit` + 1 of them. It runs on lists, or compiled on arrays.
 
     Side 0 holds the lintels, and side 1 the sills upside down, so that on its own side each is a
     ceiling. A side's extreme line is the steepest there: it rests on the other side's hull at
     `first` and grazes its own wall at `touch`.
+
+    `places` holds the x of each side's vertices. Where a link hits a wall, that point overwrites
+    the vertex before it, which no later link depends on.
     """
     links = []
     first, last, touch, slopes = [0, 0], [0, 0], [0, 0], [math.inf, math.inf]
     hulls[0][0] = hulls[1][0] = 0
-    lintels, sills = walls[0], walls[1]
-    for i in range(1, len(xs)):
-        x, a, b = xs[i], touch[0], touch[1]
-        high = lintels[a] + slopes[0] * (x - xs[a])
-        low = sills[b] + slopes[1] * (x - xs[b])
+    lintels, sills, lintel_x, sill_x = walls[0], walls[1], places[0], places[1]
+    for i in range(1, len(lintels)):
+        x, a, b = lintel_x[i], touch[0], touch[1]
+        high = lintels[a] + slopes[0] * (x - lintel_x[a])
+        low = sills[b] + slopes[1] * (x - sill_x[b])
         if high <= lintels[i] and low <= sills[i]:
             continue
         window, since = -1, i
         if high < -sills[i] or low < -lintels[i]:
             window = 0 if high < -sills[i] else 1
-            since, sign = touch[window], 1.0 - 2.0 * window
-            links.append((xs[since], sign * walls[window][since], sign * slopes[window], x))
-            if len(links) >= limit:
-                break
+            since, sign, hit, end = touch[window], 1.0 - 2.0 * window, 1 - window, x
+            x0, y0, slope = places[window][since], walls[window][since], slopes[window]
             first[0] = first[1] = 0
             last[0] = last[1] = -1
+            if walled[i - 1]:
+                before = places[hit][i - 1]
+                room = max(walls[hit][i - 1] + (y0 + slope * (before - x0)), 0.0)
+                depth = -walls[hit][i] - (low if window else high)
+                run = (x - before) * (room / (room + depth))
+                end = before + run
+                if end >= x or end - before > run:  # round toward the inside
+                    end = float(np.nextafter(min(end, x), -math.inf))
+                places[hit][i - 1], walls[hit][i - 1] = end, -(y0 + slope * (end - x0))
+                hulls[hit][0], last[hit] = i - 1, 0
+            links.append((x0, sign * y0, sign * slope, end))
+            if len(links) >= limit:
+                break
             high = low = math.inf
         for side in (1, 0) if window == 1 else (0, 1):
             own, other = walls[side], 1 - side
             if own[i] >= (low if side else high):
                 continue
-            hull, k, bottom = hulls[side], last[side], first[side]
+            hull, xs, k, bottom = hulls[side], places[side], last[side], first[side]
             for j in range(since if side == window else i, i + 1):
                 while k > bottom:
                     a, b = hull[k - 1], hull[k]
@@ -85,7 +103,8 @@ def _sweep(xs: Any, walls: Any, hulls: Any, limit: int) -> list[_Link]:
                 k += 1
                 hull[k] = j
             last[side] = k
-            hull, wall, k, slope = hulls[other], walls[other], first[other], math.inf
+            hull, xs, wall = hulls[other], places[other], walls[other]
+            k, slope = first[other], math.inf
             while k <= last[other] and hull[k] < i:
                 flatter = (own[i] + wall[hull[k]]) / (x - xs[hull[k]])
                 if flatter > slope:
@@ -95,11 +114,11 @@ def _sweep(xs: Any, walls: Any, hulls: Any, limit: int) -> list[_Link]:
             touch[side], slopes[side] = i, slope
 
     # The last link keeps to the middle, or else to the one extreme line that is not vertical.
-    height, rise, count, end = 0.0, 0.0, 0, xs[len(xs) - 1]
+    height, rise, count, end = 0.0, 0.0, 0, lintel_x[len(lintels) - 1]
     for side in (0, 1):
         if slopes[side] < math.inf:
             j, sign = touch[side], 1.0 - 2.0 * side
-            height += sign * (walls[side][j] + slopes[side] * (end - xs[j]))
+            height += sign * (walls[side][j] + slopes[side] * (end - places[side][j]))
             rise += sign * slopes[side]
             count += 1
     links.append((end, height / count, rise / count, end))

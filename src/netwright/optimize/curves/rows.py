@@ -72,6 +72,11 @@ class Rows:
         return Rows(x[lowest], y[lowest], y[highest], np.column_stack([lowest, highest]), len(x))
 
     @property
+    def size(self) -> float:
+        """The largest magnitude of a measured value."""
+        return float(max(self.high.max(), -self.low.min()))
+
+    @property
     def floor(self) -> float:
         """The least error of any function."""
         return float((self.high - self.low).max() / 2)
@@ -79,6 +84,11 @@ class Rows:
     def misses(self, values: Floats) -> Floats:
         """How far `values`, one for each x, lie from the furthest row there."""
         return np.maximum(values - self.low, self.high - values)
+
+    def misses_between(self, x: Floats, y: Floats) -> Floats:
+        """How far the points (x, y) lie from the furthest line that joins neighbouring rows."""
+        low, high = np.interp(x, self.x, self.low), np.interp(x, self.x, self.high)
+        return np.asarray(np.maximum(y - low, high - y))
 
     def require_room(self, tol: float, margin: float) -> None:
         """Refuse rows that cannot be passed within `tol` - `margin`."""
@@ -89,6 +99,8 @@ class Rows:
 
 
 def _column(values: ArrayLike, name: str) -> Floats:
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked values; remove those rows from x and y")
     array = real_array(values, name).astype(np.float64)
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise InputError(f"{name} must be one column of numbers, not of shape {array.shape}")

@@ -1,8 +1,9 @@
 """Solve for a few of the rows, and add those that the answer misses.
 
-Fewer rows never need more pieces. So a refusal on the chosen rows holds for all of them, and a
-path that is best for the chosen rows and passes the others is best for all. Most rows are never
-chosen, and are only ever met by array operations.
+A path must stay near the straight line between each two neighbouring rows. That is asked of it only
+where both are chosen, so fewer rows never need more pieces. A refusal on the chosen rows therefore
+holds for all of them, and a path that is best for the chosen rows and passes the rest is best for
+all. Most rows are never chosen, and are only ever met by array operations.
 
 On rows without noise this settles about one piece a round, from the left. Where that would take
 long, every row is chosen. These rules of thumb affect the time, and never the optimum.
@@ -30,7 +31,7 @@ class Search:
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.work, self._streak = rows, 0, 0
-        self.fuzz = 2.0**-49 * float(max(rows.high.max(), -rows.low.min()))  # a sweep's rounding
+        self.fuzz = 2.0**-49 * rows.size  # a sweep's rounding
         self._chosen = np.zeros(len(rows.x), bool)
         self._spread(_FIRST_ROWS)
 
@@ -75,10 +76,17 @@ class Search:
         self.work += len(chosen)
         upper = rows.low[chosen] + tol
         lower = np.minimum(rows.high[chosen] - tol, upper)
-        return fewest_links(rows.x[chosen], lower, upper, limit, compiled=compiled)
+        walled = np.diff(chosen) == 1
+        return fewest_links(rows.x[chosen], lower, upper, walled, limit, compiled=compiled)
 
     def _misses(self, path: Path) -> Floats:
-        return self.rows.misses(np.interp(self.rows.x, *path))
+        """The error at each row, or at a breakpoint between it and a neighbour if that is more."""
+        rows, x, y = self.rows, path[0][1:-1], path[1][1:-1]
+        misses, between = rows.misses(np.interp(rows.x, *path)), rows.misses_between(x, y)
+        right = np.searchsorted(rows.x, x).clip(1, len(rows.x) - 1)
+        for neighbour in (right - 1, right):
+            np.maximum.at(misses, neighbour, between)
+        return misses
 
     def _learn(self, path: Path, misses: Floats, tol: float) -> bool:
         """Choose the worst missed row between each two chosen ones; say if there was any."""
@@ -91,7 +99,8 @@ class Search:
         opens = np.diff(gaps, prepend=-1) > 0
         worst = np.maximum.reduceat(misses[missed], np.flatnonzero(opens))
         found = np.flatnonzero(misses[missed] == worst[np.cumsum(opens) - 1])
-        self._chosen[missed[found[np.diff(gaps[found], prepend=-1) > 0]]] = True
+        ends = (np.diff(gaps[found], prepend=-1) > 0) | (np.diff(gaps[found], append=-1) != 0)
+        self._chosen[missed[found[ends]]] = True  # both rows beside a breakpoint that misses
         if 3 * len(path[0]) > len(chosen):  # nearly every row counts, so hurry
             self._spread(4 * len(chosen))
         stalled = self._streak > 10 and self._streak * len(path[0]) > _PATIENCE
