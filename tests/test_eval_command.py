@@ -37,17 +37,16 @@ def test_json_and_the_warning_about_the_box():
         "points": 3,
         "points_outside": 2,
         "error_bound": 1e-7 / 3,
-        "evidence": "proved",
+        "evidence": "unchecked",
         "values": [[0, 0], [3, 0], [None, None]],
     }
     assert "2 of 3 points lie outside" in result.stderr
     assert "point 2: θ = -3.0" in result.stderr
 
 
-def test_says_when_headings_are_ignored():
-    result = run("-", text="angle\n-0.1\n0.25\n")
-    assert result.stdout == CSV
-    assert "'angle' as θ" in result.stderr
+def test_says_when_headings_are_ignored(cli, tmp_path):
+    (points := tmp_path / "points.csv").write_text("angle\n-0.1\n0.25\n")
+    assert cli("eval", NETWORK, points) == (0, CSV, "note: columns go by position: 'angle' as θ\n")
 
 
 def test_failures_harm_no_file(tmp_path):

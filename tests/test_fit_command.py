@@ -83,8 +83,8 @@ def test_workbooks():
 
     assert read_curve(data, "flow", "head").lines().tolist() == [5, 6, 7]
     assert read_curve(data, sheet="pump").y.tolist() == Y
-    assert read_table(data, ["head", "flow"]).values.T.tolist() == [Y, X]
-    assert read_table(data, "ab", decimal=",").values.tolist() == [[1.234, 2.5]]
+    assert read_table(data, ["head", "flow"]).T.tolist() == [Y, X]
+    assert read_table(data, "ab", decimal=",").tolist() == [[1.234, 2.5]]
     with pytest.raises(InputError, match=r"'Pump', 'Other'; choose one with --sheet"):
         read_curve(data)
     with pytest.raises(InputError, match="no sheet 'Fan'"):
@@ -95,7 +95,7 @@ def test_workbooks():
 
 def test_whole_numbers_in_a_workbook_suit_either_decimal_mark():
     data = workbook(Pump=[["x", "y"], [0, "1,5"], [3, "2,25"]])
-    assert read_table(data, "xy").values.tolist() == [[0, 1.5], [3, 2.25]]
+    assert read_table(data, "xy").tolist() == [[0, 1.5], [3, 2.25]]
 
 
 def test_a_cell_in_the_far_corner_of_a_sheet_is_named_as_the_cause():
@@ -116,7 +116,7 @@ def test_from_a_table_to_a_network_and_a_plot(cli, tmp_path):
 
     facts, network = json.loads(out), netwright.load(file)
     assert (status, err) == (0, "")
-    assert facts["pieces"] == network.units == len(facts["breakpoints"]) - 1 == 6
+    assert facts["pieces"] == network.units == len(facts["breakpoints"]) - 1 == 7
     assert abs(network(flow)[:, 0] - head).max() <= facts["max_error"] <= 0.05
     assert (network.inputs, network.outputs) == (("flow",), ("head",))
     assert plot.read_bytes().startswith(b"\x89PNG")
@@ -135,8 +135,17 @@ def test_rows_that_no_function_passes_are_named_by_line(cli, tmp_path):
     assert cli("fit", data, "--tol", err.split()[-1].rstrip("."))[0] == 0
 
 
-def test_a_breakpoint_far_from_the_rows_gets_a_warning(cli, tmp_path):
-    (data := tmp_path / "d.csv").write_text("x,y\n0,0\n1,1\n9,1\n10,0\n")
+@pytest.mark.parametrize("goal", [("--tol", 1e-9), ("--pieces", 3), ("--pieces", 9)])
+def test_no_corner_is_invented_between_rows(cli, tmp_path, goal):
+    (data := tmp_path / "d.csv").write_text("x,y\n0,0\n25,31\n70,90\n110,181\n")
 
-    assert "reaches 5, at x = 5" in cli("fit", data, "--tol", 0.01)[2]
+    status, _, err = cli("fit", data, *goal, "-o", tmp_path / "f.onnx")
+
+    assert (status, err) == (0, "")
+    assert netwright.load(tmp_path / "f.onnx")([50]) == pytest.approx(31 + 59 * 25 / 45, abs=1e-9)
+
+
+def test_the_table_is_not_overwritten(cli, tmp_path):
+    (data := tmp_path / "d.csv").write_text("x,y\n0,0\n1,1\n")
+
     assert cli("fit", data, "--tol", 0.01, "-o", data)[0] == 2

@@ -39,6 +39,9 @@ TABLES = {
     "long": LONG.to_csv(index=False),
     "long and shuffled": LONG.sample(frac=1, random_state=0)[["u", "x", "mu", "t"]].to_csv(),
     "long with other names": LONG.rename(columns={"mu": "Re", "u": "h [m]"}).to_csv(index=False),
+    "long with row names": LONG.to_csv(index_label=False),
+    "long, read and saved again": LONG.reset_index(names="Unnamed: 0").to_csv(),
+    "wide with row names": WIDE.reset_index().to_csv(index_label=False),
     "long with labels": LONG.assign(solver="upwind", step=LONG.t * 4).to_csv(index=False),
 }
 
@@ -97,8 +100,9 @@ def test_tables_without_coordinates_take_them_from_files(saved):
         (SERIES.rename(columns={1.0: "last"}).to_csv(), "neither the grid nor a snapshot"),
         (SERIES.mask(SERIES.notna() & (Y == 1)).to_csv(), "column 6 .*empty"),
         ("only words\n", "no rows of numbers"),
+        (WIDE.reset_index().to_csv() + "Mean" + ",0.5" * 10, "line 8.*'Mean'"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_tables_name_their_cause(text, cause, saved):
     with pytest.raises(InputError, match=cause):
@@ -111,6 +115,7 @@ def test_bad_tables_name_their_cause(text, cause, saved):
         ("0.5,2\n1.5,3\n", None),
         ("a b\n0.5 2\n1.5 3\n", None),
         ("Queries\n\nMU;note;T [s]\n2;a;0,5\n3;b;1,5\n", ("t", "mu")),
+        ("mu,t\nm/s,s\n2,0.5\n3,1.5\n", ("t", "mu")),
         (",time,mu\n0,0.5,2\n1,1.5,3\n", ("t", "mu")),
     ],
 )
@@ -121,14 +126,14 @@ def test_queries_go_by_name_or_by_position(text, names, saved):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("mu,s\n1,2\n", "lacks t"),
-        ("1,2,3\n", "the model has 2"),
-        ("1,2\nnan,3\n", "row 2"),
+        ("mu,s\n1,2\n", "names mu but not t"),
+        ("1,2,3\n", "left for 2"),
+        ("1,2\nnan,3\n", "line 2"),
         ("1,2\n3,four\n", "not a number"),
-        ("one,2\n3,4\n", "mixes numbers and text"),
+        ("one,2\n3,4\n", "'one' is not a number"),
         ("t,mu\n", "no rows"),
-        ("mu,t\nm/s,s\n2,0.5\n", r"line 2, column 1 \(mu\): 'm/s'"),
-        ("mu,t\nn/a,n/a\n2,0.5\n", r"line 2, column 1 \(mu\): 'n/a'"),
+        ("speed,time\n2,0.5\n", "names t but not mu"),
+        ("mu,t\nn/a,n/a\n2,0.5\n", r"line 2, column 2 \(t\): 'n/a'"),
     ],
 )
 def test_bad_queries_name_their_cause(text, cause, saved):
@@ -144,6 +149,7 @@ def test_a_row_of_units_is_not_the_header(form, saved):
         return saved("\n".join([header, ",".join([unit] * len(header.split(","))), rows]))
 
     plain = read_snapshots(saved(TABLES[form]))
-    np.testing.assert_array_equal(read_snapshots(with_units("[m]")).u, plain.u)
-    with pytest.raises(InputError, match=r"line 2, column 1.*'m' is not a number"):
-        read_snapshots(with_units("m"))
+    for unit in ("[m]", "m", "-"):
+        np.testing.assert_array_equal(read_snapshots(with_units(unit)).u, plain.u)
+    with pytest.raises(InputError, match=r"line 2, column 1.*'n/a' is not a number"):
+        read_snapshots(with_units("n/a"))

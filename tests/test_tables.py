@@ -12,7 +12,7 @@ EXPECTED = [[0.5, -2], [1250.25, 3]]
 
 
 def read(text, names="xy", **options):
-    return read_table(text.encode(), list(names), **options).values.tolist()
+    return read_table(text.encode(), list(names), **options).tolist()
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_tables_as_people_save_them(text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(encoding):
     data = "y,T (°C),x\n-2,1,0.5\n3,1,1250.25\n".encode(encoding)
-    assert read_table(data, ["x", "y"]).values.tolist() == EXPECTED
+    assert read_table(data, ["x", "y"]).tolist() == EXPECTED
 
 
 def test_one_column():
@@ -64,7 +64,7 @@ def test_names_that_differ_in_case_only():
 
 
 def test_a_header_alone_is_an_empty_table():
-    assert read_table(b"x,y\n", ["x", "y"]).values.shape == (0, 2)
+    assert read_table(b"x,y\n", ["x", "y"]).shape == (0, 2)
 
 
 def test_three_digits_after_the_mark():
@@ -83,8 +83,8 @@ def test_three_digits_after_the_mark():
         ("x,z\n1,2\n", "line 1 names x but not y"),
         ("x,y,x\n1,2,3\n", "columns 1 and 3 both match the input x"),
         ("pos_y,pos_x\n1,2\n", "another order"),
-        ("1,2,3\n", r"3 column\(s\) of numbers for 2"),
-        ("1\n2\n", r"1 column\(s\) of numbers for 2"),
+        ("1,2,3\n", r"3 column\(s\) of numbers are left for 2"),
+        ("1\n2\n", r"1 column\(s\) of numbers are left for 2"),
         ("title\nx,y\n\n1,2\n3,abc\n", r"line 5, column 2 \(y\): 'abc' is not a number"),
         ("x,y\n#N/A,#N/A\n1,2\n", "line 2, column 1"),
         ("x,y\n(1),(2)\n1,2\n", "line 2, column 1"),
@@ -141,7 +141,7 @@ def test_a_gap_in_one_column_does_not_move_the_values_below_it():
 
 def test_a_blank_row_in_a_workbook_of_one_column_is_no_gap():
     data = workbook(points=[["x"], [1], [None], [2]])
-    assert read_table(data, ["x"]).values.tolist() == [[1], [2]]
+    assert read_table(data, ["x"]).tolist() == [[1], [2]]
 
 
 def test_a_reader_without_options_names_none():

@@ -44,17 +44,13 @@ def command(
     network = load(network_file)
     data = read_bytes(points_file)
     source = "standard input" if points_file == "-" else points_file
-    table = read_table(
+    points = read_table(
         data, network.inputs, source=source, decimal=MARKS.get(decimal or ""), sheet=sheet
     )
-    if table.unmatched_header:
-        pairs = zip(table.unmatched_header, network.inputs, strict=True)
-        taken = ", ".join(f"{heading!r} as {name}" for heading, name in pairs)
-        click.echo(f"note: no heading names an input, so columns go by position: {taken}", err=True)
-    outside = _warn_outside(network, table.values)
+    outside = _warn_outside(network, points)
     if not as_json and (claim := network.certificate) and (band := band_words(claim)):
         click.echo(f"note: inside its box, the file claims {band} ({claim.evidence})", err=True)
-    values = network(table.values)
+    values = network(points)
 
     if output is not None:
         write_atomically(output, csv_chunks(network.outputs, values))

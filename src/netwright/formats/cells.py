@@ -1,4 +1,4 @@
-"""Numbers as they are written in the cells of a table."""
+"""What the cells of a table hold: numbers as they are written, units and missing values."""
 
 import re
 from collections.abc import Iterable
@@ -14,6 +14,16 @@ _GROUPED = {
     mark: re.compile(rf"([+-]?[1-9]\d{{0,2}}(?:[{other}{_GROUP_MARKS}]\d{{3}})+)([{mark}]\d*)?")
     for mark, other in _OTHER.items()
 }
+
+BRACKETED = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])$")
+_DASHES = re.compile(r":?[-\u2012-\u2015\u2212=]+:?")  # also the rule below a Markdown header
+_UNIT_SYMBOL = re.compile(
+    r"[pnuµμmcdhkMG]?(m|g|s|A|K|mol|Hz|Nm?|Pa|J|Wh?|C|V|F|Ω|[Oo]hm|S|T|H|l|L|bar|eV|rad)"
+    r"|[°º][CF]?|deg[CF]?|%|sec|min|hr?|days?|yr|ppm|rpm|psi|atm|ft|lb|mph|dB|[Uu]nits?"
+)
+_MISSING = re.compile(
+    r"#[A-Z/0]+[!?]?|n/?a|n\.a\.|<NA>|NaT|null|none|nil|missing|err(or)?|\?+|\.+|\*+", re.I
+)
 
 
 class ChoiceError(InputError):
@@ -43,6 +53,34 @@ def read_number(cell: str, mark: str) -> float | None:
 def is_number(cell: str) -> bool:
     """Say whether a cell is a number with either decimal mark."""
     return read_number(cell, ".") is not None or read_number(cell, ",") is not None
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(cell.strip()))
+
+
+def is_bad_number(cell: str) -> bool:
+    """Recognise what stands in a number's place: `#N/A`, `(0.5)`, `0.5-`, `5%` or `3 kg`."""
+    text = cell.strip()
+    if is_number(text) or text == "[1]":
+        return False
+    figure = re.fullmatch(r"\W*\d[\d.,:/eE+-]*(.*)", text)
+    if figure is None or re.match(r"\W*(1/|10\^-?\d+\s*)[^\W\d]", text):  # 1/s is a unit
+        return is_missing(text)
+    return not any(map(str.isalpha, figure[1])) or is_unit(figure[1].strip(" ()[]"))
+
+
+def is_dashes(cell: str) -> bool:
+    return bool(_DASHES.fullmatch(cell.strip()))
+
+
+def is_unit(cell: str) -> bool:
+    """Recognise anything in brackets, a dash, and products of common symbols such as `kg/m^3`."""
+    text = cell.strip()
+    if BRACKETED.fullmatch(text):
+        return text == "[1]" or not is_number(text[1:-1])
+    symbols = re.findall(r"[^\s\d/*·.^()²³¹⁻-]+", text)
+    return is_dashes(text) or (bool(symbols) and all(map(_UNIT_SYMBOL.fullmatch, symbols)))
 
 
 def decimal_mark(

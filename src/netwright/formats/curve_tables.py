@@ -2,20 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.formats.layout import Layout, bare_name, matching_columns
-from netwright.formats.measurements import (
-    finite_values,
-    line_numbers,
-    measured_layout,
-    named_column,
-    offer,
-    other_columns,
-)
-from netwright.formats.tables import naming, text_lines
+from netwright.formats.layout import Wanted
+from netwright.formats.names import bare_name, matching_columns
+from netwright.formats.tables import Table, naming
 
 
 @dataclass(frozen=True)
@@ -42,32 +34,32 @@ def read_curve(
 
     A table with just two columns of numbers needs neither.
     """
-    names = [name for name in (x, y) if name is not None]
+    names = [name for name in (x, y) if name is not None and not name.isdecimal()]
     with naming(source):
-        lines = text_lines(data, names, sheet=sheet, decimal=decimal)
-        layout = measured_layout(lines, names)
-        columns = _columns(layout, x, y)
-        values = finite_values(lines, layout, columns, decimal)
-    first, second = (" ".join(layout.header[k].split()) if layout.header else "" for k in columns)
-    headings = (first, second) if first and second and first != second else ("x", "output")
+        table = Table.of(data, Wanted(names, ("x", "y"), 2, decimal), sheet)
+        columns = _columns(table, x, y)
+        values = table.finite_values(columns)
+    first, second = map(table.heading, columns)
+    is_named = first and second and first != second and not (first + second).isdecimal()
+    headings = (first, second) if is_named else ("x", "output")
     asked = zip((x, y), headings, strict=True)
     first, second = (bare_name(h if not n or n.isdecimal() else n) or h for n, h in asked)
     bare = (first, second) if first != second else headings
-    return CurveTable(
-        values[:, 0], values[:, 1], headings, bare, partial(line_numbers, lines, layout)
-    )
+    return CurveTable(values[:, 0], values[:, 1], headings, bare, table.line_numbers)
 
 
-def _columns(layout: Layout, x: str | None, y: str | None) -> list[int]:
-    if not layout.sample:
+def _columns(table: Table, x: str | None, y: str | None) -> list[int]:
+    if not table.layout.sample or table.layout.width < 2:
         raise InputError("there are no rows with two numbers; give a column of x and one of y")
-    header = layout.header or []
-    chosen = [None if name is None else named_column(layout, name) for name in (x, y)]
+    chosen = [None if name is None else table.column(name) for name in (x, y)]
     if chosen[0] is not None and chosen[0] == chosen[1]:
         raise InputError(f"--x and --y both name column {chosen[0] + 1}; choose two columns")
-    free = other_columns(layout, chosen, chosen.count(None))
-    if chosen == [None, None] and all(len(m) == 1 for m in matching_columns(header, "xy")):
-        return [match[0] for match in matching_columns(header, "xy")]
+    headed = matching_columns(table.layout.header, "xy")
+    if chosen == [None, None] and all(len(match) == 1 for match in headed):
+        return [match[0] for match in headed]
+    free = table.number_columns(chosen.count(None), [k for k in chosen if k is not None])
     if None in chosen and len(free) != chosen.count(None):
-        raise InputError(f"choose the columns with --x and --y; {offer(layout)}")
+        raise InputError(
+            f"{table.tally(free)}; choose the columns with --x and --y; {table.offer()}"
+        )
     return [free.pop(0) if column is None else column for column in chosen]

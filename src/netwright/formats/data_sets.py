@@ -5,15 +5,10 @@ from dataclasses import dataclass
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.layout import Layout, matching_columns
-from netwright.formats.measurements import (
-    finite_values,
-    measured_layout,
-    named_column,
-    offer,
-    other_columns,
-)
-from netwright.formats.tables import naming, text_lines
+from netwright.formats.layout import Wanted
+from netwright.formats.names import counts_from_zero, matching_columns
+from netwright.formats.tables import Table, naming
+from netwright.network.listing import listed
 
 
 @dataclass(frozen=True)
@@ -32,42 +27,52 @@ def read_data_set(
     inputs: Sequence[str] = (),
     *,
     expected: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     source: str = "the table",
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> DataSet:
     """Read the columns `targets` and `inputs`, each a heading or a number from 1.
 
-    Without `inputs` they are the columns headed as `expected`, a network's inputs, or else all the
-    other columns of numbers, in order.
+    `expected` and `outputs` name a network's inputs and outputs. Without `inputs` they are the
+    columns headed as `expected`, or else all the other columns of numbers, in order.
     """
+    names = [name for name in (*targets, *inputs) if not name.isdecimal()]
+    count = len(inputs or expected) + len(targets) if inputs or expected else None
     with naming(source):
-        lines = text_lines(data, [*targets, *inputs], sheet=sheet, decimal=decimal)
-        layout = measured_layout(lines, [*targets, *inputs])
-        if not layout.sample:
+        table = Table.of(data, Wanted(names, expected, count, decimal), sheet)
+        if not table.layout.sample:
             raise InputError("there are no rows of numbers; give the inputs and the targets")
-        outputs = [named_column(layout, name) for name in targets]
-        chosen = [named_column(layout, name) for name in inputs]
-        columns = (chosen or _inputs(layout, outputs, expected)) + outputs
-        if twice := [k for k in columns if columns.count(k) > 1]:
+        y = _chosen(table, "--target", targets, outputs)
+        x = _chosen(table, "--x", inputs, expected) or _other_columns(table, y, expected)
+        if twice := [k for k in x + y if (x + y).count(k) > 1]:
             raise InputError(f"column {twice[0] + 1} is named twice; use each column once")
-        values = finite_values(lines, layout, columns, decimal)
-    header, count = layout.header or [""] * layout.width, len(columns) - len(outputs)
-    headings = tuple(" ".join(header[k].split()) or f"column {k + 1}" for k in columns)
-    return DataSet(values[:, :count], values[:, count:], headings[:count], headings[count:])
+        values = table.finite_values(x + y)
+    first, second = (tuple(table.heading(k) or f"column {k + 1}" for k in ks) for ks in (x, y))
+    return DataSet(values[:, : len(x)], values[:, len(x) :], first, second)
 
 
-def _inputs(layout: Layout, outputs: list[int], expected: Sequence[str]) -> list[int]:
-    matches = matching_columns(layout.header or [], expected)
-    if expected and all(match and not set(match) <= set(outputs) for match in matches):
-        return [named_column(layout, name) for name in expected]
-    free = other_columns(layout, outputs, len(expected))
-    remedy = f"choose them with --x; {offer(layout)}"
-    if not free or (expected and len(free) != len(expected)):
-        wanted = f"the network's {len(expected)} input(s)" if expected else "the inputs"
-        raise InputError(f"{len(free)} column(s) of numbers are left for {wanted}; {remedy}")
-    # Headings from x0 stand one place before inputs from x1, and still mean the same order.
-    places = [(free.index(m[0]), k) for k, m in enumerate(matches) if m and m[0] in free]
-    if {place - k for place, k in places} not in (set(), {0}, {1}, {-1}):
-        raise InputError(f"only some headings name inputs, and in another order; {remedy}")
-    return free
+def _chosen(table: Table, option: str, given: Sequence[str], own: Sequence[str]) -> list[int]:
+    """The columns of an option, which go by name if it has all of the network's `own` names."""
+    columns = [table.column(name) for name in given]
+    if len(given) != len(own) or counts_from_zero(given, own):
+        return columns
+    matches = matching_columns(given, own)
+    if sorted(matches) == [[k] for k in range(len(own))]:
+        return [columns[k] for (k,) in matches]
+    for place, match in enumerate(matches):
+        if match and place not in match:
+            raise InputError(
+                f"{option} has {given[match[0]]} in another place than the network, which has "
+                f"{listed(own)}; change the order, or give the columns by number"
+            )
+    return columns
+
+
+def _other_columns(table: Table, targets: list[int], expected: Sequence[str]) -> list[int]:
+    remedy = f"choose the inputs with --x; {table.offer()}"
+    if expected:
+        return table.columns_for(expected, targets, remedy=remedy)
+    if not (columns := table.number_columns(1, targets)):
+        raise InputError(f"no column of numbers is left for the inputs; {remedy}")
+    return columns

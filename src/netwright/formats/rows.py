@@ -1,5 +1,6 @@
 """Convert the rows of a table, once its layout is known, into numbers."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -8,10 +9,20 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.cells import checked_number, decimal_mark
+from netwright.formats.cells import checked_number, decimal_mark, is_number
 from netwright.formats.layout import Layout, Row, is_comment, split_rows
 
 _BATCH_ROWS = 256
+_SUMMARY = re.compile(
+    r"\W*(?:(?P<extreme>(?:min|max)(?:imum)?\W*)"
+    r"|(?:(?:grand|sub|overall|column|weighted)[ -]?)?"
+    r"(?:totals?|sums?|summe|gesamt|somme|suma|totale|totaal|σ|∑|合计|合計|means?|averages?|avg"
+    r"|median|mittelwert|moyenne|promedio|std|stdev|std\.? ?dev|standard deviation|variance)"
+    r"(?:\W*|\s*\(.*\)\W*|(?: of| for|:) .*| values?| \d+)"
+    r"|.+ (?:sub)?total\W*)",
+    re.IGNORECASE,
+)
+_LEAST_SUMMED = 3  # rows; that fewer add up to the next is too often chance
 
 
 def data_rows(lines: list[str], layout: Layout) -> Iterator[Row]:
@@ -29,6 +40,16 @@ def read_values(
     if layout.sample and decimal != ",":
         with suppress(ValueError):
             return _read_plain(lines[layout.start :], layout)[:, columns]
+    labels = _labels(lines, layout, columns)
+    _refuse_summary_words(labels, leading=min(columns, default=0))
+    values = _read_cells(lines, layout, columns, decimal)
+    _refuse_summary_values(labels, values)
+    return values
+
+
+def _read_cells(
+    lines: list[str], layout: Layout, columns: list[int], decimal: str | None
+) -> Floats:
     cells = (
         (line, row[k]) for line, row in data_rows(lines, layout) for k in columns if k < len(row)
     )
@@ -48,6 +69,67 @@ def read_values(
             stated = decimal is not None
             batches.append(np.array([_read_row(r, layout, columns, mark, stated) for r in batch]))
     return np.concatenate(batches)
+
+
+def _labels(lines: list[str], layout: Layout, columns: list[int]) -> list[Row]:
+    """Each row's cells in the columns that are not read, if there are any."""
+    if not (others := sorted(set(range(layout.width)) - set(columns))):
+        return []
+    rows = data_rows(lines, layout)
+    return [(line, [row[k] if k < len(row) else "" for k in others]) for line, row in rows]
+
+
+def _refuse_summary_words(labels: list[Row], leading: int) -> None:
+    """Refuse a row labelled Total, Mean or the like, unless every row has such a label.
+
+    Only the `leading` columns stand before the numbers. In the others, such a word in the middle
+    of the table is a category, as `average` is between `good` and `poor`, unless it stands alone.
+    """
+    for k, column in enumerate(zip(*(cells for _, cells in labels), strict=True)):
+        distinct = set(column)
+        found = {cell: match for cell in distinct if (match := _SUMMARY.fullmatch(cell))}
+        words = {cell for cell, match in found.items() if not match["extreme"]}
+        if words and len(found) < len(distinct):
+            row = min(map(column.index, words))
+            if k >= leading and any(cell.strip() and cell not in found for cell in column[row:]):
+                continue
+            raise InputError(
+                f"line {labels[row][0]} is headed {column[row].strip()!r:.60}, as a summary is; "
+                "remove it, or label it otherwise"
+            )
+
+
+def _refuse_summary_values(labels: list[Row], values: Floats) -> None:
+    """Refuse closing rows that their numbers show to be summaries of those above.
+
+    Min and Max may label measurements, and Total may be in any language or have no label.
+    """
+    if len(labels) < 3 or not values.size or not np.isfinite(values).all():
+        return
+    line, cells = labels[-1]
+    above, last = values[:-1], values[-1]
+    pairs = zip(labels[0][1], labels[-2][1], cells, strict=True)
+    stands_out = any(_kind(first) == _kind(before) != _kind(cell) for first, before, cell in pairs)
+    is_extreme = any(map(_SUMMARY.fullmatch, cells)) and cells != labels[-2][1]
+    summaries: dict[str, Floats] = {}
+    with np.errstate(over="ignore", invalid="ignore"):
+        if is_extreme:
+            summaries |= {"least": above.min(axis=0), "largest": above.max(axis=0)}
+        if stands_out or (values.shape[1] > 1 and len(above) >= _LEAST_SUMMED):
+            summaries["sum"] = above.sum(axis=0)
+        if stands_out:
+            summaries["mean"] = above.mean(axis=0)
+    is_labelled = stands_out or any(_kind(cell) == "text" for cell in cells)
+    for name, summary in summaries.items():
+        if is_labelled and last.any() and np.allclose(last, summary, rtol=1e-9, atol=0):
+            raise InputError(
+                f"line {line} holds the {name} of the rows above it, as a summary does; "
+                "remove it, or move it up if it is a measurement"
+            )
+
+
+def _kind(cell: str) -> str:
+    return "number" if is_number(cell) else "text" if cell.strip() else "empty"
 
 
 def _gap(lines: list[str], layout: Layout) -> int | None:
@@ -98,7 +180,8 @@ def _read_row(row: Row, layout: Layout, columns: list[int], mark: str, stated: b
             cell = cells[k] if k < len(cells) else ""
             values.append(checked_number(cell, mark, mark_is_stated=stated))
         except InputError as error:
-            heading = f" ({' '.join(layout.header[k].split())})" if layout.header else ""
+            name = " ".join(layout.header[k].split()) if layout.header else ""
+            heading = f" ({name})" if name else ""
             cause, *remedy = error.args
             raise type(error)(f"line {line}, column {k + 1}{heading}: {cause}", *remedy) from None
     return values

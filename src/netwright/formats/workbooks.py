@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from netwright.errors import InputError
 from netwright.formats.cells import ChoiceError, is_number
-from netwright.formats.layout import matching_columns
+from netwright.formats.names import matching_columns
 from netwright.network.listing import listed
 
 _Cells: TypeAlias = list[list[Any]]

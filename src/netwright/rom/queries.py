@@ -1,7 +1,7 @@
 """The parameters of a model: their ranges, and the checks on a query."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats
 from netwright.errors import InputError
+from netwright.formats.names import is_time, note_pairing
 from netwright.network import frozen
 
 _FARTHEST = 1e6  # ranges outside the box; beyond, the answer is the same
@@ -37,6 +38,20 @@ def finite(answer: Floats) -> Floats:
     return answer
 
 
+def numbered(count: int) -> list[str]:
+    """What a message calls the parameters of a model that has no names for them."""
+    return [f"parameter {k + 1}" for k in range(count)]
+
+
+def check_time_is_first(given: Sequence[str]) -> None:
+    """Refuse names that contradict the one thing that is known of unnamed parameters."""
+    if late := [name for name in given[1:] if is_time(name)]:
+        raise InputError(
+            f"{late[0]} is not the first column, but this model's parameters have no names and go "
+            "by position, time first. Put it first, or leave the names out."
+        )
+
+
 @dataclass(frozen=True)
 class Parameters:
     lows: Floats
@@ -63,8 +78,8 @@ class Parameters:
     def checked(self, params: Any) -> tuple[Floats, bool]:
         """A query as rows (n, p), and whether it was one row without a batch axis."""
         count = len(self.lows)
-        if self.names and (isinstance(params, Mapping) or hasattr(params, "columns")):
-            params = self._by_name(params)
+        if (columns := _named_columns(params, count)) is not None:
+            params = self._by_name(columns)
         rows = real_array(params, "params")
         is_single = rows.shape == ((count,) if count > 1 else ())
         if is_single or (count == 1 and rows.ndim == 1):
@@ -77,11 +92,18 @@ class Parameters:
         self._warn_if_outside(rows)
         return rows, is_single
 
-    def _by_name(self, params: Any) -> Floats:
-        assert self.names is not None
-        if missing := [name for name in self.names if name not in params]:
+    def _by_name(self, params: Mapping[str, Any]) -> Floats:
+        names = self.names or tuple(params)
+        if missing := [name for name in names if name not in params]:
             raise InputError(f"params lacks {', '.join(missing)}.")
-        columns = [real_array(params[name], name) for name in self.names]
+        if not self.names:
+            if len(names) != len(self.lows):
+                raise InputError(
+                    f"params has {len(names)} name(s), and the model takes {len(self.lows)}."
+                )
+            check_time_is_first(names)
+            note_pairing("columns", [*map(repr, names)], numbered(len(names)))
+        columns = [real_array(params[name], name) for name in names]
         if len({column.shape for column in columns} - {()}) > 1:
             raise InputError("The columns of params differ in length.")
         table = np.stack(np.broadcast_arrays(*columns), -1)
@@ -100,3 +122,17 @@ class Parameters:
                 OutsideRangeWarning,
                 stacklevel=5,
             )
+
+
+def _named_columns(params: Any, count: int) -> Mapping[str, Any] | None:
+    """The parts of a mapping, a data frame, one row of a frame, or a named tuple or array."""
+    if isinstance(params, Mapping) or hasattr(params, "columns"):
+        return {str(name): params[name] for name in getattr(params, "columns", params)}
+    if hasattr(params, "_asdict"):
+        return dict(params._asdict())
+    if fields := getattr(getattr(params, "dtype", None), "names", None):
+        return {name: params[name] for name in fields}
+    is_row = count > 1 and hasattr(params, "keys")  # for one parameter, a Series is a column
+    if is_row and any(isinstance(name, str) for name in params.index):
+        return {str(name): value for name, value in params.items()}
+    return None

@@ -33,6 +33,7 @@ def read_data(
     decimal: str | None,
     sheet: str | None,
     expected: Sequence[str] = (),
+    outputs: Sequence[str] = (),
 ) -> "DataSet":
     from netwright.formats.data_sets import read_data_set
 
@@ -41,6 +42,7 @@ def read_data(
         targets,
         columns,
         expected=expected,
+        outputs=outputs,
         source="standard input" if file == "-" else file,
         decimal=MARKS.get(decimal or ""),
         sheet=sheet,

@@ -6,7 +6,7 @@ from typing import Any
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.cells import is_number
-from netwright.formats.layout import bare_name
+from netwright.formats.names import bare_name
 from netwright.formats.sheets import Sheet
 from netwright.rom.gathering import gather
 from netwright.rom.gathering.labelled import PARAMETER_NAMES
