@@ -9,12 +9,13 @@ from numpy.typing import DTypeLike
 from netwright.arguments import whole_number
 from netwright.compiler.band import checked_band
 from netwright.compiler.options import Activation, Objective, check_activation, checked_dtype
+from netwright.compiler.refusals import obstacle, refusal
 from netwright.compiler.relative.api import compile_relative
-from netwright.compiler.result import Compiled
+from netwright.compiler.result import Compiled, Unmet
 from netwright.compiler.search import Request, search
 from netwright.compiler.sides import Builder, compile_sided
 from netwright.compiler.smooth.runtime import with_assumptions
-from netwright.errors import InputError
+from netwright.errors import InputError, UndecidedError, UnreachableError
 from netwright.formula.box import make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr
@@ -87,8 +88,8 @@ def compile(
 
     smooth = _smooth_builder(activation, minimize)
 
-    def build(roots: list[Expr], ranges: Ranges, allowed: float) -> Compiled:
-        request = Request(roots, ranges, allowed, kind, depth, width, minimize)
+    def build(roots: list[Expr], ranges: Ranges, allowed: float, share: float = 1.0) -> Compiled:
+        request = Request(roots, ranges, allowed, kind, depth, width, minimize, share)
         return compile_sided(request, band.side, smooth or search)
 
     try:
@@ -98,17 +99,29 @@ def compile(
     if not texts:
         from netwright.compiler.surrogate.api import compile_sampled  # SciPy is slow to load
 
-        return with_assumptions(compile_sampled(formula, box, band, build))
+        try:
+            return with_assumptions(compile_sampled(formula, box, band, build))
+        except Unmet as failure:
+            request = Request([], Ranges(box), band.tol, kind, depth, width, minimize)
+            raise UnreachableError(refusal(failure, request, band, activation, None)) from None
     formulas = parse_all(texts, box)
     roots = [each.root for each in formulas]
     ranges = Ranges(box)
     with deep_recursion(), np.errstate(all="ignore"):
         clamped = [quote for each in formulas for quote in check_defined(each, ranges)]
-        if band.rtol:
-            request = Request(roots, ranges, band.tol, kind, depth, width, minimize)
-            compiled, band = compile_relative(request, band, texts, smooth)
-        else:
-            compiled = build(roots, ranges, band.tol)
+        request = Request(roots, ranges, band.tol, kind, depth, width, minimize)
+        try:
+            if band.rtol:
+                compiled, band = compile_relative(request, band, texts, smooth)
+            else:
+                compiled = build(roots, ranges, band.tol)
+        except Unmet as failure:
+            found = obstacle(request, band, activation)
+            raise UnreachableError(refusal(failure, request, band, activation, found)) from None
+        except UndecidedError:
+            if not (found := obstacle(request, band, activation)):
+                raise
+            raise UnreachableError(refusal(Unmet(), request, band, activation, found)) from None
     certificate = Certificate(
         formulas=tuple(each.text for each in formulas),
         domain=box,

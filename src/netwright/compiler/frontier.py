@@ -13,7 +13,7 @@ from netwright.compiler import training
 from netwright.compiler.api import compile
 from netwright.compiler.lower.api import lower_bound
 from netwright.compiler.lower.result import LowerBound, Norm, checked_depth
-from netwright.errors import UnreachableError
+from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.formula.sources import formula_texts
 from netwright.network.network import Network
@@ -106,7 +106,7 @@ def frontier(
         is_open = is_promising or depth == len(box) == 1
         if is_open and built[-1].depth > depth and bound.units_at_least(depth) <= _MAX_UNITS:
             progress(f"compiling at depth {depth}")
-            with suppress(UnreachableError):
+            with suppress(UnreachableError, UndecidedError):
                 built.append(build(depth=depth))
         is_promising = built[-1].depth <= depth and built[-1].units <= _LAST_UNITS
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from netwright.arrays import Floats
+from netwright.errors import UnreachableError
 from netwright.network.network import Layer
 
 MAX_UNITS = 10_000_000
@@ -40,6 +41,20 @@ class TooTight(Exception):
     def __init__(self, floor: float) -> None:
         super().__init__(floor)
         self.floor = floor
+
+
+class Unmet(UnreachableError):
+    """No network was proved. `compile` restates this in terms of the user's request.
+
+    `best` is a tolerance that was met, as the user would give it. With `overflows`, some value was
+    past the range of the dtype.
+    """
+
+    def __init__(self, best: float | None = None, *, overflows: bool = False) -> None:
+        super().__init__(
+            "its values overflow" if overflows else "rounding leaves no room for the tolerance"
+        )
+        self.best, self.overflows = best, overflows
 
 
 class OverBudget(Exception):

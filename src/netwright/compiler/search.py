@@ -11,11 +11,12 @@ import numpy as np
 
 from netwright.compiler.deep import DeepCompiler
 from netwright.compiler.narrow.api import NarrowCompiler, below_minimal
-from netwright.compiler.options import Objective, budget_flags, rounding_remedy
-from netwright.compiler.result import Compiled, TooTight
+from netwright.compiler.options import Objective, budget_flags
+from netwright.compiler.result import Compiled, TooTight, Unmet
 from netwright.compiler.shallow import compile_shallow
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.expr import Expr, walk
+from netwright.formula.interval import TINY
 from netwright.formula.ranges import Ranges
 from netwright.network.layout import TooDense
 
@@ -24,6 +25,8 @@ _SMALL = 24  # units; a deep network up to this size may lose to the best shallo
 
 @dataclass(frozen=True)
 class Request:
+    """`tol` is the part `share` of the user's tolerance, in which refusals give their advice."""
+
     roots: list[Expr]
     ranges: Ranges
     tol: float
@@ -31,6 +34,7 @@ class Request:
     depth: int | None = None
     width: int | None = None
     minimize: Objective = "units"
+    share: float = 1.0
 
     @property
     def largest(self) -> float:
@@ -46,7 +50,6 @@ class Request:
 
 
 def search(request: Request) -> Compiled:
-    name = request.dtype.name
     try:
         if not request.is_in_range:
             raise OverflowError
@@ -54,21 +57,12 @@ def search(request: Request) -> Compiled:
         try:
             return paths.best(request.tol)
         except TooTight as failure:
-            best = _best_tolerance(paths.best, request.tol, failure.floor, request.largest)
+            best = _best_tolerance(paths.best, request, failure.floor)
     except OverflowError:
-        raise UnreachableError(
-            f"the formula, or a step on the way to it, is past the range of {name} on this box; "
-            "shrink the box or rescale its variables"
-        ) from None
+        raise Unmet(overflows=True) from None
     except TooDense:
         raise UnreachableError("the network takes too many weights; split the formula") from None
-    remedy = rounding_remedy(request.dtype)
-    reach = "no larger one was either" if best is None else f"the best possible is {best:g}"
-    limits = budget_flags(request.depth, request.width)
-    raise UnreachableError(
-        f"a tolerance of {request.tol:g} was not proved in {name}, rounding included; with these "
-        f"constructions{limits and ' and '}{limits}, {reach}. Raise the tolerance, or {remedy}"
-    )
+    raise Unmet(best)
 
 
 def attempt(request: Request) -> Compiled | None:
@@ -88,7 +82,9 @@ class _Paths:
         self._narrow = NarrowCompiler(request.roots, request.ranges, request.dtype)
         self._is_polygonal = all(map(_is_polygonal, self._deep.roots))
         self._shallow: Callable[[float], Compiled] = cache(
-            lambda tol: compile_shallow(request.roots, request.ranges, tol, request.dtype)
+            lambda tol: compile_shallow(
+                request.roots, request.ranges, tol, request.dtype, request.share
+            )
         )
 
     def _is_loose(self, tol: float, share: float) -> bool:
@@ -117,7 +113,7 @@ class _Paths:
             deep = self._deep.unlimited(tol)
         except TooTight as failure:
             if self._is_loose(tol, 1e-7):
-                with suppress(UnreachableError):
+                with suppress(UnreachableError, UndecidedError):
                     return self._shallow(tol)
             raise failure
         if not self._is_polygonal and 1 < deep.units <= _SMALL and self._is_loose(tol, 5e-4):
@@ -211,10 +207,11 @@ def _is_polygonal(root: Expr) -> bool:
 
 
 def _best_tolerance(
-    attempt: Callable[[float], Compiled], failed: float, hint: float, largest: float
+    attempt: Callable[[float], Compiled], request: Request, hint: float
 ) -> float | None:
     """A tolerance of two digits that does compile, within a factor 2 of one that does not."""
-    met = math.inf
+    share, largest = request.share, request.largest / request.share
+    failed, hint, met = max(request.tol / share, TINY), hint / share, math.inf
     for turn in range(16):
         if met <= 2 * failed or failed > max(largest, 1.0):
             break
@@ -224,10 +221,12 @@ def _best_tolerance(
             trial = max(hint if math.isfinite(hint) else 0.0, failed * 2.0 ** (turn + 1) / 1.1)
         trial = float(f"{trial * 1.05:.1e}")
         try:
-            attempt(trial)
+            attempt(trial * share)
             met = trial
         except TooTight as failure:
-            failed, hint = trial, failure.floor
+            failed, hint = trial, failure.floor / share
         except UnreachableError:
             failed = trial
+        except UndecidedError:  # slow, and no sign that a larger tolerance would help
+            break
     return met if met < math.inf else None

@@ -22,13 +22,14 @@ _QUICK_PIECES = 20_000  # up to here, measuring the rounding is as quick as it i
 
 
 def compile_shallow(
-    roots: Sequence[Expr], ranges: Ranges, tol: float, dtype: np.dtype[Any]
+    roots: Sequence[Expr], ranges: Ranges, tol: float, dtype: np.dtype[Any], share: float = 1.0
 ) -> Compiled:
     """Build a network of at most one hidden layer, proved within `tol` of each root on the box.
 
     Each root depends on at most one variable. A root of n pieces takes n units, one of them
     always on and shared with the other roots of that variable. If no root takes more than one
     piece, there is no hidden layer, unless only a hidden layer keeps the rounding within `tol`.
+    That is the part `share` of the user's tolerance.
     """
     constants = {root: _constant(root, ranges, dtype) for root in roots}
     flat_from = {root: error for root, (_, error) in constants.items()}
@@ -40,7 +41,7 @@ def compile_shallow(
         raise UnreachableError(
             f"one hidden layer would take about {units:.2g} units, and the limit is "
             f"{MAX_UNITS:,}; allow more depth, or loosen the tolerance to about "
-            f"{_tolerance_that_fits(curves, flat_from, tol, dtype):.2g}"
+            f"{_tolerance_that_fits(curves, flat_from, tol, dtype) / share:.2g}"
         )
     if floors := [min(s.floor, flat_from[r]) for r, s in sizes.items() if _is_hopeless(s, tol)]:
         raise TooTight(max(floors))

@@ -46,9 +46,9 @@ def fit_curve(curve: Curve, tol: float, dtype: np.dtype[Any], pieces: float) -> 
             break
     if breaches.exhausted or not math.isfinite(bound):
         raise UndecidedError(
-            f"cannot prove one hidden layer within {tol:g} of the formula near "
+            "cannot prove the error bound at depth 1 near "
             f"{curve.variable.name}={breaches.points[breaches.bounds.argmax()]:.15g}; "
-            "loosen the tolerance, shrink the box or rewrite the formula"
+            "allow more depth, loosen the tolerance, shrink the box or rewrite the formula"
         )
     raise TooTight(max(bound - tol, 1.25 * tol))
 
@@ -98,6 +98,8 @@ class _Planner:
                 break
             room = self.tol - self.rounding - self.margin
             walls = self.polygon.walls(room, self._bulge(self.tol), inside=False)
+            if not np.isfinite(walls).all():
+                break
             least = len(min_link_path(self.polygon.x, *walls)[0])
             if len(hinges.knots) <= least + spare:
                 break

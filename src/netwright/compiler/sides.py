@@ -9,9 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
-from netwright.compiler.result import Compiled
-from netwright.compiler.search import Request
-from netwright.errors import NetwrightError, UnreachableError
+import numpy as np
+
+from netwright.compiler.result import Compiled, Unmet
+from netwright.compiler.search import Request, attempt
+from netwright.errors import NetwrightError
 from netwright.formula.expr import ONE, Expr, add
 from netwright.formula.interval import float_bounds
 from netwright.network.certificate import Side
@@ -24,30 +26,40 @@ def shifted(root: Expr, amount: float) -> Expr:
     return add([(root, 1), (ONE, Fraction(amount))]) if amount else root
 
 
+def attempt_sided(request: Request, side: Side | None) -> Compiled | None:
+    """A ReLU network on `side`, or None without finding out what else could be met."""
+
+    def build(shifted_request: Request) -> Compiled:
+        if found := attempt(shifted_request):
+            return found
+        raise Unmet
+
+    with suppress(Unmet):
+        return compile_sided(request, side, build)
+    return None
+
+
 def compile_sided(request: Request, side: Side | None, build: Builder) -> Compiled:
     """As `build(request)`, with every output proved to stay on `side` of its root."""
     if side is None:
         return build(request)
     half = float_bounds(Fraction(request.tol) / 2)[0]
+    # A tolerance far above the formula's size must not shift it out of the dtype's range.
+    half = min(half, max(request.largest, float(np.finfo(request.dtype).max) * 2.0**-16))
 
-    def attempt(shifts: Sequence[float]) -> Compiled:
+    def build_shifted(shifts: Sequence[float]) -> Compiled:
         roots = [shifted(f, side.sign * c) for f, c in zip(request.roots, shifts, strict=True)]
-        return build(replace(request, roots=roots, tol=half))
+        return build(replace(request, roots=roots, tol=half, share=request.share / 2))
 
     shifts = [half] * len(request.roots)
-    try:
-        best = attempt(shifts)
-    except UnreachableError as error:
-        raise UnreachableError(
-            f"--side leaves half the tolerance each way, so double each tolerance here: {error}"
-        ) from None
+    best = build_shifted(shifts)
     errors = best.error_bounds
     with suppress(NetwrightError):
         for _ in range(3):
             trial = [2 * error if _ROOMY * error < half else half for error in errors]
             if trial == shifts:
                 break
-            closer = attempt(trial)
+            closer = build_shifted(trial)
             errors = closer.error_bounds
             if all(e <= c for e, c in zip(errors, trial, strict=True)):
                 if closer.units <= best.units:

@@ -114,7 +114,7 @@ def _torch() -> Any:
         return import_module("torch")
     except ImportError:
         raise InputError(
-            "training needs PyTorch; install it with: pip install 'netwright[torch]'"
+            'training needs PyTorch; install the torch extra: pip install ".[torch]" in a clone'
         ) from None
 
 

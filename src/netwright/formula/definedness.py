@@ -35,7 +35,7 @@ def check_defined(formula: Formula, ranges: Ranges) -> list[str]:
                 need = "its argument is outside the function's domain"
             else:
                 need = f"{formula.quote(condition.argument)} {condition}"
-            place = _place(ranges.inputs_of(culprit), finding.point, ranges)
+            place = at_point(ranges.inputs_of(culprit), finding.point, ranges)
             if finding.verdict == "undecided":
                 raise UndecidedError(
                     f"cannot prove that {formula.quote(node)} is defined: {need}, and comes "
@@ -51,7 +51,7 @@ def check_defined(formula: Formula, ranges: Ranges) -> list[str]:
     return list(dict.fromkeys(clamped))
 
 
-def _place(inputs: list[Expr], point: Floats, ranges: Ranges) -> str:
+def at_point(inputs: list[Expr], point: Floats, ranges: Ranges) -> str:
     """A point in words. Variables that do not matter are given too, unless they are many."""
     values = {name: lo for name, (lo, _) in ranges.box.items()} if len(ranges.box) <= 12 else {}
     values.update(zip((v.name for v in inputs), point.tolist(), strict=False))

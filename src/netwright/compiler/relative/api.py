@@ -10,14 +10,14 @@ import numpy as np
 
 from netwright.compiler.band import Band, signed_range
 from netwright.compiler.narrow.api import below_minimal
-from netwright.compiler.options import rounding_remedy
+from netwright.compiler.options import budget_flags, rounding_remedy
 from netwright.compiler.relative.decoding import compile_decoded
 from netwright.compiler.relative.pieces import compile_pieces
 from netwright.compiler.relative.rays import compile_rays
-from netwright.compiler.result import Compiled
-from netwright.compiler.search import Request, attempt
-from netwright.compiler.sides import Builder, compile_sided
-from netwright.errors import UndecidedError, UnreachableError
+from netwright.compiler.result import Compiled, Unmet
+from netwright.compiler.search import Request
+from netwright.compiler.sides import Builder, attempt_sided, compile_sided
+from netwright.errors import UnreachableError
 from netwright.formula.interval import Interval
 
 _WIDE = 100  # a band that varies less than this is nearly as cheap to meet at its narrowest
@@ -35,10 +35,7 @@ def compile_relative(
     # Unused inputs count too: one that overflows turns its zero weights into NaN.
     sizes = [request.ranges.limits.magnitude.max(), *(span.magnitude for span in spans)]
     if not all(size <= np.finfo(request.dtype).max for size in sizes):
-        raise UnreachableError(
-            f"the formula or an input is not proved within the range of {request.dtype.name}; "
-            "shrink the box or rescale its variables"
-        )
+        raise Unmet(overflows=True)
     exact = None if smooth else compile_rays(request, band, spans)
     if exact and (exact[1] == band or (band.tol == 0 and not all(s.clearance for s in spans))):
         return exact
@@ -51,26 +48,14 @@ def compile_relative(
                 "box"
             )
     if smooth:
-        narrowest = _narrowest(band, spans)
-        try:
-            return compile_sided(replace(request, tol=narrowest), band.side, smooth), band
-        except UnreachableError as error:
-            raise UnreachableError(
-                f"with this activation the band is met at its narrowest, {narrowest:.3g}: {error}"
-            ) from None
+        return compile_sided(replace(request, tol=_narrowest(band, spans)), band.side, smooth), band
     if found := _smallest(request, band, spans):
         return found, band
-    raise UnreachableError(_refusal(request, band, spans))
+    raise _refusal(request, band, spans)
 
 
 def _narrowest(band: Band, spans: Sequence[Interval]) -> float:
     return min(float(band.allowed(span).lo) for span in spans)
-
-
-def _uniform(request: Request) -> Compiled:
-    if found := attempt(request):
-        return found
-    raise UnreachableError("no network was found")
 
 
 def _smallest(
@@ -80,13 +65,11 @@ def _smallest(
         first = {"units": 0, "switching": each.switching, "depth": each.depth}[request.minimize]
         return first, each.units, each.depth
 
-    found: list[Compiled | None] = []
     narrowest = _narrowest(band, spans)
-    with suppress(UnreachableError, UndecidedError):
-        found.append(compile_sided(replace(request, tol=narrowest), band.side, _uniform))
+    found = [attempt_sided(replace(request, tol=narrowest), band.side)]
     is_wide = any(band.allowed(span).hi > _WIDE * narrowest for span in spans)
     is_large = all(each and each.units > _DECODER for each in found)
-    if decode and (not found or (is_wide and is_large)):
+    if decode and (not any(found) or (is_wide and is_large)):
         found.append(compile_decoded(request, band, spans))
     most = request.width or math.inf
     if request.minimize != "depth":
@@ -97,15 +80,17 @@ def _smallest(
     return min(fitting, key=cost, default=None)
 
 
-def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> str:
+def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> UnreachableError:
     """What failed, and a request near it that was really met."""
     name = request.dtype.name
     failed = f"a relative tolerance of {band.rtol:g} was not proved in {name}, rounding included"
-    if request.depth or request.width:
-        failed += ", within the limits on depth and width"
-        failed += below_minimal(request.roots, request.width)
+    if limits := budget_flags(request.depth, request.width):
+        failed += f", within {limits}"
         if free := _smallest(replace(request, depth=None, width=None), band, spans):
-            return f"{failed}; --depth {max(free.depth, 1)} --width {max(free.width, 1)} can be met"
+            return UnreachableError(
+                f"{failed}{below_minimal(request.roots, request.width)}; "
+                f"--depth {max(free.depth, 1)} --width {max(free.width, 1)} can be met"
+            )
     remedy = rounding_remedy(request.dtype)
     first = max(math.floor(math.log10(band.rtol)) + 1, np.finfo(request.dtype).precision * -1)
     # A code that fails is slow to fail, so it comes last, and not for a sum that rounding swamps.
@@ -118,5 +103,7 @@ def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> str:
         if decode and (is_swamped or power not in (first, -2)):
             continue
         if _smallest(request, replace(band, rtol=float(f"1e{power}")), spans, decode=decode):
-            return f"{failed}; 1e{power} is. Raise --rtol, give a larger --tol, or {remedy}"
-    return f"{failed}, nor were the larger ones tried. Give a larger --tol, or {remedy}"
+            return UnreachableError(
+                f"{failed}; 1e{power} is. Raise --rtol, give a larger --tol, or {remedy}"
+            )
+    return Unmet()

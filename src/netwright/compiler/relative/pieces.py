@@ -72,7 +72,7 @@ def _fit(
         x = tube.follow(x, slack, 4_000_000)
         if x is None or not (share := 1 - 1.25 * slack - reserve) > 0.05:
             return None
-        if not (planned := _stored(tube, *tube.path(x, share), dtype)):
+        if not (path := tube.path(x, share)) or not (planned := _stored(tube, *path, dtype)):
             return None
         hinges, cost = planned
         if cost > reserve + slack / 16:

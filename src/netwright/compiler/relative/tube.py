@@ -41,10 +41,16 @@ class Tube:
             found.append(lo)
         return np.unique(np.concatenate(found))
 
-    def path(self, x: Floats, share: float) -> tuple[Floats, Floats]:
-        """The vertices of the path with the fewest links inside a `share` of the band."""
+    def path(self, x: Floats, share: float) -> tuple[Floats, Floats] | None:
+        """The vertices of the path with the fewest links inside a `share` of the band.
+
+        None if the band passes the largest float.
+        """
         centre, radius = self.section(x)
-        x, y = min_link_path(x, centre - share * radius, centre + share * radius)
+        walls = centre - share * radius, centre + share * radius
+        if not np.isfinite(walls).all():
+            return None
+        x, y = min_link_path(x, *walls)
         # The rounding of a long link can throw its small end out of the band.
         centre, radius = self.section(x)
         return x, np.where(abs(y - centre) > 2 * radius, centre, y)

@@ -12,8 +12,8 @@ from contextlib import suppress
 import numpy as np
 
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.options import budget_flags, rounding_remedy
-from netwright.compiler.result import Compiled
+from netwright.compiler.options import budget_flags
+from netwright.compiler.result import Compiled, Unmet
 from netwright.compiler.search import Request
 from netwright.compiler.signed_ranges import SignedRanges
 from netwright.compiler.smooth.assembly import assemble
@@ -40,11 +40,8 @@ def compile_smooth(request: Request, activation: str) -> Compiled:
     UnreachableError
         If no network is found that meets the request; the message says what can be met.
     """
-    name = request.dtype.name
     if not request.is_in_range:
-        raise UnreachableError(
-            f"the formula is past the range of {name} on this box; shrink the box or rescale it"
-        )
+        raise Unmet(overflows=True)
     builder = _Builder(request, activation)
     built = []
     for compiled in builder.candidates(request.tol):
@@ -60,14 +57,7 @@ def compile_smooth(request: Request, activation: str) -> Compiled:
             f"a sine or cosine runs through about {most:,.5g} periods, and the limit for "
             f"{activation} units is {MAX_PERIODS:,}; shrink the box, or use ReLU units"
         )
-    best = builder.reachable(request.tol, request.largest)
-    reach = "no larger one was either" if best is None else f"{best:g} can be met"
-    reach += " without limits on depth and width" * bool(best and (request.depth or request.width))
-    remedy = rounding_remedy(request.dtype)
-    raise UnreachableError(
-        f"a tolerance of {request.tol:g} was not proved with {activation} units in {name}, "
-        f"rounding included; {reach}. Raise the tolerance, or {remedy}"
-    )
+    raise Unmet(builder.reachable())
 
 
 class _Builder:
@@ -100,13 +90,18 @@ class _Builder:
                     if 2 * abreast < widest.width and (narrow := self._build(tol, style, abreast)):
                         yield narrow
 
-    def reachable(self, failed: float, largest: float) -> float | None:
-        """A tolerance of one digit that does compile."""
+    def reachable(self) -> float | None:
+        """A tolerance of one digit that does compile, as the user would give it."""
+        request, share = self._request, self._request.share
+        failed, largest = request.tol / share, request.largest / share
         for turn in range(12):
-            hint = self._floor if self._floor < 1e3 * failed else failed * 10 ** (1 + turn // 2)
-            failed = max(hint, 2 * failed, largest * float(np.finfo(self._request.dtype).eps) * 100)
+            floor = self._floor / share
+            hint = floor if floor < 1e3 * failed else failed * 10 ** (1 + turn // 2)
+            failed = max(hint, 2 * failed, largest * float(np.finfo(request.dtype).eps) * 100)
             failed, self._floor = float(f"{1.5 * failed:.0e}"), math.inf
-            if next(self.candidates(failed), None):
+            if not math.isfinite(failed):
+                break
+            if next(self.candidates(failed * share), None):
                 return failed
             if failed > largest:
                 break

@@ -9,7 +9,7 @@ import numpy as np
 from netwright.compiler.band import Band, signed_range
 from netwright.compiler.result import Compiled
 from netwright.compiler.sides import shifted
-from netwright.compiler.surrogate.fit import MAX_AXES, fit
+from netwright.compiler.surrogate.fit import LEAST_LEFT, MAX_AXES, fit
 from netwright.compiler.surrogate.sampler import Sampler
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
@@ -23,7 +23,7 @@ from netwright.formula.sources import Untraceable, formula_texts, parts_of
 from netwright.network.certificate import Certificate, Evidence, label
 from netwright.network.network import Network
 
-Search = Callable[[list[Expr], Ranges, float], Compiled]
+Search = Callable[[list[Expr], Ranges, float, float], Compiled]  # a tolerance, and its `share`
 _ROUNDS = 4
 
 
@@ -51,12 +51,8 @@ def compile_sampled(source: object, box: Box, band: Band, search: Search) -> Net
             roots = tuple(shifted(f, band.side.sign * error) for _, f, error in outputs)
             errors = tuple(2 * error for error in errors)
         left = (tol - max(errors)) * (1 - 1e-9)
-        try:
-            compiled = search(list(roots), ranges, left)
-        except UnreachableError as error:
-            raise UnreachableError(
-                f"sampling leaves the network {left / tol:.0%} of the tolerance, and {error}"
-            ) from None
+        # A looser tolerance gets a coarser surrogate, so advice counts on the least share left.
+        compiled = search(list(roots), ranges, left, min(left / tol, LEAST_LEFT))
     bounds = zip(errors, compiled.error_bounds, strict=True)
     methods.append(f"the network is proved within {max(compiled.error_bounds):.2g} of that")
     certificate = Certificate(
@@ -92,7 +88,8 @@ def _fitted(
             if isinstance(part, Expr):
                 outputs.append((name, part, 0.0))
                 continue
-            surrogate = fit(part, tol / 2 if band.side else tol)
+            share = float(band.reach)
+            surrogate = fit(part, tol * share, share)
             outputs += zip(repeat(name), surrogate.roots, surrogate.errors, strict=False)
             methods.append(f"{name}: {surrogate.method}")
         if tol <= band.tol:

@@ -19,7 +19,8 @@ MARGIN = 2.0  # the estimate is this many times the largest error seen
 
 # Shares of the tolerance: for a fibre, for the Tucker form, and for the terms that are dropped.
 _FIBRE, _FORM, _DROPPED = 1 / 100, 1 / 25, 1 / 8
-_MOST_SEEN = 0.4  # so the network keeps at least a fifth
+_MOST_SEEN = 0.4
+LEAST_LEFT = 1 - MARGIN * _MOST_SEEN  # for the network
 _PROBES, _HELD_OUT = 64, 192  # points for each axis
 _UNSAMPLED = 16_000  # points at which the expression is compared with the form, at no call
 _ROUNDS = 8
@@ -34,13 +35,16 @@ class Surrogate:
     method: str
 
 
-def fit(sampler: Sampler, tol: float) -> Surrogate:
-    """A surrogate whose estimated errors are at most 0.8 `tol`."""
+def fit(sampler: Sampler, tol: float, share: float = 1.0) -> Surrogate:
+    """A surrogate whose estimated errors are at most 0.8 `tol`.
+
+    That is the part `share` of the user's tolerance, in which refusals give their advice.
+    """
     if not sampler.names:
         values = sampler(np.empty((1, 0)))[0].tolist()
         return Surrogate(list(map(constant, values)), [0.0] * len(values), "1 sample, a constant")
     random = np.random.default_rng(0)
-    form, held_out = _validated(sampler, tol, random)
+    form, held_out = _validated(sampler, tol, share, random)
     inputs = [variable(name) for name in sampler.names]
     dense = np.vstack([corners(sampler), scatter(form.grids, _UNSAMPLED, random)])
     checks = np.vstack([held_out, corners(sampler)])
@@ -52,7 +56,9 @@ def fit(sampler: Sampler, tol: float) -> Surrogate:
         missed = float(abs(form(checks)[:, k] - true).max())
         errors.append(MARGIN * max(seen[-1], dropped + missed, tol * _FORM))
     if not max(errors) <= MARGIN * _MOST_SEEN * tol:
-        raise _too_noisy("the function's samples are noisy or rounded", max(errors) / MARGIN)
+        raise _too_noisy(
+            "the function's samples are noisy or rounded", max(errors) / MARGIN / share
+        )
     method = (
         f"{sampler.calls:,} samples; the surrogate errs by {max(seen):.2g} on {len(held_out):,} "
         f"held-out points and the corners, and is allowed {max(errors):.2g}"
@@ -60,7 +66,9 @@ def fit(sampler: Sampler, tol: float) -> Surrogate:
     return Surrogate(roots, errors, method)
 
 
-def _validated(sampler: Sampler, tol: float, random: np.random.Generator) -> tuple[Tucker, Floats]:
+def _validated(
+    sampler: Sampler, tol: float, share: float, random: np.random.Generator
+) -> tuple[Tucker, Floats]:
     """A form, and points that took no part in making it.
 
     Where the function proves rough, the aim is lowered until it is met, to learn what can be.
@@ -89,25 +97,26 @@ def _validated(sampler: Sampler, tol: float, random: np.random.Generator) -> tup
             if jump.size > max(spread / 100, 2 * tol):
                 raise UnreachableError(
                     f"{cause}, and a network is continuous, so no tolerance below "
-                    f"{jump.size / 2:.2g} can be met. Split the box there, or smooth the function"
+                    f"{jump.size / 2 / share:.2g} can be met. Split the box there, or smooth "
+                    "the function"
                 ) from None
             cross, accuracy = Cross(sampler), max(2 * accuracy, jump.size)
             continue
         if reached > max(target, tol / 8):
-            raise _too_rich(axes, reached, float(np.ptp(values, axis=0).max()))
+            raise _too_rich(axes, reached, float(np.ptp(values, axis=0).max()), share)
         fresh = scatter(form.grids, _HELD_OUT * axes, random)
         fresh = climb(form, sampler, fresh, random) if axes > 1 else fresh
         error = float(abs(form(fresh) - sampler(fresh)).max())
         if error <= 2 * max(target, reached):
             if error > tol * (_MOST_SEEN - _DROPPED * (axes > 1)) or accuracy > tol / 2:
-                raise _too_noisy(cause, max(error, accuracy))
+                raise _too_noisy(cause, max(error, accuracy) / share)
             return form, fresh
         probes, failures = np.vstack([probes, fresh]), failures + 1
-    raise _too_noisy("fresh samples keep showing features that the surrogate lacks", error)
+    raise _too_noisy("fresh samples keep showing features that the surrogate lacks", error / share)
 
 
-def _too_rich(axes: int, error: float, spread: float) -> UnreachableError:
-    hope = f"a tolerance of about {_rounded_up(16 * error)} may be met"
+def _too_rich(axes: int, error: float, spread: float, share: float) -> UnreachableError:
+    hope = f"a tolerance of about {_rounded_up(16 * error / share)} may be met"
     return UnreachableError(
         f"the function's rank is too high (the limit is {MAX_RANK[axes]} along an axis), as with "
         f"waves, a kink or a front across the axes; the best surrogate errs by {error:.2g}, so "

@@ -1,0 +1,185 @@
+"""Why `compile` found no network, in terms of the request as the user made it.
+
+The paths below `compile` work on shifted formulas and on shares of the tolerance, so they raise
+`Unmet` and leave the words to this module. The causes are read off samples: they choose the advice,
+and enter no bound.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netwright.compiler.band import Band
+from netwright.compiler.options import Activation, budget_flags, rounding_remedy
+from netwright.compiler.result import Unmet
+from netwright.compiler.search import Request
+from netwright.compiler.sides import attempt_sided
+from netwright.formula.definedness import at_point
+from netwright.formula.evaluate import enclose, sample
+from netwright.formula.expr import Expr, walk
+from netwright.formula.interval import Interval, quiet
+from netwright.formula.ranges import Ranges
+
+_HEADROOM = 1024  # the factor that the constructions keep free below the largest float, at most
+_ORDINARY = 2.0**-40  # of the formula's size; an enclosure this wide has lost few digits
+_CLEARANCES = (1e-300, 1e-100, 1e-30, 1e-12)  # distances from 0 to try for an end of a range
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Something about a formula on its box that the dtype cannot follow."""
+
+    cause: str
+    remedy: str
+
+
+@quiet
+def refusal(
+    failure: Unmet, request: Request, band: Band, activation: Activation, found: Obstacle | None
+) -> str:
+    """The message for `failure`. `request` and `band` are the user's.
+
+    A request for a function that is sampled has no roots.
+    """
+    name, best = request.dtype.name, failure.best
+    units = "" if activation == "relu" else f" with {activation} units"
+    asked = (
+        f"a relative tolerance of {band.rtol:g}" if band.rtol else f"a tolerance of {band.tol:g}"
+    )
+    failed = f"{asked} was not proved{units} in {name}, rounding included"
+    limits = budget_flags(request.depth, request.width)
+    remedy = rounding_remedy(request.dtype)
+    reach = "" if best is None else _reach(best, request, band, activation)
+    if found:
+        message = f"{failed}: {found.cause}. {found.remedy}"
+        spread = max(float(np.ptp(request.ranges.samples(root))) for root in request.roots)
+        if best is not None and best < spread / 8:  # any larger is hardly better than a constant
+            message += f". Or raise the tolerance: {reach}"
+        return message
+    if failure.overflows:
+        return (
+            f"the formula, or a step on the way to it, is past the range of {name} on this box; "
+            "shrink the box or rescale its variables"
+        )
+    if best is None:
+        remedies = ["Shrink the box", *[remedy] * (request.dtype == np.float32)]
+        remedies += [f"allow more than {limits}"] * bool(limits) + ["use ReLU units"] * bool(units)
+        return f"{failed}, nor was any larger one that was tried. {', or '.join(remedies)}"
+    return f"{failed}; {reach}. Raise the tolerance, or {remedy}"
+
+
+def _reach(best: float, request: Request, band: Band, activation: Activation) -> str:
+    limits = budget_flags(request.depth, request.width)
+    if request.roots and activation == "relu" and not band.rtol:
+        return (
+            f"with these constructions{limits and ' and '}{limits}, the best possible is {best:g}"
+        )
+    met = f"with --tol {best:g} it can be met" if band.rtol else f"{best:g} can be met"
+    return met + " without limits on depth and width" * bool(limits and activation != "relu")
+
+
+@quiet
+def obstacle(request: Request, band: Band, activation: Activation) -> Obstacle | None:
+    """The first thing seen that keeps a network of this dtype out of the band, if any."""
+    if found := next(_too_large(request), None):
+        return found
+    for root in request.roots:
+        found = (
+            _too_steep(root, request, band, activation)
+            or _too_small(root, request, band)
+            or _too_uncertain(root, request.ranges, band)
+        )
+        if found:
+            return found
+    return None
+
+
+def _at(ranges: Ranges, sample_index: np.intp) -> str:
+    return at_point(ranges.variables, ranges.points[:, sample_index], ranges)
+
+
+def _too_large(request: Request) -> Iterator[Obstacle]:
+    ranges, name = request.ranges, request.dtype.name
+    largest = float(np.finfo(request.dtype).max)
+    safe = 10.0 ** np.floor(np.log10(largest / _HEADROOM))
+    wider = ", or use --dtype float64" * (request.dtype == np.float32)
+    subjects = {node: node.name for node in ranges.variables}
+    subjects |= dict.fromkeys(request.roots, "the formula")
+    for node, subject in subjects.items():
+        sizes = np.nan_to_num(abs(ranges.samples(node)), nan=0.0, posinf=np.inf)
+        if (size := float(sizes.max())) > largest / _HEADROOM:
+            place = _at(ranges, sizes.argmax()) * (node in request.roots)
+            cause = f"{subject} reaches {size:.3g}{place}, too near the end of the range of {name}"
+            if size > largest:
+                cause = f"{subject} is past the range of {name}{place}"
+            if size == np.inf:
+                cause = f"the formula, or a step in it, is past the range of {name}{place}"
+            yield Obstacle(cause, f"Shrink the box or rescale, to stay below {safe:.0e}{wider}")
+    for node in walk(request.roots):
+        if (past := np.isinf(ranges.samples(node))).any():
+            yield Obstacle(
+                f"a step on the way to the formula is past the range of {name}"
+                f"{_at(ranges, past.argmax())}",
+                "Shrink the box, or rewrite the formula without that step",
+            )
+
+
+def _too_steep(root: Expr, request: Request, band: Band, activation: Activation) -> Obstacle | None:
+    """A runtime may flush a subnormal input to zero, so certificates allow for that."""
+    ranges, tiny = request.ranges, float(np.finfo(request.dtype).tiny)
+    given, values = dict(zip(ranges.variables, ranges.points, strict=True)), ranges.samples(root)
+    for variable in ranges.inputs_of(root):
+        (lo, hi), here = ranges.box[variable.name], given[variable]
+        sign = 1 if hi >= -lo else -1
+        there = np.clip(here + sign * tiny, lo, hi)
+        changes = abs(sample(root, given | {variable: there}) - values)
+        changes[~(changes > band.tol + band.rtol * abs(values)) | (abs(here) > 2**20 * tiny)] = 0
+        if changes[worst := changes.argmax()] > _ORDINARY * request.largest:
+            name = variable.name
+            remedy = f"Keep the range of {name} further from 0"
+            if activation == "relu" and not band.rtol and (lo >= 0 or hi <= 0):
+                remedy += _range_that_compiles(name, request, band)
+            return Obstacle(
+                f"the formula changes by {changes[worst]:.2g} between {name}={here[worst]:.3g} and "
+                f"{there[worst]:.3g}, too near 0 for a {request.dtype.name} network to resolve",
+                remedy,
+            )
+    return None
+
+
+def _range_that_compiles(name: str, request: Request, band: Band) -> str:
+    lo, hi = request.ranges.box[name]
+    for clearance in _CLEARANCES:
+        if float(np.finfo(request.dtype).tiny) < clearance < max(-lo, hi):
+            ends = (clearance, hi) if lo >= 0 else (lo, -clearance)
+            ranges = Ranges({**request.ranges.box, name: ends})
+            if attempt_sided(replace(request, ranges=ranges), band.side):
+                return ": --on {}={!r}:{!r} can be met".format(name, *ends)
+    return ""
+
+
+def _too_small(root: Expr, request: Request, band: Band) -> Obstacle | None:
+    info, sizes = np.finfo(request.dtype), abs(request.ranges.samples(root))
+    least = float(info.tiny / info.eps)
+    if not (band.rtol and band.tol + band.rtol * sizes.min() < least):
+        return None
+    return Obstacle(
+        f"the formula falls to {sizes.min():.3g}{_at(request.ranges, sizes.argmin())}, too near 0 "
+        f"for {request.dtype.name} to keep that many digits",
+        "Shrink the box, or allow an absolute error there with a larger --tol",
+    )
+
+
+def _too_uncertain(root: Expr, ranges: Ranges, band: Band) -> Obstacle | None:
+    given = {v: Interval(row) for v, row in zip(ranges.variables, ranges.points, strict=True)}
+    enclosures, values = enclose(root, given), abs(ranges.samples(root))
+    widths = np.broadcast_to(enclosures.hi - enclosures.lo, values.shape)
+    is_wide = widths > np.maximum(band.tol + band.rtol * values, _ORDINARY * values.max())
+    if not is_wide.any():
+        return None
+    worst = np.where(is_wide, widths, 0).argmax()
+    return Obstacle(
+        f"as it is written, the formula loses too many digits to rounding{_at(ranges, worst)}",
+        "Rewrite it, or shrink the box to leave that place out",
+    )
