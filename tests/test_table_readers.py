@@ -82,6 +82,7 @@ REFUSED = {
         label: (f"{LABELLED}{label},15,7.25\n", "line 6 is headed")
         for label in ["Total", "TOTAL:", "Grand total", "Mean", "Std. dev.", "Sum of all", "Summe"]
     },
+    "total of one column": (LABELLED + "Total,,7.25\n", "line 6 is headed"),
     "total first": (LABELLED.replace("\n", "\nTotal,15,7.25\n", 1), "line 2 is headed"),
     "subtotal": (LABELLED.replace("C,", "Subtotal,2,-1\nC,"), "line 4 is headed"),
     "total on the right": (FRAME.assign(n=["", "", "", "total"]).to_csv(), "line 5 is headed"),

@@ -40,16 +40,6 @@ def read_values(
     if layout.sample and decimal != ",":
         with suppress(ValueError):
             return _read_plain(lines[layout.start :], layout)[:, columns]
-    labels = _labels(lines, layout, columns)
-    _refuse_summary_words(labels, leading=min(columns, default=0))
-    values = _read_cells(lines, layout, columns, decimal)
-    _refuse_summary_values(labels, values)
-    return values
-
-
-def _read_cells(
-    lines: list[str], layout: Layout, columns: list[int], decimal: str | None
-) -> Floats:
     cells = (
         (line, row[k]) for line, row in data_rows(lines, layout) for k in columns if k < len(row)
     )
@@ -60,57 +50,62 @@ def _read_cells(
         if "." not in text:
             with suppress(ValueError):
                 return _read_plain(text.replace(",", ".").split("\n"), layout)[:, columns]
+    return _read_cells(lines, layout, columns, mark, stated=decimal is not None)
+
+
+def _read_cells(
+    lines: list[str], layout: Layout, columns: list[int], mark: str, *, stated: bool
+) -> Floats:
+    """Convert a table that holds more than numbers, and refuse its summary rows."""
     batches: list[Floats] = [np.empty((0, len(columns)))]
+    labels: dict[int, list[str]] = {k: [] for k in sorted(set(range(layout.width)) - set(columns))}
+    numbers: list[int] = []
     remaining = data_rows(lines, layout)
-    while batch := list(islice(remaining, _BATCH_ROWS)):
-        try:
-            batches.append(_read_regular(batch, layout, columns, mark))
-        except ValueError:
-            stated = decimal is not None
-            batches.append(np.array([_read_row(r, layout, columns, mark, stated) for r in batch]))
-    return np.concatenate(batches)
+    try:
+        while batch := list(islice(remaining, _BATCH_ROWS)):
+            numbers += [line for line, _ in batch]
+            for k, column in labels.items():
+                column += [row[k] if k < len(row) else "" for _, row in batch]
+            try:
+                batches.append(_read_regular(batch, layout, columns, mark))
+            except ValueError:
+                rows = [_read_row(row, layout, columns, mark, stated) for row in batch]
+                batches.append(np.array(rows))
+    finally:  # a summary is the cause to name, even if it has an empty cell
+        for k, column in labels.items():
+            _refuse_summary_words(column, numbers, is_leading=k < min(columns, default=0))
+    values = np.concatenate(batches)
+    if len(values) > 2 and values.size and np.isfinite(values).all():
+        _refuse_summary_values(list(labels.values()), values, numbers[-1])
+    return values
 
 
-def _labels(lines: list[str], layout: Layout, columns: list[int]) -> list[Row]:
-    """Each row's cells in the columns that are not read, if there are any."""
-    if not (others := sorted(set(range(layout.width)) - set(columns))):
-        return []
-    rows = data_rows(lines, layout)
-    return [(line, [row[k] if k < len(row) else "" for k in others]) for line, row in rows]
-
-
-def _refuse_summary_words(labels: list[Row], leading: int) -> None:
+def _refuse_summary_words(labels: list[str], lines: list[int], *, is_leading: bool) -> None:
     """Refuse a row labelled Total, Mean or the like, unless every row has such a label.
 
-    Only the `leading` columns stand before the numbers. In the others, such a word in the middle
-    of the table is a category, as `average` is between `good` and `poor`, unless it stands alone.
+    In a column that follows the numbers, such a word above other words is a category, as `average`
+    is between `good` and `poor`.
     """
-    for k, column in enumerate(zip(*(cells for _, cells in labels), strict=True)):
-        distinct = set(column)
-        found = {cell: match for cell in distinct if (match := _SUMMARY.fullmatch(cell))}
-        words = {cell for cell, match in found.items() if not match["extreme"]}
-        if words and len(found) < len(distinct):
-            row = min(map(column.index, words))
-            if k >= leading and any(cell.strip() and cell not in found for cell in column[row:]):
-                continue
+    distinct = set(labels)
+    found = {cell: match for cell in distinct if (match := _SUMMARY.fullmatch(cell))}
+    words = [cell for cell, match in found.items() if not match["extreme"]]
+    if words and len(found) < len(distinct):
+        row = min(map(labels.index, words))
+        if is_leading or all(cell in found or not cell.strip() for cell in labels[row:]):
             raise InputError(
-                f"line {labels[row][0]} is headed {column[row].strip()!r:.60}, as a summary is; "
+                f"line {lines[row]} is headed {labels[row].strip()!r:.60}, as a summary is; "
                 "remove it, or label it otherwise"
             )
 
 
-def _refuse_summary_values(labels: list[Row], values: Floats) -> None:
-    """Refuse closing rows that their numbers show to be summaries of those above.
+def _refuse_summary_values(labels: list[list[str]], values: Floats, line: int) -> None:
+    """Refuse a last row whose numbers show it to be a summary of those above.
 
     Min and Max may label measurements, and Total may be in any language or have no label.
     """
-    if len(labels) < 3 or not values.size or not np.isfinite(values).all():
-        return
-    line, cells = labels[-1]
     above, last = values[:-1], values[-1]
-    pairs = zip(labels[0][1], labels[-2][1], cells, strict=True)
-    stands_out = any(_kind(first) == _kind(before) != _kind(cell) for first, before, cell in pairs)
-    is_extreme = any(map(_SUMMARY.fullmatch, cells)) and cells != labels[-2][1]
+    stands_out = any(_kind(c[0]) == _kind(c[-2]) != _kind(c[-1]) for c in labels)
+    is_extreme = any(_SUMMARY.fullmatch(c[-1]) and c[-1] != c[-2] for c in labels)
     summaries: dict[str, Floats] = {}
     with np.errstate(over="ignore", invalid="ignore"):
         if is_extreme:
@@ -119,7 +114,7 @@ def _refuse_summary_values(labels: list[Row], values: Floats) -> None:
             summaries["sum"] = above.sum(axis=0)
         if stands_out:
             summaries["mean"] = above.mean(axis=0)
-    is_labelled = stands_out or any(_kind(cell) == "text" for cell in cells)
+    is_labelled = stands_out or any(_kind(column[-1]) == "text" for column in labels)
     for name, summary in summaries.items():
         if is_labelled and last.any() and np.allclose(last, summary, rtol=1e-9, atol=0):
             raise InputError(
