@@ -1,6 +1,7 @@
 import json
 import os
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,10 @@ def sample(dtype=np.float64):
         Layer(np.array([[1, 1], [1 / 3, 0]], dtype), np.zeros(2, dtype), "identity"),
     )
     return Network(layers, outputs=("size", "third"), certificate=certificate)
+
+
+def unchecked(network):
+    return replace(network, certificate=replace(network.certificate, evidence="unchecked"))
 
 
 def activated(activation, slope, dtype):
@@ -101,7 +106,19 @@ def test_round_trip(network, path):
 
 
 def test_version_1_stays_readable():
-    assert_same(load(VERSION_1), sample())
+    assert_same(load(VERSION_1), unchecked(sample()))
+
+
+def test_version_2_stays_readable():
+    assert_same(load(VERSION_1.with_name("version2.onnx")), sample())
+
+
+@pytest.mark.parametrize("network", ACTIVATED)
+def test_a_certificate_stays_bound_to_any_kind_of_layer(network, path):
+    box = dict.fromkeys(network.inputs, (0, 1))
+    claim = Certificate(formulas=("0",) * 5, domain=box, error_bounds=(9,) * 5, evidence="proved")
+    save(replace(network, certificate=claim), path)
+    assert load(path).certificate == claim
 
 
 def test_the_graph_is_a_bare_named_chain(path):
@@ -178,7 +195,7 @@ def test_other_graphs_are_refused(edit, message, path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda r: r.update(version=2), "version 2.*upgrade"),
+        (lambda r: r.update(version=3), "version 3.*upgrade"),
         (lambda r: r.update(fitted={}), "fitted reduced model.*onnxruntime"),
         (lambda r: r.update(version="1"), "damaged"),
         (lambda r: r.pop("inputs"), "'inputs' is missing"),
@@ -221,12 +238,12 @@ def add_a_layer(graph):
     ("edit", "bounds_fit"),
     [(change_a_weight, True), (change_alpha, True), (add_a_unit, False), (add_a_layer, False)],
 )
-def test_an_edited_file_keeps_its_claim(edit, bounds_fit, path):
+def test_an_edited_file_of_version_1_keeps_its_claim_unchecked(edit, bounds_fit, path):
     model = onnx.load(VERSION_1)
     edit(model.graph)
     onnx.save(model, path)
     network, points = load(path), np.linspace(-1, 1, 9)[:, None]
-    assert network.certificate == sample().certificate
+    assert network.certificate == unchecked(sample()).certificate
     assert (network.certificate.unit_bounds is not None) == bounds_fit
     expected = onnxruntime.InferenceSession(path).run(None, {"input": points})[0]
     np.testing.assert_allclose(network(points), expected, atol=1e-12)

@@ -36,7 +36,7 @@ def is_input(words, parameter):
 def clashes():
     """Each command with each of its outputs set to each of its inputs, and to its other output."""
     for words, command in commands():
-        outputs = [p for p in command.params if p.opts[-1] in WRITTEN]
+        outputs = [p for p in command.params if p.opts[-1] in WRITTEN and p.type != click.INT]
         for output in outputs:
             for other in command.params:
                 is_file = is_input(words, other) or other in outputs

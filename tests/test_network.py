@@ -79,7 +79,7 @@ def test_repr_is_short():
         (lambda: certificate(domain={"t": (0, np.inf)}), "range of t"),
         (lambda: certificate(error_bounds=(np.nan,)), "finite"),
         (lambda: certificate(error_bounds=(1.0, 1.0)), "each formula"),
-        (lambda: certificate(evidence="hoped"), "proved or estimated"),
+        (lambda: certificate(evidence="hoped"), "one of proved"),
         (lambda: certificate(unit_bounds=([[1, 0]],)), "low <= high"),
     ],
 )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from netwright.network.certificate import Certificate
     from netwright.verify.inspection import Inspection
 
-_PROVED = ("lipschitz", "unit_bounds", "output_bounds", "switching", "pieces")
+_PROVED = ("lipschitz", "unit_bounds", "output_bounds", "switching")
 _MAX_ROWS = 12
 
 
@@ -169,8 +169,9 @@ def _pieces(found: "Inspection") -> str:
         start, end = (listed(tuple(f"{value:g}" for value in point)) for point in found.line)
         where = f"from ({start}) to ({end})"
     most = found.pieces_at_most or 0
+    count = "exactly" if found.pieces_evidence == "proved" else "estimated, from rounded weights:"
     return (
-        f"exactly {found.pieces:,} linear piece{'s' * (found.pieces != 1)} {where}; this "
+        f"{count} {found.pieces:,} linear piece{'s' * (found.pieces != 1)} {where}; this "
         f"architecture allows at most {f'{most:,}' if most < 1e15 else _about(most)}"
     )
 

@@ -91,9 +91,8 @@ def command(
     """
     from netwright.separation.families.api import separate
 
-    if output is not None:
-        if bounds_only:
-            raise InputError("--bounds-only leaves no network for -o to write; drop one of them")
+    if output is not None and bounds_only:
+        raise InputError("--bounds-only leaves no network for -o to write; drop one of them")
     if plot is not None:
         from netwright.reports.figures import figure_format, save_figure
         from netwright.reports.separation import draw_separation

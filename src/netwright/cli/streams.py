@@ -20,7 +20,7 @@ def program_streams() -> Iterator[None]:
     out, err = (stream and _Pipe(stream) for stream in (sys.stdout, sys.stderr))
     logger.addHandler(notes)
     try:
-        with redirect_stdout(out), redirect_stderr(err):  # type: ignore[type-var]
+        with redirect_stdout(out), redirect_stderr(err):
             yield
     finally:
         logger.removeHandler(notes)

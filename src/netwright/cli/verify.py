@@ -9,7 +9,7 @@ import click
 from netwright.cli.claims import band_words
 from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option, seed_option
 from netwright.cli.printing import json_ready, rounded_down, rounded_up
-from netwright.errors import InputError
+from netwright.errors import InputError, UndecidedError
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
 
 if TYPE_CHECKING:
@@ -50,36 +50,55 @@ def command(
     netwright verify net.onnx --property p.vnnlib
     """
     from netwright import load, verify
-    from netwright.formula.box import parse_box
 
     if vnnlib is not None and (formulas or ranges or tol is not None or output is not None):
         raise InputError("--property is a whole claim; give no formula, --on, --tol or --output")
     network = load(network_file)
-    claim = network.certificate
-    if vnnlib is not None:
-        result = verify.check_property(network, vnnlib, timeout=timeout, seed=seed)
-    elif not formulas and (claim is None or (not ranges and tol is None)):
-        result = verify.check_certificate(network, output=output, timeout=timeout, seed=seed)
-        assert claim is not None
-        tol = claim.error_bound if result.output is None else claim.error_bounds[result.output]
-    else:
-        # What is not given comes from the certificate, if there is one.
-        texts = [formula_text(text) for text in formulas]
-        if claim is not None:
-            texts = texts or [t for k, t in enumerate(claim.formulas) if output in (None, k)]
-        if tol is None:
-            raise InputError("give the largest error allowed, as in --tol 1e-4")
-        box = claim.domain if claim and not ranges else parse_box(ranges)
-        result = verify.check_formula(
-            network, texts, box, tol, output=output, timeout=timeout, seed=seed
-        )
-        if claim is not None and (unchecked := band_words(claim)):
-            click.echo(
-                f"note: the file's claim {unchecked} is not checked; give the file alone for that",
-                err=True,
-            )
+    try:
+        if vnnlib is not None:
+            result = verify.check_property(network, vnnlib, timeout=timeout, seed=seed)
+        else:
+            result, tol = _against_formulas(network, formulas, ranges, tol, output, timeout, seed)
+    except MemoryError:
+        raise UndecidedError("out of memory; split the claim, or use a larger machine") from None
     click.echo(_as_json(result, tol) if as_json else _words(result, tol, network))
     return _STATUS[result.verdict]
+
+
+def _against_formulas(
+    network: "Network",
+    formulas: tuple[str, ...],
+    ranges: tuple[str, ...],
+    tol: float | None,
+    output: int | None,
+    timeout: float,
+    seed: int,
+) -> tuple[Verification, float]:
+    """Also gives the tolerance. What is not given comes from the certificate, if there is one."""
+    from netwright import verify
+    from netwright.formula.box import parse_box
+
+    claim = network.certificate
+    if not formulas and (claim is None or (not ranges and tol is None)):
+        result = verify.check_certificate(network, output=output, timeout=timeout, seed=seed)
+        assert claim is not None
+        is_whole = result.output is None
+        return result, claim.error_bound if is_whole else claim.error_bounds[result.output or 0]
+    texts = [formula_text(text) for text in formulas]
+    if claim is not None:
+        texts = texts or [t for k, t in enumerate(claim.formulas) if output in (None, k)]
+    if tol is None:
+        raise InputError("give the largest error allowed, as in --tol 1e-4")
+    box = claim.domain if claim and not ranges else parse_box(ranges)
+    result = verify.check_formula(
+        network, texts, box, tol, output=output, timeout=timeout, seed=seed
+    )
+    if claim is not None and (unchecked := band_words(claim)):
+        click.echo(
+            f"note: the file's claim {unchecked} is not checked; give the file alone for that",
+            err=True,
+        )
+    return result, tol
 
 
 def _as_json(result: Verification, tol: float | None) -> str:
@@ -90,29 +109,43 @@ def _as_json(result: Verification, tol: float | None) -> str:
 
 def _words(result: Verification, tol: float | None, network: "Network") -> str:
     bracket = f"[{rounded_down(result.error_lower)}, {rounded_up(result.error_upper)}]"
+    exactly = "in exact arithmetic " * result.fails_by_rounding
     if tol is None:
         found = {Verdict.PROVED: "no input is unsafe", Verdict.REFUTED: "an input is unsafe"}
         lines = [
-            f"{result.verdict}: {found.get(result.verdict, 'no unsafe input was found')}; "
-            f"the largest violation is in {bracket}"
+            f"{result.verdict}: {found.get(result.verdict, 'no input is proved unsafe')}; "
+            f"{exactly}the largest violation is in {bracket}"
         ]
     else:
         verdict = result.claims["error_bounds"] if result.claims else result.verdict
         which = f" of output {result.output}" if len(network.outputs) > 1 else ""
         lines = [
-            f"{verdict}: the largest error{which * (result.output is not None)} is in "
+            f"{verdict}: {exactly}the largest error{which * (result.output is not None)} is in "
             f"{bracket}, against a tolerance of {tol:.6g}"
         ]
-        if (result.evaluation_error or 0.0) > tol >= result.error_lower:
-            lines.append(
-                f"that is in exact arithmetic; evaluated in {network.dtype}, the error reaches "
-                f"about {result.evaluation_error:.3g} (estimated)"
-            )
     if result.claims and network.certificate:
         lines.insert(0, f"{result.verdict}: the certificate as a whole")
         lines.append(f"{list(result.claims.values())[-1]}: {band_words(network.certificate)}")
+    lines += _rounding_words(result, network)
     if result.witness is not None:
         lines.append(f"witness: {', '.join(map(repr, result.witness))}")
-    if result.verdict == Verdict.UNDECIDED:
+    elif result.verdict == Verdict.UNDECIDED:
         lines.append("raise --timeout, unless the bracket is already as narrow as rounding allows")
     return "\n".join(lines)
+
+
+def _rounding_words(result: Verification, network: "Network") -> list[str]:
+    types = "the file's own types" if network.source else network.dtype.name
+    if result.fails_by_rounding:
+        some = ", in some orders of summation or by an overflow" * (
+            result.verdict != Verdict.REFUTED
+        )
+        return [f"rounding breaks the claim: evaluated in {types}, it fails at the witness{some}"]
+    if result.verdict != Verdict.PROVED:
+        return []
+    if result.rounding_covered:
+        return [f"rounding is covered: the proof holds for evaluation in {types} too"]
+    return [
+        f"rounding is not covered: the proof is for exact arithmetic, and a search in {types} "
+        "found no failing point"
+    ]

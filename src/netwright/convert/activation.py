@@ -20,6 +20,7 @@ from netwright.formula.interval import ZERO, Interval, quiet, round_up
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.network.rounding import half_ulp
+from netwright.verify.deviation import folding_error
 from netwright.verify.naming import box_for
 from netwright.verify.unit_bounds import bound_units
 
@@ -147,6 +148,7 @@ def _attempt(
         units.append(
             list(map(Unit, *(a.tolist() for a in (names, layer.slopes, span.lo, span.hi))))
         )
+    folding = Interval(0.0, folding_error(network, limits))
     with suppress(TooFine, OverflowError):
         for share, caution in _TRIES:
             noise = 100 * caution * float(np.finfo(dtype).eps)
@@ -160,6 +162,8 @@ def _attempt(
             approximants = [[each.approximant for each in row] for row in rows]
             compiled = assemble(limits, stages, approximants, target, dtype)
             compiled = _with_output(compiled, network, spans[-1])
+            bounds = (folding + Interval(0.0, compiled.error_bounds)).hi
+            compiled = replace(compiled, error_bounds=tuple(bounds.tolist()))
             if max(compiled.error_bounds) <= tol:
                 return compiled
             if not max(compiled.error_bounds) < 100 * tol:

@@ -11,7 +11,8 @@ from netwright.errors import InputError
 from netwright.formats import metadata
 from netwright.formats.atomic import write_atomically
 from netwright.formats.objects import read_object
-from netwright.formats.onnx_reader import read_layers
+from netwright.formats.onnx_chain import read_chain
+from netwright.formats.onnx_reader import read_graph
 from netwright.formats.onnx_tensors import Tensors
 from netwright.formats.onnx_writer import MAX_BYTES, to_model
 from netwright.network.network import Network, check_network
@@ -43,8 +44,9 @@ def load(source: str | os.PathLike[str] | object) -> Network:
     `Pipeline` behind scalers. No file is ever unpickled.
 
     Weights are kept bit for bit, except that scalings and shifts are folded into them in float64.
-    If float32 cannot hold the result, the network is float64. A certificate in the file is checked
-    for its form only: it is the file's claim.
+    If float32 cannot hold the result, the network is float64. What folding rounds is bounded, and
+    counts in every proof. A certificate is dropped if the graph or the weights have changed since
+    it was written, and its evidence is "unchecked" if the file cannot show that they have not.
 
     Raises
     ------
@@ -58,8 +60,10 @@ def load(source: str | os.PathLike[str] | object) -> Network:
         model, size = _read_model(path)
         texts = (entry.value for entry in model.metadata_props if entry.key == metadata.KEY)
         record = next(map(metadata.parse, texts), None)
-        layers = read_layers(model, Tensors(model.graph, path.parent, size))
-        return Network(layers) if record is None else metadata.restore(layers, record)
+        tensors = Tensors(model.graph, path.parent, size)
+        chain = read_chain(model, tensors.named)
+        network = Network(chain) if chain else read_graph(model, tensors)
+        return metadata.restore(network, record, is_chain=bool(chain)) if record else network
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from None
     except InputError as error:

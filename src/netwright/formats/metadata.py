@@ -1,20 +1,24 @@
 """What an ONNX graph cannot say about a network: its names and its certificate, as JSON."""
 
 import base64
+import hashlib
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.network.certificate import Certificate
-from netwright.network.network import Layer, Network
+from netwright.network.certificate import Certificate, Evidence
+from netwright.network.layer import digest_of
+from netwright.network.network import Network
 
 KEY = "netwright"
-VERSION = 1
+VERSION = 2
 
 _BOUND_DTYPE = np.dtype("<f8")
 
@@ -50,23 +54,50 @@ def parse(text: str | bytes) -> dict[str, Any]:
     return record
 
 
-def restore(layers: tuple[Layer, ...], record: dict[str, Any]) -> Network:
-    """Make the network of `layers` that a parsed `record` describes."""
+def restore(network: Network, record: dict[str, Any], *, is_chain: bool) -> Network:
+    """Give `network` the names in a parsed `record`, and its certificate if that is about it.
+
+    `is_chain` says that the graph is exactly the one that `save` writes for these layers.
+    """
     with _refusing_damage():
         claim = record["certificate"]
-        return Network(
-            layers,
-            inputs=record["inputs"],
-            outputs=record["outputs"],
-            certificate=None if claim is None else _certificate(claim, layers),
-        )
+        is_bound = claim is not None and record["version"] > 1
+        if is_bound and not (is_chain and claim["layers_sha256"] == digest_of(network.layers)):
+            logging.getLogger("netwright").warning(
+                "the file's certificate is ignored: its graph or weights were changed afterwards"
+            )
+            if (len(record["inputs"]), len(record["outputs"])) != _arity(network):
+                return network
+            claim = None
+        certificate = None if claim is None else _certificate(claim, network)
+        if certificate and not (is_bound and claim["claim_sha256"] == _claim_digest(claim)):
+            certificate = replace(certificate, evidence=Evidence.UNCHECKED)
+        names = {key: record[key] for key in ("inputs", "outputs")}
+        return replace(network, certificate=certificate, **names)
+
+
+def _arity(network: Network) -> tuple[int, int]:
+    return len(network.inputs), len(network.outputs)
+
+
+def _claim_digest(claim: dict[str, Any]) -> str:
+    rest = {key: value for key, value in claim.items() if key != "claim_sha256"}
+    text = json.dumps(rest, separators=(",", ":"), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(
             f"its netwright metadata is damaged ({cause}); compile or copy the file again"
@@ -83,7 +114,7 @@ def further_claims(certificate: Certificate) -> dict[str, Any]:
 
 def _certificate_record(certificate: Certificate) -> dict[str, Any]:
     bounds = certificate.unit_bounds
-    return {
+    claim = {
         "formulas": certificate.formulas,
         "domain": [[name, *ends] for name, ends in certificate.domain.items()],
         "error_bounds": certificate.error_bounds,
@@ -93,13 +124,16 @@ def _certificate_record(certificate: Certificate) -> dict[str, Any]:
         "method": certificate.method,
         **further_claims(certificate),
         "unit_bounds": None if bounds is None else [_packed(layer) for layer in bounds],
+        "layers_sha256": certificate.digest,
     }
+    return claim | {"claim_sha256": _claim_digest(claim)}
 
 
-def _certificate(record: dict[str, Any], layers: tuple[Layer, ...]) -> Certificate:
+def _certificate(record: dict[str, Any], network: Network) -> Certificate:
     packed = record["unit_bounds"]
     bounds = None if packed is None else tuple(map(_unpacked, packed))
-    if bounds is not None and list(map(len, bounds)) != [len(layer.bias) for layer in layers[:-1]]:
+    hidden = [len(layer.bias) for layer in network.layers[:-1]]
+    if bounds is not None and list(map(len, bounds)) != hidden:
         bounds = None  # the graph was edited; the rest of the claim can still be checked
     return Certificate(
         formulas=record["formulas"],

@@ -5,24 +5,39 @@ Whoever holds such an object has imported its library, so neither is imported he
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from inspect import getattr_static
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.allowance import Allowance
-from netwright.formats.blocks import to_layers
+from netwright.formats.balls import normalising_scale, reciprocal
 from netwright.formats.signals import Tensor
-from netwright.formats.wiring import Wiring
-from netwright.network.network import Layer, Network
+from netwright.formats.wiring import Direct, ExtremeValuesError, Wiring
+from netwright.network.network import Network
 
+# What a call or a prediction passes through. A subclass that replaces one is another function.
+_TORCH_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl", "forward")
+_SKLEARN_METHODS = ("predict", "_predict", "_forward_pass_fast", "transform", "_iter")
 _TORCH_ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
 _TORCH_MODULES = (
     *("Sequential", "Linear", "BatchNorm1d", "Flatten", "Dropout", "Identity"),
     *("LeakyReLU", "PReLU", *_TORCH_ACTIVATIONS),
 )
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
+
+
+class _Step(NamedTuple):
+    """A method of `Wiring`, and its arguments after the signal."""
+
+    method: str
+    arguments: tuple[Any, ...]
+    label: str = ""
 
 
 def read_object(model: object) -> Network:
@@ -41,34 +56,58 @@ def read_object(model: object) -> Network:
     )
 
 
-def _is(model: object, module: str, name: str, method: str = "") -> bool:
-    """Whether `model` is of that class, and has not replaced its `method`."""
+def _is(model: object, module: str, name: str, methods: tuple[str, ...] = ()) -> bool:
+    """Whether `model` is of that class, and has replaced none of those of its `methods`."""
     kind = getattr(sys.modules.get(module), name, None)
     if kind is None or not isinstance(model, kind):
         return False
-    return not method or getattr(getattr(model, method), "__func__", None) is getattr(kind, method)
+    return all(
+        method not in vars(model)
+        and getattr_static(type(model), method, None) is getattr_static(kind, method, None)
+        for method in methods
+    )
 
 
 def _finite(values: Any, name: str) -> Floats:
-    array = np.asarray(values, np.float64)
+    array = np.array(values, np.float64)
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity; check the model's training")
     return array
 
 
-def _start(inputs: int, parameters: int) -> tuple[Wiring, Tensor]:
-    wiring = Wiring(inputs, 1, Allowance(8 * parameters))
-    return wiring, wiring.inputs
+def _network(steps: list[_Step], inputs: int, dtype: np.dtype[Any]) -> Network:
+    stored = sum(step.arguments[0].nbytes for step in steps if step.method == "dense")
+
+    def read(*, folds: bool) -> Network:
+        wiring = Wiring(inputs, 1, Allowance(stored), folds=folds)
+        outputs = [_through(steps, wiring, wiring.inputs)]
+        return wiring.network(outputs, dtype, partial(_run, steps, dtype))
+
+    with suppress(ExtremeValuesError):
+        return read(folds=True)
+    return read(folds=False)
 
 
-def _finish(wiring: Wiring, y: Tensor, dtype: np.dtype[Any]) -> tuple[Layer, ...]:
-    return to_layers(wiring.blocks, wiring.output_units([y]), dtype, wiring.allowance)
+def _through(steps: list[_Step], wiring: Wiring | Direct, x: Tensor) -> Tensor:
+    for method, arguments, label in steps:
+        try:
+            x = getattr(wiring, method)(x, *arguments)
+        except ValueError as error:
+            raise InputError(f"{label}: {error}" if label else str(error)) from None
+    return x
+
+
+@np.errstate(all="ignore")
+def _run(steps: list[_Step], dtype: np.dtype[Any], points: Floats) -> Floats:
+    return _through(steps, Direct(), points.astype(dtype)).astype(np.float64)
 
 
 def _torch_modules(module: Any, path: str) -> Iterator[tuple[str, str, Any]]:
     """Walk nested Sequentials, giving the path, kind and object of each step."""
-    kind = next((k for k in _TORCH_MODULES if _is(module, "torch.nn", k, "forward")), None)
-    if kind is None or module._forward_hooks or module._forward_pre_hooks:
+    kind = next((k for k in _TORCH_MODULES if _is(module, "torch.nn", k, _TORCH_METHODS)), None)
+    shared = sys.modules["torch.nn.modules.module"]
+    hooks = shared._global_forward_hooks or shared._global_forward_pre_hooks
+    if kind is None or hooks or module._forward_hooks or module._forward_pre_hooks:
         raise InputError(
             f"{type(module).__name__} ({path}) {'has hooks' if kind else 'is not supported'}; "
             f"use plain {', '.join(_TORCH_MODULES)} modules, or export the model to ONNX"
@@ -81,21 +120,24 @@ def _torch_modules(module: Any, path: str) -> Iterator[tuple[str, str, Any]]:
 
 
 def _from_torch(model: Any) -> Network:
-    steps = list(_torch_modules(model, "model"))
-    first = next((module for _, kind, module in steps if kind == "Linear"), None)
+    modules = list(_torch_modules(model, "model"))
+    first = next((module for _, kind, module in modules if kind == "Linear"), None)
     if first is None or _is(first.weight, "torch.nn.parameter", "UninitializedParameter"):
         raise InputError("it has no Linear module with weights; add one, or run the model once")
+    if first.weight.element_size() < 4:
+        raise InputError(f"it computes in {first.weight.dtype}; convert it with model.float()")
     dtype = np.dtype(np.float64 if first.weight.element_size() == 8 else np.float32)
-    wiring, x = _start(first.weight.shape[1], sum(p.numel() for p in model.parameters()))
-    for path, kind, module in steps:
+    steps = []
+    for path, kind, module in modules:
         try:
-            x = _torch_step(wiring, x, kind, module, dtype)
+            own = _torch_steps(kind, module, dtype)
         except (ValueError, RuntimeError) as error:
             raise InputError(f"{kind} ({path}): {error}") from None
-    return Network(_finish(wiring, x, dtype))
+        steps += [step._replace(label=f"{kind} ({path})") for step in own]
+    return _network(steps, first.weight.shape[1], dtype)
 
 
-def _torch_step(wiring: Wiring, x: Tensor, kind: str, module: Any, dtype: np.dtype[Any]) -> Tensor:
+def _torch_steps(kind: str, module: Any, dtype: np.dtype[Any]) -> list[_Step]:
     def read(name: str, default: float = 0.0) -> Floats:
         tensor = getattr(module, name)
         if tensor is not None and tensor.is_complex():
@@ -104,20 +146,21 @@ def _torch_step(wiring: Wiring, x: Tensor, kind: str, module: Any, dtype: np.dty
         return _finite(values, f"its {name}")
 
     if kind == "Linear":
-        return wiring.affine(wiring.dense(x, read("weight")), shift=read("bias"))
+        return [_Step("dense", (read("weight"),)), _Step("affine", (1.0, read("bias")))]
     if kind == "BatchNorm1d":
         if module.running_mean is None:
             raise InputError("it depends on its batch; train it with track_running_stats=True")
-        scale = read("weight", 1.0) / np.sqrt(read("running_var") + module.eps)
-        return wiring.affine(wiring.affine(x, shift=-read("running_mean")), scale, read("bias"))
+        scale = normalising_scale(read("weight", 1.0), read("running_var"), module.eps)
+        centring = _Step("affine", (1.0, -read("running_mean")))
+        return [centring, _Step("affine", (scale, read("bias")))]
     if kind in ("LeakyReLU", "PReLU"):
         slope = read("weight") if kind == "PReLU" else dtype.type(module.negative_slope)
-        return wiring.activate(x, "leaky_relu", slope)
-    return wiring.activate(x, _TORCH_ACTIVATIONS[kind]) if kind in _TORCH_ACTIVATIONS else x
+        return [_Step("activate", ("leaky_relu", slope))]
+    return [_Step("activate", (_TORCH_ACTIVATIONS[kind],))] if kind in _TORCH_ACTIVATIONS else []
 
 
 def _sklearn_steps(model: Any) -> Iterator[Any]:
-    if _is(model, "sklearn.pipeline", "Pipeline"):
+    if _is(model, "sklearn.pipeline", "Pipeline", _SKLEARN_METHODS):
         for _, step in model.steps:
             yield from _sklearn_steps(step)
     elif model not in (None, "passthrough"):
@@ -126,7 +169,7 @@ def _sklearn_steps(model: Any) -> Iterator[Any]:
 
 def _from_sklearn(model: Any) -> Network:
     *scalers, last = list(_sklearn_steps(model)) or [model]
-    if not _is(last, "sklearn.neural_network", "MLPRegressor", "predict"):
+    if not _is(last, "sklearn.neural_network", "MLPRegressor", _SKLEARN_METHODS):
         raise InputError(f"{type(last).__name__} is not supported; pass an MLPRegressor")
     if not all(hasattr(step, "n_features_in_") for step in [*scalers, last]):
         raise InputError("it is not fitted; call fit first")
@@ -135,30 +178,30 @@ def _from_sklearn(model: Any) -> Network:
             f"its output activation {last.out_activation_} is not supported; "
             f"fit it with loss='squared_error'"
         )
-    wiring, x = _start(len(last.coefs_[0]), sum(weight.size for weight in last.coefs_))
-    for scaler in scalers:
-        x = _scaled(wiring, x, scaler)
+    steps = [step for scaler in scalers for step in _scaler_steps(scaler)]
     for k, (weight, bias) in enumerate(zip(last.coefs_, last.intercepts_, strict=True)):
         if k > 0 and last.activation != "identity":
-            x = wiring.activate(x, last.activation.replace("logistic", "sigmoid"))
-        x = wiring.dense(x, _finite(weight, f"coefs_[{k}]").T)
-        x = wiring.affine(x, shift=_finite(bias, f"intercepts_[{k}]"))
+            steps.append(_Step("activate", (last.activation.replace("logistic", "sigmoid"),)))
+        steps.append(_Step("dense", (_finite(weight, f"coefs_[{k}]").T,)))
+        steps.append(_Step("affine", (1.0, _finite(bias, f"intercepts_[{k}]"))))
     names = getattr([*scalers, last][0], "feature_names_in_", ())
-    return Network(_finish(wiring, x, last.coefs_[0].dtype), inputs=tuple(names))
+    return replace(_network(steps, len(last.coefs_[0]), last.coefs_[0].dtype), inputs=tuple(names))
 
 
-def _scaled(wiring: Wiring, x: Tensor, scaler: Any) -> Tensor:
-    kind = next((k for k in _SCALERS if _is(scaler, "sklearn.preprocessing", k, "transform")), None)
+def _scaler_steps(scaler: Any) -> list[_Step]:
+    kinds = (k for k in _SCALERS if _is(scaler, "sklearn.preprocessing", k, _SKLEARN_METHODS))
+    kind = next(kinds, None)
     if kind is None or getattr(scaler, "clip", False):
         raise InputError(
             f"its step {type(scaler).__name__} is not supported; before the MLPRegressor, use "
             f"only {', '.join(_SCALERS)}, without clipping"
         )
     if kind == "MinMaxScaler":
-        return wiring.affine(x, scaler.scale_, scaler.min_)
-    centre = (
-        scaler.mean_ if getattr(scaler, "with_mean", False) else getattr(scaler, "center_", None)
-    )
-    if centre is not None:
-        x = wiring.affine(x, shift=-centre)
-    return x if scaler.scale_ is None else wiring.affine(x, 1 / scaler.scale_.astype(np.float64))
+        return [_Step("affine", (_finite(scaler.scale_, "scale_"), _finite(scaler.min_, "min_")))]
+    steps, options = [], vars(scaler)
+    if options.get("with_mean") or options.get("with_centering"):
+        centre = scaler.mean_ if kind == "StandardScaler" else scaler.center_
+        steps.append(_Step("affine", (1.0, -_finite(centre, f"the centre of its {kind}"))))
+    if options.get("with_std", True) and options.get("with_scaling", True):
+        steps.append(_Step("affine", (reciprocal(_finite(scaler.scale_, "scale_")),)))
+    return steps

@@ -1,4 +1,7 @@
-"""The ONNX operators that compute. On constants alone they do so in the file's own types."""
+"""The ONNX operators that compute.
+
+On constants alone they do so in the file's own types, which is also how a graph is run on points.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
@@ -6,9 +9,11 @@ from functools import partial, reduce
 import numpy as np
 
 from netwright.errors import InputError
+from netwright.formats.balls import Ball, normalising_scale, reciprocal
 from netwright.formats.onnx_node import Node, Operator
 from netwright.formats.signals import Tensor, is_signal
 
+_NEAR = 2.0**12  # b + relu(a - b) loses as many of the digits of a as b is larger
 _NOT_LINEAR = (
     "it multiplies or divides by a value that depends on the input, which is not supported; "
     "export a fully connected network with its weights"
@@ -30,7 +35,9 @@ def _folded(node: Node, function: Callable[..., Tensor], *constants: Tensor) -> 
             "export a fully connected network"
         )
     node.wiring.allowance.check(np.broadcast_shapes(*(c.shape for c in constants)), 8)
-    return np.asarray(function(*constants))
+    result = np.asarray(function(*constants))
+    node.wiring.is_rewritten |= result.dtype.kind == "f"  # a runtime may round it otherwise
+    return result
 
 
 def _add(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -57,7 +64,7 @@ def _divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if is_signal(b):
         raise InputError(_NOT_LINEAR)
     if is_signal(a):
-        return node.wiring.affine(a, 1 / b.astype(np.float64))
+        return node.wiring.affine(a, reciprocal(b))
     return _folded(node, np.divide, a, b).astype(a.dtype)  # integers round towards zero
 
 
@@ -67,6 +74,7 @@ def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if not (is_signal(a) or is_signal(b)):
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         node.wiring.allowance.check([*stack, *a.shape[-2:-1], b.shape[-1] if b.ndim > 1 else 1], 8)
+        node.wiring.is_rewritten = True
         return np.asarray(a @ b)
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     x, weight = (left, right.mT) if is_signal(a) else (right.mT, left)
@@ -86,11 +94,16 @@ def _gemm(node: Node) -> Tensor:
         raise ValueError(f"it needs two matrices, not shapes {a.shape} and {b.shape}")
     y = _matmul(node, a.T if get("transA") else a, b.T if get("transB") else b)
     if get("alpha", 1) != 1:
-        y = _multiply(node, y, np.asarray(get("alpha"), np.float64))
-    if node.has(2):
-        c, beta = np.broadcast_to(node[2], y.shape), get("beta", 1)
-        y = _add(node, y, c if beta == 1 else _multiply(node, c, np.asarray(beta, np.float64)))
-    return y
+        y = _multiply(node, y, np.asarray(get("alpha"), np.float32))
+    if not node.has(2):
+        return y
+    c, beta = np.broadcast_to(node[2], y.shape), np.asarray(get("beta", 1), np.float32)
+    if beta == 1:
+        return _add(node, y, c)
+    if is_signal(y) and not is_signal(c):
+        node.wiring.is_rewritten = True
+        return node.wiring.affine(y, shift=Ball.of(c).times(Ball.of(beta)))
+    return _add(node, y, _multiply(node, c, beta))
 
 
 def _conv(node: Node) -> Tensor:
@@ -116,8 +129,8 @@ def _reduce(node: Node, kind: str) -> Tensor:
     if is_signal(x) and kind != "prod":
         moved = np.moveaxis(x, over, range(-len(over), 0))
         rows = moved.reshape(*moved.shape[: x.ndim - len(over)], -1)
-        weight = np.full((1, rows.shape[-1]), 1 / rows.shape[-1] if kind == "mean" else 1.0)
-        y = node.wiring.dense(rows, weight)[..., 0]
+        y = node.wiring.dense(rows, np.ones((1, rows.shape[-1])))[..., 0]
+        y = node.wiring.affine(y, reciprocal(rows.shape[-1])) if kind == "mean" else y
     else:
         y = _folded(node, partial(getattr(np, kind), axis=over), x).astype(x.dtype)
     return np.expand_dims(y, over) if node.attributes.get("keepdims", 1) else y
@@ -133,7 +146,7 @@ def _batch_normalization(node: Node) -> Tensor:
     if get("training_mode") or node.outputs > 1:
         raise InputError("it is in training mode; export the model in evaluation mode")
     gain, bias, mean, variance = (_by_channel(node.constant(k), node[0]) for k in range(1, 5))
-    scale = gain / np.sqrt(variance + get("epsilon", np.float32(1e-5)))
+    scale = normalising_scale(gain, variance, float(get("epsilon", np.float32(1e-5))))
     return node.wiring.affine(node.wiring.affine(node[0], shift=-mean), scale, bias)
 
 
@@ -143,14 +156,44 @@ def _scaler(node: Node) -> Tensor:
 
 
 def _maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    """max(a, b) = b + relu(a - b)."""
+    """max(a, b) = b + relu(a - b), wherever no large b can swallow a small a."""
     if not (is_signal(a) or is_signal(b)):
         return _folded(node, np.maximum, a, b)
-    a, b = (a, b) if is_signal(a) else (b, a)
-    free = np.asarray(False if is_signal(b) else b <= np.finfo(b.dtype).min)
-    floor = b if is_signal(b) else np.where(free, 0, b)
-    raised = _add(node, node.wiring.activate(_subtract(node, a, floor), "relu"), floor)
-    return np.where(free, a, raised)
+    wiring, (a, b) = node.wiring, (a, b) if is_signal(a) else (b, a)
+    if is_signal(b):
+        free, sizes = np.asarray(False), np.broadcast_arrays(wiring.size(a), wiring.size(b))
+        is_near = wiring.folds & (np.maximum(*sizes) <= _NEAR * np.minimum(*sizes))
+    else:
+        free = np.asarray(b <= np.finfo(b.dtype).min)  # how exporters write that there is no limit
+        b = np.where(free, 0, b).astype(np.float64)
+        # A floor such as 1e-30 shows that values so small matter, and a later limit must keep them.
+        wiring.check_ordinary(np.asarray(abs(b[b != 0]).min(initial=1.0)))
+        is_near = (b >= 0) | wiring.folds & (-b <= _NEAR * np.minimum(wiring.size(a), 1))
+    wiring.needs_float64 |= is_signal(b) or bool(b.any())
+    result = _add(node, _relu(node, _subtract(node, a, b)), b)
+    if not is_near.all():
+        result = np.where(is_near, result, _far_maximum(node, a, b))
+    return np.where(free, a, result)
+
+
+def _far_maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    """max(a, b) in a form whose rounding is relative to the result, whatever the sizes.
+
+    It is max(a, b)₊ - min(p, q)₊ for p = -a and q = -b. The first is b₊ + (a - b₊)₊, a sum of two
+    terms of one sign. The second is (p - 2(p - q)₊)₊ + (q - (2q - p)₊)₊: exactly p + 0 for p ≤ q,
+    exactly 0 + q for p ≥ 2q, and in between p and q are of one size.
+    """
+    two, floor = np.asarray(2.0), _relu(node, b)
+    positive = _add(node, _relu(node, _subtract(node, a, floor)), floor)
+    p, q = _negated(node, a), _negated(node, b)
+    over = _multiply(node, _relu(node, _subtract(node, p, q)), two)
+    under = _relu(node, _subtract(node, _multiply(node, q, two), p))
+    tent, ramp = _relu(node, _subtract(node, p, over)), _relu(node, _subtract(node, q, under))
+    return _subtract(node, positive, _add(node, tent, ramp))
+
+
+def _relu(node: Node, x: Tensor) -> Tensor:
+    return node.wiring.activate(x, "relu") if is_signal(x) else np.asarray(np.maximum(x, 0))
 
 
 def _minimum(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -158,13 +201,17 @@ def _minimum(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _clip(node: Node) -> Tensor:
-    x = node[0]
+    """min(max(x, low), high). The limit nearer to zero comes last if it can, and so stays exact."""
+    steps = []
     for position, name, limit in ((1, "min", _maximum), (2, "max", _minimum)):
         if node.has(position):
-            x = limit(node, x, node[position])
+            steps.append((limit, node[position]))
         elif name in node.attributes:
-            x = limit(node, x, np.asarray(node.attributes[name], np.float32))
-    return x
+            steps.append((limit, np.asarray(node.attributes[name], node.types[0])))
+    ends = [end for _, end in steps if not is_signal(end)]
+    if len(ends) == 2 and (abs(ends[0]) < ends[1]).all():
+        steps.reverse()
+    return reduce(lambda x, step: step[0](node, x, step[1]), steps, node[0])
 
 
 def _prelu(node: Node) -> Tensor:
@@ -186,7 +233,7 @@ def _abs(node: Node) -> Tensor:
 
 def _wave(node: Node, name: str) -> Tensor:
     x = node[0]
-    return node.wiring.activate(x, name) if is_signal(x) else np.asarray(getattr(np, name)(x))
+    return node.wiring.activate(x, name) if is_signal(x) else _folded(node, getattr(np, name), x)
 
 
 def _sign(node: Node) -> Tensor:

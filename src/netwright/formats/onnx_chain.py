@@ -13,6 +13,7 @@ from netwright.network.activations import ACTIVATIONS
 from netwright.network.layer import Layer
 
 _MASKED = tuple(name for name in ACTIVATIONS if name != "identity")
+_FIRST_OPSET = 7  # before it, operators broadcast by other rules
 
 
 class Chain:
@@ -93,13 +94,17 @@ class Chain:
 
 
 def read_chain(
-    graph: onnx.GraphProto, read: Callable[[str], NDArray[Any]]
+    model: onnx.ModelProto, read: Callable[[str], NDArray[Any]]
 ) -> tuple[Layer, ...] | None:
-    """Give the layers whose `Chain` is `graph`, or None if there are none.
+    """Give the layers whose `Chain` is the graph, or None if there are none.
 
     This keeps what a graph's function does not determine, such as the order of mixed units. The
     layers are guessed from names, and the guess is checked by writing it out again.
     """
+    graph = model.graph
+    opsets = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    if model.functions or min(opsets, default=0) < _FIRST_OPSET:
+        return None
     nodes = {node.name: node for node in graph.node}
     names = {tensor.name for tensor in graph.initializer}
     layers: list[Layer] = []

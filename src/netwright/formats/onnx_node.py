@@ -19,7 +19,7 @@ class Node:
     attributes: Mapping[str, Any]
     outputs: int
     opset: int
-    dtype: np.dtype[Any]  # of the network's input
+    types: Mapping[int, np.dtype[Any]]  # of each operand in the file, a signal's too
     wiring: Wiring
 
     def __getitem__(self, position: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -11,6 +12,7 @@ from netwright.formats.onnx_node import Node, Operator
 from netwright.formats.onnx_tensors import DTYPES, type_name
 from netwright.formats.signals import SIGNAL, Tensor, is_signal
 
+_REAL_TYPES = (np.float32, np.float64)
 _CONSTANT_TYPES = {
     "value": None,
     "value_float": np.float32,
@@ -32,22 +34,33 @@ def _constant_of_shape(node: Node) -> Tensor:
     return np.broadcast_to(value, node.constant(0).tolist())
 
 
-def _cast(node: Node) -> Tensor:
+def cast_code(node: Node) -> int:
+    """The element type that a Cast gives, which the first opsets name in words."""
     to = node.attributes["to"]
-    code = TensorProto.DataType.Value(to.decode()) if isinstance(to, bytes) else to
+    return int(TensorProto.DataType.Value(to.decode()) if isinstance(to, bytes) else to)
+
+
+def _cast(node: Node) -> Tensor:
+    code = cast_code(node)
     if code not in ((TensorProto.FLOAT, TensorProto.DOUBLE) if is_signal(node[0]) else DTYPES):
         raise InputError(
             f"a cast to {type_name(code)} is not supported; export the model in float32 or float64"
         )
-    return node[0] if is_signal(node[0]) else node[0].astype(DTYPES[code])
+    return _converted(node, DTYPES[code])
 
 
 def _cast_like(node: Node) -> Tensor:
-    if is_signal(node[1]):
-        return node[0] if is_signal(node[0]) else node[0].astype(node.dtype)
-    if is_signal(node[0]) and node[1].dtype in (np.float32, np.float64):
-        return node[0]
-    return node.constant(0).astype(node[1].dtype)
+    if is_signal(node[0]) and node.types[1] not in _REAL_TYPES:
+        node.constant(0)  # refuses it
+    return _converted(node, node.types[1])
+
+
+def _converted(node: Node, dtype: np.dtype[Any]) -> Tensor:
+    """In exact arithmetic a cast changes no signal; when the graph is run, it rounds."""
+    if not is_signal(node[0]):
+        return node[0].astype(dtype)
+    node.wiring.is_rewritten |= dtype != node.types[0]
+    return node[0]
 
 
 def _dropout(node: Node) -> Tensor:

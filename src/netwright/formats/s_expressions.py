@@ -8,7 +8,7 @@ from netwright.errors import InputError
 
 MAX_NESTING = 100
 
-_TOKEN = re.compile(r""";[^\r\n]*|\r\n?|[\n()]|"[^"]*"|\|[^|]*\||[^\s();]+""")
+_TOKEN = re.compile(r""";[^\r\n]*|\r\n?|[\n()]|"[^"]*"|\|[^|]*\||[^\s();"|]+|["|]""")
 
 
 class Node(NamedTuple):
@@ -42,6 +42,8 @@ def parse(text: str) -> Iterator[Node]:
             continue
         if token[0] == ";":
             continue
+        if token in ('"', "|"):
+            raise Node(line).error(f"this {token} is never closed; the file may be cut short")
         if token == "(":
             if len(unclosed) == MAX_NESTING:
                 raise Node(line).error(f"parentheses nest more than {MAX_NESTING} deep")

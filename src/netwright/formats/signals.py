@@ -1,8 +1,8 @@
 """Arrays that stand for the tensors which a model computes from its input.
 
 A signal is an array of dtype `SIGNAL`. Each element is `scale × unit + shift`, at one `point` of
-the batch; all points share their units. NumPy's own functions reshape, transpose, slice and
-join signals.
+the batch; all points share their units. The true scale and shift lie within their radii. NumPy's
+own functions reshape, transpose, slice and join signals.
 """
 
 from typing import Any, TypeAlias
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from netwright.arrays import Ints
 
-SIGNAL = np.dtype([("unit", "i4"), ("point", "i4"), ("scale", "f8"), ("shift", "f8")])
+_NUMBERS = ("scale", "scale_radius", "shift", "shift_radius")
+SIGNAL = np.dtype([("unit", "i4"), ("point", "i4"), *((name, "f8") for name in _NUMBERS)])
 Tensor: TypeAlias = NDArray[Any]  # a signal or a constant
 
 EVERY_POINT = -1  # of a constant
@@ -31,7 +32,7 @@ def collapsed(arrays: list[Tensor], axes: int) -> list[Tensor]:
     """Cut to length 1 each of the first `axes` axes along which nothing but the point changes."""
     for axis in range(axes):
         first = (slice(None),) * axis + (slice(1),)
-        fields = [a[["unit", "scale", "shift"]] if is_signal(a) else a for a in arrays]
+        fields = [a[["unit", *_NUMBERS]] if is_signal(a) else a for a in arrays]
         if all((field == field[first]).all() for field in fields):
             arrays = [array[first] for array in arrays]
     return arrays

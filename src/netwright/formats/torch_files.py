@@ -55,9 +55,7 @@ def _torch() -> Any:
     try:
         return import_module("torch")
     except ImportError:
-        raise InputError(
-            "this needs PyTorch; install it with: pip install 'netwright[torch]'"
-        ) from None
+        raise InputError("this needs PyTorch; install it with: pip install torch") from None
 
 
 def _activation(torch: Any, layer: Layer) -> Any:

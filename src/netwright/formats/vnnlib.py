@@ -19,7 +19,7 @@ __all__ = ["Case", "Condition", "Property", "read_property"]
 MAX_BYTES = 32 * 2**20
 
 _NAME = re.compile(r"[XY]_(?:0|[1-9][0-9]{0,8})")
-_IGNORED = ("set-logic", "set-info", "set-option", "check-sat", "get-model", "get-value", "exit")
+_IGNORED = ("set-logic", "set-info", "set-option", "get-model", "get-value")
 
 _Box: TypeAlias = tuple[tuple[Fraction, Fraction], ...]
 _Ends: TypeAlias = dict[tuple[int, bool], Fraction]  # by input, and whether it is the upper end
@@ -72,9 +72,18 @@ def _property(commands: Iterable[Node]) -> Property:
     lines: dict[str, int] = {}  # where each name is declared
     common: list[Condition] = []
     choices: Clauses = [()]
-    last = None
+    last = asked = None
     for node in commands:
-        if node.head in ("declare-const", "declare-fun"):
+        if node.head == "exit":
+            break
+        if node.head == "check-sat":
+            asked = node
+        elif node.head == "assert" and asked:
+            raise node.error(
+                f"this assertion follows the (check-sat) on line {asked.line}, so the file asks "
+                f"more than one question; move (check-sat) to the end, or remove what follows it"
+            )
+        elif node.head in ("declare-const", "declare-fun"):
             lines[_declared(node, lines)] = node.line
         elif node.head == "assert" and len(node.items) == 2:
             last = node

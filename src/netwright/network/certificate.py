@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from typing import Any
@@ -16,10 +16,14 @@ from netwright.network.frozen import FrozenMapping, frozen_array, real_array
 
 
 class Evidence(StrEnum):
-    """What stands behind a figure. Sampling never yields `PROVED`."""
+    """What stands behind a figure. Sampling never yields `PROVED`.
+
+    `UNCHECKED` marks a file's claim that nothing ties to its weights, until `verify` decides it.
+    """
 
     PROVED = "proved"
     ESTIMATED = "estimated"
+    UNCHECKED = "unchecked"
 
 
 class Side(StrEnum):
@@ -63,6 +67,8 @@ class Certificate:
     unit_bounds
         For each hidden layer, an array (units, 2) of lower and upper bounds on the values that
         enter its activations, wherever the claim holds.
+    digest
+        Of the layers that it was first given to. A `Network` of other layers drops it.
     """
 
     formulas: tuple[str, ...]
@@ -76,6 +82,7 @@ class Certificate:
     rtol: float | None = None
     atol: float = 0.0
     unit_bounds: tuple[Floats, ...] | None = field(default=None, repr=False, compare=False)
+    digest: str | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         store = partial(object.__setattr__, self)
@@ -87,7 +94,7 @@ class Certificate:
         store("domain", _checked_domain(self.domain))
         store("error_bounds", _checked_errors(self.error_bounds, len(self.formulas)))
         if self.evidence not in tuple(Evidence):
-            raise InputError(f"evidence is {' or '.join(Evidence)}, not {self.evidence!r}")
+            raise InputError(f"evidence is one of {', '.join(Evidence)}, not {self.evidence!r}")
         store("evidence", Evidence(self.evidence))
         store("side", checked_side(self.side))
         store("atol", positive_number(self.atol, "atol", or_zero=True))
@@ -100,7 +107,16 @@ class Certificate:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, because unpickled arrays are writeable.
-        return partial(Certificate, **vars(self)), ()
+        claim = {name: value for name, value in vars(self).items() if name != "digest"}
+        return partial(Certificate, **claim), (), {"digest": self.digest}
+
+    def bound_to(self, digest: str) -> "Certificate | None":
+        """This claim about the layers with that digest; None if it was made about others."""
+        if self.digest is not None:
+            return self if self.digest == digest else None
+        bound = replace(self)
+        object.__setattr__(bound, "digest", digest)
+        return bound
 
     @property
     def error_bound(self) -> float:

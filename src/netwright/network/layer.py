@@ -1,5 +1,8 @@
 """One link of a network's chain."""
 
+import hashlib
+import json
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -97,6 +100,19 @@ class Layer:
         if self.slope is not None:
             np.copyto(slopes, self.slope, where=self.uses("leaky_relu"))
         return slopes
+
+
+def digest_of(layers: Iterable[Layer]) -> str:
+    """SHA-256 of everything that decides the layers' values. Files store it: see docs/files.md."""
+    digest = hashlib.sha256()
+    for layer in layers:
+        head = [layer.bias.dtype.name, layer.weight.shape, layer.activation]
+        slopes = () if layer.slope is None else np.ravel(layer.slope)
+        terms = layer.coefficients or ()
+        digest.update(json.dumps([*head, len(slopes), len(terms)], separators=(",", ":")).encode())
+        for values in (layer.weight, layer.bias, slopes, terms):
+            digest.update(np.asarray(values, layer.bias.dtype.newbyteorder("<")).ravel().data)
+    return digest.hexdigest()
 
 
 def shared_coefficients(*each: tuple[float, ...] | None) -> tuple[float, ...] | None:

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.network.certificate import Certificate, texts
+from netwright.network.certificate import Certificate, Evidence, texts
 from netwright.network.frozen import real_array
-from netwright.network.layer import Layer
+from netwright.network.layer import Layer, digest_of
 from netwright.network.listing import listed
+from netwright.network.source import Source
 from netwright.network.summary import network_html
 
 if TYPE_CHECKING:
@@ -36,7 +37,10 @@ class Network:
         Their names. Inputs default to the names in the certificate's domain, or else to x
         or x1, x2, …; outputs default to output or output1, output2, ….
     certificate
-        What is claimed about the network, if anything.
+        What is claimed about the network, if anything. One that was made about other layers is
+        dropped, so `dataclasses.replace` cannot carry a claim over to new weights.
+    source
+        For a loaded network whose reader merged or rewrote operations, the model as it was.
     """
 
     layers: tuple[Layer, ...]
@@ -44,6 +48,7 @@ class Network:
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     certificate: Certificate | None = None
+    source: Source | None = None
 
     def __post_init__(self) -> None:
         store = partial(object.__setattr__, self)
@@ -53,6 +58,10 @@ class Network:
         inputs = texts(self.inputs, "inputs")
         if not inputs and self.certificate:
             inputs = tuple(self.certificate.domain)
+        if self.certificate:
+            store("certificate", self.certificate.bound_to(digest_of(self.layers)))
+        if self.source and self.source.layers != self.layers:
+            store("source", None)
         outputs = texts(self.outputs, "outputs")
         store("inputs", _checked_names(inputs, self.layers[0].weight.shape[1], "input", "x"))
         store("outputs", _checked_names(outputs, len(self.layers[-1].bias), "output", "output"))
@@ -127,14 +136,20 @@ class Network:
         )
 
     @property
+    def unit_bounds(self) -> tuple[Floats, ...] | None:
+        """The certificate's bounds on the hidden units, unless its claim is unchecked."""
+        claim = self.certificate
+        return None if claim is None or claim.evidence == Evidence.UNCHECKED else claim.unit_bounds
+
+    @property
     def switching(self) -> int | None:
         """How many hidden units with a kink have certified bounds around it; None without any."""
-        if self.certificate is None or self.certificate.unit_bounds is None:
+        if self.unit_bounds is None:
             return None
         kinks = (~np.isnan(layer.slopes) & ~layer.uses("identity") for layer in self.layers[:-1])
         return sum(
             int(np.count_nonzero(kinked & (bounds[:, 0] < 0) & (bounds[:, 1] > 0)))
-            for kinked, bounds in zip(kinks, self.certificate.unit_bounds, strict=True)
+            for kinked, bounds in zip(kinks, self.unit_bounds, strict=True)
         )
 
     def __call__(self, points: ArrayLike) -> Floats:

@@ -54,7 +54,7 @@ def check_formula(
             "output, or one formula and --output K, counting from 0"
         )
     claims = [(k, each, tol) for k, each in zip(outputs, formulas, strict=True)]
-    return _check_all(network, claims, box, clock, seed, rounding_counts=False)
+    return _check_all(network, claims, box, clock, seed, is_certified=False)
 
 
 def check_certificate(
@@ -66,22 +66,23 @@ def check_certificate(
 ) -> Verification:
     """Prove or refute what a network's certificate claims: error bounds, side and relative error.
 
-    The claim also covers rounding during evaluation. That part is sampled, not proved again: a
-    point where evaluation breaks the bound refutes it.
+    The claim also covers rounding during evaluation. Unless the result says that this is
+    covered, it is only searched: a point where evaluation breaks the bound refutes it.
     """
     clock = Clock(timeout)
     check_request(network, seed)
     claim = network.certificate
     if claim is None:
         raise InputError(
-            "the network carries no certificate; give a formula with --on and --tol, or --property"
+            "the network carries no certificate for its graph and weights; give a formula with "
+            "--on and --tol, or --property"
         )
     box = make_box(claim.domain)
     claims = [
         (k, Formula.parse(claim.formulas[k], box), claim.error_bounds[k])
         for k in _chosen(network, output)
     ]
-    return _check_all(network, claims, box, clock, seed, rounding_counts=True)
+    return _check_all(network, claims, box, clock, seed, is_certified=True)
 
 
 def _chosen(network: Network, output: int | None) -> list[int]:
@@ -100,7 +101,7 @@ def _check_all(
     clock: Clock,
     seed: int,
     *,
-    rounding_counts: bool,
+    is_certified: bool,
 ) -> Verification:
     """Every output is searched for a counterexample before any is proved."""
     ranges = Ranges(box)
@@ -109,23 +110,37 @@ def _check_all(
             check_defined(formula, ranges)
         with clock.stopped():
             warm_up(network)
-        absolute = [AbsoluteCheck(network, ranges, k, f.root, tol, clock) for k, f, tol in claims]
-        name, further = _further(network, absolute) if rounding_counts else ("", [])
+        absolute = [
+            AbsoluteCheck(network, ranges, k, f.root, tol, clock, is_certified=is_certified)
+            for k, f, tol in claims
+        ]
+        name, further = _further(network, absolute) if is_certified else ("", [])
         checks = [*absolute, *further]
         for check in checks:
-            check.sample(seed, rounding_counts=rounding_counts)
+            check.sample(seed)
             if check.witness is not None or clock.is_over:
                 break
         clock.share([check for check in checks if check.witness is not None] or checks)
+        for check in checks:
+            if any(each.verdict == Verdict.REFUTED for each in checks):
+                break
+            check.evaluate(seed)
     result = _combined([check.result for check in absolute])
     if not further:
         return result
     worst = _worst(further)
     verdicts = {"error_bounds": result.verdict, name: worst.verdict}
+    covered = all(check.rounding_covered for check in checks)
     if _worst(checks).verdict == result.verdict:
-        return replace(result, claims=verdicts)
-    result = next(check for check in absolute if check.output == worst.output).result
-    return replace(result, verdict=worst.verdict, witness=worst.witness, claims=verdicts)
+        return replace(result, claims=verdicts, rounding_covered=covered)
+    return replace(
+        next(check for check in absolute if check.output == worst.output).result,
+        verdict=worst.verdict,
+        witness=worst.failure.point if worst.failure else worst.witness,
+        rounding_covered=False,
+        fails_by_rounding=worst.failure is not None,
+        claims=verdicts,
+    )
 
 
 def _further(network: Network, absolute: list[AbsoluteCheck]) -> tuple[str, list[_Check]]:
@@ -140,7 +155,8 @@ def _further(network: Network, absolute: list[AbsoluteCheck]) -> tuple[str, list
     checks: list[_Check] = []
     for c in absolute:  # 0 <= net - f <= e is |net - (f + e/2)| <= e/2
         centre = add([(c.root, 1), (ONE, claim.side.sign * Fraction(c.tol / 2))])
-        checks.append(AbsoluteCheck(network, c.ranges, c.output, centre, c.tol / 2, c.clock))
+        half = c.ranges, c.output, centre, c.tol / 2, c.clock
+        checks.append(AbsoluteCheck(network, *half, is_certified=True))
     return "side", checks
 
 
@@ -152,11 +168,12 @@ def _worst(checks: Sequence[_Check]) -> _Check:
 def _combined(results: list[Verification]) -> Verification:
     for verdict in (Verdict.REFUTED, Verdict.UNDECIDED):
         if found := [result for result in results if result.verdict == verdict]:
-            return found[0]
+            return max(found, key=lambda result: result.fails_by_rounding)
     return Verification(
         verdict=Verdict.PROVED,
         error_lower=max(result.error_lower for result in results),
         error_upper=max(result.error_upper for result in results),
+        rounding_covered=all(result.rounding_covered for result in results),
         output=results[0].output if len(results) == 1 else None,
         evaluation_error=max(result.evaluation_error or 0.0 for result in results),
     )

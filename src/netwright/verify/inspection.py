@@ -11,6 +11,7 @@ from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
 from netwright.formula.interval import Interval
+from netwright.network.certificate import Evidence
 from netwright.network.frozen import frozen_array
 from netwright.network.network import Layer, Network, check_network
 from netwright.verify.lipschitz import lipschitz_everywhere, lipschitz_on_box
@@ -35,7 +36,9 @@ class LayerSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """Facts about the exact real function of a network's stored weights. Every bound is proved.
+    """Facts about the exact real function of a network, and of the model it was read from.
+
+    Every bound is proved.
 
     Attributes
     ----------
@@ -52,6 +55,8 @@ class Inspection:
         `line` is None; and a bound on that number for any weights of this architecture.
     pieces_reason
         Why `pieces` is None.
+    pieces_evidence
+        Estimated where the reader rounded folded weights, which can part kinks that coincide.
     """
 
     inputs: tuple[str, ...]
@@ -72,6 +77,7 @@ class Inspection:
     pieces: int | None
     pieces_at_most: int | None
     pieces_reason: str | None
+    pieces_evidence: Evidence | None
 
 
 def inspect(
@@ -121,6 +127,8 @@ def inspect(
         cell = Interval(*np.reshape(list(box.values()), (-1, 2)).T)
         bounds = bound_units(network, cell)
         lipschitz = min(everywhere, lipschitz_on_box(network, cell, bounds.entering))
+    is_rounded = network.source is not None and network.source.radii is not None
+    evidence = Evidence.ESTIMATED if is_rounded else Evidence.PROVED
     return Inspection(
         inputs=tuple(box or network.inputs),
         outputs=network.outputs,
@@ -140,6 +148,7 @@ def inspect(
         pieces=pieces,
         pieces_at_most=most_pieces(network) if has_pieces else None,
         pieces_reason=reason,
+        pieces_evidence=None if pieces is None else evidence,
     )
 
 

@@ -3,7 +3,7 @@
 Between two points of a cell, each activation changes by a slope from a known interval times the
 change in its argument. Every method bounds the products Dₙ Wₙ ⋯ D₁ W₁ over such diagonal D.
 A step unit that may jump has no such interval, and makes the bound infinite. So does a
-polynomial on all of space.
+polynomial on all of space. Where a reader rounded the weights, the model's own are covered too.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.formula.interval import ENTIRE, Interval, quiet, round_up
 from netwright.network.network import Network
+from netwright.verify.deviation import folding_deviation
 from netwright.verify.layerwise.links import Lines, Link, links_of
 from netwright.verify.layerwise.subdivision import MAX_INPUTS, subdivide
 from netwright.verify.layerwise.substitution import Chain, Cost, cost, enclose
@@ -32,7 +33,8 @@ def lipschitz_everywhere(network: Network, norms: Sequence[float]) -> float:
     steepest = [float(slope.magnitude.max(initial=0.0)) for slope in slopes]
     if np.inf in steepest:
         return np.inf
-    return min(_product([*norms, *steepest]), _by_intervals(links, slopes))
+    bound = min(_product([*norms, *steepest]), _by_intervals(links, slopes))
+    return _with_folding(bound, network, slopes, [ENTIRE] * len(links))
 
 
 def lipschitz_on_box(network: Network, box: Interval, entering: Sequence[Interval]) -> float:
@@ -43,15 +45,48 @@ def lipschitz_on_box(network: Network, box: Interval, entering: Sequence[Interva
     slopes = [link.derivative(z) for link, z in zip(links, known, strict=True)]
     if not all(np.isfinite(slope.magnitude).all() for slope in slopes):
         return np.inf
+    return _with_folding(_on_box(network, box, links, known, slopes), network, slopes, known)
+
+
+def _with_folding(
+    bound: float, network: Network, slopes: Sequence[Interval], sums: Sequence[Interval]
+) -> float:
+    """Add the norm of the difference between the model's products and the stored ones.
+
+    If Dₖ Wₖ has a norm up to n and is moved by up to r, a difference of e in a product of norm p
+    becomes one of n·e + r·(p + e).
+    """
+    if network.source is None or (radii := network.source.radii) is None:
+        return bound
+    norm, moved = Interval(1.0), Interval(0.0)
+    for layer, own, slope, z in zip(network.layers, radii, slopes, sums, strict=True):
+        size, steepest = Interval(0.0, z.magnitude.max()), Interval(0.0, slope.magnitude.max())
+        terms = enumerate(own.coefficients[1:].tolist())
+        tilt = sum((size**k * radius * (k + 1) for k, radius in terms), Interval(0.0))
+        weight, radius = (Interval(0.0, spectral_norm(m)) for m in (layer.weight, own.weight))
+        n, r = steepest * weight, steepest * radius + tilt * (weight + radius)
+        norm, moved = n * norm, n * moved + r * (norm + moved)
+    return float((moved + bound).hi)
+
+
+def _on_box(
+    network: Network,
+    box: Interval,
+    links: Sequence[Link],
+    known: list[Interval],
+    slopes: Sequence[Interval],
+) -> float:
     bound = min(_by_norms(links, slopes), _by_intervals(links, slopes))
     if not 0 < (inputs := len(network.inputs)) <= MAX_INPUTS:
         return bound
 
+    deviation = folding_deviation(network, box)
+
     def on_cells(cells: Interval) -> Interval:
-        steps = enclose(links, cells, known).steps
-        return _by_substitution(
-            links, [a.derivative(b.z) for a, b in zip(links, steps, strict=True)]
-        )
+        sums = [step.z for step in enclose(links, cells, known).steps]
+        if deviation:
+            sums = [z.widen(moved) for z, moved in zip(sums, deviation.entering, strict=True)]
+        return _by_substitution(links, [a.derivative(z) for a, z in zip(links, sums, strict=True)])
 
     call, cell = cost(links)
     # Slopes at a few points tell when to stop, and are no part of the bound.

@@ -16,15 +16,22 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
-    """A verdict on the exact real function that a network's weights define.
+    """A verdict on a model's exact real function, and on its evaluation in its own types.
+
+    It is "proved" only if the first is proved and a search of the second finds no failure.
 
     Attributes
     ----------
     error_lower, error_upper
-        Proved bounds on the largest error over the box; the upper one may be infinite. For a
-        property they bound its largest violation, which is negative where it holds.
+        Proved bounds on the exact function's largest error over the box; the upper one may be
+        infinite. For a property they bound its largest violation, which is negative where it holds.
     witness
-        If refuted, a point that shows it, in the order of the inputs.
+        If refuted, or if it `fails_by_rounding`, a point that shows it, in the order of the inputs.
+    rounding_covered
+        Whether the proof also holds for every evaluation in the file's dtype.
+    fails_by_rounding
+        Whether the witness is one of evaluation, and none was found for the exact function. The
+        verdict is undecided if it showed in some orders of summation and not in others.
     output
         The output that the figures are for, where there is one.
     evaluation_error
@@ -40,6 +47,8 @@ class Verification:
     error_lower: float
     error_upper: float
     witness: tuple[float, ...] | None = None
+    rounding_covered: bool = False
+    fails_by_rounding: bool = False
     output: int | None = None
     evaluation_error: float | None = None
     claims: dict[str, Verdict] | None = None

@@ -1,5 +1,6 @@
 """Does a network stay within atol + rtol·|f| of a formula f, and on the side that it claims?"""
 
+import math
 import time
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from netwright.formula.gap import cut, taylor_bounds
 from netwright.formula.interval import Interval
 from netwright.formula.jet import Jet
 from netwright.verify.absolute import AbsoluteCheck
+from netwright.verify.floating import Failure, evaluated, find_failure
 from netwright.verify.line_pieces import Pieces
 from netwright.verify.outcome import Verdict
 from netwright.verify.pieces_chain import along
@@ -46,16 +48,19 @@ class RelativeCheck:
         # An absolute error up to this settles the claim.
         self._least = -1.0 if claim.side else float((abs(span) * claim.rtol + claim.atol).lo)
         self.witness: tuple[float, ...] | None = None
+        self.failure: Failure | None = None
+        self.rounding_covered = False
+        self._suspects: list[Floats] = []
         self._is_proved = False
         self._search: Search | None = None
 
     @property
     def verdict(self) -> Verdict:
-        if self.witness is not None:
+        if self.witness is not None or self.failure:
             return Verdict.REFUTED
         return Verdict.PROVED if self._is_proved else Verdict.UNDECIDED
 
-    def sample(self, seed: int, *, rounding_counts: bool) -> None:
+    def sample(self, seed: int) -> None:
         """Look for a counterexample, evenly and then evenly in the logarithm of each input."""
         limits, count = self.ranges.limits, sample_count(self.network)
         spread = limits.clearance > 0
@@ -72,27 +77,43 @@ class RelativeCheck:
             climb(self._shares, limits, count, seed, deadline),
             raised(climb(lambda at: self._shares(raised(at)), logs, count, seed, deadline)),
         ):
-            self._consider(point, rounding_counts=rounding_counts)
+            self._consider(point)
 
-    def _shares(self, points: Floats) -> Floats:
+    def evaluate(self, seed: int) -> None:
+        """Look for a point where evaluation leaves the band, in any order of summation."""
+
+        def excess(points: Floats, values: Floats) -> Floats:
+            return self._shares(points, values) - 1
+
+        def fails(point: Floats, values: Floats) -> bool:
+            value = float(values[self.output])
+            return not math.isfinite(value) or self._is_outside(arb(value), point)
+
+        network, limits = self.network, self.ranges.limits
+        self.failure = find_failure(network, limits, excess, fails, self._suspects, seed)
+        for point in self._suspects:  # as they are, for the rounding of the input
+            if self.failure is None and fails(point, evaluated(network, point[None])[0]):
+                self.failure = Failure(tuple(point.tolist()), is_certain=True)
+
+    def _shares(self, points: Floats, values: Floats | None = None) -> Floats:
         given = dict(zip(self.ranges.variables, points.T, strict=True))
-        miss = self.network(points)[:, self.output] - sample(self.centre, given)
+        values = self.network(points) if values is None else values
+        miss = values[:, self.output] - sample(self.centre, given)
         shares: Floats = np.where(miss == 0, 0.0, abs(miss) / sample(self.radius, given))
         return shares
 
-    def _consider(self, point: Floats, *, rounding_counts: bool = False) -> None:
+    def _consider(self, point: Floats) -> None:
+        self._suspects.append(point)
         for option in feedable(point, self.ranges.limits):
             if self.witness is not None:
                 return
-            values = [exact_outputs(self.network, option.tolist())[self.output]]
-            if rounding_counts:
-                values.append(arb(float(self.network(option[None])[0, self.output])))
-            if any(self._is_outside(value, option) for value in values):
+            if self._is_outside(exact_outputs(self.network, option.tolist())[self.output], option):
                 self.witness = tuple(option.tolist())
 
     def _is_outside(self, value: Any, point: Floats) -> bool:
         given = {v: Interval(x) for v, x in zip(self.ranges.variables, point, strict=True)}
         edges = enclose(self.centre, given).widen(enclose(self.radius, given).hi)
+        edges = edges.widen(self._absolute.folding)
         with precision(BITS):
             lo, hi = ball_bounds(value)
         return bool(lo > edges.hi or hi < edges.lo)
@@ -101,6 +122,8 @@ class RelativeCheck:
         limits = self.ranges.limits
         if self._absolute.upper <= self._least:
             self._is_proved = True
+            return
+        if self._absolute.folding:  # the searches below are of the stored layers alone
             return
         if not is_smooth(self.network) and np.count_nonzero(limits.hi > limits.lo) == 1:
             self._is_proved = self._along(int((limits.hi > limits.lo).argmax()))

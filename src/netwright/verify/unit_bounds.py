@@ -9,6 +9,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.formula.interval import Interval, quiet
 from netwright.network.network import Network
+from netwright.verify.deviation import folding_deviation
 from netwright.verify.layerwise.links import Link, links_of
 from netwright.verify.layerwise.ridges import ridge_image
 from netwright.verify.layerwise.subdivision import MAX_INPUTS, subdivide
@@ -20,7 +21,9 @@ _CLOSE = 1e-3  # of a sampled range; a bound this near to it is left alone
 
 @dataclass(frozen=True)
 class UnitBounds:
-    """Bounds for the exact function of the stored weights. An end is infinite after an overflow.
+    """Bounds for the exact function of the stored weights, and of a model that they were read from.
+
+    An end is infinite after an overflow.
 
     Attributes
     ----------
@@ -42,10 +45,14 @@ def bound_units(network: Network, box: Interval) -> UnitBounds:
     bounds = _on_whole_box(links, cell)
     if network.depth and np.count_nonzero(box.hi > box.lo) <= MAX_INPUTS:
         bounds = _subdivided(links, cell, bounds)
+    outputs = links[-1].activate(bounds[-1])[0]
+    if deviation := folding_deviation(network, box):
+        bounds = [z.widen(moved) for z, moved in zip(bounds, deviation.entering, strict=True)]
+        outputs = meet(outputs.widen(deviation.outputs), deviation.values)
     hidden = zip(links[:-1], bounds, strict=False)
     return UnitBounds(
         entering=tuple(z[0] for z in bounds),
-        outputs=links[-1].activate(bounds[-1])[0],
+        outputs=outputs,
         switching=sum(int(link.switching(z).sum()) for link, z in hidden),
     )
 

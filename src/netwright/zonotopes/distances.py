@@ -8,9 +8,10 @@ import numpy as np
 from netwright.arguments import whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formula.interval import round_up
+from netwright.formula.interval import Interval, round_up
 from netwright.network.frozen import frozen_array
 from netwright.network.network import Network
+from netwright.verify.deviation import folding_error
 from netwright.zonotopes.cones import MOST_DIMENSIONS, branch_and_bound
 from netwright.zonotopes.folds import Folds
 from netwright.zonotopes.plane import sweep
@@ -76,6 +77,8 @@ class Search:
         a, b = Units.of(first), Units.of(second)
         eps = max(float(np.finfo(network.dtype).eps) for network in (first, second))
         errors = a.evaluation_error(first.dtype) + b.evaluation_error(second.dtype)
+        cube = Interval(np.zeros(len(first.inputs))).widen(1.0)
+        errors = errors + folding_error(first, cube) + folding_error(second, cube)
         functions = []
         for output, error in enumerate(errors.tolist()):
             f = (a + -b).folds(output).merged(max(2 * eps, 2.0**-48))

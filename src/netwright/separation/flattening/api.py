@@ -17,10 +17,11 @@ from netwright.formula.interval import Interval, quiet, round_up
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Layer, Network
 from netwright.separation.flattening.fitting import MAX_RANK
-from netwright.separation.flattening.gaussian import norms, tail
+from netwright.separation.flattening.gaussian import folding_norms, norms, tail
 from netwright.separation.flattening.refusals import settle
 from netwright.separation.flattening.regions import Ball, Gaussian, Region
 from netwright.separation.flattening.search import Search, Task
+from netwright.verify.deviation import folding_error
 from netwright.verify.naming import box_for
 
 MAX_UNITS = 100_000
@@ -101,17 +102,26 @@ def flatten(
     where: Box | Ball | Gaussian
     if isinstance(domain, Gaussian):
         where, attempt = domain, partial(_under_gaussian, task, domain.sigma)
+        folding = folding_norms(network, domain.sigma)
     elif isinstance(domain, Ball):
         where, attempt = domain, partial(on_region, task, ball(count, domain.radius))
+        folding = folding_error(network, Interval(np.zeros(count)).widen(domain.radius))
     else:
         where = _box(network, domain)
         ends = Interval(*np.array(list(where.values())).T)
         radii = np.where(ends.lo < ends.hi, (ends - Interval(ends.middle)).magnitude, 0.0)
         attempt = partial(on_region, task, Region(ends.middle, radii, is_round=False))
-    found = settle(attempt, tol)
+        folding = folding_error(network, ends)
+    if not (room := float((Interval(tol) - Interval(0.0, folding.max())).lo)) > 0:
+        raise UnreachableError(
+            f"a tolerance of {tol:g} is out of reach: folding the model's constants into its "
+            f"weights can move it by {folding.max():.2g} on this domain; raise --tol"
+        )
+    found = settle(attempt, room)
+    bounds = (Interval(found.bounds) + Interval(folding)).hi
     names = tuple(where) if isinstance(where, dict) else network.inputs
     shallow = Network(found.layers, inputs=names, outputs=network.outputs)
-    done = Flattening(shallow, where, tuple(found.bounds.tolist()), found.method)
+    done = Flattening(shallow, where, tuple(bounds.tolist()), found.method)
     return replace(done, network=replace(shallow, certificate=_certificate(network, done)))
 
 

@@ -7,7 +7,7 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formula.balls import ball_bounds, precision
 from netwright.formula.interval import round_up
-from netwright.network.layer import Layer
+from netwright.network.network import Layer, Network
 from netwright.separation.flattening.curves import grouped
 
 _MOMENT = 2.48  # above the L¹⁶ norm of a standard normal, (15!!)^(1/16) = 2.4786…
@@ -28,6 +28,18 @@ def norms(layers: tuple[Layer, ...], sigma: float) -> Floats:
                 )
             sizes[units] = curve.bound(0, sizes[units])
     return sizes
+
+
+def folding_norms(network: Network, sigma: float) -> Floats:
+    """Bound the L¹⁶ norm of what folding rounded in each output, as `verify.deviation` does."""
+    if network.source is None or network.source.radii is None:
+        return np.zeros(len(network.outputs))
+    errors, sizes = np.zeros(len(network.inputs)), np.full(len(network.inputs), _MOMENT * sigma)
+    for depth, (layer, radii) in enumerate(zip(network.layers, network.source.radii, strict=True)):
+        moved = abs(layer.weight) @ errors + radii.weight @ (sizes + errors) + radii.bias + 1e-100
+        sizes = norms(network.layers[: depth + 1], sigma)
+        errors = round_up(moved * np.fmax(abs(layer.slopes), 1.0))  # no smooth unit is steeper
+    return errors
 
 
 def tail(deviations: float, rank: int, slabs: int) -> float:
