@@ -14,10 +14,12 @@ COMMANDS = """# Commands
 Every command follows these rules.
 
 - The exit status is 0 for done or proved, 1 for refuted or out of reach, 2 for bad input, and 3 for
-  undecided. An error is a line or two on standard error, with its cause and a remedy.
+  undecided. An error is a line or two on standard error, with its cause and a remedy. A fault
+  in netwright itself is 70, and a closed output pipe changes no status.
 - `--json` prints one object and nothing else. Its figures are bare numbers, with their evidence
   beside them: `proved`, `computed` (by a theorem, in floating point) or `estimated` (sampled).
 - A file is written completely or not at all, and the same input and `--seed` give the same file.
+  No output replaces an input.
 
 This page is written by `docs/reference.py` from `--help`.
 """

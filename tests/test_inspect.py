@@ -60,9 +60,11 @@ def test_the_facts_of_a_known_network(facts):
     assert found["lipschitz_evidence"] == "proved"
 
 
-def test_other_names_go_by_position(facts):
-    found = facts(_hinges(), "--on", "y=-2:-1", "--on", "t=-1:2")
-    assert (found["inputs"], found["output_bounds"]) == (["y", "t"], [[0, 8]])
+def test_other_names_go_by_position(run):
+    _, output, notes = run(_hinges(), "--on", "a=-2:-1", "--on", "b=-1:2", "--json")
+    found = json.loads(output)
+    assert (found["inputs"], found["output_bounds"]) == (["a", "b"], [[0, 8]])
+    assert "a as x, b as y" in notes
 
 
 def test_one_input_is_counted_on_its_range_or_the_whole_line(facts):

@@ -1,6 +1,7 @@
 """A user's names meet a file's own: all by name, all by position with a note, or not at all."""
 
 from collections import namedtuple
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,7 @@ def ranges(names):
 COMMANDS = {
     "export": ["-o", "out.lp"],
     "inspect": [],
+    "report": ["-o", "out.html", "--timeout", 0],
     "verify": ["0", "--tol", 100],
     "convert": ["--activation", "tanh", "--tol", 0.1, "-o", "out.onnx"],
     "flatten": ["--tol", 0.1, "-o", "out.onnx"],
@@ -163,3 +165,17 @@ def test_a_data_set_is_paired_with_a_network():
     with pytest.raises(InputError, match="--x has y in another place"):
         read("y,z,u", inputs="yz")
     assert read_data_set(b"x,u,v\n1,2,3\n", "vu", outputs="uv").y.tolist() == [[2, 3]]
+
+
+def test_python_objects_keep_their_names():
+    first = netwright.Network(
+        [netwright.Layer([[1.0, 10.0]], [0.0], "identity")], inputs=("x", "y")
+    )
+    second = replace(first, inputs=("y", "z"))
+
+    assert first(pd.DataFrame({"y": [1.0], "label": ["a"], "x": [2.0]})) == 12
+    assert first(pd.DataFrame([[2.0, 1.0]])) == 12
+    with pytest.raises(netwright.InputError, match="column y would be taken for x"):
+        first(pd.DataFrame({"y": [1.0], "X": [2.0]}))
+    with pytest.raises(netwright.InputError, match="input y would be taken for x"):
+        netwright.constructions.add(first, second)

@@ -267,3 +267,14 @@ def test_numbered_arrays_that_are_no_steps_keep_their_meaning():
 
     assert_wave(read_snapshots("a.mat", x="run1.x", params="run1.params", u="run1.u"))
     assert_wave(read_snapshots("a.npz"))
+
+
+def test_one_of_two_like_netcdf_groups_is_never_guessed(tmp_path):
+    path, grid = tmp_path / "runs.nc", {"t": np.arange(5.0), "x": np.arange(6.0)}
+    for k, mode in enumerate("wa"):
+        data = xr.Dataset({"u": (("t", "x"), np.arange(30.0).reshape(5, 6) + k)}, grid)
+        data.to_netcdf(path, mode=mode, group=f"run{k}", engine="h5netcdf")
+
+    assert read_snapshots(path, u="run1/u").u.min() == 1
+    with pytest.raises(InputError, match=r"groups /run0, /run1.*--u run0/u"):
+        read_snapshots(path)

@@ -66,5 +66,5 @@ def test_the_file_takes_any_batch_and_a_gradient_step(tmp_path):
 def test_without_pytorch_the_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
 
-    with pytest.raises(InputError, match=r"pip install 'netwright\[torch\]'"):
+    with pytest.raises(InputError, match="pip install torch"):
         to_torch(mixed("float32"))

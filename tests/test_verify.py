@@ -92,7 +92,8 @@ def test_a_certificate_is_proved_until_a_weight_changes(cli, product, tmp_path):
     weight = onnx.numpy_helper.to_array(model.graph.initializer[2]) * 1.001
     model.graph.initializer[2].raw_data = weight.tobytes()
     onnx.save(model, tmp_path / "changed.onnx")
-    status, out, _ = cli("verify", tmp_path / "changed.onnx", "--json")
+    claim = ["x*y", "--on", "x=-1:1", "--on", "y=-1:1", "--tol", "1e-4"]
+    status, out, _ = cli("verify", tmp_path / "changed.onnx", *claim, "--json")
     answer = json.loads(out)
     error = abs(
         replay(tmp_path / "changed.onnx", answer["witness"])[0] - math.prod(answer["witness"])
@@ -108,7 +109,8 @@ def test_a_certificate_that_forgets_rounding_is_refuted():
     network = netwright.compile("x+y", box, 1e-6, dtype="float32")
     boast = replace(network.certificate, error_bounds=(1e-12,))
 
-    assert verify.check_formula(network, "x+y", box, 1e-12).verdict == "proved"
+    found = verify.check_formula(network, "x+y", box, 1e-12)
+    assert (found.verdict, found.error_upper, found.fails_by_rounding) == ("refuted", 0, True)
     assert verify.check_certificate(replace(network, certificate=boast)).verdict == "refuted"
 
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 
 from netwright.errors import InputError
 
@@ -22,3 +23,11 @@ def positive_number(value: object, name: str, *, or_zero: bool = False) -> float
         return number
     least = "0 or more" if or_zero else "above 0"
     raise InputError(f"{name} must be a finite number, {least}, not {value!r:.40}")
+
+
+def check_places(given: Sequence[object], own: Sequence[str], what: str, remedy: str) -> None:
+    """Refuse to pair two lists of names by position if one name has two different places."""
+    known = set(own)
+    for name, paired in zip(given, own, strict=False):
+        if name != paired and name in known:
+            raise InputError(f"by position, {what} {name} would be taken for {paired}; {remedy}")

@@ -11,7 +11,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from netwright.arguments import whole_number
+from netwright.arguments import check_places, whole_number
 from netwright.errors import InputError
 from netwright.network.frozen import real_array
 from netwright.network.layer import shared_coefficients
@@ -183,6 +183,8 @@ def _aligned(networks: Sequence[Network]) -> tuple[Network, ...]:
         if network.inputs != names and set(network.inputs) == set(names):
             columns = [network.inputs.index(name) for name in names]
             first = replace(first, weight=first.weight[:, columns])
+        else:
+            check_places(network.inputs, names, "the input", "build both on the same inputs")
         aligned.append(Network((first, *rest), inputs=names, outputs=network.outputs))
     return tuple(aligned)
 

@@ -21,17 +21,6 @@ from netwright.formats.cells import (
 )
 from netwright.formats.names import bare_name, matching_columns
 
-__all__ = [
-    "Layout",
-    "Row",
-    "Wanted",
-    "bare_name",
-    "find_layout",
-    "is_comment",
-    "matching_columns",
-    "split_rows",
-]
-
 Row: TypeAlias = tuple[int, list[str]]  # the number of its line, from 1, and its cells
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")  # the earlier wins a tie

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from netwright.arguments import check_places
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.network.certificate import Certificate, Evidence, texts
@@ -156,9 +157,10 @@ class Network:
         """Evaluate at `points` of shape (n, inputs), giving shape (n, outputs).
 
         A network of one input also takes shape (n,). Points are rounded to the network's dtype.
-        A point with a NaN gives NaN in every output.
+        A point with a NaN gives NaN in every output. A data frame's columns go by name if it has
+        one for each input.
         """
-        array = real_array(points, "points")
+        array = real_array(self._by_name(points), "points")
         count = len(self.inputs)
         if array.ndim == 1 and (count == 1 or array.size == 0):
             array = array.reshape(len(array), count)
@@ -173,6 +175,14 @@ class Network:
                 f"({listed(self.inputs)}), not {array.shape}{hint}"
             )
         return self._evaluator(array)
+
+    def _by_name(self, points: Any) -> ArrayLike:
+        if hasattr(points, "columns"):
+            if set(self.inputs) <= set(points.columns):
+                points = points[list(self.inputs)]
+            remedy = f"name the columns {listed(self.inputs)}"
+            check_places(list(points.columns), self.inputs, "the column", remedy)
+        return cast(ArrayLike, points)
 
     @cached_property
     def _evaluator(self) -> "Evaluator":

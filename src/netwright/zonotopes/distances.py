@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.arguments import whole_number
+from netwright.arguments import check_places, whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formula.interval import Interval, round_up
@@ -52,7 +52,7 @@ def sphere_distance(
     """The largest difference on the unit sphere, in any output, of two bias-free shallow networks.
 
     It is bracketed as in `hausdorff`. The bracket also covers the rounding of evaluating each
-    network in its dtype. Inputs and outputs are matched by position.
+    network in its dtype. Inputs and outputs are matched by position, unless names contradict it.
     """
     Units.of(first, "first"), Units.of(second, "second")
     shapes = [(len(network.inputs), len(network.outputs)) for network in (first, second)]
@@ -61,6 +61,8 @@ def sphere_distance(
             f"first has (inputs, outputs) = {shapes[0]} but second has {shapes[1]}. "
             f"Give two networks of one shape."
         )
+    check_places(second.inputs, first.inputs, "the input", "give both the same order of inputs")
+    check_places(second.outputs, first.outputs, "the output", "give both the same order of outputs")
     _check_search(rtol, seed)
     return Search.between(first, second, seed).distance(rtol, _WORK)
 

@@ -63,7 +63,7 @@ def command(
             f"the network has {len(network.outputs)} output(s), but --target names {len(targets)} "
             "column(s); give it once for each output"
         )
-    data = read_data(data_file, targets, columns, decimal, sheet, network.inputs)
+    data = read_data(data_file, targets, columns, decimal, sheet, network.inputs, network.outputs)
     path = netwright.landscape.descent_path(network, data.x, data.y, loss=loss, bias=bias)
     if plot is not None:
         save_figure(draw_descent(path), plot)

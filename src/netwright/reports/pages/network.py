@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.formula.box import Box, make_box
+from netwright.formula.box import Box
 from netwright.formula.interval import quiet
 from netwright.network.network import Network
 from netwright.network.summary import box_words, claim_words, network_facts, shown, shown_list
@@ -17,6 +17,7 @@ from netwright.reports.pages.errors import Comparison, Samples, compared, is_lab
 from netwright.reports.pages.network_charts import error_chart, layer_chart, output_chart
 from netwright.reports.pages.rendering import rendered
 from netwright.reports.pages.standing import standing
+from netwright.verify.naming import box_for
 
 _MOST_DRAWN = 4
 _MOST_ROWS = 14
@@ -72,13 +73,7 @@ def _box(network: Network, domain: Mapping[Any, Any] | None) -> Box:
         return dict(network.certificate.domain)
     if domain is None:
         return dict.fromkeys(network.inputs, (-1.0, 1.0))
-    box = make_box(domain)
-    if len(box) != len(network.inputs):
-        raise InputError(
-            f"the network's inputs are ({shown_list(network.inputs)}), and the box has "
-            f"({shown_list(list(box))}); give --on NAME=LO:HI once for each input"
-        )
-    return {name: box[name] for name in network.inputs} if {*box} == {*network.inputs} else box
+    return box_for(network, domain)
 
 
 @quiet

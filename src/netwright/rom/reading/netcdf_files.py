@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from netwright.errors import InputError
+from netwright.network.listing import listed
 from netwright.rom.gathering import gather
 from netwright.rom.gathering.decoding import extra, hdf5_reader, xarray_reader
 from netwright.rom.gathering.labelled import unpack
@@ -114,6 +115,11 @@ def _main_group(groups: dict[str, Any], u: Sequence[str]) -> tuple[Any, dict[str
         return is_named, max(sizes.values(), default=0)
 
     data = groups[main := max(groups, key=rank)]
+    if len(tied := [group for group in groups if rank(group) == rank(main)]) > 1 and rank(main)[1]:
+        raise InputError(
+            f"its groups {listed(tied)} hold arrays of one size. Name the one to read, as in "
+            f"--u {main.strip('/')}/u."
+        )
     places = dict.fromkeys(data.variables, main)
     for place, group in groups.items():
         for name, array in group.variables.items():

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from netwright.errors import InputError
-from netwright.formats.layout import bare_name, matching_columns
+from netwright.formats.names import bare_name, matching_columns
 from netwright.formats.sheets import Sheet, read_sheet
 from netwright.rom.gathering.labelled import PARAMETER_NAMES
 from netwright.rom.reading.containers import blamed_on, format_of, open_variables
