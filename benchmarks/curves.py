@@ -14,7 +14,7 @@ import pwlf
 from _cases import conclude, run
 from threadpoolctl import threadpool_limits
 
-from netwright.optimize.curves.api import fit
+from netwright.optimize.curves.fit import fit
 
 ROWS, SECONDS, SPEED_UP = 100_000, 1.0, 100
 CURVES = {

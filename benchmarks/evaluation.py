@@ -28,9 +28,9 @@ import onnxruntime
 
 import netwright
 from netwright.arrays import Floats
-from netwright.network import native
-from netwright.network.operations import operations_of
-from netwright.network.steps import sums_of
+from netwright.network.runtime import native
+from netwright.network.runtime.operations import operations_of
+from netwright.network.runtime.steps import sums_of
 
 TARGETS = {"deep": 6.0, "shallow": 25.0}
 SET_UP_LIMIT = 1.0  # seconds

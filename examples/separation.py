@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from netwright.reports.figures import save_figure
 from netwright.reports.separation import draw_against_units
-from netwright.separation.families.api import separate
+from netwright.separation.families.separate import separate
 
 SMALL = "--small" in sys.argv
 DIMS = {"oscillatory": 14, "inner-product": 9, "radial": 6, "sawtooth": 6}

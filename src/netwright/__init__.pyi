@@ -8,10 +8,10 @@ from . import (
     verify as verify,
     zonotopes as zonotopes,
 )
-from .compiler.api import compile as compile
 from .compiler.batch import BatchResult as BatchResult, compile_batch as compile_batch
+from .compiler.compile import compile as compile
 from .compiler.frontier import frontier as frontier
-from .compiler.lower.api import lower_bound as lower_bound
+from .compiler.lower.bound import lower_bound as lower_bound
 from .convert.activation import change_activation as change_activation
 from .errors import (
     InputError as InputError,
@@ -23,10 +23,10 @@ from .formats.files import load as load, save as save
 from .formats.torch_files import to_torch as to_torch
 from .network.certificate import Certificate as Certificate, Evidence as Evidence
 from .network.network import Layer as Layer, Network as Network
-from .optimize.curves.api import fit as fit
+from .optimize.curves.fit import fit as fit
 from .optimize.exporting import export as export
 from .optimize.minimum import minimize as minimize
 from .optimize.pyomo_block import add_to_pyomo as add_to_pyomo
-from .reports.pages.api import report as report
+from .reports.pages.report import report as report
 
 __version__: str

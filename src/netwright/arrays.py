@@ -1,10 +1,71 @@
-"""Names for the array types used throughout."""
+"""The array types used throughout, and arrays and mappings that cannot be changed."""
 
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from netwright.errors import InputError
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
+
+Value = TypeVar("Value")
+
+
+def real_array(values: ArrayLike, what: str) -> NDArray[Any]:
+    """View `values` as an array of real numbers, in whatever dtype they have."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{what} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind in "fiub":
+        return array
+    # Fractions, huge integers and mixed data frames arrive as objects.
+    if array.dtype.kind == "O" and not any(
+        item is None or isinstance(item, str | bytes | complex) for item in array.flat
+    ):
+        try:
+            return array.astype(np.float64)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"{what} must be real numbers: {error}") from None
+    found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, array.dtype)
+    raise InputError(f"{what} must be real numbers, not {found}")
+
+
+def frozen_array(array: Floats) -> Floats:
+    """Return the same values in memory that nobody can write to, copying only if they are not.
+
+    Whoever holds an array can switch its `writeable` flag back on, unless the memory belongs
+    to a `bytes` object.
+    """
+    owner: object = array
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        owner = owner.base
+    if isinstance(owner, bytes) and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+class FrozenMapping(Mapping[str, Value]):
+    """An ordered, read-only mapping that, unlike `MappingProxyType`, hashes and pickles."""
+
+    def __init__(self, items: Mapping[str, Value]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: str) -> Value:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._items)

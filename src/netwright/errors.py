@@ -1,5 +1,7 @@
 """The three ways a request fails, each with the exit status that the command line gives it."""
 
+from collections.abc import Sequence
+
 
 class NetwrightError(Exception):
     """A failure whose message names the cause and the remedy."""
@@ -21,3 +23,14 @@ class UndecidedError(NetwrightError):
     """A claim could be neither proved nor refuted with the effort allowed."""
 
     exit_code = 3
+
+
+_LONGEST = 40
+
+
+def listed(names: Sequence[str], *, most: int = 6, quoted: bool = False) -> str:
+    """The names between commas, cut short if they are long or more than `most`."""
+    shown = names if len(names) <= most else names[: most // 2]
+    parts = [name if len(name) <= _LONGEST else name[: _LONGEST - 3] + "..." for name in shown]
+    rest = [f"... {len(names):,} in all"] * (len(shown) < len(names))
+    return ", ".join([*(map(repr, parts) if quoted else parts), *rest])

@@ -91,7 +91,7 @@ def command(
     netwright compile "exp(x)" --on x=0:20 --rtol 1e-4 --side lower
     netwright compile --batch formulas.json --tol 1e-6 -o networks --jobs 4
     """
-    from netwright.compiler.lower.api import certified_bound
+    from netwright.compiler.lower.bound import certified_bound
     from netwright.formula.box import parse_box
 
     options: dict[str, Any] = {"tol": tol, "rtol": rtol, "side": side, "dtype": dtype}
@@ -121,7 +121,7 @@ def command(
 
 
 def _facts(network: "Network") -> dict[str, Any]:
-    from netwright.formats.metadata import further_claims
+    from netwright.formats.onnx.metadata import further_claims
 
     certificate = network.certificate
     assert certificate is not None

@@ -38,7 +38,7 @@ def command(
     """
     from netwright.formats.atomic import write_atomically
     from netwright.formats.files import load
-    from netwright.formats.tables import csv_chunks, read_table
+    from netwright.formats.tables.reader import csv_chunks, read_table
 
     output = None if output == "-" else output
     network = load(network_file)
@@ -90,7 +90,7 @@ def _warn_outside(network: "Network", points: "Floats") -> int | None:
 def _as_json(network: "Network", values: "Floats", outside: int | None, file: str | None) -> str:
     import numpy as np
 
-    from netwright.formats.metadata import further_claims
+    from netwright.formats.onnx.metadata import further_claims
 
     certificate = network.certificate
     record: dict[str, object] = {

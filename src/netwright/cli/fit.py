@@ -12,8 +12,8 @@ from netwright.cli.table_input import MARKS, decimal_option, read_bytes, sheet_o
 from netwright.errors import InputError, UnreachableError
 
 if TYPE_CHECKING:
-    from netwright.formats.curve_tables import CurveTable
-    from netwright.optimize.curves.api import Curve
+    from netwright.formats.tables.curves import CurveTable
+    from netwright.optimize.curves.fit import Curve
 
 
 @click.command("fit")
@@ -50,8 +50,8 @@ def command(
     netwright fit pump.csv --x flow --y head --tol 0.05 -o pump.onnx
     netwright fit pump.xlsx --pieces 4 --plot pump.png
     """
-    from netwright.formats.curve_tables import read_curve
-    from netwright.optimize.curves.api import check_goal, fit_curve
+    from netwright.formats.tables.curves import read_curve
+    from netwright.optimize.curves.fit import check_goal, fit_curve
     from netwright.optimize.curves.rows import ConflictError
 
     check_goal(tol, pieces)

@@ -75,7 +75,7 @@ def command(
     netwright flatten deep.onnx --on -1:1 --tol 0.01 -o shallow.onnx
     netwright flatten "exp(-r^2)" --dim 20 --ball 1 --tol 0.01
     """
-    from netwright.separation.flattening.api import flatten
+    from netwright.separation.flattening.flatten import flatten
     from netwright.separation.flattening.radial import flatten_radial
 
     source = formula_text(source)

@@ -11,8 +11,7 @@ import click
 from netwright.cli.claims import band_words
 from netwright.cli.options import idle_seed_option, json_option, on_option
 from netwright.cli.printing import json_ready, rounded_down, rounded_up
-from netwright.errors import InputError
-from netwright.network.listing import listed
+from netwright.errors import InputError, listed
 
 if TYPE_CHECKING:
     from netwright.network.certificate import Certificate
@@ -72,7 +71,7 @@ def command(
 
 
 def _claimed(claim: "Certificate") -> dict[str, Any]:
-    from netwright.formats.metadata import further_claims
+    from netwright.formats.onnx.metadata import further_claims
 
     keys = ("formulas", "error_bound", "error_bounds", "evidence", "clamped", "assumptions")
     facts = {key: getattr(claim, key) for key in keys}

@@ -13,7 +13,7 @@ from netwright.cli.progress import steps
 from netwright.errors import InputError, UnreachableError
 
 if TYPE_CHECKING:
-    from netwright.separation.families.api import Separation
+    from netwright.separation.families.separate import Separation
 
 _RULES = {
     ("oscillatory", "printed"): "Example 1 as printed",
@@ -89,7 +89,7 @@ def command(
     \b
     netwright separate oscillatory --dim 12 --tol 0.1 --shallow-units 1000 -o deep.onnx
     """
-    from netwright.separation.families.api import separate
+    from netwright.separation.families.separate import separate
 
     if output is not None and bounds_only:
         raise InputError("--bounds-only leaves no network for -o to write; drop one of them")

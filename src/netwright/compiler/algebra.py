@@ -14,7 +14,7 @@ from netwright.compiler.signed_ranges import SignedRanges
 from netwright.errors import UndecidedError
 from netwright.formula.evaluate import enclose_step, evaluate
 from netwright.formula.expr import ONE, Expr, add, call, constant, rational_power, walk
-from netwright.formula.interval import Interval
+from netwright.rigor.interval import Interval
 
 Terms = Iterable[tuple[Expr, Fraction | int]]
 _KINKED = ("abs", "max", "wave")

@@ -9,9 +9,9 @@ import numpy as np
 from netwright.errors import InputError
 from netwright.formula.box import checked_tolerance
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet
 from netwright.formula.ranges import Ranges
 from netwright.network.certificate import Side, checked_side
+from netwright.rigor.interval import Interval, quiet
 
 
 @dataclass(frozen=True)

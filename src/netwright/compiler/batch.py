@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from netwright.compiler.api import compile
+from netwright.compiler.compile import compile
 from netwright.errors import InputError, NetwrightError
 from netwright.formats.atomic import write_atomically
 from netwright.formats.files import load, save

@@ -9,8 +9,8 @@ from netwright.arrays import Floats
 from netwright.compiler.gadgets.base import Gadget
 from netwright.compiler.style import Style
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet
 from netwright.formula.ranges import Ranges
+from netwright.rigor.interval import Interval, quiet
 
 Values = dict[Expr, Interval]
 

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from netwright.circuit.assembly import Assembly, assemble
+from netwright.circuit.circuit import Circuit, Form, Part, Signal, above, exact, unit
 from netwright.compiler.budget import Budget
 from netwright.compiler.gadgets.base import Gadget
 from netwright.compiler.gadgets.linear import Linear
 from netwright.compiler.style import Style
-from netwright.constructions.part import Part
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
-from netwright.network.assembly import Assembly, assemble
-from netwright.network.circuit import Circuit, Form, Signal, above, exact, unit
+from netwright.rigor.interval import Interval
 
 
 @dataclass(frozen=True)

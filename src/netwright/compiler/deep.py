@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from netwright.circuit.layout import TooDense
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.budget import Budget, sampled_values
 from netwright.compiler.gadgets.base import Gadget, Unbuildable
@@ -20,7 +21,6 @@ from netwright.compiler.style import Style
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.formula.expr import Expr, walk
-from netwright.network.layout import TooDense
 from netwright.network.rounding import half_ulp
 
 _PLANS, _NOISY_PLANS = 8, 3

@@ -10,8 +10,8 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from netwright.compiler import training
-from netwright.compiler.api import compile
-from netwright.compiler.lower.api import lower_bound
+from netwright.compiler.compile import compile
+from netwright.compiler.lower.bound import lower_bound
 from netwright.compiler.lower.result import LowerBound, Norm, checked_depth
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.box import Box, make_box

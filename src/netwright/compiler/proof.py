@@ -19,11 +19,11 @@ from netwright.compiler.budget import Values, measured_arguments
 from netwright.compiler.construction import Construction
 from netwright.compiler.gadgets.base import Gadget
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.formula.partition import Partition
 from netwright.formula.ranges import Ranges
 from netwright.formula.space import EMPTY, Space
 from netwright.network.rounding import half_ulp
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.partition import Partition
 
 _ROUNDS = 40
 

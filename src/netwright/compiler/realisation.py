@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from netwright.circuit.assembly import Assembly
 from netwright.compiler.budget import Budget, sampled_values
 from netwright.compiler.construction import Construction, construct
 from netwright.compiler.gadgets.base import Gadget
@@ -14,9 +15,8 @@ from netwright.compiler.proof import Prover, input_stray
 from netwright.compiler.result import OverBudget, TooTight
 from netwright.compiler.style import Style
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
-from netwright.network.assembly import Assembly
+from netwright.rigor.interval import Interval
 
 _ATTEMPTS = 8
 

@@ -18,8 +18,8 @@ from netwright.compiler.sides import attempt_sided
 from netwright.formula.definedness import at_point
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, walk
-from netwright.formula.interval import Interval, quiet
 from netwright.formula.ranges import Ranges
+from netwright.rigor.interval import Interval, quiet
 
 _HEADROOM = 1024  # the factor that the constructions keep free below the largest float, at most
 _ORDINARY = 2.0**-40  # of the formula's size; an enclosure this wide has lost few digits

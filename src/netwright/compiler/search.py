@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from netwright.circuit.layout import TooDense
 from netwright.compiler.deep import DeepCompiler
-from netwright.compiler.narrow.api import NarrowCompiler, below_minimal
+from netwright.compiler.narrow.compile import NarrowCompiler, below_minimal
 from netwright.compiler.options import Objective, budget_flags
 from netwright.compiler.result import Compiled, TooTight, Unmet
 from netwright.compiler.shallow import compile_shallow
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.expr import Expr, walk
-from netwright.formula.interval import TINY
 from netwright.formula.ranges import Ranges
-from netwright.network.layout import TooDense
+from netwright.rigor.interval import TINY
 
 _SMALL = 24  # units; a deep network up to this size may lose to the best shallow one
 

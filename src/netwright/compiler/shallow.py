@@ -13,10 +13,10 @@ from netwright.compiler.shallow_fit import Fit, fit_curve
 from netwright.compiler.shallow_size import Size, estimate_size
 from netwright.errors import UnreachableError
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet, round_up
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer
 from netwright.network.rounding import layer_rounding
+from netwright.rigor.interval import Interval, quiet, round_up
 
 _QUICK_PIECES = 20_000  # up to here, measuring the rounding is as quick as it is more exact
 

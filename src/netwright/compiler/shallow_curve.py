@@ -12,7 +12,7 @@ from netwright.arrays import Floats
 from netwright.errors import UnreachableError
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet
+from netwright.rigor.interval import Interval, quiet
 
 PROBES = np.array([[0.1871], [0.4783], [0.8317]])  # uneven, so that no period hides between them
 _CHUNK = 16_384

@@ -10,12 +10,12 @@ from netwright.arrays import Floats, Ints
 from netwright.compiler.result import TooTight
 from netwright.compiler.shallow_curve import Curve, Polygon, follow
 from netwright.compiler.shallow_hinges import Hinges, store
-from netwright.constructions.min_link import INTERPRETED_UP_TO, min_link_path
 from netwright.errors import UndecidedError
 from netwright.formula.evaluate import expand
-from netwright.formula.gap import Breaches, find_breaches
-from netwright.formula.interval import TINY, Interval, quiet, round_up
-from netwright.formula.jet import Jet
+from netwright.piecewise.min_link import INTERPRETED_UP_TO, min_link_path
+from netwright.rigor.gap import Breaches, find_breaches
+from netwright.rigor.interval import TINY, Interval, quiet, round_up
+from netwright.rigor.jet import Jet
 
 _COARSEST, _FINEST = 2.0**-5, 2.0**-21  # the share of the tolerance that the polygon may use
 _MAX_VERTICES = 4_000_000

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats
-from netwright.formula.interval import Interval, quiet, round_up
 from netwright.network.rounding import half_ulp, layer_rounding
+from netwright.rigor.interval import Interval, quiet, round_up
 
 
 @dataclass(frozen=True)

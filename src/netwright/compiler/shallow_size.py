@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netwright.compiler.shallow_curve import Curve
-from netwright.formula.interval import quiet
+from netwright.rigor.interval import quiet
 
 _PARTS = 16
 _MAX_CELLS = 2048

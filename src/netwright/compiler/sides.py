@@ -15,8 +15,8 @@ from netwright.compiler.result import Compiled, Unmet
 from netwright.compiler.search import Request, attempt
 from netwright.errors import NetwrightError
 from netwright.formula.expr import ONE, Expr, add
-from netwright.formula.interval import float_bounds
 from netwright.network.certificate import Side
+from netwright.rigor.interval import float_bounds
 
 Builder = Callable[[Request], Compiled]
 _ROOMY = 16  # an output that uses less than this part of its shift gets a smaller one

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from netwright.formula.conditions import Condition, conditions
 from netwright.formula.expr import Expr, walk
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
 from netwright.formula.signs import sign_of, stays_beyond
+from netwright.rigor.interval import Interval
 
 
 class SignedRanges(Ranges):

@@ -12,8 +12,8 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from netwright.arguments import check_places, whole_number
+from netwright.arrays import real_array
 from netwright.errors import InputError
-from netwright.network.frozen import real_array
 from netwright.network.layer import shared_coefficients
 from netwright.network.network import Layer, Network
 

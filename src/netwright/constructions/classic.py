@@ -11,19 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, real_array
+from netwright.circuit.assembly import assemble
+from netwright.circuit.circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, exact
 from netwright.constructions.fold import Squarer
 from netwright.constructions.hinges import interpolate
-from netwright.constructions.part import Part
 from netwright.constructions.products import multiply, polarise
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
-from netwright.formula.interval import Interval, round_up
-from netwright.network.assembly import assemble
 from netwright.network.certificate import Certificate, Evidence
-from netwright.network.circuit import UNIT_SIGNAL, Circuit, Form, Signal, exact
-from netwright.network.frozen import real_array
 from netwright.network.network import Layer, Network
+from netwright.rigor.interval import Interval, round_up
 
 _FLOAT64 = np.dtype(np.float64)
 _UNIT = (-1.0, 1.0)

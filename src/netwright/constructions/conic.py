@@ -14,9 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.constructions.part import Noise, Part, margin_for
-from netwright.formula.interval import round_up
-from netwright.network.circuit import Circuit, Exact, Form, Row, Signal, above, exact, unit
+from netwright.circuit.circuit import (
+    Circuit,
+    Exact,
+    Form,
+    Noise,
+    Part,
+    Row,
+    Signal,
+    above,
+    exact,
+    margin_for,
+    unit,
+)
+from netwright.rigor.interval import round_up
 
 CIRCLE, HYPERBOLA = 1, -1
 

@@ -14,9 +14,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from netwright.arrays import Floats
-from netwright.constructions.part import margin_for
-from netwright.formula.interval import Interval, round_up
-from netwright.network.circuit import Circuit, Exact, Form, Row, Signal, above, exact, unit
+from netwright.circuit.circuit import (
+    Circuit,
+    Exact,
+    Form,
+    Row,
+    Signal,
+    above,
+    exact,
+    margin_for,
+    unit,
+)
+from netwright.rigor.interval import Interval, round_up
 
 
 @lru_cache(maxsize=4096)

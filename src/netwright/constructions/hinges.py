@@ -6,9 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.constructions.part import Part
-from netwright.formula.interval import quiet, round_up
-from netwright.network.circuit import Circuit, Exact, Form, Row, Signal, above, exact, unit
+from netwright.circuit.circuit import Circuit, Exact, Form, Part, Row, Signal, above, exact, unit
+from netwright.rigor.interval import quiet, round_up
 
 
 def interpolate(

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netwright.circuit.circuit import Circuit, Part, Signal, above, exact
 from netwright.constructions.fold import Squarer
-from netwright.constructions.part import Part
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.network.circuit import Circuit, Signal, above, exact
+from netwright.rigor.interval import Interval, quiet, round_up
 
 Span = tuple[float, float]
 

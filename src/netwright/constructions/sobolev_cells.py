@@ -14,12 +14,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import exact
 from netwright.constructions.sobolev_ledger import Ledger, Value
 from netwright.constructions.sobolev_taylor import Index
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
-from netwright.formula.interval import Interval
-from netwright.network.circuit import exact
+from netwright.rigor.interval import Interval
 
 _MAX_CELLS, _MAX_PRODUCTS = 30_000, 200
 _MAX_CELLS_ALONG = 2000, 400  # if one axis is cut, and if several are

@@ -5,12 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import (
+    UNIT_SIGNAL,
+    Circuit,
+    Exact,
+    Form,
+    Part,
+    Signal,
+    above,
+    exact,
+    margin_for,
+    unit,
+)
 from netwright.constructions.fold import radices_for
 from netwright.constructions.hinges import interpolate
-from netwright.constructions.part import Part, margin_for
 from netwright.constructions.products import multiply, polarise
-from netwright.formula.interval import Interval, round_up
-from netwright.network.circuit import UNIT_SIGNAL, Circuit, Exact, Form, Signal, above, exact, unit
+from netwright.rigor.interval import Interval, round_up
 
 _MAX_PIECES = 2**30
 

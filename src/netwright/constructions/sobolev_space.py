@@ -9,6 +9,8 @@ import numpy as np
 
 from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats
+from netwright.circuit.assembly import Assembly, assemble
+from netwright.circuit.circuit import Circuit
 from netwright.constructions.sobolev_cells import Axis, blend, cut_box
 from netwright.constructions.sobolev_ledger import Ledger
 from netwright.constructions.sobolev_taylor import (
@@ -22,14 +24,12 @@ from netwright.formula.box import Box, checked_tolerance, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose
 from netwright.formula.formula import Formula
-from netwright.formula.interval import Interval, round_up
 from netwright.formula.parser import deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts
-from netwright.network.assembly import Assembly, assemble
 from netwright.network.certificate import Certificate, Evidence, label
-from netwright.network.circuit import Circuit
 from netwright.network.network import Network
+from netwright.rigor.interval import Interval, round_up
 
 _MAX_VARIABLES, _MAX_ORDER = 6, 12
 

@@ -13,8 +13,8 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr, variable
-from netwright.formula.interval import Interval
-from netwright.formula.jet import Jet
+from netwright.rigor.interval import Interval
+from netwright.rigor.jet import Jet
 
 Index = tuple[int, ...]
 Derivative = Callable[..., Any]

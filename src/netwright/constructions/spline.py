@@ -14,12 +14,21 @@ from itertools import islice
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.circuit.circuit import (
+    Circuit,
+    Exact,
+    Form,
+    Part,
+    Signal,
+    above,
+    exact,
+    margin_for,
+    unit,
+)
 from netwright.constructions.fold import Squarer
 from netwright.constructions.hinges import interpolate
-from netwright.constructions.part import Part, margin_for
-from netwright.formula.interval import Interval, round_up
-from netwright.formula.jet import Jet
-from netwright.network.circuit import Circuit, Exact, Form, Signal, above, exact, unit
+from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.jet import Jet
 
 
 @dataclass(frozen=True)

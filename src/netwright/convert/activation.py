@@ -16,13 +16,13 @@ from netwright.convert.replacements import TooFine, Unit
 from netwright.convert.sizing import choose, output_slopes
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, checked_tolerance
-from netwright.formula.interval import ZERO, Interval, quiet, round_up
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.network.rounding import half_ulp
-from netwright.verify.deviation import folding_error
+from netwright.rigor.interval import ZERO, Interval, quiet, round_up
+from netwright.verify.bounds.deviation import folding_error
+from netwright.verify.bounds.unit_bounds import bound_units
 from netwright.verify.naming import box_for
-from netwright.verify.unit_bounds import bound_units
 
 _TRIES = ((0.97, 1.0), (0.5, 16.0), (0.15, 1000.0))  # the gaps' share, and the caution in weights
 

@@ -9,7 +9,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.compiler.smooth.approximant import Approximant, Ridges
 from netwright.compiler.smooth.taylor import TANH_ERROR, tanh
-from netwright.formula.interval import Interval, round_up
+from netwright.rigor.interval import Interval, round_up
 
 _EPS = 2.0**-52
 _ROUNDS = 12

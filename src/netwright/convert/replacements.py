@@ -12,7 +12,7 @@ from netwright.compiler.smooth.bounds import ARGUMENT
 from netwright.compiler.smooth.curves import approximate
 from netwright.convert.polygons import piece_count, polygon
 from netwright.formula.expr import ZERO, Expr, call
-from netwright.formula.interval import TINY, Interval, round_up
+from netwright.rigor.interval import TINY, Interval, round_up
 
 _EPS = 2.0**-52
 _LINE = (-math.inf, math.inf)

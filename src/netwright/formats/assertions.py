@@ -9,7 +9,7 @@ from itertools import chain, pairwise, product
 from typing import TypeAlias
 
 from netwright.formats.s_expressions import Node
-from netwright.formula.interval import LARGEST
+from netwright.rigor.interval import LARGEST
 
 MAX_CLAUSES = 100_000
 MAX_CONDITIONS = 5_000_000

@@ -15,10 +15,10 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.allowance import Allowance
-from netwright.formats.balls import normalising_scale, reciprocal
-from netwright.formats.signals import Tensor
-from netwright.formats.wiring import Direct, ExtremeValuesError, Wiring
+from netwright.formats.symbolic.allowance import Allowance
+from netwright.formats.symbolic.balls import normalising_scale, reciprocal
+from netwright.formats.symbolic.signals import Tensor
+from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
 from netwright.network.network import Network
 
 # What a call or a prediction passes through. A subclass that replaces one is another function.

@@ -12,7 +12,7 @@ import webencodings
 from netwright.errors import InputError
 from netwright.formats.assertions import Clauses, Condition, all_of, check_size, clauses_of
 from netwright.formats.s_expressions import Node, parse
-from netwright.formula.interval import LARGEST
+from netwright.rigor.interval import LARGEST
 
 __all__ = ["Case", "Condition", "Property", "read_property"]
 

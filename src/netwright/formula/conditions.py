@@ -10,9 +10,9 @@ from netwright.arrays import Floats
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, call, walk
 from netwright.formula.functions import FUNCTIONS
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
 from netwright.formula.signs import Finding, sign_of, stays_beyond
+from netwright.rigor.interval import Interval
 
 _PROVED = Finding("proved", np.empty(0))
 

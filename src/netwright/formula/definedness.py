@@ -5,9 +5,9 @@ from netwright.errors import InputError, UndecidedError
 from netwright.formula.conditions import Condition, conditions, examine, value_at
 from netwright.formula.expr import Expr, walk
 from netwright.formula.formula import Formula
-from netwright.formula.interval import quiet
 from netwright.formula.ranges import Ranges
 from netwright.formula.signs import Finding
+from netwright.rigor.interval import quiet
 
 
 @quiet

@@ -15,12 +15,12 @@ from typing import TypeVar
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula import balls
 from netwright.formula.expr import Expr, walk
 from netwright.formula.functions import FUNCTIONS
-from netwright.formula.interval import LARGEST, PI, Interval, quiet
-from netwright.formula.jet import Jet
 from netwright.formula.series import Series
+from netwright.rigor import balls
+from netwright.rigor.interval import LARGEST, PI, Interval, quiet
+from netwright.rigor.jet import Jet
 
 T = TypeVar("T")
 _Rigorous = TypeVar("_Rigorous", Interval, Jet)

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula import balls
-from netwright.formula.interval import PI, Interval, quiet, round_up
-from netwright.formula.jet import Jet
+from netwright.rigor import balls
+from netwright.rigor.interval import PI, Interval, quiet, round_up
+from netwright.rigor.jet import Jet
 
 _INF = math.inf
 _MANY = 128  # cells

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import ENTIRE, Interval, quiet, round_up
-from netwright.formula.jet import Jet
+from netwright.rigor.interval import ENTIRE, Interval, quiet, round_up
+from netwright.rigor.jet import Jet
 
 _EPS = 2.0**-52
 _MAX_ORDER = 4  # higher coefficients of a jet are left unbounded

@@ -9,8 +9,8 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet
 from netwright.formula.ranges import Ranges
+from netwright.rigor.interval import Interval, quiet
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from netwright.arrays import Bools
 from netwright.formula.evaluate import enclose, enclose_step, evaluate, expand
 from netwright.formula.expr import Expr, walk
-from netwright.formula.interval import Interval, quiet
-from netwright.formula.jet import Jet
+from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.jet import Jet
 
 EMPTY = Interval(np.inf, -np.inf)
 _MAX_SHARED = 4

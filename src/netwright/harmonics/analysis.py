@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
 from netwright.harmonics.basis import BasisParts
 from netwright.harmonics.energies import Energies
@@ -17,7 +17,6 @@ from netwright.harmonics.spread import Spread, spread_of_parts, spread_of_whole
 from netwright.harmonics.targets import Function, Target, on_sphere
 from netwright.harmonics.variation import variation
 from netwright.harmonics.verdict import Verdict, verdict
-from netwright.network.frozen import frozen_array
 
 MAX_SAMPLED_DEGREE = 200
 

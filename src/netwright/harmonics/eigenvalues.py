@@ -101,7 +101,7 @@ def _by_series(name: str, d: int, k: int) -> tuple[float, float]:
     """
     from flint import arb
 
-    from netwright.formula.balls import precision
+    from netwright.rigor.balls import precision
 
     bits = 128 + 2 * k
     with precision(bits):

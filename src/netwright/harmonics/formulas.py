@@ -11,11 +11,11 @@ from netwright.formula.conditions import Condition, conditions, vanishing_factor
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, variable, walk
 from netwright.formula.formula import Formula
-from netwright.formula.interval import quiet
 from netwright.formula.parser import CONSTANTS, NAME, check_length, parse
 from netwright.formula.ranges import Ranges
 from netwright.harmonics.climbing import climb, landmarks
 from netwright.harmonics.sphere import sample_coordinates
+from netwright.rigor.interval import quiet
 
 _COORDINATE = re.compile(r"x([1-9][0-9]{0,17})")
 _TOUCHING = 1e-11  # of an argument's usual distance from the edge of its domain

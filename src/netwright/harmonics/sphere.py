@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import poch
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats, Ints, real_array
 from netwright.errors import InputError
-from netwright.network.frozen import real_array
 
 MAX_DIMENSION = 1_000_000
 MAX_DEGREE = 100_000

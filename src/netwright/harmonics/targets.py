@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
 from netwright.harmonics.climbing import landmarks
 from netwright.harmonics.sphere import checked_dimension
 from netwright.network.activating import forward
-from netwright.network.frozen import real_array
 from netwright.network.network import Network
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
-from .descent.api import descent_path as descent_path
+from .descent.descend import descent_path as descent_path
 from .descent.path import DescentPath as DescentPath
 from .teacher.experiment import teacher_student as teacher_student
-from .valleys.api import Valley as Valley, valley as valley
-from .verdicts.api import check as check
+from .valleys.valley import Valley as Valley, valley as valley
+from .verdicts.check import check as check
 from .wide.bound import step_bound as step_bound
 from .wide.features import (
     random_feature_rate as random_feature_rate,

@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
-from netwright.network.frozen import real_array
 from netwright.network.network import Network
 
 _LARGEST = 1e100  # squares, and sums of them, must stay finite

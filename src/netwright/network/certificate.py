@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from netwright.arguments import positive_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, FrozenMapping, frozen_array, real_array
 from netwright.errors import InputError
-from netwright.network.frozen import FrozenMapping, frozen_array, real_array
 
 
 class Evidence(StrEnum):

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Bools, Floats
+from netwright.arrays import Bools, Floats, frozen_array, real_array
 from netwright.errors import InputError
 from netwright.network.activations import ACTIVATIONS
 from netwright.network.certificate import texts
-from netwright.network.frozen import frozen_array, real_array
 
 MAX_DEGREE = 64  # of a polynomial activation
 

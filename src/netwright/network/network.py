@@ -10,17 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import check_places
-from netwright.arrays import Floats
-from netwright.errors import InputError
+from netwright.arrays import Floats, real_array
+from netwright.errors import InputError, listed
 from netwright.network.certificate import Certificate, Evidence, texts
-from netwright.network.frozen import real_array
 from netwright.network.layer import Layer, digest_of
-from netwright.network.listing import listed
 from netwright.network.source import Source
 from netwright.network.summary import network_html
 
 if TYPE_CHECKING:
-    from netwright.network.evaluation import Evaluator
+    from netwright.network.runtime.evaluation import Evaluator
 
 __all__ = ["Layer", "Network", "check_network"]
 
@@ -186,7 +184,7 @@ class Network:
 
     @cached_property
     def _evaluator(self) -> "Evaluator":
-        from netwright.network.evaluation import Evaluator
+        from netwright.network.runtime.evaluation import Evaluator
 
         return Evaluator(self.layers)
 

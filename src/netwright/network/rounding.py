@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval, quiet, round_up
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.formats.atomic import write_atomically
-from netwright.formats.tables import csv_chunks
+from netwright.formats.tables.reader import csv_chunks
 from netwright.formula.box import make_box
 from netwright.network.network import Network, check_network
-from netwright.network.table import Dyadic
-from netwright.verify.pieces_chain import Chain, along
-from netwright.verify.pieces_numbers import nearest, wide
-from netwright.verify.pieces_sweep import Segments, sweep
+from netwright.network.runtime.table import Dyadic
+from netwright.verify.line.chain import Chain, along
+from netwright.verify.line.integers import nearest, wide
+from netwright.verify.line.sweep import Segments, sweep
 from netwright.verify.points import is_smooth
 
 MAX_PIECES = 200_000

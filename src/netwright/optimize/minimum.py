@@ -15,12 +15,12 @@ from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import Expr, variable
 from netwright.formula.formula import Formula
-from netwright.formula.interval import Interval
 from netwright.formula.parser import deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.optimize.bracketing.search import Search
 from netwright.optimize.milp import highs
+from netwright.rigor.interval import Interval
 from netwright.verify.clock import Clock
 
 _MAX_PARTS = 64

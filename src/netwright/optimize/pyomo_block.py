@@ -4,9 +4,8 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from netwright.errors import InputError
+from netwright.errors import InputError, listed
 from netwright.formula.box import Box
-from netwright.network.listing import listed
 from netwright.network.network import Network
 from netwright.optimize.milp.encoding import Encoding, check_piecewise_linear, encode
 from netwright.optimize.milp.program import Program

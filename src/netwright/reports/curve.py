@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from netwright.arrays import Floats
-from netwright.optimize.curves.api import Curve
+from netwright.optimize.curves.fit import Curve
 
 _MARKED_VERTICES = 200
 _VECTOR_ROWS = 5000  # more are drawn as an image, even in SVG and PDF

@@ -3,9 +3,9 @@
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import quiet
 from netwright.network.network import Network
-from netwright.verify.layerwise.links import links_of
+from netwright.rigor.interval import quiet
+from netwright.verify.bounds.links import links_of
 
 
 @quiet

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from netwright.separation.families.api import Separation
 from netwright.separation.families.bounds import ShallowBound
+from netwright.separation.families.separate import Separation
 from netwright.separation.families.targets import MAX_DIM
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from netwright import arrays as frozen
 from netwright.arrays import Bools, Floats
 from netwright.errors import InputError
-from netwright.formats.names import is_time, note_pairing
-from netwright.network import frozen
+from netwright.formats.tables.names import is_time, note_pairing
 
 _FARTHEST = 1e6  # ranges outside the box; beyond, the answer is the same
 

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats, Ints, frozen_array
 from netwright.errors import InputError, UnreachableError
-from netwright.network.frozen import frozen_array
 from netwright.network.network import Layer, Network
 from netwright.unrolled.checks import matrix
 from netwright.unrolled.long_network import LongNetwork

@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
-from netwright.network.frozen import real_array
 
 
 def finite_array(values: ArrayLike, name: str) -> Floats:

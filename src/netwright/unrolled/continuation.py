@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number, whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
-from netwright.network.frozen import frozen_array
 from netwright.network.network import Network
+from netwright.rigor.matrices import drift
 from netwright.unrolled.chain import Dictionary, Iteration
-from netwright.verify.layerwise.sums import drift
 
 # Heuristic: the least eigenvalue of the Gram matrix on a code's support that the default rate
 # allows for, where the coherence guarantees nothing.

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number, whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, frozen_array, real_array
 from netwright.errors import InputError, UnreachableError
-from netwright.network.frozen import frozen_array, real_array
 from netwright.unrolled.checks import finite_array, matrix
 from netwright.unrolled.stein_map import MAX_PARTICLES, Affine, SteinMap, Step
 from netwright.unrolled.stein_steps import Stepper

@@ -7,18 +7,18 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats
-from netwright.formula.balls import ball_bounds, precision
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Network
+from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.interval import Interval
+from netwright.verify.bounds.deviation import folding_error, rounding_error
 from netwright.verify.bracket import Bracket
 from netwright.verify.clock import Clock
-from netwright.verify.deviation import folding_error, rounding_error
 from netwright.verify.floating import Failure, evaluated, find_failure, input_type
 from netwright.verify.identities import exact_error
-from netwright.verify.line_error import line_error
+from netwright.verify.line.error import line_error
 from netwright.verify.outcome import Verdict, Verification
 from netwright.verify.points import (
     BITS,
@@ -30,7 +30,7 @@ from netwright.verify.points import (
 )
 
 if TYPE_CHECKING:
-    from netwright.verify.search import Search
+    from netwright.verify.box.search import Search
 
 _CELLS_FOR_A_BOUND = 2000  # once refuted, only to give the bracket a finite top
 _NEARLY_EXACT = 1e-5  # a sampled error below this share of the values may be rounded weights alone
@@ -181,8 +181,8 @@ class AbsoluteCheck:
         self._learn(search.run(goal, self.clock.turn, search.visited + _CELLS_FOR_A_BOUND))
 
     def _new_search(self, size: float) -> "Search":
-        from netwright.verify.search import Search
-        from netwright.verify.tape import TapeWriter
+        from netwright.verify.box.search import Search
+        from netwright.verify.box.tape import TapeWriter
 
         share = max(self.tol, self.lower) / np.float64(size)
         accuracy = float(np.clip(np.nan_to_num(1e-4 * share), 1e-15, 1e-7))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import Interval, quiet
 from netwright.network.network import Network
-from netwright.verify.layerwise.links import Link, links_of
+from netwright.rigor.interval import Interval, quiet
+from netwright.verify.bounds.links import Link, links_of
 from netwright.verify.points import climb
 
 _WORK = 5e7  # products, in each of the two rounds of samples

@@ -13,11 +13,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import Exact, exact
 from netwright.formula.expr import Expr, multiply, walk
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
-from netwright.network.circuit import Exact, exact
 from netwright.network.network import Network
+from netwright.rigor.interval import Interval
 from netwright.verify.bracket import Bracket
 from netwright.verify.polytope import ONE, ZERO, Form, Polytope, combine
 

@@ -7,19 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
-from netwright.formula.interval import Interval
 from netwright.network.certificate import Evidence
-from netwright.network.frozen import frozen_array
 from netwright.network.network import Layer, Network, check_network
-from netwright.verify.lipschitz import lipschitz_everywhere, lipschitz_on_box
+from netwright.rigor.interval import Interval
+from netwright.rigor.norms import frobenius_norm, spectral_norm
+from netwright.verify.bounds.lipschitz import lipschitz_everywhere, lipschitz_on_box
+from netwright.verify.bounds.unit_bounds import bound_units
+from netwright.verify.line.counting import count_pieces, line_ends, most_pieces
 from netwright.verify.naming import box_for
-from netwright.verify.norms import frobenius_norm, spectral_norm
-from netwright.verify.pieces import count_pieces, line_ends, most_pieces
 from netwright.verify.points import has_steps, is_smooth
-from netwright.verify.unit_bounds import bound_units
 
 Line: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from netwright.errors import InputError
-from netwright.formats.names import counts_from_zero, misplaced, note_pairing
+from netwright.errors import InputError, listed
+from netwright.formats.tables.names import counts_from_zero, misplaced, note_pairing
 from netwright.formula.box import Box, make_box
-from netwright.network.listing import listed
 from netwright.network.network import Network
 
 

@@ -10,10 +10,10 @@ from flint import arb, arb_poly
 from netwright.arguments import whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formula.balls import precision
 from netwright.formula.functions import FUNCTIONS
-from netwright.formula.interval import Interval, quiet
 from netwright.network.network import Network, check_network
+from netwright.rigor.balls import precision
+from netwright.rigor.interval import Interval, quiet
 
 BITS = 1024
 _STARTS, _TRIES = 16, 24

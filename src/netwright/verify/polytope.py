@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from netwright.network.circuit import Exact, exact
+from netwright.circuit.circuit import Exact, exact
 
 # Key 0 holds the constant, and key k the coefficient of variable k.
 Form: TypeAlias = Mapping[int, Exact]

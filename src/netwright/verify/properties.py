@@ -12,15 +12,15 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import exact
 from netwright.errors import InputError
 from netwright.formats.vnnlib import Case, Condition, read_property
-from netwright.formula.balls import ball_bounds, precision
-from netwright.formula.interval import LARGEST, TINY, Interval
-from netwright.network.circuit import exact
 from netwright.network.network import Network
+from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.interval import LARGEST, TINY, Interval
+from netwright.verify.bounds.deviation import Deviation, folding_deviation, rounding_error
 from netwright.verify.bracket import Bracket
 from netwright.verify.clock import Clock
-from netwright.verify.deviation import Deviation, folding_deviation, rounding_error
 from netwright.verify.floating import Failure, find_failure
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
 from netwright.verify.points import (
@@ -35,7 +35,7 @@ from netwright.verify.points import (
 )
 
 if TYPE_CHECKING:
-    from netwright.verify.search import Search
+    from netwright.verify.box.search import Search
 
 _FEW_INPUTS = 10  # with more, cutting the box is hopeless and kinks are branched on instead
 _GUIDES = 1024  # the most conditions that sampling looks at
@@ -219,7 +219,7 @@ class _Check:
                 return
             self._cut_box(search, self.clock.turn if smooth else self.clock.after(0.75))
         if not smooth and not self.witness and self.upper > 0 and not self._is_overdue:
-            from netwright.verify.phases import phase_search
+            from netwright.verify.phases.search import phase_search
 
             bracket = phase_search(self.network, self.outer, self._open, self.clock.turn)
             self._learn(bracket, bracket.upper if bracket.upper else TINY)
@@ -229,8 +229,8 @@ class _Check:
         self._consider(bracket.point)
 
     def _new_search(self) -> "Search | None":
-        from netwright.verify.search import Search
-        from netwright.verify.tape import TapeWriter
+        from netwright.verify.box.search import Search
+        from netwright.verify.box.tape import TapeWriter
 
         writer = TapeWriter(self.outer, 1e-9)
         conditions = {id(c): c for clause in self._open for c in clause}

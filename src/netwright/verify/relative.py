@@ -9,22 +9,22 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.balls import ball_bounds, precision
 from netwright.formula.evaluate import enclose, expand, sample
 from netwright.formula.expr import ONE, add, call
-from netwright.formula.gap import cut, taylor_bounds
-from netwright.formula.interval import Interval
-from netwright.formula.jet import Jet
+from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.gap import cut, taylor_bounds
+from netwright.rigor.interval import Interval
+from netwright.rigor.jet import Jet
 from netwright.verify.absolute import AbsoluteCheck
 from netwright.verify.floating import Failure, evaluated, find_failure
-from netwright.verify.line_pieces import Pieces
+from netwright.verify.line.chain import along
+from netwright.verify.line.enclosures import Pieces
+from netwright.verify.line.sweep import sweep
 from netwright.verify.outcome import Verdict
-from netwright.verify.pieces_chain import along
-from netwright.verify.pieces_sweep import sweep
 from netwright.verify.points import BITS, climb, exact_outputs, feedable, is_smooth, sample_count
 
 if TYPE_CHECKING:
-    from netwright.verify.search import Search
+    from netwright.verify.box.search import Search
 
 _CELLS = 2048  # at a time
 _SPARE = 400_000  # cells beyond a few dozen a piece; a claim that needs more is within rounding
@@ -183,8 +183,8 @@ class RelativeCheck:
         return True
 
     def _new_search(self) -> "Search":
-        from netwright.verify.search import Search
-        from netwright.verify.tape import TapeWriter
+        from netwright.verify.box.search import Search
+        from netwright.verify.box.tape import TapeWriter
 
         ranges = self.ranges
         share = ranges.samples(self.radius).min() / abs(ranges.samples(self.centre)).max()

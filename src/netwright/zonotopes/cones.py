@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import round_up
+from netwright.rigor.interval import round_up
 from netwright.zonotopes.folds import Folds
 from netwright.zonotopes.vectors import normalised
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arguments import check_places, whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
-from netwright.formula.interval import Interval, round_up
-from netwright.network.frozen import frozen_array
 from netwright.network.network import Network
-from netwright.verify.deviation import folding_error
+from netwright.rigor.interval import Interval, round_up
+from netwright.verify.bounds.deviation import folding_error
 from netwright.zonotopes.cones import MOST_DIMENSIONS, branch_and_bound
 from netwright.zonotopes.folds import Folds
 from netwright.zonotopes.plane import sweep

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import round_up
-from netwright.verify.layerwise.sums import drift
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 from netwright.zonotopes.vectors import lengths, normalised, parallel_groups
 
 LARGEST = 1e100  # of an entry, so that nothing overflows

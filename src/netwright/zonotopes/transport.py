@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from netwright.arrays import Floats
-from netwright.formula.interval import round_up
-from netwright.verify.layerwise.sums import drift
-from netwright.verify.norms import spectral_norm
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
+from netwright.rigor.norms import spectral_norm
 from netwright.zonotopes.folds import Folds
 from netwright.zonotopes.vectors import lengths, normalised
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formula.interval import quiet, round_up
 from netwright.network.network import Layer, Network
-from netwright.verify.layerwise.sums import drift
+from netwright.rigor.interval import quiet, round_up
+from netwright.rigor.matrices import drift
 from netwright.zonotopes.folds import LARGEST, Folds
 from netwright.zonotopes.vectors import lengths
 

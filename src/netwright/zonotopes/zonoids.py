@@ -6,7 +6,7 @@ from fractions import Fraction
 from flint import fmpz
 
 from netwright.arguments import whole_number
-from netwright.formula.interval import float_bounds
+from netwright.rigor.interval import float_bounds
 
 _ONE = 2**80
 

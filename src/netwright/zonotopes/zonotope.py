@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, frozen_array, real_array
 from netwright.errors import InputError
-from netwright.network.frozen import frozen_array, real_array
 from netwright.zonotopes.folds import LARGEST, Folds
 from netwright.zonotopes.vectors import half_turn
 

@@ -44,7 +44,7 @@ def command(
     netwright landscape valley --activation relu --inputs 5 --width 3 --barrier 10 -o trap/
     """
     from netwright.formats.folders import check_folder
-    from netwright.landscape.valleys.api import valley
+    from netwright.landscape.valleys.valley import valley
 
     if output is not None:
         check_folder(output)

@@ -56,7 +56,7 @@ def command(
     if "numpy" not in sys.modules:  # a fit uses one, and each idle thread takes address space
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from netwright import rom
-    from netwright.rom.fitting.api import fitted
+    from netwright.rom.fitting.fit import fitted
 
     if plot is not None:
         from netwright.reports.figures import figure_format, save_figure

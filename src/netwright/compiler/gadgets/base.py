@@ -8,12 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import Circuit, Part, Signal
 from netwright.compiler.signed_ranges import SignedRanges
 from netwright.compiler.style import Size, Style
-from netwright.constructions.part import Part
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval
-from netwright.network.circuit import Circuit, Signal
+from netwright.rigor.interval import Interval
 
 
 class Unbuildable(Exception):

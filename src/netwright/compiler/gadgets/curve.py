@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.circuit.circuit import Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import Gadget, Unbuildable
 from netwright.compiler.gadgets.design import MOST_STRAIGHT, WORTH_TWO_TERMS, Designer, squarers
@@ -15,15 +16,13 @@ from netwright.compiler.gadgets.modulus import Modulus
 from netwright.compiler.gadgets.pieces import QUADRATIC, QUINTIC, RATIONAL, fit
 from netwright.compiler.signed_ranges import SignedRanges
 from netwright.compiler.style import IMPOSSIBLE, Size, Style
-from netwright.constructions.part import Part
 from netwright.constructions.spline import Spline, build_spline
 from netwright.formula.conditions import conditions
 from netwright.formula.evaluate import expand, sample
 from netwright.formula.expr import Expr, walk
-from netwright.formula.gap import Gap, largest_gap
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.formula.jet import Jet
-from netwright.network.circuit import Circuit, Signal
+from netwright.rigor.gap import Gap, largest_gap
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.jet import Jet
 
 LONG_SUM = 8  # terms
 _BASES_TRIED = 3

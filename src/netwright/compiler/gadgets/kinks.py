@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import Gadget
 from netwright.compiler.style import IMPOSSIBLE, Size, Style
 from netwright.constructions.hinges import absolute, maximum
-from netwright.constructions.part import Part
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval
-from netwright.network.circuit import Circuit, Signal
+from netwright.rigor.interval import Interval
 
 
 class Kink(Gadget):

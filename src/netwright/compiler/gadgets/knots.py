@@ -16,7 +16,7 @@ from netwright.compiler.gadgets.pieces import (
     match,
     sample_pieces,
 )
-from netwright.formula.interval import quiet
+from netwright.rigor.interval import quiet
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,13 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import Circuit, Exact, Form, Part, Signal, exact
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import Gadget
 from netwright.compiler.signed_ranges import SignedRanges
 from netwright.compiler.style import Size, Style
-from netwright.constructions.part import Part
 from netwright.formula.expr import ONE, Expr, add, multiply
-from netwright.formula.interval import Interval, round_up
-from netwright.network.circuit import Circuit, Exact, Form, Signal, exact
+from netwright.rigor.interval import Interval, round_up
 
 
 class Linear(Gadget):

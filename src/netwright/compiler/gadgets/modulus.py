@@ -3,7 +3,7 @@
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval, quiet, round_up
 
 
 class Modulus:

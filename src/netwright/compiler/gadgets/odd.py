@@ -8,16 +8,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import Circuit, Part, Signal, exact, unit
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import Gadget, Unbuildable
 from netwright.compiler.style import IMPOSSIBLE, Size, Style
 from netwright.compiler.symmetry import parity
-from netwright.constructions.part import Part
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr, call
-from netwright.formula.interval import Interval
-from netwright.formula.jet import Jet
-from netwright.network.circuit import Circuit, Signal, exact, unit
+from netwright.rigor.interval import Interval
+from netwright.rigor.jet import Jet
 
 
 class Odd(Gadget):

@@ -7,7 +7,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.constructions.spline import Bend, Spline
-from netwright.formula.interval import quiet
+from netwright.rigor.interval import quiet
 
 Function = Callable[[Floats], Floats]
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
+from netwright.circuit.circuit import Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra, may_be_equal
 from netwright.compiler.gadgets.base import Gadget, Unbuildable
 from netwright.compiler.gadgets.linear import Linear
 from netwright.compiler.rewrites import RULES, floored_power
 from netwright.compiler.style import Style
-from netwright.constructions.part import Part
 from netwright.formula.expr import ONE, ZERO, Expr
-from netwright.network.circuit import Circuit, Signal
 
 
 class Alias(Linear):

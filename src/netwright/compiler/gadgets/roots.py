@@ -7,16 +7,15 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import Gadget, Unbuildable
 from netwright.compiler.style import IMPOSSIBLE, Size, Style
 from netwright.constructions import conic
 from netwright.constructions.hinges import absolute
-from netwright.constructions.part import Part
 from netwright.formula.conditions import Condition
 from netwright.formula.expr import Expr, constant
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.network.circuit import Circuit, Signal
+from netwright.rigor.interval import Interval, quiet, round_up
 
 _HALF = Fraction(1, 2)
 _MAX_RADIX = 600  # the rays are exact powers, whose digits grow with it

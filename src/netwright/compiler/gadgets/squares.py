@@ -9,15 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import UNIT_SIGNAL, Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import Gadget, Unbuildable
 from netwright.compiler.signed_ranges import SignedRanges
 from netwright.compiler.style import IMPOSSIBLE, Size, Style
-from netwright.constructions.part import Part
 from netwright.constructions.products import multiply, polarise, square_over
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.network.circuit import UNIT_SIGNAL, Circuit, Signal
+from netwright.rigor.interval import Interval, quiet, round_up
 
 _EVERY_SPLIT = 5  # with more factors than this, only a few splits are tried
 _Factors = Sequence[tuple[Expr, Fraction]]

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import UNIT_SIGNAL, Circuit, Part, Signal, above, exact
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import Gadget, Unbuildable
 from netwright.compiler.style import Size, Style
 from netwright.constructions.fold import fold
-from netwright.constructions.part import Part
-from netwright.formula.balls import rational_pi
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, round_up
-from netwright.network.circuit import UNIT_SIGNAL, Circuit, Signal, above, exact
+from netwright.rigor.balls import rational_pi
+from netwright.rigor.interval import Interval, round_up
 
 
 class Wave(Gadget):

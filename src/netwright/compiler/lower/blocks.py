@@ -15,7 +15,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.compiler.lower.polygon import Polygon, split
 from netwright.compiler.lower.windows import Window
-from netwright.formula.interval import Interval
+from netwright.rigor.interval import Interval
 
 _FIRST_CELLS = 768
 _LOSS = 0.01  # the share of the count that may be left to the width of the cells

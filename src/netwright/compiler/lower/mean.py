@@ -27,7 +27,7 @@ from netwright.compiler.lower.result import LowerBound, Norm
 from netwright.compiler.lower.target import Target, cost
 from netwright.compiler.lower.tubes import directions, tube_curvature
 from netwright.formula.box import Box
-from netwright.formula.interval import Interval
+from netwright.rigor.interval import Interval
 
 _CONSTANTS = {1: 32.0, 2: 720.0}
 _ROUNDING = 1 + 2.0**-20  # covers the few thousand operations on positive floats in a bound

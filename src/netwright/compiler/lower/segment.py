@@ -6,8 +6,8 @@ from netwright.arrays import Bools, Floats
 from netwright.compiler.lower.target import Target, cost
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr
-from netwright.formula.interval import ONE, Interval
-from netwright.formula.jet import Jet
+from netwright.rigor.interval import ONE, Interval
+from netwright.rigor.jet import Jet
 
 
 class Segment:

@@ -11,9 +11,9 @@ from netwright.formula.conditions import Condition, conditions
 from netwright.formula.evaluate import enclose_step, evaluate, expand
 from netwright.formula.expr import Expr, constant, substitute, variable, walk
 from netwright.formula.functions import FUNCTIONS
-from netwright.formula.interval import Interval
-from netwright.formula.jet import Jet
 from netwright.formula.ranges import Ranges
+from netwright.rigor.interval import Interval
+from netwright.rigor.jet import Jet
 
 _ARB = 25  # the cost of a value from Arb, in operations on intervals
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from netwright.compiler.lower.polygon import NOISE, Polygon
 from netwright.compiler.lower.windows import Window
-from netwright.formula.interval import Interval
+from netwright.rigor.interval import Interval
 
 
 def triple_windows(polygon: Polygon, most: int) -> list[Window]:

@@ -17,8 +17,8 @@ from netwright.compiler.lower.target import Target, box_arrays, cost
 from netwright.formula.box import Box
 from netwright.formula.evaluate import evaluate, sample_step
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval
-from netwright.formula.jet import Jet
+from netwright.rigor.interval import Interval
+from netwright.rigor.jet import Jet
 
 _POINTS = 128
 _STEP = 2.0**-12

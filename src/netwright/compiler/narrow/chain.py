@@ -14,8 +14,8 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.compiler.proof import input_stray
 from netwright.compiler.result import Compiled
-from netwright.formula.interval import Interval, round_up
 from netwright.network.network import Layer
+from netwright.rigor.interval import Interval, round_up
 
 MAX_DEPTH = 20_000
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.narrow.patches import Patches
-from netwright.network.jit import compiled
+from netwright.jit import compiled
 
 _FRESH, _KEPT, _LOCAL = 40, 12, 16
 _NARROWINGS = (0.3, 0.1, 0.03)

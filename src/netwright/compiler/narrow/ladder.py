@@ -21,8 +21,8 @@ from netwright.compiler.shallow_fit import fit_curve
 from netwright.compiler.shallow_hinges import Hinges
 from netwright.compiler.shallow_size import estimate_size
 from netwright.formula.expr import ONE, ZERO, Expr, add, multiply
-from netwright.formula.interval import Interval, round_up
 from netwright.formula.ranges import Ranges
+from netwright.rigor.interval import Interval, round_up
 
 _FLOAT64 = np.dtype(np.float64)
 _MAX_BYTES = 2**31  # of weights, which is all that an ONNX file holds

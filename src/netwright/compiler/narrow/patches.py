@@ -8,8 +8,8 @@ from netwright.arrays import Bools, Floats, Ints
 from netwright.compiler.narrow.chain import Frame
 from netwright.formula.evaluate import enclose, expand
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, round_up
-from netwright.formula.jet import Jet
+from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.jet import Jet
 
 SMALLEST = 2.0**-44  # centres and half-widths stay exact, and a centre stays inside the box
 

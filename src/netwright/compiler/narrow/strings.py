@@ -14,8 +14,8 @@ from netwright.compiler.narrow.patches import cover
 from netwright.compiler.narrow.peeling import Peeling, String
 from netwright.compiler.result import Compiled
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
+from netwright.rigor.interval import Interval
 
 _MISS = 0.12  # of the tolerance, left to the planes that stand for the formula
 _MAX_PATCHES = 60_000

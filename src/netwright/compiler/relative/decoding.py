@@ -24,8 +24,8 @@ from netwright.compiler.result import Compiled
 from netwright.compiler.search import Request, attempt
 from netwright.compiler.shallow_hinges import rounded_up
 from netwright.formula.expr import Expr, add, call, constant
-from netwright.formula.interval import Interval, float_bounds
 from netwright.network.network import Layer
+from netwright.rigor.interval import Interval, float_bounds
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,9 @@ from netwright.compiler.shallow_fit import Fit
 from netwright.compiler.shallow_hinges import Hinges, store
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import ONE, add, call
-from netwright.formula.gap import find_breaches, largest_gap
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.formula.jet import Jet
+from netwright.rigor.gap import find_breaches, largest_gap
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.jet import Jet
 
 _MOST_PIECES = 200_000
 _ATTEMPTS = 7

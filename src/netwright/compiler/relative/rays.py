@@ -12,8 +12,8 @@ from netwright.compiler.search import Request
 from netwright.compiler.shallow_hinges import rounded_up
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ZERO, Expr
-from netwright.formula.interval import Interval, quiet, round_up
 from netwright.network.network import Layer
+from netwright.rigor.interval import Interval, quiet, round_up
 
 _NUDGE = 32  # units in the last place by which a one-sided weight is moved
 

@@ -7,8 +7,8 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.compiler.band import Band
 from netwright.compiler.shallow_curve import PROBES, Curve
-from netwright.constructions.min_link import min_link_path
-from netwright.formula.gap import cut
+from netwright.piecewise.min_link import min_link_path
+from netwright.rigor.gap import cut
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import round_up
+from netwright.rigor.interval import round_up
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,9 +22,9 @@ from netwright.compiler.result import Compiled
 from netwright.compiler.smooth.approximant import Approximant
 from netwright.compiler.smooth.runtime import accuracy
 from netwright.compiler.smooth.taylor import TANH_ERROR, tanh
-from netwright.formula.interval import TINY, Interval, quiet, round_up
 from netwright.network.layer import Layer
 from netwright.network.rounding import half_ulp, layer_rounding
+from netwright.rigor.interval import TINY, Interval, quiet, round_up
 
 _EPS = 2.0**-52
 _ENTRIES = 2**17  # weights in one pass

@@ -9,9 +9,9 @@ from netwright.compiler.smooth.approximant import Ridges
 from netwright.compiler.smooth.taylor import ORDER, model
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr, variable
-from netwright.formula.gap import Gap, cut
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.formula.jet import Jet
+from netwright.rigor.gap import Gap, cut
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.jet import Jet
 
 ARGUMENT = variable("s")  # every curve is an expression in this variable alone
 _MAX_CELLS, _MAX_ROUNDS, _FEW = 60_000, 200, 16

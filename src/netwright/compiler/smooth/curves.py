@@ -11,7 +11,7 @@ from netwright.compiler.smooth.fitting import fit
 from netwright.compiler.smooth.mesh import resolve, subdivided
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr
-from netwright.formula.interval import quiet
+from netwright.rigor.interval import quiet
 
 LARGEST_ARGUMENT = 1e150
 _MAX_MASS = 100.0

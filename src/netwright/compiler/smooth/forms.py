@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from netwright.formula.expr import Expr
-from netwright.formula.interval import ZERO, Interval, round_up
+from netwright.rigor.interval import ZERO, Interval, round_up
 
 
 @dataclass(frozen=True, eq=False)

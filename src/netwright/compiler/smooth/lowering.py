@@ -21,7 +21,7 @@ from netwright.formula.conditions import conditions
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ZERO, Expr, Term, add, call, multiply, substitute, walk
 from netwright.formula.functions import FUNCTIONS
-from netwright.formula.interval import Interval, round_up
+from netwright.rigor.interval import Interval, round_up
 
 # How products are built: factors of one sign through exp(Σ log), and the rest by squares; all by
 # squares, two at a time; or several at a time by higher powers, which, like all

@@ -9,7 +9,7 @@ import numpy as np
 from netwright.compiler.smooth.assembly import Stage
 from netwright.compiler.smooth.bounds import ARGUMENT
 from netwright.compiler.smooth.forms import Curve, Form, Signal
-from netwright.formula.interval import Interval, round_up
+from netwright.rigor.interval import Interval, round_up
 
 _Sum = tuple[tuple[Signal, Fraction], ...]
 

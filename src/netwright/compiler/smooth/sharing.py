@@ -10,7 +10,7 @@ from netwright.compiler.smooth.approximant import Approximant
 from netwright.compiler.smooth.curves import approximate
 from netwright.compiler.smooth.forms import Curve
 from netwright.compiler.smooth.schedule import Schedule
-from netwright.formula.interval import quiet
+from netwright.rigor.interval import quiet
 
 _HARDER = 3.0  # a curve's share, against a carry's
 

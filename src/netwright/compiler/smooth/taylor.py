@@ -14,7 +14,7 @@ from numpy.polynomial.polynomial import polyval
 from netwright.arrays import Floats
 from netwright.compiler.smooth.approximant import Ridges
 from netwright.formula.functions import FUNCTIONS
-from netwright.formula.interval import TINY, Interval, quiet, round_up
+from netwright.rigor.interval import TINY, Interval, quiet, round_up
 
 ORDER = 8
 _EPS = 2.0**-52

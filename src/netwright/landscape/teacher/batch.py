@@ -9,7 +9,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.landscape.teacher.kernel import BLOCK, DIVERGED, FLAT, SOLVED, advance
 from netwright.landscape.teacher.lanes import LANES
-from netwright.network.slices import aligned_zeros
+from netwright.network.runtime.slices import aligned_zeros
 
 _WORK = 5e7  # multiplications in one call of the kernel, which Ctrl-C has to wait for
 

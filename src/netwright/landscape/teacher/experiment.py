@@ -11,7 +11,7 @@ import numpy as np
 from netwright.arguments import positive_number, whole_number
 from netwright.errors import InputError
 from netwright.landscape.teacher.result import OUTCOMES, STUCK, TeacherRuns
-from netwright.network.slices import thread_limit
+from netwright.network.runtime.slices import thread_limit
 from netwright.parallel import Workers, completed
 
 MAX_UNITS = 1000

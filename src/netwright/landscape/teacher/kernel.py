@@ -13,6 +13,7 @@ from math import pi
 from typing import Any
 
 from netwright.arrays import Floats
+from netwright.jit import compiled
 from netwright.landscape.teacher.lanes import (
     LANES,
     copysign,
@@ -23,7 +24,6 @@ from netwright.landscape.teacher.lanes import (
     sqrt,
     store,
 )
-from netwright.network.jit import compiled
 
 BLOCK = 4
 FLAT = 1e-7  # every unit's gradient is shorter: the run stops

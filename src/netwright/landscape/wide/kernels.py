@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError, UnreachableError
 from netwright.landscape.data import checked_inputs
 from netwright.landscape.wide.gaussian import moments
 from netwright.landscape.wide.networks import check_size
 from netwright.landscape.wide.passes import backward, forward, weights_of
-from netwright.network.frozen import frozen_array
 from netwright.network.network import Network
 
 

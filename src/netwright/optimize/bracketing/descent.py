@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from netwright.arrays import Floats
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr
-from netwright.formula.interval import Interval, quiet
+from netwright.rigor.interval import Interval, quiet
 
 _STEP = 1e-6  # of a variable's range, for central differences
 _HUGE = 1e300

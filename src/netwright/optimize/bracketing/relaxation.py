@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.compiler.api import compile
+from netwright.compiler.compile import compile
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.box import Box
 from netwright.optimize.milp import highs

@@ -11,10 +11,10 @@ from netwright.formula.box import Box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.formula import Formula
-from netwright.formula.interval import Interval
 from netwright.formula.ranges import Ranges
 from netwright.optimize.bracketing.descent import descend
 from netwright.optimize.bracketing.relaxation import floor_of, relax
+from netwright.rigor.interval import Interval
 
 _STARTS = 3
 _CUTS = 4096  # in a turn of the intervals, divided by the number of variables

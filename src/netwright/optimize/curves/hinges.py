@@ -8,7 +8,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.network.network import Layer
-from netwright.network.table import Dyadic
+from netwright.network.runtime.table import Dyadic
 from netwright.optimize.curves.rows import Rows
 
 _U = 2.0**-53  # the most that one operation errs, relative to its result

@@ -43,7 +43,7 @@ def fewest_links(
 
 @cache
 def _compiled_sweep() -> Callable[..., list[_Link]]:
-    from netwright.network.jit import compiled  # Numba is slow to import
+    from netwright.jit import compiled
 
     return compiled(_sweep)
 

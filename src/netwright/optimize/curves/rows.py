@@ -7,9 +7,8 @@ from decimal import ROUND_CEILING, Context, Decimal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats, Ints, real_array
 from netwright.errors import InputError, UnreachableError
-from netwright.network.frozen import real_array
 
 _LARGEST = 1e100  # and its inverse is the least gap, so that no slope or product overflows
 _LISTED = 20

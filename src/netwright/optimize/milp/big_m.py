@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.formula.interval import Interval
 from netwright.optimize.milp.program import NEGLIGIBLE, Affine, Builder
+from netwright.rigor.interval import Interval
 
 
 class Switches(NamedTuple):

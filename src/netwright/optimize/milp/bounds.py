@@ -8,11 +8,11 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
-from netwright.formula.interval import Interval, quiet
 from netwright.formula.parser import NAME
 from netwright.network.network import Network
+from netwright.rigor.interval import Interval, quiet
+from netwright.verify.bounds.unit_bounds import bound_units
 from netwright.verify.naming import box_for
-from netwright.verify.unit_bounds import bound_units
 
 
 def chosen_box(network: Network, domain: Mapping[Any, Any] | None) -> Box:

@@ -10,7 +10,6 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
-from netwright.formula.interval import Interval
 from netwright.network.network import Network, check_network
 from netwright.optimize.milp import big_m, logarithmic, regions
 from netwright.optimize.milp.bounds import (
@@ -22,6 +21,7 @@ from netwright.optimize.milp.bounds import (
 )
 from netwright.optimize.milp.program import NEGLIGIBLE, Affine, Builder, Program
 from netwright.optimize.milp.sensitivity import amplification, straightening
+from netwright.rigor.interval import Interval
 
 Encoding: TypeAlias = Literal["auto", "big-m", "log"]
 

@@ -14,16 +14,16 @@ from netwright.errors import InputError
 from netwright.formula import evaluate
 from netwright.formula.expr import Expr, variable, walk
 from netwright.formula.formula import parse_all
-from netwright.formula.interval import Interval, quiet
 from netwright.formula.space import mean_value
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network
 from netwright.optimize.milp.big_m import Switches
 from netwright.optimize.milp.bounds import is_certified
 from netwright.optimize.milp.program import Affine, Builder
-from netwright.verify.layerwise.links import links_of
-from netwright.verify.layerwise.subdivision import halved, stacked
-from netwright.verify.layerwise.substitution import cost, enclose
+from netwright.rigor.interval import Interval, quiet
+from netwright.verify.bounds.links import links_of
+from netwright.verify.bounds.subdivision import halved, stacked
+from netwright.verify.bounds.substitution import cost, enclose
 
 _REGIONS = 64
 _LOOSE = 4  # times the range of a formula: a network bounded within that needs no regions

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import Interval, quiet
 from netwright.network.network import Network
 from netwright.optimize.milp.big_m import switching
+from netwright.rigor.interval import Interval, quiet
 
 _POINTS = 64
 _CORNERS = 256

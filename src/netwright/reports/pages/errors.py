@@ -10,11 +10,11 @@ from netwright.formula.box import Box
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, variable
 from netwright.formula.formula import Formula
-from netwright.formula.interval import Interval, quiet
 from netwright.formula.parser import check_length, deep_recursion
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.reports.samples import affordable
+from netwright.rigor.interval import Interval, quiet
 
 MOST_OUTPUTS = 12
 _SUSPECTS = 16

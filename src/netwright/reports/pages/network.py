@@ -9,7 +9,6 @@ import numpy as np
 
 from netwright.errors import InputError
 from netwright.formula.box import Box
-from netwright.formula.interval import quiet
 from netwright.network.network import Network
 from netwright.network.summary import box_words, claim_words, network_facts, shown, shown_list
 from netwright.reports.pages.charts import HUGE, Chart
@@ -17,6 +16,7 @@ from netwright.reports.pages.errors import Comparison, Samples, compared, is_lab
 from netwright.reports.pages.network_charts import error_chart, layer_chart, output_chart
 from netwright.reports.pages.rendering import rendered
 from netwright.reports.pages.standing import standing
+from netwright.rigor.interval import quiet
 from netwright.verify.naming import box_for
 
 _MOST_DRAWN = 4

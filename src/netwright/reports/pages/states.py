@@ -13,7 +13,7 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.formula.interval import quiet
+from netwright.rigor.interval import quiet
 from netwright.rom.equations.model import EquationModel
 from netwright.rom.model import FittedModel
 

@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netwright.arrays import Bools, Floats
+from netwright.arrays import Bools, Floats, frozen_array
 from netwright.network.activating import VALUES
-from netwright.network.frozen import frozen_array
 from netwright.network.layer import Layer
 
 Core: TypeAlias = tuple[Floats, Floats]  # Γ of shape `ranks`, and c

@@ -7,8 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from netwright.errors import UnreachableError
-from netwright.formats import metadata
-from netwright.formats.onnx_writer import IR_VERSION, MAX_BYTES, OPSET
+from netwright.formats.onnx import metadata
+from netwright.formats.onnx.writer import IR_VERSION, MAX_BYTES, OPSET
 from netwright.rom.fitted_onnx.graph import Graph, Value, total
 from netwright.rom.fitted_onnx.mesh import cell_around, mesh
 from netwright.rom.fitted_onnx.regression import coefficients

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from netwright.arrays import Floats, Ints
-from netwright.network.jit import compiled
+from netwright.jit import compiled
 from netwright.rom.fitting.frame import Frame
 from netwright.rom.fitting.problem import Level
 from netwright.rom.sharing import shared

@@ -3,7 +3,7 @@
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.network.jit import compiled
+from netwright.jit import compiled
 
 
 @compiled

@@ -8,7 +8,7 @@ alternating signs (Brenier's transport-collapse), so a stray node harms only its
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.network.jit import compiled
+from netwright.jit import compiled
 
 _NO_LENGTH = 1e-13
 _MOST_TURNS = 4.0  # a wild map must not cost more than this many passes over the grid

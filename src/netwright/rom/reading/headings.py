@@ -7,8 +7,13 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.cells import DoubtfulMarkError, checked_number, decimal_mark, is_number
-from netwright.formats.names import bare_name
+from netwright.formats.tables.cells import (
+    DoubtfulMarkError,
+    checked_number,
+    decimal_mark,
+    is_number,
+)
+from netwright.formats.tables.names import bare_name
 
 _NUMBER = r"([-+\u2212]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 _ASSIGNED = re.compile(rf"(\w+)\s*=\s*{_NUMBER}")

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netwright.errors import InputError
-from netwright.network.listing import listed
+from netwright.errors import InputError, listed
 from netwright.rom.gathering import gather
 from netwright.rom.gathering.decoding import extra, hdf5_reader, xarray_reader
 from netwright.rom.gathering.labelled import unpack

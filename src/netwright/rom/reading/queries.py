@@ -8,9 +8,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.layout import Wanted
-from netwright.formats.names import bare_name
-from netwright.formats.tables import Table, without_options
+from netwright.formats.tables.layout import Wanted
+from netwright.formats.tables.names import bare_name
+from netwright.formats.tables.reader import Table, without_options
 from netwright.rom.gathering.values import floats
 from netwright.rom.queries import check_time_is_first, numbered
 from netwright.rom.reading.containers import blamed_on, format_of

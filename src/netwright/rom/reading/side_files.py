@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from netwright.errors import InputError
-from netwright.formats.names import bare_name, matching_columns
-from netwright.formats.sheets import Sheet, read_sheet
+from netwright.formats.tables.names import bare_name, matching_columns
+from netwright.formats.tables.sheets import Sheet, read_sheet
 from netwright.rom.gathering.labelled import PARAMETER_NAMES
 from netwright.rom.reading.containers import blamed_on, format_of, open_variables
 from netwright.rom.reading.variables import contents, find, visible

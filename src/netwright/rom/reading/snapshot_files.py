@@ -9,8 +9,8 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.names import matching_columns
-from netwright.formats.sheets import Sheet, read_sheet
+from netwright.formats.tables.names import matching_columns
+from netwright.formats.tables.sheets import Sheet, read_sheet
 from netwright.rom.gathering.grid import MIN_POINTS
 from netwright.rom.reading.containers import DATASETS, blamed_on, format_of, open_variables
 from netwright.rom.reading.headings import numbered_columns

@@ -5,9 +5,9 @@ from typing import Any
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.cells import is_number
-from netwright.formats.names import bare_name
-from netwright.formats.sheets import Sheet
+from netwright.formats.tables.cells import is_number
+from netwright.formats.tables.names import bare_name
+from netwright.formats.tables.sheets import Sheet
 from netwright.rom.gathering import gather
 from netwright.rom.gathering.labelled import PARAMETER_NAMES
 from netwright.rom.gathering.parameters import time_name

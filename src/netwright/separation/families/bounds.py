@@ -9,9 +9,9 @@ from flint import arb
 
 from netwright.arguments import positive_number, whole_number
 from netwright.errors import InputError
-from netwright.formula.balls import ball_bounds, precision
 from netwright.formula.box import checked_tolerance
 from netwright.network.certificate import Evidence
+from netwright.rigor.balls import ball_bounds, precision
 from netwright.separation.families import daniely, tubes
 from netwright.separation.families.targets import MAX_DIM, HardTarget
 

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from netwright.formula.balls import ball_bounds, precision
 from netwright.harmonics.counting import dimension
+from netwright.rigor.balls import ball_bounds, precision
 
 _EXACT_DIM = 14  # beyond it, an envelope stands in for the πd³ Bessel functions
 

@@ -15,9 +15,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import UnreachableError
-from netwright.formula.interval import round_up
 from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network
+from netwright.rigor.interval import round_up
 from netwright.separation.families import laws
 from netwright.separation.families.rounding import output_rounding
 from netwright.separation.families.squares import Shells, fit_square

@@ -11,8 +11,8 @@ import numpy as np
 from flint import arb, fmpz_poly
 
 from netwright.arrays import Floats
-from netwright.formula.balls import ball_bounds, precision
-from netwright.formula.interval import round_up
+from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.interval import round_up
 
 SINE_ERROR = 2e-15
 _BITS = 110  # of the fixed point in which convolutions are exact

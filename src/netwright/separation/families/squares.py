@@ -15,7 +15,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import UnreachableError
-from netwright.formula.interval import round_up
+from netwright.rigor.interval import round_up
 from netwright.separation.families.laws import Law, sphere_density
 from netwright.separation.families.wave_error import BrokenLine
 

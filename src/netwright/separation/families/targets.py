@@ -14,11 +14,10 @@ from numpy.typing import ArrayLike
 from scipy.special import jv
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, real_array
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.balls import precision
 from netwright.harmonics.sphere import checked_points, sample_sphere
-from netwright.network.frozen import real_array
+from netwright.rigor.balls import precision
 
 FAMILIES = ("oscillatory", "inner-product", "radial", "sawtooth")
 MAX_DIM = 10**6

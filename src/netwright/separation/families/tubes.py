@@ -18,7 +18,7 @@ from scipy.fft import fht
 from scipy.special import betainc, jv
 
 from netwright.arrays import Floats
-from netwright.formula.balls import precision
+from netwright.rigor.balls import precision
 from netwright.separation.families.targets import LANDAU, cutoff
 
 QUADRATURE_DIM = 128

@@ -13,8 +13,8 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats
-from netwright.formula.balls import precision
-from netwright.formula.interval import round_up
+from netwright.rigor.balls import precision
+from netwright.rigor.interval import round_up
 from netwright.separation.families.laws import SINE_ERROR, Law, sine
 
 UNIT_ROUNDOFF = 2.0**-53

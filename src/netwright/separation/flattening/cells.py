@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import round_up
 from netwright.network.layer import Layer
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 from netwright.separation.flattening.curves import SLACK, grouped, is_smooth
 from netwright.separation.flattening.hulls import Hull
 from netwright.separation.flattening.regions import FLOOR, Chart
-from netwright.verify.layerwise.sums import drift
 
 _BATCH = 30_000  # cells × units, which stay in the cache
 _MAX_CELLS = 4_000_000

@@ -9,9 +9,9 @@ from flint import arb
 from numpy.polynomial import polynomial
 
 from netwright.arrays import Bools, Floats
-from netwright.formula.balls import at_points
-from netwright.formula.interval import round_up
 from netwright.network.layer import Layer
+from netwright.rigor.balls import at_points
+from netwright.rigor.interval import round_up
 
 SLACK = 2.0**-44  # 512 unit roundoffs: room for a few dozen operations on numbers of size 1
 _TURN = 2048  # entries for one period of the cosine

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import Interval, round_up
 from netwright.network.layer import Layer
+from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.matrices import drift, image
 from netwright.separation.flattening import profiles
 from netwright.separation.flattening.curves import Curve, curves_of
 from netwright.separation.flattening.regions import FLOOR, Chart
 from netwright.separation.flattening.series import Series, TooLarge, combine, product, pruned
-from netwright.verify.layerwise.sums import drift, image
 
 _LINE = Curve("hinge", 1.0)
 _WORK = 2e7  # terms merged in one expansion

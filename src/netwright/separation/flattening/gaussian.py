@@ -5,9 +5,9 @@ from flint import arb
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formula.balls import ball_bounds, precision
-from netwright.formula.interval import round_up
 from netwright.network.network import Layer, Network
+from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.interval import round_up
 from netwright.separation.flattening.curves import grouped
 
 _MOMENT = 2.48  # above the L¹⁶ norm of a standard normal, (15!!)^(1/16) = 2.4786…

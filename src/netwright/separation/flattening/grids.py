@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.formula.interval import round_up
 from netwright.network.layer import Layer
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 from netwright.separation.flattening.cells import Outcome
 from netwright.separation.flattening.curves import SLACK, grouped, is_smooth, phasor
 from netwright.separation.flattening.hulls import Hull
 from netwright.separation.flattening.regions import FLOOR, Chart
-from netwright.verify.layerwise.sums import drift
 
 _MAX_VALUES = 2e7  # points × outputs
 _MAX_WORK = 4e8  # points × units of the source

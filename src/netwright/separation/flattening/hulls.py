@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Bools, Floats
-from netwright.formula.interval import round_up
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 from netwright.separation.flattening.regions import Chart
-from netwright.verify.layerwise.sums import drift
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats
-from netwright.formula.interval import round_up
+from netwright.rigor.interval import round_up
 from netwright.separation.flattening.curves import SLACK, Curve, phasor
 from netwright.separation.flattening.series import TooLarge
 

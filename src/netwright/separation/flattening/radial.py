@@ -16,11 +16,11 @@ from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, expand, sample
 from netwright.formula.expr import variable
 from netwright.formula.formula import Formula
-from netwright.formula.interval import Interval, quiet, round_up
-from netwright.formula.jet import Jet
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer, Network
-from netwright.separation.flattening import api
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.jet import Jet
+from netwright.separation.flattening import flatten as api
 from netwright.separation.flattening.curves import Curve
 from netwright.separation.flattening.profiles import levelled
 from netwright.separation.flattening.refusals import settle

@@ -6,9 +6,9 @@ import numpy as np
 
 from netwright.arguments import positive_number
 from netwright.arrays import Floats
-from netwright.formula.interval import round_up
 from netwright.network.layer import Layer
-from netwright.verify.layerwise.sums import drift
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 
 FLOOR = 1e-100  # added to lengths, so that none is zero and underflow is covered
 

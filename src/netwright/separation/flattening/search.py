@@ -9,6 +9,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.network.activating import forward
 from netwright.network.layer import Layer
+from netwright.rigor.matrices import drift
 from netwright.separation.flattening.curves import is_smooth
 from netwright.separation.flattening.expansion import PLANS, RADIAL_PLANS, expand
 from netwright.separation.flattening.fitting import MAX_RANK, fit_directly
@@ -16,7 +17,6 @@ from netwright.separation.flattening.regions import Chart, Region, rank_chart, u
 from netwright.separation.flattening.series import TooLarge
 from netwright.separation.flattening.storing import Ridges, store
 from netwright.separation.flattening.units import Cosines, Hinges, spectrum, spectrum_of
-from netwright.verify.layerwise.sums import drift
 
 MAX_WEIGHTS = 20_000_000
 MAX_COORDINATES = 2000

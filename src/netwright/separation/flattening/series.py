@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import round_up
-from netwright.verify.layerwise.sums import drift
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 
 _MAX_PAIRS = 1_500_000  # in one product
 _MAX_INDEX = 10_000  # so that the sum of two fits 16 bits

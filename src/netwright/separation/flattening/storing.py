@@ -7,10 +7,10 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.smooth.runtime import accuracy
-from netwright.formula.interval import round_up
 from netwright.network.layer import Layer
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 from netwright.separation.flattening.regions import Region
-from netwright.verify.layerwise.sums import drift
 
 
 @dataclass(frozen=True)

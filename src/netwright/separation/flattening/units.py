@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats, Ints
-from netwright.formula.interval import round_up
+from netwright.rigor.interval import round_up
+from netwright.rigor.matrices import drift
 from netwright.separation.flattening.curves import SLACK, phasor
 from netwright.separation.flattening.profiles import wave_values
 from netwright.separation.flattening.regions import Chart
 from netwright.separation.flattening.series import Series, merged
 from netwright.separation.flattening.storing import Ridges
-from netwright.verify.layerwise.sums import drift
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats, Ints, real_array
 from netwright.errors import InputError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import sample
@@ -14,7 +14,6 @@ from netwright.formula.expr import variable
 from netwright.formula.formula import Formula
 from netwright.formula.parser import deep_recursion
 from netwright.formula.ranges import Ranges
-from netwright.network.frozen import real_array
 from netwright.separation.sampling.build import MAX_DIM, check_variables
 from netwright.separation.sampling.candidates import term_groups
 from netwright.separation.sampling.fourier import NoTransformError, transform

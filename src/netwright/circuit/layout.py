@@ -1,0 +1,139 @@
+"""The rows of one layer: the units chosen for it, and the carries that the rest will need."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from netwright.circuit.carries import Basis, Vector, add_multiple
+from netwright.circuit.circuit import Exact, Row, Stage, above, exact
+from netwright.circuit.storage import ExactRow
+from netwright.rigor.interval import TINY, round_up
+
+# Past these, laying out one layer takes more than several seconds.
+_MAX_WEIGHTS, _MAX_DISTINCT_WEIGHTS = 4_000_000, 500_000
+
+
+class TooDense(Exception):
+    """Two wide layers meet, and would take too many weights."""
+
+
+@dataclass(eq=False)
+class Wire:
+    """A form on its way to the units that read it, with `missing` terms still to be computed.
+
+    The others equal `vector` · (the latest layer) + `offset`, to within `debt`.
+    """
+
+    missing: int
+    offset: Exact
+    vector: Vector = field(default_factory=dict)
+    debt: float = 0.0
+
+
+@dataclass(eq=False)
+class Task:
+    """A stage, of whose rows the first `done` are placed."""
+
+    stage: Stage
+    wires: list[Wire]
+    done: int = 0
+
+    @property
+    def left(self) -> int:
+        return len(self.stage.rows) - self.done
+
+
+class Layout:
+    """The next `count` rows of each chosen task, over a layer whose values lie in [lo, hi].
+
+    `rows` start with those of the units `items`, each within its `debts` of the exact form. Every
+    live wire that is still needed equals its entry of `mixes` · (the vectors of `rows`).
+    """
+
+    def __init__(
+        self,
+        chosen: Sequence[tuple[Task, int]],
+        live: Collection[Wire],
+        lo: list[float],
+        hi: list[float],
+        dtype: np.dtype[Any],
+        precise: bool,
+    ) -> None:
+        self.chosen, self._lo, self._hi, self._dtype = chosen, lo, hi, dtype
+        self.items: list[int] = []
+        self.rows: list[ExactRow] = []
+        self.debts: list[float] = []
+        self._weights = self._distinct_weights = 0
+        for task, count in chosen:
+            first = task.stage.first + task.done
+            self.items += range(first, first + count)
+            self._spell_out(task.stage.rows[task.done : task.done + count], task.wires)
+
+        basis = Basis(self._size, cancellation=2.0 if precise else 64.0)
+        carriers = [i for i, row in enumerate(self.rows) if row.lo >= 0 and row.vector]
+        for i in carriers:
+            basis.offer(self.rows[i].vector, self.rows[i].hi)
+        spent = {wire for task, count in chosen if count == task.left for wire in task.wires}
+        needed = [wire for wire in live if wire.vector and wire not in spent]
+        mixes: dict[Wire, Vector] = {}
+        for wire in sorted(needed, key=lambda wire: len(wire.vector)):
+            mixes[wire] = {}
+            for part in self._tiers(wire.vector) if precise else [wire.vector]:
+                add_multiple(mixes[wire], 1, basis.express(part))
+        for vector in basis.vectors[len(carriers) :]:
+            carriers.append(len(self.rows))
+            self.rows.append(self._carry(vector))
+        self.mixes = {w: {carriers[k]: share for k, share in mixes[w].items()} for w in needed}
+
+    def _spell_out(self, rows: Sequence[Row], wires: list[Wire]) -> None:
+        """Append units' rows over the previous layer. Equal vectors are one object."""
+        kin = max(row.hi for row in rows)
+        known: list[Exact] | None = None
+        for row in rows:
+            pairs = list(zip(row.weights, wires, strict=True))
+            if (weights := [weight for weight, wire in pairs if wire.vector]) != known:
+                known = weights
+                vector: Vector = {}
+                for weight, wire in pairs:
+                    add_multiple(vector, weight, wire.vector)
+                self._distinct_weights += len(vector)
+            self._weights += len(vector)
+            if self._weights > _MAX_WEIGHTS or self._distinct_weights > _MAX_DISTINCT_WEIGHTS:
+                raise TooDense
+            bias = sum((weight * wire.offset for weight, wire in pairs), row.bias)
+            lo, hi = row.lo, row.hi
+            if debt := sum(above(abs(weight)) * wire.debt for weight, wire in pairs if wire.debt):
+                debt = round_up(debt)
+                lo, hi = math.nextafter(lo - debt, -math.inf), math.nextafter(hi + debt, math.inf)
+            self.rows.append(ExactRow(vector, bias, lo, hi, kin))
+            self.debts.append(debt)
+
+    def _size(self, vector: Vector) -> float:
+        """Bounds the vector's values, with room for a weight that underflows as a float."""
+        lo, hi = self._lo, self._hi
+        return sum((abs(float(w)) + TINY) * max(-lo[i], hi[i]) for i, w in vector.items())
+
+    def _tiers(self, vector: Vector) -> list[Vector]:
+        """A dominant term travels alone, so that small ones are not added to it and rounded."""
+        lead = max(vector, key=lambda item: self._size({item: vector[item]}))
+        rest = {item: weight for item, weight in vector.items() if item != lead}
+        if rest and self._size(rest) < self._size({lead: vector[lead]}) / 2:
+            return [{lead: vector[lead]}, rest]
+        return [vector]
+
+    def _carry(self, vector: Vector) -> ExactRow:
+        """A row that is `vector` plus whatever keeps it non-negative."""
+        ends = [(float(w) * self._lo[i], float(w) * self._hi[i]) for i, w in vector.items()]
+        lo, hi = math.fsum(map(min, ends)), math.fsum(map(max, ends))
+        size = self._size(vector)
+        slack = round_up(size * 2.0**-50)  # for the three roundings in each of lo and hi
+        if all(w > 0 and self._lo[i] >= 0 for i, w in vector.items()) and lo <= 4 * (hi - lo):
+            return ExactRow(vector, exact(0), max(lo - 2 * slack, 0.0), hi + 2 * slack)
+        # The room above zero is for the rounding of the sum, so that the unit never switches.
+        rounding = 4 * (len(vector) + 2) * float(np.finfo(self._dtype).eps) * size
+        grid = 2.0 ** math.frexp(max((hi - lo) / 256, rounding, slack))[1]
+        bias = (2 - math.floor(lo / grid)) * grid
+        return ExactRow(vector, exact(bias), lo + bias - grid / 2, hi + bias + grid / 2)

@@ -1,0 +1,125 @@
+"""Compile sources among which is a function that cannot be traced."""
+
+import math
+from collections.abc import Callable
+from itertools import repeat
+
+import numpy as np
+
+from netwright.compiler.band import Band, signed_range
+from netwright.compiler.result import Compiled
+from netwright.compiler.sides import shifted
+from netwright.compiler.surrogate.fit import LEAST_LEFT, MAX_AXES, fit
+from netwright.compiler.surrogate.sampler import Sampler
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.box import Box
+from netwright.formula.definedness import check_defined
+from netwright.formula.expr import Expr
+from netwright.formula.formula import parse_all
+from netwright.formula.parser import deep_recursion
+from netwright.formula.ranges import Ranges
+from netwright.formula.sources import Untraceable, formula_texts, parts_of
+from netwright.network.certificate import Certificate, Evidence, label
+from netwright.network.network import Network
+from netwright.rigor.interval import Interval
+
+Search = Callable[[list[Expr], Ranges, float, float], Compiled]  # a tolerance, and its `share`
+_ROUNDS = 4
+
+
+def compile_sampled(source: object, box: Box, band: Band, search: Search) -> Network:
+    """A network whose estimated bound is the surrogates' error plus what `search` proves.
+
+    Parts of `source` that are formulas, or can be traced, are not sampled. `search` keeps to the
+    band's side, and each surrogate is first moved to that side by its own error.
+    """
+    ranges = Ranges(box)
+    clamped: list[str] = []
+    parts: list[tuple[str, Expr | Sampler]] = []
+    with deep_recursion(), np.errstate(all="ignore"):
+        for part in parts_of(source):
+            try:
+                formulas = parse_all(formula_texts(part, list(box)), box)
+            except Untraceable as refusal:
+                parts.append((label(part), _sampler(part, box, refusal)))
+            else:
+                clamped += [quote for each in formulas for quote in check_defined(each, ranges)]
+                parts += [(each.text, each.root) for each in formulas]
+        tol, outputs, methods = _fitted(parts, ranges, band)
+        texts, roots, errors = zip(*outputs, strict=True)
+        if band.side:
+            roots = tuple(shifted(f, band.side.sign * error) for _, f, error in outputs)
+            errors = tuple(2 * error for error in errors)
+        left = (tol - max(errors)) * (1 - 1e-9)
+        # A looser tolerance gets a coarser surrogate, so advice counts on the least share left.
+        compiled = search(list(roots), ranges, left, min(left / tol, LEAST_LEFT))
+    bounds = zip(errors, compiled.error_bounds, strict=True)
+    methods.append(f"the network is proved within {max(compiled.error_bounds):.2g} of that")
+    certificate = Certificate(
+        formulas=texts,
+        domain=box,
+        error_bounds=tuple(math.nextafter(a + b, math.inf) for a, b in bounds),
+        evidence=Evidence.ESTIMATED,
+        clamped=tuple(dict.fromkeys(clamped)),
+        method="; ".join(methods),
+        side=band.side,
+        rtol=band.rtol or None,
+        atol=band.tol if band.rtol else 0.0,
+        unit_bounds=compiled.unit_bounds,
+    )
+    return Network(compiled.layers, certificate=certificate)
+
+
+def _fitted(
+    parts: list[tuple[str, Expr | Sampler]], ranges: Ranges, band: Band
+) -> tuple[float, list[tuple[str, Expr, float]], list[str]]:
+    """An absolute tolerance inside the band; each output's name, root and error; and the methods.
+
+    A relative band's narrowest place is guessed from samples, and then checked on the surrogates.
+    """
+    tol = band.tol
+    if band.rtol:
+        tol += 0.6 * band.rtol * min(_least_seen(part, ranges) for _, part in parts)
+    for _ in range(_ROUNDS):
+        if not tol > 0:
+            break
+        outputs, methods = [], []
+        for name, part in parts:
+            if isinstance(part, Expr):
+                outputs.append((name, part, 0.0))
+                continue
+            share = float(band.reach)
+            surrogate = fit(part, tol * share, share)
+            outputs += zip(repeat(name), surrogate.roots, surrogate.errors, strict=False)
+            methods.append(f"{name}: {surrogate.method}")
+        if tol <= band.tol:
+            return tol, outputs, methods
+        spans = (signed_range(root, ranges).widen(error) for _, root, error in outputs)
+        narrowest = min(float(band.allowed(span).lo) for span in spans)
+        if tol <= narrowest:
+            return tol, outputs, methods
+        tol = max(band.tol, 0.8 * narrowest)
+    raise UnreachableError(
+        "the function is zero on the box, or its samples do not keep it clear of zero, and there "
+        "rtol allows no error at all; add tol to allow tol + rtol*|f|, or shrink the box"
+    )
+
+
+def _least_seen(part: Expr | Sampler, ranges: Ranges) -> float:
+    """The least magnitude among some samples; 0 if they change sign."""
+    if isinstance(part, Expr):
+        values = ranges.samples(part)[:, None]
+    else:
+        values = part(ranges.points[[name in part.names for name in ranges.box]].T)
+    return float(Interval(values.min(axis=0), values.max(axis=0)).clearance.min())
+
+
+def _sampler(function: object, box: Box, refusal: Untraceable) -> Sampler:
+    assert callable(function)
+    sampler = Sampler(function, box)
+    if len(sampler.names) > MAX_AXES:
+        raise InputError(
+            f"a function of {len(sampler.names)} variables is not sampled (the limit is "
+            f"{MAX_AXES}), and netwright {refusal}"
+        ) from None
+    return sampler

@@ -1,0 +1,1 @@
+"""ONNX graphs: reading, writing, and the metadata that carries a certificate."""

@@ -1,0 +1,1 @@
+"""Run a model on symbolic tensors, to find the layers that compute it."""

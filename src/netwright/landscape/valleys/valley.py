@@ -1,0 +1,179 @@
+"""`valley`: a test problem for optimisers."""
+
+import math
+import numbers
+import os
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from netwright.arguments import whole_number
+from netwright.arrays import Floats, frozen_array
+from netwright.errors import InputError, UnreachableError
+from netwright.formats.atomic import write_atomically
+from netwright.formats.files import save
+from netwright.formats.folders import write_folder
+from netwright.formats.tables.reader import csv_chunks
+from netwright.landscape.activation import Activation, read_activation
+from netwright.landscape.valleys.blueprint import Blueprint, Units
+from netwright.landscape.valleys.corners import cornered_valley
+from netwright.landscape.valleys.curvature import balanced, largest_curvature
+from netwright.landscape.valleys.kinks import kinked_valley
+from netwright.landscape.valleys.powers import power_valley, widest
+from netwright.landscape.valleys.quadratic import quadratic_valley
+from netwright.landscape.verdicts.check import MAX_SIZE, check
+from netwright.network.layer import Layer
+from netwright.network.network import Network
+
+_MAX_WIDTH = 3_000  # the better network is a least-squares fit, whose cost is cubic
+_SLIGHT_LEAK = 0.05  # past it, a polygon's units are too large away from their corners
+_EXTREME = 1e100  # of a barrier, and of its inverse
+_EXTREME_COEFFICIENT = 1e30
+_MARGIN = 1e-3  # above the barrier that is asked for, so that rounding takes nothing from it
+
+
+@dataclass(frozen=True, eq=False)
+class Valley:
+    """A data set, `x` (rows, inputs) and `y` (rows,), and two networks of one shape.
+
+    Losses are mean squared errors. `trapped` is a local minimum, whether or not its biases train.
+
+    Attributes
+    ----------
+    barrier_loss
+        With the biases held, every path from `trapped` to a lower loss reaches this level.
+    barrier_loss_with_biases
+        The same where hidden and output biases move too.
+    scale
+        The factor c on the targets. Every level is c² times its value without a `barrier`.
+    step
+        A stable step for gradient descent near `trapped`: 1 over the largest curvature there.
+    """
+
+    activation: str
+    x: Floats = field(repr=False)
+    y: Floats = field(repr=False)
+    trapped: Network
+    better: Network
+    trapped_loss: float
+    better_loss: float
+    barrier_loss: float
+    barrier_loss_with_biases: float
+    scale: float
+    step: float
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write data.csv, trapped.onnx and better.onnx in `folder`: all three, or none.
+
+        Other files stay. Different files of these names are replaced only with `overwrite`.
+        """
+
+        def table(path: Path) -> None:
+            rows = np.column_stack([self.x, self.y])
+            write_atomically(path, csv_chunks([*self.trapped.inputs, "y"], rows))
+
+        networks = {"trapped.onnx": self.trapped, "better.onnx": self.better}
+        writers = {name: partial(save, network) for name, network in networks.items()}
+        write_folder(folder, {"data.csv": table, **writers}, overwrite)
+
+
+def valley(
+    activation: str, inputs: int, width: int, barrier: float | None = None, *, seed: int = 0
+) -> Valley:
+    """Build a data set on which a network with one hidden layer is trapped.
+
+    The trapped network's loss exceeds the better one's by `barrier` at least, and every continuous
+    path of weights and biases from it to a lower loss first climbs by as much. Without `barrier`
+    the scale is 1, where the square has the levels of λ₁ = −1 and λ₂ = 5/4.
+
+    `activation` is "relu", "leaky_relu" or "abs" at any width, "square" below `inputs`, or an even
+    power such as "z^4", whose rows `seed` fixes. The argument, in docs/valleys.md, is for exact
+    arithmetic; the data are rounded to float64.
+
+    Raises
+    ------
+    UnreachableError
+        If no valley exists, none is known, or it is too large to build.
+
+    References
+    ----------
+    Venturi (2021), section 4.4 and Theorem 4.10.
+    """
+    sigma = read_activation(activation)
+    inputs = whole_number(inputs, "inputs", 1, MAX_SIZE)
+    width = whole_number(width, "width", 1, MAX_SIZE)
+    is_number = isinstance(barrier, numbers.Real) and not isinstance(barrier, bool)
+    if barrier is not None and not (is_number and 1 / _EXTREME <= barrier <= _EXTREME):
+        raise InputError(
+            f"barrier must be a positive number, from {1 / _EXTREME:g} to {_EXTREME:g}, "
+            f"not {barrier!r:.40}"
+        )
+    plan = _blueprint(sigma, inputs, width, whole_number(seed, "seed"))
+    floor, lower = plan.loss(sigma, plan.trapped), plan.loss(sigma, plan.better)
+    least = min(floor - lower, plan.climb_with_biases)
+    if not least > 1e-9 * floor:
+        raise UnreachableError(
+            f"this valley exists, but for {sigma.text} at width {width} its barrier is lost in "
+            "the rounding of the loss; lower the width or the power"
+        )
+    factor = 1.0 if barrier is None else float(barrier) * (1 + _MARGIN) / least
+    scale = math.sqrt(factor)
+    trapped, better = (
+        balanced(sigma, units, plan.x, plan.shares, scale) for units in (plan.trapped, plan.better)
+    )
+    return Valley(
+        sigma.text,
+        frozen_array(np.repeat(plan.x + 0.0, plan.counts, axis=0)),
+        frozen_array(np.repeat(plan.y * scale + 0.0, plan.counts)),
+        _network(sigma, trapped),
+        _network(sigma, better),
+        trapped_loss=floor * factor,
+        better_loss=lower * factor,
+        barrier_loss=(floor + plan.climb) * factor,
+        barrier_loss_with_biases=(floor + plan.climb_with_biases) * factor,
+        scale=scale,
+        step=1 / largest_curvature(sigma, trapped, plan.x, plan.y * scale, plan.shares),
+    )
+
+
+def _blueprint(sigma: Activation, inputs: int, width: int, seed: int) -> Blueprint:
+    if sigma.slope is not None:
+        if width > _MAX_WIDTH:
+            raise UnreachableError(
+                f"this valley exists, but it is built only up to width {_MAX_WIDTH:,}; lower it"
+            )
+        if abs(sigma.slope) <= _SLIGHT_LEAK and inputs > 2:
+            return cornered_valley(sigma, sigma.slope, inputs, width)
+        return kinked_valley(sigma, sigma.slope, inputs, width)
+    power = sigma.homogeneity
+    remedy = "valleys are built for relu, leaky_relu, abs, square and even powers such as z^4"
+    if sigma.degrees == [power] and power % 2 == 0:
+        if not 1 / _EXTREME_COEFFICIENT <= abs(sigma.terms[-1]) <= _EXTREME_COEFFICIENT:
+            raise InputError(f"activation {sigma.text!r:.60}: bring its coefficient nearer to 1")
+        if width <= (most := widest(power, inputs)):
+            if power == 2:
+                return quadratic_valley(sigma, inputs, width)
+            return power_valley(sigma, inputs, width, seed)
+        remedy = (
+            f"with {inputs} inputs they are built up to width {most:,}"
+            if most
+            else "they are built from 2 inputs up"
+        )
+    found = check(sigma.text, inputs, width)
+    case = f"{sigma.text} with {inputs} input{'s' * (inputs > 1)} at width {width}"
+    if found.is_safe:
+        raise UnreachableError(f"without biases, {case} has no valley: {found.reason}; {remedy}")
+    if found.verdict == "open":
+        raise UnreachableError(f"no valley is known for {case}; {remedy}")
+    raise UnreachableError(f"valleys exist for {case}, but none is constructed here; {remedy}")
+
+
+def _network(sigma: Activation, units: Units) -> Network:
+    layers = (
+        sigma.layer(units.weight, units.bias),
+        Layer(units.output[None], np.zeros(1), "identity"),
+    )
+    names = tuple(f"x{k + 1}" for k in range(units.weight.shape[1]))
+    return Network(layers, inputs=names, outputs=("y",))

@@ -1,0 +1,1 @@
+"""Evaluation of a network on batches of points."""

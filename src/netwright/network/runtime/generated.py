@@ -1,0 +1,199 @@
+"""Vector code for one network, written as LLVM IR.
+
+The operations are cut into stretches. Each is a function that loops over a tile of points with a
+straight-line body, and hands what later ones need to slots in a scratch array. Short bodies stay
+in the processor's cache of decoded instructions, let it overlap one round with the next, and keep
+LLVM's time linear in the size of the network.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from netwright.network.runtime import native
+from netwright.network.runtime.native import SCALARS, Function, Native, vector
+from netwright.network.runtime.operations import Operation, operations_of
+from netwright.network.runtime.steps import Sums
+
+_STRETCH = range(32, 81)  # operations
+_TILE_BYTES = 1280  # of one slot; not a power of two, or slots would compete for cache sets
+_PAIRED_UP_TO = 1500  # operations; a pair of vectors runs faster but takes longer to compile
+_ARGUMENTS = "ptr noalias %points, ptr noalias %values, ptr noalias %scratch, ptr noalias %numbers"
+
+
+def generate(sums: Sums) -> Native:
+    """Compile a network whose activations are all piecewise linear."""
+    operations, dtype = operations_of(sums), sums.steps.weights.dtype
+    writer = _Writer(operations, dtype, sums.inputs, len(sums.outputs))
+    function = Function(writer.module(), pointers=4)
+    numbers = np.array(writer.numbers, dtype)
+    return Native(function, [numbers], dtype, writer.tile, len(operations), writer.scratch_size)
+
+
+def _cuts(last_reads: list[int]) -> list[int]:
+    """Where stretches begin, and the last ends: at places with few values to hand on."""
+    count = len(last_reads)
+    live = np.cumsum(1 - np.bincount(last_reads, minlength=count))  # after each operation
+    cuts = [0]
+    while count - cuts[-1] > _STRETCH[-1]:
+        cuts.append(cuts[-1] + min(reversed(_STRETCH), key=lambda n: live[cuts[-1] + n - 1]))
+    return [*cuts, count]
+
+
+class _Writer:
+    def __init__(
+        self, operations: list[Operation], dtype: np.dtype[Any], inputs: int, outputs: int
+    ) -> None:
+        self.operations, self.inputs, self.outputs = operations, inputs, outputs
+        self.lanes = native.host().vector_bytes // dtype.itemsize
+        # The first point of each vector in a round. A pair shares its loads of weights.
+        self.firsts = [0, self.lanes] if len(operations) <= _PAIRED_UP_TO else [0]
+        self.tile = _TILE_BYTES // dtype.itemsize
+        self.scalar = SCALARS[dtype.itemsize]
+        self.type = f"<{self.lanes} x {self.scalar}>"
+        self.align = f"align {dtype.itemsize}"
+        self.multiply_add = f"@llvm.fmuladd.v{self.lanes}f{8 * dtype.itemsize}"
+        self.last_reads = list(range(len(operations)))
+        for place, operation in enumerate(operations):
+            for read in operation.reads:
+                self.last_reads[read] = place
+        self.numbers: list[float] = []
+        self.slots: dict[int, int] = {}  # offsets in the scratch array
+        self.free: list[int] = []
+        self.scratch_size = 0
+        self.lines: list[str] = []
+
+    def module(self) -> str:
+        stretches = list(pairwise(_cuts(self.last_reads)))
+        calls = "\n".join(
+            f"call void @from{start}(ptr %x, ptr %y, ptr %scratch, ptr %numbers)"
+            for start, _ in stretches
+        )
+        return "\n".join(
+            [
+                f"declare {self.type} {self.multiply_add}({self.type}, {self.type}, {self.type})",
+                *(self.stretch(start, end) for start, end in stretches),
+                f"define void @run(i64 %count, {_ARGUMENTS}) nounwind",
+                self.loop(calls, self.tile, "%count"),
+            ]
+        )
+
+    def loop(self, body: str, stride: int, end: int | str) -> str:
+        return f"""{{
+            entry:
+              br label %loop
+            loop:
+              %point = phi i64 [0, %entry], [%next, %loop]
+              %x = getelementptr [{self.inputs} x {self.scalar}], ptr %points, i64 %point
+              %y = getelementptr [{self.outputs} x {self.scalar}], ptr %values, i64 %point
+              %slots = getelementptr {self.scalar}, ptr %scratch, i64 %point
+              {body}
+              %next = add i64 %point, {stride}
+              %more = icmp ult i64 %next, {end}
+              br i1 %more, label %loop, label %done
+            done:
+              ret void
+            }}"""
+
+    def stretch(self, start: int, end: int) -> str:
+        self.lines = []
+        names: dict[int, list[str]] = {}
+        for place in range(start, end):
+            operation = self.operations[place]
+            for read in operation.reads:
+                if read not in names:
+                    names[read] = [self.emit(f"load {self.type}, {at}") for at in self.slot(read)]
+                    if self.last_reads[read] < end:
+                        self.free.append(self.slots.pop(read))
+            names[place] = self.compute(operation, [names[read] for read in operation.reads])
+            if self.last_reads[place] >= end:
+                if not self.free:
+                    self.free.append(self.scratch_size)
+                    self.scratch_size += self.tile
+                self.slots[place] = self.free.pop()
+                for name, at in zip(names[place], self.slot(place), strict=True):
+                    self.lines.append(f"store {self.type} {name}, {at}")
+        head = f"define internal void @from{start}({_ARGUMENTS}) noinline nounwind"
+        return head + self.loop("\n".join(self.lines), self.lanes * len(self.firsts), self.tile)
+
+    def slot(self, place: int) -> list[str]:
+        return [f"ptr {self.address('%slots', self.slots[place] + k)}" for k in self.firsts]
+
+    def compute(self, operation: Operation, reads: list[list[str]]) -> list[str]:
+        """Emit an operation once for each vector."""
+        kind, _, numbers = operation
+        typed = self.type
+
+        def each(template: str, *operands: list[str]) -> list[str]:
+            return [self.emit(template.format(*names)) for names in zip(*operands, strict=True)]
+
+        if kind == "input":
+            return [self.read_column(int(numbers[0]), first) for first in self.firsts]
+        if kind == "constant":
+            return self.number(numbers[0])
+        a = reads[0]
+        if kind == "output":
+            for first, name in zip(self.firsts, a, strict=True):
+                self.write_column(int(numbers[0]), first, name)
+            return a
+        if kind == "scale":
+            return each(f"fmul {typed} {{}}, {{}}", a, self.number(numbers[0]))
+        if kind in ("affine", "term"):
+            b = reads[1] if kind == "term" else self.number(numbers[1])
+            if abs(numbers[0]) == 1:
+                return each(f"{'fadd' if numbers[0] > 0 else 'fsub'} {typed} {{}}, {{}}", b, a)
+            call = f"call {typed} {self.multiply_add}({typed} {{}}, {typed} {{}}, {typed} {{}})"
+            return each(call, self.number(numbers[0]), a, b)
+        if kind == "spoil":
+            test, other = each(f"fcmp uno {typed} {{0}}, {{0}}", reads[1]), reads[1]
+        else:
+            other = ["zeroinitializer"] * len(a)
+            test = each(f"fcmp olt {typed} {{}}, {{}}", a, other)
+            if kind == "leaky_relu":
+                other = each(f"fmul {typed} {{}}, {{}}", a, self.number(numbers[0]))
+        return each(f"select <{self.lanes} x i1> {{}}, {typed} {{}}, {typed} {{}}", test, other, a)
+
+    def emit(self, instruction: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def address(self, base: str, offset: int) -> str:
+        return self.emit(f"getelementptr {self.scalar}, ptr {base}, i64 {offset}")
+
+    def number(self, value: float) -> list[str]:
+        # Volatile, or LLVM would hoist every number out of the loop and spill it to the stack.
+        at = self.address("%numbers", len(self.numbers))
+        self.numbers.append(value)
+        scalar = self.emit(f"load volatile {self.scalar}, ptr {at}")
+        first = self.emit(f"insertelement {self.type} poison, {self.scalar} {scalar}, i32 0")
+        return [self.shuffle(self.type, first, "zeroinitializer")] * len(self.firsts)
+
+    def shuffle(self, typed: str, name: str, picks: str) -> str:
+        mask = f"<{self.lanes} x i32> {picks}"
+        return self.emit(f"shufflevector {typed} {name}, {typed} poison, {mask}")
+
+    def read_column(self, column: int, first: int) -> str:
+        base = self.address("%x", first * self.inputs)
+        places = [lane * self.inputs + column for lane in range(self.lanes)]
+        if self.inputs <= 4:
+            rows = f"<{self.lanes * self.inputs} x {self.scalar}>"
+            block = self.emit(f"load {rows}, ptr {base}, {self.align}")
+            return self.shuffle(rows, block, vector("i32", places))
+        name = "poison"
+        for lane, place in enumerate(places):
+            item = self.emit(f"load {self.scalar}, ptr {self.address(base, place)}")
+            name = self.emit(f"insertelement {self.type} {name}, {self.scalar} {item}, i32 {lane}")
+        return name
+
+    def write_column(self, column: int, first: int, name: str) -> None:
+        base = self.address("%y", first * self.outputs)
+        name = self.emit(f"fadd {self.type} {name}, zeroinitializer")
+        if self.outputs == 1:
+            self.lines.append(f"store {self.type} {name}, ptr {base}, {self.align}")
+            return
+        for lane in range(self.lanes):
+            scalar = self.emit(f"extractelement {self.type} {name}, i32 {lane}")
+            at = self.address(base, lane * self.outputs + column)
+            self.lines.append(f"store {self.scalar} {scalar}, ptr {at}")

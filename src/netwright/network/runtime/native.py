@@ -1,0 +1,107 @@
+"""Compile LLVM IR for this processor, and call it on arrays."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from numpy.typing import NDArray
+
+from netwright.arrays import Floats
+from netwright.network.runtime.slices import Worker, aligned_zeros
+
+SCALARS = {4: "float", 8: "double"}
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+@cache
+def host() -> Processor:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every system
+        features = ""
+    return Processor(llvm.get_host_cpu_name(), features)
+
+
+class Function:
+    """`void @run(i64 count, ptr, …)` of some IR. Its machine code lives as long as this object.
+
+    No IR pass is run, and no fast-math flag is set, so the arithmetic is what the text says.
+    """
+
+    def __init__(self, source: str, pointers: int) -> None:
+        processor = host()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=processor.name, features=processor.features, opt=1, jit=True
+        )
+        # The global context would keep the types and constants for good.
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            module.verify()
+            code = machine.emit_object(module)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        kind = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * pointers)
+        self._run = kind(self._engine.get_function_address("run"))
+
+    def __call__(self, count: int, *arrays: NDArray[Any]) -> None:
+        """Run without the GIL. Nothing is checked."""
+        self._run(count, *(array.ctypes.data for array in arrays))
+
+
+@dataclass(frozen=True)
+class Native:
+    """A routine that calls `function(count, points, values, scratch, *tables)`.
+
+    The count is always a positive multiple of `tile`.
+    """
+
+    function: Function
+    tables: Sequence[NDArray[Any]]
+    dtype: np.dtype[Any]
+    tile: int
+    cost: int
+    scratch_size: int = 0
+
+    def worker(self) -> Worker:
+        rest = aligned_zeros(self.scratch_size, self.dtype), *self.tables
+
+        def fill(points: Floats, values: Floats) -> None:
+            whole = len(points) - len(points) % self.tile
+            if whole:
+                self.function(whole, points, values, *rest)
+            if left := len(points) - whole:
+                padded = np.zeros((self.tile, points.shape[1]), self.dtype)
+                padded[:left] = points[whole:]
+                results = np.empty((self.tile, values.shape[1]), self.dtype)
+                self.function(self.tile, padded, results, *rest)
+                values[whole:] = results[:left]
+
+        return fill
+
+
+def vector(scalar: str, items: Sequence[object]) -> str:
+    """A constant vector, without its type."""
+    return "<" + ", ".join(f"{scalar} {item}" for item in items) + ">"
+
+
+def double(number: float) -> str:
+    """An exact literal."""
+    return "0x" + struct.pack(">d", number).hex()

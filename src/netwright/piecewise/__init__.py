@@ -1,0 +1,1 @@
+"""Polylines, and the fewest links that pass through a tube."""

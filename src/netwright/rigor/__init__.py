@@ -1,0 +1,1 @@
+"""Arithmetic that proves: intervals, Taylor jets, Arb balls and bisection."""

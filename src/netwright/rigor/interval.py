@@ -1,0 +1,211 @@
+"""Arrays of closed intervals, with arithmetic that rounds outward.
+
+Only IEEE's correctly rounded operations are trusted here; everything transcendental goes through
+Arb in `balls`. An end may be infinite but is never NaN. A result that is exact stays exact where
+that is cheap to see, so that 1 - x² is proved non-negative on [-1, 1].
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netwright.arrays import Bools, Floats
+from netwright.rigor import outward
+from netwright.rigor.outward import LARGEST, TINY, quiet
+
+__all__ = [
+    "ENTIRE",
+    "LARGEST",
+    "ONE",
+    "PI",
+    "TINY",
+    "ZERO",
+    "Interval",
+    "Operand",
+    "float_bounds",
+    "quiet",
+    "round_up",
+]
+
+Operand: TypeAlias = "Interval | Fraction | float | Floats"
+_Real = TypeVar("_Real", float, Floats)
+
+
+def round_up(value: _Real) -> _Real:
+    """Bound a result of up to 2^24 rounded sums, products and quotients of non-negative floats.
+
+    An underflow is covered only if nothing scales it up afterwards.
+    """
+    return value * (1 + 2.0**-28) + TINY
+
+
+def float_bounds(value: Fraction) -> tuple[float, float]:
+    """The nearest floats below and above a rational."""
+    return outward.ratio_bounds(*value.as_integer_ratio())
+
+
+class Interval:
+    """The reals between `lo` and `hi`, element by element; shapes broadcast as NumPy's do."""
+
+    __slots__ = ("hi", "lo")
+    __array_ufunc__ = None
+
+    def __init__(self, lo: ArrayLike, hi: ArrayLike | None = None) -> None:
+        self.lo: Floats = np.asarray(lo, np.float64)
+        self.hi: Floats = self.lo if hi is None else np.asarray(hi, np.float64)
+        if self.lo.shape != self.hi.shape:
+            self.lo, self.hi = np.broadcast_arrays(self.lo, self.hi)
+
+    @staticmethod
+    def of(value: Operand) -> "Interval":
+        if isinstance(value, Interval):
+            return value
+        if isinstance(value, float | np.ndarray | np.floating):
+            return Interval(value)
+        return Interval(*outward.ratio_bounds(int(value.numerator), int(value.denominator)))
+
+    @staticmethod
+    def where(condition: Bools, yes: "Interval", no: "Interval") -> "Interval":
+        return Interval(np.where(condition, yes.lo, no.lo), np.where(condition, yes.hi, no.hi))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Interval"]) -> "Interval":
+        """Join along the last axis."""
+        return Interval(
+            np.concatenate([part.lo for part in parts], axis=-1),
+            np.concatenate([part.hi for part in parts], axis=-1),
+        )
+
+    def __repr__(self) -> str:
+        return f"Interval({self.lo}, {self.hi})"
+
+    def __getitem__(self, index: Any) -> "Interval":
+        return Interval(self.lo[index], self.hi[index])
+
+    def broadcast(self, shape: tuple[int, ...]) -> "Interval":
+        return Interval(np.broadcast_to(self.lo, shape), np.broadcast_to(self.hi, shape))
+
+    @property
+    def magnitude(self) -> Floats:
+        """The largest absolute value."""
+        return np.maximum(-self.lo, self.hi)
+
+    @property
+    def clearance(self) -> Floats:
+        """The least absolute value."""
+        return np.maximum(np.maximum(self.lo, -self.hi), 0.0)
+
+    @property
+    def middle(self) -> Floats:
+        """A float inside."""
+        lo, hi = np.maximum(self.lo, -LARGEST), np.minimum(self.hi, LARGEST)
+        return np.minimum(np.maximum(lo / 2 + hi / 2, lo), hi)
+
+    def widen(self, radius: ArrayLike) -> "Interval":
+        return self + Interval(np.negative(radius), radius)
+
+    def clip(self, lo: ArrayLike, hi: ArrayLike) -> "Interval":
+        """The image under clamping to [lo, hi]: the intersection, wherever that is not empty."""
+        return Interval(
+            np.minimum(np.maximum(self.lo, lo), hi), np.minimum(np.maximum(self.hi, lo), hi)
+        )
+
+    def hull(self, other: "Interval") -> "Interval":
+        return Interval(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))
+
+    def __neg__(self) -> "Interval":
+        return Interval(-self.hi, -self.lo)
+
+    def __abs__(self) -> "Interval":
+        return Interval(self.clearance, self.magnitude)
+
+    def _scalar_ends(self) -> set[float]:
+        """The distinct ends of a single finite interval; otherwise nothing."""
+        if self.lo.ndim:
+            return set()
+        lo, hi = float(self.lo), float(self.hi)
+        return {lo, hi} if math.isfinite(lo) and math.isfinite(hi) else set()
+
+    def __add__(self, operand: Operand) -> "Interval":
+        other = Interval.of(operand)
+        if other is ZERO or self is ZERO:
+            return self if other is ZERO else other
+        if self.lo.ndim or other.lo.ndim:
+            return Interval(*outward.sums((self.lo, self.hi), (other.lo, other.hi)))
+        return Interval(
+            outward.scalar_sum_below(float(self.lo), float(other.lo)),
+            0.0 - outward.scalar_sum_below(-float(self.hi), -float(other.hi)),
+        )
+
+    __radd__ = __add__
+
+    def __sub__(self, operand: Operand) -> "Interval":
+        return self + -Interval.of(operand)
+
+    def __rsub__(self, operand: Operand) -> "Interval":
+        return -self + operand
+
+    def __mul__(self, operand: Operand) -> "Interval":
+        if isinstance(operand, Fraction | int | float):
+            if operand == 1 or operand == -1:
+                return self if operand == 1 else -self
+            if not isinstance(operand, float) and (ends := self._scalar_ends()):
+                return Interval(*outward.scalar_products(ends, [operand.as_integer_ratio()]))
+        other = Interval.of(operand)
+        if other is ONE or self is ONE:
+            return self if other is ONE else other
+        if (factors := other._scalar_ends()) and (ends := self._scalar_ends()):
+            return Interval(*outward.scalar_products(ends, map(float.as_integer_ratio, factors)))
+        return Interval(*outward.products((self.lo, self.hi), (other.lo, other.hi)))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, operand: Operand) -> "Interval":
+        """Enclose the quotient wherever it is defined."""
+        other = Interval.of(operand)
+        divisors = other._scalar_ends()
+        if divisors and (min(divisors) > 0 or max(divisors) < 0) and (ends := self._scalar_ends()):
+            ratios = map(float.as_integer_ratio, divisors)
+            inverses = [(q, p) if p > 0 else (-q, -p) for p, q in ratios]
+            return Interval(*outward.scalar_products(ends, inverses))
+        result = Interval(*outward.quotients((self.lo, self.hi), (other.lo, other.hi)))
+        one_sided = (other.lo >= 0) != (other.hi <= 0)
+        return result if one_sided.all() else Interval.where(one_sided, result, ENTIRE)
+
+    def __rtruediv__(self, operand: Operand) -> "Interval":
+        return Interval.of(operand) / self
+
+    def __pow__(self, exponent: int) -> "Interval":
+        if exponent < 0:
+            return 1.0 / self**-exponent
+        if exponent < 2:
+            return self if exponent else ONE
+        if exponent % 2 == 0:
+            return Interval(*_unsigned_power((self.clearance, self.magnitude), exponent))
+        sizes = abs(np.array([self.lo, self.hi]))
+        below, above = _unsigned_power((sizes, sizes), exponent)
+        return Interval(
+            np.where(self.lo < 0, -above[0], below[0]), np.where(self.hi < 0, -below[1], above[1])
+        )
+
+    def sqrt(self) -> "Interval":
+        """Enclose the root of the non-negative part."""
+        return Interval(*outward.roots((self.lo, self.hi)))
+
+
+ZERO, ONE = Interval(0.0), Interval(1.0)  # adding the first or multiplying by the second is free
+ENTIRE = Interval(-np.inf, np.inf)
+PI = Interval(math.pi, math.nextafter(math.pi, 4.0))
+
+
+def _unsigned_power(base: outward.Ends, exponent: int) -> outward.Ends:
+    result = base
+    for bit in f"{exponent:b}"[1:]:
+        result = outward.unsigned_products(result, result)
+        if bit == "1":
+            result = outward.unsigned_products(result, base)
+    return result

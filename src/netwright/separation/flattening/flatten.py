@@ -1,0 +1,214 @@
+"""Flatten a deep network into one hidden layer, with a proved bound."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netwright.arguments import whole_number
+from netwright.compiler.smooth import runtime
+from netwright.errors import InputError, UnreachableError
+from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.network.certificate import Certificate, Evidence
+from netwright.network.network import Layer, Network
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.separation.flattening.fitting import MAX_RANK
+from netwright.separation.flattening.gaussian import folding_norms, norms, tail
+from netwright.separation.flattening.refusals import settle
+from netwright.separation.flattening.regions import Ball, Gaussian, Region
+from netwright.separation.flattening.search import Search, Task
+from netwright.verify.bounds.deviation import folding_error
+from netwright.verify.naming import box_for
+
+MAX_UNITS = 100_000
+
+
+@dataclass(frozen=True)
+class Flattening:
+    """Output k of `network` is proved within `error_bounds[k]` of the source's on `domain`.
+
+    The source is taken in exact arithmetic, and `network` as computed in its dtype, given
+    `assumptions`. `method` is "fit", "expansion" or "unchanged".
+    """
+
+    network: Network
+    domain: Box | Ball | Gaussian
+    error_bounds: tuple[float, ...]
+    method: str
+    evidence: Evidence = Evidence.PROVED
+
+    @property
+    def error_bound(self) -> float:
+        return max(self.error_bounds)
+
+    @property
+    def norm(self) -> str:
+        """The norm of the bounds: "L2" under a Gaussian, and otherwise "sup"."""
+        return "L2" if isinstance(self.domain, Gaussian) else "sup"
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return tuple(runtime.assumptions(self.network))
+
+
+@quiet
+def flatten(
+    network: Network,
+    domain: Mapping[Any, Any] | tuple[float, float] | Ball | Gaussian | None,
+    tol: float,
+    activation: str = "cos",
+    *,
+    dtype: DTypeLike | None = None,
+    max_units: int = MAX_UNITS,
+    seed: int = 0,
+) -> Flattening:
+    """One hidden layer of "cos" or "relu" units, proved within `tol` of `network`.
+
+    Parameters
+    ----------
+    domain
+        Each input's (lo, hi) by name, one (lo, hi) for them all, a `Ball` or a `Gaussian`. None
+        stands for the box of the network's certificate.
+    dtype
+        "float64" or "float32"; by default, the source's.
+
+    Raises
+    ------
+    InputError
+        If the request is malformed, or the network has step units.
+    UnreachableError
+        If no network of at most `max_units` units was proved.
+
+    References
+    ----------
+    Venturi (2021), Theorems 3.6 and 3.7, and Proposition B.16.
+    """
+    if not isinstance(network, Network):
+        raise InputError(f"expected a Network, not {type(network).__name__}; load it first")
+    if any(layer.uses("step").any() for layer in network.layers):
+        raise InputError("the network has step units, whose jumps no continuous activation follows")
+    if not all(layer.weight.size for layer in network.layers):
+        raise InputError("the network has a layer without units, so there is nothing to flatten")
+    layers = tuple(
+        replace(each, weight=each.weight.astype(float), bias=each.bias.astype(float))
+        for each in network.layers
+    )
+    task = make_task(layers, activation, network.dtype if dtype is None else dtype, max_units, seed)
+    tol, count = checked_tolerance(tol), len(network.inputs)
+    where: Box | Ball | Gaussian
+    if isinstance(domain, Gaussian):
+        where, attempt = domain, partial(_under_gaussian, task, domain.sigma)
+        folding = folding_norms(network, domain.sigma)
+    elif isinstance(domain, Ball):
+        where, attempt = domain, partial(on_region, task, ball(count, domain.radius))
+        folding = folding_error(network, Interval(np.zeros(count)).widen(domain.radius))
+    else:
+        where = _box(network, domain)
+        ends = Interval(*np.array(list(where.values())).T)
+        radii = np.where(ends.lo < ends.hi, (ends - Interval(ends.middle)).magnitude, 0.0)
+        attempt = partial(on_region, task, Region(ends.middle, radii, is_round=False))
+        folding = folding_error(network, ends)
+    if not (room := float((Interval(tol) - Interval(0.0, folding.max())).lo)) > 0:
+        raise UnreachableError(
+            f"a tolerance of {tol:g} is out of reach: folding the model's constants into its "
+            f"weights can move it by {folding.max():.2g} on this domain; raise --tol"
+        )
+    found = settle(attempt, room)
+    bounds = (Interval(found.bounds) + Interval(folding)).hi
+    names = tuple(where) if isinstance(where, dict) else network.inputs
+    shallow = Network(found.layers, inputs=names, outputs=network.outputs)
+    done = Flattening(shallow, where, tuple(bounds.tolist()), found.method)
+    return replace(done, network=replace(shallow, certificate=_certificate(network, done)))
+
+
+def make_task(
+    layers: tuple[Layer, ...], activation: str, dtype: DTypeLike, max_units: int, seed: int
+) -> Task:
+    if activation not in ("cos", "relu"):
+        raise InputError(f"the activation must be cos or relu, not {activation!r:.40}")
+    max_units, seed = whole_number(max_units, "max_units", 1), whole_number(seed, "seed")
+    kind = None
+    with suppress(TypeError, ValueError):
+        kind = np.dtype(dtype)
+    if kind is None or kind not in (np.float32, np.float64):
+        raise InputError(f"the dtype must be float64 or float32, not {dtype!r:.40}")
+    return Task(layers, activation, kind, max_units, seed)
+
+
+def ball(count: int, radius: float) -> Region:
+    return Region(np.zeros(count), np.full(count, radius), is_round=True)
+
+
+def on_region(task: Task, region: Region, tol: float, effort: float) -> Search:
+    sizes, first = abs(region.centre) + region.radii, task.layers[0]
+    if not max(sizes.max(), (abs(first.weight) @ sizes + abs(first.bias)).max()) < 1e12:
+        raise UnreachableError(
+            "the inputs or the first layer's sums pass 1e12 on this domain; shrink or rescale it"
+        )
+    return Search(task, region, tol).run(effort)
+
+
+def _box(network: Network, domain: Any) -> Box:
+    if domain is None and network.certificate:
+        domain = network.certificate.domain
+    if domain is None:
+        raise InputError(
+            "the network carries no box; give --on NAME=LO:HI for each input, --on LO:HI for "
+            "them all, --ball R or --gaussian SIGMA"
+        )
+    if isinstance(domain, tuple | list):
+        if any(isinstance(end, tuple | list) for end in domain):
+            raise InputError(
+                "give one (lo, hi) for all inputs, or map each input's name to its own"
+            )
+        return dict.fromkeys(network.inputs, make_box({"every_input": domain})["every_input"])
+    return box_for(network, domain)
+
+
+def _under_gaussian(task: Task, sigma: float, tol: float, effort: float) -> Search:
+    """A sup bound within some deviations, and Hölder's inequality beyond them."""
+    width, count = task.layers[0].weight.shape
+    own, deviations = norms(task.layers, sigma), 2.0
+    guess, rank, slabs = 10 * float(own.max()), min(width, count, MAX_RANK), 2 * width + 100
+    for _ in range(3):
+        while not guess * tail(deviations, rank, slabs) <= 0.3 * tol and deviations < 30:
+            deviations += 0.25
+        bulk = replace(ball(count, round_up(deviations * sigma)), deviation=sigma)
+        found = on_region(task, bulk, 0.95 * tol, effort)
+        if not found.layers:
+            return found
+        rank = found.rank if found.method == "fit" else 0
+        slabs = 2 * width + len(found.layers[0].bias)
+        slips = found.bounds - found.gaps
+        sizes = own + norms(found.layers, sigma) + 2 * slips
+        beyond = sizes * tail(deviations, rank, slabs)
+        found.bounds = round_up(np.sqrt(found.gaps**2 + beyond**2) + slips + 1e-150)
+        if found.bounds.max() <= tol:
+            return found
+        guess = 4 * float(sizes.max())
+    found.layers, found.needed, found.rounding = (), np.inf, np.inf
+    found.cause = f"the Gaussian's tail takes the bound to {found.bounds.max():.2g}"
+    return found
+
+
+def _certificate(source: Network, done: Flattening) -> Certificate | None:
+    """The source's claim with the distances added, on a box that it covers; else nothing."""
+    claim, box = source.certificate, done.domain
+    if claim is None or not isinstance(box, dict) or tuple(box) != source.inputs:
+        return None
+    if any(box[name][0] < lo or hi < box[name][1] for name, (lo, hi) in claim.domain.items()):
+        return None
+    return replace(
+        claim,
+        domain=box,
+        error_bounds=tuple((Interval(claim.error_bounds) + Interval(done.error_bounds)).hi),
+        assumptions=tuple(dict.fromkeys([*claim.assumptions, *done.assumptions])),
+        side=None,
+        rtol=None,
+        atol=0.0,
+        unit_bounds=None,
+    )

@@ -1,0 +1,106 @@
+"""Proved bounds on how far a model can be from the exact function of a network's layers.
+
+There are two causes: the reader rounded some numbers when it folded them, and a runtime rounds
+every operation. One induction bounds either. Let the two functions' values before a layer lie in
+X and differ by at most e, and let the cause move the layer's sums by at most r on X. Then their
+sums lie in Z = W·X + b ± r and differ by at most d = |W|·e + r, and their activations differ by at
+most d times the steepest slope on Z.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.polynomial import polyval
+
+from netwright.arrays import Floats
+from netwright.network.network import Network
+from netwright.network.rounding import half_ulp, layer_rounding
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.matrices import FLOOR, above, sharp_image
+from netwright.verify.bounds.links import links_of
+
+_Cause = Callable[[int, Interval], Floats]  # from a layer's number and the values that it reads
+
+
+class Deviation(NamedTuple):
+    """Bounds on the difference in each layer's sums and in the outputs, on one box.
+
+    `values` encloses the outputs of both functions.
+    """
+
+    entering: tuple[Floats, ...]
+    outputs: Floats
+    values: Interval
+
+
+def folding_deviation(network: Network, box: Interval) -> Deviation | None:
+    """Of the exact function of the model that `network` was read from; None if it is the same."""
+    if network.source is None or (radii := network.source.radii) is None:
+        return None
+
+    def in_sums(k: int, x: Interval) -> Floats:
+        return _sum(_product(radii[k].weight, x.magnitude), radii[k].bias)
+
+    def in_activations(k: int, z: Interval) -> Floats:
+        moved = network.layers[k].uses("polynomial") & radii[k].coefficients.any()
+        return np.where(moved, round_up(polyval(z.magnitude, radii[k].coefficients + FLOOR)), 0.0)
+
+    return _propagated(network, box, np.zeros_like(box.lo), in_sums, in_activations)
+
+
+def folding_error(network: Network, box: Interval) -> Floats:
+    """The same for the outputs alone, and 0 where nothing was rounded."""
+    found = folding_deviation(network, box)
+    return np.zeros(len(network.outputs)) if found is None else found.outputs
+
+
+@quiet
+def rounding_error(network: Network, box: Interval) -> Floats:
+    """Of each output as evaluated in the network's dtype, the rounding of the input included.
+
+    It is infinite where the layers are not the model's own operations, or a runtime's accuracy
+    would have to be assumed.
+    """
+    layers, dtype = network.layers, network.dtype
+    tiny = np.finfo(dtype).tiny
+    numbers = (abs(each) for layer in layers for each in (layer.weight, layer.slopes))
+    if network.source or not all(((each == 0) | (each >= tiny)).all() for each in numbers):
+        return np.full(len(network.outputs), np.inf)
+
+    def in_sums(k: int, x: Interval) -> Floats:
+        rows, columns = np.nonzero(weight := layers[k].weight)
+        return layer_rounding(rows, weight[rows, columns], x[columns], layers[k].bias).before
+
+    def in_activations(k: int, z: Interval) -> Floats:
+        leaks = half_ulp(round_up(abs(layers[k].slopes) * z.magnitude), dtype)
+        return np.where(layers[k].uses("leaky_relu"), leaks, 0.0)
+
+    start = half_ulp(box.magnitude, dtype) if dtype == np.float32 else np.zeros_like(box.lo)
+    return _propagated(network, box, start, in_sums, in_activations).outputs
+
+
+@quiet
+def _propagated(
+    network: Network, box: Interval, errors: Floats, in_sums: _Cause, in_activations: _Cause
+) -> Deviation:
+    x, entering = box.widen(errors), []
+    for k, link in enumerate(links_of(network)):
+        own = above(in_sums(k, x))
+        z = sharp_image(x[None], link.weight, link.bias).widen(own)
+        entering.append(moved := _sum(_product(abs(link.weight), errors), own))
+        steepest, own = link.derivative(z).magnitude[0], above(in_activations(k, z[0]))
+        passed = np.where((steepest == 0) | (moved == 0), 0.0, round_up(steepest * moved))
+        x, errors = link.activate(z)[0].widen(own), _sum(passed, own)
+    return Deviation(tuple(entering), errors, x)
+
+
+def _product(matrix: Floats, sizes: Floats) -> Floats:
+    """Bound a product of numbers that are not negative; 0 stays 0, even beside infinity."""
+    is_finite, used = np.isfinite(sizes), matrix > 0
+    total = round_up(matrix @ np.where(is_finite, sizes, 0.0)) + FLOOR
+    return np.where(used @ ~is_finite, np.inf, np.where(used @ (sizes > 0), total, 0.0))
+
+
+def _sum(a: Floats, b: Floats) -> Floats:
+    return above(np.where((a == 0) | (b == 0), a + b, round_up(a + b)))

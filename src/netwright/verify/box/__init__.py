@@ -1,0 +1,1 @@
+"""Branch and bound over the box of inputs, in compiled affine arithmetic."""

@@ -1,0 +1,230 @@
+"""A network and a formula as one straight-line program, for the search kernel to bound.
+
+Each node is a sum of earlier nodes followed by an operation. The first nodes are the inputs that
+vary; an input that does not is a constant.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.formula.expr import Expr, call, multiply, variable, walk
+from netwright.formula.ranges import Ranges
+from netwright.network.network import Network
+from netwright.rigor.interval import ENTIRE, Interval
+from netwright.verify.box.floats import FLOOR, SPECK
+from netwright.verify.box.reaches import reaches_of
+from netwright.verify.box.tables import ARGUMENT, Table, Tables, join, tabulate
+
+# A hinge's parameter is its slope left of zero, and a look-up's is its table's number.
+# A product multiplies its two entries instead of adding them.
+SUM, HINGE, SQUARE, RECIPROCAL, LOOKUP, PRODUCT = range(6)
+
+Number = Fraction | Interval | int
+
+
+class Tape(NamedTuple):
+    """Node i sums entries `starts[i]` to `starts[i + 1]`. Slacks bound unstored digits.
+
+    Clause c is the nodes `goals[clauses[c]:clauses[c + 1]]`. The quantity searched is the largest
+    of the clauses, each of which is the least of its nodes. `floor` bounds what one underflow in
+    each coefficient of a linear form can add up to, across the box.
+    """
+
+    inputs: int
+    floor: float
+    operations: Ints
+    parameters: Floats
+    biases: Floats
+    bias_slacks: Floats
+    starts: Ints
+    sources: Ints
+    weights: Floats
+    weight_slacks: Floats
+    goals: Ints
+    clauses: Ints
+    tables: Tables
+
+
+class TapeWriter:
+    """Writes a tape over `box`. Tables resolve their functions to about a share `accuracy`.
+
+    A formula's tables are no longer refined once `time.monotonic()` passes `deadline`.
+    """
+
+    def __init__(self, box: Interval, accuracy: float, deadline: float = math.inf) -> None:
+        self._box, self._accuracy, self._deadline = box, accuracy, deadline
+        self._floor = FLOOR + float((SPECK * np.maximum(box.magnitude, 1.0)).sum())
+        self._nodes: list[Sequence[Floats | Ints | list[float]]] = []
+        self._entries: list[Sequence[Floats | Ints | list[float]]] = []
+        self._count = 0
+        self._tables: list[Table] = []
+        self._activations: dict[str, int] = {}
+        self.varying = np.flatnonzero(box.hi - box.lo > 2 * np.spacing(box.magnitude))
+        nodes = {int(i): self.node([]) for i in self.varying}
+        self.inputs = [
+            nodes[i] if i in nodes else self.node([], box[i]) for i in range(len(box.lo))
+        ]
+
+    def node(
+        self,
+        terms: Sequence[tuple[int, Number]],
+        bias: Number = 0,
+        operation: int = SUM,
+        parameter: float = 0.0,
+    ) -> int:
+        offset, offset_slack = _split(bias)
+        weights = np.array([_split(weight) for _, weight in terms]).reshape(-1, 2)
+        self._nodes.append(([operation], [parameter], [offset], [offset_slack], [len(terms)]))
+        self._entries.append(([source for source, _ in terms], weights[:, 0], weights[:, 1]))
+        self._count += 1
+        return self._count - 1
+
+    def network(self, network: Network, outputs: Sequence[int]) -> dict[int, int]:
+        """Write the units that `outputs` depend on, and return the node of each output."""
+        wanted = [np.unique(outputs).astype(np.intp)]
+        for layer in network.layers[:0:-1]:
+            wanted.append(np.flatnonzero(layer.weight[wanted[-1]].any(axis=0)))
+        nodes = np.array(self.inputs)
+        reaches = reaches_of(network, self._box)
+        for layer, units, reach in zip(network.layers, reversed(wanted), reaches, strict=True):
+            weight, slopes = layer.weight[units], layer.slopes[units]
+            rows, columns = np.nonzero(weight)
+            operations = np.where(slopes == 1, SUM, HINGE)
+            parameters = slopes.copy()
+            powers = []
+            for name in sorted(layer.names):
+                if not (chosen := layer.uses(name)[units] & np.isnan(slopes)).any():
+                    continue
+                if name in ("square", "polynomial"):
+                    operations[chosen], parameters[chosen] = SUM, 0.0
+                    terms = (0.0, 0.0, 1.0) if name == "square" else layer.coefficients or ()
+                    powers += [(unit, terms) for unit in units[chosen]]
+                else:
+                    table = self._activation(name, reach.spans[units[chosen]])
+                    operations[chosen], parameters[chosen] = LOOKUP, table
+            sizes = np.bincount(rows, minlength=len(units))
+            self._nodes.append((operations, parameters, layer.bias[units], 0.0 * sizes, sizes))
+            self._entries.append((nodes[columns], weight[rows, columns], np.zeros(len(rows))))
+            nodes = np.zeros(len(layer.bias), np.intp)
+            nodes[units] = self._count + np.arange(len(units))
+            self._count += len(units)
+            for unit, terms in powers:
+                is_tame = reach.is_tame[unit]
+                nodes[unit] = (
+                    self._polynomial(nodes[unit], terms) if is_tame else self.node([], ENTIRE)
+                )
+        return {output: int(nodes[output]) for output in outputs}
+
+    def _polynomial(self, z: int, coefficients: Sequence[float]) -> int:
+        powers = {1: z}
+
+        def power(k: int) -> int:
+            if k not in powers and k % 2:
+                powers[k] = self.node([(power(k - 1), 1), (z, 1)], 0, PRODUCT)
+            elif k not in powers:
+                powers[k] = self.node([(power(k // 2), 1)], 0, SQUARE)
+            return powers[k]
+
+        terms = [(power(k), Fraction(a)) for k, a in enumerate(coefficients) if k and a]
+        return self.node(terms, Fraction(coefficients[0]))
+
+    def _activation(self, name: str, spans: Interval) -> int:
+        """The table for units whose arguments lie in `spans`. No table resolves an endless wave."""
+        if name in ("cos", "sin"):
+            return self._table(call(name, ARGUMENT), Interval(spans.lo.min(), spans.hi.max()))
+        if name not in self._activations:
+            self._activations[name] = len(self._tables)
+            self._tables.append(_activation_table(name, self._accuracy))
+        return self._activations[name]
+
+    def _table(self, function: Expr, span: Interval) -> int:
+        self._tables.append(tabulate(function, span, self._accuracy, self._deadline))
+        return len(self._tables) - 1
+
+    def formula(self, root: Expr, ranges: Ranges) -> int:
+        """Write a formula whose variables are those of `ranges`, in the order of the inputs."""
+        done = dict(zip(map(variable, ranges.box), self.inputs, strict=True))
+        for node in walk([root], done):
+            if node.variables:
+                done[node] = self._operation(node, done, ranges)
+        return done[root] if root.variables else self.node([], ranges.of(root))
+
+    def _operation(self, node: Expr, done: Mapping[Expr, int], ranges: Ranges) -> int:
+        def of(arg: Expr) -> int:
+            return done[arg] if arg.variables else self.node([], ranges.of(arg))
+
+        def look_up(function: Expr, source: int, span: Interval) -> int:
+            return self.node([(source, 1)], 0, LOOKUP, self._table(function, span))
+
+        def power(base: Expr, exponent: Fraction) -> int:
+            if not base.variables:
+                return of(multiply([(base, exponent)]))
+            if exponent == 1:
+                return of(base)
+            if exponent in (2, -1):
+                return self.node([(of(base), 1)], 0, SQUARE if exponent == 2 else RECIPROCAL)
+            return look_up(multiply([(ARGUMENT, exponent)]), of(base), ranges.tight(base))
+
+        first = node.args[0]
+        match node.op:
+            case "add":
+                return self.node([(of(arg), c) for arg, c in node.terms])
+            case "mul":
+                product, *others = (power(base, exponent) for base, exponent in node.terms)
+                for factor in others:
+                    product = self.node([(product, 1), (factor, 1)], 0, PRODUCT)
+                return product
+            case "abs":
+                return self.node([(of(first), 1)], 0, HINGE, -1.0)
+            case "max":
+                floor = of(node.args[1])
+                excess = self.node([(of(first), 1), (floor, -1)], 0, HINGE)
+                return self.node([(floor, 1), (excess, 1)])
+            case "pow" if node.args[1].variables:
+                logarithm = look_up(call("log", ARGUMENT), of(first), ranges.tight(first))
+                exponent = self.node([(logarithm, 1), (of(node.args[1]), 1)], 0, PRODUCT)
+                span = ranges.tight(multiply([(call("log", first), 1), (node.args[1], 1)]))
+                return look_up(call("exp", ARGUMENT), exponent, span)
+        return look_up(node.with_args([ARGUMENT, *node.args[1:]]), of(first), ranges.tight(first))
+
+    def finish(self, clauses: Sequence[Sequence[int]]) -> Tape:
+        operations, parameters, biases, bias_slacks, sizes = (
+            np.concatenate(column, dtype=np.float64) for column in zip(*self._nodes, strict=True)
+        )
+        sources, weights, weight_slacks = (
+            np.concatenate(column, dtype=np.float64) for column in zip(*self._entries, strict=True)
+        )
+        return Tape(
+            len(self.varying),
+            self._floor,
+            operations.astype(np.int64),
+            parameters,
+            biases,
+            bias_slacks,
+            np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64),
+            sources.astype(np.int64),
+            weights,
+            weight_slacks,
+            np.array([node for clause in clauses for node in clause], np.int64),
+            np.cumsum([0, *map(len, clauses)], dtype=np.int64),
+            join(self._tables),
+        )
+
+
+@lru_cache(maxsize=4)
+def _activation_table(name: str, accuracy: float) -> Table:
+    return tabulate(call(name, ARGUMENT), ENTIRE, accuracy)
+
+
+def _split(number: Number) -> tuple[float, float]:
+    """A float near a number, and a bound on the distance."""
+    span = Interval.of(number)
+    if not np.isfinite(span.magnitude):
+        return 0.0, math.inf
+    return float(span.middle), float((span - Interval(span.middle)).magnitude)

@@ -1,0 +1,1 @@
+"""A piecewise linear network along one line, in exact arithmetic."""

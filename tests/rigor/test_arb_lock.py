@@ -1,0 +1,45 @@
+"""Arb's precision is one global. `make lint` keeps `flint.ctx` out of all but formula/balls.py."""
+
+import threading
+from fractions import Fraction
+
+from flint import arb
+
+from netwright.formula.expr import variable
+from netwright.formula.formula import parse_all
+from netwright.rigor import balls
+from netwright.verify.line import formula as line_formula
+
+
+def is_free():
+    """Whether another thread could set the precision now."""
+    answers = []
+
+    def try_lock():
+        answers.append(balls._precision.acquire(blocking=False))
+        if answers[0]:
+            balls._precision.release()
+
+    thread = threading.Thread(target=try_lock)
+    thread.start()
+    thread.join()
+    return answers[0]
+
+
+def test_a_linear_formula_is_read_under_the_lock(monkeypatch):
+    seen = []
+
+    class Watched(arb):
+        @staticmethod
+        def pi():
+            seen.append(is_free())
+            return arb.pi()
+
+    monkeypatch.setattr(line_formula, "arb", Watched)
+    (formula,) = parse_all(["pi*x"], {"x": (0, 1)})
+
+    _, error = line_formula.linear_chain(formula.root, variable("x"), 1.0)
+
+    assert seen == [False]
+    assert 0 < error < Fraction(1, 2**150)
+    assert is_free()

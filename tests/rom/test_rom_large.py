@@ -1,0 +1,224 @@
+"""Sets that are read in parts and thinned. The limits are lowered, so that small sets count."""
+
+import json
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+import xarray
+import zarr
+from _transport import CASES, relative_error
+
+from netwright import InputError, UnreachableError, rom
+from netwright.rom.fitting.thinning import kept_rows
+from netwright.rom.gathering.scanning import loaded
+from netwright.rom.gathering.stored import Stored
+
+pytestmark = pytest.mark.filterwarnings("ignore:A large set", "ignore:Consolidated metadata")
+
+T, MU = np.linspace(0, 0.5, 6), np.linspace(0.6, 1, 4)
+X, Y = np.linspace(0, 1, 11), np.linspace(0, 1, 9)
+PARAMS = np.array([(t, mu) for mu in MU for t in T])
+U = np.random.default_rng(0).normal(size=(4, 6, 11, 9))
+DATASET = xarray.Dataset(
+    {"u": (("mu", "t", "x", "y"), U), "v": (("y", "t", "x", "mu"), 2 * U.transpose(3, 1, 2, 0))},
+    {"mu": MU, "t": T, "x": X, "y": Y},
+)
+
+
+@pytest.fixture(autouse=True)
+def _low_limits(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 1000)
+    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 2**14)
+    monkeypatch.setattr("netwright.rom.fitting.thinning._MOST_SNAPSHOTS", (50, 50))
+    monkeypatch.setattr("netwright.rom.fitting.thinning._MOST_POINTS", (128, 1300))
+    monkeypatch.setattr("netwright.rom.fitting.fit._TIMES", (8, 25))
+
+
+def write(kind, chunks):
+    flat = U.reshape(24, 11, 9)
+    encoding = {"chunks" if "zarr" in kind else "chunksizes": chunks}
+    if kind.startswith("zarr"):
+        DATASET.to_zarr("set", zarr_format=int(kind[-1]), encoding={"u": encoding, "v": encoding})
+    elif kind == "netcdf4":
+        DATASET.to_netcdf("set", engine="h5netcdf", encoding={"u": encoding | {"zlib": True}})
+    elif kind == "netcdf3":
+        DATASET.to_netcdf("set", engine="scipy")
+    elif kind == "plain zarr":
+        group = zarr.create_group("set")
+        for name, array in {"x": X, "y": Y, "params": PARAMS}.items():
+            group.create_array(name, data=array)
+        group.create_array("u", data=flat.T.copy(), chunks=chunks[1:])
+    elif kind == "hdf5":
+        with h5py.File("set", "w") as file:
+            file.update({"x": X, "y": Y, "params": PARAMS})
+            file.create_dataset("u", data=flat, chunks=chunks[1:], compression="gzip")
+    else:
+        with open("set", "wb") as file:
+            np.savez_compressed(file, x=X, y=Y, params=PARAMS, u=np.asfortranarray(flat))
+
+
+@pytest.mark.parametrize("chunks", [(1, 1, 9, 4), (4, 6, 2, 3)])
+@pytest.mark.parametrize(
+    "kind", ["zarr2", "zarr3", "plain zarr", "netcdf4", "netcdf3", "hdf5", "npz"]
+)
+def test_parts_add_up_to_the_array(kind, chunks, monkeypatch):
+    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 400)
+    monkeypatch.setattr("netwright.rom.reading.netcdf_files.memory_limit", lambda: 1000)
+    write(kind, chunks)
+    data = rom.read_snapshots("set", u=("u", "v") if kind == "netcdf3" else ())
+    u = loaded(data, 1).u
+
+    assert isinstance(data.u, Stored)
+    assert np.array_equal(data.params, PARAMS)
+    assert np.array_equal(u[:, 0], U.reshape(24, 11, 9))
+    assert u.shape[1] == 1 or np.array_equal(u[:, 1], 2 * u[:, 0])
+
+
+def test_a_small_store_is_read_whole(monkeypatch):
+    monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 10**6)
+    write("zarr3", (1, 1, 9, 4))
+
+    assert np.array_equal(rom.read_snapshots("set").u[:, 0], U.reshape(24, 11, 9))
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "method", "error"),
+    [
+        ("uneven", {"nx": 1501, "trajectories": 9, "times": 30}, None, 5e-3),
+        ("periodic crossing", {"nx": 700, "trajectories": 6, "times": 8}, None, 0.2),
+        ("standing shock", {"nx": 2000, "trajectories": 8, "times": 6}, "pod", 1e-2),
+        # Its layer is thinner than the cells that are kept, and the estimate has to show it.
+        pytest.param("steady", {"nx": 1000, "samples": 300}, None, 2e-2, marks=pytest.mark.long),
+        pytest.param(
+            "periodic 2-D",
+            {"nx": 100, "ny": 64, "trajectories": 7, "times": 7},
+            "transport",
+            2e-2,
+            marks=pytest.mark.long,
+        ),
+    ],
+)
+def test_the_error_is_that_on_the_whole_grid(name, sizes, method, error, monkeypatch):
+    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 4000 if "2-D" in name else 600)
+    case = CASES[name](**sizes)
+    with pytest.warns(UserWarning, match=f"of {len(case.params)} snapshots"):
+        model = rom.fit(case.x, case.params, case.u, values=case.values, periodic=case.periodic)
+    rom.save(model, "model.nwr")
+    found = relative_error(rom.load("model.nwr")(case.test_params), case.test_u)
+
+    assert model.method == (method or model.method)
+    assert found < error
+    assert found / 3 < model.estimated_error < 4 * found
+
+
+def pulse(params, x):
+    t, c = np.transpose(params)[..., None]
+    return np.exp(-(((x - 0.25 - c * t) / 0.05) ** 2))
+
+
+def test_detail_that_thinning_hides_counts_as_error():
+    x = np.linspace(0, 1, 4096)
+    ripple = 0.02 * np.sin(2 * np.pi * (np.arange(4096) / 32 + 7.3 * PARAMS.sum(1)[:, None]))
+    u = pulse(PARAMS, x) + ripple
+    model = rom.fit(x, PARAMS, u)
+
+    assert model.estimated_error == pytest.approx(relative_error(model(PARAMS), u), rel=0.1)
+    assert model.reduction_error > 0.05
+    with pytest.raises(UnreachableError, match="thinned"):
+        rom.fit(x, PARAMS, u, tol=0.02)
+
+
+def test_what_happens_between_the_times_kept_counts_as_error():
+    x, t = np.linspace(0, 1, 40), np.linspace(0, 1, 49 * 4 + 1)
+    u = (2 + np.cos(2 * np.pi * 49 * t))[:, None] * np.sin(3 * x)  # the same at each time kept
+    model = rom.fit(x, t, u)
+
+    assert model.estimated_error == pytest.approx(relative_error(model(t), u), rel=0.4)
+
+
+def test_white_noise_on_the_whole_grid_is_left_out():
+    x = np.linspace(0, 1, 4096)
+    clean = pulse(PARAMS, x)
+    noisy = clean + 0.01 * np.random.default_rng(1).normal(size=clean.shape)
+
+    assert rom.fit(x, PARAMS, noisy).estimated_error < relative_error(noisy, clean) / 2
+
+
+def test_a_seam_that_is_listed_twice():
+    x, t = np.linspace(0, 1, 1025), np.linspace(0, 1, 40)
+    model = rom.fit(x, t, np.exp(np.sin(2 * np.pi * (x - t[:, None]))), periodic=True)
+
+    assert np.abs(model(0.513) - np.exp(np.sin(2 * np.pi * (x - 0.513)))).max() < 3e-3
+
+
+def test_very_many_short_snapshots_are_thinned_too(monkeypatch):
+    monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 2**24)
+    x, t = np.linspace(0, 1, 8), np.linspace(0, 1, 20_000)
+    with pytest.warns(UserWarning, match="50 of 20,000 snapshots"):
+        model = rom.fit(x, t, np.outer(1 + t, 1 + x))
+
+    assert np.allclose(model(0.5), 1.5 * (1 + x), 1e-5)
+
+
+def test_trajectories_are_kept_whole_from_first_time_to_last():
+    points = np.array([(t, mu) for t in np.linspace(0, 1, 91) for mu in np.linspace(0, 1, 41)])
+    kept = points[kept_rows(points, 1, 10)]
+
+    assert np.allclose(np.unique(kept[:, 0]), np.linspace(0, 1, 10))
+    assert np.allclose(np.unique(kept[:, 1]), np.linspace(0, 1, 5))
+    assert len(kept) == 50
+
+
+@pytest.mark.long
+def test_the_command_holds_little_and_says_what_it_dropped(cli, monkeypatch):
+    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 2**17)
+    x, t = np.linspace(0, 1, 2**14), np.linspace(0, 1, 400)
+    u = np.sin(3 * x) + t[:, None] * x**2
+    xarray.DataArray(u, {"t": t, "x": x}, name="u").to_zarr("set.zarr")
+    status, output, _ = cli("rom", "fit", "set.zarr", "-o", "a.nwr", "--plot", "a.png")
+    tracemalloc.start()
+    facts = json.loads(cli("rom", "fit", "set.zarr", "-o", "b.nwr", "--json")[1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert status == 0
+    assert "thinned: fitted to 50 of 400 snapshots, on 128 of 16,384 points" in output
+    assert facts["thinned"] == {"snapshots": 50, "grid": [128], "checked": 24 + 192}
+    assert peak < u.nbytes / 2
+    assert relative_error(rom.load("b.nwr")(t), u) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(np.nan, r"Snapshot 8 .* NaN .* x = 0.3, y = 0.5"), (1j, "complex"), (1.0, "Repeated")],
+)
+def test_faults_are_found_in_every_snapshot(fault, cause):
+    u, params = U.reshape(24, 11, 9).astype(type(fault)), PARAMS.copy()
+    u[8], params[8] = u[2], params[2]
+    same = rom.widths((X, Y), params, u)
+    u[8, 3, 4] += fault
+
+    assert same.snapshots == 23
+    with pytest.raises(InputError, match=cause):
+        rom.fit((X, Y), params, u)
+
+
+def test_damage_change_and_lack_of_memory_are_named(tmp_path, monkeypatch):
+    write("zarr3", (4, 6, 9, 4))
+    data = rom.read_snapshots("set")
+    with monkeypatch.context() as patch:
+        patch.setattr("netwright.rom.gathering.lazy.memory_limit", lambda: 10**4)
+        with pytest.raises(InputError, match="chunks take"):
+            rom.fit(data)
+        patch.setattr("netwright.rom.gathering.scanning.memory_limit", lambda: 10**4)
+        with pytest.raises(InputError, match="fewer snapshots"):
+            rom.widths(data)
+    (tmp_path / "set/u/c/0/0/0/1").write_bytes(b"torn")
+    with pytest.raises(InputError, match="set: it is damaged"):
+        rom.fit(data)
+    DATASET.isel(t=slice(5)).to_zarr("set", mode="w")
+    with pytest.raises(InputError, match="has changed"):
+        rom.fit(data)

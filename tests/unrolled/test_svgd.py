@@ -1,0 +1,145 @@
+"""Stein variational gradient descent against exact moments and MCMC."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from netwright.errors import InputError, UnreachableError
+from netwright.unrolled import svgd
+from netwright.unrolled.stein_shape import Shaper
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "multilevel_svgd.py"
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+@pytest.mark.parametrize(("count", "dimension"), [(3, 2), (50, 1), (100, 3), (100, 30)])
+def test_a_badly_scaled_gaussian_gets_its_mean_and_covariance(count, dimension):
+    axes = np.linalg.qr(normal(dimension, dimension, seed=1))[0]
+    white, mean = axes * np.geomspace(1e4, 1e-3, dimension), 1e3 * normal(dimension, seed=2)
+    result = svgd(lambda x: (mean - x) @ white @ white.T, normal(count, dimension))
+    points = (result.particles - mean) @ white
+
+    assert result.converged
+    np.testing.assert_allclose(points.mean(axis=0), 0, atol=2e-3)
+    np.testing.assert_allclose(points.T @ points / count, np.eye(dimension), atol=2e-3)
+
+
+@pytest.mark.parametrize("dimension", [1, 10])
+def test_the_map_repeats_the_particles_and_pushes_new_samples(dimension):
+    initial, new = normal(600, dimension), normal(4000, dimension, seed=1)
+    result = svgd([lambda x: 1 - x, lambda x: 2 - np.exp(x)], initial)
+    pushed = result.map(new)
+
+    np.testing.assert_allclose(result.map(initial), result.particles, atol=1e-12)
+    np.testing.assert_allclose(result.map(initial[7:8]), result.particles[7:8], atol=1e-9)
+    assert stats.kstest(pushed.ravel(), stats.loggamma(2).cdf).statistic < 0.04
+    assert np.array_equal(new, normal(4000, dimension, seed=1))
+
+
+def test_two_modes_get_their_weights_from_far_away():
+    def gradient(x):
+        return 4 * special.expit(4 * x + np.log(2)) - 2 - x
+
+    particles = svgd(gradient, normal(200) - 10).particles
+    distance = stats.kstest(
+        particles, lambda x: (stats.norm.cdf(x + 2) + 2 * stats.norm.cdf(x - 2)) / 3
+    )
+    assert particles.shape == (200,)
+    assert distance.statistic < 0.05
+
+
+def test_the_shape_field_vanishes_on_a_large_true_sample_and_is_not_affine():
+    points = stats.norm.ppf((np.arange(4000) + 0.5) / 4000)[:, None]
+    flat = np.linspace(-1, 1, 4000)[:, None] * 3**0.5
+    settled, field = (
+        Shaper(u, 1.0)((u - u.mean()) / u.std(), 0 * u)[-1].ravel() for u in (points, flat)
+    )
+
+    assert settled.std() < field.std() / 10
+    np.testing.assert_allclose([field.mean(), field @ flat.ravel()], 0, atol=1e-8)
+
+
+def test_steps_are_counted_by_level():
+    calls = []
+
+    def level(number):
+        return lambda x: calls.append(number) or number - x
+
+    result = svgd(map(level, range(3)), normal(40, 2), steps=[4, 0, 2], tol=0)
+
+    assert calls == [0] * 4 + [2] * 2
+    assert result.steps == (4, 0, 2)
+    assert not result.converged
+    np.testing.assert_allclose(svgd(level(0), normal(40, 2), steps=0).particles, normal(40, 2))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_non_finite_gradient_names_the_level_and_step(bad):
+    factors = iter([1, 1, 1, bad])
+    with pytest.raises(InputError, match=r"non-finite value at level 1, step 3\b"):
+        svgd([np.negative, lambda x: -x * next(factors)], normal(30, 2), steps=9, tol=0)
+
+
+@pytest.mark.parametrize("gradient", [np.positive, np.zeros_like])
+def test_a_density_without_an_integral_is_out_of_reach(gradient):
+    with pytest.raises(UnreachableError, match="diverge"):
+        svgd(gradient, normal(12, 2))
+
+
+def test_gradients_that_drown_in_noise_do_not_pass_for_convergence():
+    assert not svgd(lambda x: 1e9 * (1 + np.sin(1e6 * x)), normal(30, 2), steps=20).converged
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("gradients", {"gradients": []}),
+        ("gradients", {"gradients": 3}),
+        ("gradients", {"gradients": lambda x: x.sum(axis=1)}),
+        ("gradients", {"gradients": lambda x: None}),
+        ("initial", {"initial": normal(2, 5)}),
+        ("initial", {"initial": normal(9, 2, 2)}),
+        ("initial", {"initial": np.ones((9, 2))}),
+        ("initial", {"initial": normal(9, 1) * [1, 2]}),
+        ("initial", {"initial": normal(9, 2) * np.nan}),
+        ("steps", {"steps": -1}),
+        ("steps", {"steps": [1, 2]}),
+        ("steps", {"steps": np.array(2.5)}),
+        ("tol", {"tol": -1}),
+        ("bandwidth", {"bandwidth": 0}),
+    ],
+)
+def test_bad_input_is_named(name, changes):
+    with pytest.raises(InputError, match=name):
+        svgd(**{"gradients": np.negative, "initial": normal(9, 2)} | changes)
+
+
+@pytest.mark.parametrize("samples", [normal(4, 3), normal(2), [[0, np.inf]]])
+def test_bad_samples_are_named(samples):
+    with pytest.raises(InputError, match="samples"):
+        svgd(np.negative, normal(9, 2)).map(samples)
+
+
+def test_multilevel_matches_mcmc_for_a_third_of_the_cells():
+    example, random = runpy.run_path(str(EXAMPLE)), np.random.default_rng(0)
+    data = example["measurements"](random)
+    reference = example["metropolis"](example["Grid"](1024, data), 250, random)
+    costs = []
+    for sizes in ([1024], [16, 128, 1024]):
+        _, cells, _, errors = example["trace"](sizes, data, normal(80, 4), reference)
+        assert errors[-1] < 0.1
+        costs.append(cells[np.argmax(errors < 0.1)])
+    assert costs[0] > 3 * costs[1]
+
+
+@pytest.mark.long
+def test_the_example(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "figure.png"), "--small"])
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+    assert (tmp_path / "figure.png").stat().st_size > 10_000
