@@ -3,8 +3,12 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 from netwright.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 def pytest_collection_finish():

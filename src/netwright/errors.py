@@ -1,4 +1,9 @@
-"""The three ways a request fails, each with the exit status that the command line gives it."""
+"""The three ways a request fails, each with the exit status that the command line gives it.
+
+A message starts in lower case, gives the cause, then "; " and a remedy, and has no full stop. It
+names arguments as Python does, in backticks: `max_units`, `dtype="float64"`. The command line
+spells those as its options.
+"""
 
 from collections.abc import Sequence
 

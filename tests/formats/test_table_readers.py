@@ -9,8 +9,8 @@ from netwright import InputError
 from netwright.formats.tables.curves import read_curve
 from netwright.formats.tables.data_sets import read_data_set
 from netwright.formats.tables.reader import read_table
-from netwright.rom.reading import read_params
-from netwright.rom.reading.side_files import read_parameters
+from netwright.rom.snapshots.reading import read_params
+from netwright.rom.snapshots.reading.side_files import read_parameters
 
 ROWS = [[0.5, 2.0], [1.5, -3.0], [4.0, 7.25], [9.0, 1.0]]
 FRAME = pd.DataFrame(ROWS, columns=["x", "y"])

@@ -12,8 +12,8 @@ from _transport import CASES, relative_error
 
 from netwright import InputError, UnreachableError, rom
 from netwright.rom.fitting.thinning import kept_rows
-from netwright.rom.gathering.scanning import loaded
-from netwright.rom.gathering.stored import Stored
+from netwright.rom.snapshots.scanning import loaded
+from netwright.rom.snapshots.stored import Stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:A large set", "ignore:Consolidated metadata")
 
@@ -30,8 +30,8 @@ DATASET = xarray.Dataset(
 @pytest.fixture(autouse=True)
 def _low_limits(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 1000)
-    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 2**14)
+    monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 1000)
+    monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 2**14)
     monkeypatch.setattr("netwright.rom.fitting.thinning._MOST_SNAPSHOTS", (50, 50))
     monkeypatch.setattr("netwright.rom.fitting.thinning._MOST_POINTS", (128, 1300))
     monkeypatch.setattr("netwright.rom.fitting.fit._TIMES", (8, 25))
@@ -65,8 +65,8 @@ def write(kind, chunks):
     "kind", ["zarr2", "zarr3", "plain zarr", "netcdf4", "netcdf3", "hdf5", "npz"]
 )
 def test_parts_add_up_to_the_array(kind, chunks, monkeypatch):
-    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 400)
-    monkeypatch.setattr("netwright.rom.reading.netcdf_files.memory_limit", lambda: 1000)
+    monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 400)
+    monkeypatch.setattr("netwright.rom.snapshots.reading.netcdf_files.memory_limit", lambda: 1000)
     write(kind, chunks)
     data = rom.read_snapshots("set", u=("u", "v") if kind == "netcdf3" else ())
     u = loaded(data, 1).u
@@ -78,7 +78,7 @@ def test_parts_add_up_to_the_array(kind, chunks, monkeypatch):
 
 
 def test_a_small_store_is_read_whole(monkeypatch):
-    monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 10**6)
+    monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 10**6)
     write("zarr3", (1, 1, 9, 4))
 
     assert np.array_equal(rom.read_snapshots("set").u[:, 0], U.reshape(24, 11, 9))
@@ -102,7 +102,7 @@ def test_a_small_store_is_read_whole(monkeypatch):
     ],
 )
 def test_the_error_is_that_on_the_whole_grid(name, sizes, method, error, monkeypatch):
-    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 4000 if "2-D" in name else 600)
+    monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 4000 if "2-D" in name else 600)
     case = CASES[name](**sizes)
     with pytest.warns(UserWarning, match=f"of {len(case.params)} snapshots"):
         model = rom.fit(case.x, case.params, case.u, values=case.values, periodic=case.periodic)
@@ -155,7 +155,7 @@ def test_a_seam_that_is_listed_twice():
 
 
 def test_very_many_short_snapshots_are_thinned_too(monkeypatch):
-    monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 2**24)
+    monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 2**24)
     x, t = np.linspace(0, 1, 8), np.linspace(0, 1, 20_000)
     with pytest.warns(UserWarning, match="50 of 20,000 snapshots"):
         model = rom.fit(x, t, np.outer(1 + t, 1 + x))
@@ -174,7 +174,7 @@ def test_trajectories_are_kept_whole_from_first_time_to_last():
 
 @pytest.mark.long
 def test_the_command_holds_little_and_says_what_it_dropped(cli, monkeypatch):
-    monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 2**17)
+    monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 2**17)
     x, t = np.linspace(0, 1, 2**14), np.linspace(0, 1, 400)
     u = np.sin(3 * x) + t[:, None] * x**2
     xarray.DataArray(u, {"t": t, "x": x}, name="u").to_zarr("set.zarr")
@@ -210,10 +210,10 @@ def test_damage_change_and_lack_of_memory_are_named(tmp_path, monkeypatch):
     write("zarr3", (4, 6, 9, 4))
     data = rom.read_snapshots("set")
     with monkeypatch.context() as patch:
-        patch.setattr("netwright.rom.gathering.lazy.memory_limit", lambda: 10**4)
+        patch.setattr("netwright.rom.snapshots.lazy.memory_limit", lambda: 10**4)
         with pytest.raises(InputError, match="chunks take"):
             rom.fit(data)
-        patch.setattr("netwright.rom.gathering.scanning.memory_limit", lambda: 10**4)
+        patch.setattr("netwright.rom.snapshots.scanning.memory_limit", lambda: 10**4)
         with pytest.raises(InputError, match="fewer snapshots"):
             rom.widths(data)
     (tmp_path / "set/u/c/0/0/0/1").write_bytes(b"torn")

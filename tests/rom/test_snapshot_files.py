@@ -14,7 +14,7 @@ from waves import CUBE, MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
 from netwright.cli.rom.snapshot_options import snapshot_options
 from netwright.errors import InputError
-from netwright.rom.reading import read_params, read_snapshots
+from netwright.rom.snapshots.reading import read_params, read_snapshots
 
 LABELLED = xr.Dataset({"h": (("x", "time", "mu"), CUBE.T)}, {"mu": MU, "time": T, "x": X})
 

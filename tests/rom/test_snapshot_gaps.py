@@ -10,9 +10,9 @@ import xarray as xr
 import zarr
 
 from netwright.errors import InputError
-from netwright.rom.gathering import gather
-from netwright.rom.gathering.scanning import loaded
-from netwright.rom.reading import read_snapshots
+from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.reading import read_snapshots
+from netwright.rom.snapshots.scanning import loaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -32,8 +32,8 @@ def in_a_folder(tmp_path, monkeypatch):
 @pytest.fixture(params=["whole", "in parts"])
 def _either_way(request, monkeypatch):
     if request.param == "in parts":
-        monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 10)
-        monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 12)
+        monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 10)
+        monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 12)
 
 
 def read(source="set"):
@@ -286,7 +286,7 @@ def test_absent_chunks_of_zeros_are_noted_unless_they_would_be_the_offset(caplog
 
 
 def test_a_large_classic_file_that_lacks_its_last_value(monkeypatch, tmp_path):
-    monkeypatch.setattr("netwright.rom.reading.netcdf_files.memory_limit", lambda: 100)
+    monkeypatch.setattr("netwright.rom.snapshots.reading.netcdf_files.memory_limit", lambda: 100)
     path = tmp_path / write("NETCDF3_CLASSIC", "u", COUNTS.astype(float))
     path.write_bytes(path.read_bytes()[:-8])
 

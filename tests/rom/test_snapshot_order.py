@@ -9,9 +9,9 @@ import zarr
 from waves import CUBE, MU, PARAMS, T, U, X, Y, assert_wave, wave
 
 from netwright.errors import InputError
-from netwright.rom.gathering import gather
-from netwright.rom.gathering.scanning import loaded
-from netwright.rom.reading import read_snapshots
+from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.reading import read_snapshots
+from netwright.rom.snapshots.scanning import loaded
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +22,8 @@ def in_a_folder(tmp_path, monkeypatch):
 @pytest.fixture(params=["whole", "in parts"])
 def read(request, monkeypatch):
     if request.param == "in parts":
-        monkeypatch.setattr("netwright.rom.gathering.lazy.MOST_HELD", 10)
-        monkeypatch.setattr("netwright.rom.gathering.lazy._BLOCK", 16)
+        monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 10)
+        monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 16)
     return lambda path, **options: loaded(read_snapshots(path, **options), 1)
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 from waves import MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
 from netwright.errors import InputError
-from netwright.rom.reading import read_params, read_snapshots
+from netwright.rom.snapshots.reading import read_params, read_snapshots
 
 INDEX = pd.MultiIndex.from_arrays(PARAMS.T, names=("t", "mu"))
 WIDE = pd.DataFrame(U, INDEX, pd.Index(X, name="x"))

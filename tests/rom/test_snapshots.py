@@ -7,7 +7,7 @@ import xarray as xr
 from waves import CUBE, MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
 from netwright.errors import InputError
-from netwright.rom.gathering import gather
+from netwright.rom.snapshots.assembly import gather
 
 COLUMNS = {"mu": PARAMS[:, 1], "t": PARAMS[:, 0]}
 LABELLED = xr.DataArray(CUBE, {"mu": MU, "time": T, "x": X})

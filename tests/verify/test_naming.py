@@ -12,7 +12,7 @@ from netwright import InputError, Layer, Network
 from netwright.formats.tables.data_sets import read_data_set
 from netwright.formats.tables.reader import read_table
 from netwright.rom.queries import Parameters
-from netwright.rom.reading import read_params
+from netwright.rom.snapshots.reading import read_params
 from netwright.verify.naming import box_for
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 import click
 
 from netwright.cli.guard import guard
-from netwright.cli.streams import discard, program_streams
+from netwright.cli.streams import as_options, discard, program_streams
 from netwright.errors import NetwrightError
 
 COMMANDS = (
@@ -54,7 +54,7 @@ def main(args: Sequence[str] | None = None) -> None:
         except click.ClickException as error:
             message, status = f"{error.format_message()} See --help.", 2
         except NetwrightError as error:
-            message, status = str(error), error.exit_code
+            message, status = as_options(str(error)), error.exit_code
         except MemoryError:
             message, status = "out of memory; ask for less, or use a larger machine", 1
         except OSError as error:  # as when standard output is on a full disk

@@ -2,12 +2,17 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
 import click
+
+_ARGUMENT = re.compile(r"`([a-z][a-z_]*)(?:=([^`]+))?`")
+_FLAGS = {"domain": "--on", "executor": "--jobs"}
+_QUOTE = '"'
 
 
 @contextmanager
@@ -24,6 +29,16 @@ def program_streams() -> Iterator[None]:
             yield
     finally:
         logger.removeHandler(notes)
+
+
+def as_options(message: str) -> str:
+    """Spell the Python arguments in a message as the command line's options."""
+
+    def spelled(match: re.Match[str]) -> str:
+        flag = _FLAGS.get(match[1], "--" + match[1].replace("_", "-"))
+        return flag if match[2] in (None, "True") else f"{flag} {match[2].strip(_QUOTE)}"
+
+    return _ARGUMENT.sub(spelled, message)
 
 
 def discard(stream: Any) -> None:
@@ -62,4 +77,4 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (text := record.getMessage()) not in self._said:
             self._said.add(text)
-            click.echo(f"note: {text}", err=True)
+            click.echo(f"note: {as_options(text)}", err=True)

@@ -9,4 +9,4 @@ from .kolmogorov.result import Widths as Widths
 from .kolmogorov.widths import widths as widths
 from .model import FittedModel as FittedModel
 from .queries import OutsideRangeWarning as OutsideRangeWarning
-from .reading import read_snapshots as read_snapshots
+from .snapshots.reading import read_snapshots as read_snapshots

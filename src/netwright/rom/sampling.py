@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
 
 
 def check_values(values: str | None) -> None:

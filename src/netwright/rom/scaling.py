@@ -6,7 +6,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.rom.parts.grid import Grid, edges_around
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
 
 _FARTHEST = 1e9
 _MOST_ASPECT = 4.0  # up to this ratio of its sides, a plane keeps its angles

@@ -35,7 +35,7 @@ def command(file: str, queries: str, output: str, points: int | None, as_json: b
     from netwright import rom
     from netwright.formats.atomic import write_atomically
     from netwright.rom.archive import npz_bytes
-    from netwright.rom.reading import read_params
+    from netwright.rom.snapshots.reading import read_params
 
     if Path(output).suffix.lower() not in (".npz", ""):
         raise InputError(f"Cannot write {output}: predictions are saved as .npz. End the name so.")

@@ -18,12 +18,12 @@ from netwright.rom.fitting.posing import layout_of, parameters_of, points_of, po
 from netwright.rom.fitting.problem import Problem
 from netwright.rom.fitting.search import Limits, Progress, search
 from netwright.rom.fitting.thinning import kept_rows, thinned
-from netwright.rom.gathering import gather
-from netwright.rom.gathering.stored import Stored
 from netwright.rom.model import FittedModel
 from netwright.rom.sampling import check_values, sampling_of
 from netwright.rom.sharing import sharing
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.snapshots import Snapshots
+from netwright.rom.snapshots.stored import Stored
 
 _LIMITS = {
     1: Limits(modes=20, frames=12, clear=1e-2, enough=3e-4),

@@ -10,12 +10,12 @@ from netwright.rom.fitting.candidate import Trial, affine_weights, relative_erro
 from netwright.rom.fitting.posing import Posed
 from netwright.rom.fitting.problem import noise_of
 from netwright.rom.fitting.thinning import RUN, Thinned
-from netwright.rom.gathering.stored import Piece
 from netwright.rom.model import FittedModel, Layout
 from netwright.rom.parts.base import affine, draw_all
 from netwright.rom.parts.grid import Grid, Scatter
 from netwright.rom.parts.still import Still
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
+from netwright.rom.snapshots.stored import Piece
 
 _MOST_STORED = 3 * 2**24  # values, in the modes of a POD model
 _MOST_DRAWN = 2**27  # values, for each of the two kinds of check

@@ -14,7 +14,7 @@ from netwright.rom.queries import Parameters
 from netwright.rom.regression.holdout import Holdout
 from netwright.rom.regression.tuning import Tuner
 from netwright.rom.scaling import Scaling
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
 
 _MOST_PARAMETERS = 32
 

@@ -12,7 +12,7 @@ from netwright.rom.kolmogorov.curvature import curvature_law
 from netwright.rom.kolmogorov.fronts import Fronts, linear_law, shallow_law
 from netwright.rom.kolmogorov.result import Law, Widths
 from netwright.rom.kolmogorov.sets import measure
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
 
 _SNAPSHOTS, _POINTS = 384, 2049
 _CORNERS, _LINES, _SAMPLES = 32, 32, 129

@@ -4,7 +4,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.rom.parts.grid import edges_around
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
 
 
 def cell_sizes(snapshots: Snapshots, has_cells: bool, periodic: tuple[bool, ...]) -> list[Floats]:

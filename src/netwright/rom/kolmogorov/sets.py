@@ -11,7 +11,7 @@ from netwright.rom.kolmogorov.continuum import between_snapshots, within_cells
 from netwright.rom.kolmogorov.decay import fitted_decay, modes_for, verdict
 from netwright.rom.kolmogorov.quadrature import cell_sizes, root_weights
 from netwright.rom.kolmogorov.result import Widths
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
 
 _SHARES = (1e-1, 1e-2, 1e-3, 1e-4)  # the default tolerances, of the spread; the second is judged
 _MOST_RESOLVED = 128

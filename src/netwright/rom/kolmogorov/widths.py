@@ -9,13 +9,13 @@ from threadpoolctl import threadpool_limits
 from netwright.errors import InputError
 from netwright.formula.box import checked_tolerance
 from netwright.rom.equations.model import EquationModel
-from netwright.rom.gathering import gather
-from netwright.rom.gathering.scanning import loaded
 from netwright.rom.kolmogorov.known import measure_model
 from netwright.rom.kolmogorov.result import Widths
 from netwright.rom.kolmogorov.sets import measure
 from netwright.rom.model import FittedModel
 from netwright.rom.sampling import check_values, sampling_of
+from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.scanning import loaded
 
 
 def widths(

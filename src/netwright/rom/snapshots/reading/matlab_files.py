@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from netwright.rom.reading.hdf5_files import hdf5_file, hdf5_variable, is_numeric
-from netwright.rom.reading.stacks import refusing, stacked
-from netwright.rom.reading.variables import Variable, damage_reported
+from netwright.rom.snapshots.reading.hdf5_files import hdf5_file, hdf5_variable, is_numeric
+from netwright.rom.snapshots.reading.stacks import refusing, stacked
+from netwright.rom.snapshots.reading.variables import Variable, damage_reported
 
 _NUMERIC = ("double", "single", "int", "uint", "logical", "sparse")
 

@@ -7,9 +7,9 @@ from typing import Any
 from netwright.errors import InputError
 from netwright.formats.tables.names import bare_name, matching_columns
 from netwright.formats.tables.sheets import Sheet, read_sheet
-from netwright.rom.gathering.labelled import PARAMETER_NAMES
-from netwright.rom.reading.containers import blamed_on, format_of, open_variables
-from netwright.rom.reading.variables import contents, find, visible
+from netwright.rom.snapshots.labelled import PARAMETER_NAMES
+from netwright.rom.snapshots.reading.containers import blamed_on, format_of, open_variables
+from netwright.rom.snapshots.reading.variables import contents, find, visible
 
 
 def read_axis(path: str, role: str) -> Any:

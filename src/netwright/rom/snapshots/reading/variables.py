@@ -10,9 +10,9 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import Block, Reader, whole
-from netwright.rom.gathering.lazy import Lazy, Source, already_open, chunks_of
-from netwright.rom.memory import memory_limit
+from netwright.rom.snapshots.decoding import Block, Reader, whole
+from netwright.rom.snapshots.lazy import Lazy, Source, already_open, chunks_of
+from netwright.rom.snapshots.memory import memory_limit
 
 _LISTED = 12
 _MOST_VALUES = 2**37

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from netwright.errors import InputError
-from netwright.rom.reading.hdf5_files import hdf5_kind, open_hdf5
-from netwright.rom.reading.matlab_files import open_mat, open_mat73
-from netwright.rom.reading.netcdf_files import open_dataset
-from netwright.rom.reading.numpy_files import open_npy, open_npz
-from netwright.rom.reading.stacks import with_steps_stacked
-from netwright.rom.reading.variables import Variable
-from netwright.rom.reading.zarr_stores import has_dimensions, is_zarr, open_zarr
+from netwright.rom.snapshots.reading.hdf5_files import hdf5_kind, open_hdf5
+from netwright.rom.snapshots.reading.matlab_files import open_mat, open_mat73
+from netwright.rom.snapshots.reading.netcdf_files import open_dataset
+from netwright.rom.snapshots.reading.numpy_files import open_npy, open_npz
+from netwright.rom.snapshots.reading.stacks import with_steps_stacked
+from netwright.rom.snapshots.reading.variables import Variable
+from netwright.rom.snapshots.reading.zarr_stores import has_dimensions, is_zarr, open_zarr
 
 DATASETS = ("netcdf", "zarr dataset")  # the kinds whose dimensions have names
 _HDF5 = b"\x89HDF\r\n\x1a\n"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.gathering.lazy import Lazy, as_lazy
+from netwright.rom.snapshots.lazy import Lazy, as_lazy
 
 
 @dataclass(frozen=True)

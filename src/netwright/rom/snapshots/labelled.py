@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import decoded
-from netwright.rom.gathering.grid import Grid
-from netwright.rom.gathering.lazy import as_lazy, is_large, is_sliceable
-from netwright.rom.gathering.parameters import time_name
-from netwright.rom.gathering.values import real, seconds_or_floats
+from netwright.rom.snapshots.decoding import decoded
+from netwright.rom.snapshots.grid import Grid
+from netwright.rom.snapshots.lazy import as_lazy, is_large, is_sliceable
+from netwright.rom.snapshots.parameters import time_name
+from netwright.rom.snapshots.values import real, seconds_or_floats
 
 _AXIS_NAMES = (("x", "lon", "longitude"), ("y", "lat", "latitude"), ("z", "r"))
 _FIELD_NAMES = re.compile(r"(field|comp|component|var|variable|channel)s?|species", re.IGNORECASE)

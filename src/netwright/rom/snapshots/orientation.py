@@ -11,10 +11,10 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering.grid import Grid
-from netwright.rom.gathering.lazy import Lazy
-from netwright.rom.gathering.parameters import Sampling, samplings
-from netwright.rom.gathering.values import Array
+from netwright.rom.snapshots.grid import Grid
+from netwright.rom.snapshots.lazy import Lazy
+from netwright.rom.snapshots.parameters import Sampling, samplings
+from netwright.rom.snapshots.values import Array
 
 MAX_FIELDS = 16  # a longer spare axis is more likely a coordinate that was left out
 _FLAT = ("xy", "yx")

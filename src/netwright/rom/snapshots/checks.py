@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import FLOAT_FILL
-from netwright.rom.gathering.grid import check_length
-from netwright.rom.gathering.stored import Stored
-from netwright.rom.gathering.values import MISSING, Array
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.decoding import FLOAT_FILL
+from netwright.rom.snapshots.grid import check_length
+from netwright.rom.snapshots.snapshots import Snapshots
+from netwright.rom.snapshots.stored import Stored
+from netwright.rom.snapshots.values import MISSING, Array
 
 MIN_SNAPSHOTS = 4
 

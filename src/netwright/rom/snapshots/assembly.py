@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.gathering.checks import checked
-from netwright.rom.gathering.grid import Grid, read_grid
-from netwright.rom.gathering.labelled import axes_of, is_labelled, unpack
-from netwright.rom.gathering.lazy import Lazy, as_lazy, is_large, is_sliceable
-from netwright.rom.gathering.orientation import Orientation, check_flattening, orient
-from netwright.rom.gathering.parameters import read_tables
-from netwright.rom.gathering.stored import Stored
-from netwright.rom.gathering.values import Array, real
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.checks import checked
+from netwright.rom.snapshots.grid import Grid, read_grid
+from netwright.rom.snapshots.labelled import axes_of, is_labelled, unpack
+from netwright.rom.snapshots.lazy import Lazy, as_lazy, is_large, is_sliceable
+from netwright.rom.snapshots.orientation import Orientation, check_flattening, orient
+from netwright.rom.snapshots.parameters import read_tables
+from netwright.rom.snapshots.snapshots import Snapshots
+from netwright.rom.snapshots.stored import Stored
+from netwright.rom.snapshots.values import Array, real
 
 
 def gather(x: Any, params: Any = None, u: Any = None, *, layout: str | None = None) -> Snapshots:

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netwright.rom.gathering.decoding import extra, hdf5_reader
-from netwright.rom.reading.variables import Variable, damage_reported
+from netwright.rom.snapshots.decoding import extra, hdf5_reader
+from netwright.rom.snapshots.reading.variables import Variable, damage_reported
 
 
 @contextmanager

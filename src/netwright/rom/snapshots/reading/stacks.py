@@ -10,10 +10,10 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import Block
-from netwright.rom.gathering.labelled import PARAMETER_NAMES
-from netwright.rom.gathering.lazy import Lazy, Source, already_open
-from netwright.rom.reading.variables import Steps, Variable, matches
+from netwright.rom.snapshots.decoding import Block
+from netwright.rom.snapshots.labelled import PARAMETER_NAMES
+from netwright.rom.snapshots.lazy import Lazy, Source, already_open
+from netwright.rom.snapshots.reading.variables import Steps, Variable, matches
 
 _MIN_STEPS = 4
 # The last number of a name. DOLFINx writes 0.25 as 0_25, others as 0p25, and Fortran has 2.5D-01.

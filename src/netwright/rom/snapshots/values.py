@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import FLOAT_FILL, decoded
+from netwright.rom.snapshots.decoding import FLOAT_FILL, decoded
 
 Array: TypeAlias = NDArray[Any]
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import Reader
-from netwright.rom.gathering.lazy import Lazy
-from netwright.rom.reading.containers import blamed_on, open_variables
-from netwright.rom.reading.variables import Variable, damage_reported
+from netwright.rom.snapshots.decoding import Reader
+from netwright.rom.snapshots.lazy import Lazy
+from netwright.rom.snapshots.reading.containers import blamed_on, open_variables
+from netwright.rom.snapshots.reading.variables import Variable, damage_reported
 
 
 def reopening(

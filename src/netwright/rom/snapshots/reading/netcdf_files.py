@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from netwright.errors import InputError, listed
-from netwright.rom.gathering import gather
-from netwright.rom.gathering.decoding import extra, hdf5_reader, xarray_reader
-from netwright.rom.gathering.labelled import unpack
-from netwright.rom.memory import memory_limit
-from netwright.rom.reading.hdf5_files import hdf5_file
-from netwright.rom.reading.variables import (
+from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.decoding import extra, hdf5_reader, xarray_reader
+from netwright.rom.snapshots.labelled import unpack
+from netwright.rom.snapshots.memory import memory_limit
+from netwright.rom.snapshots.reading.hdf5_files import hdf5_file
+from netwright.rom.snapshots.reading.variables import (
     Variable,
     check_memory,
     contents,
@@ -22,8 +22,8 @@ from netwright.rom.reading.variables import (
     leaf,
     require,
 )
-from netwright.rom.reading.zarr_stores import open_zarr, zarr_groups
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.reading.zarr_stores import open_zarr, zarr_groups
+from netwright.rom.snapshots.snapshots import Snapshots
 
 # Times stay the file's numbers. Without indexes, nothing is read before its size is checked.
 _OPTIONS = dict.fromkeys(

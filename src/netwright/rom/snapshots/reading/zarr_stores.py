@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import extra, zarr_reader
-from netwright.rom.reading.numpy_files import ARRAY
-from netwright.rom.reading.variables import Variable, check_memory, damage_reported, leaf
+from netwright.rom.snapshots.decoding import extra, zarr_reader
+from netwright.rom.snapshots.reading.numpy_files import ARRAY
+from netwright.rom.snapshots.reading.variables import Variable, check_memory, damage_reported, leaf
 
 _NUMERIC = "biufcmM"
 _MARKS = ("zarr.json", ".zgroup", ".zarray")

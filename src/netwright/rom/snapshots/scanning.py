@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.gathering.checks import described, is_faulty, not_finite, repeated
-from netwright.rom.gathering.stored import Piece, Stored
-from netwright.rom.gathering.values import check_real
-from netwright.rom.memory import memory_limit
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.checks import described, is_faulty, not_finite, repeated
+from netwright.rom.snapshots.memory import memory_limit
+from netwright.rom.snapshots.snapshots import Snapshots
+from netwright.rom.snapshots.stored import Piece, Stored
+from netwright.rom.snapshots.values import check_real
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.gathering.assembly import assemble
-from netwright.rom.gathering.grid import read_grid
-from netwright.rom.gathering.labelled import PARAMETER_NAMES, known_axes
-from netwright.rom.gathering.lazy import is_large
-from netwright.rom.gathering.orientation import fitting
-from netwright.rom.gathering.parameters import read_tables, time_name
-from netwright.rom.reading.numpy_files import ARRAY
-from netwright.rom.reading.side_files import read_axis, read_parameters
-from netwright.rom.reading.stacks import listed_by_cell, paired
-from netwright.rom.reading.variables import (
+from netwright.rom.snapshots.assembly import assemble
+from netwright.rom.snapshots.grid import read_grid
+from netwright.rom.snapshots.labelled import PARAMETER_NAMES, known_axes
+from netwright.rom.snapshots.lazy import is_large
+from netwright.rom.snapshots.orientation import fitting
+from netwright.rom.snapshots.parameters import read_tables, time_name
+from netwright.rom.snapshots.reading.numpy_files import ARRAY
+from netwright.rom.snapshots.reading.side_files import read_axis, read_parameters
+from netwright.rom.snapshots.reading.stacks import listed_by_cell, paired
+from netwright.rom.snapshots.reading.variables import (
     Variable,
     contents,
     find,
@@ -28,7 +28,7 @@ from netwright.rom.reading.variables import (
     require,
     visible,
 )
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots
 
 _GRID_NAMES = ("x", "grid", "xgrid", "x_grid", "coords", "coordinates", "edges", "x_edges")
 

@@ -11,19 +11,24 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.tables.names import matching_columns
 from netwright.formats.tables.sheets import Sheet, read_sheet
-from netwright.rom.gathering.grid import MIN_POINTS
-from netwright.rom.reading.containers import DATASETS, blamed_on, format_of, open_variables
-from netwright.rom.reading.headings import numbered_columns
-from netwright.rom.reading.long_tables import from_long
-from netwright.rom.reading.netcdf_files import by_dimensions, is_linked, open_dataset
-from netwright.rom.reading.numpy_files import ARRAY
-from netwright.rom.reading.reopening import reopening
-from netwright.rom.reading.selection import Request, select
-from netwright.rom.reading.side_files import column_names
-from netwright.rom.reading.variables import contents, find, require
-from netwright.rom.reading.wide_tables import as_variables, from_wide
-from netwright.rom.reading.zarr_stores import note_absent_chunks
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.grid import MIN_POINTS
+from netwright.rom.snapshots.reading.containers import (
+    DATASETS,
+    blamed_on,
+    format_of,
+    open_variables,
+)
+from netwright.rom.snapshots.reading.headings import numbered_columns
+from netwright.rom.snapshots.reading.long_tables import from_long
+from netwright.rom.snapshots.reading.netcdf_files import by_dimensions, is_linked, open_dataset
+from netwright.rom.snapshots.reading.numpy_files import ARRAY
+from netwright.rom.snapshots.reading.reopening import reopening
+from netwright.rom.snapshots.reading.selection import Request, select
+from netwright.rom.snapshots.reading.side_files import column_names
+from netwright.rom.snapshots.reading.variables import contents, find, require
+from netwright.rom.snapshots.reading.wide_tables import as_variables, from_wide
+from netwright.rom.snapshots.reading.zarr_stores import note_absent_chunks
+from netwright.rom.snapshots.snapshots import Snapshots
 
 Name: TypeAlias = str | os.PathLike[str]
 

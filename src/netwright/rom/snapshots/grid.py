@@ -7,7 +7,7 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering.values import MISSING, floats
+from netwright.rom.snapshots.values import MISSING, floats
 
 MIN_POINTS = 4
 _NOT_RECTILINEAR = "Interpolate the snapshots onto a rectilinear grid."

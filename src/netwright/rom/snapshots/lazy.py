@@ -11,8 +11,8 @@ import numpy as np
 
 from netwright.arrays import Bools, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import Block, Reader, reader
-from netwright.rom.memory import memory_limit
+from netwright.rom.snapshots.decoding import Block, Reader, reader
+from netwright.rom.snapshots.memory import memory_limit
 
 MOST_HELD = 2**24  # values. It does not depend on the machine, since the model depends on it.
 _BLOCK = 2**21  # values read at once, unless a chunk is larger

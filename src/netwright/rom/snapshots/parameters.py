@@ -9,7 +9,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.rom.gathering.values import seconds_or_floats
+from netwright.rom.snapshots.values import seconds_or_floats
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from netwright.errors import InputError
 from netwright.formats.tables.cells import is_number
 from netwright.formats.tables.names import bare_name
 from netwright.formats.tables.sheets import Sheet
-from netwright.rom.gathering import gather
-from netwright.rom.gathering.labelled import PARAMETER_NAMES
-from netwright.rom.gathering.parameters import time_name
-from netwright.rom.reading.headings import numbered_columns, read_headings
-from netwright.rom.reading.long_tables import COUNTERS
-from netwright.rom.reading.selection import Request, is_file
-from netwright.rom.reading.side_files import column_names, read_axis, read_parameters
-from netwright.rom.reading.variables import Variable, find, require
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.labelled import PARAMETER_NAMES
+from netwright.rom.snapshots.parameters import time_name
+from netwright.rom.snapshots.reading.headings import numbered_columns, read_headings
+from netwright.rom.snapshots.reading.long_tables import COUNTERS
+from netwright.rom.snapshots.reading.selection import Request, is_file
+from netwright.rom.snapshots.reading.side_files import column_names, read_axis, read_parameters
+from netwright.rom.snapshots.reading.variables import Variable, find, require
+from netwright.rom.snapshots.snapshots import Snapshots
 
 _AXIS_NAMES = ("x", "y", "z", "pos", "position")
 _BROKEN = re.compile(r"|n/a|#\S+[!?]|#n/a|[-+(]?[\d.].*|.*[\s=(][-+]?[\d.,]+\)?", re.IGNORECASE)

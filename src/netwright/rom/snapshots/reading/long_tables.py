@@ -7,9 +7,9 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.gathering import gather
-from netwright.rom.gathering.labelled import PARAMETER_NAMES
-from netwright.rom.snapshots import Snapshots
+from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.labelled import PARAMETER_NAMES
+from netwright.rom.snapshots.snapshots import Snapshots
 
 COUNTERS = re.compile(
     r"index|id|i|j|no\.?|row|cell|node|step|iter|iteration|run|case|sample|snapshot|column1",

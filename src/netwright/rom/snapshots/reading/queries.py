@@ -11,10 +11,10 @@ from netwright.errors import InputError
 from netwright.formats.tables.layout import Wanted
 from netwright.formats.tables.names import bare_name
 from netwright.formats.tables.reader import Table, without_options
-from netwright.rom.gathering.values import floats
 from netwright.rom.queries import check_time_is_first, numbered
-from netwright.rom.reading.containers import blamed_on, format_of
-from netwright.rom.reading.side_files import read_array
+from netwright.rom.snapshots.reading.containers import blamed_on, format_of
+from netwright.rom.snapshots.reading.side_files import read_array
+from netwright.rom.snapshots.values import floats
 
 
 def read_params(path: str | os.PathLike[str], count: int, names: Sequence[str] | None) -> Floats:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from netwright.errors import InputError
-from netwright.rom.gathering.decoding import Block, Reader
-from netwright.rom.gathering.lazy import Lazy, Source
-from netwright.rom.reading.variables import Variable, damage_reported
+from netwright.rom.snapshots.decoding import Block, Reader
+from netwright.rom.snapshots.lazy import Lazy, Source
+from netwright.rom.snapshots.reading.variables import Variable, damage_reported
 
 ARRAY = "the array"  # the name of the only variable of a .npy file
 

@@ -1,6 +1,0 @@
-"""Read snapshots and parameters from the files that solvers write."""
-
-from netwright.rom.reading.queries import read_params
-from netwright.rom.reading.snapshot_files import read_snapshots
-
-__all__ = ["read_params", "read_snapshots"]
