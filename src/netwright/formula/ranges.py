@@ -11,8 +11,8 @@ from netwright.arrays import Floats
 from netwright.formula.evaluate import enclose_step, sample, sample_step
 from netwright.formula.expr import Expr, variable, walk
 from netwright.formula.space import EMPTY, Space, mean_value
+from netwright.rigor.bisection import Partition
 from netwright.rigor.interval import Interval, quiet
-from netwright.rigor.partition import Partition
 
 _SAMPLES = 512
 _MAX_GRADIENT = 16  # variables; past this the mean-value form costs more than it saves

@@ -8,14 +8,14 @@ that is cheap to see, so that 1 - x² is proved non-negative on [-1, 1].
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Bools, Floats
 from netwright.rigor import outward
-from netwright.rigor.outward import LARGEST, TINY, quiet
+from netwright.rigor.roundoff import LARGEST, TINY, quiet, ratio_bounds, round_up
 
 __all__ = [
     "ENTIRE",
@@ -32,20 +32,11 @@ __all__ = [
 ]
 
 Operand: TypeAlias = "Interval | Fraction | float | Floats"
-_Real = TypeVar("_Real", float, Floats)
-
-
-def round_up(value: _Real) -> _Real:
-    """Bound a result of up to 2^24 rounded sums, products and quotients of non-negative floats.
-
-    An underflow is covered only if nothing scales it up afterwards.
-    """
-    return value * (1 + 2.0**-28) + TINY
 
 
 def float_bounds(value: Fraction) -> tuple[float, float]:
     """The nearest floats below and above a rational."""
-    return outward.ratio_bounds(*value.as_integer_ratio())
+    return ratio_bounds(*value.as_integer_ratio())
 
 
 class Interval:
@@ -66,7 +57,7 @@ class Interval:
             return value
         if isinstance(value, float | np.ndarray | np.floating):
             return Interval(value)
-        return Interval(*outward.ratio_bounds(int(value.numerator), int(value.denominator)))
+        return Interval(*ratio_bounds(int(value.numerator), int(value.denominator)))
 
     @staticmethod
     def where(condition: Bools, yes: "Interval", no: "Interval") -> "Interval":
@@ -88,6 +79,9 @@ class Interval:
 
     def broadcast(self, shape: tuple[int, ...]) -> "Interval":
         return Interval(np.broadcast_to(self.lo, shape), np.broadcast_to(self.hi, shape))
+
+    def transpose(self) -> "Interval":
+        return Interval(self.lo.T, self.hi.T)
 
     @property
     def magnitude(self) -> Floats:
@@ -116,6 +110,10 @@ class Interval:
 
     def hull(self, other: "Interval") -> "Interval":
         return Interval(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))
+
+    def meet(self, other: "Interval") -> "Interval":
+        """The intersection, with lo > hi where it is empty."""
+        return Interval(np.maximum(self.lo, other.lo), np.minimum(self.hi, other.hi))
 
     def __neg__(self) -> "Interval":
         return Interval(-self.hi, -self.lo)

@@ -1,40 +1,25 @@
 """Matrix products of intervals, rounded outward.
 
 A sum of n products, taken in any order and with or without fused operations, errs by less than
-`drift(n)` times the sum of their sizes, apart from underflow.
+`dot_error(n)` times the sum of their sizes, apart from underflow.
 """
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf, quiet
 
-FLOOR = 1e-200  # far above all that underflow can lose in one sum, and not itself subnormal
 _FEW = 200_000  # products, up to which each may be rounded on its own
-
-
-def drift(terms: int) -> float:
-    """Twice the usual γ, which leaves room for rounding the bound itself and for adding it."""
-    return (terms + 8) * 2.0**-52
-
-
-def above(values: Floats) -> Floats:
-    """Upper bounds, with those that overflowed on the way made infinite."""
-    return np.where(np.isfinite(values), values, np.inf)
-
-
-def meet(a: Interval, b: Interval) -> Interval:
-    """The intersection, with lo > hi where it is empty."""
-    return Interval(np.maximum(a.lo, b.lo), np.minimum(a.hi, b.hi))
 
 
 @quiet
 def image(x: Interval, weight: Floats, bias: Floats | float = 0.0) -> Interval:
     """Enclose x @ weight.T + bias."""
     plus, minus = np.maximum(weight, 0.0).T, np.minimum(weight, 0.0).T
-    error = drift(weight.shape[1]) * (x.magnitude @ (plus - minus) + np.abs(bias)) + FLOOR
+    error = dot_error(weight.shape[1]) * (x.magnitude @ (plus - minus) + np.abs(bias)) + FLOOR
     lo, hi = x.lo @ plus + x.hi @ minus + bias, x.hi @ plus + x.lo @ minus + bias
-    return Interval(-above(error - lo), above(hi + error))
+    return Interval(-finite_or_inf(error - lo), finite_or_inf(hi + error))
 
 
 def sharp_image(x: Interval, weight: Floats, bias: Floats | float = 0.0) -> Interval:
@@ -52,3 +37,6 @@ def total(terms: Interval) -> Interval:
         pairs = terms[..., :half] + terms[..., half : 2 * half]
         terms = Interval.concatenate([pairs, terms[..., 2 * half :]])
     return terms[..., 0]
+
+
+drift, above, meet = dot_error, finite_or_inf, Interval.meet  # until their importers have moved

@@ -3,8 +3,7 @@
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.rigor.interval import quiet, round_up
-from netwright.rigor.matrices import FLOOR, above, drift
+from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf, quiet, round_up
 
 _MAX_WORK = 2e10  # short side² × long side, past which no eigenvalues are computed
 
@@ -29,9 +28,9 @@ def spectral_norm(matrix: Floats) -> Floats:
     if short > 1 and short * short * long <= _MAX_WORK:
         gram = w @ w.mT
         values, q = np.linalg.eigh(gram)
-        top, spread = abs(values).max(axis=-1), drift(short) * _frobenius(q) ** 2
+        top, spread = abs(values).max(axis=-1), dot_error(short) * _frobenius(q) ** 2
         residual = _frobenius(gram - (q * values[..., None, :]) @ q.mT)
-        square = top * (_row_sum(q.mT @ q) + 2 * spread) + residual + drift(long) * size**2
+        square = top * (_row_sum(q.mT @ q) + 2 * spread) + residual + dot_error(long) * size**2
         bound = np.fmin(bound, round_up(np.sqrt(square + FLOOR)))
     return _restored(bound, exponent, matrix)
 
@@ -44,18 +43,18 @@ def _scaled(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def _restored(bound: Floats, exponent: Floats, matrix: Floats) -> Floats:
-    bound = above(np.nextafter(np.ldexp(bound, exponent), np.inf))
+    bound = finite_or_inf(np.nextafter(np.ldexp(bound, exponent), np.inf))
     bound = np.where(matrix.any(axis=(-2, -1)), bound, 0.0)
     return np.where(np.isfinite(matrix).all(axis=(-2, -1)), bound, np.inf)
 
 
 def _frobenius(matrix: Floats) -> Floats:
     squares = (matrix * matrix).sum(axis=(-2, -1))
-    root: Floats = np.sqrt(squares * (1 + drift(matrix.shape[-2] * matrix.shape[-1])) + FLOOR)
+    root: Floats = np.sqrt(squares * (1 + dot_error(matrix.shape[-2] * matrix.shape[-1])) + FLOOR)
     return round_up(root)
 
 
 def _row_sum(matrix: Floats) -> Floats:
     """The largest sum of sizes in a row, which bounds the spectral norm of a symmetric matrix."""
     sums: Floats = abs(matrix).sum(axis=-1).max(axis=-1, initial=0.0)
-    return sums * (1 + drift(matrix.shape[-1]))
+    return sums * (1 + dot_error(matrix.shape[-1]))

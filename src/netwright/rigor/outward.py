@@ -10,30 +10,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from netwright.arrays import Bools, Floats
+from netwright.rigor.roundoff import EPSILON, LARGEST, TINY, quiet, ratio_bounds  # noqa: F401
 
-LARGEST = float(np.finfo(np.float64).max)
-TINY = float(np.finfo(np.float64).tiny)
-quiet = np.errstate(all="ignore")
-
-_EPS = 2.0**-52
 _LOW_BITS = np.int64(2**27 - 1)
 _SMALL, _LARGE = 1e-290, 1e300  # between these, nothing here underflows or overflows
 
 Ends = tuple[Floats, Floats]
-
-
-def ratio_bounds(top: int, bottom: int) -> tuple[float, float]:
-    """The nearest floats below and above top/bottom, for a positive `bottom`."""
-    try:
-        near = top / bottom
-    except OverflowError:
-        return (LARGEST, math.inf) if top > 0 else (-math.inf, -LARGEST)
-    p, q = near.as_integer_ratio()
-    excess = p * bottom - top * q
-    return (
-        near if excess <= 0 else math.nextafter(near, -math.inf),
-        near if excess >= 0 else math.nextafter(near, math.inf),
-    )
 
 
 def scalar_products(
@@ -127,7 +109,7 @@ def _widen(values: Floats, exact: Bools, nonzero: Bools) -> Ends:
     if size.max(initial=0.0) < _LARGE and np.count_nonzero(size > _SMALL) == np.count_nonzero(
         nonzero
     ):
-        size *= _EPS  # at least one unit in the last place
+        size *= EPSILON  # at least one unit in the last place
         size[exact] = 0.0
         return values - size, values + size
     values = np.where(nonzero, values, 0.0)
