@@ -19,12 +19,14 @@ from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.balls import normalising_scale, reciprocal
 from netwright.formats.symbolic.signals import Tensor
 from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
+from netwright.network.activations import ACTIVATIONS
 from netwright.network.network import Network
 
 # What a call or a prediction passes through. A subclass that replaces one is another function.
 _TORCH_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl", "forward")
 _SKLEARN_METHODS = ("predict", "_predict", "_forward_pass_fast", "transform", "_iter")
-_TORCH_ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
+_TORCH_ACTIVATIONS = {r.torch_module: name for name, r in ACTIVATIONS.items() if r.torch_module}
+_SKLEARN_ACTIVATIONS = {"identity": None, "relu": "relu", "tanh": "tanh", "logistic": "sigmoid"}
 _TORCH_MODULES = (
     *("Sequential", "Linear", "BatchNorm1d", "Flatten", "Dropout", "Identity"),
     *("LeakyReLU", "PReLU", *_TORCH_ACTIVATIONS),
@@ -180,8 +182,8 @@ def _from_sklearn(model: Any) -> Network:
         )
     steps = [step for scaler in scalers for step in _scaler_steps(scaler)]
     for k, (weight, bias) in enumerate(zip(last.coefs_, last.intercepts_, strict=True)):
-        if k > 0 and last.activation != "identity":
-            steps.append(_Step("activate", (last.activation.replace("logistic", "sigmoid"),)))
+        if k > 0 and (activation := _SKLEARN_ACTIVATIONS[last.activation]):
+            steps.append(_Step("activate", (activation,)))
         steps.append(_Step("dense", (_finite(weight, f"coefs_[{k}]").T,)))
         steps.append(_Step("affine", (1.0, _finite(bias, f"intercepts_[{k}]"))))
     names = getattr([*scalers, last][0], "feature_names_in_", ())

@@ -9,9 +9,9 @@ import numpy as np
 
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
-from netwright.network.network import Layer, Network, check_network
-
-_PLAIN = {"relu": "ReLU", "tanh": "Tanh", "sigmoid": "Sigmoid"}
+from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial, horner
+from netwright.network.layer import Group, Layer, activations_of
+from netwright.network.network import Network, check_network
 
 
 def to_torch(network: Network) -> Any:
@@ -34,7 +34,7 @@ def to_torch(network: Network) -> Any:
         linear.weight = torch.nn.Parameter(torch.tensor(layer.weight))
         linear.bias = torch.nn.Parameter(torch.tensor(layer.bias))
         modules.append(linear)
-        if layer.activation != "identity":
+        if activations_of([layer]) != [ACTIVATIONS["identity"]]:
             modules.append(_activation(torch, layer))
     return torch.nn.Sequential(*modules)
 
@@ -59,11 +59,13 @@ def _torch() -> Any:
 
 
 def _activation(torch: Any, layer: Layer) -> Any:
-    if layer.activation in _PLAIN:
-        return getattr(torch.nn, _PLAIN[str(layer.activation)])()
-    if layer.activation == "leaky_relu" and isinstance(layer.slope, float):
-        return torch.nn.LeakyReLU(layer.slope)
-    if np.isnan(layer.slopes).any():
+    if len(layer.groups) == 1:
+        row, _, parameter = layer.groups[0]
+        if row.torch_module:
+            return getattr(torch.nn, row.torch_module)()
+        if isinstance(row, Hinge) and isinstance(parameter, float):
+            return torch.nn.LeakyReLU(parameter)
+    if not all(isinstance(group.row, Hinge) for group in layer.groups):
         return _mixture(torch, layer)
     module = torch.nn.PReLU(len(layer.bias))
     slopes = torch.tensor(layer.slopes.astype(layer.bias.dtype))
@@ -73,25 +75,25 @@ def _activation(torch: Any, layer: Layer) -> Any:
 
 def _mixture(torch: Any, layer: Layer) -> Any:
     """Activations and mixtures that no standard module has, as a graph of standard operations."""
-    functions = {name: getattr(torch, name) for name in ("tanh", "sigmoid", "square", "cos", "sin")}
-    functions["step"] = lambda z: z.relu().sign()
-    functions["polynomial"] = lambda z: _horner(z, layer.coefficients or ())
-    masks = {kind: torch.tensor(layer.uses(kind)) for kind in functions if layer.uses(kind).any()}
+    others = [group for group in layer.groups if not isinstance(group.row, Hinge)]
+    masks = [torch.tensor(group.units) for group in others]
     slopes = torch.tensor(np.nan_to_num(layer.slopes).astype(layer.bias.dtype))
 
     def activate(z: Any) -> Any:
-        if isinstance(layer.activation, str):
-            return functions[layer.activation](z)
+        if len(layer.groups) == 1:
+            return _applied(others[0], z)
         values = torch.where(z > 0, z, z * slopes)
-        for kind, mask in masks.items():
-            values = torch.where(mask, functions[kind](z), values)
+        for group, mask in zip(others, masks, strict=True):
+            values = torch.where(mask, _applied(group, z), values)
         return values
 
     return torch.fx.symbolic_trace(activate)
 
 
-def _horner(z: Any, coefficients: tuple[float, ...]) -> Any:
-    *rest, value = coefficients if len(coefficients) > 1 else (*coefficients, 0.0)
-    for coefficient in reversed(rest):
-        value = z * value + coefficient
-    return value
+def _applied(group: Group, z: Any) -> Any:
+    row = group.row
+    if row.torch:
+        return row.torch(z)
+    if isinstance(row, Polynomial):
+        return horner(row.terms(group.parameter), z)
+    raise InputError(f"{row.name} units have no form in PyTorch; export to ONNX instead")

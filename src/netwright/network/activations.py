@@ -1,35 +1,402 @@
-"""The table of activations.
+"""The table of activations: all that the package knows about each, in one row.
 
-A new activation is a row here, a branch in `kernel.run` and its rows in `activating`. One that
-takes a parameter, such as a slope, gets it from a keyword field of `Layer`, so that activations
-stay plain names. tests/test_more_activations.py runs every row through whatever reads a network.
+There are four kinds of row: a `Hinge`, a `Step`, a `Polynomial` and a `Smooth` function. Code that
+reads a network handles kinds and asks the row for the rest, or refuses the row by its name. So a
+new activation is one row, at the end of the table, and tests/network/test_activations.py runs it
+through everything that reads a network.
+
+A row's functions take the sums z and a parameter, which is the layer's slope or coefficients if
+the row has one, and is otherwise ignored. `Layer.groups` pairs each row with its parameter.
+Evaluating a network must not load Arb or the parser, so the methods that need them import them.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
+from functools import cached_property
 from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.rigor.interval import Interval
+
+if TYPE_CHECKING:
+    from netwright.formula.expr import Expr
 
 
-@dataclass(frozen=True)
-class Activation:
-    """What the kernel and the file format call an activation."""
+@dataclass(frozen=True, eq=False)
+class Activation(ABC):
+    """A function σ of one unit's sum z, in every arithmetic and every format.
 
-    code: int
-    operator: str | None  # in ONNX; None where no node is needed
+    Attributes
+    ----------
+    parameter
+        The field of `Layer` that completes it, if any.
+    is_rising
+        Whether it never falls, whatever its parameter.
+    lipschitz
+        A bound on its slope over the whole line, whatever its parameter.
+    image
+        Bounds on its values over the whole line.
+    onnx
+        The operator of opset 13 that is exactly this function, or else a function of `node` and
+        z that writes it with `node(operator, *inputs)`. The last node takes the row's name and
+        the others need a `stem` of their own. None if its kind and parameter say how to write it.
+    c
+        C99 that needs no library and keeps NaN: statements that replace z by σ(z). In a `Smooth`
+        row it is the body of a function of `double z`, which may call the helpers of
+        formats/c_text.py.
+    torch
+        σ of a tensor; None if its kind and parameter say how to compute it.
+    torch_module
+        The class of `torch.nn` that is exactly this function, whatever its options, if any.
+    """
+
+    name: str
+    _: KW_ONLY
+    parameter: Literal["slope", "coefficients"] | None = None
+    is_rising: bool = False
+    lipschitz: float = math.inf
+    image: tuple[float, float] = (-math.inf, math.inf)
+    onnx: str | Callable[[Callable[..., str], str], str] | None = None
+    c: str
+    torch: Callable[[Any], Any] | None = None
+    torch_module: str | None = None
+
+    @property
+    def code(self) -> int:
+        """Its place in the table, by which compiled code and exported C know it."""
+        return list(ACTIVATIONS).index(self.name)
+
+    @abstractmethod
+    def value(self, z: Floats, parameter: Any = None) -> Floats:
+        """σ(z) in plain floating point."""
+
+    @abstractmethod
+    def slope(self, z: Floats, parameter: Any = None) -> Floats:
+        """σ′(z) in plain floating point: from the left at a kink, and 0 at a jump."""
+
+    @abstractmethod
+    def ball(self, z: Any, parameter: Any = None) -> Any:
+        """σ of an Arb ball, at the caller's precision. A slope is one float here."""
+
+    @abstractmethod
+    def enclose(self, z: Interval, parameter: Any = None) -> Interval:
+        """Enclose σ on each interval."""
+
+    @abstractmethod
+    def enclose_slope(self, z: Interval, parameter: Any = None) -> Interval:
+        """Enclose the slope of σ between any two points of each interval."""
 
 
-ACTIVATIONS: Mapping[str, Activation] = MappingProxyType(
-    {
-        "identity": Activation(code=0, operator=None),
-        "relu": Activation(code=1, operator="Relu"),
-        "leaky_relu": Activation(code=2, operator="LeakyRelu"),
-        "tanh": Activation(code=3, operator="Tanh"),
-        "sigmoid": Activation(code=4, operator="Sigmoid"),
-        "step": Activation(code=5, operator="Sign"),  # of the positive part
-        "abs": Activation(code=6, operator="Abs"),
-        "square": Activation(code=7, operator="Mul"),  # of z and z
-        "cos": Activation(code=8, operator="Cos"),
-        "sin": Activation(code=9, operator="Sin"),
-        "polynomial": Activation(code=10, operator="Mul"),  # and Add, by Horner's rule
-    }
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Hinge(Activation):
+    """Two lines that meet at the origin: z right of it, and `left` × z left of it."""
+
+    left: float | None = None  # None if it is the layer's slope
+
+    def left_slope(self, parameter: Any = None) -> Any:
+        return parameter if self.left is None else self.left
+
+    def value(self, z: Floats, parameter: Any = None) -> Floats:
+        if self.left == 1:
+            return z
+        if self.left == 0:  # 0 × −∞ would be NaN
+            return np.maximum(z, 0)
+        return np.where(z < 0, self.left_slope(parameter) * z, z)
+
+    def slope(self, z: Floats, parameter: Any = None) -> Floats:
+        return np.where(z > 0, np.ones_like(z), self.left_slope(parameter))
+
+    def ball(self, z: Any, parameter: Any = None) -> Any:
+        return z.max(0) + z.min(0) * self.left_slope(parameter)
+
+    def enclose(self, z: Interval, parameter: Any = None) -> Interval:
+        return enclose_hinges(z, np.asarray(self.left_slope(parameter), np.float64))
+
+    def enclose_slope(self, z: Interval, parameter: Any = None) -> Interval:
+        left = self.left_slope(parameter)
+        first, last = np.where(z.lo < 0, left, 1.0), np.where(z.hi > 0, 1.0, left)
+        return Interval(np.minimum(first, last), np.maximum(first, last))
+
+
+def enclose_hinges(z: Interval, slopes: Floats) -> Interval:
+    """Enclose z right of zero and `slopes` × z left of it, for hinges of any rows at once."""
+    right = z.clip(0.0, np.inf)
+    if ((slopes == 0) | (slopes == 1)).all():
+        return Interval.where(slopes == 0, right, z)
+    left = z.clip(-np.inf, 0.0) * Interval(slopes)
+    both = Interval.where(z.lo >= 0, right, Interval.where(z.hi <= 0, left, left.hull(right)))
+    return Interval.where(slopes == 1, z, both)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step(Activation):
+    """A jump: 1 where z > 0, and 0 where z ≤ 0."""
+
+    def value(self, z: Floats, parameter: Any = None) -> Floats:
+        return np.heaviside(z, 0)
+
+    def slope(self, z: Floats, parameter: Any = None) -> Floats:
+        return np.zeros_like(z)
+
+    def ball(self, z: Any, parameter: Any = None) -> Any:
+        return z.sgn().max(0)
+
+    def enclose(self, z: Interval, parameter: Any = None) -> Interval:
+        return Interval(np.where(z.lo > 0, 1.0, 0.0), np.where(z.hi <= 0, 0.0, 1.0))
+
+    def enclose_slope(self, z: Interval, parameter: Any = None) -> Interval:
+        return Interval(0.0, np.where((z.lo > 0) | (z.hi <= 0), 0.0, np.inf))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Polynomial(Activation):
+    """Σ aₖzᵏ. Its enclosures bound each term on its own, which is sharp for a single power."""
+
+    coefficients: tuple[float, ...] | None = None  # the constant first; None if the layer's
+
+    def terms(self, parameter: Any = None) -> tuple[float, ...]:
+        """Its coefficients, the constant first."""
+        return self.coefficients or tuple(parameter)
+
+    def value(self, z: Floats, parameter: Any = None) -> Floats:
+        return np.asarray(horner(self.terms(parameter), z))
+
+    def slope(self, z: Floats, parameter: Any = None) -> Floats:
+        terms = self.terms(parameter)
+        return np.asarray(horner(tuple(k * terms[k] for k in range(1, len(terms))), z))
+
+    def ball(self, z: Any, parameter: Any = None) -> Any:
+        return horner(self.terms(parameter), z)
+
+    def enclose(self, z: Interval, parameter: Any = None) -> Interval:
+        return self._enclose_derivative(0, z, parameter)
+
+    def enclose_slope(self, z: Interval, parameter: Any = None) -> Interval:
+        return self._enclose_derivative(1, z, parameter)
+
+    def enclose_curvature(self, z: Interval, parameter: Any = None) -> Interval:
+        """Enclose σ″ on each interval."""
+        return self._enclose_derivative(2, z, parameter)
+
+    def _enclose_derivative(self, order: int, z: Interval, parameter: Any) -> Interval:
+        total = Interval(np.zeros(z.lo.shape))
+        for k, term in enumerate(self.terms(parameter)):
+            if term and k >= order:
+                total = total + z ** (k - order) * Interval.of(Fraction(term) * math.perm(k, order))
+        return total
+
+
+def horner(coefficients: tuple[float, ...], z: Any) -> Any:
+    """Σ `coefficients`[k]·zᵏ by Horner's rule, for arrays, tensors and balls alike."""
+    *rest, total = (*coefficients, 0.0, 0.0)[: max(len(coefficients), 2)]
+    for coefficient in reversed(rest):
+        total = z * total + coefficient if coefficient else z * total
+    return total
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Smooth(Activation):
+    """A function that is smooth on the whole line.
+
+    Attributes
+    ----------
+    formula, slope_formula
+        σ and σ′ as a user would write them, in z. Enclosures are sharpest if z occurs once.
+    numpy, numpy_slope
+        The same in floating point, without overflow. The evaluator has Numba compile `numpy` for
+        one number, so it may use only ufuncs and arithmetic.
+    arb
+        σ of an Arb ball.
+    is_periodic
+        Whether it is a wave, which no finite table resolves on the whole line.
+    """
+
+    formula: str
+    slope_formula: str
+    numpy: Callable[[Floats], Floats]
+    numpy_slope: Callable[[Floats], Floats]
+    arb: Callable[[Any], Any]
+    is_periodic: bool = False
+
+    def expression(self, z: "Expr") -> "Expr":
+        """σ(z) in the graph of formulas."""
+        return _parsed(self.formula, z)
+
+    def value(self, z: Floats, parameter: Any = None) -> Floats:
+        return np.asarray(self.numpy(z))
+
+    def slope(self, z: Floats, parameter: Any = None) -> Floats:
+        return np.asarray(self.numpy_slope(z))
+
+    def ball(self, z: Any, parameter: Any = None) -> Any:
+        return self.arb(z)
+
+    def enclose(self, z: Interval, parameter: Any = None) -> Interval:
+        from netwright.formula.evaluate import enclose
+        from netwright.rigor.balls import monotone
+
+        if self.is_rising:
+            return monotone(self.arb, z, rising=True).clip(*self.image)
+        argument, value, _ = self._graphs
+        return enclose(value, {argument: z}).clip(*self.image)
+
+    def enclose_slope(self, z: Interval, parameter: Any = None) -> Interval:
+        from netwright.formula.evaluate import enclose
+
+        argument, _, slope = self._graphs
+        least = 0.0 if self.is_rising else -self.lipschitz
+        return enclose(slope, {argument: z}).clip(least, self.lipschitz)
+
+    def enclose_curvature(self, z: Interval, parameter: Any = None) -> Interval:
+        """Enclose σ″ on each interval."""
+        from netwright.formula.evaluate import expand
+        from netwright.rigor.jet import Jet
+
+        argument, _, slope = self._graphs
+        return expand(slope, {argument: Jet.variable(z, 1)})[1].broadcast(z.lo.shape)
+
+    @cached_property
+    def _graphs(self) -> tuple["Expr", "Expr", "Expr"]:
+        """z, σ(z) and σ′(z)."""
+        from netwright.formula.expr import variable
+
+        z = variable("z")
+        return z, _parsed(self.formula, z), _parsed(self.slope_formula, z)
+
+
+def _parsed(formula: str, z: "Expr") -> "Expr":
+    from netwright.formula.parser import parse
+
+    return parse(formula, {"z": z})[0]
+
+
+def _sigmoid(z: Floats) -> Floats:
+    small = np.exp(-np.abs(z))
+    value: Floats = np.maximum(small, z >= 0) / (1 + small)  # the top is 1 where z ≥ 0
+    return value
+
+
+def _sigmoid_slope(z: Floats) -> Floats:
+    small = np.exp(-np.abs(z))
+    return np.asarray(small / (1 + small) ** 2)
+
+
+_ROWS = (
+    Hinge("identity", left=1.0, is_rising=True, lipschitz=1.0, c=""),
+    Hinge(
+        "relu",
+        left=0.0,
+        is_rising=True,
+        lipschitz=1.0,
+        image=(0.0, math.inf),
+        onnx="Relu",
+        c="z = z < 0 ? 0 : z;",
+        torch_module="ReLU",
+    ),
+    Hinge("leaky_relu", parameter="slope", c="z = z < 0 ? *slope * z : z; slope++;"),
+    Smooth(
+        "tanh",
+        formula="tanh(z)",
+        slope_formula="1 - tanh(z)^2",
+        numpy=np.tanh,
+        numpy_slope=lambda z: 4 * _sigmoid_slope(2 * z),
+        arb=lambda z: z.tanh(),
+        is_rising=True,
+        lipschitz=1.0,
+        image=(-1.0, 1.0),
+        onnx="Tanh",
+        c="""
+            double scale;
+            const double rest = ${name}_decay(z < 0 ? -2 * z : 2 * z, &scale);
+            const double fall = (1 - scale) - scale * rest, size = fall / (2 - fall);
+            return z > 0 ? size : z < 0 ? -size : z;
+        """,
+        torch=lambda z: z.tanh(),
+        torch_module="Tanh",
+    ),
+    Smooth(
+        "sigmoid",
+        formula="sigmoid(z)",
+        slope_formula="1/4 - (sigmoid(z) - 1/2)^2",
+        numpy=_sigmoid,
+        numpy_slope=_sigmoid_slope,
+        arb=lambda z: 1 / (1 + (-z).exp()),
+        is_rising=True,
+        lipschitz=0.25,
+        image=(0.0, 1.0),
+        onnx="Sigmoid",
+        c="""
+            double scale;
+            const double rest = ${name}_decay(z < 0 ? -z : z, &scale);
+            const double small = scale + scale * rest, tail = small / (1 + small);
+            return z >= 0 ? 1 - tail : z < 0 ? tail : z;
+        """,
+        torch=lambda z: z.sigmoid(),
+        torch_module="Sigmoid",
+    ),
+    Step(
+        "step",
+        is_rising=True,
+        image=(0.0, 1.0),
+        onnx=lambda node, z: node("Sign", node("Relu", z, stem="rectified")),
+        c="z = z > 0 ? 1 : z <= 0 ? 0 : z;",
+        torch=lambda z: z.relu().sign(),
+    ),
+    Hinge(
+        "abs", left=-1.0, lipschitz=1.0, image=(0.0, math.inf), onnx="Abs", c="z = z < 0 ? -z : z;"
+    ),
+    Polynomial(
+        "square",
+        coefficients=(0.0, 0.0, 1.0),
+        image=(0.0, math.inf),
+        onnx=lambda node, z: node("Mul", z, z),
+        c="z *= z;",
+        torch=lambda z: z.square(),
+    ),
+    Smooth(
+        "cos",
+        formula="cos(z)",
+        slope_formula="-sin(z)",
+        numpy=np.cos,
+        numpy_slope=lambda z: -np.sin(z),
+        arb=lambda z: z.cos(),
+        is_periodic=True,
+        lipschitz=1.0,
+        image=(-1.0, 1.0),
+        onnx="Cos",
+        c="return ${name}_wave(z, 0);",
+        torch=lambda z: z.cos(),
+    ),
+    Smooth(
+        "sin",
+        formula="sin(z)",
+        slope_formula="cos(z)",
+        numpy=np.sin,
+        numpy_slope=np.cos,
+        arb=lambda z: z.sin(),
+        is_periodic=True,
+        lipschitz=1.0,
+        image=(-1.0, 1.0),
+        onnx="Sin",
+        c="return ${name}_wave(z, 1);",
+        torch=lambda z: z.sin(),
+    ),
+    Polynomial(
+        "polynomial",
+        parameter="coefficients",
+        c="""{
+                const $real at = z;
+                k = ${name}_starts[layer + 1];
+                for (z = ${name}_coefficients[--k]; k > ${name}_starts[layer];)
+                    z = z * at + ${name}_coefficients[--k];
+            }""",
+    ),
 )
+
+ACTIVATIONS: Mapping[str, Activation] = MappingProxyType({row.name: row for row in _ROWS})

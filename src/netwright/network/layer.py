@@ -1,21 +1,32 @@
-"""One link of a network's chain."""
+"""A layer of a network: its checks, its digest, and its values in plain NumPy."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Bools, Floats, frozen_array, real_array
 from netwright.errors import InputError
-from netwright.network.activations import ACTIVATIONS
+from netwright.network.activations import ACTIVATIONS, Activation, Hinge
 from netwright.network.certificate import texts
 
 MAX_DEGREE = 64  # of a polynomial activation
+
+
+class Group(NamedTuple):
+    """The `units` of a layer that have one activation, and the parameter that its `row` takes.
+
+    That is the layer's coefficients, or its slope: one float, or one for each of these units.
+    """
+
+    row: Activation
+    units: Bools
+    parameter: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,9 +71,11 @@ class Layer:
         store("weight", frozen_array(weight))
         store("bias", frozen_array(bias))
         store("activation", _checked_activation(self.activation, len(bias)))
-        store("slope", _checked_slope(self.slope, self.uses("leaky_relu"), bias.dtype))
-        used = "polynomial" in self.names
-        store("coefficients", _checked_terms(self.coefficients, bias.dtype) if used else None)
+        takers = {ACTIVATIONS[name].parameter: name for name in self.names}
+        leaky = self.uses(takers["slope"]) if "slope" in takers else np.zeros(len(bias), bool)
+        store("slope", _checked_slope(self.slope, leaky, bias.dtype))
+        has_terms = "coefficients" in takers
+        store("coefficients", _checked_terms(self.coefficients, bias.dtype) if has_terms else None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, because unpickled arrays are writeable.
@@ -85,6 +98,29 @@ class Layer:
             return np.full(len(self.bias), self.activation == activation)
         return np.array([name == activation for name in self.activation])
 
+    def of_kind(self, *kinds: type[Activation]) -> Bools:
+        """Mark the units whose activation is of any of these kinds; shape (units,)."""
+        marks = np.zeros(len(self.bias), bool)
+        for row, units, _ in self.groups:
+            if isinstance(row, kinds):
+                marks |= units
+        return marks
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """Its units by activation, in the table's order."""
+        groups = []
+        for row in activations_of([self]):
+            units = self.uses(row.name)
+            units.flags.writeable = False
+            parameter = getattr(self, row.parameter) if row.parameter else None
+            if isinstance(parameter, np.ndarray):
+                parameter = frozen_array(parameter[units])
+            elif parameter is None and row.parameter:  # a layer without units stores no slope
+                parameter = 0.0
+            groups.append(Group(row, units, parameter))
+        return tuple(groups)
+
     @property
     def slopes(self) -> Floats:
         """Each unit's slope left of zero, in float64; shape (units,).
@@ -93,12 +129,50 @@ class Layer:
         unit that is not two lines meeting at the origin: a smooth one, or a step.
         """
         slopes = np.full(len(self.bias), np.nan)
-        slopes[self.uses("relu")] = 0
-        slopes[self.uses("identity")] = 1
-        slopes[self.uses("abs")] = -1
-        if self.slope is not None:
-            np.copyto(slopes, self.slope, where=self.uses("leaky_relu"))
+        for row, units, parameter in self.groups:
+            if isinstance(row, Hinge):
+                slopes[units] = row.left_slope(parameter)
         return slopes
+
+
+def activations_of(layers: Iterable[Layer]) -> list[Activation]:
+    """The rows of the activations that any of the layers has, in the table's order."""
+    names = {name for layer in layers for name in layer.names}
+    return [row for name, row in ACTIVATIONS.items() if name in names]
+
+
+def activate(layer: Layer, z: Floats) -> Floats:
+    """Apply each unit's activation to its sums `z`, of shape (..., units), in their dtype.
+
+    An identity layer gives back `z` itself.
+    """
+    return _by_unit(lambda row: row.value, layer, z)
+
+
+def derivative(layer: Layer, z: Floats) -> Floats:
+    """Each activation's derivative at `z` (..., units): from the left at a kink, 0 at a step."""
+    return _by_unit(lambda row: row.slope, layer, z)
+
+
+def forward(layers: Iterable[Layer], points: Floats) -> Floats:
+    """Evaluate by matrix products, which suit dense layers and need no compiling."""
+    with np.errstate(all="ignore"):
+        for layer in layers:
+            points = activate(layer, points @ layer.weight.T + layer.bias)
+    return points
+
+
+def _by_unit(
+    function_of: Callable[[Activation], Callable[[Floats, Any], Floats]], layer: Layer, z: Floats
+) -> Floats:
+    z = np.asarray(z, np.result_type(np.asarray(z), 0.0))
+    if len(layer.groups) == 1:
+        row, _, parameter = layer.groups[0]
+        return function_of(row)(z, parameter).astype(z.dtype, copy=False)
+    values = np.empty_like(z)
+    for row, units, parameter in layer.groups:
+        values[..., units] = function_of(row)(z[..., units], parameter)
+    return values
 
 
 def digest_of(layers: Iterable[Layer]) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from netwright.arguments import check_places
 from netwright.arrays import Floats, real_array
 from netwright.errors import InputError, listed
+from netwright.network.activations import Hinge
 from netwright.network.certificate import Certificate, Evidence, texts
 from netwright.network.layer import Layer, digest_of
 from netwright.network.source import Source
@@ -145,7 +146,7 @@ class Network:
         """How many hidden units with a kink have certified bounds around it; None without any."""
         if self.unit_bounds is None:
             return None
-        kinks = (~np.isnan(layer.slopes) & ~layer.uses("identity") for layer in self.layers[:-1])
+        kinks = (layer.of_kind(Hinge) & (layer.slopes != 1) for layer in self.layers[:-1])
         return sum(
             int(np.count_nonzero(kinked & (bounds[:, 0] < 0) & (bounds[:, 1] > 0)))
             for kinked, bounds in zip(kinks, self.unit_bounds, strict=True)

@@ -8,6 +8,9 @@ exact zero. Subnormal numbers may be flushed to zero.
 
 Behind a ReLU the bound is sharper: once N clearly exceeds P, the exact sum and the computed one
 are both negative and the unit is exactly zero, so only N up to about P counts.
+
+`layer_rounding` and `dense_rounding` take ranges of the values that a layer reads. `sum_rounding`
+is the same argument in closed form, for callers that know only a size or a norm of each sum.
 """
 
 from dataclasses import dataclass
@@ -16,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import TINY, gamma, half_ulp, quiet, round_up
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,57 @@ class Rounding:
     never_negative: Any
 
 
-def half_ulp(size: Floats | float, dtype: np.dtype[Any]) -> Floats:
-    """The most that rounding to `dtype` moves a number no larger than `size`."""
-    info = np.finfo(dtype)
-    fraction, exponent = np.frexp(size)
-    binade = np.ldexp(1.0, exponent - np.where(fraction == 0.5, 2, 1))
-    error = np.where(np.equal(size, 0), 0.0, binade * (float(info.eps) / 2)) + float(info.tiny)
-    return np.where(np.less_equal(size, float(info.max)), error, np.inf)
+def storable(values: Floats, dtype: np.dtype[Any]) -> Floats:
+    """Round to `dtype`, and make zero what would be subnormal, since a runtime may flush it."""
+    with np.errstate(over="ignore", under="ignore"):
+        stored = np.asarray(values).astype(dtype)
+    return np.where(abs(stored) < np.finfo(dtype).tiny, dtype.type(0), stored)
+
+
+@quiet
+def sum_rounding(
+    summands: Ints | int, size: Floats | float, dtype: np.dtype[Any], weights: Floats | float = 0.0
+) -> Floats:
+    """Bound the rounding in sums of `summands` terms that are not zero, the bias among them.
+
+    `size` bounds M = max(P, N), and so may be Σ|terms|. `weights` is each sum's Σ|weight|. With u
+    the unit roundoff and n summands, the products err by at most u·(P + N) ≤ 2u·M, and the k-th
+    addition by at most u·M·(1 + u)ᵏ. That is no more than γₙ₊₁·M in all, where γₖ = ku/(1 - ku).
+    The bound is affine in M, so an L² norm of M gives one of the error. The caller must rule out
+    overflow. The result is not finite where (n + 1)·u reaches 1/2.
+    """
+    return round_up(gamma(summands + 1, dtype) * size + _flushed(summands, weights, dtype))
+
+
+def _flushed(summands: Ints | int, weights: Floats | float, dtype: np.dtype[Any]) -> Floats:
+    """What a sum loses if each value read, product and partial sum is flushed to zero."""
+    return np.asarray(float(np.finfo(dtype).tiny) * (weights + 2 * summands + 1))
+
+
+@quiet
+def dense_rounding(
+    weight: Floats,
+    values: Interval,
+    bias: Floats,
+    *,
+    weight_slips: Floats | float = 0.0,
+    bias_slips: Floats | float = 0.0,
+) -> Rounding:
+    """`layer_rounding` for a stored `weight` (units, inputs) that reads `values` (inputs,).
+
+    A weight may be zero, and its slip of any size: slips are added to both bounds in full, since
+    they move the intended sum and not the computed one. A unit with a subnormal weight, which a
+    runtime may use or flush, gets infinite bounds; `storable` makes no such weights.
+    """
+    is_normal = abs(weight) >= np.finfo(bias.dtype).tiny
+    rows, columns = np.nonzero(is_normal)
+    slips = np.zeros(weight.shape) + weight_slips
+    has_subnormal = (~is_normal & (weight != 0)).any(axis=1)
+    moved = np.where(slips > 0, slips * values.magnitude + TINY, 0.0).sum(axis=1) + bias_slips
+    moved = np.where(has_subnormal, np.inf, moved)
+    own = layer_rounding(rows, weight[rows, columns], values[columns], bias)
+    before, after = (np.where(moved == 0, e, round_up(e + moved)) for e in (own.before, own.after))
+    return Rounding(before, after, own.never_negative & ~has_subnormal)
 
 
 @quiet
@@ -70,7 +118,7 @@ def layer_rounding(
     summands = np.bincount(rows, minlength=count) + (offset != 0)
     growth = round_up(np.exp2(np.minimum((summands + 4) * 2.0 * float(info.eps), 900.0)))
     inexact = abs(np.frexp(weight)[0]) != 0.5
-    flushed = float(info.tiny) * (total(abs(weight)) + 2 * summands + 1)
+    flushed = _flushed(summands, total(abs(weight)), dtype)
 
     def error(cap: Floats) -> Floats:
         size = np.maximum(up, np.minimum(down, cap[rows]))

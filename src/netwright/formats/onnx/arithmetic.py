@@ -12,6 +12,7 @@ from netwright.errors import InputError
 from netwright.formats.onnx.node import Node, Operator
 from netwright.formats.symbolic.balls import Ball, normalising_scale, reciprocal
 from netwright.formats.symbolic.signals import Tensor, is_signal
+from netwright.network.activations import ACTIVATIONS, Smooth
 
 _NEAR = 2.0**12  # b + relu(a - b) loses as many of the digits of a as b is larger
 _NOT_LINEAR = (
@@ -231,9 +232,11 @@ def _abs(node: Node) -> Tensor:
     return node.wiring.activate(x, "leaky_relu", -1.0) if is_signal(x) else np.asarray(abs(x))
 
 
-def _wave(node: Node, name: str) -> Tensor:
-    x = node[0]
-    return node.wiring.activate(x, name) if is_signal(x) else _folded(node, getattr(np, name), x)
+def _smooth(node: Node, row: Smooth) -> Tensor:
+    """A wave of a constant is folded, since Fourier features use it as a weight."""
+    if row.is_periodic and not is_signal(node[0]):
+        return _folded(node, row.value, node[0])
+    return node.wiring.activate(node[0], row.name)
 
 
 def _sign(node: Node) -> Tensor:
@@ -249,7 +252,6 @@ OPERATORS: Mapping[str, Operator] = {
     "BatchNormalization": _batch_normalization,
     "Clip": _clip,
     "Conv": _conv,
-    "Cos": partial(_wave, name="cos"),
     "Div": lambda node: _divide(node, *pair(node)),
     "Equal": lambda node: _folded(node, np.equal, *pair(node)),
     "Gemm": _gemm,
@@ -266,12 +268,14 @@ OPERATORS: Mapping[str, Operator] = {
     "ReduceProd": partial(_reduce, kind="prod"),
     "ReduceSum": partial(_reduce, kind="sum"),
     "Relu": lambda node: node.wiring.activate(node[0], "relu"),
-    "Sigmoid": lambda node: node.wiring.activate(node[0], "sigmoid"),
     "Sign": _sign,
-    "Sin": partial(_wave, name="sin"),
     "Sqrt": lambda node: _folded(node, np.sqrt, node[0]),
     "Sub": lambda node: _subtract(node, *pair(node)),
     "Sum": lambda node: reduce(partial(_add, node), node.all),
-    "Tanh": lambda node: node.wiring.activate(node[0], "tanh"),
     "ai.onnx.ml.Scaler": _scaler,
+    **{
+        row.onnx: partial(_smooth, row=row)
+        for row in ACTIVATIONS.values()
+        if isinstance(row, Smooth) and isinstance(row.onnx, str)
+    },
 }

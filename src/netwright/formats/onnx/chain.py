@@ -1,6 +1,7 @@
 """The nodes that stand for a chain of layers, and the way back from exactly those nodes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
@@ -9,10 +10,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from netwright.network.activations import ACTIVATIONS
-from netwright.network.layer import Layer
+from netwright.network.activations import ACTIVATIONS, Activation, Polynomial
+from netwright.network.layer import Layer, activations_of
 
-_MASKED = tuple(name for name in ACTIVATIONS if name != "identity")
+_IDENTITY, _RELU = ACTIVATIONS["identity"], ACTIVATIONS["relu"]
+_MASKED = tuple(name for name, row in ACTIVATIONS.items() if row is not _IDENTITY)
 _FIRST_OPSET = 7  # before it, operators broadcast by other rules
 
 
@@ -35,34 +37,33 @@ class Chain:
         self.nodes[-1].output[0] = "output"
 
     def _activations(self, layer: Layer, sums: str) -> str:
-        if isinstance(layer.activation, str):
-            return self._activation(layer.activation, layer, sums)
-        if set(layer.activation) == {"relu", "identity"}:
-            floor = np.where(layer.uses("relu"), 0, -np.inf).astype(layer.bias.dtype)
+        rows = activations_of([layer])
+        if len(rows) == 1:
+            return self._activation(rows[0], layer, sums)
+        if rows == [_IDENTITY, _RELU]:
+            floor = np.where(layer.slopes == 0, 0, -np.inf).astype(layer.bias.dtype)
             return self._node("Max", sums, self._constant("floor", floor))
         value = sums
-        for name in _MASKED:
-            if name in layer.activation:
-                mask = self._constant(f"is_{name}", layer.uses(name))
-                applied = self._activation(name, layer, sums)
-                value = self._node("Where", mask, applied, value, stem=f"where_{name}")
+        for row, units, _ in layer.groups:
+            if row is not _IDENTITY:
+                mask = self._constant(f"is_{row.name}", units)
+                applied = self._activation(row, layer, sums)
+                value = self._node("Where", mask, applied, value, stem=f"where_{row.name}")
         return value
 
-    def _activation(self, name: str, layer: Layer, sums: str) -> str:
-        operator, dtype = ACTIVATIONS[name].operator, layer.bias.dtype
-        if operator is None:
-            return sums
-        if name == "step":
-            return self._node(operator, self._node("Relu", sums, stem="rectified"), stem=name)
-        if name == "square":
-            return self._node(operator, sums, sums, stem=name)
-        if name == "polynomial":
-            return self._horner(np.array(layer.coefficients, dtype), sums)
-        if name != "leaky_relu":
-            return self._node(operator, sums)
+    def _activation(self, row: Activation, layer: Layer, sums: str) -> str:
+        node = partial(self._node, stem=row.name)
+        if row.onnx is not None:
+            return node(row.onnx, sums) if isinstance(row.onnx, str) else row.onnx(node, sums)
+        if isinstance(row, Polynomial):
+            return self._horner(np.array(row.terms(layer.coefficients), layer.bias.dtype), sums)
+        return sums if row is _IDENTITY else self._leaky(layer, sums)
+
+    def _leaky(self, layer: Layer, sums: str) -> str:
+        dtype = layer.bias.dtype
         slopes = 0.0 if layer.slope is None else layer.slope  # None in a layer without units
         if dtype == np.float32 and isinstance(slopes, float):
-            return self._node(operator, sums, alpha=slopes)
+            return self._node("LeakyRelu", sums, alpha=slopes)
         slope = self._constant("slope", np.asarray(slopes, dtype))
         if dtype == np.float32:
             return self._node("PRelu", sums, slope)

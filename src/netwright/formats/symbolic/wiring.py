@@ -31,6 +31,7 @@ from netwright.formats.symbolic.signals import (
     common_point,
     is_signal,
 )
+from netwright.network.activations import ACTIVATIONS, Polynomial
 from netwright.network.network import Network
 from netwright.network.source import Source
 
@@ -274,7 +275,8 @@ class Wiring:
         sizes: Floats = np.sqrt(squares)
         if block.coefficients is not None:
             return np.asarray(polyval(sizes, abs(block.coefficients.middle)))
-        return sizes**2 if block.name == "square" else sizes
+        row = ACTIVATIONS[block.name]
+        return row.value(sizes) if isinstance(row, Polynomial) else sizes
 
 
 class Direct:
@@ -292,11 +294,7 @@ class Direct:
         return np.asarray(x * factor + offset)
 
     def activate(self, x: Tensor, activation: str, slope: ArrayLike = 0.0) -> Tensor:
-        if activation == "leaky_relu":
-            return np.where(x < 0, x * np.asarray(slope, x.dtype), x)
-        if activation == "sigmoid":
-            return np.asarray(1 / (1 + np.exp(-x)))
-        return np.asarray(np.maximum(x, 0) if activation == "relu" else np.tanh(x))
+        return np.asarray(ACTIVATIONS[activation].value(x, np.asarray(slope, x.dtype)))
 
     def dense(self, x: Tensor, weight: Floats) -> Tensor:
         return np.asarray(x @ weight.T.astype(x.dtype, copy=False))
