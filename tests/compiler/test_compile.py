@@ -223,7 +223,7 @@ def test_a_false_identity_is_not_believed(monkeypatch):
         if node.op == "mul":
             yield node.args[0]
 
-    monkeypatch.setattr("netwright.compiler.gadgets.rewritten.RULES", (drop_a_factor,))
+    monkeypatch.setattr("netwright.compiler.gadgets.exact.RULES", (drop_a_factor,))
     network = netwright.compile("x*y", {"x": UNIT, "y": UNIT}, 1e-4)
 
     assert largest_error(network, np.multiply) <= 1e-4

@@ -11,8 +11,8 @@ import pytest
 
 import netwright
 from netwright import InputError, UnreachableError, lower_bound
-from netwright.compiler.lower import bound as api, polygon, segment, target, triples
-from netwright.compiler.lower.windows import Window, pieces_forced
+from netwright.compiler.lower import bound as api, kinks, target
+from netwright.compiler.lower.kinks import Window, pieces_forced
 from netwright.constructions import sawtooth
 from netwright.formula.expr import variable
 from netwright.formula.formula import Formula
@@ -156,9 +156,9 @@ def test_extreme_scales_give_a_bound(formula, norm):
 
 def test_misleading_samples_prove_nothing():
     line = target.Target(Formula.parse("x/3", UNIT).root, ())
-    along = segment.Segment(line, [variable("x")], np.zeros(1), np.ones(1))
+    along = target.Segment(line, [variable("x")], np.zeros(1), np.ones(1))
     t = np.linspace(0, 1, 200)
-    assert not triples.triple_windows(polygon.Polygon(along, 1e-3, t, np.sin(50 * t)), 100)
+    assert not kinks.triple_windows(kinks.Polygon(along, 1e-3, t, np.sin(50 * t)), 100)
 
 
 @pytest.mark.parametrize("norm", ["sup", "l2"])

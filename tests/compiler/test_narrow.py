@@ -14,8 +14,7 @@ from netwright import UnreachableError
 from netwright.compiler.narrow import ladder
 from netwright.compiler.narrow.chain import Frame, Link, store
 from netwright.compiler.narrow.compile import NarrowCompiler
-from netwright.compiler.narrow.patches import cover
-from netwright.compiler.narrow.peeling import Peeling
+from netwright.compiler.narrow.strings import Peeling, cover
 from netwright.formula.formula import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval

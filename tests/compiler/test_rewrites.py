@@ -6,10 +6,9 @@ from collections import Counter
 import numpy as np
 from oracles import Reference
 
-from netwright.compiler.algebra import Algebra
+from netwright.compiler.algebra import Algebra, SignedRanges
 from netwright.compiler.gadgets import roots, squares
 from netwright.compiler.rewrites import RULES
-from netwright.compiler.signed_ranges import SignedRanges
 from netwright.formula.expr import walk
 from netwright.formula.formula import Formula
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from netwright.compiler.result import TooTight
-from netwright.compiler.shallow import compile_shallow
-from netwright.compiler.shallow_hinges import store
+from netwright.compiler.shallow.compile import compile_shallow
 from netwright.errors import UnreachableError
 from netwright.formula.formula import Formula
 from netwright.formula.ranges import Ranges
+from netwright.piecewise.hinges import store
 from netwright.rigor.gap import find_breaches, largest_gap
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)

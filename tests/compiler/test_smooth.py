@@ -9,13 +9,13 @@ from smooth_networks import assert_units_bounded, evaluations, points_in, precis
 import netwright
 from netwright.compiler.search import Request
 from netwright.compiler.smooth import taylor
-from netwright.compiler.smooth.approximant import Ridges
 from netwright.compiler.smooth.compile import compile_smooth
 from netwright.compiler.smooth.runtime import accuracy
 from netwright.errors import UnreachableError
 from netwright.formula.formula import parse_all
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer, Network
+from netwright.numerics.ridges import Ridges
 
 SQUARE = {"x": (-1.0, 1.0), "y": (-1.0, 1.0)}
 CUBE = {"x": (1.0, 3.0), "y": (-2.0, -1.0), "z": (-1.0, 2.0)}

@@ -8,7 +8,7 @@ from smooth_networks import assert_units_bounded, evaluations, forward, points_i
 
 import netwright
 from netwright.convert.activation import change_activation, convert
-from netwright.convert.polygons import polygon
+from netwright.convert.replacements import polygon
 from netwright.errors import InputError, UnreachableError
 from netwright.network.network import Layer, Network
 

@@ -9,7 +9,6 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 import netwright
 from netwright import InputError, UnreachableError
-from netwright.optimize.curves import search
 from netwright.optimize.curves.fit import fit, fit_curve
 from netwright.optimize.curves.links import fewest_links
 from netwright.piecewise.min_link import min_link_path
@@ -103,7 +102,7 @@ def test_solving_on_a_few_rows_gives_what_all_rows_give(noise):
 def test_the_compiled_sweep_agrees(monkeypatch):
     x, y = np.random.default_rng(0).normal(size=(2, 300))
     interpreted = fit_curve(x, y, pieces=20)
-    monkeypatch.setattr(search, "INTERPRETED_UP_TO", 0)
+    monkeypatch.setattr("netwright.optimize.curves.rows.INTERPRETED_UP_TO", 0)
 
     assert fit_curve(x, y, pieces=20).error == pytest.approx(interpreted.error)
 

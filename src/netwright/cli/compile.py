@@ -1,6 +1,8 @@
-"""`netwright compile`: formulas in, a proved network out."""
+"""`netwright compile`: formulas in, a proved network out; with --batch, a folder of them."""
 
 import json
+from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,7 +10,6 @@ import click
 
 import netwright
 from netwright.cli.claims import band_words
-from netwright.cli.compile_batch import run_batch
 from netwright.cli.options import (
     FormulaCommand,
     dtype_option,
@@ -18,9 +19,13 @@ from netwright.cli.options import (
     on_option,
 )
 from netwright.cli.printing import rounded_up
-from netwright.cli.workers import workers_options
+from netwright.cli.progress import steps
+from netwright.cli.table_input import read_bytes
+from netwright.cli.workers import workers, workers_options
+from netwright.errors import InputError
 
 if TYPE_CHECKING:
+    from netwright.compiler.batch import BatchResult
     from netwright.compiler.options import Activation, Objective
     from netwright.network.network import Network
 
@@ -100,7 +105,7 @@ def command(
         raise click.UsageError("Give either a FORMULA or --batch FILE.")
     if batch is not None:
         options["domain"] = parse_box(ranges) if ranges else None
-        return run_batch(batch, output, options, jobs, scheduler, as_json)
+        return _run_batch(batch, output, options, jobs, scheduler, as_json)
     if jobs is not None or scheduler is not None:
         raise click.UsageError("--jobs and --scheduler share out the formulas of a --batch.")
     network = netwright.compile(list(map(formula_text, formulas)), parse_box(ranges), **options)
@@ -165,3 +170,44 @@ def _words(facts: dict[str, Any], band: str | None) -> str:
     file = facts["file"]
     lines.append(f"wrote {file}" if file else "nothing written; give -o FILE to save it")
     return "\n".join(lines)
+
+
+def _run_batch(
+    file: str,
+    folder: Path | None,
+    defaults: dict[str, Any],
+    jobs: int | None,
+    scheduler: str | None,
+    as_json: bool,
+) -> int:
+    """The exit status: 1 if any formula failed."""
+    if folder is None:
+        raise InputError("--batch writes a network for each formula; name their folder with -o")
+    data = read_bytes(file)
+    try:
+        requests = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not JSON: {error}") from None
+    with workers(jobs, scheduler) as executor, steps() as show:
+        results = netwright.compile_batch(
+            requests, folder, executor=executor, progress=show, **defaults
+        )
+    counts = Counter(result.status for result in results)
+    totals = {status: counts[status] for status in ("compiled", "kept", "failed")}
+    if as_json:
+        rows = [asdict(r) | {"evidence": r.file and "proved"} for r in results]
+        click.echo(json.dumps({**totals, "folder": folder, "results": rows}, default=str))
+    else:
+        summary = ", ".join(f"{count:,} {status}" for status, count in totals.items())
+        click.echo("\n".join([*map(_line, results), f"{summary}; the networks are in {folder}"]))
+    return int(counts["failed"] > 0)
+
+
+def _line(result: "BatchResult") -> str:
+    if result.error_bound is None:
+        name = result.name if result.name.isprintable() else repr(result.name)
+        return f"{name:.120}: failed: {result.error}"
+    return (
+        f"{result.name}: proved error <= {rounded_up(result.error_bound)}, depth {result.depth}, "
+        f"{result.units:,} units" + ", kept from an earlier run" * (result.status == "kept")
+    )

@@ -1,5 +1,6 @@
-"""Simplify formulas into a normal form that shows their parts in one variable.
+"""What planning knows of a formula: proved signs, a normal form, and symmetries.
 
+The normal form shows a formula's parts in one variable.
 Every rule keeps the value wherever the original is defined, and leaves the result defined there.
 In normal form a sum or a product is flat, except that terms or factors that depend on the same
 single quantity are grouped, and constants are pulled outside.
@@ -7,14 +8,86 @@ single quantity are grouped, and constants are pulled outside.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from netwright.compiler.signed_ranges import SignedRanges
+import numpy as np
+
 from netwright.errors import UndecidedError
+from netwright.formula.conditions import Condition, conditions
 from netwright.formula.evaluate import enclose_step, evaluate
 from netwright.formula.expr import ONE, Expr, add, call, constant, rational_power, walk
-from netwright.rigor.interval import Interval
+from netwright.formula.functions import FUNCTIONS
+from netwright.formula.ranges import Ranges
+from netwright.formula.signs import sign_of, stays_beyond
+from netwright.rigor.interval import Interval, quiet
+
+
+class SignedRanges(Ranges):
+    """For formulas known to be defined.
+
+    A divisor that is only just proved non-zero would make everything above it look huge, so its
+    range is narrowed to near its least absolute value before anything is built on it.
+    """
+
+    def __init__(self, box: Mapping[str, tuple[float, float]]) -> None:
+        super().__init__(box)
+        self._prepared: set[Expr] = set()
+        self._edges: dict[Condition, bool] = {}
+        self._signs: dict[Expr, int] = {}
+
+    def tight(self, root: Expr) -> Interval:
+        for node in walk([root], self._prepared):
+            self._prepared.add(node)
+            for need in conditions(node, self):
+                if need.strict and need.edge == 0:
+                    self.sign(need.argument)
+                elif need.strict:
+                    stays_beyond(self, need.argument, need.edge, need.side, strict=True)
+            super().tight(node)
+        return super().tight(root)
+
+    def reaches_edge(self, need: Condition) -> bool:
+        """Whether an argument may reach the closed edge of a domain. If so, it is held to it."""
+        if need not in self._edges:
+            self.tight(need.argument)
+            finding = stays_beyond(self, need.argument, need.edge, need.side, strict=True)
+            self._edges[need] = finding.verdict != "proved"
+            self.narrow(need.argument, *sorted((need.edge, need.side * math.inf)))
+        return self._edges[need]
+
+    def sign(self, node: Expr) -> int:
+        """1 or -1 if the node is proved to keep that sign, never reaching zero; otherwise 0."""
+        if node not in self._signs:
+            self.tight(node)
+            self._signs[node] = side = sign_of(self, node)
+            least = float(abs(self.samples(node)).min())
+            for share in (0.4, 0.04, 0.001) if side else ():
+                if (
+                    stays_beyond(self, node, side * share * least, side, strict=True).verdict
+                    == "proved"
+                ):
+                    break
+        return self._signs[node]
+
+
+@quiet
+def signed_range(root: Expr, ranges: Ranges) -> Interval:
+    """A proved range that stays clear of zero, where the samples do and subdivision shows it."""
+    span, seen = ranges.tight(root), ranges.samples(root)
+    least = float(abs(seen).min())
+    if (
+        not root.variables
+        or span.clearance >= least / 2
+        or not seen.min() * np.sign(seen.max()) > 0
+    ):
+        return span
+    partition = ranges.partition(root)
+    for _ in range(60):
+        if not partition.refine(least / 2 - partition.values.clearance, 64):
+            break
+    return span.clip(partition.values.lo.min(), partition.values.hi.max())
+
 
 Terms = Iterable[tuple[Expr, Fraction | int]]
 _KINKED = ("abs", "max", "wave")
@@ -208,3 +281,21 @@ def _raw_product(factors: list[tuple[Expr, Fraction]]) -> Expr:
     if len(factors) == 1 and factors[0][1] == 1:
         return factors[0][0]
     return Expr("mul", tuple(node for node, _ in factors), tuple(p for _, p in factors))
+
+
+def parity(node: Expr, base: Expr) -> int:
+    """1 if `node`, a function of `base` alone, is even in it; -1 if odd; 0 if neither is seen."""
+    return evaluate([node], {base: -1}, _parity_step)[0]
+
+
+def _parity_step(node: Expr, args: list[int]) -> int:
+    if all(arg == 1 for arg in args):
+        return 1
+    if 0 in args:
+        return 0
+    if node.op == "add":
+        return 0 if 1 in args else -1
+    if node.op == "mul":
+        powers = [p for arg, p in zip(args, node.numbers, strict=True) if arg < 0]
+        return 0 if any(p.denominator > 1 for p in powers) else -1 if sum(powers) % 2 else 1
+    return FUNCTIONS[node.op].parity if node.op in FUNCTIONS else 0

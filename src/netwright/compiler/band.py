@@ -4,12 +4,8 @@ import numbers
 from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
-
 from netwright.errors import InputError
 from netwright.formula.box import checked_tolerance
-from netwright.formula.expr import Expr
-from netwright.formula.ranges import Ranges
 from netwright.network.certificate import Side, checked_side
 from netwright.rigor.interval import Interval, quiet
 
@@ -54,21 +50,3 @@ def checked_band(tol: object, rtol: object, side: object) -> Band:
         )
     is_zero = tol is None or (isinstance(tol, numbers.Real) and tol == 0)
     return Band(0.0 if is_zero else checked_tolerance(tol), float(rtol), checked_side(side))
-
-
-@quiet
-def signed_range(root: Expr, ranges: Ranges) -> Interval:
-    """A proved range that stays clear of zero, where the samples do and subdivision shows it."""
-    span, seen = ranges.tight(root), ranges.samples(root)
-    least = float(abs(seen).min())
-    if (
-        not root.variables
-        or span.clearance >= least / 2
-        or not seen.min() * np.sign(seen.max()) > 0
-    ):
-        return span
-    partition = ranges.partition(root)
-    for _ in range(60):
-        if not partition.refine(least / 2 - partition.values.clearance, 64):
-            break
-    return span.clip(partition.values.lo.min(), partition.values.hi.max())

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from netwright.circuit.layout import TooDense
-from netwright.compiler.deep import DeepCompiler
+from netwright.compiler.deep.compile import DeepCompiler
 from netwright.compiler.narrow.compile import NarrowCompiler, below_minimal
 from netwright.compiler.options import Objective, budget_flags
 from netwright.compiler.result import Compiled, TooTight, Unmet
-from netwright.compiler.shallow import compile_shallow
+from netwright.compiler.shallow.compile import compile_shallow
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.expr import Expr, walk
 from netwright.formula.ranges import Ranges

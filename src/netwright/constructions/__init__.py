@@ -2,14 +2,15 @@
 
 from netwright.constructions.algebra import add, compose, pad, side_by_side
 from netwright.constructions.classic import (
+    infinity_norm,
     interpolant,
+    maximum,
     polynomial,
     product,
     quotient,
     sawtooth,
     square,
 )
-from netwright.constructions.maxima import infinity_norm, maximum
 from netwright.constructions.sobolev_space import sobolev
 
 __all__ = [

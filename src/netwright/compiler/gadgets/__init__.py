@@ -1,1 +1,1 @@
-"""The gadgets. Each module offers `candidates`: the ways in which it can compute a node."""
+"""The gadgets. Each comes with `candidates`: the ways in which it can compute a node."""

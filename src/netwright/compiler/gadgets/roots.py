@@ -9,12 +9,12 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.circuit.circuit import Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import Gadget, Unbuildable
-from netwright.compiler.style import IMPOSSIBLE, Size, Style
+from netwright.compiler.gadgets.base import IMPOSSIBLE, Gadget, Size, Style, Unbuildable
+from netwright.compiler.rewrites import legs_of
 from netwright.constructions import conic
 from netwright.constructions.hinges import absolute
 from netwright.formula.conditions import Condition
-from netwright.formula.expr import Expr, constant
+from netwright.formula.expr import Expr
 from netwright.rigor.interval import Interval, quiet, round_up
 
 _HALF = Fraction(1, 2)
@@ -122,19 +122,6 @@ class Root(Gadget):
             raise Unbuildable(self)
         self._built = conic.root(circuit, z, least, radices)
         return self._built.part
-
-
-def legs_of(total: Expr, algebra: Algebra) -> list[Expr]:
-    """Expressions whose squares add up to `total`, or none."""
-    legs = []
-    for term, coefficient in sorted(algebra.terms(total).items(), key=lambda t: t[0].key):
-        factors = algebra.factors(constant(coefficient), term)
-        fixed = algebra.product(f for f in factors.items() if not f[0].variables)
-        varying = [(base, p) for base, p in factors.items() if base.variables]
-        if algebra.ranges.of(fixed).lo <= 0 or any(p % 2 for _, p in varying):
-            return []
-        legs.append(algebra.product([(fixed, _HALF), *((base, p / 2) for base, p in varying)]))
-    return legs if len(legs) > 1 else []
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:

@@ -10,11 +10,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.circuit.circuit import UNIT_SIGNAL, Circuit, Part, Signal
-from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import Gadget, Unbuildable
-from netwright.compiler.signed_ranges import SignedRanges
-from netwright.compiler.style import IMPOSSIBLE, Size, Style
-from netwright.constructions.products import multiply, polarise, square_over
+from netwright.compiler.algebra import Algebra, SignedRanges
+from netwright.compiler.gadgets.base import IMPOSSIBLE, Gadget, Size, Style, Unbuildable
+from netwright.constructions.fold import multiply, polarise, square_over
 from netwright.formula.expr import Expr
 from netwright.rigor.interval import Interval, quiet, round_up
 

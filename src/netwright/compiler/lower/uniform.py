@@ -1,18 +1,24 @@
 """The bound in the sup norm: choose a line, then prove kinks on it within a fixed budget."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.compiler.lower.blocks import block_windows
-from netwright.compiler.lower.lines import promising
-from netwright.compiler.lower.polygon import Polygon
+from netwright.arrays import Floats
+from netwright.compiler.lower.kinks import (
+    NOISE,
+    Polygon,
+    Window,
+    block_windows,
+    pieces_forced,
+    triple_windows,
+)
 from netwright.compiler.lower.result import LowerBound
-from netwright.compiler.lower.segment import Segment
-from netwright.compiler.lower.target import Target, box_arrays
-from netwright.compiler.lower.triples import triple_windows
-from netwright.compiler.lower.windows import Window, pieces_forced
+from netwright.compiler.lower.target import Segment, Target, box_arrays, cost
 from netwright.formula.box import Box
+from netwright.formula.evaluate import evaluate, sample_step
+from netwright.formula.expr import Expr
 
 _RIVALS = 3  # outputs that are proved, if their estimates are close
 _CORNERS_A_PIECE = 48  # a triple overshoots by half a cell, which is then 1%
@@ -48,3 +54,105 @@ def _pieces(segment: Segment, tol: float) -> int:
         corners = int(min(wanted, affordable(1e8, 512, 32768)))
         windows += triple_windows(polygon.refined(corners // 4).refined(corners), triples)
     return pieces_forced(windows)
+
+
+# Search, on samples, for a segment of the box along which some output bends the most.
+
+_CELLS = 32
+_STEP = 2.0**-13  # of a segment's length, for second differences
+_WORK = 1.5e8  # points times cost, over all rounds
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An output, a segment, and about how many pieces it takes there."""
+
+    output: int
+    start: Floats
+    end: Floats
+    pieces: float
+
+
+def promising(roots: Sequence[Expr], box: Box, tol: float) -> list[Choice]:
+    """The best segment found for each output, best first.
+
+    Diagonals, edges and axes come first; later rounds move the ends of the best so far.
+    """
+    variables, lo, hi = box_arrays(box)
+    names = frozenset().union(*(root.variables for root in roots))
+    used = np.flatnonzero([name in names for name in box])
+    if not len(used):
+        return []
+    random = np.random.default_rng(0)
+    cells = _CELLS if len(used) > 1 else 8 * _CELLS
+    affordable = int(_WORK / (3 * cells * (cost(roots) + 20 * len(used))))
+    rounds = 1 if len(used) == 1 else int(np.clip(affordable // 16, 1, min(2 + len(used), 8)))
+    count = 1 if len(used) == 1 else int(np.clip(affordable // rounds, 4, 48))
+    shares = (np.arange(cells) + random.uniform(0.3, 0.7, cells)) / cells
+    along = shares + _STEP * np.array([[-1.0], [0.0], [1.0]])
+
+    best = np.zeros((len(roots), 2, len(used)))
+    scores = np.full(len(roots), -1.0)
+    lines = _first_lines(count, len(used), random)
+    for _ in range(rounds):
+        ends = _placed(lines, lo[used], hi[used]).T[..., None, None]  # (variables, 2, lines, 1, 1)
+        points = {variables[i]: _placed(along, *pair) for i, pair in zip(used, ends, strict=True)}
+        is_point = (ends[:, 0] == ends[:, 1]).all(axis=0).ravel()
+        for k, values in enumerate(evaluate(roots, points, sample_step)):
+            found = _estimated_pieces(np.broadcast_to(values, (count, *along.shape)), shares, tol)
+            found[is_point] = -1.0
+            if found.max() > scores[k]:
+                scores[k], best[k] = found.max(), lines[found.argmax()]
+        lines = _moved(best[scores.argmax()], count, random)
+
+    choices = []
+    for k in np.argsort(-scores, kind="stable").tolist():
+        start, end = lo.copy(), lo.copy()
+        start[used], end[used] = _placed(best[k], lo[used], hi[used])
+        if scores[k] >= 0:
+            choices.append(Choice(k, start, end, float(scores[k])))
+    return choices
+
+
+def _placed(shares: Floats, start: Floats, end: Floats) -> Floats:
+    points = start * (1 - shares) + end * shares
+    return np.clip(points, np.minimum(start, end), np.maximum(start, end))
+
+
+def _first_lines(count: int, size: int, random: np.random.Generator) -> Floats:
+    """Ends (count, 2, size) in the unit cube: diagonals, edges, and axes through the centre."""
+    lines = np.empty((count, 2, size))
+    for k, line in enumerate(lines):
+        corner = random.integers(2, size=size) * (k > 0)
+        line[:] = (corner, 1 - corner) if k % 3 == 0 else corner if k % 3 == 1 else 0.5
+        if k % 3:
+            line[:, k // 3 % size] = 0, 1
+    return lines
+
+
+def _moved(line: Floats, count: int, random: np.random.Generator) -> Floats:
+    """Copies of a line in which one or two coordinates have new ends, drawn out to the faces."""
+    size = line.shape[1]
+    fresh = np.clip(random.uniform(-2, 3, (count, 2, size)), 0, 1)
+    changed = random.uniform(size=(count, 1, size)) < 0.5 / size
+    changed[np.arange(count), 0, random.integers(size, size=count)] = True
+    lines = np.where(changed, fresh, line)
+    for end, other in (lines[:, 0], lines[:, 1]), (lines[:, 1], lines[:, 0]):
+        step = end - other
+        room = np.where(step == 0, np.inf, ((step > 0) - end) / step).min(axis=1, keepdims=True)
+        end += step * np.nan_to_num(room, posinf=0.0)
+    return np.clip(lines.round(12), 0, 1)
+
+
+def _estimated_pieces(values: Floats, shares: Floats, tol: float) -> Floats:
+    """Estimates for each line, from values (lines, 3, cells) at and beside `shares`.
+
+    Close differences see fast waves. Wide ones see kinks, each of which is worth one piece.
+    """
+    before, here, after = np.moveaxis(values, 1, 0)
+    close = np.maximum(abs(before - 2 * here + after) - NOISE * abs(here), 0.0)
+    smooth = np.sqrt(close / tol) / (4 * _STEP * len(shares))
+    turns = abs(np.diff(np.diff(here) / np.diff(shares))) / len(shares)
+    kinks = np.minimum(np.sqrt(turns / tol) / 4, 0.5)
+    smooth[:, 1:-1] = np.fmax(smooth[:, 1:-1], kinks)
+    return np.asarray(np.nan_to_num(smooth, posinf=0.0).sum(axis=1))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.compiler.proof import input_stray
+from netwright.compiler.deep.prove import input_stray
 from netwright.compiler.result import Compiled
 from netwright.network.network import Layer
 from netwright.rigor.interval import Interval, round_up

@@ -16,12 +16,11 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.compiler.narrow.chain import Frame, Link, power_of_two, store
 from netwright.compiler.result import Compiled
-from netwright.compiler.shallow_curve import Curve
-from netwright.compiler.shallow_fit import fit_curve
-from netwright.compiler.shallow_hinges import Hinges
-from netwright.compiler.shallow_size import estimate_size
+from netwright.compiler.shallow.compile import fit_curve
+from netwright.compiler.shallow.plan import Curve, estimate_size
 from netwright.formula.expr import ONE, ZERO, Expr, add, multiply
 from netwright.formula.ranges import Ranges
+from netwright.piecewise.hinges import Hinges
 from netwright.rigor.interval import Interval, round_up
 
 _FLOAT64 = np.dtype(np.float64)

@@ -9,7 +9,7 @@ by the band's radius and bounded by Taylor's theorem; the two shares must sum to
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -17,21 +17,67 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.compiler.band import Band
-from netwright.compiler.relative.tube import Tube
 from netwright.compiler.result import Compiled
 from netwright.compiler.search import Request
-from netwright.compiler.shallow import hinge_network
-from netwright.compiler.shallow_curve import Curve
-from netwright.compiler.shallow_fit import Fit
-from netwright.compiler.shallow_hinges import Hinges, store
+from netwright.compiler.shallow.compile import Fit, hinge_network
+from netwright.compiler.shallow.plan import PROBES, Curve
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import ONE, add, call
-from netwright.rigor.gap import find_breaches, largest_gap
+from netwright.piecewise.hinges import Hinges, store
+from netwright.piecewise.min_link import min_link_path
+from netwright.rigor.gap import cut, find_breaches, largest_gap
 from netwright.rigor.interval import Interval, quiet, round_up
 from netwright.rigor.jet import Jet
 
 _MOST_PIECES = 200_000
 _ATTEMPTS = 7
+
+
+@dataclass(frozen=True)
+class Tube:
+    """Plans the fewest pieces inside a band of varying width. Nothing here enters a bound."""
+
+    curve: Curve
+    band: Band
+
+    def section(self, x: Floats) -> tuple[Floats, Floats]:
+        """The band's centre, and the distance to its edges."""
+        y = np.broadcast_to(self.curve(x), x.shape)
+        allowed = self.band.tol + self.band.rtol * abs(y)
+        return y + float(self.band.shift) * allowed, float(self.band.reach) * allowed
+
+    def follow(self, x: Floats, slack: float, most: float) -> Floats | None:
+        """Add points until the walls' chords miss by a share `slack`; None past `most` points."""
+        lo, hi, found, count = x[:-1], x[1:], [x], len(x)
+        for _ in range(600):
+            probes = np.minimum(lo + (hi - lo) * PROBES, hi)
+            shares = (probes - lo) / (hi - lo)
+            inner, left, right = (np.array(self.section(at)) for at in (probes, lo, hi))
+            chords = left[:, None] * (1 - shares) + right[:, None] * shares
+            loose = (abs(inner - chords).sum(axis=0) > slack * inner[1]).any(axis=0)
+            loose &= np.nextafter(lo, hi) < hi
+            if not loose.any():
+                break
+            if (count := count + int(loose.sum())) > most:
+                return None
+            lo, hi, _ = cut(lo[loose], hi[loose], np.flatnonzero(loose), 2)
+            lo, hi = lo[lo < hi], hi[lo < hi]
+            found.append(lo)
+        return np.unique(np.concatenate(found))
+
+    def path(self, x: Floats, share: float) -> tuple[Floats, Floats] | None:
+        """The vertices of the path with the fewest links inside a `share` of the band.
+
+        None if the band passes the largest float.
+        """
+        centre, radius = self.section(x)
+        walls = centre - share * radius, centre + share * radius
+        if not np.isfinite(walls).all():
+            return None
+        x, y = min_link_path(x, *walls)
+        # The rounding of a long link can throw its small end out of the band.
+        centre, radius = self.section(x)
+        return x, np.where(abs(y - centre) > 2 * radius, centre, y)
 
 
 @quiet

@@ -1,36 +1,20 @@
-"""One hidden layer that stands for a function of one variable, with what is proved of it."""
+"""One hidden layer that stands for a function of one variable: fit it, and then prove it."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.rigor.interval import round_up
-
-
-@dataclass(frozen=True, eq=False)
-class Ridges:
-    """g(s) = offset + Σ weights[i]·σ(rates[i]·(s − centres[i])), in real arithmetic.
-
-    σ is tanh, with positive rates; in a ReLU network it is the ReLU.
-    """
-
-    rates: Floats
-    centres: Floats
-    weights: Floats
-    offset: float
-
-    def __len__(self) -> int:
-        return len(self.rates)
-
-    @property
-    def steepest(self) -> float:
-        """A Lipschitz constant on the whole line."""
-        return round_up(float(abs(self.weights) @ abs(self.rates)))
-
-    def sample(self, s: Floats) -> Floats:
-        """Values with σ = tanh, in plain floating point: for planning, never for proof."""
-        return np.tanh(self.rates * (s[:, None] - self.centres)) @ self.weights + self.offset
+from netwright.circuit.schedule import ARGUMENT
+from netwright.compiler.smooth.taylor import ORDER, model
+from netwright.formula.evaluate import expand, sample
+from netwright.formula.expr import Expr
+from netwright.numerics.ridges import Ridges, fit_ridges, resolve, subdivided
+from netwright.rigor.gap import Gap, cut
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.jet import Jet
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,3 +29,130 @@ class Approximant:
     gap: float
     slope: float
     reach: tuple[float, float]
+
+
+def steepest(ridges: Ridges) -> float:
+    """A Lipschitz constant on the whole line."""
+    return round_up(float(abs(ridges.weights) @ abs(ridges.rates)))
+
+
+LARGEST_ARGUMENT = 1e150
+_MAX_MASS = 100.0
+_FINEST = 2e-14  # of a curve's size; the proof's own rounding is about this
+
+
+@quiet
+def approximate(
+    curve: Expr, span: tuple[float, float], error: float, *, stray: float, noise: float
+) -> Approximant | None:
+    """Tanh units proved within `error` of a curve on `span`; None if none were found.
+
+    `stray` is how far errors in the argument are expected to move the value. `noise` is the
+    relative rounding of a sum. Cancellation magnifies that twice, in this layer and in the next,
+    so it limits the weights.
+    """
+
+    def f(s: Floats) -> Floats:
+        return np.broadcast_to(sample(curve, {ARGUMENT: s}), s.shape)
+
+    lo, hi = span
+    if not max(-lo, hi) < LARGEST_ARGUMENT:
+        return None
+    start = subdivided(np.array(span), 4) if lo < hi else np.array(span)
+    for attempt in range(4):
+        edges = resolve(f, start, error / 12)
+        if edges is None:
+            return None
+        points = subdivided(edges, 24) if lo < hi else edges
+        values = f(points)
+        if error < _FINEST * abs(values).max():
+            return None
+        mass = float(np.clip(np.sqrt(error / (np.ptp(values) * noise)), 1.0, _MAX_MASS))
+        ridges = None
+        with suppress(np.linalg.LinAlgError):
+            ridges = fit_ridges(f, edges, error * 0.9 / 2**attempt, mass)
+        if ridges is None:
+            return None
+        gap = prove_gap(curve, ridges, points, error)
+        if gap.upper <= error:
+            return _with_slope(ridges, gap.upper, points, stray)
+        if gap.seen <= error:
+            return None  # the proof failed, not the fit
+        start = np.union1d(edges, [gap.where])
+    return None
+
+
+def _with_slope(ridges: Ridges, gap: float, points: Floats, stray: float) -> Approximant:
+    lo, hi = float(points[0]), float(points[-1])
+    seen = np.fmax.reduce(abs(np.diff(ridges.sample(points)) / np.diff(points)), initial=0.0)
+    margin = float(np.fmin(stray / seen, (hi - lo) / 16))
+    reach = lo - margin, hi + margin
+    slope = prove_slope(ridges, np.concatenate([reach[:1], points, reach[1:]]))
+    return Approximant(ridges, gap, slope, reach)
+
+
+# Prove how far a sum of tanh units lies from a function, and how steep it is.
+
+_MAX_CELLS, _MAX_ROUNDS, _FEW = 60_000, 200, 16
+
+# Cells, their middles and their radii, to a value seen in each and a proved bound on each.
+_Measure = Callable[[Interval, Floats, Floats], tuple[Floats, Floats]]
+
+
+def prove_gap(curve: Expr, ridges: Ridges, edges: Floats, allowed: float) -> Gap:
+    """Bound |curve − ridges| between the outer `edges`, wherever the curve is defined.
+
+    The bound is infinite as soon as a gap above `allowed` is seen.
+    """
+
+    def measure(cells: Interval, middle: Floats, radius: Floats) -> tuple[Floats, Floats]:
+        count, g = len(middle), model(ridges, middle, radius)
+        both = Interval.concatenate([Interval(middle), cells])
+        f = expand(curve, {ARGUMENT: Jet([both, Interval(np.tile(radius, 2))], ORDER)})
+        terms = np.vstack([g.terms, np.zeros(count)])
+        gaps = [(f[k] - Interval(np.tile(terms[k], 2))).magnitude for k in range(ORDER + 1)]
+        # The curve's expansion may stop at any order: at a kink or a root, the higher are infinite.
+        best, lower = np.full(count, np.inf), np.zeros(count)
+        for k, gap in enumerate(gaps):
+            best = np.fmin(best, lower + gap[count:] + abs(terms[k + 1 :]).sum(axis=0))
+            lower = lower + gap[:count]
+        return gaps[0][:count] + g.shift, round_up(best + g.shift + g.rest)
+
+    return _largest(measure, edges, allowed / 16, allowed)
+
+
+def prove_slope(ridges: Ridges, edges: Floats) -> float:
+    """A Lipschitz constant of `ridges` between the outer `edges`."""
+
+    def measure(_: Interval, middle: Floats, radius: Floats) -> tuple[Floats, Floats]:
+        g = model(ridges, middle, radius)
+        rise = np.arange(ORDER) @ abs(g.terms) + ORDER * g.rest
+        return abs(g.terms[1]) / radius, np.fmin(round_up(rise / radius), steepest(ridges))
+
+    return _largest(measure, edges, 1e-9 * steepest(ridges), np.inf).upper
+
+
+@quiet
+def _largest(measure: _Measure, edges: Floats, enough: float, hopeless: float) -> Gap:
+    """Cut cells until their bounds are below `enough`, or near the largest value seen."""
+    lo, hi = edges[:-1], edges[1:]
+    upper, seen, where, spent = 0.0, 0.0, float(edges[0]), 0
+    for turn in range(_MAX_ROUNDS + 1):
+        cells = Interval(lo, hi)
+        middle = cells.middle
+        values, bounds = measure(cells, middle, (cells - Interval(middle)).magnitude)
+        values = np.where(np.isfinite(values), values, 0.0)
+        bounds = np.where(np.isnan(bounds), np.inf, bounds)
+        if values.max() > seen:
+            seen, where = float(values.max()), float(middle[values.argmax()])
+        if seen > hopeless:
+            return Gap(np.inf, seen, where)
+        loose = (bounds > max(enough, min(1.1 * seen, hopeless))) & (lo < middle) & (middle < hi)
+        parts = 4 if loose.sum() > _FEW else 16
+        spent += parts * int(loose.sum())
+        loose &= spent <= _MAX_CELLS and turn < _MAX_ROUNDS
+        upper = max(upper, float(bounds[~loose].max(initial=0.0)))
+        if not loose.any():
+            break
+        lo, hi, _ = cut(lo[loose], hi[loose], np.flatnonzero(loose), parts)
+    return Gap(upper, seen, where)

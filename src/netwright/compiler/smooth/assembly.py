@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.circuit.schedule import Stage
 from netwright.compiler.result import Compiled
-from netwright.compiler.smooth.approximant import Approximant
+from netwright.compiler.smooth.approximant import Approximant, steepest
 from netwright.compiler.smooth.runtime import accuracy
 from netwright.compiler.smooth.taylor import TANH_ERROR, tanh
 from netwright.network.layer import Layer
@@ -28,16 +29,6 @@ from netwright.rigor.interval import TINY, Interval, quiet, round_up
 
 _EPS = 2.0**-52
 _ENTRIES = 2**17  # weights in one pass
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """Exact arguments lie in `spans`, and within `slips` of `weight` @ y + `bias`, in float64."""
-
-    weight: Floats
-    bias: Floats
-    slips: Floats
-    spans: Interval
 
 
 @dataclass(frozen=True)
@@ -113,7 +104,7 @@ def _hidden(
     if activation != "relu":
         noise = noise * (0.25 if activation == "sigmoid" else 1.0) + accuracy(dtype)
     slopes = [
-        each.slope if each.reach[0] <= lo and hi <= each.reach[1] else each.ridges.steepest
+        each.slope if each.reach[0] <= lo and hi <= each.reach[1] else steepest(each.ridges)
         for each, lo, hi in zip(row, arguments.lo, arguments.hi, strict=True)
     ]
     strays = round_up(np.bincount(owners, abs(weights) * noise) + strays * slopes + errors)

@@ -11,16 +11,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from netwright.compiler.algebra import Algebra
+from netwright.circuit.schedule import Schedule, Univariate, schedule
+from netwright.compiler.algebra import Algebra, SignedRanges
 from netwright.compiler.options import budget_flags
 from netwright.compiler.result import Compiled, Unmet
 from netwright.compiler.search import Request
-from netwright.compiler.signed_ranges import SignedRanges
+from netwright.compiler.smooth.approximant import Approximant, approximate, steepest
 from netwright.compiler.smooth.assembly import assemble
-from netwright.compiler.smooth.lowering import Lowering, Products
-from netwright.compiler.smooth.schedule import Schedule, schedule
-from netwright.compiler.smooth.sharing import Unfitted, fit_all
-from netwright.compiler.smooth.waves import MAX_PERIODS, is_fast, periods
+from netwright.compiler.smooth.lowering import MAX_PERIODS, Lowering, Products, is_fast, periods
 from netwright.errors import UnreachableError
 from netwright.formula.expr import Expr, walk
 from netwright.rigor.interval import quiet
@@ -155,3 +153,55 @@ def _nearest(built: list[Compiled], request: Request, activation: str) -> str:
         f"no {activation} network within {options(0, 0)} was found at this tolerance; the nearest "
         f"budget that can be met is {options(nearest.depth, nearest.width)}"
     )
+
+
+# Share a tolerance among a schedule's curves, and fit them. This is planning, not proof.
+#
+# Curves are fitted from the outputs back. So the slopes that magnify a curve's error are known when
+# its turn comes, and what one curve leaves unused goes to the rest.
+
+_HARDER = 3.0  # a curve's share, against a carry's
+
+
+class Unfitted(Exception):
+    """No approximant was found for `curve` within its share."""
+
+    def __init__(self, curve: Univariate) -> None:
+        super().__init__()
+        self.curve = curve
+
+
+@quiet
+def fit_all(plan: Schedule, budget: float, noise: float) -> list[list[Approximant]]:
+    """Approximants whose gaps, magnified, add up to at most `budget` in each output."""
+    claims = [np.array([_HARDER if c.depth else 1.0 for c in row]) for row in plan.curves]
+    reached = plan.stages[-1].weight != 0  # (outputs, curves)
+    claimed = np.zeros(len(reached))
+    for stage, claim in zip(plan.stages[-2::-1], claims[::-1], strict=True):
+        claimed += reached @ claim
+        reached = reached @ (stage.weight != 0)
+
+    left, gains = np.full(len(claimed), budget), abs(plan.stages[-1].weight)
+    rows = []
+    for stage, curves, claim in zip(
+        plan.stages[-2::-1], plan.curves[::-1], claims[::-1], strict=True
+    ):
+        row, slopes = [], []
+        for curve, gain, share in zip(curves, gains.T, claim, strict=True):
+            felt = gain > 0
+            size = float(curve.values.hi - curve.values.lo) or float(curve.values.magnitude) or 1.0
+            stray = float((budget / gain)[felt].min(initial=np.inf))
+            error = float((left * share / claimed / gain)[felt].min(initial=np.inf))
+            span = float(curve.span.lo), float(curve.span.hi)
+            error = error if error < np.inf else size
+            found = approximate(curve.body, span, error, stray=stray, noise=noise)
+            if found is None:
+                raise Unfitted(curve)
+            left, claimed = left - gain * found.gap, claimed - felt * share
+            # An argument that may stray past the reach must answer for the steepest slope.
+            needed = stray / np.float64(found.reach[1] - span[1])
+            slopes.append(max(found.slope, np.fmin(needed, steepest(found.ridges))))
+            row.append(found)
+        rows.append(row)
+        gains = (gains * slopes) @ abs(stage.weight)
+    return rows[::-1]

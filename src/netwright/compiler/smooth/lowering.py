@@ -11,16 +11,15 @@ from typing import Literal
 
 import numpy as np
 
+from netwright.circuit.schedule import ARGUMENT, ApproximateForm, Quantity, Univariate, combine
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.rewrites import floored_power
-from netwright.compiler.smooth.bounds import ARGUMENT
-from netwright.compiler.smooth.forms import Curve, Form, Signal, combine
-from netwright.compiler.smooth.waves import is_fast, slowed
 from netwright.errors import UnreachableError
 from netwright.formula.conditions import conditions
 from netwright.formula.evaluate import enclose
-from netwright.formula.expr import ZERO, Expr, Term, add, call, multiply, substitute, walk
+from netwright.formula.expr import ONE, PI, ZERO, Expr, Term, add, call, multiply, substitute, walk
 from netwright.formula.functions import FUNCTIONS
+from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval, round_up
 
 # How products are built: factors of one sign through exp(Σ log), and the rest by squares; all by
@@ -38,20 +37,20 @@ class Lowering:
     def __init__(self, algebra: Algebra, products: Products, split: Set[Expr], tol: float) -> None:
         self._algebra, self._ranges = algebra, algebra.ranges
         self._products, self._split, self._tol = products, split, tol
-        self.inputs = [Signal(self._ranges.of(v)) for v in self._ranges.variables]
+        self.inputs = [Quantity(self._ranges.of(v)) for v in self._ranges.variables]
         pairs = zip(self._ranges.variables, self.inputs, strict=True)
-        self._forms = {v: Form({signal: _ONE}) for v, signal in pairs}
+        self._forms = {v: ApproximateForm({signal: _ONE}) for v, signal in pairs}
 
-    def form(self, node: Expr) -> Form:
+    def form(self, node: Expr) -> ApproximateForm:
         if node not in self._forms:
             self._forms[node] = self._lower(node)
         return self._forms[node]
 
-    def _lower(self, node: Expr) -> Form:
+    def _lower(self, node: Expr) -> ApproximateForm:
         if node.op == "const":
-            return Form(constant=node.numbers[0])
+            return ApproximateForm(constant=node.numbers[0])
         if not node.variables:
-            return Form(constant=_ONE).times(self._ranges.of(node))
+            return ApproximateForm(constant=_ONE).times(self._ranges.of(node))
         varying = [arg for arg in node.args if arg.variables]
         factors = [t for t in node.terms if t[0].variables] if node.op == "mul" else []
         if factors and len(factors) < len(node.args):
@@ -77,7 +76,7 @@ class Lowering:
             return combine([(self.form(node.args[1]), _ONE), (excess, _ONE)])
         if floored := floored_power(node, self._algebra, self._tol / 16):
             form = self.form(floored[0])
-            return Form(form.terms, form.constant, round_up(form.slip + floored[1]))
+            return ApproximateForm(form.terms, form.constant, round_up(form.slip + floored[1]))
         raise UnreachableError(
             "a power whose base and exponent can both reach 0 jumps there, so no network follows "
             "it; shrink the box"
@@ -93,9 +92,9 @@ class Lowering:
     def _is_fast(self, node: Expr) -> bool:
         return self._products != "powers" and is_fast(node, self._ranges)
 
-    def _curve(self, node: Expr, base: Expr) -> Form:
+    def _curve(self, node: Expr, base: Expr) -> ApproximateForm:
         if not base.variables:
-            return Form(constant=_ONE).times(self._ranges.of(node))
+            return ApproximateForm(constant=_ONE).times(self._ranges.of(node))
         values = self._ranges.tight(node)
         for need in conditions(node, self._ranges):
             if not need.strict:
@@ -110,10 +109,12 @@ class Lowering:
 
     def _signal(
         self, body: Expr, base: Expr, span: Interval, values: Interval, node: Expr | None = None
-    ) -> Form:
+    ) -> ApproximateForm:
         argument = self.form(base)
         values = enclose(body, {ARGUMENT: span}).clip(values.lo, values.hi)
-        return Form({Curve(values, body, argument, span, argument.depth + 1, node): _ONE})
+        return ApproximateForm(
+            {Univariate(values, body, argument, span, argument.depth + 1, node): _ONE}
+        )
 
     def _sign(self, factor: Term) -> int:
         """The sign of a factor's base, if it keeps one and its logarithm is worth taking."""
@@ -146,7 +147,7 @@ class Lowering:
         """Whether none of the factors is a curve, with which a logarithm would come for free."""
         return all(self.form(factor).depth == 0 for factor in factors)
 
-    def _multiplied(self, node: Expr) -> Form:
+    def _multiplied(self, node: Expr) -> ApproximateForm:
         if found := self._logarithm(node):
             total, span, body = found
             return self._signal(body, total, span, self._ranges.tight(node))
@@ -165,7 +166,7 @@ class Lowering:
             factors = [*factors[most:], group]
         return self._polarised(factors)
 
-    def _polarised(self, factors: list[Expr]) -> Form:
+    def _polarised(self, factors: list[Expr]) -> ApproximateForm:
         """x₁⋯xₖ = Σ ε₂⋯εₖ·(x₁ + ε₂x₂ + … + εₖxₖ)ᵏ / (2ᵏ⁻¹·k!), over all signs ε."""
         k, spans = len(factors), [self._ranges.tight(factor) for factor in factors]
         if not np.isfinite([span.magnitude for span in spans]).all():
@@ -190,3 +191,32 @@ def _product(factors: list[Term]) -> Expr:
     if len(factors) == 1 and factors[0][1] == 1:
         return factors[0][0]
     return Expr("mul", tuple(arg for arg, _ in factors), tuple(p for _, p in factors))
+
+
+# Sines and cosines of many periods, in a few narrow layers, by cos kθ = Tₖ(cos θ).
+
+_FEW_PERIODS = 12
+MAX_PERIODS = 10_000  # past this, the polynomials magnify errors a million times or more
+_MAX_DOUBLINGS = 4
+
+
+def periods(node: Expr, ranges: Ranges) -> float:
+    """About how many periods a sine or a cosine runs through; 0 for any other node."""
+    if node.op not in ("sin", "cos"):
+        return 0.0
+    return float(np.ptp(ranges.samples(node.args[0]))) / (2 * math.pi)
+
+
+def is_fast(node: Expr, ranges: Ranges) -> bool:
+    return _FEW_PERIODS < periods(node, ranges) <= MAX_PERIODS
+
+
+def slowed(node: Expr, ranges: Ranges) -> tuple[Expr, Expr]:
+    """A slower cosine, and the Chebyshev polynomial of it that equals the node."""
+    doublings = min(math.ceil(math.log2(periods(node, ranges) / _FEW_PERIODS)) + 1, _MAX_DOUBLINGS)
+    share = Fraction(1, 2**doublings)
+    phase = [(PI, -share / 2)] if node.op == "sin" else []
+    polynomial = ARGUMENT
+    for _ in range(doublings):
+        polynomial = add([(multiply([(polynomial, 2)]), 2), (ONE, -1)])
+    return call("cos", add([(node.args[0], share), *phase])), polynomial

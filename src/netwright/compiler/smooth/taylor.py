@@ -12,8 +12,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 from netwright.arrays import Floats
-from netwright.compiler.smooth.approximant import Ridges
 from netwright.formula.functions import FUNCTIONS
+from netwright.numerics.ridges import Ridges
 from netwright.rigor.interval import TINY, Interval, quiet, round_up
 
 ORDER = 8

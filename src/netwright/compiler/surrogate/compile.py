@@ -6,7 +6,8 @@ from itertools import repeat
 
 import numpy as np
 
-from netwright.compiler.band import Band, signed_range
+from netwright.compiler.algebra import signed_range
+from netwright.compiler.band import Band
 from netwright.compiler.result import Compiled
 from netwright.compiler.sides import shifted
 from netwright.compiler.surrogate.fit import LEAST_LEFT, MAX_AXES, fit

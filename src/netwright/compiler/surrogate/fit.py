@@ -1,18 +1,18 @@
 """From a sampled function to expressions, with an estimate of how far apart they are."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.compiler.surrogate.cross import MAX_RANK, Cross, Jump, Tucker
-from netwright.compiler.surrogate.grid import Grid
-from netwright.compiler.surrogate.probes import climb, corners, scatter
 from netwright.compiler.surrogate.products import Writer
 from netwright.compiler.surrogate.sampler import Sampler
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, constant, variable
+from netwright.numerics.chebyshev import Grid
+from netwright.numerics.cross import MAX_RANK, Cross, Jump, Tucker
 
 MAX_AXES = max(MAX_RANK)
 MARGIN = 2.0  # the estimate is this many times the largest error seen
@@ -151,3 +151,46 @@ def _shortened(
 
 def _distance(root: Expr, inputs: list[Expr], points: Floats, values: Floats) -> float:
     return float(abs(sample(root, dict(zip(inputs, points.T, strict=True))) - values).max())
+
+
+# Points at which to compare a surrogate with its function.
+
+_CLIMBERS, _STEPS = 4, 8  # the steps are for each axis
+
+
+def corners(sampler: Sampler) -> Floats:
+    return np.array(list(itertools.product(*zip(sampler.lo, sampler.hi, strict=True))))
+
+
+def scatter(grids: list[Grid], count: int, random: np.random.Generator) -> Floats:
+    """Points (count, axes), no corner among them.
+
+    Half are spread evenly, and half as the grids' nodes are. About a third lie on faces and edges.
+    """
+    strata = np.tile(np.arange(count // 2), (2, len(grids), 1))
+    even, graded = (random.permuted(strata, axis=2) + random.random(strata.shape)) / (count // 2)
+    shares = np.hstack([even, graded])
+    on_face = random.random(shares.shape) < random.uniform(-1, 1, count)
+    on_face[random.integers(len(grids), size=count), np.arange(count)] = False
+    columns = []
+    for grid, row in zip(grids, np.where(on_face, shares.round(), shares), strict=True):
+        for half, knots in zip(np.split(row, 2), (grid.nodes[[0, -1]], grid.nodes), strict=True):
+            columns.append(np.interp(half, np.linspace(0, 1, len(knots)), knots))
+    return np.reshape(columns, (len(grids), count)).T
+
+
+def climb(form: Tucker, sampler: Sampler, points: Floats, random: np.random.Generator) -> Floats:
+    """`points`, and those met on random walks uphill from the ones where the form errs most.
+
+    In three or four variables, scattered points alone can see under half of an error's peak.
+    """
+
+    def errors(x: Floats) -> Floats:
+        return np.asarray(abs(form(x) - sampler(x)).max(axis=1))
+
+    best, met = points[np.argsort(-errors(points))[:_CLIMBERS]], [points]
+    for stride in np.geomspace(0.15, 0.03, _STEPS * points.shape[1]):
+        steps = stride * (sampler.hi - sampler.lo) * random.normal(size=best.shape)
+        met.append(np.clip(best + steps, sampler.lo, sampler.hi))
+        best = np.where((errors(met[-1]) > errors(best))[:, None], met[-1], best)
+    return np.vstack(met)

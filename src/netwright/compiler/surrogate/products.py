@@ -15,10 +15,15 @@ from itertools import combinations
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.compiler.surrogate.cross import Tucker
-from netwright.formula.expr import Expr, add, constant, multiply
+from netwright.formula.expr import ONE, ZERO, Expr, add, call, constant, multiply
+from netwright.formula.series import Series
+from netwright.numerics.chebyshev import Grid
+from netwright.numerics.cross import Tucker
 
 Axes = tuple[int, ...]
+
+
+_LEAST_SIDE = 1e-4  # of the axis; a break with a shorter piece beside it is a cusp, not a kink
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Writer:
 
     def _spline(self, coefficients: Floats, axis: int, weight: float) -> Expr:
         values = self._bases[axis] @ coefficients
-        return self._grids[axis].expression(values, self._inputs[axis], self._cutoff / weight)
+        return _expression(self._grids[axis], values, self._inputs[axis], self._cutoff / weight)
 
     def _splits(self, tensor: Floats, axes: Axes, weight: float) -> Iterator[Way]:
         places = range(len(axes))
@@ -140,3 +145,24 @@ class Writer:
 
         parts = np.concatenate([sizes.ravel(), sizes.max(1), sizes.max(0)])
         return Way(sum(_units(size, self._cutoff) for size in parts if size), write)
+
+
+def _expression(grid: Grid, values: Floats, x: Expr, accuracy: float) -> Expr:
+    """One function as a series in x, plus a hinge for each kink that matters at `accuracy`.
+
+    A hinge is exact and costs a unit or two, where a spline would close in on the kink.
+    """
+    breaks = np.array(grid.breaks)
+    lengths, table = np.diff(breaks), grid.coefficients(values)
+    j = np.arange(table.shape[1])
+    arriving, leaving = table @ j**2 * 2 / lengths, table @ (j**2 * -((-1) ** j)) * 2 / lengths
+    bends, sides = leaving[1:] - arriving[:-1], np.minimum(lengths[1:], lengths[:-1])
+    steepest = 20 * np.ptp(values) / sides
+    kinks = (abs(bends) * sides > 1000 * accuracy) & (abs(bends) < steepest)
+    kinks &= sides > _LEAST_SIDE * lengths.sum()
+    terms: list[tuple[Expr, Fraction | int]] = []
+    for place, bend in zip(breaks[1:-1][kinks].tolist(), bends[kinks].tolist(), strict=True):
+        values = values - bend * np.maximum(grid.nodes - place, 0)
+        terms.append((call("max", add([(x, 1), (ONE, -Fraction(place))]), ZERO), Fraction(bend)))
+    ends = values[np.cumsum([0, *grid.degrees])]
+    return add([(call(Series(breaks, ends, grid.coefficients(values)), x), 1), *terms])

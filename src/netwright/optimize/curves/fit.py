@@ -10,8 +10,7 @@ from netwright.errors import InputError, UnreachableError
 from netwright.network.certificate import Certificate, Evidence, texts
 from netwright.network.network import Network
 from netwright.optimize.curves.hinges import Hinges
-from netwright.optimize.curves.rows import Rows
-from netwright.optimize.curves.search import Search
+from netwright.optimize.curves.rows import Rows, Search
 
 _POLISH = 90_000  # rows swept to lower an error that already meets the tolerance
 

@@ -1,0 +1,295 @@
+"""The deep path: plan, build and prove, until one network is proved within the limits."""
+
+import math
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from netwright.circuit.assembly import Assembly
+from netwright.circuit.layout import TooDense
+from netwright.compiler.algebra import Algebra, SignedRanges
+from netwright.compiler.deep.budget import Budget, sampled_values
+from netwright.compiler.deep.build import Construction, construct
+from netwright.compiler.deep.plan import Planner, allot_layers
+from netwright.compiler.deep.prove import Prover, input_stray
+from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
+from netwright.compiler.result import Compiled, OverBudget, TooTight
+from netwright.errors import UnreachableError
+from netwright.formula.box import Box
+from netwright.formula.expr import Expr, walk
+from netwright.formula.ranges import Ranges
+from netwright.network.rounding import half_ulp
+from netwright.rigor.interval import Interval
+
+_PLANS, _NOISY_PLANS = 8, 3
+_FEW_NODES, _FEW_GADGETS, _RIVALS = 40, 3, 2
+_LAYER_PRICES = (0.0, 5.0, 40.0, 1e3, 1e6)
+_MAX_BYTES = 2**31
+
+
+class DeepCompiler:
+    """Networks for some formulas. Ranges and offers are kept from one request to the next."""
+
+    def __init__(self, roots: list[Expr], box: Box, dtype: np.dtype[Any], switching: bool) -> None:
+        """With `switching`, always-active units count for almost nothing."""
+        self._ranges, self._dtype = SignedRanges(box), dtype
+        algebra = Algebra(self._ranges)
+        self.roots, self._planner = algebra.simplify(roots), Planner(algebra)
+        self._style = Style(float(np.finfo(dtype).eps), carry_price=0.02 if switching else 1.0)
+        sizes = [abs(self._ranges.samples(root)).max() for root in self.roots]
+        self._floor = 8 * float(half_ulp(max(sizes), dtype))
+        self._switching = switching
+        self._narrow: dict[tuple[float, int | None], Compiled | None] = {}
+        self._priced: dict[float, list[tuple[Style, list[Gadget]]]] = {}
+
+    def cost(self, compiled: Compiled) -> tuple[int, ...]:
+        return compiled.switching * self._switching, compiled.units, compiled.depth
+
+    def unlimited(self, tol: float) -> Compiled:
+        """The cheapest network found. Estimates are rough, so a small plan meets its rivals."""
+        best, plan = self._compile(tol, self._style, set())
+        banned: set[Hashable] = set()
+        worth = self._estimate(plan, tol)
+        for _ in range(_RIVALS if len(walk(self.roots)) <= _FEW_NODES else 0):
+            free = [gadget for gadget in plan if not gadget.is_exact]
+            if not 0 < len(free) <= _FEW_GADGETS:
+                break
+            banned.add(free[-1].label)
+            plan = self._planner.plan(self.roots, tol / 4, self._style, banned) or []
+            if not plan or self._estimate(plan, tol) > 1.05 * worth + 3:
+                break
+            with suppress(TooTight, Unbuildable, OverflowError):
+                best = min(best, self._realise(plan, tol, self._style), key=self.cost)
+        return best
+
+    def limited(self, tol: float, depth: int | None, width: int | None) -> Compiled | None:
+        """The cheapest network found within the limits, if any."""
+        if depth is None:
+            if (tol, width) not in self._narrow:
+                self._narrow[tol, width] = self._narrowed(tol, width)
+            return self._narrow[tol, width]
+        if width is not None:
+            narrow = self.limited(tol, None, width)
+            if narrow is None or narrow.depth <= depth:
+                return narrow
+            if narrow.units > 1.3 * depth * width:
+                return None
+        # Gadgets that are built shallower than the limit leave layers for taking turns.
+        for layers in [depth] if width is None else dict.fromkeys([depth, max(depth * 2 // 3, 1)]):
+            styles = self._shallow_styles(tol, layers, width, depth * (width or math.inf))
+            for some in (styles[:2], styles[2:]) if width is None else (styles[:2],):
+                if best := self._best_of(some, tol, layers, depth, width)[0]:
+                    return best
+        return None
+
+    def _narrowed(self, tol: float, width: int | None) -> Compiled | None:
+        """Splines of lower order have fewer carries but many more pieces, so they come last."""
+        for order in (5, 4, 3, 2):
+            styles = [replace(self._style, order=order, radix=radix) for radix in (math.inf, 3, 2)]
+            best, needed = self._best_of(
+                styles[2:] if order == 2 else styles, tol, None, None, width
+            )
+            if best or (width or 0) + order - 2 < needed < math.inf:
+                break
+        return best
+
+    def _shallow_styles(
+        self, tol: float, layers: int, width: int | None, most: float
+    ) -> list[Style]:
+        """Styles whose plans differ and may fit `layers` and `most` units, the cheapest first."""
+        if tol not in self._priced:
+            styles = [replace(self._style, layer_price=price) for price in _LAYER_PRICES]
+            plans = [self._planner.plan(self.roots, tol / 4, style, ()) for style in styles]
+            distinct = {
+                tuple(gadget.label for gadget in plan): (style, plan)
+                for style, plan in reversed(list(zip(styles, plans, strict=True)))
+                if plan
+            }
+            self._priced[tol] = list(distinct.values())
+        sizes = [
+            (self._allot(plan, tol, layers, width), style) for style, plan in self._priced[tol]
+        ]
+        fitting = [(size[1], style) for size, style in sizes if size and size[1] < 1.2 * most]
+        return [style for _, style in sorted(fitting, key=lambda each: each[0])]
+
+    def _best_of(
+        self,
+        styles: list[Style],
+        tol: float,
+        layers: int | None,
+        depth: int | None,
+        width: int | None,
+    ) -> tuple[Compiled | None, float]:
+        """The cheapest network within the limits, and the least width of those that were not."""
+        found, needed = [], math.inf
+        for style in styles:
+            try:
+                found.append(self._compile(tol, style, set(), layers, depth, width)[0])
+            except OverBudget as failure:
+                needed = min(needed, failure.width)
+            except (TooTight, TooDense, OverflowError, UnreachableError):
+                pass
+        return min(found, key=self.cost, default=None), needed
+
+    def _compile(
+        self,
+        tol: float,
+        style: Style,
+        banned: set[Hashable],
+        layers: int | None = None,
+        depth: int | None = None,
+        width: int | None = None,
+    ) -> tuple[Compiled, list[Gadget]]:
+        """Plan, and plan again without any gadget that fails."""
+        hints: list[float] = []
+        for _ in range(_PLANS):
+            plan = self._planner.plan(self.roots, max(tol, self._floor) / 4, style, banned)
+            if plan is None:
+                break
+            if tol < self._floor and not all(gadget.is_exact for gadget in plan):
+                raise TooTight(4 * self._floor)
+            try:
+                return self._realise(plan, tol, style, layers, depth, width), plan
+            except Unbuildable as failure:
+                banned.add(failure.gadget.label)
+            except Noisy as failure:
+                hints.append(failure.floor)
+                suspects = [gadget for gadget in plan if gadget.repeats_errors]
+                if failure.culprit and not failure.culprit.is_exact:
+                    suspects.append(failure.culprit)
+                if len(hints) == _NOISY_PLANS or not suspects:
+                    break
+                banned.update(gadget.label for gadget in suspects)
+        raise TooTight(min(hints, default=4 * tol))
+
+    def _realise(
+        self,
+        plan: list[Gadget],
+        tol: float,
+        style: Style,
+        layers: int | None = None,
+        depth: int | None = None,
+        width: int | None = None,
+    ) -> Compiled:
+        styles = dict.fromkeys((gadget.node for gadget in plan), style)
+        if layers is not None:
+            if not (allotted := self._allot(plan, tol, layers, width)):
+                raise OverBudget
+            styles = {node: replace(self._style, layers=n) for node, n in allotted[0].items()}
+        proved = realise(plan, self.roots, self._ranges, tol, self._dtype, styles, depth, width)
+        assembly = proved.assembly
+        if assembly.dense_bytes > _MAX_BYTES:
+            raise UnreachableError(
+                f"the network's {sum(assembly.widths):,} units need more than the 2 GiB of "
+                "weights that an ONNX file holds; raise the tolerance or split the formula"
+            )
+        return Compiled(assembly.layers(), proved.bounds, assembly.unit_bounds())
+
+    def _errors(self, plan: list[Gadget], tol: float) -> dict[Expr, float]:
+        for gadget in plan:
+            gadget.forget()
+        styles = dict.fromkeys((gadget.node for gadget in plan), self._style)
+        values = sampled_values(plan, self._ranges)
+        return Budget(plan, self.roots, self._ranges, values, tol, {}, styles).errors
+
+    def _estimate(self, plan: list[Gadget], tol: float) -> float:
+        if not 0 < sum(not gadget.is_exact for gadget in plan) <= _FEW_GADGETS + 1:
+            return math.inf
+        errors = self._errors(plan, tol)
+        return sum(g.estimate(errors.get(g.node, 1.0), self._style).units for g in plan)
+
+    def _allot(
+        self, plan: list[Gadget], tol: float, depth: int, width: int | None
+    ) -> tuple[dict[Expr, int], float] | None:
+        with suppress(Unbuildable):
+            errors = self._errors(plan, tol) if plan else {}
+            return allot_layers(plan, errors, self._style, depth, even=width is not None)
+        return None
+
+
+_ATTEMPTS = 8
+
+
+class Noisy(TooTight):
+    """One plan rounds too much, above all in the gadget `culprit`."""
+
+    def __init__(self, floor: float, culprit: Gadget | None) -> None:
+        super().__init__(floor)
+        self.culprit = culprit
+
+
+@dataclass(frozen=True)
+class Proved:
+    assembly: Assembly
+    bounds: tuple[float, ...]
+
+
+def realise(
+    plan: list[Gadget],
+    roots: list[Expr],
+    ranges: Ranges,
+    tol: float,
+    dtype: np.dtype[Any],
+    styles: Mapping[Expr, Style],
+    depth: int | None,
+    width: int | None,
+) -> Proved:
+    """Rounding is known only once a network is laid out, so each attempt informs the next."""
+    prover = Prover(plan, roots, ranges)
+    values = sampled = sampled_values(plan, ranges)
+    at_inputs = {v: float(input_stray(ranges.of(v), dtype)) for v in ranges.variables}
+    fixed, aim, caution, reached = at_inputs, 0.995 * tol, 1.0, math.inf
+    precise = False
+    for attempt in range(_ATTEMPTS):
+        styles = {node: replace(style, precise=precise) for node, style in styles.items()}
+        for gadget in plan:
+            gadget.forget()
+        budget = Budget(plan, roots, ranges, values, aim, fixed, styles)
+        built = construct(plan, roots, ranges, budget, styles, width, dtype, caution)
+        widths = built.assembly.widths
+        if len(widths) > (depth or math.inf) or max(widths, default=0) > (width or math.inf):
+            raise OverBudget(max(widths))
+        culprit = next((s.gadget for s in built.steps if not math.isfinite(s.noise)), None)
+        if culprit:
+            if precise:
+                break
+            precise = True
+            continue
+        fixed = at_inputs | _rounding(built, roots)
+        informed = Budget(plan, roots, ranges, values, aim, fixed, styles)
+        rounding = informed.rounding
+        culprit = max(plan, key=lambda gadget: informed.blame.get(gadget.node, 0.0), default=None)
+        if rounding > tol * (1.1 if precise else 300):
+            raise Noisy(min(reached, rounding * (1.5 if precise else 0.03)), culprit)
+        verdict = prover.prove(built, tol)
+        bound = max(verdict.bounds)
+        if verdict.overreach <= 1:
+            if bound <= tol:
+                return Proved(built.assembly, verdict.bounds)
+            reached = min(reached, bound)
+        elif attempt:
+            caution *= min(2 * verdict.overreach, 100.0)
+
+        values = {n: Interval.concatenate([v, verdict.hardest[n]]) for n, v in sampled.items()}
+        if rounding > 0.6 * tol and not precise:
+            precise = True
+            hope = min(0.25, 0.3 * tol / rounding)
+            fixed = {node: error * hope for node, error in fixed.items()} | at_inputs
+        elif attempt:
+            aim *= max(0.97 / max(bound / tol, verdict.overreach), 0.1)
+    raise Noisy(min(reached, 4 * tol), culprit)
+
+
+def _rounding(built: Construction, roots: list[Expr]) -> dict[Expr, float]:
+    """The error at each node that no allowance changes, with a little to spare."""
+    errors = {s.gadget.node: s.noise + s.error * s.gadget.is_exact for s in built.steps}
+    for step in built.steps:
+        for arg, operand in zip(step.gadget.args, step.operands, strict=True):
+            if operand.slip:
+                errors[arg] = errors.get(arg, 0.0) + operand.slip
+    for root, error in zip(roots, built.assembly.output_errors.tolist(), strict=True):
+        errors[root] = errors.get(root, 0.0) + error
+    return {node: 1.1 * error for node, error in errors.items() if node.op != "var"}

@@ -1,0 +1,210 @@
+"""Plan: pick a gadget for every node by estimated size, and share out a limit on depth.
+
+Nothing here enters a bound. A poor plan costs units, or fails to be proved.
+"""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.gadgets import exact, roots, spline, squares
+from netwright.compiler.gadgets.base import Gadget, Style
+from netwright.formula.expr import Expr
+
+Offer = Callable[[Expr, Algebra, float], Iterator[Gadget]]
+
+# Cheap offers come first, since a good plan cuts the search for others short.
+GADGETS: tuple[Offer, ...] = (
+    exact.linear_candidates,
+    exact.kink_candidates,
+    exact.wave_candidates,
+    roots.candidates,
+    squares.candidates,
+    spline.candidates,
+    exact.alias_candidates,
+    exact.odd_candidates,
+)
+
+
+class _Step(NamedTuple):
+    gadget: Gadget
+    error: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Steps for a node and for all that it needs, priced for `error` in the node."""
+
+    steps: dict[Expr, _Step]
+    layers: float
+    cost: float
+
+
+class Planner:
+    """Dynamic programming over the offers, which are kept from one plan to the next."""
+
+    def __init__(self, algebra: Algebra) -> None:
+        self._algebra = algebra
+        self._offers: dict[tuple[Expr, int, Offer], list[Gadget]] = {}
+        self._open: set[Expr] = set()
+
+    def plan(
+        self, outputs: list[Expr], error: float, style: Style, banned: Collection[Hashable]
+    ) -> list[Gadget] | None:
+        """Gadgets for `outputs`, each after those of its arguments; None if there is no way."""
+        self._style, self._banned = style, banned
+        self._plans: dict[tuple[Expr, int], _Plan | None] = {}
+        steps: dict[Expr, _Step] = {}
+        for root in outputs:
+            plan = self._best(root, error)
+            if plan is None:
+                return None
+            _merge(steps, plan.steps)
+        ordered: dict[Expr, Gadget] = {}
+
+        def visit(node: Expr) -> None:
+            if node in steps and node not in ordered:
+                for arg in steps[node].gadget.args:
+                    visit(arg)
+                ordered[node] = steps[node].gadget
+
+        for root in outputs:
+            visit(root)
+        return list(ordered.values())
+
+    def _best(self, node: Expr, error: float) -> _Plan | None:
+        if node.op == "var":
+            return _Plan({}, 0, 0)
+        if node in self._open:
+            return None
+        # Errors within a factor of 8 share a plan, and within 8⁴ the offers.
+        level = round(math.log(min(max(error, 1e-290), 1e290), 8)) if node.variables else 0
+        if (node, level) not in self._plans:
+            self._open.add(node)
+            self._plans[node, level] = self._search(node, level)
+            self._open.remove(node)
+        return self._plans[node, level]
+
+    def _search(self, node: Expr, level: int) -> _Plan | None:
+        error = 8.0**level
+        best: _Plan | None = None
+        for gadget in self._candidates(node, level):
+            plan = self._price(gadget, error, math.inf if best is None else self._worth(best))
+            if plan is not None and (best is None or self._worth(plan) < self._worth(best)):
+                best = plan
+            if best is not None and all(s.gadget.is_exact for s in best.steps.values()):
+                break  # what is piecewise linear stays exact
+        return best
+
+    def _candidates(self, node: Expr, level: int) -> Iterator[Gadget]:
+        # One spline for a long sum is quickly priced, and spares planning most of its terms.
+        first = [spline.candidates] if len(node.args) > spline.LONG_SUM else []
+        for offer in dict.fromkeys([*first, *GADGETS]):
+            key = (node, level // 4, offer)
+            if key not in self._offers:
+                self._offers[key] = list(offer(node, self._algebra, 8.0**level))
+            yield from (gadget for gadget in self._offers[key] if gadget.label not in self._banned)
+
+    def _worth(self, plan: _Plan) -> float:
+        return plan.cost + self._style.layer_price * plan.layers
+
+    def _price(self, gadget: Gadget, error: float, limit: float) -> _Plan | None:
+        units, layers = gadget.estimate(error, self._style)
+        if not units + self._style.layer_price * layers < limit:
+            return None
+        steps: dict[Expr, _Step] = {}
+        depths = []
+        cost = units
+        for arg, demand in zip(gadget.args, gadget.demands(error), strict=True):
+            plan = self._best(arg, demand if demand > 0 else 0.0)
+            if plan is None or (cost := cost + _merge(steps, plan.steps)) >= limit:
+                return None
+            if arg.variables:
+                depths.append(plan.layers)
+        if gadget.node in steps:
+            return None
+        # An argument that is ready early is carried until the last one is.
+        waits = [max(depths) - depth for depth in depths]
+        waiting = 0 if gadget.is_affine else sum(waits) * self._style.carry_price
+        steps[gadget.node] = _Step(gadget, error, units + waiting)
+        return _Plan(steps, layers + max(depths, default=0), cost + waiting)
+
+
+def _merge(steps: dict[Expr, _Step], more: dict[Expr, _Step]) -> float:
+    """Add `more` to `steps`, and return the cost added. A node keeps its first gadget."""
+    added = 0.0
+    for node, step in more.items():
+        known = steps.get(node)
+        if known is None:
+            steps[node] = step
+            added += step.cost
+        elif step.cost > known.cost:
+            steps[node] = known._replace(cost=step.cost)
+            added += step.cost - known.cost
+    return added
+
+
+def allot_layers(
+    plan: list[Gadget], errors: Mapping[Expr, float], style: Style, depth: int, *, even: bool
+) -> tuple[dict[Expr, int], float] | None:
+    """Layers for each gadget, with no path longer than `depth`, and the estimated units.
+
+    Layers are taken from the longest paths where that costs least: in units or, if `even`, in a
+    measure that keeps layers equally wide.
+    """
+    units: dict[Expr, list[float]] = {}
+    for gadget in plan:
+        error = 0.8 * errors.get(gadget.node, 1.0)
+        natural = gadget.estimate(error, style).layers
+        if natural == math.inf:
+            return None
+        styles = (replace(style, layers=count) for count in range(int(natural) + 1))
+        units[gadget.node] = [gadget.estimate(error, each).units for each in styles]
+    layers = {node: len(menu) - 1 for node, menu in units.items()}
+
+    def cost(node: Expr, count: int) -> float:
+        total = units[node][min(count, len(units[node]) - 1)] if count >= 0 else math.inf
+        return total * (total / max(count, 1)) ** 2 if even else total
+
+    while max((paths := _longest_paths(plan, layers)).values(), default=(0,))[0] > depth:
+        longest = max(paths.values())[0]
+        price, _, node = min(
+            ((cost(node, layers[node] - 1) - cost(node, layers[node])) / count, node.key, node)
+            for node, (length, count) in paths.items()
+            if length == longest and layers[node]
+        )
+        if not price < math.inf:
+            return None
+        layers[node] -= 1
+    # Whatever is left over goes back, first to where it saves most, and then as room to spare.
+    wanted = {g.node: len(units[g.node]) + 1 for g in plan if not g.is_affine}
+    while takers := [n for n, most in wanted.items() if layers[n] < most and paths[n][0] < depth]:
+        layers[
+            max(takers, key=lambda n: (cost(n, layers[n]) - cost(n, layers[n] + 1), -layers[n]))
+        ] += 1
+        paths = _longest_paths(plan, layers)
+    return layers, sum(menu[min(layers[node], len(menu) - 1)] for node, menu in units.items())
+
+
+def _longest_paths(plan: list[Gadget], layers: Mapping[Expr, int]) -> dict[Expr, tuple[int, float]]:
+    """For each node, the length of the longest paths through it, and how many there are."""
+
+    def longest(options: list[tuple[int, float]]) -> tuple[int, float]:
+        length = max(options, default=(0, 1.0))[0]
+        return length, min(sum(count for each, count in options if each == length), 1e100) or 1.0
+
+    below: dict[Expr, tuple[int, float]] = {}
+    for gadget in plan:
+        length, count = longest([below[arg] for arg in gadget.args if arg in below])
+        below[gadget.node] = length + layers[gadget.node], count
+    above: dict[Expr, list[tuple[int, float]]] = {}
+    paths = {}
+    for gadget in reversed(plan):
+        length, count = longest(above.get(gadget.node, []))
+        paths[gadget.node] = length + below[gadget.node][0], count * below[gadget.node][1]
+        for arg in gadget.args:
+            above.setdefault(arg, []).append((length + layers[gadget.node], count))
+    return paths

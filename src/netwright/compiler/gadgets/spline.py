@@ -1,0 +1,382 @@
+"""Any smooth function of one quantity, as a proved spline."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.circuit.circuit import Circuit, Part, Signal
+from netwright.compiler.algebra import Algebra, SignedRanges
+from netwright.compiler.gadgets.base import IMPOSSIBLE, Gadget, Size, Style, Unbuildable
+from netwright.compiler.gadgets.spline_fit import (
+    LINEAR,
+    QUADRATIC,
+    QUINTIC,
+    RATIONAL,
+    Fit,
+    Function,
+    Survey,
+    fit,
+    relax,
+    survey,
+)
+from netwright.constructions.spline import Spline, build_spline
+from netwright.formula.conditions import conditions
+from netwright.formula.evaluate import expand, sample
+from netwright.formula.expr import Expr, walk
+from netwright.rigor.gap import Gap, largest_gap
+from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.jet import Jet
+
+LONG_SUM = 8  # terms
+_BASES_TRIED = 3
+_MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is cheaper
+
+
+class SplineGadget(Gadget):
+    """`node` as a spline of `base`.
+
+    Its g is the spline itself, which is defined past the range of `base`; the proved gap between
+    the two, on that range, is part of its error.
+    """
+
+    def __init__(
+        self, node: Expr, base: Expr, ranges: SignedRanges, error: float, steep: bool
+    ) -> None:
+        super().__init__(node, [base], ranges)
+        self._steep = steep  # whether the slope may be infinite somewhere
+        span = ranges.tight(base)
+        most = _MOST_PIECES + _PIECES_A_TERM * len(node.args)
+        self._designer = Designer(self._sample, float(span.lo), float(span.hi), most)
+        self.survey = self._designer.survey(RATIONAL, error)
+        self._built: Modulus | None = None
+
+    def _sample(self, x: Floats) -> Floats:
+        return sample(self.node, {self.args[0]: x})
+
+    def span(self, k: int) -> Interval:
+        return Interval(self._designer.lo, self._designer.hi)
+
+    @cached_property
+    def _is_mixed(self) -> bool:
+        assert self.survey is not None
+        fitted = fit(self._sample, self.survey.knots, QUADRATIC)
+        sags = fitted.sags[abs(fitted.sags) > 4 * fitted.errors.max()]
+        return bool((sags > 0).any() and (sags < 0).any())
+
+    def estimate(self, error: float, style: Style) -> Size:
+        assert self.survey is not None
+        straight, pieces = self.survey.straight_pieces(error), self.survey.pieces(0.6 * error)
+        if straight <= 1:
+            return Size(0, 0)
+        options = [
+            Size(straight + 0.5, 1) if style.layers and straight < MOST_STRAIGHT else IMPOSSIBLE
+        ]
+        # Each way is its least pieces, its squarers, and whether a last hinge sets the sign.
+        ways = [(pieces + 0.5 if pieces > 0.5 else 1.0, 1, self._is_mixed)]
+        if style.layers < math.inf and self._is_mixed:
+            ways.append((pieces + 1.5, 2, False))
+        if pieces > 1.5 * WORTH_TWO_TERMS and style.order >= QUINTIC:
+            ways.append((pieces**0.8 * 1.1, 2, self._is_mixed))
+        for least, count, turns in ways:
+            for more in (1,) if style.layers == math.inf else 1.6 ** np.arange(12):
+                knots, carries = least * more, 2 + turns + 1 / count
+                size, reserved = (1.2 * straight / knots) ** 2, (knots > 1) + turns
+                radices = style.radices(
+                    size * count, 0.4, carries, reserved=reserved, sharers=count
+                )
+                units, layers = style.size(radices, carries)
+                options.append(Size(knots + count * (units + 2 * turns), layers + reserved))
+        return min(options, key=style.worth)
+
+    @cached_property
+    @quiet
+    def _sampled(self) -> Modulus:
+        assert self.survey is not None
+        edges = _subdivide(self.survey.knots)
+        if self._steep:
+            near = (edges[-1] - edges[0]) * np.geomspace(1e-18, 1e-2, 80)
+            edges = np.unique([*edges, *(edges[0] + near), *(edges[-1] - near)])
+        values = np.broadcast_to(self._sample(edges), edges.shape)
+        return Modulus(edges, 1.05 * abs(np.diff(values) / np.diff(edges)))
+
+    def demands(self, error: float) -> list[float]:
+        steps = (self._designer.hi - self._designer.lo) * np.geomspace(1e-20, 1, 120)
+        return [float(steps[max(int(np.searchsorted(self._sampled.rise(steps), error)) - 1, 0)])]
+
+    def forget(self) -> None:
+        self._built = None
+
+    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        if self._built is not None:
+            return [self._built.gain(values[0], errors[0])]
+        # Samples do not find the place where the slope is infinite.
+        return [self._sampled.gain(self.span(0) if self._steep else values[0], errors[0])]
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+        (z,) = signals
+        aim = error
+        for _ in range(5):
+            spline = self._designer.design(aim, (z.lo, z.hi), style)
+            needed = z.span.hull(self.span(0))
+            if spline is None or spline.knots[0] > needed.lo or spline.knots[-1] < needed.hi:
+                break
+            gap = self._prove(spline, error)
+            radices, size = squarers(spline, error - gap.upper, style)
+            if size.units < math.inf and gap.upper < error * (0.995 if spline.bends else 1):
+                part = build_spline(circuit, z.form, spline, radices)
+                self._built = _modulus(spline)
+                return Part(part.form, round_up(part.error + gap.upper), part.noise)
+            if gap.seen > 2 * error:
+                self._designer.look_at(gap.where)
+            else:
+                aim *= 0.7
+        raise Unbuildable(self)
+
+    def _prove(self, spline: Spline, error: float) -> Gap:
+        edges = np.clip(spline.knots, self._designer.lo, self._designer.hi)
+        inside = np.flatnonzero(edges[:-1] < edges[1:])
+
+        def difference(x: Jet, piece: Ints) -> Jet:
+            chord, *sags = spline.terms(x, inside[piece])
+            return expand(self.node, {self.args[0]: x}) - sum(sags, chord)
+
+        return largest_gap(
+            difference,
+            edges[inside[0] : inside[-1] + 2],
+            # A long sum costs by the cell, and a higher order takes fewer of them.
+            order=6 if len(self.node.args) > LONG_SUM else 4 if spline.bends else 2,
+            parts=16 if spline.bends else 4,
+            enough=0.004 * error,
+            hopeless=error,
+            slack=0.02,
+        )
+
+
+def _subdivide(knots: Floats) -> Floats:
+    inner = knots[:-1, None] + np.diff(knots)[:, None] * np.array(
+        [0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]
+    )
+    return np.unique(np.concatenate([knots, np.clip(inner.ravel(), knots[0], knots[-1])]))
+
+
+def _modulus(spline: Spline) -> Modulus:
+    """Over a cell, each term's slope lies between those at the ends."""
+    edges = _subdivide(spline.knots)
+    piece = np.searchsorted(spline.knots, edges[:-1], "right") - 1
+    ends = Jet.variable(Interval(np.array([edges[:-1], edges[1:]])), 1)
+    slopes = [term[1].broadcast((2, len(piece))) for term in spline.terms(ends, piece)]
+    return Modulus(edges, sum((s[0].hull(s[1]) for s in slopes), Interval(0.0)).magnitude)
+
+
+def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    bases = algebra.chain(node)[1:]
+    if not bases or (
+        _is_affine(node, bases[0]) and len({a for a in node.args if a.variables}) == 1
+    ):
+        return
+    # A base that is only a shifted or scaled copy of the next adds nothing.
+    for base in dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]]):
+        steep = _touches_edge(node, base, algebra.ranges)
+        span = algebra.ranges.tight(base)
+        if steep is not None and 0 < float(span.hi) - float(span.lo) < math.inf:
+            curve = SplineGadget(node, base, algebra.ranges, error, steep)
+            if curve.survey is not None:
+                yield curve
+
+
+def _is_affine(node: Expr, base: Expr) -> bool:
+    return node.op == "add" or (node.op == "mul" and (base, Fraction(1)) in node.terms)
+
+
+def _touches_edge(node: Expr, base: Expr, ranges: SignedRanges) -> bool | None:
+    """Whether a function between `base` and `node` reaches the edge of its domain.
+
+    None if a spline should not be tried: the edge then lies at an unknown place in the range.
+    """
+    touches = False
+    for inner in walk([node], {base}):
+        for need in conditions(inner, ranges) if inner.variables else ():
+            if not need.strict and need.argument.variables and ranges.reaches_edge(need):
+                if need.argument is not base and base.op != "var":
+                    return None
+                touches = True
+    return touches
+
+
+class Modulus:
+    """A modulus of continuity: how far a function can move when its argument does.
+
+    The function is continuous, and its slope on cell i of `edges` is at most `slopes[i]`.
+    """
+
+    @quiet
+    def __init__(self, edges: Floats, slopes: Floats) -> None:
+        self._edges = edges
+        # Row k holds the largest slope of every run of 2^k cells.
+        runs = [slopes]
+        while (half := 2 ** (len(runs) - 1)) * 2 <= len(slopes):
+            runs.append(np.maximum(runs[-1], np.roll(runs[-1], -half)))
+        self._runs = np.array(runs)
+        order = np.argsort(-slopes)
+        widths = round_up(np.diff(edges)[order])
+        self._steepest = slopes[order]
+        self._lengths = np.cumsum(widths) - widths
+        self._rises = np.concatenate([[0.0], round_up(np.cumsum(widths * self._steepest))[:-1]])
+
+    @quiet
+    def rise(self, step: Floats) -> Floats:
+        """The most that the function moves over any `step`.
+
+        Whatever cells are set aside, it is at most their rises plus the step at the steepest
+        slope among the rest. Setting aside the steepest keeps a root cheap at zero.
+        """
+        count = np.maximum(np.searchsorted(self._lengths, step) - 1, 0)
+        bound: Floats = round_up(self._rises[count] + self._steepest[count] * step)
+        return bound
+
+    @quiet
+    def gain(self, values: Interval, step: Floats) -> Floats:
+        """A bound on (how far it moves)/`step`, between points of `values` that close."""
+        top = len(self._edges) - 2
+        first = np.clip(np.searchsorted(self._edges, values.lo, "right") - 1, 0, top)
+        last = np.clip(np.searchsorted(self._edges, values.hi, "left") - 1, first, top)
+        k = np.frexp(last - first + 1)[1] - 1
+        local = np.maximum(self._runs[k, first], self._runs[k, last + 1 - 2**k])
+        gain: Floats = np.fmin(local, round_up(self.rise(step) / step))
+        return gain
+
+
+# Choose a spline's family and its number of pieces, for the least cost in all.
+
+_SAFETY = 1.03  # the proved error of a fit lies about this far above its sampled one
+MOST_STRAIGHT = 50_000  # pieces, where nothing but one layer will do
+WORTH_TWO_TERMS = 30  # pieces, below which a second squarer never pays
+
+Radices = list[tuple[int, ...]]
+
+
+def squarers(
+    spline: Spline, spare: float, style: Style, shrink: float = 1.0
+) -> tuple[Radices, Size]:
+    """Radices for each bend, to err by `spare` together, and the size of all past the hinges.
+
+    `shrink` predicts the same for a spline with that many times more pieces.
+    """
+    has_hinges = len(spline.knots) > 2 or shrink > 1
+    if not spare > 0 or style.layers < has_hinges:
+        return [], IMPOSSIBLE
+    count = len(spline.bends)
+    radices, units, layers = [], 0.0, 0.0
+    for k, bend in enumerate(spline.bends):
+        # A divisor that spans many decades is lost in the rounding of its largest values.
+        if bend.scales.min() < 1e4 * len(spline.knots) * style.epsilon:
+            return [], IMPOSSIBLE
+        carries = 1 + bend.is_rational + bend.is_mixed + 1 / count
+        size, reserved = bend.size * 1.001 / shrink**2, has_hinges + bend.is_mixed
+        levels = style.radices(size, spare / (count - k), carries, reserved=reserved, sharers=count)
+        if levels is None:
+            return [], IMPOSSIBLE
+        spare -= size / math.prod(levels) ** 2
+        radices.append(levels)
+        units += style.size(levels, carries).units + bend.is_mixed * (1 + style.carry_price)
+        layers = max(layers, len(levels) + bend.is_mixed)
+    return radices, Size(units, layers + has_hinges)
+
+
+class Designer:
+    """Splines for `f` on [lo, hi], of at most `most` curved pieces."""
+
+    def __init__(self, f: Function, lo: float, hi: float, most: int) -> None:
+        self.f, self.lo, self.hi, self._most = f, lo, hi, most
+        self._start = list(np.linspace(lo, hi, 8))
+        self._surveys: dict[int, tuple[float, Survey | None]] = {}
+
+    def look_at(self, point: float) -> None:
+        """Make sure that later designs notice a feature at `point`."""
+        near = (self.hi - self.lo) * np.geomspace(1e-15, 0.1, 30)
+        self._start += list(np.clip([point, *(point - near), *(point + near)], self.lo, self.hi))
+        self._surveys.clear()
+
+    def _limit(self, order: int) -> int:
+        return MOST_STRAIGHT if order == LINEAR else self._most
+
+    def survey(self, order: int, error: float) -> Survey | None:
+        if order not in self._surveys or not 1 / 30 < self._surveys[order][0] / error < 3:
+            most = self._limit(order) * (4 if order == LINEAR else 1)
+            self._surveys[order] = error, survey(self.f, self._start, order, error / 2, most)
+        return self._surveys[order][1]
+
+    def design(self, error: float, reach: tuple[float, float], style: Style) -> Spline | None:
+        """The cheapest spline found that covers `reach` and, with its squarers, meets `error`."""
+        rational = self.survey(RATIONAL, error)
+        if rational is None:
+            return None
+        pieces, straight = rational.pieces(error), rational.straight_pieces(error)
+        # No family beats the best so far unless its knots alone do.
+        least = {RATIONAL: 0.0, QUINTIC: 0.0 if pieces > WORTH_TWO_TERMS else math.inf}
+        least |= {QUADRATIC: math.sqrt(pieces * straight) / 3, LINEAR: straight}
+        best: tuple[float, Spline | None] = (math.inf, None)
+        for order, knots in least.items():
+            is_open = order <= style.order and 0.9 * knots < min(best[0], self._limit(order))
+            if is_open and (found := self.survey(order, error)):
+                with suppress(ValueError):  # the function overflows, or knots meet
+                    options = self._options(found, error, reach, style, best[0])
+                    best = min([best, *options], key=lambda option: option[0])
+        return best[1]
+
+    def _options(
+        self, found: Survey, error: float, reach: tuple[float, float], style: Style, limit: float
+    ) -> list[tuple[float, Spline]]:
+        """Splines of one family with their costs: the fewest pieces, then the most promising."""
+        order, most = found.order, min(limit, self._limit(found.order))
+        options: list[tuple[float, Spline]] = []
+
+        def cost(spline: Spline, missed: float, shrink: float = 1.0) -> float:
+            pieces = (len(spline.knots) - 1) * shrink
+            spare = error * (1 if not spline.bends else 0.99) - missed / shrink**order
+            return style.worth(squarers(spline, spare, style, shrink)[1]) + pieces * (pieces > 1)
+
+        def attempt(count: int) -> tuple[Sequence[Spline], float]:
+            fitted = self._fit(found, count, error, reach)
+            missed = _SAFETY * float(fitted.errors.max())
+            splines = [fitted.spline()]
+            if any(bend.is_mixed for bend in splines[0].bends):
+                splines.append(fitted.parted().spline())
+            options.extend((cost(spline, missed), spline) for spline in splines)
+            return splines, missed
+
+        count = max(1, math.floor(min(found.pieces(error), 2 * most)))
+        for _ in range(12):
+            if count > most:
+                return options
+            splines, missed = attempt(count)
+            if missed < error * (1 if order == LINEAR else 1.5 if count > 20 else 0.97):
+                break
+            count = max(count + 1, math.floor(count * min((missed / error) ** (1 / order), 2.0)))
+        if order == LINEAR:
+            return options
+        # More pieces leave more of the error to the squarers, and less for them to do.
+        steps = np.geomspace(1, count if style.layers == math.inf else most, 40).astype(int)
+        counts = [count + step for step in dict.fromkeys(steps.tolist()) if count + step <= most]
+        predicted = {n: min(cost(spline, missed, n / count) for spline in splines) for n in counts}
+        for n in sorted(counts, key=predicted.__getitem__)[: 3 if count < 60 else 2]:
+            if predicted[n] < min(limit, *(option[0] for option in options)) + 2:
+                attempt(n)
+        return options
+
+    def _fit(self, found: Survey, count: int, error: float, reach: tuple[float, float]) -> Fit:
+        """An end piece stretches to `reach` if that is near; otherwise a flat piece is added."""
+        lengths = np.diff(found.knots)
+        ends = (
+            reach[0] if 0 < self.lo - reach[0] <= lengths[0] / 8 else self.lo,
+            reach[1] if 0 < reach[1] - self.hi <= lengths[-1] / 8 else self.hi,
+        )
+        fitted = found.place(self.f, count, ends, rounds=10 if count < 100 else 5)
+        return relax(self.f, fitted, max(float(fitted.errors.max()), 0.02 * error)).padded(*reach)

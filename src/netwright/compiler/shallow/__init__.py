@@ -1,0 +1,1 @@
+"""Networks of one hidden layer, for formulas of one variable each."""

@@ -1,0 +1,1 @@
+"""Approximation in plain floating point. Nothing here is proved, and nothing above is imported."""
