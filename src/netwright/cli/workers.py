@@ -1,10 +1,7 @@
 """`--jobs` and `--scheduler`: local processes, or a Dask cluster."""
 
-import os
-import signal
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,45 +32,12 @@ def workers(jobs: int | None, scheduler: str | None) -> Iterator["Executor | Non
         with _cluster(scheduler) as executor:
             yield executor
     elif jobs is not None and jobs > 1:
-        with _processes(jobs) as executor:
+        from netwright.parallel import processes
+
+        with processes(jobs) as executor:
             yield executor
     else:
         yield None
-
-
-@contextmanager
-def _processes(count: int) -> Iterator["Executor"]:
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
-
-    class Pool(ProcessPoolExecutor):
-        def submit(self, *args: Any, **kwargs: Any) -> Any:
-            # Before Python 3.12, killing the workers behind a cancelled task prints a traceback.
-            future = super().submit(*args, **kwargs)
-            future.cancel = lambda: False  # type: ignore[method-assign]
-            return future
-
-    others = set(multiprocessing.active_children())
-    with Pool(count, multiprocessing.get_context("spawn"), _serve) as pool:
-        try:
-            yield pool
-        except BaseException:  # rather than wait for tasks whose results nobody wants
-            for process in set(multiprocessing.active_children()) - others:
-                process.kill()
-            raise
-
-
-def _serve() -> None:
-    """A worker leaves Ctrl-C to its parent, and ends with it even if that is killed."""
-    import multiprocessing
-
-    def follow() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow, daemon=True).start()
 
 
 @contextmanager
@@ -83,18 +47,15 @@ def _cluster(address: str) -> Iterator["Executor"]:
     try:
         distributed = import_module("distributed")
     except ImportError:
+        raise InputError("--scheduler needs Dask; run pip install distributed") from None
+    try:
+        client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)
+    except (OSError, ValueError) as error:
         raise InputError(
-            "--scheduler needs Dask; install it with: pip install 'netwright[dask]'"
+            f"no Dask scheduler answers at {address:.100} ({error!s:.100}); start one with "
+            "`dask scheduler`, and give the address that it prints"
         ) from None
-    with ExitStack() as stack:
-        try:
-            client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"no Dask scheduler answers at {address:.100} ({error!s:.100}); start one with "
-                "`dask scheduler`, and give the address that it prints"
-            ) from None
-        stack.enter_context(client)
+    with client:
         try:
             client.wait_for_workers(1, timeout=_PATIENCE)
         except TimeoutError:

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.network.summary import shown
+from netwright.parallel import until_deadline
 from netwright.reports.pages.charts import HUGE, Chart, chart, new_axes
-from netwright.reports.pages.searches import searched
+from netwright.reports.pages.searches import model_sizes
 from netwright.reports.pages.states import affordable_solutions
 from netwright.reports.reduced import draw_errors
 from netwright.rom.equations.model import EquationModel
@@ -54,20 +56,11 @@ def equation_sizes(model: EquationModel, seconds: float) -> Sizes:
     """The file keeps one point. Coarser models are built, and POD is taken of its solutions."""
     pod, snapshots, size = _pod(model)
     tolerances = [model.tol * 10**k for k in range(6, 0, -1) if model.tol * 10**k < size / 2]
-    coarser, reason = (
-        searched(
-            "sizes",
-            seconds,
-            tolerances=tolerances,
-            domain=model.domain,
-            equation=model.equation,
-            **equation_formulas(model),
-        )
-        if tolerances
-        else ([], "")
-    )
+    problem = {"domain": model.domain, "equation": model.equation, **equation_formulas(model)}
+    search = partial(model_sizes, tolerances, **problem)
+    coarser, reason = until_deadline(search, seconds) if tolerances else ([], None)
     own = (model.numbers, model.estimated_error)
-    coarser = [point for point in dict.fromkeys(map(tuple, coarser)) if point != own]
+    coarser = [point for point in dict.fromkeys(coarser) if point != own]
     axes = new_axes()
 
     def draw(points: list[tuple[int, float]], look: str, **more: object) -> None:

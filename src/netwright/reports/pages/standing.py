@@ -1,14 +1,16 @@
 """Where a network stands against the frontier of its formula."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from netwright.compiler.lower.result import LowerBound
 from netwright.network.network import Network
 from netwright.network.summary import counted, shown
+from netwright.parallel import until_deadline
 from netwright.reports.frontier import draw_units
 from netwright.reports.pages.charts import Chart, chart, new_axes
 from netwright.reports.pages.errors import is_label
-from netwright.reports.pages.searches import searched
+from netwright.reports.pages.searches import growing_frontier
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,12 @@ def standing(network: Network, seconds: float) -> Standing:
         return Standing([f"None is drawn: {reason}."])
     claim = network.certificate
     assert claim is not None
-    results, reason = searched(
-        "frontier",
-        seconds,
-        formulas=claim.formulas,
-        domain=dict(claim.domain),
-        tol=claim.error_bound,
-        dtype=network.dtype.name,
-    )
-    reason = shown(reason, 300).rstrip(".")
+    request = claim.formulas, dict(claim.domain), claim.error_bound, network.dtype.name
+    results, reason = until_deadline(partial(growing_frontier, *request), seconds)
+    reason = shown(reason or "", 300).rstrip(".")
     if not results:
         return Standing([f"None is drawn: {reason}."])
-    bound, built = LowerBound(**results[0]), dict(results[-1] if len(results) > 1 else ())
+    bound, built = results[-1]
     last = max([network.depth, *built])
     depths = sorted({*built, network.depth, *range(1, min(last, 12) + 1)})
     rows = tuple((depth, built.get(depth), bound.units_at_least(depth)) for depth in depths)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import starmap
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from netwright.rom.parts.base import Part, draw_all
 from netwright.rom.parts.grid import Grid
 from netwright.rom.regression.regressor import Regressor
 from netwright.rom.regression.tuning import Setting
-from netwright.rom.sharing import shared
 
 _SLACK = 1.05  # a smaller size is preferred if its error is within this factor of the least
 _NEGLIGIBLE = 1e-6
@@ -74,16 +73,17 @@ def linear_candidate(
     method: str, scores: Floats, table: Floats, rows: Ints, build: Callable[[Floats], Part]
 ) -> Candidate:
     """`build` makes a part from the affine terms that best give `table` from `scores`."""
+    everything = affine_weights(scores, np.ones(len(rows), bool))
+    parts = (build(np.tensordot(everything, table, 1)),)
+    return Candidate(method, parts, scores, rows, partial(_without, scores, table, rows, build))
 
-    def solved(kept: Bools) -> tuple[Part, ...]:
-        return (build(np.tensordot(affine_weights(scores, kept), table, 1)),)
 
-    def without(groups: list[Ints]) -> Iterator[tuple[Part, ...]]:
-        for group in groups:
-            kept = ~np.isin(rows, group)
-            yield solved(kept | (not kept.any()))
-
-    return Candidate(method, solved(np.ones(len(rows), bool)), scores, rows, without)
+def _without(
+    scores: Floats, table: Floats, rows: Ints, build: Callable[[Floats], Part], groups: list[Ints]
+) -> Iterator[tuple[Part, ...]]:
+    for group in groups:
+        kept = ~np.isin(rows, group)
+        yield (build(np.tensordot(affine_weights(scores, kept | (not kept.any())), table, 1)),)
 
 
 def affine_weights(scores: Floats, kept: Bools) -> Floats:
@@ -146,12 +146,10 @@ def _trial(
         folds = candidate.without(holdout.groups)
     else:
         folds = (candidate.parts for _ in holdout.groups)
-    lots = (
-        (parts, np.stack([predicted[rows], exact[rows]]), sizes, data.grid, data.u[rows])
+    energies = [
+        _energies(parts, np.stack([predicted[rows], exact[rows]]), sizes, data.grid, data.u[rows])
         for rows, parts in zip(holdout.scored, folds, strict=True)
-    )
-    is_light = candidate.method == "pod" or (not thorough and len(data.grid.axes) == 1)
-    energies = list(starmap(_energies, lots) if is_light else shared(_energies, lots))
+    ]
     clean = without_noise(np.concatenate(energies, 2), data.noise**2 * data.grid.size)
 
     scores = (np.sqrt(clean.sum(-1)) / data.norms[holdout.rows]).mean(-1)

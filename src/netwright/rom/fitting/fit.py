@@ -20,7 +20,6 @@ from netwright.rom.fitting.search import Limits, Progress, search
 from netwright.rom.fitting.thinning import kept_rows, thinned
 from netwright.rom.model import FittedModel
 from netwright.rom.sampling import check_values, sampling_of
-from netwright.rom.sharing import sharing
 from netwright.rom.snapshots.assembly import gather
 from netwright.rom.snapshots.snapshots import Snapshots
 from netwright.rom.snapshots.stored import Stored
@@ -78,7 +77,8 @@ def fit(
     grid lists cell edges. `periodic` holds for all axes, or is given for each. With `tol` the
     result is the smallest model whose estimated mean relative L² error meets it, or else an
     `UnreachableError`. `progress` is called with the name of each step. `executor` is a
-    `concurrent.futures.Executor` or a Dask client; the model does not depend on it.
+    `concurrent.futures.Executor` or a Dask client, on which the candidates of rearrangement are
+    judged; the model does not depend on it.
 
     A set of more than 2²⁴ values or 2¹⁴ snapshots is read in parts and thinned, with a warning
     that says how. Its error is measured on the whole grid.
@@ -100,26 +100,28 @@ def fitted(
     progress: Progress | None,
     executor: Workers,
 ) -> Outcome:
-    tol = None if tol is None else checked_tolerance(tol)
+    tol, executor = None if tol is None else checked_tolerance(tol), checked_executor(executor)
     has_cells, wraps = sampling_of(snapshots, values, periodic)
     report, limits = progress or (lambda step: None), _LIMITS[len(snapshots.axes)]
     if len(snapshots.params) > _MOST_REGRESSED and not isinstance(snapshots.u, Stored):
         snapshots = replace(snapshots, u=Stored.of(snapshots.u))
     # The matrices are small: more threads gain nothing, and would change the rounding.
-    with threadpool_limits(1), sharing(checked_executor(executor)):
+    with threadpool_limits(1):
         if isinstance(snapshots.u, Stored):
-            return _of_large_set(snapshots, has_cells, wraps, limits, tol, seed, report)
+            return _of_large_set(snapshots, has_cells, wraps, limits, tol, seed, report, executor)
         posed = pose(snapshots, None, has_cells, wraps, seed)
-        trials = _trials(posed.problem, limits, tol, report)
+        trials = _trials(posed.problem, limits, tol, report, executor)
         model = model_of(posed, *chosen(trials, tol, limits), trials[0])
     return Outcome(model, model)
 
 
-def _trials(problem: Problem, limits: Limits, tol: float | None, report: Progress) -> list[Trial]:
-    trials = search(problem, limits, tol, report)
+def _trials(
+    problem: Problem, limits: Limits, tol: float | None, report: Progress, executor: Workers
+) -> list[Trial]:
+    trials = search(problem, limits, tol, report, executor)
     if tol is not None and _least(trials) > tol:
         wider = replace(limits, modes=3 * limits.modes, frames=2 * limits.frames)
-        trials = search(problem, wider, tol, report) + trials
+        trials = search(problem, wider, tol, report, executor) + trials
     return trials
 
 
@@ -135,6 +137,7 @@ def _of_large_set(
     tol: float | None,
     seed: int,
     report: Progress,
+    executor: Workers,
 ) -> Outcome:
     points, layout = points_of(parameters_of(whole), whole.params), layout_of(whole, has_cells)
     limits, outcomes = replace(limits, stored=most_modes(whole)), []
@@ -143,7 +146,7 @@ def _of_large_set(
         report("reading every snapshot")
         thin = thinned(whole, rows)
         posed = pose(whole, thin, has_cells, periodic, seed)
-        trials = _trials(posed.problem, limits, tol, report)
+        trials = _trials(posed.problem, limits, tol, report, executor)
         # A tolerance that holds on the thinned set may need a margin on the whole.
         aims = [None] if tol is None else [max(aim, _least(trials)) for aim in (tol, tol / 2, 0)]
         for aim in dict.fromkeys(aims):

@@ -11,7 +11,6 @@ from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.problem import Level
 from netwright.rom.parts.base import Part
 from netwright.rom.parts.grid import Grid
-from netwright.rom.sharing import shared
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,6 @@ class Frame(ABC):
     def with_coefficients(self, coefficients: Floats) -> Self:
         maps, amplitudes = np.split(coefficients, [self.maps.shape[1]], 1)
         return replace(self, maps=maps, amplitudes=amplitudes)
-
-    def only(self, rows: slice) -> Self:
-        return replace(self, maps=self.maps[rows], amplitudes=self.amplitudes[rows])
 
     @abstractmethod
     def part(self) -> Part:
@@ -59,14 +55,9 @@ class Frame(ABC):
 
     def pulled_back(self, level: Level, values: Floats) -> tuple[Floats, Floats]:
         """Each snapshot of `values` summed onto the nodes (n, nodes, fields), and their masses."""
-        lots = [(self.only(k), replace(level, u=values[k])) for k in level.lots(len(values))]
-        sums, masses = zip(*shared(Frame._pulled_back, lots), strict=True)
-        return np.concatenate(sums), np.concatenate(masses)
-
-    def _pulled_back(self, level: Level) -> tuple[Floats, Floats]:
         sums, masses, nodes = [], [], self.templates.shape[1]
-        for rows in level.chunks():
-            stencil, chunk = self.stencil(rows, level.grid), level.u[rows]
+        for rows in replace(level, u=values).chunks():
+            stencil, chunk = self.stencil(rows, level.grid), values[rows]
             owners = np.repeat(np.arange(len(chunk)), np.diff(stencil.indptr[:: level.grid.size]))
             shape = (stencil.shape[0], len(chunk) * nodes)
             apart = csr_array(
@@ -81,13 +72,8 @@ class Frame(ABC):
 
 def residual_of(frames: list[Frame], level: Level, rows: slice | Ints = slice(None)) -> Floats:
     residual = level.u[rows].copy()
-    # A line is drawn faster than it could be sent.
-    lots = level.lots(len(residual)) if len(level.grid.axes) > 1 else [slice(None)]
     for frame in frames:
-        coefficients = frame.coefficients[rows]
-        drawn = shared(frame.part().draw, [(coefficients[k], level.grid) for k in lots])
-        for k, values in zip(lots, drawn, strict=True):
-            residual[k] -= values
+        residual -= frame.part().draw(frame.coefficients[rows], level.grid)
     return residual
 
 

@@ -4,7 +4,7 @@ A snapshot alone leaves some coefficients open: where two waves overlap, or one 
 A prior that is smooth in the parameters fills those in, and fades where the data decide.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -13,7 +13,6 @@ from netwright.arrays import Floats
 from netwright.rom.fitting.frame import Frame, energies_of, residual_of
 from netwright.rom.fitting.problem import Level
 from netwright.rom.regression.spectrum import Spectrum
-from netwright.rom.sharing import shared
 
 _INDEPENDENT_ERRORS = 100  # that a snapshot's residual is taken to hold
 _DAMPING = 1e-5
@@ -31,23 +30,13 @@ class Prior:
 
 def linearise(frames: list[Frame], level: Level, residual: Floats) -> tuple[Floats, Floats]:
     """JᵀJ (n, k, k) and Jᵀr (n, k) for each snapshot."""
-    lots = [
-        ([frame.only(k) for frame in frames], replace(level, u=residual[k]))
-        for k in level.lots(len(residual))
-    ]
-    hessians, gradients = zip(*shared(_linearised, lots), strict=True)
-    return np.concatenate(hessians), np.concatenate(gradients)
-
-
-def _linearised(frames: list[Frame], level: Level) -> tuple[Floats, Floats]:
-    """`level` holds the residual."""
     pairs, hessians, gradients = [(frame.part(), frame.coefficients) for frame in frames], [], []
     for rows in level.chunks():
         blocks = [part.differentiate(values[rows], level.grid) for part, values in pairs]
         jacobian = np.concatenate(blocks, -1) if len(blocks) > 1 else blocks[0]
         jacobian = jacobian.reshape(len(jacobian), -1, jacobian.shape[-1])
         hessians.append(jacobian.swapaxes(1, 2) @ jacobian)
-        gradients.append((level.u[rows].reshape(len(jacobian), 1, -1) @ jacobian)[:, 0])
+        gradients.append((residual[rows].reshape(len(jacobian), 1, -1) @ jacobian)[:, 0])
     return np.concatenate(hessians), np.concatenate(gradients)
 
 

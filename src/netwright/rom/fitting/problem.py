@@ -1,7 +1,7 @@
 """Scaled snapshots, at full and at coarser resolution."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +12,6 @@ from netwright.rom.regression.holdout import Holdout
 from netwright.rom.regression.tuning import Tuner
 
 _CHUNK = 2**17  # values handled at once
-_ONE_LOT = 2**20  # values that are not worth sharing out
-_LOTS = 8
 
 
 @dataclass(frozen=True)
@@ -43,17 +41,6 @@ class Level:
     def chunks(self) -> Iterator[slice]:
         step = max(_CHUNK // self.u[0].size, 1)
         return (slice(start, start + step) for start in range(0, len(self.u), step))
-
-    def lots(self, count: int) -> list[slice]:
-        """Runs of whole chunks among `count` snapshots, each of which is a task for a worker."""
-        step = max(_CHUNK // self.u[0].size, 1)
-        step *= -(-count // (step * _LOTS))
-        if count * self.u[0].size <= _ONE_LOT:
-            return [slice(None)]
-        return [slice(start, start + step) for start in range(0, count, step)]
-
-    def only(self, rows: slice) -> "Level":
-        return replace(self, u=self.u[rows])
 
     def coarse(self, most: int) -> "Level":
         """Averages over blocks, at most `most` of them on each axis."""

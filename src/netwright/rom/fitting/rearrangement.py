@@ -52,16 +52,17 @@ def rearranged(
     def reduced(block: Floats) -> Floats:
         return principal_components(block.reshape(len(block), -1), most)
 
-    def build(terms: Floats) -> Mesh:
-        return Mesh(terms[:, 0].copy(), terms[:, 1:].copy())
-
-    yield linear_candidate("rearrangement", reduced(weighted), both, rows, build)
+    yield linear_candidate("rearrangement", reduced(weighted), both, rows, _mesh_of)
 
     # Or apart, so that a profile's roughness in the parameters does not leak into a front's place.
     maps, profiles = reduced(weighted[:, 0]), reduced(weighted[:, 1:])
     scores = np.hstack([maps, profiles])
     order = np.argsort(-(scores**2).sum(0), kind="stable")[:most]
-    yield linear_candidate("rearrangement", scores[:, order], both, rows, build)
+    yield linear_candidate("rearrangement", scores[:, order], both, rows, _mesh_of)
+
+
+def _mesh_of(terms: Floats) -> Mesh:
+    return Mesh(terms[:, 0].copy(), terms[:, 1:].copy())
 
 
 def _subdivided(anchors: Floats, data: Level) -> Floats:

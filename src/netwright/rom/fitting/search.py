@@ -5,10 +5,12 @@ model.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
+from functools import partial
 
-from netwright.rom.fitting.candidate import Candidate, Trial, judge
+from netwright.arrays import Floats, Ints
+from netwright.parallel import Workers, mapped
+from netwright.rom.fitting.candidate import Trial, judge
 from netwright.rom.fitting.coordinates import candidate_of
 from netwright.rom.fitting.curves import Curve, curves_of
 from netwright.rom.fitting.frame import Frame
@@ -19,10 +21,8 @@ from netwright.rom.fitting.rearrangement import rearranged
 from netwright.rom.fitting.starts import starts
 from netwright.rom.fitting.transport import State, grow, ladder, started
 from netwright.rom.fitting.waves import anchor_sets
-from netwright.rom.sharing import has_workers, shared
 
 _FINALISTS = 2
-_WAVE = 2
 
 Progress = Callable[[str], None]
 
@@ -39,8 +39,14 @@ class Limits:
         return self.frames + self.frames // 3 * max(count - 2, 0)
 
 
-def search(problem: Problem, limits: Limits, tol: float | None, progress: Progress) -> list[Trial]:
-    """Thorough trials of the best candidates; POD's comes first."""
+def search(
+    problem: Problem, limits: Limits, tol: float | None, progress: Progress, executor: Workers
+) -> list[Trial]:
+    """Thorough trials of the best candidates; POD's comes first.
+
+    The candidates of rearrangement are independent, and go to `executor`. Each one of transport
+    is cut short by the results before it, so those run in turn.
+    """
 
     def is_done(trial: Trial) -> bool:
         if tol is not None:
@@ -56,7 +62,7 @@ def search(problem: Problem, limits: Limits, tol: float | None, progress: Progre
     linear = judge(problem, pod(problem.data, min(limits.modes, limits.stored)))
     progress("rearrangement")
     curves = curves_of(problem.data, problem.points) if len(problem.data.grid.axes) == 1 else []
-    rivals = [_best_rearrangement(problem, curves, limits)] if curves else []
+    rivals = [_best_rearrangement(problem, curves, limits, executor)] if curves else []
     best = min(trial.score for trial in [linear, *rivals])
     trials = [judge(problem, linear.candidate, thorough=True, search=linear.floor < best / 2)]
     for rival in rivals:
@@ -87,15 +93,21 @@ def search(problem: Problem, limits: Limits, tol: float | None, progress: Progre
     return trials
 
 
-def _best_rearrangement(problem: Problem, curves: list[Curve], limits: Limits) -> Trial:
-    tried: list[tuple[Trial, Iterator[Candidate]]] = []
-    for rows, anchors in anchor_sets(curves):
-        variants = rearranged(problem.data, curves, rows, anchors, limits.modes)
-        tried = [
-            min([*tried, (judge(problem, next(variants)), variants)], key=lambda t: t[0].score)
-        ]
-    first, variants = tried[0]
-    return min([first, *(judge(problem, other) for other in variants)], key=lambda t: t.score)
+def _best_rearrangement(
+    problem: Problem, curves: list[Curve], limits: Limits, executor: Workers
+) -> Trial:
+    """Judge one candidate for each set of anchors, and then the other variants of the best set."""
+    sets = list(anchor_sets(curves))
+    trials = mapped(partial(_first_variant, problem, curves, limits.modes), sets, executor)
+    best = min(range(len(sets)), key=lambda k: trials[k].score)
+    _, *others = rearranged(problem.data, curves, *sets[best], limits.modes)
+    return min([trials[best], *(judge(problem, other) for other in others)], key=lambda t: t.score)
+
+
+def _first_variant(
+    problem: Problem, curves: list[Curve], most: int, anchors: tuple[Ints, Floats]
+) -> Trial:
+    return judge(problem, next(rearranged(problem.data, curves, *anchors, most)))
 
 
 def _finalists(
@@ -108,7 +120,10 @@ def _finalists(
 ) -> list[State]:
     """Grow every start on the coarse `levels`, and keep those that fit best for their size."""
     states: list[State] = []
-    for state in _screenings(problem, levels, curves, limits, best, progress):
+    for frames in starts(problem, curves, levels[0]):
+        progress(f"starting with {len(frames)} frame(s)")
+        rival = min([best, *(state.error for state in states)])
+        state = _screened(problem, levels, frames, limits, rival)
         states.append(state)
         if state.error < limits.clear and state.size <= 0.6 * limits.frames:
             break
@@ -123,46 +138,21 @@ def _finalists(
     return [state for state in close if not _is_hopeless(state, best)]
 
 
-def _screenings(
-    problem: Problem,
-    levels: list[Level],
-    curves: list[Curve],
-    limits: Limits,
-    rival: float,
-    progress: Progress,
-) -> Iterator[State]:
-    """Each start, grown while it may beat `rival` and the starts before it.
-
-    Workers take several together. One that an earlier result would have stopped is run again.
-    """
-    guesses, light = starts(problem, curves, levels[0]), replace(problem, data=levels[0])
-    while wave := list(islice(guesses, _WAVE if has_workers() and curves else 1)):
-        progress(f"starting with {len(wave[0])} frame(s)")
-        lots = [(light, levels, frames, limits, rival) for frames in wave]
-        for frames, state in zip(wave, shared(_screened, lots), strict=True):
-            if state.outlook > rival:
-                state = _screened(light, levels, frames, limits, rival)
-            rival = min(rival, state.error)
-            yield state
-
-
 def _screened(
     problem: Problem, levels: list[Level], frames: list[Frame], limits: Limits, rival: float
 ) -> State:
+    """A start, grown while it may beat the error `rival`."""
     frames, most = started(problem, frames, levels[0]), limits.for_frames(len(frames))
-    outlook = 0.0
     for level in levels:
         # Few terms on the coarsest grid of a line, where many would fit anything.
         room = min(most, 3 * len(frames)) if level.grid.size <= 48 and not level.is_finest else most
         state = grow(problem, level, frames, room, rival)[-1]
-        outlook = max(outlook, state.outlook)
         is_doubtful = level is levels[0] and state.error > limits.clear
         if is_doubtful and (mended := repaired(problem, state.frames, level)):
             other = grow(problem, level, mended, room, rival)[-1]
-            outlook = max(outlook, other.outlook)
             state = other if other.error < state.error else state
         frames = state.frames
-    return replace(state, outlook=outlook)
+    return state
 
 
 def _is_hopeless(state: State, best: float) -> bool:

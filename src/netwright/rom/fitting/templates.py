@@ -10,14 +10,13 @@ from netwright.arrays import Floats, Ints
 from netwright.jit import compiled
 from netwright.rom.fitting.frame import Frame
 from netwright.rom.fitting.problem import Level
-from netwright.rom.sharing import shared
 
 _TYPICAL_RISE = 0.05  # between two nodes of a template, before the data have their say
 
 
 def solve_templates(frames: list[Frame], level: Level, energies: Floats) -> list[Frame]:
     """`energies` are the snapshots' squared errors so far: one that fits badly counts less."""
-    matrix, target = _summed(frames, level, _trust(energies))
+    matrix, target = _normal_equations(frames, level, _trust(energies), level.chunks())
     return _solved(frames, level, energies, matrix, target)
 
 
@@ -26,7 +25,7 @@ def templates_without(
 ) -> Iterator[list[Frame]]:
     """The same, leaving out each group of snapshots in turn."""
     trust = _trust(energies)
-    matrix, target = _summed(frames, level, trust)
+    matrix, target = _normal_equations(frames, level, trust, level.chunks())
     for rows in groups:
         part = _normal_equations(frames, level, trust, (slice(i, i + 1) for i in rows))
         yield _solved(frames, level, energies, matrix - part[0], target - part[1])
@@ -40,27 +39,6 @@ def _trust(energies: Floats) -> Floats:
 def _offsets(frames: list[Frame]) -> Ints:
     """Where each frame's unknowns start. They run over its nodes, and within one over its modes."""
     return np.cumsum([0, *(frame.templates[..., 0].size for frame in frames)])
-
-
-def _summed(frames: list[Frame], level: Level, trust: Floats) -> tuple[Floats, Floats]:
-    """The normal equations of all snapshots."""
-    if len(runs := level.lots(len(trust))) == 1:
-        return _normal_equations(frames, level, trust, level.chunks())
-    size = _offsets(frames)[-1]
-    matrix, target = np.zeros(size * size), np.zeros((size, level.u.shape[1]))
-    lots = [([frame.only(k) for frame in frames], level.only(k), trust[k]) for k in runs]
-    for places, entries, side in shared(_sparse_equations, lots):
-        matrix[places] += entries
-        target += side
-    return matrix.reshape(size, size), target
-
-
-def _sparse_equations(
-    frames: list[Frame], level: Level, trust: Floats
-) -> tuple[Ints, Floats, Floats]:
-    matrix, target = _normal_equations(frames, level, trust, level.chunks())
-    places = np.flatnonzero(matrix != 0)
-    return places, matrix.ravel()[places], target
 
 
 def _normal_equations(

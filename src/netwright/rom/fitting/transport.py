@@ -1,6 +1,6 @@
 """Fit frames to the snapshots, from a coarse grid to the finest, and from few terms to more."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,7 +28,6 @@ class State:
 
     frames: list[Frame]
     error: float
-    outlook: float = 0.0  # a rival with a smaller error would have stopped its growth earlier
 
     @property
     def size(self) -> int:
@@ -68,7 +67,6 @@ def grow(
     prior = generic_prior(problem)
     states: list[State] = []
     larger: list[Frame] | None = frames
-    outlook = 0.0
     while larger is not None:
         frames, residual = settled(larger, level, prior, _ROUNDS)
         state = State(frames, float(np.sqrt(excess(level, residual) / (level.norms**2).sum())))
@@ -77,9 +75,8 @@ def grow(
         states.append(state)
         if len(states) > 2:
             rate = (state.error / states[-3].error) ** (1 / (state.size - states[-3].size))
-            if (reach := state.error * rate ** (most - state.size)) > rival:
+            if state.error * rate ** (most - state.size) > rival:
                 break
-            outlook = max(outlook, reach)
         if state.error < (4 * _GOOD_ENOUGH if level.is_finest else _COARSE_ENOUGH):
             break
         larger = grown(
@@ -89,7 +86,7 @@ def grow(
             most,
             level.is_finest or (state.error > _COARSE_MODES and level.grid.size > 48),
         )
-    return [replace(state, outlook=outlook) for state in states]
+    return states
 
 
 def generic_prior(problem: Problem) -> Prior:

@@ -1,19 +1,17 @@
 """Track the features of one-dimensional snapshots: the anchors that a map must carry along."""
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 from scipy.signal import find_peaks
 
 from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.curves import Curve
-from netwright.rom.sharing import shared
 
 _LEAST_SHARES = (0.015, 0.001)  # of the total variation, for a wave of its own
 _VALLEY = 4.0  # two waves of one sign are apart if the slope between them drops by this factor
 _MOST_WAVES = 12
-_LOTS = 8
 
 _HALF = np.array([0.001, 0.008, 0.04, 0.12, 0.28])
 _MANY = np.concatenate([_HALF, [0.5], 1 - _HALF[::-1]])
@@ -28,9 +26,7 @@ def anchor_sets(curves: list[Curve]) -> Iterator[tuple[Ints, Floats]]:
     of a shock tube, the waves cannot be told apart, and regression has to place them.
     """
     yield np.arange(len(curves)), _anchors(curves, [np.array([0.0, 1.0])] * len(curves), _EVEN, 1)
-    step = -(-len(curves) // _LOTS)
-    lots = [(curves[k : k + step],) for k in range(0, len(curves), step)]
-    strong, all_waves = zip(*chain.from_iterable(shared(_splits, lots)), strict=True)
+    strong, all_waves = zip(*map(_split, curves), strict=True)
     seen: dict[int, int] = {}
     for splits in ([_join_like_signs(*split) for split in strong], strong, all_waves):
         counts = np.array([len(signs) for _, signs in splits])
@@ -59,10 +55,6 @@ def _anchors(curves: list[Curve], shares: list[Floats], levels: Floats, power: i
                 row.append(curve.quantiles(levels, weights))
         rows.append(np.concatenate(row))
     return np.maximum.accumulate(rows, 1)
-
-
-def _splits(curves: list[Curve]) -> list[list[tuple[Floats, Floats]]]:
-    return [list(_split(curve)) for curve in curves]
 
 
 def _split(curve: Curve) -> Iterator[tuple[Floats, Floats]]:

@@ -8,12 +8,10 @@ from scipy.linalg import eigh
 
 from netwright.arrays import Floats, Ints
 from netwright.rom.regression.kernels import Kernel
-from netwright.rom.sharing import has_workers, shared
 
 # The variance of what no smooth function explains, as a share of the kernel's.
 NUGGETS = 10.0 ** np.arange(-13, 2.1, 0.5)
 _MOST_WEIGHT = 3e8  # over the size of the data
-_AHEAD = 4  # spectra computed together
 
 
 @dataclass(frozen=True)
@@ -101,14 +99,10 @@ class Spectra:
         self._known: dict[Kernel, Spectrum] = {}
         self._lock = Lock()  # the workers may be threads
 
-    def __call__(self, kernel: Kernel, *likely: Kernel) -> Spectrum:
-        """If it must be computed, workers compute those that are `likely` to follow as well."""
+    def __call__(self, kernel: Kernel) -> Spectrum:
         with self._lock:
             if kernel not in self._known:
-                wanted = dict.fromkeys([kernel, *likely] if has_workers() else [kernel])
-                missing = [k for k in wanted if k not in self._known][:_AHEAD]
-                found = shared(Spectrum.of, [(k, *self._where) for k in missing])
-                self._known.update(zip(missing, found, strict=True))
+                self._known[kernel] = Spectrum.of(kernel, *self._where)
             spectrum = self._known[kernel] = self._known.pop(kernel)
             while len(self._known) > self._most:
                 del self._known[next(iter(self._known))]

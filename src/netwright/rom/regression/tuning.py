@@ -44,31 +44,32 @@ class Tuner:
         self._pool += [Kernel(f, flat, warps).stretched(k) for f in FAMILIES[1:-1] for k in (-3, 0)]
         self._pool += [Kernel(FAMILIES[-1], flat, warps)]
 
-    def __reduce__(self) -> tuple[type["Tuner"], tuple[Floats]]:
-        """A worker gets a new one, without the spectra and the kernels found."""
-        return Tuner, (self.points,)
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker gets the kernels found, and computes the spectra again."""
+        return Tuner, (self.points,), {"_pool": self._pool}
 
     def on(self, rows: Ints) -> "Tuner":
         """The tuner for some of the points. It shares the kernels found."""
         if len(rows) == len(self.points):
             return self
-        if self._part is None or not np.array_equal(self._part.points, self.points[rows]):
-            self._part = Tuner(self.points[rows])
-            self._part._pool = self._pool
-        return self._part
+        part = self._part
+        if part is None or not np.array_equal(part.points, self.points[rows]):
+            part = Tuner(self.points[rows])
+            part._pool, self._part = self._pool, part
+        return part
 
-    def spectrum(self, kernel: Kernel, *likely: Kernel) -> Spectrum:
+    def spectrum(self, kernel: Kernel) -> Spectrum:
         spectra = self._small if len(self._rows) == len(self.points) else self._large
-        return spectra(kernel, *likely)
+        return spectra(kernel)
 
     def tune(self, data: Floats) -> Kernel:
         """The kernel that suits all the columns of centred `data` best."""
         data = data[self._rows]
         costs: dict[Kernel, float] = {}
 
-        def cost(kernel: Kernel, *likely: Kernel) -> float:
+        def cost(kernel: Kernel) -> float:
             if kernel not in costs:
-                costs[kernel] = float(self._small(kernel, *likely).evidence(data)[1].mean())
+                costs[kernel] = float(self._small(kernel).evidence(data)[1].mean())
             return costs[kernel]
 
         def descend(kernel: Kernel, step: int) -> Kernel:
@@ -76,7 +77,7 @@ class Tuner:
                 start = kernel
                 for move in range(len(list(start.neighbours(step)))):
                     moves = list(kernel.neighbours(step))
-                    if move < len(moves) and cost(*moves[move:]) < cost(kernel) - _WORTH:
+                    if move < len(moves) and cost(moves[move]) < cost(kernel) - _WORTH:
                         kernel = moves[move]
                 if kernel == start:
                     return kernel
@@ -90,7 +91,7 @@ class Tuner:
             if abs(FAMILIES.index(family) - FAMILIES.index(best.family)) == 1
             for step in (-2, 0, 2)
         ]
-        best = descend(min([best, *others], key=lambda kernel: cost(kernel, *others)), 1)
+        best = descend(min([best, *others], key=cost), 1)
         if best not in self._pool:
             self._pool.append(best)
         return min([best, *(k for k in self._pool if k.family == polynomial)], key=cost)
@@ -108,9 +109,7 @@ class Tuner:
         while len(kernels) < _MOST_KERNELS and (misses * ~served).max() > 0.1 * misses.sum():
             worst = int((misses * ~served).argmax())
             served[worst], column = True, few[:, worst, None]
-            known = min(
-                self._pool, key=lambda k: float(self._small(k, *self._pool).evidence(column)[1][0])
-            )
+            known = min(self._pool, key=lambda k: float(self._small(k).evidence(column)[1][0]))
             kernels.append(self.tune(data[:, worst, None]) if search else known)
             spectrum = self._small(kernels[-1])
             nuggets, cost = spectrum.evidence(few)
@@ -118,7 +117,7 @@ class Tuner:
             misses = np.where(cost <= costs.min(0), spectrum.misses(few, nuggets), misses)
         if not kernels:
             return [(self.generic, 1.0)] * len(columns)
-        nuggets = np.array([self.spectrum(k, *kernels).evidence(data)[0] for k in kernels])
+        nuggets = np.array([self.spectrum(k).evidence(data)[0] for k in kernels])
         return [(kernels[j], float(nuggets[j, k])) for k, j in enumerate(costs.argmin(0))]
 
     def shared(self, data: Floats) -> list[Setting]:
