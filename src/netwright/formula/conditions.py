@@ -1,17 +1,16 @@
 """What a node asks of its arguments in order to be defined, and whether they comply."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.formula.evaluate import enclose, sample
-from netwright.formula.expr import Expr, call, walk
-from netwright.formula.functions import FUNCTIONS
+from netwright.formula.expr import Expr, add, call, walk
 from netwright.formula.ranges import Ranges
 from netwright.formula.signs import Finding, sign_of, stays_beyond
+from netwright.formula.spellings import maximum
 from netwright.rigor.interval import Interval
 
 _PROVED = Finding("proved", np.empty(0))
@@ -25,6 +24,7 @@ class Condition:
     edge: float
     side: int
     strict: bool
+    reason: str = field(default="", compare=False)  # for an argument that nobody wrote
 
     def __str__(self) -> str:
         if self.side == 0:
@@ -35,26 +35,20 @@ class Condition:
 
 def conditions(node: Expr, ranges: Ranges) -> Iterator[Condition]:
     """What one node asks of its arguments."""
-    if node.op == "mul":
-        for base, exponent in node.terms:
-            if exponent.denominator != 1:
-                yield Condition(base, 0.0, 1, strict=exponent < 0)
-            elif exponent < 0:
-                yield Condition(base, 0.0, 0, strict=True)
-    elif node.op == "pow":
-        base, power = node.args
-        yield Condition(base, 0.0, 1, strict=False)
-        if (
-            ranges.tight(power).lo <= 0
-            and not _is_positive(base, ranges)
-            and not sign_of(ranges, base)
+    for places, edge, side, strict, reason in node.operator.domain(*node.numbers):
+        args = [node.args[place] for place in places]
+        if len(args) == 1:
+            yield Condition(args[0], edge, side, strict, reason)
+            continue
+        # One of several is past zero just where the largest of these is positive.
+        heights = [add([(arg, side)]) if side else call("abs", arg) for arg in args]
+        if not any(
+            ranges.tight(height).lo > 0
+            or _is_positive(height, ranges)
+            or sign_of(ranges, height) > 0
+            for height in heights
         ):
-            yield Condition(call("max", base, power), 0.0, 1, strict=True)
-    elif node.op in FUNCTIONS:
-        function = FUNCTIONS[node.op]
-        for edge, side in zip(function.domain, (1, -1), strict=True):
-            if math.isfinite(edge):
-                yield Condition(node.args[0], edge, side, function.is_open)
+            yield Condition(maximum(*heights), 0.0, 1, True, reason)
 
 
 def examine(condition: Condition, ranges: Ranges) -> tuple[Expr, Finding]:
@@ -88,7 +82,9 @@ def vanishing_factors(root: Expr) -> list[Expr]:
         node = stack.pop()
         if node.op == "mul":
             stack += [base for base, exponent in node.terms if exponent > 0]
-        elif node.op == "abs" or (node.op == "add" and len(node.args) == 1 and node.numbers[0]):
+        elif node.operator.keeps_zeros or (
+            node.op == "add" and len(node.args) == 1 and node.numbers[0]
+        ):
             stack += node.args
         else:
             factors.append(node)
@@ -101,10 +97,8 @@ def _is_positive(root: Expr, ranges: Ranges) -> bool:
     for node in walk([root]):
         known = [arg in positive for arg in node.args]
         if (
-            node.op in ("exp", "sigmoid")
+            node.operator.is_positive(known)
             or ranges.of(node).lo > 0
-            or (node.op == "pow" and known[0])
-            or (node.op in ("mul", "abs") and all(known))
             or (
                 node.op == "add"
                 and any(known)

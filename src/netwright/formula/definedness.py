@@ -29,8 +29,8 @@ def check_defined(formula: Formula, ranges: Ranges) -> list[str]:
             if not condition.strict and finding.verdict != "crosses":
                 clamped.append(formula.quote(node))
                 continue
-            if node.op == "pow" and condition.strict:
-                need = "the exponent must be above 0 where the base is 0"
+            if condition.reason:
+                need = condition.reason
             elif formula.spans[condition.argument] == formula.spans[node]:  # as in tan and asec
                 need = "its argument is outside the function's domain"
             else:

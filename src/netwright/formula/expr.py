@@ -7,22 +7,25 @@ from collections.abc import Container, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
+from netwright.formula.operators import OPERATORS, Operator, Tabulated
+
 _MAX_BITS = 4096  # a rational past this size stays an expression rather than being multiplied out
 
 Term = tuple["Expr", Fraction]
 
 
 class Expr:
-    """A node: `op` applied to `args`.
+    """A node: the operator named `op`, applied to the rationals `numbers` and the nodes `args`.
+
+    Four operators make up the normal form, and code that walks the graph tells them by name:
 
     | op | meaning |
     |---|---|
-    | "const", "var", "pi" | the rational `numbers[0]`, the variable `name`, π |
+    | "const", "var" | the rational `numbers[0]`, the variable `name` |
     | "add" | Σ numbers[i] · args[i] |
     | "mul" | Π args[i] ^ numbers[i] |
-    | "pow" | args[0] ^ args[1], for an exponent that is not a rational |
-    | "abs", "max", or a key of `FUNCTIONS` | that function |
 
+    About any other node, ask its `operator`.
     `key` orders nodes in the same way in every run.
     """
 
@@ -61,6 +64,19 @@ class Expr:
         """Each argument with its coefficient, or with its exponent."""
         return list(zip(self.args, self.numbers, strict=True))
 
+    @property
+    def operator(self) -> Operator:
+        """The node's row in the table of operators."""
+        return self.op.operator if isinstance(self.op, Tabulated) else OPERATORS[self.op]
+
+    @property
+    def branches(self) -> list["Expr"]:
+        """The linear forms in its arguments of which the node is the maximum; none for most."""
+        return [
+            add((arg, c) for arg, c in zip(self.args, form, strict=True) if c)
+            for form in self.operator.branches
+        ]
+
     def with_args(self, args: Iterable["Expr"]) -> "Expr":
         return Expr(self.op, tuple(args), self.numbers, self.name)
 
@@ -71,7 +87,7 @@ class Expr:
             return f"({' + '.join(f'{a}' if c == 1 else f'{c}*{a}' for a, c in self.terms)})"
         if self.op == "mul":
             return f"[{' '.join(f'{a}' if p == 1 else f'{a}^{p}' for a, p in self.terms)}]"
-        return f"{self.op}({', '.join(map(repr, self.args))})"
+        return f"{self.op}({', '.join([*map(str, self.numbers), *map(repr, self.args)])})"
 
 
 _nodes: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()

@@ -10,19 +10,15 @@ import sympy
 
 from netwright.errors import InputError
 from netwright.formula import writing
-from netwright.formula.spellings import SPELLINGS
+from netwright.formula.spellings import text_names
 from netwright.formula.writing import Binding, Text, call, number, product, quotient, total
 
 _DIGITS = 40  # for constants that the grammar has no name for
 
 # By the name of SymPy's class. Every value in a formula is real wherever it is defined.
 _RULES: dict[str, Callable[..., Text]] = {
-    **{name: partial(call, name) for name in SPELLINGS},
+    **{kind: partial(call, name) for kind, name in text_names(lambda names: names.sympy).items()},
     "Add": total,
-    "Abs": partial(call, "abs"),
-    "Max": partial(call, "max"),
-    "Min": partial(call, "min"),
-    "Sqrt": partial(call, "sqrt"),
     "exp2": lambda x: writing.power(Text("2"), x),
     "fma": lambda a, b, c: total(product(a, b), c),
     "re": lambda x: x,

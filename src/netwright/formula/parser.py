@@ -225,4 +225,7 @@ class _Parser:
             raise self.error(
                 token, f"{token.text} takes {spelling.least}{counts} argument(s), not {len(args)}"
             )
-        return spelling.build(*args)
+        try:
+            return spelling.build(*args)
+        except InputError as error:
+            raise self.error(token, str(error)) from None

@@ -3,21 +3,25 @@
 import hashlib
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from flint import arb
 from numpy.polynomial import chebyshev
 
 from netwright.arrays import Floats, Ints
-from netwright.rigor.interval import ENTIRE, Interval, quiet, round_up
+from netwright.formula.operators import Operator, Tabulated
+from netwright.rigor.balls import ball_bounds
+from netwright.rigor.interval import ENTIRE, Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import EPSILON, quiet, round_up
 
-_EPS = 2.0**-52
 _MAX_ORDER = 4  # higher coefficients of a jet are left unbounded
 _TERMS = 5  # of the Taylor expansion that encloses each coefficient, remainder included
 _CELLS_A_DEGREE = 8
 
 
-class Series(str):
+class Series(Tabulated):
     """The function that is `values[p]` at `breaks[p]`, and a polynomial between breaks.
 
     With t mapping piece p onto [-1, 1], the polynomial is Σ `coefficients[p, j]`·T_j(t). Terms 0
@@ -41,8 +45,14 @@ class Series(str):
         self.breaks, self._values, self._coefficients = breaks.copy(), values.copy(), table
         return self
 
+    @property
+    def operator(self) -> Operator:
+        return Operator(
+            name=self, sample=self.sample, enclose=self.enclose, expand=self.expand, ball=self.ball
+        )
+
     def _local(self, x: Floats, piece: Ints) -> Floats:
-        """t, which is within 2 `_EPS` of its exact value if x is in the piece."""
+        """t, which is within 2 `EPSILON` of its exact value if x is in the piece."""
         lo, hi = self.breaks[piece], self.breaks[piece + 1]
         return np.asarray(((x - lo) - (hi - x)) / (hi - lo))
 
@@ -58,6 +68,11 @@ class Series(str):
     def expand(self, x: Jet) -> Jet:
         terms = self._taylor(x[0], min(x.order, _MAX_ORDER))
         return x.compose(terms + [ENTIRE] * (x.order - _MAX_ORDER))
+
+    def ball(self, x: Any) -> Any:
+        """The value on an Arb ball, though no sharper than on an interval."""
+        value = self.enclose(Interval(*ball_bounds(x)))
+        return arb(float(value.lo)).union(arb(float(value.hi)))
 
     @cached_property
     def _derivatives(self) -> tuple[Floats, Floats, Floats]:
@@ -75,7 +90,7 @@ class Series(str):
             tables[:, :, k, : size - k] = both
             both = chebyshev.chebder(both, axis=2) / (k + 1)
         order, j = np.ogrid[: tables.shape[2], :size]
-        slack = round_up(_EPS * (tables[1] * (2 * j * j + (order + 2) * (size + 4))).sum(axis=2))
+        slack = round_up(EPSILON * (tables[1] * (2 * j * j + (order + 2) * (size + 4))).sum(axis=2))
         return tables[0], round_up(abs(tables[0]).sum(axis=2) + slack), slack
 
     def _inside(self, lo: Floats, hi: Floats, piece: Ints, order: int) -> Interval:
@@ -83,7 +98,7 @@ class Series(str):
         series, sizes, slack = self._derivatives
         start, end = self._local(lo, piece), self._local(hi, piece)
         middle = np.clip((start + end) / 2, -1, 1)
-        radius = round_up(abs(end - start) / 2 + 8 * _EPS)
+        radius = round_up(abs(end - start) / 2 + 8 * EPSILON)
         basis = chebyshev.chebvander(middle, series.shape[2] - 1)
         values = np.empty((order + _TERMS - 1, len(piece)))
         for p in np.unique(piece):

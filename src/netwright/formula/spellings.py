@@ -1,12 +1,16 @@
-"""What each function name that people write means in the expression graph."""
+"""What each function name that people write means in the expression graph.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+An operator's row gives its own names. The functions here are written in terms of operators.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 
+from netwright.errors import InputError
 from netwright.formula.expr import ONE, ZERO, E, Expr, add, call, constant, multiply
-from netwright.formula.functions import FUNCTIONS
+from netwright.formula.operators import OPERATORS, Names, Operator
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,24 @@ class Spelling:
     build: Callable[..., Expr]
     least: int = 1
     most: int | None = 1
+    names: Names = field(default_factory=Names)
+
+    @staticmethod
+    def of(operator: Operator) -> "Spelling":
+        """An operator as it is written, with its parameters before its arguments."""
+        count = operator.parameters
+
+        def build(*written: Expr) -> Expr:
+            if any(node.op != "const" for node in written[:count]):
+                raise InputError(
+                    f"the first {count} argument(s) of {operator.name} must be fixed; "
+                    "write rational numbers there"
+                )
+            numbers = tuple(node.numbers[0] for node in written[:count])
+            return Expr(operator.name, written[count:], numbers)
+
+        total = count + (operator.arity or 0)
+        return Spelling(build, total, total, operator.names)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
@@ -38,15 +60,23 @@ def _sqrt(x: Expr) -> Expr:
     return multiply([(x, Fraction(1, 2))])
 
 
+def _hypot(*args: Expr) -> Expr:
+    return _sqrt(add((multiply([(x, 2)]), 1) for x in args))
+
+
 def _log(x: Expr, base: Expr | None = None) -> Expr:
     return call("log", x) if base is None else _ratio(call("log", x), call("log", base))
 
 
-def _maximum(args: Sequence[Expr]) -> Expr:
+def maximum(*args: Expr) -> Expr:
     """A balanced tree, so that n arguments take log₂ n layers."""
     if len(args) == 1:
         return args[0]
-    return call("max", _maximum(args[: len(args) // 2]), _maximum(args[len(args) // 2 :]))
+    return call("max", maximum(*args[: len(args) // 2]), maximum(*args[len(args) // 2 :]))
+
+
+def _minimum(*args: Expr) -> Expr:
+    return negate(maximum(*map(negate, args)))
 
 
 def _one_over(name: str, x: Expr) -> Expr:
@@ -57,35 +87,54 @@ def _of_reciprocal(name: str, x: Expr) -> Expr:
     return call(name, _ratio(ONE, x))
 
 
+def _unary(text: str, build: Callable[[Expr], Expr], *, is_ufunc: bool = False) -> Spelling:
+    """A function that SymPy, and perhaps NumPy, knows by its first name in `text`."""
+    name = text.split()[0]
+    return Spelling(build, names=Names(text, name, name if is_ufunc else ""))
+
+
+_OWN = {name: Spelling.of(row) for name, row in OPERATORS.items() if row.names.text}
+# Three operators are written more freely than their nodes are.
+_OWN["log"] = replace(_OWN["log"], build=_log, most=2)
+_OWN["max"] = replace(_OWN["max"], build=maximum, most=None)
+_OWN["pow"] = replace(_OWN["pow"], build=power)
+
+_DERIVED = (
+    Spelling(_log, names=Names("ln")),
+    Spelling(_sqrt, names=Names("sqrt", "Sqrt", "sqrt")),
+    Spelling(_hypot, 2, None, Names("hypot", "hypot", "hypot")),
+    Spelling(_minimum, 2, None, Names("min", "Min", "minimum fmin")),
+    Spelling(lambda x: call("max", x, ZERO), names=Names("relu")),
+    _unary("log2", lambda x: _log(x, constant(2)), is_ufunc=True),
+    _unary("log10", lambda x: _log(x, constant(10)), is_ufunc=True),
+    _unary("log1p", lambda x: _log(add([(x, 1), (ONE, 1)])), is_ufunc=True),
+    _unary("expm1", lambda x: add([(call("exp", x), 1), (ONE, -1)]), is_ufunc=True),
+    _unary("erfc", lambda x: add([(ONE, 1), (call("erf", x), -1)]), is_ufunc=True),
+    _unary("tan", lambda x: _ratio(call("sin", x), call("cos", x)), is_ufunc=True),
+    _unary("cot", lambda x: _ratio(call("cos", x), call("sin", x))),
+    _unary("sec", partial(_one_over, "cos")),
+    _unary("csc", partial(_one_over, "sin")),
+    _unary("coth", partial(_one_over, "tanh")),
+    _unary("sech", partial(_one_over, "cosh")),
+    _unary("csch", partial(_one_over, "sinh")),
+    _unary("acot arccot", partial(_of_reciprocal, "atan")),
+    _unary("asec arcsec", partial(_of_reciprocal, "acos")),
+    _unary("acsc arccsc", partial(_of_reciprocal, "asin")),
+    _unary("acoth arccoth arcoth", partial(_of_reciprocal, "atanh")),
+    _unary("asech arcsech arsech", partial(_of_reciprocal, "acosh")),
+    _unary("acsch arccsch arcsch", partial(_of_reciprocal, "asinh")),
+)
 SPELLINGS: dict[str, Spelling] = {
-    **{name: Spelling(partial(call, name)) for name in (*FUNCTIONS, "abs") if name != "wave"},
-    "log": Spelling(_log, most=2),
-    "ln": Spelling(_log),
-    "log2": Spelling(lambda x: _log(x, constant(2))),
-    "log10": Spelling(lambda x: _log(x, constant(10))),
-    "log1p": Spelling(lambda x: _log(add([(x, 1), (ONE, 1)]))),
-    "expm1": Spelling(lambda x: add([(call("exp", x), 1), (ONE, -1)])),
-    "erfc": Spelling(lambda x: add([(ONE, 1), (call("erf", x), -1)])),
-    "sqrt": Spelling(_sqrt),
-    "pow": Spelling(power, 2, 2),
-    "hypot": Spelling(lambda *xs: _sqrt(add((multiply([(x, 2)]), 1) for x in xs)), 2, None),
-    "max": Spelling(lambda *xs: _maximum(xs), 2, None),
-    "min": Spelling(lambda *xs: negate(_maximum([negate(x) for x in xs])), 2, None),
-    "relu": Spelling(lambda x: call("max", x, ZERO)),
-    "tan": Spelling(lambda x: _ratio(call("sin", x), call("cos", x))),
-    "cot": Spelling(lambda x: _ratio(call("cos", x), call("sin", x))),
-    "sec": Spelling(partial(_one_over, "cos")),
-    "csc": Spelling(partial(_one_over, "sin")),
-    "coth": Spelling(partial(_one_over, "tanh")),
-    "sech": Spelling(partial(_one_over, "cosh")),
-    "csch": Spelling(partial(_one_over, "sinh")),
-    "acot": Spelling(partial(_of_reciprocal, "atan")),
-    "asec": Spelling(partial(_of_reciprocal, "acos")),
-    "acsc": Spelling(partial(_of_reciprocal, "asin")),
-    "acoth": Spelling(partial(_of_reciprocal, "atanh")),
-    "asech": Spelling(partial(_of_reciprocal, "acosh")),
-    "acsch": Spelling(partial(_of_reciprocal, "asinh")),
+    name: spelling
+    for spelling in (*_OWN.values(), *_DERIVED)
+    for name in spelling.names.text.split()
 }
-for _name in ("sin", "cos", "tan", "cot", "sec", "csc"):
-    SPELLINGS[f"arc{_name}"] = SPELLINGS[f"a{_name}"]
-    SPELLINGS[f"arc{_name}h"] = SPELLINGS[f"ar{_name}h"] = SPELLINGS[f"a{_name}h"]
+
+
+def text_names(foreign: Callable[[Names], str]) -> dict[str, str]:
+    """For each function's `foreign` names, such as those in SymPy, the name that we write."""
+    return {
+        name: spelling.names.text.split()[0]
+        for spelling in SPELLINGS.values()
+        for name in foreign(spelling.names).split()
+    }

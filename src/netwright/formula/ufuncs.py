@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from netwright.formula.spellings import text_names
 from netwright.formula.writing import (
     Binding,
     Text,
@@ -18,8 +19,6 @@ from netwright.formula.writing import (
 )
 
 _ONE, _TWO, _THIRD = Text("1"), Text("2"), Text("1/3", Binding.PRODUCT)
-_SAME_NAME = ("exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "hypot", "erf", "erfc")
-_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 
 
 def _cbrt(x: Text) -> Text:
@@ -28,13 +27,9 @@ def _cbrt(x: Text) -> Text:
 
 
 UFUNCS: dict[str, Callable[..., Text]] = {
-    **{name: partial(call, name) for name in (*_SAME_NAME, *_TRIGONOMETRIC)},
-    **{f"arc{name}": partial(call, f"a{name}") for name in _TRIGONOMETRIC},
+    **{ufunc: partial(call, name) for ufunc, name in text_names(lambda names: names.numpy).items()},
     **dict.fromkeys(("positive", "conjugate"), lambda x: x),
     **dict.fromkeys(("power", "float_power"), power),
-    **dict.fromkeys(("absolute", "fabs"), partial(call, "abs")),
-    **dict.fromkeys(("maximum", "fmax"), partial(call, "max")),
-    **dict.fromkeys(("minimum", "fmin"), partial(call, "min")),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: product(x, number(math.pi / 180))),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: product(x, number(180 / math.pi))),
     "add": total,
@@ -49,7 +44,6 @@ UFUNCS: dict[str, Callable[..., Text]] = {
     "exp10": partial(power, Text("10")),
     "logaddexp": lambda a, b: call("log", total(call("exp", a), call("exp", b))),
     "logaddexp2": lambda a, b: call("log2", total(power(_TWO, a), power(_TWO, b))),
-    "expit": partial(call, "sigmoid"),
     "log_expit": lambda x: call("log", call("sigmoid", x)),
     "logit": lambda x: call("log", quotient(x, difference(_ONE, x))),
     "ndtr": lambda x: quotient(total(_ONE, call("erf", quotient(x, call("sqrt", _TWO)))), _TWO),

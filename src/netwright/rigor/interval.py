@@ -111,6 +111,9 @@ class Interval:
     def hull(self, other: "Interval") -> "Interval":
         return Interval(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))
 
+    def maximum(self, other: "Interval") -> "Interval":
+        return Interval(np.maximum(self.lo, other.lo), np.maximum(self.hi, other.hi))
+
     def meet(self, other: "Interval") -> "Interval":
         """The intersection, with lo > hi where it is empty."""
         return Interval(np.maximum(self.lo, other.lo), np.minimum(self.hi, other.hi))

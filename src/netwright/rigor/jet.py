@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import TypeAlias
 
-import numpy as np
-
 from netwright.arrays import Bools
 from netwright.rigor import balls
 from netwright.rigor.interval import ENTIRE, ONE, ZERO, Interval, Operand
@@ -119,7 +117,7 @@ class Jet:
 
     def maximum(self, other: "Jet") -> "Jet":
         first, second = self[0].lo > other[0].hi, other[0].lo > self[0].hi
-        terms = [Interval(np.maximum(self[0].lo, other[0].lo), np.maximum(self[0].hi, other[0].hi))]
+        terms = [self[0].maximum(other[0])]
         for k in range(1, max(len(self.terms), len(other.terms))):
             either = Interval.where(second, other[k], self[k].hull(other[k]))
             terms.append(Interval.where(first, self[k], either))
