@@ -29,7 +29,7 @@ import onnxruntime
 import netwright
 from netwright.arrays import Floats
 from netwright.network.runtime import native
-from netwright.network.runtime.operations import operations_of
+from netwright.network.runtime.generated import operations_of
 from netwright.network.runtime.steps import sums_of
 
 TARGETS = {"deep": 6.0, "shallow": 25.0}

@@ -1,4 +1,4 @@
-"""The array types used throughout, and arrays and mappings that cannot be changed."""
+"""The array types used throughout, aligned arrays, and frozen arrays and mappings."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
@@ -11,6 +11,8 @@ from netwright.errors import InputError
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
+
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 
 Value = TypeVar("Value")
 
@@ -47,6 +49,13 @@ def frozen_array(array: Floats) -> Floats:
     if isinstance(owner, bytes) and array.flags.c_contiguous and array.flags.aligned:
         return array
     return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+def aligned_zeros(size: int, dtype: np.dtype[Any]) -> Floats:
+    """`size` zeros that start at a multiple of `ALIGNMENT` bytes."""
+    memory = np.zeros(size * dtype.itemsize + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size * dtype.itemsize].view(dtype)
 
 
 class FrozenMapping(Mapping[str, Value]):

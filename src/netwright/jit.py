@@ -109,11 +109,12 @@ def _dependencies(function: FunctionType, seen: set[FunctionType]) -> Iterator[b
     package = function.__module__.partition(".")[0]
     names = list(_global_names(function.__code__))
     values = [function.__globals__.get(name) for name in names]
+    values += [cell.cell_contents for cell in function.__closure__ or ()]
     modules = [m for m in values if isinstance(m, ModuleType) and m.__name__.startswith(package)]
     for value in values + [vars(module).get(name) for module in modules for name in names]:
         if isinstance(value, np.ndarray | np.generic):
             yield value.tobytes()
-        elif isinstance(value, int | float | str | tuple):
+        elif isinstance(value, int | float | str | tuple | np.ufunc):
             yield repr(value).encode()
         elif isinstance(value, type) and issubclass(value, tuple):
             yield repr(getattr(value, "_fields", ())).encode()

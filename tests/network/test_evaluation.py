@@ -20,11 +20,10 @@ import netwright.constructions
 from netwright import InputError, Layer, Network
 from netwright.formats.onnx.writer import to_model
 from netwright.network.runtime import native
-from netwright.network.runtime.evaluation import Evaluator
+from netwright.network.runtime.evaluation import Evaluator, run_in_slices
 from netwright.network.runtime.generated import generate
+from netwright.network.runtime.kernel import Program, lay_out
 from netwright.network.runtime.lookup import Lookup
-from netwright.network.runtime.program import Program, lay_out
-from netwright.network.runtime.slices import run_in_slices
 from netwright.network.runtime.steps import sums_of
 from netwright.network.runtime.table import tabulate
 
@@ -157,7 +156,7 @@ def test_relu_keeps_a_nan_that_overflow_makes():
 
 @pytest.mark.parametrize(("widths", "count"), [([8, 8, 1], 1_000_000), ([1, 100_000, 1], 200)])
 def test_working_memory_grows_with_neither_batch_nor_shallow_width(widths, count, monkeypatch):
-    monkeypatch.setattr("netwright.network.runtime.slices.thread_limit", lambda: 2)
+    monkeypatch.setattr("netwright.network.runtime.evaluation.thread_limit", lambda: 2)
     network = dense_network(np.random.default_rng(2), widths)
     points = np.ones((count, widths[0]), np.float32)
     network(points)
@@ -365,7 +364,7 @@ print(os.wait()[1])
 
 def test_a_second_process_finds_the_kernel_on_disk():
     Network([Layer([[2.0]], [0.0], "tanh")])([1.0])
-    code = "kernel_works(); print(len(netwright.network.kernel.run.stats.cache_misses))"
+    code = "kernel_works(); print(len(netwright.network.runtime.kernel.run.stats.cache_misses))"
     assert run_python(code) == "0\n"
 
 
@@ -373,8 +372,8 @@ def test_works_where_no_cache_can_be_written(tmp_path):
     package = tmp_path / "netwright"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(netwright.__file__).parent, package, ignore=ignore)
-    blocked = package / "network" / "__pycache__"
+    blocked = package / "network" / "runtime" / "__pycache__"
     blocked.touch()  # a file in a folder's place stops even root
-    code = "print(kernel_works(), netwright.network.kernel.run.stats.cache_path)"
+    code = "print(kernel_works(), netwright.network.runtime.kernel.run.stats.cache_path)"
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert run_python(code, PYTHONPATH=str(tmp_path), **folders) == "True None\n"

@@ -19,8 +19,8 @@ import netwright
 from netwright import InputError, Layer, Network
 from netwright.constructions import algebra
 from netwright.convert.activation import convert
-from netwright.network.activating import activate, derivative
 from netwright.network.activations import ACTIVATIONS
+from netwright.network.layer import activate, derivative
 from netwright.rigor.interval import Interval
 from netwright.rom import reduce_networks
 from netwright.verify import Verdict, check_formula, check_property, inspect

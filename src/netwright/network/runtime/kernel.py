@@ -1,36 +1,141 @@
-"""The compiled loop that runs a program over tiles of points.
+"""The general engine: a network's steps laid out in memory, and the compiled loop that runs them.
 
-A tile holds one unit's value at `TILE_BYTES / itemsize` points. It is a plain LLVM vector,
-which LLVM splits into whatever registers the processor has, so a sum stays in registers from
-its bias to its activation.
+The loop works on tiles. A tile holds one unit's value at `TILE_BYTES / itemsize` points. It is a
+plain LLVM vector, which LLVM splits into whatever registers the processor has, so a sum stays in
+registers from its bias to its activation. There is a branch for each kind of activation, and
+those for smooth ones are made from the table.
 """
 
-import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import ALIGNMENT, Floats, Ints, aligned_zeros
+from netwright.errors import InputError
 from netwright.jit import compiled
-from netwright.network.activations import ACTIVATIONS
-from netwright.network.runtime.slices import ALIGNMENT
+from netwright.network.activations import ACTIVATIONS, Smooth
+from netwright.network.runtime.steps import (
+    IDENTITY,
+    LEAKY_RELU,
+    POLYNOMIAL,
+    RELU,
+    SMOOTH,
+    STEP,
+    Sums,
+    Worker,
+)
 
 # Eight AVX2 registers: enough independent sums to hide the latency of a multiply-add.
 TILE_BYTES = 256
 
-_IDENTITY = ACTIVATIONS["identity"].code
-_RELU = ACTIVATIONS["relu"].code
-_LEAKY_RELU = ACTIVATIONS["leaky_relu"].code
-_STEP = ACTIVATIONS["step"].code
-_TANH = ACTIVATIONS["tanh"].code
-_SQUARE = ACTIVATIONS["square"].code
-_COS = ACTIVATIONS["cos"].code
-_SIN = ACTIVATIONS["sin"].code
-_POLYNOMIAL = ACTIVATIONS["polynomial"].code
+
+@dataclass(frozen=True)
+class Program:
+    """Steps `slot <- activation(bias + Σ weight × slot)` over a scratch array of tiles.
+
+    A slot is the offset of a tile in the scratch array. The inputs fill the first tiles. In a
+    group only the first step has terms, and each is `relu(bias + factor × Σ)` with a factor of
+    ±1. A step in no group has a group size of 0. A leaky ReLU is one, and its factor is its slope.
+    """
+
+    steps: Ints  # (steps, 4): end of its terms, slot written, activation code, size of its group
+    biases: Floats  # (steps,)
+    factors: Floats  # (steps,)
+    sources: Ints  # (terms,): the slot that each term reads
+    weights: Floats  # (terms,)
+    polynomials: Ints  # (steps, 2): the places of its first and last coefficient; empty if none has
+    coefficients: Floats
+    outputs: Ints  # (outputs,): their slots
+    scratch_size: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.weights.dtype
+
+    @property
+    def tile(self) -> int:
+        return TILE_BYTES // self.weights.itemsize
+
+    @property
+    def cost(self) -> int:
+        return len(self.weights) + len(self.biases)
+
+    def worker(self) -> Worker:
+        tables = self.steps, self.biases, self.factors, self.sources, self.weights
+        rest = self.polynomials, self.coefficients, self.outputs
+        scratch = aligned_zeros(self.scratch_size, self.dtype)
+        return lambda points, values: run(*tables, *rest, scratch, points, values)
+
+
+def lay_out(sums: Sums) -> Program:
+    """Order the steps and give them memory, in time about linear in their size."""
+    inputs, steps, values = sums
+    number = inputs + len(steps.turns)
+    order = np.argsort(steps.turns, kind="stable")
+    lengths = steps.lengths[order]
+    ends = np.cumsum(lengths)
+    terms = np.repeat(np.cumsum(steps.lengths)[order] - ends, lengths) + np.arange(lengths.sum())
+    sources = steps.sources[terms]
+    reads = np.bincount(np.concatenate([sources, values]), minlength=number)
+    slots = np.arange(number)
+    tiles = _allocate(order + inputs, ends, sources, reads, slots, np.empty_like(slots))
+
+    lanes = TILE_BYTES // steps.weights.itemsize
+    if max(tiles * lanes, len(terms)) >= 2**32:
+        raise InputError(f"a network with {len(terms):,} weights is too large to evaluate")
+    slots *= lanes
+    table = np.zeros((len(order), 4), np.uint32)
+    table[:, 0], table[:, 1], table[:, 2] = ends, slots[order + inputs], steps.codes[order]
+    leaders = np.flatnonzero(~steps.follows[order])
+    table[leaders, 3] = np.diff(leaders, append=len(order)) * steps.late[order][leaders]
+    wanted = order if len(steps.coefficients) else order[:0]
+    first = steps.polynomials[wanted]
+    return Program(
+        steps=table,
+        biases=steps.biases[order],
+        factors=steps.factors[order],
+        sources=slots[sources].astype(np.uint32),
+        weights=steps.weights[terms],
+        polynomials=np.column_stack([first, first + steps.degrees[wanted]]).astype(np.uint32),
+        coefficients=steps.coefficients,
+        outputs=slots[values].astype(np.uint32),
+        scratch_size=tiles * lanes,
+    )
+
+
+@compiled
+def _allocate(
+    results: Ints, ends: Ints, sources: Ints, reads: Ints, slots: Ints, free: Ints
+) -> int:
+    """Fill `slots` with a tile for each result, reusing tiles after their last read.
+
+    `reads` counts the reads of each value and is used up. Returns the number of tiles.
+    """
+    tiles = len(slots) - len(results)
+    spare = term = 0
+    for step in range(len(results)):
+        while term < ends[step]:
+            source = sources[term]
+            reads[source] -= 1
+            if reads[source] == 0:
+                free[spare] = slots[source]
+                spare += 1
+            term += 1
+        if spare == 0:
+            free[0] = tiles
+            tiles += 1
+            spare = 1
+        slots[results[step]] = free[spare - 1]
+        if reads[results[step]] > 0:
+            spare -= 1
+    return tiles
 
 
 class _Tile(types.Type):  # type: ignore[misc]
@@ -135,17 +240,27 @@ def _step(_: Any, tile: Any) -> Any:
     return tile(tile), emit
 
 
-@compiled
+def _branches(rows: Sequence[Smooth]) -> Any:
+    """A function of z and a step's code, with one branch for each of `rows`.
+
+    All of it is inlined. As functions of their own the branches would share one name, and code
+    that two processes cached could then call each other's.
+    """
+    inlined = partial(njit, inline="always")
+    if not rows:
+        return inlined(lambda z, code: z)
+    own, value, rest = SMOOTH + rows[0].code, rows[0].numpy, _branches(rows[1:])
+    function = value if isinstance(value, np.ufunc) else inlined(value)
+    return inlined(lambda z, code: function(z) if code == own else rest(z, code))
+
+
+_any_smooth_row = _branches([row for row in ACTIVATIONS.values() if isinstance(row, Smooth)])
+
+
+@partial(compiled, error_model="numpy")
 def _smooth(z: float, code: int) -> float:
-    """tanh, cos, sin or the sigmoid, by the C library in float64."""
-    if code == _TANH:
-        return math.tanh(z)
-    if code == _COS:
-        return math.cos(z)
-    if code == _SIN:
-        return math.sin(z)
-    small = math.exp(-abs(z))
-    return (small if z < 0 else 1.0) / (1.0 + small)
+    """A smooth activation of one float64, for which Numba calls the C library."""
+    return float(_any_smooth_row(z, code))
 
 
 @compiled
@@ -191,17 +306,15 @@ def run(
                 term += one
             if group == 0:
                 target, code = steps[step, 1], steps[step, 2]
-                if code == _RELU:
+                if code == RELU:
                     _store(scratch, target, _relu(total))
-                elif code == _IDENTITY:
+                elif code == IDENTITY:
                     _store(scratch, target, total)
-                elif code == _LEAKY_RELU:
+                elif code == LEAKY_RELU:
                     _store(scratch, target, _leaky_relu(total, _broadcast(factors[step])))
-                elif code == _STEP:
+                elif code == STEP:
                     _store(scratch, target, _step(total))
-                elif code == _SQUARE:
-                    _store(scratch, target, _multiply_add(total, total, _broadcast(zero)))
-                elif code == _POLYNOMIAL:
+                elif code == POLYNOMIAL:
                     place = index(polynomials[step, 1])
                     value = _broadcast(coefficients[place])
                     while place > polynomials[step, 0]:

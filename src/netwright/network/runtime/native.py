@@ -11,8 +11,8 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from netwright.arrays import Floats
-from netwright.network.runtime.slices import Worker, aligned_zeros
+from netwright.arrays import Floats, aligned_zeros
+from netwright.network.runtime.steps import Worker
 
 SCALARS = {4: "float", 8: "double"}
 

@@ -15,17 +15,23 @@ covers. Four things change the work without leaving that form:
   pieces that read it, so a layer of millions of units passes through a few kilobytes.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.network.activations import ACTIVATIONS
+from netwright.network.activations import Activation, Hinge, Polynomial, Step
 from netwright.network.layer import Layer
 
 BAND = 64  # tiles; half of a small first-level cache
 _SHORT = 16  # a sum of no more terms is never cut
+
+# What ends a step. The first three are hinges. A smooth row's code is SMOOTH plus its own.
+IDENTITY, RELU, LEAKY_RELU, STEP, POLYNOMIAL, SMOOTH = range(6)
+
+# Every engine gives a thread one of these, to fill values (n, outputs) from points (n, inputs).
+Worker: TypeAlias = Callable[[Floats, Floats], None]
 
 
 class Steps(NamedTuple):
@@ -42,7 +48,7 @@ class Steps(NamedTuple):
     weights: Floats
     polynomials: Ints  # where its coefficients start
     degrees: Ints
-    coefficients: Floats  # of each polynomial layer in turn, the constant first
+    coefficients: Floats  # of each polynomial in turn, the constant first
 
 
 class Sums(NamedTuple):
@@ -78,11 +84,15 @@ def _layer_steps(
     `turn + 2b`, and the pieces that read it run in the turn after.
     """
     units = len(layer.bias)
-    codes = np.zeros(units, np.intp)
-    for name in layer.names:
-        codes[layer.uses(name)] = ACTIVATIONS["leaky_relu" if name == "abs" else name].code
-    coefficients = np.array(layer.coefficients or (), layer.bias.dtype)
-    relu, identity = (codes == ACTIVATIONS[name].code for name in ("relu", "identity"))
+    codes, polynomials = np.zeros(units, np.intp), np.zeros(units, np.uint32)
+    degrees = np.zeros(units, np.uint8)
+    coefficients: list[float] = []
+    for row, marked, parameter in layer.groups:
+        codes[marked] = _code(row)
+        if isinstance(row, Polynomial):
+            polynomials[marked], degrees[marked] = len(coefficients), len(row.terms(parameter)) - 1
+            coefficients += row.terms(parameter)
+    relu, identity = codes == RELU, codes == IDENTITY
     rows, columns = np.divmod(np.flatnonzero(layer.weight != 0), max(len(values), 1))
     weights = layer.weight[rows, columns]
     counts = np.bincount(rows, minlength=units)
@@ -98,7 +108,7 @@ def _layer_steps(
     follows, late, signs = _find_groups(rows, columns, weights, relu & (counts <= _SHORT))
     kept = ~follows[rows]
     factors = signs
-    if (leaky := codes == ACTIVATIONS["leaky_relu"].code).any():
+    if (leaky := codes == LEAKY_RELU).any():
         factors = np.where(leaky, layer.slopes, signs).astype(signs.dtype)
 
     bands = np.where(counts[rows] > _SHORT, columns // BAND, 0)
@@ -121,18 +131,26 @@ def _layer_steps(
     steps = Steps(
         turns=np.where(finishes, next_turn + 2 * (unit // BAND), turn + 2 * band + 1),
         lengths=lengths + resumes,
-        codes=np.where(finishes, np.take(codes, unit), ACTIVATIONS["identity"].code),
+        codes=np.where(finishes, np.take(codes, unit), IDENTITY),
         follows=follows[unit],
         late=late[unit],
         biases=np.where(resumes, 0, layer.bias[unit]),
         factors=factors[unit],
         sources=sources,
         weights=weights,
-        polynomials=np.zeros(len(unit), np.uint32),
-        degrees=np.full(len(unit), max(len(coefficients) - 1, 0), np.uint8),
-        coefficients=coefficients,
+        polynomials=polynomials[unit],
+        degrees=degrees[unit],
+        coefficients=np.array(coefficients, layer.bias.dtype),
     )
     return steps, own_values, own_rectified
+
+
+def _code(row: Activation) -> int:
+    if isinstance(row, Hinge):
+        return IDENTITY if row.left == 1 else RELU if row.left == 0 else LEAKY_RELU
+    if isinstance(row, Step):
+        return STEP
+    return POLYNOMIAL if isinstance(row, Polynomial) else SMOOTH + row.code
 
 
 def _opens(numbers: Ints) -> Bools:

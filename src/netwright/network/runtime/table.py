@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats
-from netwright.network.layer import Layer
-from netwright.network.runtime.slices import Worker
+from netwright.network.activations import ACTIVATIONS
+from netwright.network.layer import Layer, activations_of
+from netwright.network.runtime.steps import Worker
 
 MIN_UNITS = 32  # fewer are as quick to add up
 _MAX_OUTPUTS = 16  # with more, building the table takes longer than it is likely to save
@@ -109,7 +110,7 @@ def tabulate(layers: Sequence[Layer]) -> Table | None:
     if units < MIN_UNITS or outputs > _MAX_OUTPUTS or units * outputs > _MAX_CELLS:
         return None
     leaks = hidden.slopes
-    if last.activation != "identity" or np.isnan(leaks).any():
+    if activations_of([last]) != [ACTIVATIONS["identity"]] or np.isnan(leaks).any():
         return None
 
     weight, bias = hidden.weight[:, 0].astype(np.float64), hidden.bias.astype(np.float64)
