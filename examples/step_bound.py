@@ -8,9 +8,8 @@ import sys
 import numpy as np
 from matplotlib.figure import Figure
 
-from netwright.landscape.wide.bound import step_bound
 from netwright.landscape.wide.networks import random_network
-from netwright.landscape.wide.training import gradient_descent
+from netwright.landscape.wide.training import gradient_descent, step_bound
 
 STEPS = 100 if "--small" in sys.argv else 10_000
 

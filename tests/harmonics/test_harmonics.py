@@ -11,7 +11,7 @@ import pytest
 from scipy.special import eval_gegenbauer, roots_gegenbauer
 
 from netwright import InputError, UnreachableError, harmonics as h
-from netwright.harmonics import invariants
+from netwright.harmonics import counting
 
 CALLABLES = {
     "relu": lambda t: np.maximum(t, 0),
@@ -156,7 +156,7 @@ def orbit_count(generators, d, k):
 @pytest.mark.parametrize("seed", range(12))
 def test_invariants_of_any_group_count_orbits(seed, can_list, monkeypatch):
     if not can_list:
-        monkeypatch.setattr(invariants, "_MAX_ELEMENTS", 0)
+        monkeypatch.setattr(counting, "_MAX_ELEMENTS", 0)
     random = np.random.default_rng(seed)
     d, k = random.integers(2, 7), random.integers(7)
     swap = [1, 0, *range(2, d)]
@@ -178,7 +178,7 @@ def test_large_groups_need_not_be_listed():
 
 
 def test_a_group_past_both_limits_is_refused(monkeypatch):
-    monkeypatch.setattr(invariants, "_MAX_ELEMENTS", 100)
+    monkeypatch.setattr(counting, "_MAX_ELEMENTS", 100)
     with pytest.raises(UnreachableError, match="lower degree"):
         h.invariant_dimension(21, 40, [np.roll(np.arange(21), 1), [1, 2, 0, *range(3, 21)]])
 

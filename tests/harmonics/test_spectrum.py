@@ -10,7 +10,7 @@ from scipy.special import eval_legendre, ive
 
 import netwright
 from netwright import InputError, Layer, Network, UnreachableError, harmonics as h
-from netwright.harmonics import circles, spread
+from netwright.harmonics import analysis, circles
 from netwright.harmonics.polynomials import envelope
 from netwright.harmonics.projection import exact_components
 from netwright.harmonics.targets import on_sphere
@@ -19,8 +19,8 @@ from netwright.harmonics.targets import on_sphere
 @pytest.fixture(autouse=True)
 def _little_work(monkeypatch):
     monkeypatch.setattr(circles, "_WORK", 4e7)
-    monkeypatch.setattr(spread, "_WORK", 6e6)
-    monkeypatch.setattr("netwright.harmonics.basis._MAX_ENTRIES", 2e6)
+    monkeypatch.setattr(analysis, "_SPREAD_WORK", 6e6)
+    monkeypatch.setattr("netwright.harmonics.projection._MAX_ENTRIES", 2e6)
 
 
 def shallow(weight, bias, outer, activation="relu", constant=0.0, **extra):

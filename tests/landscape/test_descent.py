@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 import netwright
 from netwright import InputError, Layer, Network
 from netwright.landscape import descent_path
-from netwright.landscape.span import upper_dimension
+from netwright.landscape.dimensions import upper_dimension
 
 
 def rise(losses):

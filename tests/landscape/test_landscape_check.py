@@ -7,7 +7,7 @@ import pytest
 
 from netwright.errors import InputError
 from netwright.landscape.valleys.valley import valley
-from netwright.landscape.verdicts.check import check
+from netwright.landscape.verdicts import check
 
 SAFE, HERE = "no spurious valleys for any data", "no spurious valleys on these inputs"
 VALLEYS, OPEN = "valleys for some data", "open"

@@ -8,13 +8,11 @@ import numpy as np
 import pytest
 
 from netwright.errors import InputError, UnreachableError
-from netwright.landscape.wide.bound import step_bound
 from netwright.landscape.wide.features import random_feature_rate, random_features
-from netwright.landscape.wide.gaussian import moments
-from netwright.landscape.wide.kernels import limiting_kernel, tangent_kernel
+from netwright.landscape.wide.kernels import limiting_kernel, moments, tangent_kernel
 from netwright.landscape.wide.networks import random_network
 from netwright.landscape.wide.regimes import train_wide
-from netwright.landscape.wide.training import gradient_descent
+from netwright.landscape.wide.training import gradient_descent, step_bound
 from netwright.network.activating import activate, derivative
 from netwright.network.activations import ACTIVATIONS
 from netwright.network.network import Layer, Network

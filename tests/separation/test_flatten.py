@@ -12,13 +12,12 @@ from oracles import mp
 import netwright
 from netwright.errors import InputError, UnreachableError
 from netwright.network.network import Layer, Network
-from netwright.separation.flattening import expansion, fitting, gaussian, search
-from netwright.separation.flattening.cells import prove
+from netwright.separation.flattening import expansion, fitting, search
 from netwright.separation.flattening.curves import Curve
-from netwright.separation.flattening.flatten import flatten
-from netwright.separation.flattening.hulls import Hull
+from netwright.separation.flattening.distance import prove_on_cells
+from netwright.separation.flattening.flatten import flatten, gaussian_norms, gaussian_tail
 from netwright.separation.flattening.radial import flatten_radial
-from netwright.separation.flattening.regions import Ball, Gaussian, Region, rank_chart
+from netwright.separation.flattening.regions import Ball, Gaussian, Hull, Region, rank_chart
 
 CUBE = (-1, 1)
 PLAIN = {
@@ -145,10 +144,10 @@ def test_a_spike_between_the_samples_is_not_missed():
     source = Network((hat, Layer([[1.0, -2, 1]], [0.0]), Layer([[1.0]], [0.0], "identity")))
     chart = rank_chart(source.layers, Region(np.zeros(1), np.ones(1), is_round=False))
     zero = (Layer([[0.0]], [0.0], "identity"),)
-    outcome = prove(chart, Hull(np.eye(1)), zero, 0.9, 1e6)
+    outcome = prove_on_cells(chart, Hull(np.eye(1)), zero, 0.9, 1e6)
     assert outcome.bounds is None
     assert abs(outcome.witnesses - 0.123456).max() < 1e-6
-    assert 1 <= prove(chart, Hull(np.eye(1)), zero, 1.2, 1e6).bounds[0] <= 1.2
+    assert 1 <= prove_on_cells(chart, Hull(np.eye(1)), zero, 1.2, 1e6).bounds[0] <= 1.2
 
 
 def test_relus_follow_a_cosine_fit_at_fine_tolerances(tmp_path, monkeypatch):
@@ -192,8 +191,8 @@ def test_gaussian(name, activation):
 
 def test_the_gaussian_tail_against_closed_forms():
     chance = mp.exp(-4.5) + 3 * mp.erfc(3 / mp.sqrt(2))
-    assert gaussian.tail(3.0, 2, 3) == pytest.approx(float(chance ** (7 / 16)), rel=1e-12)
-    norm = gaussian.norms((Layer([[3.0, 4.0]], [0.0], "identity"),), 2.0)[0]
+    assert gaussian_tail(3.0, 2, 3) == pytest.approx(float(chance ** (7 / 16)), rel=1e-12)
+    norm = gaussian_norms((Layer([[3.0, 4.0]], [0.0], "identity"),), 2.0)[0]
     assert 1 <= norm / (10 * 2027025 ** (1 / 16)) < 1.001
 
 

@@ -10,13 +10,16 @@ from test_flatten import CUBE, check, deep, values
 
 from netwright.errors import UnreachableError
 from netwright.network.network import Layer, Network
-from netwright.separation.flattening import fitting, refusals, search
-from netwright.separation.flattening.cells import Outcome
+from netwright.separation.flattening import fitting, search
 from netwright.separation.flattening.curves import Curve
+from netwright.separation.flattening.distance import (
+    Outcome,
+    fourth_derivatives,
+    grid_for,
+    prove_on_grid,
+)
 from netwright.separation.flattening.flatten import flatten
-from netwright.separation.flattening.grids import fourth_derivatives, grid_for, prove_on_grid
-from netwright.separation.flattening.hulls import Hull
-from netwright.separation.flattening.regions import Ball, Chart, Gaussian, Region
+from netwright.separation.flattening.regions import Ball, Chart, Gaussian, Hull, Region
 
 SUM = Layer([[1.0]], [0.0], "identity")
 
@@ -93,7 +96,7 @@ def test_a_grid_counts_the_stray_and_takes_no_kinks():
     ],
 )
 def test_no_point_breaks_the_bound_from_a_grid(sizes, names, domain, tol, tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "prove", lambda *_: Outcome(None, np.empty((0, 1)), 0.0))
+    monkeypatch.setattr(fitting, "prove_on_cells", lambda *_: Outcome(None, np.empty((0, 1)), 0.0))
     monkeypatch.setattr(search, "PLANS", ())
     done, seen = check(deep(sizes, names, norm=2), domain, tol, tmp_path)
     assert seen > done.error_bound / 10
@@ -116,7 +119,7 @@ def test_a_shallow_network_of_many_inputs_needs_no_square_matrix():
 
 
 def test_a_fit_whose_proof_is_too_long_is_named_as_the_cause(monkeypatch):
-    monkeypatch.setattr(refusals, "_within_reach", lambda *_: "")
+    monkeypatch.setattr(search, "_within_reach", lambda *_: "")
     monkeypatch.setattr(fitting, "_PROOF_WORK", 100)
     monkeypatch.setattr(search, "PLANS", ())
 
@@ -125,7 +128,7 @@ def test_a_fit_whose_proof_is_too_long_is_named_as_the_cause(monkeypatch):
 
 
 def test_overflow_is_named_as_the_cause(monkeypatch):
-    monkeypatch.setattr(refusals, "_within_reach", lambda *_: "")
+    monkeypatch.setattr(search, "_within_reach", lambda *_: "")
     source = Network((Layer([[1e60]], [0.0], "tanh"), SUM))
     with pytest.raises(UnreachableError, match="would overflow float32"):
         flatten(source, (-1e-60, 1e-60), 0.1, dtype="float32")

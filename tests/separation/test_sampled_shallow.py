@@ -10,11 +10,9 @@ from scipy.integrate import quad
 
 import netwright
 from netwright import InputError, Layer, Network, UnreachableError
-from netwright.separation.sampling.cube import barron_constants, shallow_on_cube
-from netwright.separation.sampling.cube_function import CubeFunction
+from netwright.separation.sampling.cube import CubeFunction, barron_constants, shallow_on_cube
 from netwright.separation.sampling.measures import Draws
-from netwright.separation.sampling.problem import Problem
-from netwright.separation.sampling.refit import LeastSquares
+from netwright.separation.sampling.problem import LeastSquares, Problem
 from netwright.separation.sampling.sphere import shallow_on_sphere
 
 FORMS = np.random.default_rng(1).normal(size=(30, 2))
@@ -22,7 +20,7 @@ FORMS = np.random.default_rng(1).normal(size=(30, 2))
 
 @pytest.fixture(autouse=True)
 def _small_grids(monkeypatch):
-    monkeypatch.setattr("netwright.harmonics.basis._MAX_ENTRIES", 8e6)
+    monkeypatch.setattr("netwright.harmonics.projection._MAX_ENTRIES", 8e6)
 
 
 def bell(d):

@@ -13,10 +13,10 @@ import pytest
 import netwright
 from netwright.errors import UnreachableError
 from netwright.separation.families import laws
+from netwright.separation.families.deep import Shells, fit_square
 from netwright.separation.families.separate import separate
-from netwright.separation.families.squares import Shells, fit_square
 from netwright.separation.families.targets import HardTarget
-from netwright.separation.families.wave_error import BrokenLine, Wave, wave_error
+from netwright.separation.families.waves import BrokenLine, Wave, wave_error
 
 
 def run_onnx(path, points):

@@ -9,8 +9,11 @@ import pytest
 from scipy import integrate, special, stats
 
 from netwright.errors import InputError, UnreachableError
-from netwright.separation.families import tubes
-from netwright.separation.families.bounds import separating_dimension, shallow_bound
+from netwright.separation.families.bounds import (
+    radial_square_by_quadrature,
+    separating_dimension,
+    shallow_bound,
+)
 from netwright.separation.families.targets import FAMILIES, LANDAU, HardTarget
 
 
@@ -101,7 +104,7 @@ def test_the_radial_bound_matches_a_direct_quadrature():
 @pytest.mark.parametrize("d", [2, 3, 7, 20, 45])
 def test_the_proved_radial_bound_stays_below_the_quadrature(d):
     for units in (1, 30, 10**4, 10**8, 10**17):
-        sharp = tubes.radial_square_by_quadrature(d, units) + 1e-4
+        sharp = radial_square_by_quadrature(d, units) + 1e-4
         assert shallow_bound("radial", d, units).proved_at_least ** 2 <= max(sharp, 0)
 
 

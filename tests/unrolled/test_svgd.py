@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from netwright.errors import InputError, UnreachableError
 from netwright.unrolled import svgd
-from netwright.unrolled.stein_shape import Shaper
+from netwright.unrolled.stein_steps import Shaper
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "multilevel_svgd.py"
 

@@ -4,9 +4,8 @@ from flint import fmpq
 from pruning import largest, made, seen, shallow
 
 from netwright.zonotopes import Zonotope, hausdorff, prune, sphere_distance
-from netwright.zonotopes.cones import branch_and_bound
-from netwright.zonotopes.folds import Folds
-from netwright.zonotopes.transport import transport_bound
+from netwright.zonotopes.bounds import branch_and_bound, transport_bound
+from netwright.zonotopes.support import SupportDifference
 
 
 def exact_square(rows, signs, linear):
@@ -86,11 +85,11 @@ def test_each_prover_alone_is_above_the_exact_error(seed):
     inner = random.standard_normal((6, d))
     inner[3:] = inner[:3] + 10.0 ** random.integers(-2, 1) * inner[3:]
     signs, linear = random.choice([-1.0, 1.0], 6), random.standard_normal(d) * (seed % 3) / 5
-    exact, folds = exact_square(inner, signs, linear), Folds(inner, signs, linear)
+    exact, function = exact_square(inner, signs, linear), SupportDifference(inner, signs, linear)
 
-    assert exact <= square(transport_bound(folds)) <= square(folds.mass * (1 + 1e-7))
+    assert exact <= square(transport_bound(function)) <= square(function.mass * (1 + 1e-7))
     for work in 0, 1e4, 1e6:
-        bound, _ = branch_and_bound(folds, np.eye(d)[0], rtol=1e-4, enough=0, work=work)
+        bound, _ = branch_and_bound(function, np.eye(d)[0], rtol=1e-4, enough=0, work=work)
         assert exact <= square(bound)
 
 

@@ -1,22 +1,103 @@
 """The spectrum of a function on the sphere, and what it says of shallow networks."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from netwright.arguments import whole_number
 from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
-from netwright.harmonics.basis import BasisParts
-from netwright.harmonics.energies import Energies
-from netwright.harmonics.projection import MAX_DEGREE, exact_components
+from netwright.harmonics.budgets import Verdict, variation, verdict
+from netwright.harmonics.projection import MAX_DEGREE, BasisParts, Components, exact_components
 from netwright.harmonics.ridge_sums import RidgeSum, is_ridge_sum
-from netwright.harmonics.sphere import generator, sample_sphere
-from netwright.harmonics.spread import Spread, spread_of_parts, spread_of_whole
-from netwright.harmonics.targets import Function, Target, on_sphere
-from netwright.harmonics.variation import variation
-from netwright.harmonics.verdict import Verdict, verdict
+from netwright.harmonics.sphere import (
+    climb,
+    generator,
+    landmarks,
+    sample_coordinates,
+    sample_sphere,
+)
+from netwright.harmonics.targets import Energies, Function, Target, on_sphere
+
+# How evenly a function and its components cover the sphere, from samples and local search.
+#
+# ℓ∞,₂ = ‖f‖∞/‖f‖₂ and ℓ₂,₁ = ‖f‖₂/‖f‖₁ are 1 for a function of constant size. A harmonic of degree
+# k has ℓ∞,₂ ≤ √N_k, with equality for one unit. Venturi (2021), section 3.4.2.
+
+_SPREAD_WORK = 6e7  # in the units of `Target.cost`, for each of sampling and searching
+_SAMPLES = (500, 200_000)
+_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Estimates. `linf_l2` is the largest value found, so the true ratio is no smaller."""
+
+    linf_l2: float
+    l2_l1: float
+    samples: int
+
+
+def spread_of_whole(target: Target, total: float, random: np.random.Generator) -> Spread | None:
+    def sizes(points: Floats) -> Floats:
+        return abs(target.local(points))[None]
+
+    return _spreads(sizes, target, target.cost, np.array([total]), random)[0]
+
+
+def spread_of_parts(
+    target: Target, parts: Components, energies: Energies, random: np.random.Generator
+) -> list[Spread | None]:
+    """One for each degree that `parts` has; None for zero, or where the two measures disagree."""
+    count = parts.max_degree + 1
+    own, known = parts.energies.values[:count], energies.values[:count]
+    agrees = (abs(own - known) <= 0.1 * own + 3 * energies.errors[:count]) & (
+        energies.least[:count] > 0
+    )
+    peaks = parts.log_peaks() if isinstance(parts, RidgeSum) else None
+    found = _spreads(lambda x: abs(parts(x)), target, parts.cost, own * agrees, random, peaks)
+    if count > 1 and found[1]:  # a linear function is one unit
+        found[1] = replace(found[1], linf_l2=math.sqrt(target.d))
+    return found
+
+
+def _spreads(
+    sizes: Callable[[Floats], Floats],
+    target: Target,
+    cost: float,
+    energies: Floats,
+    random: np.random.Generator,
+    log_peaks: Floats | None = None,
+) -> list[Spread | None]:
+    found: list[Spread | None] = [None] * len(energies)
+    if not (present := np.flatnonzero(energies > 1e-300)).size:
+        return found
+    d, kept = target.d, target.size
+    cost += 10 * kept
+    count = int(np.clip(_SPREAD_WORK / (cost + len(energies)), *_SAMPLES))
+    points = sample_coordinates(d, kept, count, random)
+    if len(marks := landmarks(d, kept, random)) * cost < _SPREAD_WORK:
+        points = np.vstack([points, marks])
+    values = np.nan_to_num(sizes(points))
+    steps = min(int(_SPREAD_WORK / (len(present) * ((kept + 30) * cost + 2e5))), _STEPS)
+    for k in present:
+        peak = values[k].max()
+        if steps > 1:
+            for start in (values[k].argmax(), values[k, :count].argmax()):
+                top = climb(lambda x, k=k: sizes(x)[k], d, points[start], steps // 2 + 1)[1]  # type: ignore[misc]
+                peak = max(peak, top)
+        if log_peaks is not None:
+            peak = max(peak, math.exp(min(log_peaks[k], 700)))
+        norm, mean = math.sqrt(energies[k]), values[k, :count].mean()
+        if mean > 0:
+            ratio = min(float(peak) / norm, 1e300)
+            found[k] = Spread(max(ratio, 1.0), max(norm / float(mean), 1.0), count)
+    return found
+
+
+# The spectrum as a whole.
 
 MAX_SAMPLED_DEGREE = 200
 

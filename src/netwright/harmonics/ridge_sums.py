@@ -11,9 +11,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.harmonics.counting import log_dimension
-from netwright.harmonics.energies import Energies
+from netwright.harmonics.eigenvalues import hinge_coefficients, hinge_remainder, ridge_coefficients
 from netwright.harmonics.polynomials import envelope, normalised, orthonormal
-from netwright.harmonics.ridges import hinge_coefficients, hinge_remainder, ridge_coefficients
+from netwright.harmonics.targets import Energies
 from netwright.network.activating import activate
 from netwright.network.network import Layer, Network
 

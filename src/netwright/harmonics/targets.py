@@ -1,22 +1,30 @@
-"""A function on the sphere, from a formula, a network or a callable, in its fewest variables."""
+"""A function on the sphere, from a formula, a network or a callable.
 
+A `Target` is the function in its fewest variables, and `Energies` is what every way of measuring
+its spectrum returns.
+"""
+
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
-from netwright.harmonics.climbing import landmarks
-from netwright.harmonics.sphere import checked_dimension
+from netwright.formula.conditions import Condition, conditions, vanishing_factors
+from netwright.formula.evaluate import sample
+from netwright.formula.expr import Expr, variable, walk
+from netwright.formula.formula import Formula
+from netwright.formula.parser import CONSTANTS, NAME, check_length, parse
+from netwright.formula.ranges import Ranges
+from netwright.harmonics.sphere import checked_dimension, climb, landmarks, sample_coordinates
 from netwright.network.activating import forward
 from netwright.network.network import Network
-
-if TYPE_CHECKING:
-    from netwright.formula.expr import Expr
+from netwright.rigor.interval import quiet
 
 Function: TypeAlias = str | Network | Callable[[Floats], ArrayLike]
 
@@ -37,7 +45,7 @@ class Target:
     evaluate: Callable[[Floats], ArrayLike]
     cost: float
     rotation: Floats | None = None
-    root: "Expr | None" = None
+    root: Expr | None = None
     network: Network | None = field(default=None, repr=False)
 
     @property
@@ -59,8 +67,6 @@ class Target:
             )
         values = values.reshape(-1).astype(np.float64, copy=False)
         if not (is_usable := abs(values) < _MAX_SIZE).all():
-            from netwright.harmonics.formulas import place
-
             point, value = points[is_usable.argmin()], values[is_usable.argmin()]
             where = place(self.active, point if self.rotation is None else point @ self.rotation)
             problem = f"is {value:.3g}, past 1e100," if np.isfinite(value) else "is not finite"
@@ -95,13 +101,6 @@ def on_sphere(function: Function, d: int | None) -> Target:
 
 
 def _of_formula(text: str, d: int) -> Target:
-    from netwright.formula.expr import walk
-    from netwright.harmonics.formulas import (
-        check_defined_on_sphere,
-        evaluate_formula,
-        parse_on_sphere,
-    )
-
     formula, active = parse_on_sphere(text, d)
     root, active = formula.root, active or [0]
     check_defined_on_sphere(formula, active, d)
@@ -132,3 +131,149 @@ def _of_network(network: Network, d: int | None) -> Target:
     reduced = Network((replace(layers[0], weight=weight), *layers[1:]))
     cost = 10 + sum(layer.weight.size / 10 + 5 * len(layer.bias) for layer in reduced.layers)
     return Target(inputs, active, partial(forward, reduced.layers), cost, rotation, network=reduced)
+
+
+@dataclass(frozen=True, eq=False)
+class Energies:
+    """‖f_k‖² from k = 0, to the degree asked for or further.
+
+    Attributes
+    ----------
+    errors
+        Standard errors.
+    total
+        ‖f‖², degrees past `values` included.
+    is_complete
+        Whether nothing above rounding lies past `values`.
+    beyond
+        An upper bound on the energy past `values`, with a margin where it is sampled.
+    is_polynomial
+        Whether exactly nothing lies past `values`.
+    """
+
+    values: Floats
+    errors: Floats
+    total: float
+    is_complete: bool
+    beyond: float = 0.0
+    circles: int = 0
+    is_polynomial: bool = False
+
+    @property
+    def least(self) -> Floats:
+        """The values less two standard errors, for lower bounds."""
+        return np.maximum(self.values - 2 * self.errors, 0)
+
+    @property
+    def most(self) -> Floats:
+        """The values plus two standard errors, for upper bounds."""
+        return np.asarray(self.values + 2 * self.errors)
+
+
+# Formulas in x1…xd, and whether they are defined all over the sphere.
+
+_COORDINATE = re.compile(r"x([1-9][0-9]{0,17})")
+_TOUCHING = 1e-11  # of an argument's usual distance from the edge of its domain
+_SEARCH_WORK = 2e8
+
+
+def parse_on_sphere(text: str, d: int) -> tuple[Formula, list[int]]:
+    """The formula, and the coordinates that it uses, counted from 0."""
+    check_length(len(text))
+    words = {word for start in re.finditer(NAME, text) for word in _names_in(start.group())}
+    calls = set(re.findall(rf"({NAME.pattern})\s*[(.]", text))
+    names = {word: variable(word) for word in words - calls - CONSTANTS.keys()}
+    names |= {word: variable(word) for word in calls if _COORDINATE.fullmatch(word)}
+    formula = Formula(text, *parse(text, names))
+    used = []
+    for name in sorted(formula.root.variables):
+        if not (match := _COORDINATE.fullmatch(name)):
+            raise InputError(f"unknown variable {name[:60]}; on the sphere they are x1 to x{d}")
+        if int(match[1]) > d:
+            raise InputError(f"the variable {name} is past x{d}; raise the dimension or rename it")
+        used.append(int(match[1]) - 1)
+    return formula, sorted(used)
+
+
+def _names_in(word: str) -> list[str]:
+    """A word, and what is left of it where its start is the exponent of a number, as in 1e3x1."""
+    return [word, *re.findall(r"^[eE][0-9]+(\D.*)", word)]
+
+
+def evaluate_formula(root: Expr, active: list[int], points: Floats) -> Floats:
+    """Values at `points`, which hold the `active` coordinates."""
+    given = {variable(f"x{i + 1}"): column for i, column in zip(active, points.T, strict=True)}
+    return np.broadcast_to(sample(root, given), len(points))
+
+
+def place(active: list[int], point: Floats) -> str:
+    """A point in words, by its largest coordinates."""
+    shown = np.sort(np.argsort(-abs(point), kind="stable")[:6])
+    words = ", ".join(f"x{active[i] + 1}={round(float(point[i]), 6) + 0:g}" for i in shown)
+    return words + ", ..." * (len(point) > 6)
+
+
+@quiet
+def check_defined_on_sphere(formula: Formula, active: list[int], d: int) -> None:
+    """Refuse a formula that is undefined at a point of the sphere.
+
+    What intervals do not settle on the cube around the sphere is searched for on the sphere.
+    """
+    ranges = Ranges({f"x{i + 1}": (-1.0, 1.0) for i in active})
+    doubts = {
+        doubt: node
+        for node in walk([formula.root])
+        for condition in conditions(node, ranges)
+        for doubt in _doubts(condition, ranges)
+    }
+    if not doubts:
+        return
+    random, kept = np.random.default_rng(0), len(active)
+    points = np.vstack([landmarks(d, kept, random), sample_coordinates(d, kept, 256, random)])
+    for doubt, node in doubts.items():
+        distance = partial(_distance, doubt, active)
+        values = distance(points)
+        side = doubt.side or (1 if np.median(values) > 0 else -1)
+        slack = _TOUCHING * float(np.median(abs(values)))
+        work = len(doubts) * (kept + 30) * (len(walk([doubt.argument])) + kept) * 1000
+        for start in np.argsort(side * values, kind="stable")[:3]:
+            point, margin = points[start], side * values[start]
+            if margin > (slack if doubt.strict else -slack):
+                lower = partial(_distance, doubt, active, factor=-side)
+                point, height = climb(lower, d, point, min(200, int(_SEARCH_WORK * 100 / work)))
+                margin = -height
+            if margin <= slack if doubt.strict else margin < -slack:
+                crosses = doubt.side == 0 and margin < -slack
+                where = "changes sign" if crosses else f"fails at {place(active, point)}"
+                raise InputError(
+                    f"{formula.quote(node)} is undefined or not finite on the sphere: "
+                    f"{_subject(formula, node, doubt)} {doubt}, but {where}"
+                )
+
+
+def _subject(formula: Formula, node: Expr, condition: Condition) -> str:
+    if formula.spans[condition.argument] == formula.spans[node]:  # as in tan
+        return "its denominator" if condition.side == 0 else "its argument"
+    return formula.quote(condition.argument)
+
+
+def _doubts(condition: Condition, ranges: Ranges) -> list[Condition]:
+    """The parts of a condition that plain intervals leave open."""
+    parts = [condition]
+    if condition.strict and condition.edge == 0 and condition.side >= 0:
+        parts = [
+            Condition(factor, 0.0, 0, True) for factor in vanishing_factors(condition.argument)
+        ]
+        parts = [Condition(condition.argument, 0.0, 1, False)] * condition.side + parts
+    return [part for part in parts if not _holds(part, ranges)]
+
+
+def _holds(condition: Condition, ranges: Ranges) -> bool:
+    values = ranges.of(condition.argument)
+    above, below = values.lo - condition.edge, condition.edge - values.hi
+    margin = {1: above, -1: below, 0: np.maximum(above, below)}[condition.side]
+    return bool(margin > 0 if condition.strict else margin >= 0)
+
+
+def _distance(condition: Condition, active: list[int], points: Floats, factor: int = 1) -> Floats:
+    return factor * (evaluate_formula(condition.argument, active, points) - condition.edge)

@@ -12,7 +12,7 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formula.expr import variable
 from netwright.formula.parser import parse
-from netwright.harmonics.expansion import expand
+from netwright.harmonics.polynomial_parts import expand
 from netwright.network.activations import ACTIVATIONS
 from netwright.network.layer import MAX_DEGREE, Layer
 

@@ -10,7 +10,7 @@ from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
 from netwright.network.network import Network
 from netwright.rigor.matrices import drift
-from netwright.unrolled.chain import Dictionary, Iteration
+from netwright.unrolled.thresholding import Dictionary, Iteration
 
 # Heuristic: the least eigenvalue of the Gram matrix on a code's support that the default rate
 # allows for, where the coherence guarantees nothing.

@@ -11,8 +11,7 @@ from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats, frozen_array, real_array
 from netwright.errors import InputError, UnreachableError
 from netwright.unrolled.checks import finite_array, matrix
-from netwright.unrolled.stein_map import MAX_PARTICLES, Affine, SteinMap, Step
-from netwright.unrolled.stein_steps import Stepper
+from netwright.unrolled.stein_steps import MAX_PARTICLES, Affine, SteinMap, Step, Stepper
 
 Gradient: TypeAlias = Callable[[Floats], ArrayLike]
 

@@ -11,12 +11,9 @@ from netwright.errors import InputError
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval, round_up
 from netwright.verify.bounds.deviation import folding_error
-from netwright.zonotopes.cones import MOST_DIMENSIONS, branch_and_bound
-from netwright.zonotopes.folds import Folds
-from netwright.zonotopes.plane import sweep
-from netwright.zonotopes.transport import transport_bound
-from netwright.zonotopes.units import Units
-from netwright.zonotopes.witness import climb
+from netwright.zonotopes.bounds import MOST_DIMENSIONS, branch_and_bound, sweep, transport_bound
+from netwright.zonotopes.networks import Units
+from netwright.zonotopes.support import SupportDifference, lengths, normalised
 from netwright.zonotopes.zonotope import Zonotope, check_pair, difference
 
 _WORK = 1e8
@@ -69,9 +66,9 @@ def sphere_distance(
 class Search:
     """The largest size among some functions: a lower bound at once, an upper one on demand."""
 
-    def __init__(self, functions: list[Folds], seed: int) -> None:
+    def __init__(self, functions: list[SupportDifference], seed: int) -> None:
         self._functions = functions
-        self._directions = [_start(folds, seed) for folds in functions]
+        self._directions = [_start(function, seed) for function in functions]
 
     @staticmethod
     def between(first: Network, second: Network, seed: int) -> "Search":
@@ -82,8 +79,10 @@ class Search:
         errors = errors + folding_error(first, cube) + folding_error(second, cube)
         functions = []
         for output, error in enumerate(errors.tolist()):
-            f = (a + -b).folds(output).merged(max(2 * eps, 2.0**-48))
-            functions.append(Folds(f.generators, f.signs, f.linear, round_up(f.slack + error)))
+            f = (a + -b).support_difference(output).merged(max(2 * eps, 2.0**-48))
+            functions.append(
+                SupportDifference(f.generators, f.signs, f.linear, round_up(f.slack + error))
+            )
         return Search(functions, seed)
 
     @property
@@ -93,36 +92,38 @@ class Search:
     def distance(self, rtol: float, work: float, enough: float = 0.0) -> Distance:
         """No effort goes into proving less than `enough`."""
         upper, work = 0.0, work / len(self._functions)
-        for k, folds in enumerate(self._functions):
-            target = max(upper, enough, self.lower) * (1 - 2.0**-20) - folds.slack
-            bound, self._directions[k] = _bound(folds, self._directions[k], rtol, target, work)
-            upper = float(np.maximum(upper, (bound + folds.slack) * (1 + 2.0**-50)))
+        for k, function in enumerate(self._functions):
+            target = max(upper, enough, self.lower) * (1 - 2.0**-20) - function.slack
+            bound, self._directions[k] = _bound(function, self._directions[k], rtol, target, work)
+            upper = float(np.maximum(upper, (bound + function.slack) * (1 + 2.0**-50)))
         best = np.argmax(list(map(_attained, self._functions, self._directions)))
         return Distance(self.lower, upper, frozen_array(self._directions[best]))
 
 
-def _start(folds: Folds, seed: int) -> Floats:
-    if len(folds.linear) == 1:
-        return np.array([1.0 if abs(folds(np.ones(1))) >= abs(folds(-np.ones(1))) else -1.0])
-    return sweep(folds)[1] if len(folds.linear) == 2 else climb(folds, seed)
+def _start(function: SupportDifference, seed: int) -> Floats:
+    if len(function.linear) == 1:
+        return np.array([1.0 if abs(function(np.ones(1))) >= abs(function(-np.ones(1))) else -1.0])
+    return sweep(function)[1] if len(function.linear) == 2 else climb(function, seed)
 
 
-def _attained(folds: Folds, direction: Floats) -> float:
-    return max((abs(float(folds(direction))) - folds.rounding - folds.slack) * (1 - 2.0**-50), 0.0)
+def _attained(function: SupportDifference, direction: Floats) -> float:
+    return max(
+        (abs(float(function(direction))) - function.rounding - function.slack) * (1 - 2.0**-50), 0.0
+    )
 
 
 def _bound(
-    folds: Folds, direction: Floats, rtol: float, enough: float, work: float
+    function: SupportDifference, direction: Floats, rtol: float, enough: float, work: float
 ) -> tuple[float, Floats]:
-    seen = abs(float(folds(direction)))
+    seen = abs(float(function(direction)))
     if len(direction) == 1:
-        return seen + 2 * folds.rounding, direction
+        return seen + 2 * function.rounding, direction
     if len(direction) == 2:
-        return sweep(folds)[0], direction
-    bound = transport_bound(folds)
+        return sweep(function)[0], direction
+    bound = transport_bound(function)
     if len(direction) > MOST_DIMENSIONS or bound <= max(enough, seen * (1 + rtol)):
         return bound, direction
-    sharper, direction = branch_and_bound(folds, direction, rtol=rtol, enough=enough, work=work)
+    sharper, direction = branch_and_bound(function, direction, rtol=rtol, enough=enough, work=work)
     return min(bound, sharper), direction
 
 
@@ -130,3 +131,40 @@ def _check_search(rtol: float, seed: int) -> None:
     if not isinstance(rtol, numbers.Real) or not 0 <= rtol <= 1:
         raise InputError(f"rtol must be a number from 0 to 1, not {rtol!r:.40}.")
     whole_number(seed, "seed")
+
+
+# Look for the direction in which a difference of support functions is largest. A heuristic.
+
+_CLIMBERS = 16  # for each sign
+_STEPS = np.geomspace(1.5, 2e-3, 80)
+
+
+def climb(function: SupportDifference, seed: int) -> Floats:
+    """Climb along the sphere, with shrinking steps, from the best of many starts."""
+    random = np.random.default_rng(seed)
+    rows, linear = function.generators / function.mass, function.linear / function.mass
+    signed, scaled = function.signs[:, None] * rows, SupportDifference(rows, function.signs, linear)
+    longest = rows[np.argsort(-lengths(rows))[:128]]
+    starts = np.vstack([random.standard_normal((256, len(linear))), longest, linear])
+    starts = normalised(starts[starts.any(axis=1)])
+    starts = np.vstack([starts, -starts])
+    order = np.argsort(scaled(starts))
+    x = starts[np.hstack([order[:_CLIMBERS], order[-_CLIMBERS:]])]
+    senses = np.repeat([-1.0, 1.0], _CLIMBERS)[:, None]
+    best, direction, heading = -1.0, x[0], np.zeros_like(x)
+    for step in _STEPS:
+        slopes = np.sign(x @ rows.T) @ signed + linear
+        values = (slopes * x).sum(axis=1, keepdims=True)
+        if abs(values).max() > best:
+            best, direction = abs(values).max(), x[abs(values).argmax()]
+        heading = heading / 2 + senses * (slopes - values * x)
+        heading -= (heading * x).sum(axis=1, keepdims=True) * x
+        x = x + step * heading / (np.linalg.norm(heading, axis=1, keepdims=True) + 1e-150)
+        x /= np.linalg.norm(x, axis=1, keepdims=True)
+    for _ in range(20):  # a local maximum inside a linear piece lies along its gradient
+        slope = np.sign(rows @ direction) @ signed + linear
+        trial = normalised(slope) * np.sign(slope @ direction)
+        if abs(scaled(trial)) <= abs(scaled(direction)):
+            break
+        direction = trial
+    return np.array(direction)

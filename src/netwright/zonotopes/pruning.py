@@ -13,7 +13,7 @@ from netwright.formula.box import checked_tolerance
 from netwright.network.network import Network
 from netwright.zonotopes.candidates import by_magnitude, candidates
 from netwright.zonotopes.distances import Distance, Search
-from netwright.zonotopes.units import Units
+from netwright.zonotopes.networks import Units
 
 _MOST_UNITS = 10_000
 _RTOL, _WORK = 1e-2, 3e7  # of branch and bound, for each candidate

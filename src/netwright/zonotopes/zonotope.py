@@ -1,15 +1,19 @@
-"""A sum of segments."""
+"""A zonotope is a sum of segments, and a zonoid is a limit of zonotopes."""
 
+import math
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from flint import fmpz
 from numpy.typing import ArrayLike
 
+from netwright.arguments import whole_number
 from netwright.arrays import Floats, frozen_array, real_array
 from netwright.errors import InputError
-from netwright.zonotopes.folds import LARGEST, Folds
-from netwright.zonotopes.vectors import half_turn
+from netwright.rigor.interval import float_bounds
+from netwright.zonotopes.support import LARGEST, SupportDifference, half_turn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,8 +80,10 @@ class Zonotope:
                 f"Only a zonotope in the plane has an outline, and this one has dimension "
                 f"{self.dimension}. Project it: Zonotope(z.generators[:, :2], z.centre[:2])."
             )
-        folds = Folds(self.generators, np.ones(len(self.generators)), self.centre).merged()
-        sides, order = half_turn(folds.generators)
+        function = SupportDifference(
+            self.generators, np.ones(len(self.generators)), self.centre
+        ).merged()
+        sides, order = half_turn(function.generators)
         sides = sides[np.argsort(order)]
         if not len(sides):
             return self.centre[None].copy()
@@ -109,10 +115,12 @@ def check_pair(first: Zonotope, second: Zonotope, *names: str) -> None:
         )
 
 
-def difference(plus: Zonotope, minus: Zonotope) -> Folds:
+def difference(plus: Zonotope, minus: Zonotope) -> SupportDifference:
     """The support function of `plus` less that of `minus`."""
     signs = np.repeat([1.0, -1.0], [len(plus.generators), len(minus.generators)])
-    return Folds(np.vstack([plus.generators, minus.generators]), signs, plus.centre - minus.centre)
+    return SupportDifference(
+        np.vstack([plus.generators, minus.generators]), signs, plus.centre - minus.centre
+    )
 
 
 def _finite(values: ArrayLike, name: str) -> Floats:
@@ -120,3 +128,24 @@ def _finite(values: ArrayLike, name: str) -> Floats:
     if not (abs(array) <= np.float64(LARGEST)).all():
         raise InputError(f"{name} must be finite, without NaN, and at most {LARGEST:g} in size.")
     return array.astype(np.float64)
+
+
+_ONE = 2**80
+
+
+def zonoid_gap(d: int) -> float:
+    """A proved lower bound on max |‖x‖∞ - h(x)| over the unit sphere of Rᵈ, for every zonoid's h.
+
+    So no bias-free layer of ReLUs with positive output weights comes nearer to the ∞-norm,
+    however wide. For odd d it is (m - 1)/(m + √d), rounded down, where m = E|ε₁ + … + ε_d| for
+    random signs. An even d inherits the bound of d - 1, which is larger than its own.
+
+    References
+    ----------
+    Venturi (2021), Proposition 5.1, sharpened; docs/zonotopes.md has the proof.
+    """
+    d = whole_number(d, "d", 1, 10**6)
+    d -= 1 - d % 2
+    mean_below = (d * int(fmpz.bin_uiui(d - 1, d // 2)) * _ONE) >> (d - 1)
+    root_above = math.isqrt(d * _ONE**2) + 1
+    return float_bounds(Fraction(mean_below - _ONE, mean_below + root_above))[0]

@@ -13,7 +13,7 @@ from netwright.cli.table_input import decimal_option, sheet_option
 from netwright.errors import InputError
 
 if TYPE_CHECKING:
-    from netwright.landscape.verdicts.check import LandscapeCheck
+    from netwright.landscape.verdicts import LandscapeCheck
 
 _TARGET = re.compile(r"(y|target|label|output|class)s?[ _]?\d*", re.IGNORECASE)
 _INPUT = re.compile(r"(x|input|feature)[ _]?\d*", re.IGNORECASE)
@@ -52,7 +52,7 @@ def command(
     \b
     netwright landscape check --activation relu --inputs 10 --width 50 --data data.csv
     """
-    from netwright.landscape.verdicts.check import check
+    from netwright.landscape.verdicts import check
 
     x, names, target_count = None, None, len(targets)
     if data is not None:

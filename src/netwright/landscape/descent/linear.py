@@ -13,9 +13,8 @@ from functools import partial, reduce
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.landscape.descent.problem import Problem
-from netwright.landscape.descent.stages import Route, Weights, hyperbola
-from netwright.landscape.span import whitening
+from netwright.landscape.descent.path import Problem, Route, Weights, hyperbola
+from netwright.landscape.dimensions import whitening
 
 _SMALL = 1 / 30  # of the largest singular value: those below it are raised
 

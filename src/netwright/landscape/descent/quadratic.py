@@ -11,9 +11,8 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.landscape.descent.problem import Problem
-from netwright.landscape.descent.stages import Route, Weights, hyperbola
-from netwright.landscape.span import column_space, whitening
+from netwright.landscape.descent.path import Problem, Route, Weights, hyperbola
+from netwright.landscape.dimensions import column_space, whitening
 
 _MAX_WORK = 5e11
 

@@ -11,8 +11,7 @@ from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, UnreachableError
 from netwright.landscape.data import checked_rows, checked_targets
-from netwright.landscape.wide.gaussian import moments
-from netwright.landscape.wide.kernels import first_covariance
+from netwright.landscape.wide.kernels import first_covariance, moments
 from netwright.landscape.wide.networks import check_size, random_network
 from netwright.network.activating import activate
 from netwright.network.layer import Layer

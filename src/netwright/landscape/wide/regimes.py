@@ -11,8 +11,7 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.landscape.data import checked_rows, checked_targets
 from netwright.landscape.wide.kernels import tangent_kernel
-from netwright.landscape.wide.networks import random_network
-from netwright.landscape.wide.passes import Weights, weights_of, with_weights
+from netwright.landscape.wide.networks import Weights, random_network, weights_of, with_weights
 from netwright.landscape.wide.training import MAX_STEPS, Objective, check_loss
 from netwright.network.network import Network
 

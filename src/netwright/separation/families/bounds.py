@@ -1,19 +1,33 @@
-"""What no shallow network can do: the lower bound of each family, and its reverse."""
+"""What no shallow network can do: the lower bound of each family, and its reverse.
+
+The sawtooth's bound counts linear pieces. The oscillatory and radial bounds come from tubes in
+frequency space, and that of the inner product is Daniely's. docs/separation.md has the proofs.
+
+References
+----------
+Venturi (2021), Theorem 3.3 and Example 1; Wu (2024), Theorems 7 and 8, after Daniely, and
+Theorem 9, after Eldan and Shamir.
+"""
 
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
 from flint import arb
+from scipy.fft import fht
+from scipy.special import betainc, jv
 
 from netwright.arguments import positive_number, whole_number
+from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formula.box import checked_tolerance
+from netwright.harmonics.counting import dimension
 from netwright.network.certificate import Evidence
 from netwright.rigor.balls import ball_bounds, precision
-from netwright.separation.families import daniely, tubes
-from netwright.separation.families.targets import MAX_DIM, HardTarget
+from netwright.separation.families.targets import LANDAU, MAX_DIM, HardTarget, cutoff
 
 # The sources' own, weaker bounds.
 PUBLISHED = {"oscillatory": ("printed", "appendix"), "inner-product": ("printed",)}
@@ -74,10 +88,10 @@ def shallow_bound(
         return _inner_product(d, units, max_weight, budget, rule)
     anything = "one hidden layer, any weights, any activation of polynomial growth"
     if family == "oscillatory":
-        return _proved(_norm(tubes.oscillatory_square(d, units, rule)), "tube bound", anything)
-    proved = _norm(tubes.radial_square(d, units))
-    if d <= tubes.QUADRATURE_DIM:
-        sharp = math.sqrt(max(tubes.radial_square_by_quadrature(d, units), 0))
+        return _proved(_norm(oscillatory_square(d, units, rule)), "tube bound", anything)
+    proved = _norm(radial_square(d, units))
+    if d <= QUADRATURE_DIM:
+        sharp = math.sqrt(max(radial_square_by_quadrature(d, units), 0))
         if sharp > 1.005 * proved:
             method = "tube bound, by a quadrature whose error is not proved"
             return ShallowBound(sharp, Evidence.ESTIMATED, proved, method, anything)
@@ -111,7 +125,7 @@ def separating_dimension(
 
     # The radial bound drops where its quadrature ends, so an answer below must also hold there.
     # Within 1% of its limit, it rises only from there on.
-    seam, wavers = tubes.QUADRATURE_DIM + 1, family == "radial" and least > 0.69
+    seam, wavers = QUADRATURE_DIM + 1, family == "radial" and least > 0.69
     low = high = 2 if holds(seam) and not wavers else seam
     while not holds(high):
         if high == MAX_DIM:
@@ -155,8 +169,8 @@ def _inner_product(
             shown = "2^d" if max_weight is None else _exactly(max_weight)
             assumption = f"one hidden layer of ReLUs, no weight or bias larger than {shown}"
     if rule == "printed":
-        return _proved(_norm(daniely.printed_square(d, total)), "Daniely's bound", assumption)
-    return _proved(daniely.daniely_bound(d, total), "Daniely's bound", assumption)
+        return _proved(_norm(printed_square(d, total)), "Daniely's bound", assumption)
+    return _proved(daniely_bound(d, total), "Daniely's bound", assumption)
 
 
 def _exactly(limit: float) -> str:
@@ -178,8 +192,158 @@ def _sawtooth(folds: int, units: int, depth: int) -> float:
 
 def _norm(square: Any) -> float:
     with precision():
-        return max(0.0, ball_bounds(daniely.lower_root(square))[0])
+        return max(0.0, ball_bounds(lower_root(square))[0])
 
 
 def _proved(bound: float, method: str, assumption: str) -> ShallowBound:
     return ShallowBound(bound, Evidence.PROVED, bound, method, assumption)
+
+
+# Lower bounds from tubes. A ridge unit times φ has its spectrum in a tube around one line, so the
+# error is at least the target's energy outside N tubes, whatever the weights and for any
+# activation of polynomial growth.
+
+QUADRATURE_DIM = 128
+_MARGIN = 1e-4  # off the squared error, for the quadrature
+
+
+def oscillatory_square(d: int, units: int, rule: str) -> Any:
+    """1 - Nκ², where κ² bounds the share of the energy in one tube."""
+    with precision():
+        if d < 3:
+            return arb(0)
+        if rule == "derived":
+            share = (arb(0.5).sqrt() + arb(6).sqrt() / (arb.pi() * (d * d - 6))) ** (2 * d - 2)
+        else:
+            share = (1300 * d**2 if rule == "printed" else 12670 * d**3) * arb(0.75) ** d
+        return 1 - units * share
+
+
+def radial_square(d: int, units: int) -> Any:
+    """A closed form: the energy at frequencies past ρ < 3, less the tubes' share of it."""
+    with precision():
+        order, end = arb(d) / 2, arb(cutoff(d))
+        peak = LANDAU * order ** (arb(-2) / 3)  # of J_ν²
+        k = 1 - (order / end) ** 2
+        beyond = d / (arb.pi() * end * k) * (1 + 1 / (end * k.sqrt()))
+        energy = (1 - beyond - d * peak * (1 / (6 * end) + arb(4) ** (1 - d) / 3)) / 2
+        best = arb(0)
+        for radius in np.linspace(1, 3, 201)[1:-1].tolist():
+            rho = arb(radius)
+            q = (1 + rho) / 4
+            leak = 1 / (end**2 * (3 - rho)) + 4 * q ** (2 * d + 1) / ((2 * d + 1) * (1 - q) ** 2)
+            high, free = energy - 2 * d * (d * peak) ** 2 * leak, 1 - units * rho ** (1 - d)
+            if high > 0 and free > 0 and high * free > best:
+                best = high * free
+        return best
+
+
+def radial_square_by_quadrature(d: int, units: int) -> float:
+    """∫(1 - N·share(ρ))₊ over the energy at frequency ρ > 1. It is sharper, and not proved."""
+    energies, shares = _radial_spectrum(d)
+    covered = np.exp(np.minimum(math.log(units) + np.log(shares), 0))
+    return float(energies @ (1 - covered)) - _MARGIN
+
+
+@lru_cache(maxsize=16)
+def _radial_spectrum(d: int) -> tuple[Floats, Floats]:
+    """The energy at each frequency ρ > 1, and one tube's share of the sphere of that radius.
+
+    One fast Hankel transform on a logarithmic grid, with the jump midway between two nodes.
+    """
+    end, span = cutoff(d), 16.0
+    count = 1 << math.ceil(math.log2(span * end / 0.1))
+    step, inside = span / count, count * 7 // 8
+    logs = math.log(end) + (np.arange(count) - inside + 0.5) * step
+    s = np.exp(logs[:inside])
+    values = np.zeros(count)
+    live = np.flatnonzero(s > d / 2 * math.exp(-1 - 60 / d))  # below, J_ν is under 1e-13
+    values[live] = np.cos(4 * s[live]) * jv(d / 2, s[live])
+    middle = -2.0  # of log ρ
+    transform = fht(values, step, d / 2 - 1, offset=middle + logs.mean())
+    rho = np.exp(middle + logs - logs.mean())
+    shares = betainc((d - 1) / 2, 0.5, rho[rho > 1] ** -2.0)
+    return d * step * transform[rho > 1] ** 2, np.maximum(shares, 1e-300)
+
+
+# Daniely's lower bound for sin(πd³⟨x, y⟩), in ball arithmetic.
+#
+# With ĥ_k the coefficients of h(z) = sin(ωz) in the orthonormal Gegenbauer polynomials and
+# A_n² = Σ_{k>=n} ĥ_k², a sum of units whose norms add up to B errs by at least A_n - B/√N_n, for
+# every n >= 1.
+
+_EXACT_DIM = 14  # beyond it, an envelope stands in for the πd³ Bessel functions
+
+
+def daniely_bound(d: int, budget: Any) -> float:
+    """The best A_n - B/√N_n, rounded down; `budget` is B as a ball."""
+    with precision():
+        tails = _exact_tails(d) if d <= _EXACT_DIM else _enveloped_tails(d)
+        return max(0.0, *(ball_bounds(tail - budget / root)[0] for tail, root in tails))
+
+
+def printed_square(d: int, budget: Any) -> Any:
+    """Theorem 8 with n = d², which bounds the squared error."""
+    with precision():
+        tail, _ = _exact_tails(d)[d * d // 2] if d <= _EXACT_DIM else _enveloped(d, d * d)
+        return tail * (tail - 2 * budget / _count(d, d * d).sqrt())
+
+
+@cache
+def _exact_tails(d: int) -> list[tuple[Any, Any]]:
+    """Lower bounds on A_n and √N_n, for n = 1, 3, 5, …: ĥ_k is 0 for even k."""
+    last = math.ceil(math.pi * d**3 + 4 * d)
+    values = _bessel_values(d, last)
+    with precision():
+        omega, order = arb.pi() * d**3, arb(d) / 2 - 1
+        factor = _factor(d)
+        rest = (1 - factor * (2 * omega).bessel_j(order) / 2**order) / 2
+        tails = []
+        for k in range(1, last, 2):
+            tails.append((lower_root(rest), arb(dimension(d, k)).sqrt()))
+            rest -= dimension(d, k) * (factor * values[k]) ** 2
+    return tails
+
+
+def _bessel_values(d: int, count: int) -> list[Any]:
+    """J_(k+ν)(ω) for k < count. The recurrence widens a ball by about a bit a step."""
+    with precision(count + 300):
+        omega, order = arb.pi() * d**3, arb(d) / 2 - 1
+        values, step = [omega.bessel_j(order), omega.bessel_j(order + 1)], 2 / omega
+        for k in range(1, count):
+            values.append((order + k) * step * values[k] - values[k - 1])
+    return values
+
+
+def _enveloped_tails(d: int) -> list[tuple[Any, Any]]:
+    """The same at degrees below ω, which crowd towards ω as the energy does."""
+    logs = np.geomspace(0.1 / d, 3 * math.log(d), 200)
+    return [_enveloped(d, int(math.pi * d**3 * math.exp(-log)) - d // 2) for log in logs[:-20]]
+
+
+def _enveloped(d: int, degree: int) -> tuple[Any, Any]:
+    """From J_μ(ω)² <= 2/(π√(ω² - μ²)), and N_1 + N_3 + … + N_k = C(k + d - 1, d - 1)."""
+    n = max(degree, 3) | 1
+    omega, order, factor = arb.pi() * d**3, arb(d) / 2 - 1, _factor(d)
+    envelope = 2 / (arb.pi() * (omega**2 - (n + order) ** 2).sqrt())
+    low = _binomial(n + d - 3, d - 1) * factor**2 * envelope
+    return lower_root((1 - factor / 2**order) / 2 - low), _count(d, n).sqrt()
+
+
+def _factor(d: int) -> Any:
+    """Γ(d/2)·(2/ω)^ν."""
+    return (arb(d) / 2).gamma() * (2 / (arb.pi() * d**3)) ** (arb(d) / 2 - 1)
+
+
+def _count(d: int, k: int) -> Any:
+    """N_k as a ball: at large d the integer has millions of digits."""
+    return _binomial(k + d - 2, d - 2) * (2 * k + d - 2) / (k + d - 2)
+
+
+def _binomial(n: int, k: int) -> Any:
+    return (arb(n + 1).lgamma() - arb(k + 1).lgamma() - arb(n - k + 1).lgamma()).exp()
+
+
+def lower_root(square: Any) -> Any:
+    """A ball around a lower bound on a norm, from one on its square."""
+    return square.lower().sqrt() if square > 0 else arb(0)

@@ -12,10 +12,19 @@ from netwright.arrays import Floats
 from netwright.network.layer import Layer
 from netwright.rigor.interval import Interval, round_up
 from netwright.rigor.matrices import drift, image
-from netwright.separation.flattening import profiles
 from netwright.separation.flattening.curves import Curve, curves_of
 from netwright.separation.flattening.regions import FLOOR, Chart
-from netwright.separation.flattening.series import Series, TooLarge, combine, product, pruned
+from netwright.separation.flattening.series import (
+    MAX_DEGREE,
+    Series,
+    TooLarge,
+    chebyshev_terms,
+    combine,
+    curve_range,
+    product,
+    pruned,
+    trigonometric_terms,
+)
 
 _LINE = Curve("hinge", 1.0)
 _WORK = 2e7  # terms merged in one expansion
@@ -83,10 +92,10 @@ def digits(chart: Chart, limit: float) -> float:
     for layer, span, shares in zip(layers, spans, _allowances(layers, spans, limit), strict=True):
         j = int(np.argmax((span.hi - span.lo) / shares))
         try:
-            terms, _ = profiles.polynomial(curves_of(layer)[j], *_about(span[j]), shares[j])
+            terms, _ = chebyshev_terms(curves_of(layer)[j], *_about(span[j]), shares[j])
             degrees.append(max(len(terms) - 1, 1))
         except TooLarge:
-            degrees.append(profiles.MAX_DEGREE)
+            degrees.append(MAX_DEGREE)
     rank, n, m = len(chart.rows), degrees[0], min(math.prod(degrees[1:]), 10**9)
     products = (
         math.lgamma(2 * n * rank + m + 1) - math.lgamma(2 * n * rank + 1) - math.lgamma(m + 1)
@@ -109,7 +118,7 @@ def _spans(
         spans.append(span := known.get(k) or image(values, layer.weight, layer.bias).widen(stray))
         if not (span.magnitude < 1e12).all():
             raise TooLarge
-        ends = [profiles.image(c, *_about(span[j])) for j, c in enumerate(curves_of(layer))]
+        ends = [curve_range(c, *_about(span[j])) for j, c in enumerate(curves_of(layer))]
         values = Interval(*np.array(ends).T)
     return spans
 
@@ -138,7 +147,7 @@ def _first_layer(
         layer.weight, layer.bias, curves_of(layer), allowed, strict=True
     ):
         axis = int(abs(row).argmax())
-        terms, gap = profiles.waves(curve, bias, abs(row[axis]), rate, share)
+        terms, gap = trigonometric_terms(curve, bias, abs(row[axis]), rate, share)
         keys = np.zeros((len(terms), len(row)), np.int16)
         keys[:, axis] = np.arange(len(terms)) * (1 if row[axis] >= 0 else -1)
         units.append(Series(keys, terms))
@@ -189,7 +198,7 @@ class _Composer:
         lost = round_up(lost * radius + drift(0) * (z.mass + abs(centre)))
         if not lost <= spare:  # or else t might leave [−1, 1]
             raise TooLarge
-        terms, gap = profiles.polynomial(curve, centre, radius, 0.7 * allowed)
+        terms, gap = chebyshev_terms(curve, centre, radius, 0.7 * allowed)
         series, dropped = self._clenshaw(terms, t, max(allowed - gap, 0.1 * allowed))
         slope = float(curve.bound(1, round_up(abs(centre) + radius)))
         return series, slope * (error + lost) + gap + dropped

@@ -6,12 +6,10 @@ from contextlib import suppress
 import numpy as np
 
 from netwright.network.activating import forward
-from netwright.separation.flattening.cells import prove
-from netwright.separation.flattening.grids import grid_for, prove_on_grid
-from netwright.separation.flattening.hulls import hull_of
-from netwright.separation.flattening.regions import Chart
+from netwright.separation.flattening.distance import grid_for, prove_on_cells, prove_on_grid
+from netwright.separation.flattening.regions import Chart, hull_of
 from netwright.separation.flattening.ridge_fit import Fit
-from netwright.separation.flattening.storing import Ridges
+from netwright.separation.flattening.ridges import Ridges
 
 MAX_RANK = 6
 _MAX_PARAMETERS = 2400
@@ -54,7 +52,7 @@ def fit_directly(
         grids = (grid_for(chart, shallow, part * limit, effort) for part in (0.2, 0.4))
         grid = next(filter(None, grids), None)
         if grid is None or sampled is hull:  # cells ask less of the fit, so they get a short try
-            outcome = prove(chart, hull, shallow, limit, allowance * (0.03 if grid else 1))
+            outcome = prove_on_cells(chart, hull, shallow, limit, allowance * (0.03 if grid else 1))
             allowance -= outcome.work / 2
         if grid and (sampled is not hull or outcome.ran_out):
             outcome = prove_on_grid(chart, hull, shallow, limit, grid)

@@ -7,20 +7,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from flint import arb
 from numpy.typing import DTypeLike
 
 from netwright.arguments import whole_number
+from netwright.arrays import Floats
 from netwright.compiler.smooth import runtime
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, checked_tolerance, make_box
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Layer, Network
+from netwright.rigor.balls import ball_bounds, precision
 from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.separation.flattening.curves import grouped
 from netwright.separation.flattening.fitting import MAX_RANK
-from netwright.separation.flattening.gaussian import folding_norms, norms, tail
-from netwright.separation.flattening.refusals import settle
 from netwright.separation.flattening.regions import Ball, Gaussian, Region
-from netwright.separation.flattening.search import Search, Task
+from netwright.separation.flattening.search import Search, Task, settle
 from netwright.verify.bounds.deviation import folding_error
 from netwright.verify.naming import box_for
 
@@ -172,10 +174,10 @@ def _box(network: Network, domain: Any) -> Box:
 def _under_gaussian(task: Task, sigma: float, tol: float, effort: float) -> Search:
     """A sup bound within some deviations, and Hölder's inequality beyond them."""
     width, count = task.layers[0].weight.shape
-    own, deviations = norms(task.layers, sigma), 2.0
+    own, deviations = gaussian_norms(task.layers, sigma), 2.0
     guess, rank, slabs = 10 * float(own.max()), min(width, count, MAX_RANK), 2 * width + 100
     for _ in range(3):
-        while not guess * tail(deviations, rank, slabs) <= 0.3 * tol and deviations < 30:
+        while not guess * gaussian_tail(deviations, rank, slabs) <= 0.3 * tol and deviations < 30:
             deviations += 0.25
         bulk = replace(ball(count, round_up(deviations * sigma)), deviation=sigma)
         found = on_region(task, bulk, 0.95 * tol, effort)
@@ -184,8 +186,8 @@ def _under_gaussian(task: Task, sigma: float, tol: float, effort: float) -> Sear
         rank = found.rank if found.method == "fit" else 0
         slabs = 2 * width + len(found.layers[0].bias)
         slips = found.bounds - found.gaps
-        sizes = own + norms(found.layers, sigma) + 2 * slips
-        beyond = sizes * tail(deviations, rank, slabs)
+        sizes = own + gaussian_norms(found.layers, sigma) + 2 * slips
+        beyond = sizes * gaussian_tail(deviations, rank, slabs)
         found.bounds = round_up(np.sqrt(found.gaps**2 + beyond**2) + slips + 1e-150)
         if found.bounds.max() <= tol:
             return found
@@ -212,3 +214,50 @@ def _certificate(source: Network, done: Flattening) -> Certificate | None:
         atol=0.0,
         unit_bounds=None,
     )
+
+
+# What the tail of a Gaussian adds to a bound that holds on its bulk (Venturi, Prop. B.16).
+
+_MOMENT = 2.48  # above the L¹⁶ norm of a standard normal, (15!!)^(1/16) = 2.4786…
+
+
+def gaussian_norms(layers: tuple[Layer, ...], sigma: float) -> Floats:
+    """Bound each output's L¹⁶ norm, by Minkowski's inequality."""
+    sizes: Floats = np.empty(0)
+    for index, layer in enumerate(layers):
+        weight = abs(layer.weight).astype(np.float64)
+        sums = weight @ sizes if index else _MOMENT * sigma * np.linalg.norm(weight, axis=1)
+        sizes = round_up(sums + abs(layer.bias) + 1e-100)
+        for curve, units in grouped(layer):
+            if curve.name == "polynomial":
+                raise InputError(
+                    "under a Gaussian the activations must grow no faster than a line, and "
+                    "squares and polynomials do; use a box or a ball"
+                )
+            sizes[units] = curve.bound(0, sizes[units])
+    return sizes
+
+
+def folding_norms(network: Network, sigma: float) -> Floats:
+    """Bound the L¹⁶ norm of what folding rounded in each output, as `verify.deviation` does."""
+    if network.source is None or network.source.radii is None:
+        return np.zeros(len(network.outputs))
+    errors, sizes = np.zeros(len(network.inputs)), np.full(len(network.inputs), _MOMENT * sigma)
+    for depth, (layer, radii) in enumerate(zip(network.layers, network.source.radii, strict=True)):
+        moved = abs(layer.weight) @ errors + radii.weight @ (sizes + errors) + radii.bias + 1e-100
+        sizes = gaussian_norms(network.layers[: depth + 1], sigma)
+        errors = round_up(moved * np.fmax(abs(layer.slopes), 1.0))  # no smooth unit is steeper
+    return errors
+
+
+def gaussian_tail(deviations: float, rank: int, slabs: int) -> float:
+    """Bound P^(7/16), where P is the chance of leaving any of some slabs or a ball in `rank`-space.
+
+    All have a radius of `deviations`. A rank of 0 stands for no ball.
+    """
+    with precision():
+        half = arb(deviations) ** 2 / 2
+        chance = slabs * half.sqrt().erfc()
+        if rank:
+            chance += half.gamma_upper(arb(rank) / 2, regularized=1)
+        return ball_bounds(chance ** (arb(7) / 16))[1]

@@ -20,12 +20,17 @@ from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer, Network
 from netwright.rigor.interval import Interval, quiet, round_up
 from netwright.rigor.jet import Jet
-from netwright.separation.flattening import flatten as api
 from netwright.separation.flattening.curves import Curve
-from netwright.separation.flattening.profiles import levelled
-from netwright.separation.flattening.refusals import settle
+from netwright.separation.flattening.flatten import (
+    MAX_UNITS,
+    Flattening,
+    ball,
+    make_task,
+    on_region,
+)
 from netwright.separation.flattening.regions import Ball
-from netwright.separation.flattening.search import Search, Task
+from netwright.separation.flattening.search import Search, Task, settle
+from netwright.separation.flattening.series import levelled
 
 MAX_DIM = 2000
 _MAX_DEGREE = 24  # in ‖x‖²
@@ -41,9 +46,9 @@ def flatten_radial(
     *,
     radius: float = 1.0,
     dtype: DTypeLike = "float64",
-    max_units: int = api.MAX_UNITS,
+    max_units: int = MAX_UNITS,
     seed: int = 0,
-) -> api.Flattening:
+) -> Flattening:
     """One hidden layer proved within `tol` of profile(‖x‖₂) on a ball in `dim` dimensions.
 
     `profile` is a formula in r. The other arguments and the errors are those of `flatten`.
@@ -56,9 +61,9 @@ def flatten_radial(
     formula = Formula.parse(profile, box)
     if clamped := check_defined(formula, Ranges(box)):
         raise InputError(f"cannot prove that {clamped[0]} is defined for every r; rewrite it")
-    task = replace(api.make_task((), activation, dtype, max_units, seed), is_radial=True)
+    task = replace(make_task((), activation, dtype, max_units, seed), is_radial=True)
     found = settle(partial(_attempt, formula, dim, domain.radius, task), tol)
-    return api.Flattening(Network(found.layers), domain, tuple(found.bounds.tolist()), found.method)
+    return Flattening(Network(found.layers), domain, tuple(found.bounds.tolist()), found.method)
 
 
 def _attempt(
@@ -83,11 +88,11 @@ def _attempt(
         Layer(np.full((1, dim), weight), -np.ones(1), "polynomial", coefficients=curve.terms),
         Layer(np.ones((1, 1)), np.zeros(1), "identity"),
     )
-    task, region = replace(task, layers=layers), api.ball(dim, radius)
+    task, region = replace(task, layers=layers), ball(dim, radius)
     if not gap < 0.97 * tol:
         cause = f"a polynomial of degree {degree} in r^2 is only proved within {gap:.2g}"
         return Search(task, region, tol, cause=cause)
-    found = api.on_region(task, region, (tol - gap) * (1 - 1e-6), effort)
+    found = on_region(task, region, (tol - gap) * (1 - 1e-6), effort)
     found.bounds = round_up(found.bounds + gap)
     if not found.layers and found.needed == math.inf and degree:
         count = sum(math.comb(dim, k) * math.comb(degree, k) * 2**k for k in range(degree + 1)) // 2

@@ -1,22 +1,34 @@
-"""Try the methods on one region, and keep the fewest units that meet the tolerance."""
+"""Try the methods on one region, and keep the fewest units that meet the tolerance.
+
+Where none does, `settle` says why, and which tolerance can be met.
+"""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.errors import UnreachableError
 from netwright.network.activating import forward
 from netwright.network.layer import Layer
 from netwright.rigor.matrices import drift
 from netwright.separation.flattening.curves import is_smooth
-from netwright.separation.flattening.expansion import PLANS, RADIAL_PLANS, expand
+from netwright.separation.flattening.expansion import PLANS, RADIAL_PLANS, digits, expand
 from netwright.separation.flattening.fitting import MAX_RANK, fit_directly
 from netwright.separation.flattening.regions import Chart, Region, rank_chart, unit_chart
+from netwright.separation.flattening.ridges import (
+    Cosines,
+    Hinges,
+    Ridges,
+    spectrum,
+    spectrum_of,
+    store,
+)
 from netwright.separation.flattening.series import TooLarge
-from netwright.separation.flattening.storing import Ridges, store
-from netwright.separation.flattening.units import Cosines, Hinges, spectrum, spectrum_of
 
 MAX_WEIGHTS = 20_000_000
 MAX_COORDINATES = 2000
@@ -163,3 +175,54 @@ class Search:
             self.cause = f"the weights or their sums would overflow {self.task.dtype.name}"
         self.rounding = min(self.rounding, float(bounds.max()))
         return float((bounds - ridges.gaps).max())
+
+
+Attempt: TypeAlias = Callable[[float, float], Search]  # from a tolerance and an effort
+
+
+def settle(attempt: Attempt, tol: float) -> Search:
+    """The search at `tol`; or else a refusal with the size, and a tolerance that was met."""
+    if (failed := attempt(tol, 1.0)).layers:
+        return failed
+    limit, remedy = f"the limit is {failed.room:,}", "shrink the domain"
+    if failed.room < failed.task.max_units:
+        limit = f"{MAX_WEIGHTS:,} weights allow {failed.room:,}"
+    if tol < failed.floor:
+        cause = f"{failed.task.dtype.name} cannot be proved finer than about {failed.floor:.0e}"
+        remedy = "use --dtype float64" if failed.task.dtype == np.float32 else "scale the outputs"
+    elif failed.rounding < math.inf:
+        cause = f"rounding in {failed.task.dtype.name} takes the bound to {failed.rounding:.2g}"
+        remedy = "use --dtype float64" if failed.task.dtype == np.float32 else remedy
+    elif failed.room < failed.needed < math.inf:
+        cause = f"it takes {failed.needed:,.0f} {failed.task.activation} units, and {limit}"
+        remedy = "raise --max-units" if failed.room == failed.task.max_units else remedy
+    else:
+        cause = f"{failed.cause or _uncounted(failed)}, and {limit} units"
+        cause += f"; {failed.fit_note}" * bool(failed.fit_note)
+    reach = _within_reach(attempt, max(tol, failed.floor))
+    raise UnreachableError(
+        f"a tolerance of {tol:g} is out of reach: {cause}; {reach}; raise --tol, or {remedy}"
+    )
+
+
+def _uncounted(failed: Search) -> str:
+    size = "too many"
+    with suppress(TooLarge):
+        if len(failed.task.layers[0].bias) <= MAX_COORDINATES:
+            power = digits(unit_chart(failed.task.layers, failed.region), failed.tol)
+            size = f"about 10^{math.ceil(power)}"
+    return f"the first layer has rank {failed.rank}, the full expansion has {size} frequencies"
+
+
+def _within_reach(attempt: Attempt, missed: float) -> str:
+    """A tolerance that a quick look meets, by bisection of its logarithm."""
+    words, met = "no larger one was met either", min(max(missed, 1e-4) * 1e12, 1e300)
+    for _ in range(6):
+        larger = float(f"{math.sqrt(missed) * math.sqrt(met):.1g}")
+        if not missed < larger < met:
+            break
+        if layers := attempt(larger, 0.05).layers:
+            words, met = f"{larger:g} can be met, with a width of {len(layers[0].bias):,}", larger
+        else:
+            missed = larger
+    return words

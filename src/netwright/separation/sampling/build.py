@@ -7,9 +7,8 @@ from netwright.arguments import whole_number
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import checked_tolerance
 from netwright.network.network import Network
-from netwright.separation.sampling.problem import Problem, Sampler
-from netwright.separation.sampling.refit import refitted
-from netwright.separation.sampling.search import MARGIN, Candidates, meets, search
+from netwright.separation.sampling.greedy import MARGIN, Candidates, meets, search
+from netwright.separation.sampling.problem import Problem, Sampler, refitted
 
 MAX_DIM = 10_000
 MAX_VARIABLES = 1000  # that the function depends on

@@ -1,5 +1,6 @@
 """`check`: can a network with one hidden layer of this width have spurious valleys?"""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -12,13 +13,12 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.landscape.activation import Activation, read_activation
 from netwright.landscape.data import checked_rows
-from netwright.landscape.span import upper_dimension
-from netwright.landscape.valleys.powers import widest
-from netwright.landscape.verdicts.dimensions import (
+from netwright.landscape.dimensions import (
     Dimension,
     is_shifted_power,
     lower_dimension_of,
     lower_dimension_on_data,
+    upper_dimension,
     upper_dimension_of,
 )
 
@@ -194,6 +194,11 @@ def _valley(sigma: Activation, inputs: int, width: int, bias: bool) -> tuple[str
     return (
         (f"up to width {most:,}, {needs_all} on the way down", theorem) if width <= most else None
     )
+
+
+def widest(power: int, inputs: int) -> int:
+    """The largest width at which a valley is constructed for this even power."""
+    return math.comb(inputs - 2 + power // 2, power // 2) if inputs > 1 else 0
 
 
 def _has_one_sign(sigma: Activation) -> bool:

@@ -1,1 +1,0 @@
-"""Whether a width can have spurious valleys, from the intrinsic dimensions."""
