@@ -1,6 +1,8 @@
-"""Write commands.md and api.md from the help and the docstrings: python docs/reference.py"""
+"""Write the pages on the commands and the API from their help: python docs/reference.py"""
 
+import html
 import inspect
+from collections import Counter
 from pathlib import Path
 from types import ModuleType
 
@@ -9,19 +11,21 @@ import click
 import netwright
 from netwright.cli.group import program
 
+COMMON_FROM = 3  # an option that so many commands share is described once
+
 COMMANDS = """# Commands
 
 Every command follows these rules.
 
 - The exit status is 0 for done or proved, 1 for refuted or out of reach, 2 for bad input, and 3 for
-  undecided. An error is a line or two on standard error, with its cause and a remedy. A fault
-  in netwright itself is 70, and a closed output pipe changes no status.
-- `--json` prints one object and nothing else. Its figures are bare numbers, with their evidence
-  beside them: `proved`, `computed` (by a theorem, in floating point) or `estimated` (sampled).
-- A file is written completely or not at all, and the same input and `--seed` give the same file.
-  No output replaces an input.
+  undecided. A fault in netwright itself is 70. A closed output pipe does not change the status.
+- An error is a line or two on standard error, which give its cause and a remedy.
+- `--json` prints [one object](json.md) and nothing else. Beside each figure is its evidence:
+  `proved`, `computed` (by a theorem, in floating point) or `estimated` (from samples).
+- A file is written completely or not at all, and no output replaces an input. The same input and
+  `--seed` give the same file. `--plot` writes .png, .svg, .pdf or .jpg.
 
-This page is written by `docs/reference.py` from `--help`.
+`docs/reference.py` generates this page from `--help`.
 """
 API = """# Python API
 
@@ -29,7 +33,7 @@ These names, their arguments and the fields of their results are public, and kee
 releases. Everything else is internal. `help(name)` gives the details. Results are immutable, and
 failures raise `InputError` (a `ValueError`), `UnreachableError` or `UndecidedError`.
 
-This page is written by `docs/reference.py` from the docstrings.
+`docs/reference.py` generates this page from the docstrings.
 """
 
 
@@ -37,17 +41,45 @@ def cell(text):
     return " ".join(text.split()).replace("|", "\\|")
 
 
-def command_sections(command, name):
+def code(text):
+    """Code in a table's cell. GitHub and MkDocs disagree on how backticks escape a bar."""
+    if "|" in text:
+        return f"<code>{html.escape(text).replace('|', '&#124;')}</code>"
+    return f"`{cell(text)}`"
+
+
+def commands(command, name):
+    """Each command that is not a group, with its full name."""
     if isinstance(command, click.Group):
         for part, inner in command.commands.items():
-            yield from command_sections(inner, f"{name} {part}")
-        return
-    context = click.Context(command, info_name=name)
-    words = " ".join(command.help.split("\n\n")[0].split())
-    usage = " ".join([name, *command.collect_usage_pieces(context)])
-    records = filter(None, (option.get_help_record(context) for option in command.params))
-    rows = "".join(f"| `{cell(flags)}` | {cell(text)} |\n" for flags, text in records)
-    yield f"\n## {name}\n\n`{usage}`\n\n{words}\n\n| Option | Meaning |\n|---|---|\n{rows}"
+            yield from commands(inner, f"{name} {part}")
+    else:
+        yield name, command
+
+
+def options(command):
+    """Each option's flags and help."""
+    records = (option.get_help_record(click.Context(command)) for option in command.params)
+    return [record for record in records if record and record[1]]
+
+
+def option_table(records):
+    rows = "".join(f"| {code(flags)} | {cell(text)} |\n" for flags, text in records)
+    return f"\n| Option | Meaning |\n|---|---|\n{rows}" if rows else ""
+
+
+def command_sections():
+    named = dict(commands(program, "netwright"))
+    counts = Counter(record for command in named.values() for record in options(command))
+    common = sorted(record for record, count in counts.items() if count >= COMMON_FROM)
+    yield "\n## Common options\n" + option_table(common)
+    for name, command in named.items():
+        usage = " ".join([name, *command.collect_usage_pieces(click.Context(command))])
+        summary = " ".join(command.help.split("\n\n")[0].split())
+        yield f"\n## {name}\n\n`{usage}`\n\n{summary}\n"
+        yield option_table(record for record in options(command) if record not in common)
+        if shared := [f"`{flags}`" for flags, text in options(command) if (flags, text) in common]:
+            yield f"\n[Common options](#common-options): {', '.join(shared)}.\n"
 
 
 def signature(function):
@@ -69,7 +101,7 @@ def api_sections(module):
         if not isinstance(member, ModuleType):
             call = "" if inspect.isclass(member) else signature(member)
             summary = inspect.cleandoc(member.__doc__).split("\n\n")[0]
-            yield f"| `{name}{cell(call)}` | {cell(summary)} |\n"
+            yield f"| {code(name + call)} | {cell(summary)} |\n"
     for member in members.values():
         if isinstance(member, ModuleType):
             yield from api_sections(member)
@@ -77,11 +109,11 @@ def api_sections(module):
 
 def pages():
     return {
-        "commands.md": COMMANDS + "".join(command_sections(program, "netwright")),
-        "api.md": API + "".join(api_sections(netwright)),
+        "reference/commands.md": COMMANDS + "".join(command_sections()),
+        "reference/api.md": API + "".join(api_sections(netwright)),
     }
 
 
 if __name__ == "__main__":
     for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
+        (Path(__file__).parent / name).write_text(text, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Stand-ins for the files that the manual's commands expect a reader to have."""
+"""Examples of the files that the manual's commands expect a reader to have."""
 
 import re
 from pathlib import Path
@@ -51,6 +51,11 @@ def snapshots(path):
     np.savez(path, x=x, params=params, u=np.clip(100 * (fronts - x) + 0.5, 0, 1))
 
 
+def moving_step(path):
+    x, t = (np.arange(256) + 0.5) / 256, np.linspace(0, 1, 100)[:, None]
+    np.savez(path, x=x, params=t, u=1.0 * (x < t))
+
+
 def provide(command, page):
     """Make each file that `command` reads, unless an earlier snippet has."""
     read = re.sub(r"(-o|--plot) \S+|#.*", "", command)
@@ -65,6 +70,8 @@ def provide(command, page):
                 pd.DataFrame(table(name, page)).to_csv(path, index=False)
             case ".xlsx":
                 pd.DataFrame(table(name, page)).to_excel(path, index=False)
+            case ".npz" if path.stem == "step":
+                moving_step(path)
             case ".npz":
                 snapshots(path)
             case ".nwr":

@@ -1,4 +1,4 @@
-"""The manual's snippets run, its links lead somewhere, and its reference is current."""
+"""The manual's snippets run, its site builds, and its links and paths lead somewhere."""
 
 import os
 import re
@@ -11,7 +11,11 @@ import pytest
 from manual_files import provide
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def label(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page):
@@ -27,7 +31,7 @@ def commands(language, text):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=label)
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
@@ -48,9 +52,10 @@ def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
                 )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=label)
 def test_links_name_existing_pages_and_headings(page):
-    links = re.findall(r'(?:\]\(|src=")(\S+\.(?:md|png))#?(\S*?)[)"]', page.read_text("utf-8"))
+    """As GitHub reads them. Building the site checks them as MkDocs does."""
+    links = re.findall(r'(?:\]\(|src=")(\S+\.(?:md|png|svg))#?(\S*?)[)"]', page.read_text("utf-8"))
     for name, anchor in links:
         text = (page.parent / name).read_text("utf-8", errors="replace").lower()
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
@@ -61,9 +66,35 @@ def test_links_name_existing_pages_and_headings(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert not [
-        page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text("utf-8")
-    ]
+    assert not [page for page in PAGES[1:] if f"({label(page)})" not in PAGES[0].read_text("utf-8")]
+
+
+def test_the_site_builds_without_a_warning(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert built.returncode == 0, built.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=label)
+def test_the_source_paths_on_a_page_exist(page):
+    """A path starts at the root or in the package, and is a folder or a Python file."""
+    text = page.read_text("utf-8")
+    paths = re.findall(r"`(?:python )?((?:\w+/)+(?:\w+\.pyi?)?|\w+\.pyi?)[` ]", text)
+    starts = [ROOT, ROOT / "src" / "netwright"]
+
+    assert not [path for path in paths if not any((start / path).exists() for start in starts)]
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [file for part in ("src", "examples") for file in (ROOT / part).rglob("*.py")]
+    named = {
+        name
+        for file in files
+        for name in re.findall(r"docs/[\w/-]+\.\w+", file.read_text("utf-8"))
+    }
+
+    assert not [name for name in named if not (ROOT / name).exists()]
 
 
 def test_the_reference_is_current():

@@ -1,0 +1,81 @@
+site_name: netwright
+site_dir: build/site
+use_directory_urls: false # so that the site also works from a folder on disk
+strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
+
+theme:
+  name: readthedocs
+  highlightjs: false # it would be loaded from another site
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Tutorials:
+      - A nonlinear term in a MILP: tutorials/milp.md
+      - Checking a network: tutorials/verification.md
+      - A small model of a moving front: tutorials/simulation.md
+      - Does it need depth?: tutorials/theory.md
+  - Guides to building networks:
+      - guides/compile.md
+      - guides/activations.md
+      - guides/sampled.md
+      - guides/fit.md
+      - guides/frontier.md
+      - guides/constructions.md
+      - guides/clusters.md
+  - Guides to checking and using them:
+      - guides/verify.md
+      - guides/inspect.md
+      - guides/reports.md
+      - guides/evaluation.md
+      - guides/export.md
+      - guides/milp.md
+  - Guides to reduced models:
+      - guides/reduced.md
+      - guides/equations.md
+      - guides/widths.md
+      - guides/deep-reduced.md
+  - Guides to theory:
+      - guides/harmonics.md
+      - guides/sampled-shallow.md
+      - guides/separation.md
+      - guides/flatten.md
+      - guides/zonotopes.md
+      - guides/valleys.md
+      - guides/training.md
+      - guides/unrolled.md
+  - Reference:
+      - reference/commands.md
+      - reference/api.md
+      - reference/json.md
+      - reference/formulas.md
+      - reference/proved.md
+      - reference/limits.md
+      - reference/files.md
+      - reference/tables.md
+      - reference/snapshots.md
+      - reference/reduced-files.md
+      - reference/benchmarks.md
+  - Mathematics:
+      - mathematics/sources.md
+      - mathematics/compiler.md
+      - mathematics/lower-bounds.md
+      - mathematics/verification.md
+      - mathematics/reduced.md
+      - mathematics/widths.md
+      - mathematics/harmonics.md
+      - mathematics/separation.md
+      - mathematics/flattening.md
+      - mathematics/zonotopes.md
+      - mathematics/landscape.md
+      - mathematics/unrolled.md
+  - Development:
+      - architecture.md
