@@ -6,8 +6,7 @@ import atheris
 
 from netwright.formula.box import parse_box
 from netwright.formula.evaluate import enclose
-from netwright.formula.formula import Formula
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.formula.spellings import SPELLINGS
 

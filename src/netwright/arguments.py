@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
+from contextlib import suppress
 
 from netwright.errors import InputError
 
@@ -16,9 +17,23 @@ def whole_number(value: object, name: str, least: int = 0, most: int | None = No
     raise InputError(f"{name} must be a whole number from {least} {end}, not {value!r:.40}")
 
 
+def _finite(value: object) -> float:
+    """A real number short of overflow, as a float; else NaN, which fails every comparison."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        with suppress(OverflowError):
+            if abs(number := float(value)) < 1e308:
+                return number
+    return math.nan
+
+
+def checked_tolerance(tol: object) -> float:
+    if (number := _finite(tol)) > 0:
+        return number
+    raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
+
+
 def positive_number(value: object, name: str, *, or_zero: bool = False) -> float:
-    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    number = float(value) if is_real and abs(value) < 1e308 else math.nan  # type: ignore[arg-type]
+    number = _finite(value)
     if number > 0 or (or_zero and number == 0):
         return number
     least = "0 or more" if or_zero else "above 0"

@@ -6,7 +6,7 @@ import pytest
 from netwright.errors import InputError, UndecidedError
 from netwright.formula.box import make_box, parse_box
 from netwright.formula.definedness import check_defined
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 
 

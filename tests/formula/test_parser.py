@@ -1,5 +1,5 @@
 import math
-import random
+import operator
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -7,12 +7,14 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 import pytest
+from hypothesis import assume, given, settings, strategies as st
 
 from netwright.errors import InputError
+from netwright.formula import writing
 from netwright.formula.box import make_box, parse_box
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import constant, variable
-from netwright.formula.formula import Formula, parse_all
+from netwright.formula.parser import Formula, parse_all
 from netwright.formula.spellings import SPELLINGS
 
 BOX = {"x": (0.0, 1.0), "y": (0.0, 1.0)}
@@ -102,14 +104,58 @@ def test_errors_say_what_and_where(text, message):
         parse(text)
 
 
-def test_random_text_parses_or_is_refused():
-    rng = random.Random(0)
-    pieces = [*"xy()()+-*/^,.e019 ²⁻٣\0", "**", "sin(", "max(", "1e308", "pi"]
-    for _ in range(3000):
-        try:
-            value("".join(rng.choices(pieces, k=rng.randint(1, 7))))
-        except InputError:
-            continue
+PIECES = [*"xy()()+-*/^,.e019 ²⁻٣\0", "**", "sin(", "max(", "1e308", "pi"]
+
+
+@settings(max_examples=600)
+@given(st.lists(st.sampled_from(PIECES) | st.characters(), max_size=8).map("".join))
+def test_any_text_parses_or_is_refused_with_its_place(text):
+    try:
+        value(text)
+    except InputError as error:
+        message = str(error)
+    else:
+        return
+    assert "(position " in message
+
+
+def written(operands):
+    """Strategies for the text of an operation on `operands`, each beside its exact value."""
+
+    def binary(write, compute):
+        pairs = st.tuples(operands, operands).filter(lambda p: p[1][1] or write is not DIVIDE)
+        return pairs.map(lambda p: (write(p[0][0], p[1][0]), compute(p[0][1], p[1][1])))
+
+    return st.one_of(
+        binary(writing.total, operator.add),
+        binary(writing.difference, operator.sub),
+        binary(writing.product, operator.mul),
+        binary(DIVIDE, operator.truediv),
+        operands.map(lambda a: (writing.negative(a[0]), -a[1])),
+        operands.map(lambda a: (writing.power(a[0], writing.number(2)), a[1] ** 2)),
+    )
+
+
+DIVIDE = writing.quotient
+NUMBERS = st.fractions(-9, 9, max_denominator=9).map(lambda q: (writing.number(q), q))
+ARITHMETIC = st.recursive(NUMBERS | st.just((writing.Text("x"), Fraction(3, 8))), written)
+
+
+@given(ARITHMETIC)
+def test_written_arithmetic_parses_to_its_exact_value(example):
+    text, exact = example
+    assume(max(abs(exact.numerator), exact.denominator) < 2**1000)
+    assert parse(text.words, {"x": (0.375, 0.375)}) is constant(exact)
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_a_float_survives_writing_and_parsing(number):
+    assert value(writing.number(number).words) == number
+
+
+@given(st.permutations(["x", "2*y", "sin(x)", "x^-1", "y^0.5", "pi"]), st.sampled_from("+*"))
+def test_any_order_of_terms_or_factors_gives_one_node(parts, sign):
+    assert parse(sign.join(parts)) is parse(f" {sign} ".join(sorted(parts)))
 
 
 @pytest.mark.parametrize(("before", "after"), ["()", ("sin(1+", ")"), ("x^", ""), ("x^(", ")")])

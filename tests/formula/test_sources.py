@@ -14,9 +14,9 @@ import sympy
 from netwright.errors import InputError
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.sources import Untraceable, formula_texts
-from netwright.formula.ufuncs import UFUNCS
+from netwright.formula.tracing import UFUNCS
 
 X, Y = sympy.symbols("x y")
 MATRIX = np.array([[1.0, -2.0], [0.5, 3.0]])
@@ -129,6 +129,7 @@ def test_parentheses_keep_the_meaning(seed):
         (lambda y, x, /: x - y, "x - y"),
         (lambda *, y, x: x - y, "x - y"),
         (lambda a, b: a - b, "x - y"),
+        (lambda x, t: x - t, "x - y"),
         (lambda y: y, "y"),
         (lambda y, x, k=0.1: k * x / y, "0.1*x/y"),
         (lambda *v: v[1], "y"),
@@ -146,6 +147,21 @@ def test_a_function_that_does_not_fit_the_box_is_refused(function):
     with pytest.raises(InputError) as caught:
         formula_texts(function, ["x", "y"])
     assert not isinstance(caught.value, Untraceable)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y, t: y - t,
+        lambda t, x: t - x,
+        lambda y, *rest: y,
+        sympy.Lambda((Y, sympy.Symbol("t")), Y),
+    ],
+)
+def test_position_never_gives_a_name_the_place_of_another(function):
+    with pytest.raises(InputError, match=r"by position, the \w+ [xy] would be taken for") as caught:
+        formula_texts(function, ["x", "y"])
+    assert not isinstance(caught.value, Untraceable)  # or else it would be sampled instead
 
 
 def swallowing(x):

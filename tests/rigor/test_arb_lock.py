@@ -6,7 +6,7 @@ from fractions import Fraction
 from flint import arb
 
 from netwright.formula.expr import variable
-from netwright.formula.formula import parse_all
+from netwright.formula.parser import parse_all
 from netwright.rigor import balls
 from netwright.verify.line import formula as line_formula
 

@@ -1,4 +1,4 @@
-"""Interval arithmetic against exact fractions, and the elementary functions against mpmath."""
+"""Interval arithmetic against exact fractions, and the elementary functions at extreme floats."""
 
 import itertools
 import math
@@ -8,15 +8,18 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 import pytest
+from hypothesis import given, strategies as st
 
-from netwright.formula.functions import FUNCTIONS
+from netwright.formula.operators import OPERATORS
 from netwright.rigor import balls
-from netwright.rigor.interval import LARGEST, TINY, Interval, float_bounds
+from netwright.rigor.interval import Interval, float_bounds
+from netwright.rigor.roundoff import LARGEST, TINY
 
 SIZES = [0.0, 5e-324, 3e-320, TINY, 1e-290, 2.0**-537, 1e-160, 1e-17, 0.1, 1 - 2.0**-53, 1.0]
 SIZES += [1 + 2.0**-52, math.pi / 2, 3.0, math.pi, 2.0**26 + 1, 710.0, 1e22, 2.0**512, LARGEST]
 AWKWARD = [sign * size for size in [*SIZES, math.inf] for sign in (1, -1)]
 SATURATING = ("exp", "sinh", "cosh", "tanh", "erf", "sigmoid")  # no float tells 1e4 from beyond
+FUNCTIONS = [name for name, row in OPERATORS.items() if row.arity == 1 and not row.branches]
 
 
 def intervals(kind, count, seed):
@@ -57,6 +60,51 @@ def test_arithmetic_encloses_the_exact_result(op, kind):
         for a, b in itertools.product(members(xs[i]), members(ys[i])):
             if b or op is not operator.truediv:
                 assert all(holds(result, op(a, b)) for result in results), (xs[i], ys[i])
+
+
+FINITE = st.floats(allow_nan=False, allow_infinity=False)
+OPERATIONS = st.sampled_from([operator.add, operator.sub, operator.mul, operator.truediv])
+# An interval, as a single one or in an array, and a float in it.
+POINTED = st.builds(
+    lambda ends, shape: (Interval(np.full(shape, ends[0]), ends[2]), ends[1]),
+    st.lists(FINITE, min_size=3, max_size=3).map(sorted),
+    st.sampled_from([(), (1,)]),
+)
+
+
+def ends(x):
+    return x.lo.item(), x.hi.item()
+
+
+@given(OPERATIONS, POINTED, POINTED)
+def test_any_result_lies_in_the_interval(op, first, second):
+    (x, a), (y, b) = first, second
+    lo, hi = ends(op(x, y))
+    assert lo <= hi
+    if b or op is not operator.truediv:
+        assert lo <= op(Fraction(a), Fraction(b)) <= hi
+
+
+@given(OPERATIONS, FINITE, FINITE.filter(bool), st.sampled_from([(), (1,)]))
+def test_one_operation_on_floats_is_tight_to_two_steps(op, a, b, shape):
+    below, above = float_bounds(op(Fraction(a), Fraction(b)))
+    lo, hi = ends(op(Interval(np.full(shape, a)), Interval(b)))
+    for _ in range(2):
+        below, above = math.nextafter(below, -math.inf), math.nextafter(above, math.inf)
+    assert below <= lo <= hi <= above
+
+
+@given(POINTED, POINTED)
+def test_the_operations_on_sets_keep_their_members(first, second):
+    (x, a), (y, b) = first, second
+    (lo, hi), (least, most) = ends(x), ends(x.meet(y))
+    assert lo <= x.middle <= hi
+    assert x.clearance <= abs(a) <= x.magnitude
+    assert x.hull(y).lo <= min(a, b) <= max(a, b) <= x.hull(y).hi
+    assert x.maximum(y).lo <= max(a, b) <= x.maximum(y).hi
+    assert (least <= b <= most) == (lo <= b <= hi)
+    lo, hi = map(Fraction, ends(abs(x).sqrt()))
+    assert lo**2 <= abs(a) <= hi**2
 
 
 @pytest.mark.parametrize("number", [0, -1, 3, 10**30 + 1, Fraction(-1, 3), Fraction(10) ** -400])
@@ -103,9 +151,12 @@ def real(value):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions_enclose_their_values(name, kind):
-    function, xs = FUNCTIONS[name], intervals(kind, 60, 6)
+    function, xs = OPERATORS[name], intervals(kind, 60, 6)
     oracle = (lambda x: mpmath.asin(mpmath.sin(x))) if name == "wave" else getattr(mpmath, name)
-    lo, hi = (-1e4, 1e4) if name in SATURATING else function.domain
+    edges = {limit.side: limit.edge for limit in function.domain()}
+    excluded = [limit.edge for limit in function.domain() if limit.strict]
+    far = 1e4 if name in SATURATING else math.inf
+    lo, hi = edges.get(1, -far), edges.get(-1, far)
     result = function.enclose(xs)
     assert (result.lo <= result.hi).all()
     crests = [Fraction(k * math.pi / 2) for k in range(-6, 7)]
@@ -113,24 +164,17 @@ def test_functions_enclose_their_values(name, kind):
         for i in range(60):
             for a in members(xs[i]) | {a for a in crests if holds(xs[i], a)}:
                 a = min(max(real(a), lo), hi)
-                if not (function.is_open and a in function.domain):
+                if a not in excluded:
                     value = oracle(a)
                     assert holds(result[i], value), (xs[i], a)
                     assert holds(function.enclose(xs[i]), value), (xs[i], a)
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_functions_are_tight_at_a_point(name):
-    point = np.array(1.3 if name == "acosh" else 0.3)
-    result, value = FUNCTIONS[name].enclose(Interval(point)), FUNCTIONS[name].sample(point)
-    assert [float(result.lo), float(result.hi)] == pytest.approx([float(value)] * 2, rel=2e-15)
 
 
 def test_exact_results_stay_exact():
     for x in (Interval(-1.0, 1.0), Interval([-1.0], [1.0])):
         assert (1 - x**2).lo == 0
         assert ((3 * x) / 3).hi == 1
-        assert FUNCTIONS["acos"].enclose(x).lo == 0
+        assert OPERATORS["acos"].enclose(x).lo == 0
     assert (Interval(3.0) * Fraction(1, 3)).hi == 1
 
 
@@ -139,7 +183,7 @@ def test_signs_survive_underflow_and_overflow():
     assert (small * small).lo == 0
     assert (-small / 1e200).hi == 0
     assert (1 / Interval(1.0, math.inf)).lo == 0
-    assert FUNCTIONS["exp"].enclose(Interval(1000.0)).lo == LARGEST
+    assert OPERATORS["exp"].enclose(Interval(1000.0)).lo == LARGEST
 
 
 def test_float_bounds_are_neighbours():

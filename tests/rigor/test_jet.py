@@ -9,15 +9,16 @@ import pytest
 
 from netwright.formula.evaluate import enclose, expand
 from netwright.formula.expr import variable, walk
-from netwright.formula.formula import Formula
-from netwright.formula.functions import FUNCTIONS
+from netwright.formula.operators import OPERATORS
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
 
 X, ORDER = variable("x"), 4
 BOX = {"x": (-2.0, 2.0), "y": (0.0, 1.5)}
-UNARY = [*(name for name in FUNCTIONS if name != "wave"), "sqrt", "abs", "relu", "tan"]
+UNARY = [name for name, row in OPERATORS.items() if row.arity == 1 and row.names.text]
+UNARY += ["sqrt", "relu", "tan"]
 SHAPES = ["{}+{}", "{}-{}", "{}*{}", "{}/{}", "max({},{})", "min({},{})", "hypot({},{})", "{}^{}"]
 SHAPES += ["{}^2", "{}^3", "{}^-2", "{}^(1/3)", "{}^2.5", "{}^(-7/3)"]
 
@@ -153,7 +154,7 @@ def test_many_cells_of_a_sinusoid_are_enclosed_and_points_stay_sharp(name):
     random = np.random.default_rng(0)
     lo = random.choice([-1, 1], 300) * 10 ** random.uniform(-12, 7, 300)
     hi = lo + abs(lo) * 10 ** random.uniform(-12, 0, 300) * (np.arange(300) % 2)
-    jet = FUNCTIONS[name].expand(Jet.variable(Interval(lo, hi), 4))
+    jet = OPERATORS[name].expand(Jet.variable(Interval(lo, hi), 4))
     with mpmath.workprec(200):
         for k in range(5):
             for i, x in [*enumerate(lo), *enumerate(hi), *enumerate(lo / 2 + hi / 2)]:

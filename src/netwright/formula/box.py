@@ -1,19 +1,17 @@
 """Boxes: a closed range for each named variable, in the order of the inputs."""
 
 import math
-import numbers
 from collections.abc import Iterable, Mapping, Set
-from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from netwright.arguments import checked_tolerance as checked_tolerance
 from netwright.errors import InputError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
-from netwright.formula.formula import Formula
-from netwright.formula.parser import NAME
+from netwright.formula.parser import NAME, Formula
 from netwright.formula.ranges import Ranges
 
 MAX_VARIABLES = 1000
@@ -25,11 +23,13 @@ Box: TypeAlias = dict[str, tuple[float, float]]
 def make_box(ranges: Mapping[Any, Any]) -> Box:
     """Check a mapping from names to (lo, hi). Each end becomes a float64."""
     if not isinstance(ranges, Mapping):
-        raise InputError('the box must map names to ranges, as in {"x": (0, 1)}')
+        raise InputError('`domain` must map names to ranges; write it as in {"x": (0, 1)}')
     if not ranges:
-        raise InputError("the box is empty; give each variable a range, as in --on x=0:1")
+        raise InputError("the box is empty; give each variable a range in `domain`")
     if len(ranges) > MAX_VARIABLES:
-        raise InputError(f"there are {len(ranges):,} variables; the limit is {MAX_VARIABLES:,}")
+        raise InputError(
+            f"there are {len(ranges):,} variables and the limit is {MAX_VARIABLES:,}; use fewer"
+        )
     box: Box = {}
     for key, ends in ranges.items():
         name = str(key)
@@ -50,25 +50,15 @@ def make_box(ranges: Mapping[Any, Any]) -> Box:
     return box
 
 
-def checked_tolerance(tol: object) -> float:
-    """The error allowed on a box."""
-    with suppress(OverflowError):
-        if (
-            isinstance(tol, numbers.Real)
-            and not isinstance(tol, bool)
-            and 0 < float(tol) < math.inf
-        ):
-            return float(tol)
-    raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
-
-
 def parse_box(options: Iterable[str]) -> Box:
     """The box of a command line's `--on NAME=LO:HI` options."""
     ranges: dict[str, list[str]] = {}
     for option in options:
         name, _, ends = (part.strip() for part in option.partition("="))
         if ends.count(":") != 1:
-            raise InputError(f"--on {option[:60]!r} is not NAME=LO:HI, as in --on x=0:2*pi")
+            raise InputError(
+                f"the range {option[:60]!r} is not NAME=LO:HI; write it as in x=0:2*pi"
+            )
         if name in ranges:
             raise InputError(f"{name} is given two ranges; keep one")
         ranges[name] = ends.split(":")

@@ -1,13 +1,55 @@
-"""Check that a formula, exactly as written, is defined throughout its box."""
+"""Check that a formula, exactly as written, is defined throughout its box.
+
+Each operator puts conditions on its arguments: to stay on one side of a value. A condition is
+proved from the argument's form or by branch and bound, or else refuted at a point.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError, UndecidedError
-from netwright.formula.conditions import Condition, conditions, examine, value_at
-from netwright.formula.expr import Expr, walk
+from netwright.formula.evaluate import enclose, sample
+from netwright.formula.expr import Expr, add, call, walk
 from netwright.formula.formula import Formula
 from netwright.formula.ranges import Ranges
-from netwright.formula.signs import Finding
-from netwright.rigor.interval import quiet
+from netwright.formula.spellings import maximum
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`argument` must stay above (side 1), below (side -1) or away from (side 0) `edge`."""
+
+    argument: Expr
+    edge: float
+    side: int
+    strict: bool
+    reason: str = field(default="", compare=False)  # for an argument that nobody wrote
+
+    def __str__(self) -> str:
+        if self.side == 0:
+            return "must not be 0"
+        words = ("above", "below") if self.strict else ("at least", "at most")
+        return f"must be {words[self.side < 0]} {self.edge:g}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A verdict, with the worst point found (a value for each of the node's variables).
+
+    "crosses" is proved at that point. "touches" means that rounding hides which side it is on.
+    """
+
+    verdict: Literal["proved", "crosses", "touches", "undecided"]
+    point: Floats
+
+
+_PROVED = Finding("proved", np.empty(0))
 
 
 @quiet
@@ -59,3 +101,212 @@ def at_point(inputs: list[Expr], point: Floats, ranges: Ranges) -> str:
     if len(words) > 24:
         words[24:] = [f"and {len(words) - 24} more"]
     return " at " + ", ".join(words) if words else ""
+
+
+def conditions(node: Expr, ranges: Ranges) -> Iterator[Condition]:
+    """What one node asks of its arguments."""
+    for places, edge, side, strict, reason in node.operator.domain(*node.numbers):
+        args = [node.args[place] for place in places]
+        if len(args) == 1:
+            yield Condition(args[0], edge, side, strict, reason)
+            continue
+        # One of several is past zero just where the largest of these is positive.
+        heights = [add([(arg, side)]) if side else call("abs", arg) for arg in args]
+        if not any(
+            ranges.tight(height).lo > 0
+            or _is_positive(height, ranges)
+            or sign_of(ranges, height) > 0
+            for height in heights
+        ):
+            yield Condition(maximum(*heights), 0.0, 1, True, reason)
+
+
+def examine(condition: Condition, ranges: Ranges) -> tuple[Expr, Finding]:
+    """The finding on a condition, and the part of its argument that the finding is about."""
+    node, side = condition.argument, condition.side
+    is_about_zero = condition.edge == 0 and side >= 0
+    factors = vanishing_factors(node) if is_about_zero and condition.strict else [node]
+    if factors != [node] and (side == 0 or ranges.of(node).lo >= 0):
+        for factor in factors:
+            culprit, finding = examine(Condition(factor, 0.0, 0, True), ranges)
+            if finding.verdict != "proved":
+                return culprit, finding
+        if side:
+            sign_of(ranges, node)  # narrows its range, unless the product underflows
+        return node, _PROVED
+    if is_about_zero and ranges.of(node).lo <= 0 and _is_positive(node, ranges):
+        return node, _PROVED
+    if side:
+        finding = stays_beyond(ranges, node, condition.edge, side, strict=condition.strict)
+    else:
+        side, finding = _keeps_sign(node, ranges)
+    if finding.verdict == "proved" and condition.strict:
+        finding = _past_the_ends(node, condition.edge, side, ranges)
+    return node, finding
+
+
+def vanishing_factors(root: Expr) -> list[Expr]:
+    """Nodes of which one is zero wherever `root` is."""
+    factors, stack = [], [root]
+    while stack:
+        node = stack.pop()
+        if node.op == "mul":
+            stack += [base for base, exponent in node.terms if exponent > 0]
+        elif node.operator.keeps_zeros or (
+            node.op == "add" and len(node.args) == 1 and node.numbers[0]
+        ):
+            stack += node.args
+        else:
+            factors.append(node)
+    return list(dict.fromkeys(factors))
+
+
+def _is_positive(root: Expr, ranges: Ranges) -> bool:
+    """Whether its form makes a node positive, even where floats underflow."""
+    positive: set[Expr] = set()
+    for node in walk([root]):
+        known = [arg in positive for arg in node.args]
+        if (
+            node.operator.is_positive(known)
+            or ranges.of(node).lo > 0
+            or (
+                node.op == "add"
+                and any(known)
+                and all(c > 0 and ranges.of(arg).lo >= 0 for arg, c in node.terms)
+            )
+        ):
+            positive.add(node)
+    return root in positive
+
+
+def _keeps_sign(node: Expr, ranges: Ranges) -> tuple[int, Finding]:
+    """The sign that a node seems to have, and whether it never reaches zero."""
+    known = ranges.of(node)
+    if known.clearance > 0:
+        return (1 if known.lo > 0 else -1), _PROVED
+    points, values = ranges.points_of(node), ranges.samples(node)
+    surest = np.argmax(np.where(np.isfinite(values), abs(values), 0.0))
+    side, start = -1 if values[surest] < 0 else 1, points[:, surest]
+    finding = stays_beyond(ranges, node, 0.0, side, strict=True)
+    if finding.verdict != "crosses":
+        return side, finding
+    if not (value_at(node, start, ranges) * side).lo > 0:  # rounding chose the side
+        return -side, stays_beyond(ranges, node, 0.0, -side, strict=True)
+    zero = points[:, np.argmax(values == 0)]
+    if value_at(node, zero, ranges).magnitude == 0:
+        return side, Finding("crosses", zero)
+    inputs, inside, outside = ranges.inputs_of(node), start, finding.point
+    for _ in range(80):  # a change of sign has a zero in between
+        middle = inside / 2 + outside / 2
+        if side * sample(node, dict(zip(inputs, middle, strict=True))) > 0:
+            inside = middle
+        else:
+            outside = middle
+    noise = 1e-20 * abs(finding.point / 2 - start / 2)
+    return side, Finding("crosses", np.where(abs(outside) < noise, 0.0, outside))
+
+
+def _past_the_ends(node: Expr, edge: float, side: int, ranges: Ranges) -> Finding:
+    """Catch an edge that only the rounding of the box keeps out, as for tan on [0, π/2]."""
+    room = np.nan_to_num(side * (ranges.samples(node) - edge), nan=np.inf)
+    if room.min() > 1e-9 * room.max():
+        return _PROVED
+    point = ranges.points_of(node)[:, room.argmin()]
+    lo, hi = np.array([ranges.box[v.name] for v in ranges.inputs_of(node)]).reshape(-1, 2).T
+    outward = (1.0 * (point == hi) - (point == lo)) * (
+        point != point.round()
+    )  # whole ends are exact
+    outside = point + np.spacing(abs(point)) * outward
+    crosses = ((value_at(node, outside, ranges) - edge) * side).hi < 0
+    return Finding("touches", point) if crosses else _PROVED
+
+
+def value_at(node: Expr, point: Floats, ranges: Ranges) -> Interval:
+    return enclose(node, dict(zip(ranges.inputs_of(node), map(Interval, point), strict=True)))
+
+
+@quiet
+def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: bool) -> Finding:
+    """Whether side·(node - edge) ≥ 0, or > 0 if `strict`, on the box. A proof narrows `ranges`."""
+    inputs = ranges.inputs_of(node)
+    limits = Interval(*np.array([ranges.box[v.name] for v in inputs]).reshape(-1, 2).T)
+
+    def room(values: Interval) -> Floats:
+        return values.lo - edge if side > 0 else edge - values.hi
+
+    def clear(values: Interval) -> bool:
+        return bool((room(values) > 0 if strict else room(values) >= 0).all())
+
+    def height(points: Floats) -> Floats:
+        values = side * (sample(node, dict(zip(inputs, points, strict=True))) - edge)
+        return np.broadcast_to(np.where(np.isnan(values), np.inf, values), points.shape[1:])
+
+    def judge(point: Floats, *, final: bool = False) -> Finding:
+        # The ends of a box are rounded, so a point stands for its neighbours too.
+        near = Interval(point).widen(2 * np.spacing(abs(point)))
+        value = enclose(node, {v: near[i] for i, v in enumerate(inputs)})
+        if (value.hi < edge) if side > 0 else (value.lo > edge):
+            return Finding("crosses", point)
+        if not final:  # while a proof may yet be found, only the point itself counts
+            value = enclose(node, {v: Interval(point[i]) for i, v in enumerate(inputs)})
+        is_close = room(value) <= 0 and np.isfinite(value.magnitude)  # an overflow says nothing
+        return Finding("touches" if is_close else "undecided", point)
+
+    def settled(finding: Finding) -> bool:
+        return finding.verdict == "crosses" or (strict and finding.verdict == "touches")
+
+    if clear(ranges.of(node)) or clear(ranges.tight(node)):
+        return Finding("proved", limits.lo)
+    origin = np.clip(0.0, limits.lo, limits.hi)  # where a sum of many squares is least
+    points = np.column_stack([ranges.points_of(node), origin])
+    points = points[:, np.argsort(height(points), kind="stable")[:8]]
+    if settled(finding := judge(points[:, 0])) or not inputs:
+        return finding
+
+    best = points[:, :1]
+    partition = ranges.partition(node)
+    # Cutting a box of hundreds of variables costs much and gains little.
+    most = min(256 if strict else 32, 4096 // len(inputs))
+    for turn in range(120 if strict and len(inputs) <= 64 else 24):
+        shortfall = -room(partition.values)
+        if clear(partition.values):
+            ranges.narrow(node, partition.values.lo.min(), partition.values.hi.max())
+            return Finding("proved", limits.lo)
+        worst = np.argsort(-shortfall)[:64]
+        tries = np.column_stack([best, partition.cells[: len(inputs), worst].middle])
+        best = tries[:, [height(tries).argmin()]]
+        if turn % 8 == 7:
+            best = _descend(height, np.column_stack([best, points]), limits)
+            if settled(finding := judge(best[:, 0])):
+                return finding
+        urgency = np.where(shortfall == 0, float(strict) * 1e-300, shortfall)
+        if not partition.refine(urgency, most):
+            break
+    return judge(_descend(height, best, limits)[:, 0], final=True)
+
+
+def _descend(height: Callable[[Floats], Floats], starts: Floats, limits: Interval) -> Floats:
+    """The lowest point (variables, 1) that a shrinking random search finds from `starts`."""
+    random = np.random.default_rng(0)
+    lo, hi = limits.lo[:, None, None], limits.hi[:, None, None]
+    for radius in np.geomspace(0.3, 1e-17, 60):
+        steps = random.normal(size=(*starts.shape, 24)) * radius * (hi - lo)
+        steps[:, :, 0] = 0
+        tries = np.clip(starts[:, :, None] + steps, lo, hi)
+        heights = height(tries.reshape(len(starts), -1)).reshape(tries.shape[1:])
+        starts = tries[:, np.arange(len(heights)), heights.argmin(axis=1)]
+    lowest = starts[:, [height(starts).argmin()]]
+    # A zero usually lies at a round number, which the search only comes near.
+    digits = np.arange(15) - np.floor(np.log10(np.maximum(limits.magnitude, 1e-290)))[:, None]
+    rounded = np.round(lowest * 10.0**digits) / 10.0**digits + 0.0
+    tries = np.column_stack([np.clip(rounded, lo[:, 0], hi[:, 0]), lowest])
+    return tries[:, [height(tries).argmin()]]
+
+
+def sign_of(ranges: Ranges, node: Expr) -> int:
+    """1 or -1 if the node is proved to keep that sign, never reaching zero; otherwise 0."""
+    values = ranges.samples(node)
+    side = 1 if values[0] > 0 else -1
+    if not (side * values > 0).all():
+        return 0
+    return side if stays_beyond(ranges, node, 0.0, side, strict=True).verdict == "proved" else 0

@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 
+from netwright.arguments import check_places
 from netwright.errors import InputError
 from netwright.formula import writing
 from netwright.formula.spellings import text_names
@@ -48,9 +49,14 @@ def sympy_texts(source: Any, names: Sequence[str]) -> list[str]:
 def _entries(source: Any, names: Sequence[str]) -> Iterator[Any]:
     if isinstance(source, sympy.Lambda | sympy.FunctionClass):
         order = [str(v) for v in source.variables] if isinstance(source, sympy.Lambda) else []
-        order = order if order and set(order) <= set(names) else list(names)
+        if not (order and set(order) <= set(names)):
+            check_places(order, names, "the argument", "name the arguments after the variables")
+            order = list(names)
         if len(order) not in source.nargs:
-            raise InputError(f"the SymPy function does not take the box's {len(order)} variable(s)")
+            raise InputError(
+                f"the SymPy function does not take the box's {len(order)} variable(s); "
+                "give it one argument for each"
+            )
         source = source(*map(sympy.Symbol, order))
     if isinstance(source, sympy.MatrixBase | sympy.Tuple | sympy.NDimArray):
         for item in source:
@@ -116,7 +122,7 @@ def _leaf(node: Any, names: frozenset[str]) -> Text:
     if isinstance(node, sympy.Symbol):
         name = node.name if type(node) is sympy.Symbol else str(node)
         if name not in names:  # the parser would take a stray e or pi for the constant
-            raise InputError(f"the variable {name[:60]} has no range; give it one in the box")
+            raise InputError(f"the variable {name[:60]} has no range; give it one in `domain`")
         return Text(name)
     if node is sympy.pi:
         return writing.pi(names)
@@ -130,7 +136,7 @@ def _leaf(node: Any, names: frozenset[str]) -> Text:
         return number(Fraction(int(node.p), int(node.q)))
     if node.is_Float:
         if node and not sys.float_info.min <= abs(node) <= sys.float_info.max:
-            raise InputError(f"the number {node!s:.30} is outside the range of float64")
+            raise InputError(f"the number {node!s:.30} is outside the range of float64; rescale it")
         if node.num == float(node):
             return number(float(node))
         return Text(str(node), Binding.PRODUCT if node < 0 else Binding.ATOM)

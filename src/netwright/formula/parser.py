@@ -4,14 +4,15 @@ import difflib
 import re
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
 from netwright.errors import InputError
-from netwright.formula.expr import PI, E, Expr, add, constant, multiply, walk
+from netwright.formula.expr import PI, E, Expr, add, constant, multiply, variable, walk
 from netwright.formula.spellings import SPELLINGS, Spelling, negate, power
 
 MAX_CHARACTERS = 100_000
@@ -32,11 +33,37 @@ _limits: list[int] = []
 _limit_lock = threading.Lock()
 
 
-class _Token(NamedTuple):
-    kind: str
+@dataclass(frozen=True)
+class Formula:
+    """One parsed formula."""
+
     text: str
-    start: int
-    end: int
+    root: Expr
+    spans: dict[Expr, slice]
+
+    @staticmethod
+    def parse(text: str, box: Mapping[str, tuple[float, float]]) -> "Formula":
+        """Read `text`. A variable whose range has zero width is that constant."""
+        if text.startswith("<") and text.endswith(">"):  # as a certificate names such a source
+            raise InputError(
+                f"there is no formula to check: {text:.70} is a Python function or a table, "
+                "known only by its values; give a formula to compare with"
+            )
+        names = {k: constant(lo) if lo == hi else variable(k) for k, (lo, hi) in box.items()}
+        return Formula(text, *parse(text, names))
+
+    def quote(self, node: Expr) -> str:
+        """A subexpression as it was written, shortened to fit in a message."""
+        words = " ".join(self.text[self.spans[node]].split())
+        return words if len(words) <= 100 else f"{words[:60]} ... {words[-30:]}"
+
+
+def parse_all(texts: Sequence[str], box: Mapping[str, tuple[float, float]]) -> list[Formula]:
+    """The formulas of one network, which share the limit on length."""
+    if not texts:
+        raise InputError("there is no formula; give at least one")
+    check_length(sum(map(len, texts)))
+    return [Formula.parse(text, box) for text in texts]
 
 
 @contextmanager
@@ -56,7 +83,9 @@ def deep_recursion() -> Iterator[None]:
 
 def check_length(length: int) -> None:
     if length > MAX_CHARACTERS:
-        raise InputError(f"the formula has {length:,} characters; the limit is {MAX_CHARACTERS:,}")
+        raise InputError(
+            f"the formula has {length:,} characters and the limit is {MAX_CHARACTERS:,}; shorten it"
+        )
 
 
 def parse(
@@ -70,6 +99,13 @@ def parse(
     if parser.token.kind != "end":
         raise parser.unexpected("an operator")
     return root, parser.spans
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+    end: int
 
 
 def _tokens(text: str) -> Iterator[_Token]:
@@ -120,7 +156,9 @@ class _Parser:
     def nested(self) -> Iterator[None]:
         self.nesting += 1
         if self.nesting > MAX_NESTING:
-            raise self.error(self.token, f"the formula is nested past {MAX_NESTING} levels")
+            raise self.error(
+                self.token, f"the formula is nested past {MAX_NESTING} levels; flatten it"
+            )
         yield
         self.nesting -= 1
 
@@ -186,7 +224,9 @@ class _Parser:
         if not Decimal(mantissa):
             return constant(0)
         if not 0 < abs(float(token.text)) < float("inf"):
-            raise self.error(token, f"the number {token.text[:30]} is outside the range of float64")
+            raise self.error(
+                token, f"the number {token.text[:30]} is outside the range of float64; rescale it"
+            )
         return constant(Fraction(Decimal(token.text)))
 
     def name(self, token: _Token) -> Expr:
@@ -197,7 +237,7 @@ class _Parser:
             return CONSTANTS[name]
         if self.token.kind == ".":
             raise self.error(token, f"syntax error: leave out '{name[:60]}.', as in sin(x) and pi")
-        problem = f"the variable {name[:60]} has no range; give it one, as in --on {name[:60]}=0:1"
+        problem = f"the variable {name[:60]} has no range; give it one in `domain`"
         if name.lower() in self.functions:
             problem += f", or write {name}(...) for the function"
         raise self.error(token, problem)

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.formula.stand_ins import Untraceable
-from netwright.formula.tracing import trace
+from netwright.formula.tracing import Untraceable, trace
 from netwright.formula.writing import check_written, is_number, number
 
 __all__ = ["Untraceable", "formula_texts", "parts_of"]

@@ -54,7 +54,9 @@ def number(value: object) -> Text:
     if isinstance(value, numbers.Rational):
         exact = Fraction(int(value.numerator), int(value.denominator))
         if max(exact.numerator.bit_length(), exact.denominator.bit_length()) > 1024:
-            raise InputError("a whole number in the formula is outside the range of float64")
+            raise InputError(
+                "a whole number in the formula is outside the range of float64; rescale it"
+            )
         words = str(exact)
     elif isinstance(value, Decimal) and value.is_finite():
         words = str(value)

@@ -11,7 +11,8 @@ import numpy as np
 from flint import arb, ctx, fmpq  # noqa: TID251 (the one use, under the lock)
 
 from netwright.arrays import Floats
-from netwright.rigor.interval import LARGEST, TINY, Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import LARGEST, TINY, quiet
 
 _BITS = 128
 _SHARP, _EXACT = 60, 2 * _BITS  # bits of relative accuracy

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.rigor.interval import LARGEST, TINY, Interval, quiet, round_up
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import LARGEST, TINY, UNIT_ROUNDOFF, quiet, round_up
 
 _CHUNK = 4096
 _MAX_ROUNDS = 600
+_PARABOLA_ERROR = 32 * UNIT_ROUNDOFF  # `parabola` rounds at most 8 times on the way to a result
 
 # The jet of the variable on some cells, and the piece of each, to the jet of function - model.
 Difference = Callable[[Jet, Ints], Jet]
@@ -170,6 +172,6 @@ def parabola(a: Interval, b: Interval, c: Interval, radius: Floats) -> Floats:
     bend = np.array([c.hi, -c.lo]) * radius * radius
     # The peak of rise·s + bend·s² on [0, 1] moves no further than rise and bend do.
     peak = np.where(rise < -2 * bend, rise * (rise / -bend / 4), rise + bend)
-    rounding = 2.0**-48 * (abs(height) + rise + abs(bend)) + 4 * TINY
+    rounding = _PARABOLA_ERROR * (abs(height) + rise + abs(bend)) + 4 * TINY
     bound: Floats = (height + peak + rounding).max(axis=0)
     return bound

@@ -6,7 +6,7 @@ that is cheap to see, so that 1 - x² is proved non-negative on [-1, 1].
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Bools, Floats
-from netwright.rigor import outward
-from netwright.rigor.roundoff import LARGEST, TINY, quiet, ratio_bounds, round_up
+from netwright.rigor.roundoff import EPSILON, LARGEST, TINY, quiet, ratio_bounds, round_up
 
 __all__ = [
     "ENTIRE",
@@ -31,6 +30,10 @@ __all__ = [
     "round_up",
 ]
 
+_LOW_BITS = np.int64(2**27 - 1)
+_SMALL, _LARGE = 1e-290, 1e300  # between these, nothing here underflows or overflows
+
+Ends = tuple[Floats, Floats]
 Operand: TypeAlias = "Interval | Fraction | float | Floats"
 
 
@@ -136,10 +139,10 @@ class Interval:
         if other is ZERO or self is ZERO:
             return self if other is ZERO else other
         if self.lo.ndim or other.lo.ndim:
-            return Interval(*outward.sums((self.lo, self.hi), (other.lo, other.hi)))
+            return Interval(*_sums((self.lo, self.hi), (other.lo, other.hi)))
         return Interval(
-            outward.scalar_sum_below(float(self.lo), float(other.lo)),
-            0.0 - outward.scalar_sum_below(-float(self.hi), -float(other.hi)),
+            _scalar_sum_below(float(self.lo), float(other.lo)),
+            0.0 - _scalar_sum_below(-float(self.hi), -float(other.hi)),
         )
 
     __radd__ = __add__
@@ -155,13 +158,13 @@ class Interval:
             if operand == 1 or operand == -1:
                 return self if operand == 1 else -self
             if not isinstance(operand, float) and (ends := self._scalar_ends()):
-                return Interval(*outward.scalar_products(ends, [operand.as_integer_ratio()]))
+                return Interval(*_scalar_products(ends, [operand.as_integer_ratio()]))
         other = Interval.of(operand)
         if other is ONE or self is ONE:
             return self if other is ONE else other
         if (factors := other._scalar_ends()) and (ends := self._scalar_ends()):
-            return Interval(*outward.scalar_products(ends, map(float.as_integer_ratio, factors)))
-        return Interval(*outward.products((self.lo, self.hi), (other.lo, other.hi)))
+            return Interval(*_scalar_products(ends, map(float.as_integer_ratio, factors)))
+        return Interval(*_products((self.lo, self.hi), (other.lo, other.hi)))
 
     __rmul__ = __mul__
 
@@ -172,8 +175,8 @@ class Interval:
         if divisors and (min(divisors) > 0 or max(divisors) < 0) and (ends := self._scalar_ends()):
             ratios = map(float.as_integer_ratio, divisors)
             inverses = [(q, p) if p > 0 else (-q, -p) for p, q in ratios]
-            return Interval(*outward.scalar_products(ends, inverses))
-        result = Interval(*outward.quotients((self.lo, self.hi), (other.lo, other.hi)))
+            return Interval(*_scalar_products(ends, inverses))
+        result = Interval(*_quotients((self.lo, self.hi), (other.lo, other.hi)))
         one_sided = (other.lo >= 0) != (other.hi <= 0)
         return result if one_sided.all() else Interval.where(one_sided, result, ENTIRE)
 
@@ -195,7 +198,7 @@ class Interval:
 
     def sqrt(self) -> "Interval":
         """Enclose the root of the non-negative part."""
-        return Interval(*outward.roots((self.lo, self.hi)))
+        return Interval(*_roots((self.lo, self.hi)))
 
 
 ZERO, ONE = Interval(0.0), Interval(1.0)  # adding the first or multiplying by the second is free
@@ -203,10 +206,124 @@ ENTIRE = Interval(-np.inf, np.inf)
 PI = Interval(math.pi, math.nextafter(math.pi, 4.0))
 
 
-def _unsigned_power(base: outward.Ends, exponent: int) -> outward.Ends:
+def _unsigned_power(base: Ends, exponent: int) -> Ends:
     result = base
     for bit in f"{exponent:b}"[1:]:
-        result = outward.unsigned_products(result, result)
+        result = _unsigned_products(result, result)
         if bit == "1":
-            result = outward.unsigned_products(result, base)
+            result = _unsigned_products(result, base)
     return result
+
+
+# Outward rounding of +, × and ÷ on the ends. Each comes twice: on single floats, where NumPy's
+# overhead would be most of the cost, and on arrays. Zero times infinity is zero, since an infinite
+# end only stands for large reals.
+
+
+def _scalar_products(
+    ends: Iterable[float], ratios: Iterable[tuple[int, int]]
+) -> tuple[float, float]:
+    """The tightest bounds on each finite end times each ratio, whose denominator is positive."""
+    exact = [end.as_integer_ratio() for end in ends]
+    lows, highs = zip(
+        *[ratio_bounds(a * p, b * q) for p, q in ratios for a, b in exact], strict=True
+    )
+    return min(lows), max(highs)
+
+
+def _scalar_sum_below(a: float, b: float) -> float:
+    total = a + b
+    part = total - a
+    return total if (a - (total - part)) + (b - part) >= 0 else math.nextafter(total, -math.inf)
+
+
+@quiet
+def _sums(x: Ends, y: Ends) -> Ends:
+    lo, below = _two_sum(x[0], y[0])
+    hi, above = _two_sum(x[1], y[1])
+    return (
+        np.where(below >= 0, lo, np.nextafter(lo, -np.inf)),
+        np.where(above <= 0, hi, np.nextafter(hi, np.inf)),
+    )
+
+
+@quiet
+def _products(x: Ends, y: Ends) -> Ends:
+    a, b = _corners(x, y)
+    return _hull(*_widen(a * b, _short(a, b), np.logical_and(a, b)))
+
+
+@quiet
+def _unsigned_products(x: Ends, y: Ends) -> Ends:
+    """As `_products`, for ends of one shape that are not negative."""
+    a, b = np.array(x), np.array(y)
+    lows, highs = _widen(a * b, _short(a, b), np.logical_and(a, b))
+    return lows[0], highs[1]
+
+
+@quiet
+def _quotients(x: Ends, y: Ends) -> Ends:
+    """Bounds that hold where `y` lies on one side of zero, which it may touch."""
+    # An end at zero takes the sign of the side that the interval lies on.
+    a, b = _corners(x, (y[0] + 0.0, -(0.0 - y[1])))
+    q = a / b
+    exact = _short(q, b) & (q * b == a) & (abs(a) > _SMALL)
+    return _hull(*_widen(q, exact, (a != 0) & np.isfinite(b)))
+
+
+@quiet
+def _roots(x: Ends) -> Ends:
+    """Bounds on the square root of the part that is not negative."""
+    ends = np.maximum(np.array(x), 0.0)
+    near = np.sqrt(ends)
+    exact = _short(near, near) & (near * near == ends) & ((ends > _SMALL) | (ends == 0))
+    return (
+        np.where(exact[0], near[0], np.nextafter(near[0], 0.0)),
+        np.where(exact[1], near[1], np.nextafter(near[1], np.inf)),
+    )
+
+
+def _two_sum(a: Floats, b: Floats) -> Ends:
+    """The rounded sum and exactly what it lost (Knuth); the loss is NaN after an overflow."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _corners(x: Ends, y: Ends) -> Ends:
+    """The ends of two intervals, shaped so that their four pairs span the two leading axes."""
+    axes = max(x[0].ndim, y[0].ndim)
+    return (
+        np.array(x).reshape((2, 1) + (1,) * (axes - x[0].ndim) + x[0].shape),
+        np.array(y).reshape((1, 2) + (1,) * (axes - y[0].ndim) + y[0].shape),
+    )
+
+
+def _short(a: Floats, b: Floats) -> Bools:
+    """Where two floats each have at most 26 significant bits, so that their product is exact."""
+    short: Bools = ((a.view(np.int64) | b.view(np.int64)) & _LOW_BITS) == 0
+    return short
+
+
+def _widen(values: Floats, exact: Bools, nonzero: Bools) -> Ends:
+    """Bounds on results that were rounded to nearest, and are zero unless marked `nonzero`."""
+    size = abs(values)
+    if size.max(initial=0.0) < _LARGE and np.count_nonzero(size > _SMALL) == np.count_nonzero(
+        nonzero
+    ):
+        size *= EPSILON  # at least one unit in the last place
+        size[exact] = 0.0
+        return values - size, values + size
+    values = np.where(nonzero, values, 0.0)
+    size = abs(values)
+    kept = ~nonzero | (exact & (size > _SMALL) & (size < _LARGE))
+    # A result that underflowed to zero still has its sign.
+    negative = np.signbit(values)
+    return (
+        np.where(kept, values, np.nextafter(values, np.where(negative, -np.inf, 0.0))),
+        np.where(kept, values, np.nextafter(values, np.where(negative, 0.0, np.inf))),
+    )
+
+
+def _hull(lows: Floats, highs: Floats) -> Ends:
+    return np.minimum.reduce(lows, (0, 1)), np.maximum.reduce(highs, (0, 1))
