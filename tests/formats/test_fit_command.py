@@ -7,7 +7,7 @@ import pytest
 
 import netwright
 from netwright import InputError
-from netwright.formats.tables.curves import read_curve
+from netwright.formats.tables.columns import read_curve
 from netwright.formats.tables.reader import read_table
 
 X, Y = [0.0, 1250.5, 2.0], [1.5, -2.0, 3.25]
@@ -85,11 +85,11 @@ def test_workbooks():
     assert read_curve(data, sheet="pump").y.tolist() == Y
     assert read_table(data, ["head", "flow"]).T.tolist() == [Y, X]
     assert read_table(data, "ab", decimal=",").tolist() == [[1.234, 2.5]]
-    with pytest.raises(InputError, match=r"'Pump', 'Other'; choose one with --sheet"):
+    with pytest.raises(InputError, match=r"'Pump', 'Other'; choose one with `sheet`"):
         read_curve(data)
     with pytest.raises(InputError, match="no sheet 'Fan'"):
         read_curve(data, sheet="Fan")
-    with pytest.raises(InputError, match="choose one with --sheet"):
+    with pytest.raises(InputError, match="choose one with `sheet`"):
         read_table(data, "uv")
 
 

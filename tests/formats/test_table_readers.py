@@ -6,8 +6,7 @@ import pytest
 from test_fit_command import workbook
 
 from netwright import InputError
-from netwright.formats.tables.curves import read_curve
-from netwright.formats.tables.data_sets import read_data_set
+from netwright.formats.tables.columns import read_curve, read_data_set
 from netwright.formats.tables.reader import read_table
 from netwright.rom.snapshots.reading import read_params
 from netwright.rom.snapshots.reading.side_files import read_parameters
@@ -34,7 +33,7 @@ READERS = {
     "fit": curve,
     "fit by name": lambda path: curve(path, "x", "y"),
     "landscape check": data_set,
-    "landscape descend": lambda path: data_set(path, targets=["y"], expected=["p"]),
+    "landscape descend": lambda path: data_set(path, target=["y"], expected=["p"]),
     "predict by name": lambda path: read_params(path, 2, ("x", "y")),
     "predict by position": lambda path: read_params(path, 2, None),
     "parameters": lambda path: np.column_stack([*read_parameters(str(path), alone=True).values()]),
@@ -176,7 +175,7 @@ def test_one_column_with_row_names():
     either = "x\n0,5\n1,7\n2,9\n"
     assert read(either, "x", decimal=".") == [[5], [7], [9]]
     assert read(either, "x", decimal=",") == [[0.5], [1.7], [2.9]]
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="`decimal="):
         read(either, "x")
 
 

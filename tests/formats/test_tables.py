@@ -5,8 +5,8 @@ import pytest
 from test_fit_command import workbook
 
 from netwright import InputError
+from netwright.formats.tables.columns import read_sheet
 from netwright.formats.tables.reader import csv_chunks, read_table
-from netwright.formats.tables.sheets import read_sheet
 
 EXPECTED = [[0.5, -2], [1250.25, 3]]
 
@@ -97,7 +97,7 @@ def test_three_digits_after_the_mark():
         ("y,x\n1;2\n", "line 2"),
         ("x;y\n0,5;1\n0.5;1\n", "line 3.*decimal point"),
         ("x;y;z\n1.234;1;0,5\n", "decimals or thousands"),
-        ("x\ty\n1,234\t2\n", "line 2.*--decimal"),
+        ("x\ty\n1,234\t2\n", "line 2.*`decimal="),
         ('x,y,note\n1,2,"open\n3,4,b\n', "line 2.*quotation mark"),
     ],
 )

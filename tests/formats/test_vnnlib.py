@@ -134,6 +134,6 @@ def test_missing_and_oversized_files(read, tmp_path, monkeypatch):
 def test_common_and_alternative_conditions_count_together(monkeypatch, tmp_path):
     path = tmp_path / "p.vnnlib"
     path.write_text(BOXED + "(assert (or (> Y_0 1) (> Y_1 1)))" * 4 + "(assert (> Y_0 0))" * 2)
-    monkeypatch.setattr("netwright.formats.assertions.MAX_CONDITIONS", 16 * 5)
+    monkeypatch.setattr("netwright.formats.vnnlib.MAX_CONDITIONS", 16 * 5)
     with pytest.raises(InputError, match="80 conditions"):
         read_property(path)

@@ -5,8 +5,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from netwright.network.rounding import half_ulp, layer_rounding
+from netwright.network.rounding import dense_rounding, layer_rounding, storable, sum_rounding
 from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import half_ulp
 
 
 def exact(value):
@@ -56,6 +57,35 @@ def test_no_order_of_summation_breaks_the_bound(dtype, seed):
             assert abs(computed - true) <= exact(bound.before[0])
             assert abs(max(computed, 0) - max(true, 0)) <= exact(bound.after[0])
             assert computed >= 0 or not bound.never_negative[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(20))
+def test_the_dense_and_the_closed_form_hold(dtype, seed):
+    rng, tiny = np.random.default_rng(seed), float(np.finfo(dtype).tiny)
+    count, scale = int(rng.choice([1, 3, 20])), rng.choice([1, 1, tiny])
+    intended = rng.normal(size=count) * rng.choice([0, tiny / 8, 1, 1], count)
+    weights, bias = storable(intended * 1.001, dtype), storable(rng.normal(size=1) * scale, dtype)
+    values = (rng.normal(size=count) * scale).astype(dtype)
+    slips = abs(intended - weights)[None] * (1 + 1e-9)
+    dense = dense_rounding(weights[None], Interval(values), bias, weight_slips=slips)
+    terms = np.append(weights.astype(float) * values, bias)
+    size = max(terms.clip(0).sum(), -terms.clip(max=0).sum())
+    closed = sum_rounding(np.count_nonzero(weights) + 1, size, dtype, abs(weights).sum(dtype=float))
+
+    true, stored = (
+        sum(exact(w) * exact(v) for w, v in zip(row, values, strict=True)) + exact(bias[0])
+        for row in (intended, weights)
+    )
+    for computed in map(exact, sums(weights, values, bias[0], rng)):
+        assert abs(computed - true) <= exact(dense.before[0])
+        assert abs(max(computed, 0) - max(true, 0)) <= exact(dense.after[0])
+        assert abs(computed - stored) <= exact(closed)
+
+
+def test_a_subnormal_weight_has_no_bound():
+    bound = dense_rounding(np.float32([[1e-40], [1]]), Interval([1.0]), np.float32([0, 0]))
+    assert np.isinf(bound.before).tolist() == [True, False]
 
 
 def test_the_bound_is_nearly_attained():

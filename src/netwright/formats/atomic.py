@@ -1,11 +1,12 @@
-"""Write a file completely or not at all, and never over an input."""
+"""Write a file, or a folder of files, completely or not at all, and never over an input."""
 
 import errno
+import filecmp
 import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -84,11 +85,15 @@ def _check_spared(path: str | os.PathLike[str]) -> None:
             )
 
 
+def _draft_in(folder: Path) -> Path:
+    return folder / f".netwright-{secrets.token_hex(8)}.tmp"
+
+
 def _replace(target: Path, chunks: Iterable[bytes]) -> None:
     exists = target.exists()
     if exists and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    draft = target.parent / f".netwright-{secrets.token_hex(8)}.tmp"
+    draft = _draft_in(target.parent)
     try:
         with _created(draft, stat.S_IMODE(target.stat().st_mode) if exists else 0o666) as stream:
             stream.writelines(chunks)
@@ -115,3 +120,71 @@ def _created(path: Path, mode: int) -> Iterator[BinaryIO]:
         yield stream
         # The unused descriptor makes Python call linkat, which can follow that link.
         os.link(f"{_OPEN_FILES}/{nameless}", path, src_dir_fd=nameless)
+
+
+def check_folder(path: str | os.PathLike[str]) -> Path:
+    """Refuse a place that is not a folder we may write in, and cannot become one."""
+    if not os.fspath(path):
+        raise InputError("the folder's name is empty; give one, such as trap/")
+    folder = Path(os.path.realpath(path))
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise InputError(f"cannot write {path}: it is a file; name a folder")
+    if not os.path.isdir(folder.parent):
+        raise InputError(f"cannot write {path}: the folder above it does not exist; create it")
+    if not os.access(folder if os.path.isdir(folder) else folder.parent, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write {path}: permission is denied")
+    return folder
+
+
+def write_folder(
+    path: str | os.PathLike[str], writers: Mapping[str, Callable[[Path], None]], overwrite: bool
+) -> None:
+    """Put several files in a folder, all of them or none.
+
+    Other files in the folder stay, and so does one of these names unless `overwrite`.
+    """
+    folder = check_folder(path)
+    exists = os.path.isdir(folder)
+    draft = _draft_in(folder if exists else folder.parent)
+    try:
+        draft.mkdir()
+        for name, write in writers.items():
+            write(draft / name)
+        if not exists:
+            draft.rename(folder)
+            return
+        changed = [name for name in writers if not _same(draft / name, folder / name)]
+        for name in changed:
+            if (folder / name).is_dir():
+                raise InputError(f"cannot write {path}: its {name} is a folder; choose another")
+            if os.path.lexists(folder / name) and not overwrite:
+                raise InputError(
+                    f"cannot write {path}: it already holds another {name}; choose another "
+                    "folder, or replace it with `overwrite=True`"
+                )
+        _move_in(draft, folder, changed)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(str(error).replace(str(draft), os.fspath(path).rstrip(os.sep))) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _same(new: Path, old: Path) -> bool:
+    return old.is_file() and filecmp.cmp(new, old, shallow=False)
+
+
+def _move_in(draft: Path, folder: Path, names: list[str]) -> None:
+    try:
+        for name in names:
+            if os.path.lexists(folder / name):
+                (folder / name).rename(draft / f"{name}.old")
+            (draft / name).rename(folder / name)
+    except BaseException:
+        for name in names:
+            if os.path.lexists(draft / f"{name}.old"):
+                (draft / f"{name}.old").replace(folder / name)
+            elif not (draft / name).exists():
+                (folder / name).unlink()
+        raise

@@ -11,10 +11,9 @@ from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
 from netwright.formats.objects import read_object
 from netwright.formats.onnx import metadata
-from netwright.formats.onnx.chain import read_chain
 from netwright.formats.onnx.reader import read_graph
 from netwright.formats.onnx.tensors import Tensors
-from netwright.formats.onnx.writer import MAX_BYTES, to_model
+from netwright.formats.onnx.writer import MAX_BYTES, read_chain, to_model
 from netwright.network.network import Network, check_network
 
 _ARCHIVE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04", b"\x89HDF")

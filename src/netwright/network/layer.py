@@ -1,4 +1,7 @@
-"""A layer of a network: its checks, its digest, and its values in plain NumPy."""
+"""A layer of a network: its checks, its digest, and its values in plain NumPy.
+
+`Source` is the model that layers were read from, where the reader rewrote its operations.
+"""
 
 import hashlib
 import json
@@ -261,3 +264,31 @@ def _checked_terms(coefficients: ArrayLike | None, dtype: np.dtype[Any]) -> tupl
     if not np.isfinite(rounded).all():
         raise InputError(f"a layer's coefficients must be finite in {dtype}")
     return tuple(rounded.tolist())
+
+
+class Radii(NamedTuple):
+    """Bounds on how far a layer's stored numbers are from the model's exact ones."""
+
+    weight: Floats
+    bias: Floats
+    coefficients: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """The model's exact function is that of `layers`, with each number moved within its radius.
+
+    Attributes
+    ----------
+    radii
+        One for each layer; None if every number is exact.
+    run
+        Maps points (n, inputs) to values (n, outputs) by the model's own operations and types.
+    dtype
+        The type of the model's input.
+    """
+
+    layers: tuple[Layer, ...]
+    radii: tuple[Radii, ...] | None
+    run: Callable[[Floats], Floats]
+    dtype: np.dtype[Any]

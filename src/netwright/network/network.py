@@ -14,14 +14,13 @@ from netwright.arrays import Floats, real_array
 from netwright.errors import InputError, listed
 from netwright.network.activations import Hinge
 from netwright.network.certificate import Certificate, Evidence, texts
-from netwright.network.layer import Layer, digest_of
-from netwright.network.source import Source
-from netwright.network.summary import network_html
+from netwright.network.layer import Layer, Source, digest_of
+from netwright.network.summary import box_words, claim_words, counted, html_table, shown, shown_list
 
 if TYPE_CHECKING:
     from netwright.network.runtime.evaluation import Evaluator
 
-__all__ = ["Layer", "Network", "check_network"]
+__all__ = ["Layer", "Network", "check_network", "network_facts"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,7 +104,7 @@ class Network:
         return text + ">"
 
     def _repr_html_(self) -> str:
-        return network_html(self)
+        return _html(self)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -196,6 +195,35 @@ def check_network(network: object) -> None:
         raise InputError(
             f"expected a Network, not {type(network).__name__}; load it first, with netwright.load"
         )
+
+
+def network_facts(network: Network) -> dict[str, str]:
+    """Its names, size and arithmetic, in words."""
+    names = sorted({name for layer in network.layers[:-1] for name in layer.names})
+    return {
+        "Inputs": shown_list(network.inputs),
+        "Outputs": shown_list(network.outputs),
+        "Size": f"depth {network.depth:,}, width {network.width:,}, "
+        f"{counted(network.units, 'unit')}, {counted(network.weights, 'weight')}",
+        "Activations": ", ".join(names) or "none",
+        "Arithmetic": str(network.dtype),
+    }
+
+
+def _html(network: Network) -> str:
+    facts = network_facts(network)
+    if (claim := network.certificate) is None:
+        return html_table("Network", facts | {"Certificate": "none"})
+    scope = ", wherever the formula is defined" * bool(claim.clamped)
+    evidence = claim.evidence + ", given the assumptions" * bool(claim.assumptions)
+    facts |= {
+        "Formula": shown_list(claim.formulas, 200, "; "),
+        "Box": box_words(claim.domain) + scope,
+        "Certificate": f"{' and '.join(claim_words(claim))} ({evidence})",
+        "Assumptions": shown_list(claim.assumptions, 200, "; "),
+        "Method": shown(claim.method, 300),
+    }
+    return html_table("Network", facts)
 
 
 def _checked_chain(layers: Iterable[Layer]) -> tuple[Layer, ...]:

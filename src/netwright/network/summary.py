@@ -1,18 +1,11 @@
 """A few facts about a value, in words, and as the table that a notebook displays."""
 
 from collections.abc import Mapping, Sequence
-from decimal import ROUND_CEILING, Context, Decimal
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from netwright.network.certificate import Certificate
-    from netwright.network.network import Network
-
-
-def rounded_up(bound: float) -> str:
-    """An upper bound to four digits, still an upper bound."""
-    return f"{float(Context(4, ROUND_CEILING).plus(Decimal(bound))):.4g}"
+from netwright.network.certificate import Certificate
+from netwright.rigor.decimals import rounded_up
 
 
 def shown(text: str, most: int = 40) -> str:
@@ -40,7 +33,7 @@ def box_words(box: Mapping[str, Sequence[float]]) -> str:
     )
 
 
-def claim_words(claim: "Certificate") -> list[str]:
+def claim_words(claim: Certificate) -> list[str]:
     """The inequalities that a certificate asserts."""
     words = [f"|network − formula| ≤ {rounded_up(claim.error_bound)}"]
     if claim.rtol is not None:
@@ -51,7 +44,7 @@ def claim_words(claim: "Certificate") -> list[str]:
     return words
 
 
-def network_facts(network: "Network") -> dict[str, str]:
+def network_facts(network: Any) -> dict[str, str]:
     names = sorted({name for layer in network.layers[:-1] for name in layer.names})
     return {
         "Inputs": shown_list(network.inputs),
@@ -61,22 +54,6 @@ def network_facts(network: "Network") -> dict[str, str]:
         "Activations": ", ".join(names) or "none",
         "Arithmetic": str(network.dtype),
     }
-
-
-def network_html(network: "Network") -> str:
-    facts = network_facts(network)
-    if (claim := network.certificate) is None:
-        return html_table("Network", facts | {"Certificate": "none"})
-    scope = ", wherever the formula is defined" * bool(claim.clamped)
-    evidence = claim.evidence + ", given the assumptions" * bool(claim.assumptions)
-    facts |= {
-        "Formula": shown_list(claim.formulas, 200, "; "),
-        "Box": box_words(claim.domain) + scope,
-        "Certificate": f"{' and '.join(claim_words(claim))} ({evidence})",
-        "Assumptions": shown_list(claim.assumptions, 200, "; "),
-        "Method": shown(claim.method, 300),
-    }
-    return html_table("Network", facts)
 
 
 def html_table(title: str, facts: Mapping[str, str]) -> str:

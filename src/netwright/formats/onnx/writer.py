@@ -1,11 +1,22 @@
-"""Write a network as the plain ONNX that runtimes, solvers and verifiers all accept."""
+"""Write a network as the plain ONNX that runtimes, solvers and verifiers all accept.
 
+The names of the nodes are fixed, so `read_chain` finds the way back from exactly these nodes.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count, takewhile
+from typing import Any
+
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from netwright.errors import UnreachableError
 from netwright.formats.onnx import metadata
-from netwright.formats.onnx.chain import Chain
+from netwright.network.activations import ACTIVATIONS, Activation, Polynomial
+from netwright.network.layer import Layer, activations_of
 from netwright.network.network import Network
 
 OPSET = 13  # with IR 8; the onnx package's defaults are too new for its consumers
@@ -13,6 +24,10 @@ IR_VERSION = 8
 MAX_BYTES = 2**31 - 1  # of one protobuf message
 
 _FRAMING_BYTES = 512  # more than one node takes with the names and shapes of its constants
+
+_IDENTITY, _RELU = ACTIVATIONS["identity"], ACTIVATIONS["relu"]
+_MASKED = tuple(name for name, row in ACTIVATIONS.items() if row is not _IDENTITY)
+_FIRST_OPSET = 7  # before it, operators broadcast by other rules
 
 
 def to_model(network: Network) -> onnx.ModelProto:
@@ -35,7 +50,7 @@ def to_model(network: Network) -> onnx.ModelProto:
     return model
 
 
-def _check_size(chain: Chain, description_bytes: int) -> None:
+def _check_size(chain: "Chain", description_bytes: int) -> None:
     size = description_bytes + _FRAMING_BYTES * (len(chain.nodes) + 1)
     size += sum(constant.nbytes for constant in chain.constants.values())
     if size > MAX_BYTES:
@@ -43,3 +58,136 @@ def _check_size(chain: Chain, description_bytes: int) -> None:
             f"this network takes {size / 2**30:.2f} GiB as ONNX, which stores zero weights too "
             f"and holds 2 GiB at most; loosen the tolerance, allow more depth, or use float32"
         )
+
+
+class Chain:
+    """The `nodes` and `constants` that lead from `input` through `layers` to `output`."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        element = helper.np_dtype_to_tensor_dtype(layers[0].weight.dtype)
+        inputs, outputs = layers[0].weight.shape[1], len(layers[-1].bias)
+        self.input = helper.make_tensor_value_info("input", element, ["n", inputs])
+        self.output = helper.make_tensor_value_info("output", element, ["n", outputs])
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[str, NDArray[Any]] = {}
+        value = "input"
+        for index, layer in enumerate(layers, start=1):
+            self._index = index
+            operands = self._constant("weight", layer.weight), self._constant("bias", layer.bias)
+            sums = self._node("Gemm", value, *operands, alpha=1.0, beta=1.0, transB=1)
+            value = self._activations(layer, sums)
+        self.nodes[-1].output[0] = "output"
+
+    def _activations(self, layer: Layer, sums: str) -> str:
+        rows = activations_of([layer])
+        if len(rows) == 1:
+            return self._activation(rows[0], layer, sums)
+        if rows == [_IDENTITY, _RELU]:
+            floor = np.where(layer.slopes == 0, 0, -np.inf).astype(layer.bias.dtype)
+            return self._node("Max", sums, self._constant("floor", floor))
+        value = sums
+        for row, units, _ in layer.groups:
+            if row is not _IDENTITY:
+                mask = self._constant(f"is_{row.name}", units)
+                applied = self._activation(row, layer, sums)
+                value = self._node("Where", mask, applied, value, stem=f"where_{row.name}")
+        return value
+
+    def _activation(self, row: Activation, layer: Layer, sums: str) -> str:
+        node = partial(self._node, stem=row.name)
+        if row.onnx is not None:
+            return node(row.onnx, sums) if isinstance(row.onnx, str) else row.onnx(node, sums)
+        if isinstance(row, Polynomial):
+            return self._horner(np.array(row.terms(layer.coefficients), layer.bias.dtype), sums)
+        return sums if row is _IDENTITY else self._leaky(layer, sums)
+
+    def _leaky(self, layer: Layer, sums: str) -> str:
+        dtype = layer.bias.dtype
+        slopes = 0.0 if layer.slope is None else layer.slope  # None in a layer without units
+        if dtype == np.float32 and isinstance(slopes, float):
+            return self._node("LeakyRelu", sums, alpha=slopes)
+        slope = self._constant("slope", np.asarray(slopes, dtype))
+        if dtype == np.float32:
+            return self._node("PRelu", sums, slope)
+        # At this opset onnxruntime has neither of those two in float64.
+        negative = self._node("Min", sums, self._constant("zero", np.zeros((), dtype)))
+        positive = self._node("Relu", sums, stem="positive")
+        return self._node("Add", positive, self._node("Mul", negative, slope))
+
+    def _horner(self, coefficients: NDArray[Any], sums: str) -> str:
+        terms = [self._constant(f"a{k}_", np.asarray(a)) for k, a in enumerate(coefficients)]
+        if len(terms) == 1:  # a constant still needs the shape of z
+            terms.append(self._constant("zero", np.zeros((), coefficients.dtype)))
+        value = terms.pop()
+        for k in reversed(range(len(terms))):
+            product = self._node("Mul", value, sums, stem=f"times{k}_")
+            value = self._node("Add", product, terms[k], stem=f"plus{k}_" if k else "polynomial")
+        return value
+
+    def _constant(self, stem: str, values: NDArray[Any]) -> str:
+        self.constants[f"{stem}{self._index}"] = values
+        return f"{stem}{self._index}"
+
+    def _node(self, operator: str, *inputs: str, stem: str = "", **attributes: float) -> str:
+        name = f"{stem or operator.lower()}{self._index}"
+        node = helper.make_node(operator, inputs, [f"{name}_out"], name)
+        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        self.nodes.append(node)
+        return f"{name}_out"
+
+
+def read_chain(
+    model: onnx.ModelProto, read: Callable[[str], NDArray[Any]]
+) -> tuple[Layer, ...] | None:
+    """Give the layers whose `Chain` is the graph, or None if there are none.
+
+    This keeps what a graph's function does not determine, such as the order of mixed units. The
+    layers are guessed from names, and the guess is checked by writing it out again.
+    """
+    graph = model.graph
+    opsets = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    if model.functions or min(opsets, default=0) < _FIRST_OPSET:
+        return None
+    nodes = {node.name: node for node in graph.node}
+    names = {tensor.name for tensor in graph.initializer}
+    layers: list[Layer] = []
+    try:
+        while f"gemm{len(layers) + 1}" in nodes:
+            layers.append(_guess(len(layers) + 1, nodes, names, read))
+        chain = Chain(layers)
+        same = (
+            list(graph.node) == chain.nodes
+            and (list(graph.input), list(graph.output)) == ([chain.input], [chain.output])
+            and all(
+                read(name) is values or np.array_equal(read(name), values)
+                for name, values in chain.constants.items()
+            )
+        )
+    except (ValueError, TypeError, LookupError):
+        return None
+    return tuple(layers) if same else None
+
+
+def _guess(
+    index: int,
+    nodes: dict[str, onnx.NodeProto],
+    names: set[str],
+    read: Callable[[str], NDArray[Any]],
+) -> Layer:
+    weight, bias = read(f"weight{index}"), read(f"bias{index}")
+    slope: Any = None
+    if f"slope{index}" in names:
+        slope = read(f"slope{index}")
+    elif f"leakyrelu{index}" in nodes:
+        slope = nodes[f"leakyrelu{index}"].attribute[0].f
+    stored = takewhile(names.__contains__, (f"a{k}_{index}" for k in count()))
+    terms = tuple(read(name).item() for name in stored)
+    masks = {name: read(f"is_{name}{index}") for name in _MASKED if f"is_{name}{index}" in names}
+    if f"floor{index}" in names:
+        masks["relu"] = read(f"floor{index}") == 0
+    if masks:
+        mixed = np.select(list(masks.values()), list(masks), "identity")
+        return Layer(weight, bias, tuple(mixed.tolist()), slope=slope, coefficients=terms)
+    plain = next((name for name in _MASKED if f"{name}{index}" in nodes), "identity")
+    name = plain if slope is None else "leaky_relu"
+    return Layer(weight, bias, name, slope=slope, coefficients=terms)

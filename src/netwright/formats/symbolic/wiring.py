@@ -32,8 +32,8 @@ from netwright.formats.symbolic.signals import (
     is_signal,
 )
 from netwright.network.activations import ACTIVATIONS, Polynomial
+from netwright.network.layer import Source
 from netwright.network.network import Network
-from netwright.network.source import Source
 
 _ORDINARY = 2.0**20  # a tensor is folded while its largest value is within this factor of 1
 _MAX_NARROW_SHIFT = 16.0  # multiplied out, a larger one would cost float32 its last digits

@@ -27,7 +27,7 @@ _MISSING = re.compile(
 
 
 class ChoiceError(InputError):
-    """A table can be read in two ways. The arguments are the cause, and the option that chooses."""
+    """A table can be read in two ways. The arguments are the cause, and how to choose."""
 
     def __str__(self) -> str:
         return "; ".join(self.args)
@@ -109,7 +109,7 @@ def decimal_mark(
     line, cell = doubtful[","]
     raise DoubtfulMarkError(
         f"line {line}: the comma in {cell!r} may mark decimals or thousands",
-        "give the decimal mark with --decimal comma or --decimal point",
+        'give the decimal mark with `decimal="comma"` or `decimal="point"`',
     )
 
 
@@ -132,6 +132,6 @@ def checked_number(cell: str, mark: str, *, mark_is_stated: bool) -> float:
     if not mark_is_stated and _OTHER[mark] in cell and read_number(cell, _OTHER[mark]) is not None:
         raise DoubtfulMarkError(
             f"the {_NAMES[_OTHER[mark]]} in {cell.strip()!r} may mark decimals or thousands",
-            f"if thousands, pass --decimal {_NAMES[mark]}; if not, use one mark throughout",
+            f'if thousands, pass `decimal="{_NAMES[mark]}"`; if not, use one mark throughout',
         )
     return value

@@ -344,7 +344,7 @@ class _Splitting:
             if not mark:
                 doubt = DoubtfulMarkError(
                     f"line {sample[0][0]}: the comma may mark decimals or follow a row's number",
-                    "give the decimal mark with --decimal comma or --decimal point",
+                    'give the decimal mark with `decimal="comma"` or `decimal="point"`',
                 )
         elif _are_row_names(sample):
             is_indented = self.lines[layout.above[0] - 1].startswith("  ")  # as a frame is printed

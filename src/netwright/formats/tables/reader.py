@@ -1,11 +1,16 @@
-"""The one reader of tables as people save them, and a writer of plain CSV."""
+"""The one reader of tables as people save them, and a writer of plain CSV.
+
+A sheet of a workbook is first turned into lines of text, so that one reader serves every table.
+"""
 
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, TypeAlias
 
 import numpy as np
 import webencodings
@@ -21,11 +26,16 @@ from netwright.formats.tables.names import (
     note_pairing,
 )
 from netwright.formats.tables.rows import data_rows, read_values
-from netwright.formats.tables.workbooks import is_workbook, sheet_lines
 
 _BATCH_ROWS = 4096
+_MARKS = {"point": ".", "comma": ","}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _INDEX = re.compile(r"|Unnamed: \d+|\.\.\.\d+|index|level_\d+|id|row", re.IGNORECASE)
+
+_Cells: TypeAlias = list[list[Any]]
+
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of .xlsx and .ods, and of .xls
+_SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -42,10 +52,11 @@ class Table:
     @staticmethod
     def of(data: bytes, wanted: Wanted, sheet: str | None = None) -> "Table":
         """Lay out text, or a workbook in which `sheet` chooses."""
-        if is_workbook(data):
-            lines = sheet_lines(data, wanted.names, sheet, wanted.decimal)
+        wanted = replace(wanted, decimal=_MARKS.get(wanted.decimal or "", wanted.decimal))
+        if _is_workbook(data):
+            lines = _sheet_lines(data, wanted.names, sheet, wanted.decimal)
         elif sheet is not None:
-            raise InputError("this is no workbook, so it has no sheets; leave out --sheet")
+            raise InputError("this is no workbook, so it has no sheets; leave out `sheet`")
         else:
             text, _ = webencodings.decode(data, "utf-8", errors="replace")
             if "\0" in text:
@@ -185,8 +196,8 @@ def read_table(
 ) -> Floats:
     """Read the columns called `names` or, where no heading matches, the columns in order.
 
-    `data` is text or a workbook, in which `sheet` chooses. `decimal` is "." or ","; by default
-    the numbers themselves tell. The result has shape (rows, names).
+    `data` is text or a workbook, in which `sheet` chooses. `decimal` is "point" or "comma", or the
+    mark itself; by default the numbers tell. The result has shape (rows, names).
     """
     with naming(source):
         table = Table.of(data, Wanted(names, count=len(names), decimal=decimal), sheet)
@@ -204,7 +215,7 @@ def naming(source: str) -> Iterator[None]:
 
 @contextmanager
 def without_options() -> Iterator[None]:
-    """Give remedies that suit a caller who has neither --decimal nor --sheet."""
+    """Give remedies that suit a caller that takes neither `decimal` nor `sheet`."""
     try:
         yield
     except DoubtfulMarkError as error:
@@ -244,3 +255,76 @@ def _single(matches: list[list[int]], names: Sequence[str], header: list[str]) -
                 f"name the columns {listed(names)}"
             )
     return list(owners)
+
+
+def _is_workbook(data: bytes) -> bool:
+    return data.startswith(_WORKBOOK_STARTS)
+
+
+def _sheet_lines(
+    data: bytes, names: Sequence[str], sheet: str | None, decimal: str | None
+) -> list[str]:
+    """One line for each row from the first, so that lines and rows have the same numbers.
+
+    Without `sheet`, it is the only visible one with numbers, or else the only one that has `names`.
+    `decimal` is the mark of numbers that are stored as text; the others are written to match.
+    """
+    sheets = _read_sheets(data, sheet)
+    filled = [name for name, rows in sheets.items() if _has_numbers(rows)] or list(sheets)[:1]
+    headed = [name for name in filled if names and _has_headings(sheets[name], names)]
+    if len(found := headed or filled) > 1:
+        raise ChoiceError(
+            f"several sheets hold such a table: {listed(found, most=24, quoted=True)}",
+            "choose one with `sheet`",
+        )
+
+    def text(cell: Any) -> str:
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0").replace(".", decimal or ".")
+        return " ".join(str(cell).split())
+
+    stream = io.StringIO()
+    writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
+    rows = ([*map(text, row)] for name in found for row in sheets[name])
+    writer.writerows(row if any(row) else [] for row in rows)  # "" would be a missing value
+    stream.seek(0)
+    return stream.readlines()
+
+
+def _read_sheets(data: bytes, sheet: str | None) -> dict[str, _Cells]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        tabs = [tab for tab in book.sheets_metadata if tab.typ == SheetTypeEnum.WorkSheet]
+        if sheet is None:
+            chosen = [tab.name for tab in tabs if tab.visible == SheetVisibleEnum.Visible]
+        else:
+            chosen = [_named_sheet([tab.name for tab in tabs], sheet)]
+        return {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in chosen}
+    except CalamineError as error:
+        raise InputError(
+            f"this is not a text table, nor a workbook that can be opened ({error!s:.80}); save it "
+            "as .xlsx without a password or cells far from the table, or as CSV in UTF-8"
+        ) from None
+
+
+def _named_sheet(names: list[str], sheet: str) -> str:
+    """The sheet of that name, in any letter case, or else of that number from 1."""
+    known = {str(k): name for k, name in enumerate(names, start=1)}
+    known |= {name.strip().casefold(): name for name in names}
+    if (key := sheet.strip().casefold()) not in known:
+        raise InputError(
+            f"there is no sheet {sheet!r:.60}; choose from {listed(names, most=24, quoted=True)}"
+        )
+    return known[key]
+
+
+def _has_numbers(rows: _Cells) -> bool:
+    return any(
+        is_number(str(cell)) for row in islice(filter(any, rows), _SAMPLE_ROWS) for cell in row
+    )
+
+
+def _has_headings(rows: _Cells, names: Sequence[str]) -> bool:
+    return any(all(matching_columns([*map(str, row)], names)) for row in rows[:_SAMPLE_ROWS])

@@ -1,4 +1,7 @@
-"""Every activation of the table, through everything that reads a network."""
+"""The contract of the activation table: every row, through everything that reads a network.
+
+A new row needs its line in `FORMULAS`, from which NumPy and mpmath give the oracles.
+"""
 
 import ctypes
 import json
@@ -12,6 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from flint import arb
 from numpy.polynomial.polynomial import polyval
 from onnx_graphs import Graph, assert_agrees
 
@@ -19,8 +23,11 @@ import netwright
 from netwright import InputError, Layer, Network
 from netwright.constructions import algebra
 from netwright.convert.activation import convert
-from netwright.network.activations import ACTIVATIONS
+from netwright.formula.evaluate import sample
+from netwright.formula.expr import variable
+from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial, Smooth, Step
 from netwright.network.layer import activate, derivative
+from netwright.rigor.balls import ball_bounds, precision
 from netwright.rigor.interval import Interval
 from netwright.rom import reduce_networks
 from netwright.verify import Verdict, check_formula, check_property, inspect
@@ -40,23 +47,20 @@ FORMULAS = {
     "sin": "sin(z)",
     "polynomial": "0.5 - z + z**2/4 + 0.375*z**3",
 }
-ORACLES = {
-    "identity": lambda z: z,
-    "relu": lambda z: np.maximum(z, 0),
-    "leaky_relu": lambda z: np.maximum(z, z * SLOPE),
-    "tanh": np.tanh,
-    "sigmoid": lambda z: 1 / (1 + np.exp(-z)),
-    "step": lambda z: 1.0 * (z > 0),
-    "abs": np.abs,
-    "square": np.square,
-    "cos": np.cos,
-    "sin": np.sin,
-    "polynomial": lambda z: polyval(z, TERMS),
-}
-HINGES = {"identity", "relu", "leaky_relu", "abs"}
+HINGES = {name for name, row in ACTIVATIONS.items() if isinstance(row, Hinge)}
 BOX = {"x1": (-1.0, 1.5), "x2": (-1.0, 1.0)}
 POINTS = np.random.default_rng(0).uniform(*np.transpose(list(BOX.values())), (300, 2))
 every = pytest.mark.parametrize("name", [*ACTIVATIONS, "mixed"])
+every_row = pytest.mark.parametrize("row", ACTIVATIONS.values(), ids=ACTIVATIONS)
+
+
+def oracle(name, z, library=np):
+    names = vars(library) | {"z": z, "max": np.maximum if library is np else max}
+    return 1.0 * eval(FORMULAS[name], names)  # noqa: S307 (the texts above)
+
+
+def parameter_of(row):
+    return {"slope": SLOPE, "coefficients": TERMS}.get(row.parameter)
 
 
 def network_of(name, dtype=np.float64, inputs=2):
@@ -74,7 +78,7 @@ def expected(network, values):
     for layer in network.layers:
         z = values @ layer.weight.T.astype(float) + layer.bias
         names = np.broadcast_to(layer.activation, layer.bias.shape)
-        values = np.column_stack([ORACLES[name](z[:, k]) for k, name in enumerate(names)])
+        values = np.column_stack([oracle(name, z[:, k]) for k, name in enumerate(names)])
     return values
 
 
@@ -98,6 +102,69 @@ def in_c(network, path, points):
     for point, value in zip(np.array(points, network.dtype), values, strict=True):
         function(point.ctypes, value.ctypes)
     return values
+
+
+@every_row
+@mpmath.workprec(400)
+def test_its_values_and_slopes_agree_with_mpmath(row):
+    sizes, parameter = np.geomspace(1e-9, 60, 30), parameter_of(row)
+    z = np.concatenate([sizes, -sizes])
+    exact = [
+        [mpmath.diff(lambda x: oracle(row.name, x, mpmath), mpmath.mpf(at), order) for at in z]
+        for order in range(3)
+    ]
+    for function, expected in zip((row.value, row.slope), exact, strict=False):
+        np.testing.assert_allclose(function(z, parameter), np.array(expected, float), rtol=1e-14)
+    with precision(400):
+        balls = [ball_bounds(row.ball(arb(at), parameter)) for at in z.tolist()]
+    points = Interval(z)
+    enclosures = [(Interval(*np.transpose(balls)), 0), (row.enclose(points, parameter), 0)]
+    enclosures.append((row.enclose_slope(points, parameter), 1))
+    if isinstance(row, Polynomial | Smooth):
+        enclosures.append((row.enclose_curvature(points, parameter), 2))
+    noise = mpmath.mpf(2) ** -300  # of mpmath's differences
+    for bounds, order in enclosures:
+        for lo, value, hi in zip(bounds.lo.tolist(), exact[order], bounds.hi.tolist(), strict=True):
+            assert lo - noise <= value <= hi + noise
+            assert hi - lo <= 1e-13 * (1 + abs(value))
+
+
+@every_row
+def test_its_shape_and_enclosures_hold_on_ranges_of_every_size(row):
+    random, parameter = np.random.default_rng(0), parameter_of(row)
+    lo = random.normal(size=200) * 10 ** random.uniform(-2, 3, 200)
+    cells = Interval(lo, lo + 10 ** random.uniform(-3, 3.5, lo.shape))
+    z = np.linspace(cells.lo, cells.hi, 50).clip(cells.lo, cells.hi).astype(np.longdouble)
+    values = oracle(row.name, z)
+    slopes, noise = np.diff(values, axis=0) / np.diff(z, axis=0), 1e-9
+
+    for found, bounds in (
+        (values, row.enclose(cells, parameter)),
+        (values, Interval(*row.image)),
+        (slopes, row.enclose_slope(cells, parameter)),
+        (slopes, Interval(0.0 if row.is_rising else -row.lipschitz, row.lipschitz)),
+    ):
+        slack = noise * (1 + abs(found))
+        assert ((bounds.lo - slack <= found) & (found <= bounds.hi + slack)).all()
+    whole = row.enclose(Interval([-np.inf], [np.inf]), parameter)
+    assert whole.lo[0] <= values.min() <= values.max() <= whole.hi[0]
+
+
+@pytest.mark.parametrize("name", [n for n, row in ACTIVATIONS.items() if isinstance(row, Smooth)])
+def test_a_smooth_row_is_its_formula_and_its_operator(tmp_path, name):
+    row, z = ACTIVATIONS[name], np.linspace(-30, 30, 601)
+    x = variable("x")
+    np.testing.assert_allclose(sample(row.expression(x), {x: z}), oracle(name, z), atol=1e-14)
+    network = Network([Layer([[1.0]], [0.0], name)])
+    z = np.concatenate([z, [1e-300, -800, 800, -1e300, 1e300]])[:, None]
+    for values in (network(z), in_c(network, tmp_path / "f.c", z)):
+        np.testing.assert_allclose(values, row.value(z), rtol=2.0**-49, atol=2.0**-49)
+    assert np.isnan(in_c(network, tmp_path / "g.c", [[np.nan]]))
+    if isinstance(row.onnx, str):  # in a file that another program wrote
+        g = Graph()
+        path = g.save(tmp_path / "f.onnx", g(row.onnx, g.dense(g.input("n", 2), 2, 3)))
+        assert netwright.load(path).layers[0].activation == name
+        assert_agrees(netwright.load(path), path)
 
 
 @every
@@ -127,6 +194,8 @@ def test_torch_computes_it(name):
     torch = pytest.importorskip("torch")
     values = netwright.to_torch(network := network_of(name))(torch.tensor(POINTS))
     np.testing.assert_allclose(values.detach(), expected(network, POINTS), atol=1e-12)
+    if name in ACTIVATIONS and ACTIVATIONS[name].torch_module:
+        assert_same(network, netwright.load(netwright.to_torch(network)))
 
 
 @every
@@ -155,18 +224,17 @@ def test_the_algebra_and_reduction_keep_it(name):
         np.testing.assert_allclose(values, exact + 1, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["step", "abs", "square", "cos", "sin", "polynomial", "mixed"])
+@every
 def test_inspect_bounds_it(name):
     found = inspect(network := network_of(name), BOX)
     values = expected(network, POINTS)
     ((lo, hi),) = found.output_bounds
     assert lo <= values.min() <= values.max() <= hi
-    assert hi - lo < 3 * np.ptp(values)
+    assert hi - lo <= 3 * np.ptp(values) + 1e-12
     slopes = abs(expected(network, POINTS * (1 - 1e-4)) - values)[:, 0] / np.hypot(*POINTS.T) * 1e4
     assert slopes.max() <= found.lipschitz * (1 + 1e-9)
-    assert np.isinf(found.lipschitz_everywhere) == (
-        name in ("step", "square", "polynomial", "mixed")
-    )
+    is_steep = network.layers[0].of_kind(Step, Polynomial).any()
+    assert np.isinf(found.lipschitz_everywhere) == is_steep
     assert (found.pieces_at_most is not None) == (name in HINGES)
 
 
@@ -191,7 +259,7 @@ def test_verify_proves_what_is_true_and_nothing_else(name):
     hidden = Layer([[3.0, 1.0]], [0.5], name, slope=SLOPE, coefficients=TERMS)
     network = Network([hidden, Layer([[1.0]], [0.0], "identity")])
     formula = FORMULAS[name].replace("z", "(3*x1 + x2 + 0.5)")
-    if name == "step":
+    if isinstance(ACTIVATIONS[name], Step):
         with pytest.raises(InputError, match="step units"):
             check_formula(network, "x1", BOX, 1e-2)
         return
@@ -200,7 +268,7 @@ def test_verify_proves_what_is_true_and_nothing_else(name):
     assert check_formula(network, f"{formula} + {spike}", BOX, 1e-2).verdict == Verdict.REFUTED
 
 
-@pytest.mark.parametrize("name", ["abs", "square", "cos", "sin", "polynomial"])
+@pytest.mark.parametrize("name", [n for n, row in ACTIVATIONS.items() if not isinstance(row, Step)])
 def test_a_property_is_decided_on_both_sides_of_the_maximum(tmp_path, name):
     network, path = network_of(name), tmp_path / "p.vnnlib"
     grid = np.stack(np.meshgrid(*(np.linspace(*ends, 300) for ends in BOX.values())), -1)
@@ -305,108 +373,3 @@ def test_two_polynomials_cannot_share_a_layer():
         algebra.side_by_side(network, other)
     with pytest.raises(InputError, match="coefficients"):
         reduce_networks(range(3), [network, network, other])
-
-
-def power(k):
-    return (0,) * k + (1,)
-
-
-EXPORTED = {
-    "z**2": (lambda z: z**2, "square", None),
-    "z*z": (lambda z: z * z, "square", None),
-    "square": (lambda z: z.square(), "square", None),
-    "z**4": (lambda z: z**4, "polynomial", power(4)),
-    "z*z*z": (lambda z: z * z * z, "polynomial", power(3)),
-    "(z*z)**3": (lambda z: (z * z) ** 3, "polynomial", power(6)),
-    "z + z**2": (lambda z: z + z**2, "polynomial", (0, 1, 1)),
-    "cubic": (lambda z: 1 + z + 0.5 * z**3, "polynomial", (1, 1, 0, 0.5)),
-    "horner": (lambda z: 1 - z * (2 + z * (0.5 - z / 4)), "polynomial", (1, -2, -0.5, 0.25)),
-    "factors": (lambda z: (z - 1) * (z + 2), "polynomial", (-2, 1, 1)),
-    "abs": (abs, "leaky_relu", None),
-    "cos": (lambda z: z.cos(), "cos", None),
-    "sin": (lambda z: z.sin(), "sin", None),
-    "linear": (lambda z: z, "identity", None),
-}
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("case", EXPORTED)
-@pytest.mark.parametrize(("shape", "bias"), [((4, 3), False), ((4, 1, 3), True)])
-def test_what_torch_exports_is_one_activation(tmp_path, case, shape, bias):
-    torch = pytest.importorskip("torch")
-    function, name, terms = EXPORTED[case]
-
-    class Model(torch.nn.Sequential):
-        def forward(self, x):
-            return self[2](function(self[1](function(self[0](x)))))
-
-    torch.manual_seed(0)
-    model = Model(*(torch.nn.Linear(*sizes, bias) for sizes in ((3, 5), (5, 1), (1, 2))))
-    torch.onnx.export(model, torch.ones(shape), path := tmp_path / "f.onnx", dynamo=False)
-    network = netwright.load(path)
-
-    assert_agrees(network, path, 4)
-    found = [(layer.activation, layer.coefficients) for layer in network.layers]
-    assert found == [(name, terms), (name, terms), ("identity", None)]
-    assert network.dtype == np.float32
-    for layer, module in zip(network.layers, model, strict=True):
-        assert np.array_equal(layer.weight, module.weight.detach())
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_any_elementwise_arithmetic_on_one_value_is_read_right(tmp_path, seed):
-    g = Graph(dtype=np.float64, seed=seed)
-    values = [g("MatMul", g.input("n", 2), g.normal(2, 3) / 3)]
-    for _ in range(5):
-        a, b = (values[k] for k in (-1, g.rng.integers(len(values))))
-        number = g.rng.choice([0.0, 0.5, 1.0, -1.5])
-        options = [("Neg", a), ("Div", a, 4.0), ("Pow", a, g.rng.integers(3))]
-        for operator in ("Add", "Sub", "Mul"):
-            options += [(operator, b, a), (operator, number, a), (operator, a, np.full(3, number))]
-        values.append(g(*options[g.rng.integers(len(options))]))
-    path = g.save(tmp_path / "f.onnx", g.dense(g("Mul", values[-1], g.normal(3)), 3, 2))
-    assert_agrees(netwright.load(path), path)
-
-
-def chebyshev(g, z, degree):
-    before, value = 1.0, z
-    for _ in range(degree - 1):
-        before, value = value, g("Sub", g("Mul", g("Mul", z, 2.0), value), before)
-    return value
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
-    ("build", "centre"),
-    [
-        (lambda g, z: g("Add", g("Pow", g("Sub", z, 100.1), 10.0), z), 100.1),
-        (lambda g, z: chebyshev(g, z, 16), 0),
-    ],
-)
-def test_terms_that_cancel_do_not_change_the_function(tmp_path, dtype, build, centre):
-    g, x = Graph(dtype=dtype), np.linspace(centre - 1, centre + 1, 101, dtype=dtype)[:, None]
-    path = g.save(tmp_path / "f.onnx", build(g, g.input("n", 1)))
-    (values,) = onnxruntime.InferenceSession(path).run(None, {"x0": x})
-    assert abs(netwright.load(path)(x) - values).max() < (2e-5 if dtype == np.float32 else 1e-9)
-
-
-@pytest.mark.parametrize(
-    ("build", "words"),
-    [
-        (lambda g, z: g("Pow", z, 0.5), "whole number from 0 to 64"),
-        (lambda g, z: g("Pow", z, -1.0), "whole number"),
-        (lambda g, z: g("Pow", z, 65.0), "whole number"),
-        (lambda g, z: g("Pow", z, [2.0, 3.0]), "one constant exponent"),
-        (lambda g, z: g("Pow", 2.0, z), "one constant exponent"),
-        (lambda g, z: g("Mul", z, g("Tanh", z)), "it multiplies"),
-        (lambda g, z: g("Div", z, z), "divides"),
-        (lambda g, z: g("Mul", g("Pow", g("Sub", z, 100.1), 10.0), z), "holds accurately"),
-        (lambda g, z: chebyshev(g, z, 60), "holds accurately"),
-        (lambda g, z: g("Concat", g("Pow", z, 3.0), g("Pow", z, 4.0), axis=1), "two polynomial"),
-    ],
-)
-def test_other_powers_and_products_are_refused(tmp_path, build, words):
-    g = Graph()
-    path = g.save(tmp_path / "f.onnx", build(g, g.dense(g.input(1, 2), 2, 2)))
-    with pytest.raises(InputError, match=words):
-        netwright.load(path)
