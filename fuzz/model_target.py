@@ -11,7 +11,7 @@ import atheris
 import numpy as np
 from values import FLOATS, INTEGERS, changed
 
-import netwright.rom.equations.file  # noqa: F401  (loaded now, to be instrumented)
+import netwright.rom.equations.model  # noqa: F401  (loaded now, to be instrumented)
 from netwright.rom import archive, files
 
 OPTIONS = ["-max_len=60000"]

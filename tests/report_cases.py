@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from netwright import Certificate, Layer, Network, rom
-from netwright.rom.model import FittedModel
+from netwright.rom.fitting.model import FittedModel
 
 DATA = Path(__file__).parent / "data"
 HOSTILE = ("</script><b id=in>", '"><img src=a onerror=alert(1)>', "$\\no$ {{7*7}}<!--\0\ud800")

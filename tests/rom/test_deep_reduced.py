@@ -10,7 +10,7 @@ import netwright
 from netwright import InputError, Layer, Network, UnreachableError
 from netwright.network.activations import ACTIVATIONS
 from netwright.rom import OutsideRangeWarning, reduce_networks
-from netwright.rom.deep.bisection import transported
+from netwright.rom.lowrank.bisection import transported
 from netwright.rom.queries import Parameters
 
 BOX = Parameters(np.array([0, -0.5]), np.array([0.7, 0.5]), ("t", "m"))
@@ -220,5 +220,5 @@ def test_other_refusals(family):
         reduce_networks([0], member(0))
     with pytest.raises(InputError, match="one value of the parameters"):
         family.at(PARAMS)
-    with pytest.raises(UnreachableError, match="Rounding alone"):
+    with pytest.raises(UnreachableError, match="rounding alone"):
         reduce_networks(LINE, map(member, LINE), 1e-18)

@@ -118,7 +118,7 @@ def test_damage_is_named(cli, name):
     rewritten(
         members | {"header.json": members["header.json"].replace(b'"version": 1', b'"version": 9')}
     )
-    with pytest.raises(InputError, match="Upgrade"):
+    with pytest.raises(InputError, match="upgrade"):
         rom.load("m.nwr")
 
 

@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 
 import netwright
 from netwright import InputError, UnreachableError, rom
-from netwright.rom.chebyshev.cross import approximate
+from netwright.numerics.tensor_train import approximate
 
 DATA = Path(__file__).parents[1] / "data"
 EXAMPLE = ["--speed", WAVY, "--initial", "step(0.1-x)", "--on", "x=0:1", "--on", "t=0:0.7"]
@@ -206,7 +206,7 @@ def test_the_network_takes_the_models_side_of_a_jump(tmp_path):
 
 def test_a_forward_map_out_of_reach_is_named(monkeypatch):
     model = rom.build("sin(x)", UNIT, 1e-6, speed="1+sin(3*x)/2")
-    monkeypatch.setattr("netwright.rom.chebyshev.cross._MOST_DEGREE", 1)
+    monkeypatch.setattr("netwright.numerics.tensor_train._MOST_DEGREE", 1)
     monkeypatch.setattr("netwright.rom.equations.advection.shift_accuracy", lambda *_: 1e-14)
 
     with pytest.raises(UnreachableError, match="the map from time 0"):

@@ -11,16 +11,14 @@ import pytest
 from netwright import rom
 from netwright.errors import UnreachableError
 from netwright.formats.onnx import metadata, writer as onnx_writer
-from netwright.rom.fitted_onnx import assembly, fitted_onnx
-from netwright.rom.model import Errors, FittedModel, Layout
-from netwright.rom.parts.grid import edges_around
-from netwright.rom.parts.mesh import Mesh
-from netwright.rom.parts.sheet import Chart, Sheet
-from netwright.rom.parts.still import Still
+from netwright.rom.exporting.fitted import fitted_onnx
+from netwright.rom.fitting.model import Errors, FittedModel, Layout
+from netwright.rom.fitting.moving_mesh import MovingMesh
+from netwright.rom.fitting.parts import PodModes
+from netwright.rom.fitting.warped_spline import Chart, WarpedSpline
+from netwright.rom.grid import Scaling, edges_around
 from netwright.rom.queries import Parameters
-from netwright.rom.regression.kernels import FAMILIES, Kernel
-from netwright.rom.regression.regressor import Regressor
-from netwright.rom.scaling import Scaling
+from netwright.rom.regression import FAMILIES, Kernel, Regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::netwright.rom.queries.OutsideRangeWarning")
 
@@ -33,16 +31,18 @@ TERMS = 1 + len(KERNELS)
 
 def random_part(kind, rng, grid, fields, sway):
     if kind == "still":
-        return Still(rng.normal(size=(TERMS, fields, grid.size)), grid)
+        return PodModes(rng.normal(size=(TERMS, fields, grid.size)), grid)
     if kind == "mesh":
         places = sway * rng.normal(size=(TERMS, 24))
         places[0] += np.linspace(0.1, 0.9, 24)
         places[:, 8] = places[:, 7]  # a jump
-        return Mesh(places, rng.normal(size=(TERMS, fields, 24)))
+        return MovingMesh(places, rng.normal(size=(TERMS, fields, 24)))
     maps = 0.05 * rng.normal(size=(TERMS, 3 + 18))
     maps[0, :7] += [0.4, 0.3, 0.7, 1, 0, 0, 1]
     chart = Chart(0.6, 3, np.array([[-0.9, 0.7], [-0.6, 1.1]]))
-    return Sheet(maps, rng.normal(size=(TERMS, 2)), rng.normal(size=(7, 9, fields, 2)), chart)
+    return WarpedSpline(
+        maps, rng.normal(size=(TERMS, 2)), rng.normal(size=(7, 9, fields, 2)), chart
+    )
 
 
 def random_model(kinds, periods, *, cells=False, fields=2, unit=1.0, sway=0.002, names=None):
@@ -200,6 +200,6 @@ def test_the_file_has_the_form_of_the_other_networks(kind, options, inputs, outp
 
 
 def test_a_model_too_large_for_onnx_is_refused(monkeypatch):
-    monkeypatch.setattr(assembly, "MAX_BYTES", 1000)
+    monkeypatch.setattr("netwright.rom.exporting.fitted.MAX_BYTES", 1000)
     with pytest.raises(UnreachableError, match="coarser grid"):
         fitted_onnx(random_model(("still",), (0.0,)))

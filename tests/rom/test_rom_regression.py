@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 
-from netwright.rom.regression.holdout import Holdout
-from netwright.rom.regression.kernels import FAMILIES, Kernel
-from netwright.rom.regression.spectrum import Spectrum
-from netwright.rom.regression.tuning import Tuner
+from netwright.rom.regression import FAMILIES, Kernel
+from netwright.rom.tuning import Holdout, Spectrum, Tuner
 
 
 @pytest.mark.parametrize("family", FAMILIES)

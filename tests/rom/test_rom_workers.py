@@ -9,12 +9,11 @@ from _transport import CASES
 
 from netwright import InputError, rom
 
-LINE = CASES["periodic crossing"](nx=96, trajectories=6, times=8)
-SHORT = CASES["Sod"](nx=64, trajectories=12, times=6)
+SOD = CASES["Sod"](nx=64, trajectories=12, times=6)
 
 
 def written(case, path, **options):
-    options |= {"values": case.values, "periodic": case.periodic}
+    options |= {"values": case.values, "tol": 0.01}
     rom.save(rom.fit(case.x, case.params, case.u, **options), path)
     return path.read_bytes()
 
@@ -29,10 +28,10 @@ class Counting(ThreadPoolExecutor):
 
 def test_threads_give_the_same_file(tmp_path):
     with Counting(3) as pool:
-        shared = written(SHORT, tmp_path / "a.nwr", executor=pool)
+        shared = written(SOD, tmp_path / "a.nwr", executor=pool)
 
     assert pool.tasks > 1
-    assert shared == written(SHORT, tmp_path / "b.nwr")
+    assert shared == written(SOD, tmp_path / "b.nwr")
 
 
 @pytest.mark.long
@@ -47,20 +46,23 @@ def test_a_cluster_survives_a_killed_worker(cluster, tmp_path):
         return futures[-1]
 
     executor.submit = submit_then_kill
-    shared = written(LINE, tmp_path / "a.nwr", executor=executor)
+    shared = written(SOD, tmp_path / "a.nwr", executor=executor)
 
     assert cluster.workers[0].wait(10) == -signal.SIGKILL
     assert len(futures) > 2
-    assert shared == written(LINE, tmp_path / "b.nwr")
+    assert shared == written(SOD, tmp_path / "b.nwr")
 
 
 @pytest.mark.long
 def test_the_command_writes_the_same_file(cluster, cli, tmp_path):
-    np.savez(data := tmp_path / "a.npz", x=SHORT.x, params=SHORT.params, u=SHORT.u)
+    np.savez(data := tmp_path / "a.npz", x=SOD.x, params=SOD.params, u=SOD.u)
     files = []
     for k, options in enumerate([(), ("--jobs", 2), ("--scheduler", cluster.address)]):
         output = tmp_path / f"{k}.nwr"
-        assert cli("rom", "fit", data, "-o", output, "--values", "cells", *options)[0] == 0
+        assert (
+            cli("rom", "fit", data, "-o", output, "--values", "cells", "--tol", 0.01, *options)[0]
+            == 0
+        )
         files.append(output.read_bytes())
 
     assert rom.load(output).method == "rearrangement"
@@ -69,4 +71,4 @@ def test_the_command_writes_the_same_file(cluster, cli, tmp_path):
 
 def test_an_executor_is_checked():
     with pytest.raises(InputError, match="executor must be"):
-        rom.fit(LINE.x, LINE.params, LINE.u, executor=2)
+        rom.fit(SOD.x, SOD.params, SOD.u, executor=2)

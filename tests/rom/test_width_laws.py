@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from netwright import rom
-from netwright.rom.kolmogorov import known
-from netwright.rom.kolmogorov.fronts import Fronts, linear_law, shallow_law
+from netwright.rom.kolmogorov.laws import Fronts, linear_law, model_laws, shallow_law
 
 BOX = {"x": (0, 1), "t": (0, 1)}
 S = np.linspace(0, 1, 257)
@@ -20,7 +19,7 @@ def fronts(order, *paths, strengths=1.0):
 
 
 def laws(initial, box=BOX, **problem):
-    found = known.laws(rom.build(initial, box, 1e-3, **problem))
+    found = model_laws(rom.build(initial, box, 1e-3, **problem))
     return {(law.models, law.cause): (law.rate, law.constant) for law in found}
 
 
@@ -86,7 +85,7 @@ def test_a_kink_that_the_velocity_cancels_gives_no_bound():
 
 
 def test_the_command_takes_an_equation_or_its_model(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(known, "_SNAPSHOTS", 24)
+    monkeypatch.setattr("netwright.rom.kolmogorov.laws._SNAPSHOTS", 24)
     file = tmp_path / "model.nwr"
     rom.save(rom.build("step(-x)", BOX, 1e-3, speed=1), file)
     equation = ("--speed", "1", "--initial", "step(-x)", "--on", "x=0:1", "--on", "t=0:1")

@@ -11,13 +11,15 @@ from matplotlib.figure import Figure
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
 
+HUGE = 1e150  # Matplotlib's axes overflow not far above this
+
 # With the metadata that would make two runs differ.
 _FORMATS = {"png": (), "svg": ("Date",), "pdf": ("CreationDate",), "jpg": (), "jpeg": ()}
 
 
 def figure_format(path: str | os.PathLike[str]) -> str:
     if (extension := Path(path).suffix.lower()[1:]) not in _FORMATS:
-        raise InputError(f"Cannot draw {path}: end its name in .png, .svg, .pdf or .jpg.")
+        raise InputError(f"cannot draw {path}; end its name in .png, .svg, .pdf or .jpg")
     return extension
 
 

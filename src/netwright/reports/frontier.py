@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from netwright.compiler.frontier import Frontier
+from netwright.reports.figures import HUGE
 
 _NORMS = {"sup": "largest", "l2": "root-mean-square", "l1": "mean absolute"}
 _BUILT, _IMPOSSIBLE, _TRAINED = "tab:blue", "tab:red", "tab:orange"
-_HUGE = 1e150  # Matplotlib's log axes overflow not far above this
 
 
 def draw_frontier(found: Frontier) -> Figure:
@@ -37,7 +37,7 @@ def draw_units(
     """Rows of a depth, the units built and the units at least; `mark` is a depth and its units."""
     depths = [depth for depth, _, _ in rows]
     built = np.array([units for _, units, _ in rows], np.float64)
-    least = np.array([min(units, _HUGE) for _, _, units in rows], np.float64)
+    least = np.array([min(units, HUGE) for _, _, units in rows], np.float64)
     floor = 0.7  # zero units are drawn on the bottom edge
     axes.plot(depths, np.maximum(built, floor), "o-", color=_BUILT, label="built, error proved")
     label = "lower bound, proved"

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.network.network import Network
-from netwright.reports.samples import affordable, sample
+from netwright.rigor.roundoff import quiet
+from netwright.verify.bounds.links import links_of
 from netwright.verify.inspection import Inspection, Line
 
 _MAX_CURVES, _MAX_MAPS = 10, 3
@@ -21,10 +22,10 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 def check_drawable(network: Network, has_box: bool, has_line: bool) -> None:
     if has_line or (has_box and len(network.inputs) <= 2):
         return
-    remedy = "--line FROM TO"
+    remedy = "`line`"
     if len(network.inputs) <= 2:
-        remedy = f"--on NAME=LO:HI for each input, or {remedy}"
-    raise InputError(f"--plot needs to know where to draw this network; give {remedy}")
+        remedy = f"`domain` for each input, or {remedy}"
+    raise InputError(f"a plot needs to know where to draw this network; give {remedy}")
 
 
 def draw_function(network: Network, found: Inspection) -> Figure:
@@ -35,7 +36,7 @@ def draw_function(network: Network, found: Inspection) -> Figure:
     if line is None and not has_maps:
         line = tuple(ranges[:, 0]), tuple(ranges[:, 1])
     if max(np.abs(ranges).max(initial=0) * has_maps, np.abs(line or 0).max()) > 1e300:
-        raise InputError("--plot cannot draw beyond 1e300; give a smaller range")
+        raise InputError("a plot cannot draw beyond 1e300; give a smaller range")
     maps = min(len(network.outputs), _MAX_MAPS) if has_maps else 0
     has_regions = has_maps and found.pieces_at_most is not None
     count = maps + has_regions + (line is not None)
@@ -55,7 +56,7 @@ def draw_function(network: Network, found: Inspection) -> Figure:
 def _draw_curves(axes: Axes, network: Network, found: Inspection, line: Line) -> None:
     shares = np.linspace(0, 1, affordable(network, 500, 8000) + 1)[:, None]
     points = np.array(line[0]) * (1 - shares) + np.array(line[1]) * shares
-    values, _ = sample(network, points, _MAX_CURVES)
+    values, _ = _sample(network, points, _MAX_CURVES)
     is_single = len(found.inputs) == 1
     marker = "o" if line[0] == line[1] else ""
     curves = axes.plot(points if is_single else shares, values, linewidth=1.2, marker=marker)
@@ -81,7 +82,7 @@ def _draw_maps(
     # Unequal offsets keep the samples off the diagonals, where kinks often lie.
     shares = (np.arange(side) + np.array([[0.47], [0.52]])) / side
     across, up = ranges[:, :1] * (1 - shares) + ranges[:, 1:] * shares
-    values, phases = sample(network, np.stack(np.meshgrid(across, up), -1).reshape(-1, 2), maps)
+    values, phases = _sample(network, np.stack(np.meshgrid(across, up), -1).reshape(-1, 2), maps)
     placed: dict[str, Any] = {"origin": "lower", "extent": ranges.ravel(), "aspect": "auto"}
     for axes, column, name in zip(panels, values.T, found.outputs, strict=False):
         axes.figure.colorbar(axes.imshow(column.reshape(side, side), **placed), ax=axes)
@@ -115,3 +116,27 @@ def _name(name: str) -> str:
 
 def _point(point: Sequence[float]) -> str:
     return f"({', '.join(f'{value:.4g}' for value in point[:3])}{', …' * (len(point) > 3)})"
+
+
+@quiet
+def _sample(network: Network, points: Floats, outputs: int) -> tuple[Floats, Ints]:
+    """The first `outputs` in float64, NaN if too large to draw, and a hash of the units' phases."""
+    links, random = links_of(network), np.random.default_rng(0)
+    keys = [random.integers(2**63, size=len(link.bias)) * link.kinked for link in links]
+    block = max(1, 200_000 // max(network.width, len(network.inputs), len(network.outputs)))
+    results, phases = [], np.zeros(len(points), np.int64)
+    for start in range(0, len(points), block):
+        values = points[start : start + block]
+        for link, key in zip(links, keys, strict=True):
+            z = values @ link.weight.T + link.bias
+            phases[start : start + block] += (z > 0) @ key
+            values = link._sample(z)
+        results.append(values[:, :outputs])
+    values = np.concatenate(results)
+    return np.where(abs(values) < 1e300, values, np.nan), phases
+
+
+def affordable(network: Network, least: int, most: int) -> int:
+    """How many points to evaluate it at."""
+    work = sum(layer.weight.size / 100 + len(layer.bias) for layer in network.layers)
+    return int(np.clip(1.5e8 / work, least, most))

@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,8 +74,8 @@ def opened(path: Path) -> Iterator[Archive]:
         size = os.path.getsize(path)
         stream = open(path, "rb")  # noqa: SIM115
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    remedy = "Write it again with `netwright rom fit` or `netwright rom build`."
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    remedy = "fit or build the model again"
     try:
         with stream, zipfile.ZipFile(stream) as members:
             if sum(member.file_size for member in members.infolist()) > _MOST_INFLATION * size:
@@ -83,11 +83,11 @@ def opened(path: Path) -> Iterator[Archive]:
             names = members.namelist()
             header = json.loads(members.read("header.json")) if "header.json" in names else {}
             if header.get("format") != FORMAT:
-                raise InputError(f"{path} is not a reduced model. {remedy}")
+                raise InputError(f"{path} is not a reduced model; {remedy}")
             if header["version"] != VERSION:
                 raise InputError(
                     f"{path} has format version {header['version']!r:.20}, and this netwright "
-                    f"reads version {VERSION}. Upgrade netwright."
+                    f"reads version {VERSION}; upgrade netwright"
                 )
             arrays = {
                 name.removesuffix(".npy"): np.lib.format.read_array(
@@ -102,5 +102,15 @@ def opened(path: Path) -> Iterator[Archive]:
     except Exception as error:  # zipfile, zlib, NumPy and json each have their own
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:120]
         raise InputError(
-            f"{path} is damaged, or is not a reduced model ({cause}). {remedy}"
+            f"{path} is damaged, or is not a reduced model ({cause}); {remedy}"
         ) from None
+
+
+def is_model_file(path: str) -> bool:
+    """Whether `load` is the reader to try. It names any damage."""
+    if path.lower().endswith(".nwr"):
+        return True
+    if os.path.isfile(path):  # looking into a pipe would empty it
+        with suppress(Exception), zipfile.ZipFile(path) as members:
+            return "header.json" in members.namelist()
+    return False

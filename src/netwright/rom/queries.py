@@ -1,4 +1,4 @@
-"""The parameters of a model: their ranges, and the checks on a query."""
+"""The parameters of a model: their ranges, their names, and the checks on a query."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,9 @@ from netwright import arrays as frozen
 from netwright.arrays import Bools, Floats
 from netwright.errors import InputError
 from netwright.formats.tables.names import is_time, note_pairing
+from netwright.network.summary import shown, shown_list
 
-_FARTHEST = 1e6  # ranges outside the box; beyond, the answer is the same
+FARTHEST = 1e6  # ranges outside the box; beyond, the answer is the same
 
 
 class OutsideRangeWarning(UserWarning):
@@ -24,7 +25,7 @@ def real_array(value: Any, name: str) -> Floats:
     array = frozen.real_array(value, name).astype(float)
     if not np.isfinite(array).all():
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
-        raise InputError(f"{name} has NaN or infinity in row {row}, counting from 0.")
+        raise InputError(f"{name} has NaN or infinity in row {row}, counting from 0")
     return array
 
 
@@ -32,8 +33,8 @@ def finite(answer: Floats) -> Floats:
     """A model's answer, which a damaged file or a query far outside its range can overflow."""
     if not np.isfinite(answer).all():
         raise InputError(
-            "The model has no finite value there: the query is far outside its range, or its "
-            "file is damaged."
+            "the model has no finite value there: the query is far outside its range, or its "
+            "file is damaged"
         )
     return answer
 
@@ -48,7 +49,7 @@ def check_time_is_first(given: Sequence[str]) -> None:
     if late := [name for name in given[1:] if is_time(name)]:
         raise InputError(
             f"{late[0]} is not the first column, but this model's parameters have no names and go "
-            "by position, time first. Put it first, or leave the names out."
+            "by position, time first; put it first, or leave the names out"
         )
 
 
@@ -67,7 +68,7 @@ class Parameters:
         """Those that vary, mapped to [0, 1]."""
         lows, highs = self.lows[self.varies], self.highs[self.varies]
         with np.errstate(over="ignore"):
-            return np.clip((rows[:, self.varies] - lows) / (highs - lows), -_FARTHEST, _FARTHEST)
+            return np.clip((rows[:, self.varies] - lows) / (highs - lows), -FARTHEST, FARTHEST)
 
     def rates(self) -> Floats:
         """The derivative of `scaled`."""
@@ -87,7 +88,7 @@ class Parameters:
         if rows.ndim != 2 or rows.shape[1] != count:
             named = f" ({', '.join(self.names)})" if self.names else ""
             raise InputError(
-                f"params has shape {rows.shape}, and the model takes (n, {count}){named}."
+                f"params has shape {rows.shape}, and the model takes (n, {count}){named}"
             )
         self._warn_if_outside(rows)
         return rows, is_single
@@ -95,17 +96,17 @@ class Parameters:
     def _by_name(self, params: Mapping[str, Any]) -> Floats:
         names = self.names or tuple(params)
         if missing := [name for name in names if name not in params]:
-            raise InputError(f"params lacks {', '.join(missing)}.")
+            raise InputError(f"params lacks {', '.join(missing)}")
         if not self.names:
             if len(names) != len(self.lows):
                 raise InputError(
-                    f"params has {len(names)} name(s), and the model takes {len(self.lows)}."
+                    f"params has {len(names)} name(s), and the model takes {len(self.lows)}"
                 )
             check_time_is_first(names)
             note_pairing("columns", [*map(repr, names)], numbered(len(names)))
         columns = [real_array(params[name], name) for name in names]
         if len({column.shape for column in columns} - {()}) > 1:
-            raise InputError("The columns of params differ in length.")
+            raise InputError("the columns of params differ in length")
         table = np.stack(np.broadcast_arrays(*columns), -1)
         return table[..., 0] if len(columns) == 1 else table
 
@@ -118,7 +119,7 @@ class Parameters:
             warnings.warn(
                 f"{outside.any(1).sum()} of {len(rows)} queries lie outside the model's range, "
                 f"where its error is unknown: {name} is {rows[row, k]:g}, and the range is "
-                f"{self.lows[k]:g} to {self.highs[k]:g}.",
+                f"{self.lows[k]:g} to {self.highs[k]:g}",
                 OutsideRangeWarning,
                 stacklevel=5,
             )
@@ -136,3 +137,12 @@ def _named_columns(params: Any, count: int) -> Mapping[str, Any] | None:
     if is_row and any(isinstance(name, str) for name in params.index):
         return {str(name): value for name, value in params.items()}
     return None
+
+
+def parameter_names(parameters: Parameters) -> list[str]:
+    return [*(parameters.names or (f"p{k + 1}" for k in range(len(parameters.lows))))]
+
+
+def range_words(parameters: Parameters) -> str:
+    ranges = zip(parameter_names(parameters), parameters.lows, parameters.highs, strict=True)
+    return shown_list([f"{shown(name)} ∈ [{lo:.6g}, {hi:.6g}]" for name, lo, hi in ranges], 100)

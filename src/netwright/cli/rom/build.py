@@ -7,7 +7,7 @@ import click
 
 from netwright.cli.options import idle_seed_option, json_option
 from netwright.cli.progress import steps
-from netwright.cli.rom.equation_options import built, equation_options
+from netwright.cli.rom.options import built, equation_options
 
 
 @click.command("build")

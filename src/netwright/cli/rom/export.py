@@ -19,13 +19,14 @@ def command(file: str, output: str, as_json: bool) -> None:
     netwright rom export model.nwr -o model.onnx
     """
     from netwright import rom
+    from netwright.rom.queries import parameter_names
 
     model = rom.load(file)
     with steps() as show:
         show("compiling")
         network = rom.export(model, output)
     space = ["x", "y"][: 1 + isinstance(model.x, tuple)]
-    names = model.param_names or [f"p{k + 1}" for k in range(len(model.ranges))]
+    names = parameter_names(model._parameters)
     sizes = {key: network and getattr(network, key) for key in ("depth", "width", "units")}
     facts = {"inputs": [*space, *names], **sizes, "file": output}
     kind = "standard ONNX operators"

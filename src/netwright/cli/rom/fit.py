@@ -10,7 +10,7 @@ import click
 
 from netwright.cli.options import json_option, seed_option
 from netwright.cli.progress import steps
-from netwright.cli.rom.snapshot_options import snapshot_options
+from netwright.cli.rom.options import snapshot_options, values_option
 from netwright.cli.workers import workers, workers_options
 
 
@@ -19,12 +19,7 @@ from netwright.cli.workers import workers, workers_options
 @click.option(
     "-o", "--output", metavar="FILE", required=True, help="The model file, such as model.nwr."
 )
-@click.option(
-    "--values",
-    type=click.Choice(["cells", "points"], case_sensitive=False),
-    help="Whether the snapshots hold cell averages or point values.  "
-    "[default: points, unless the grid lists cell edges]",
-)
+@values_option
 @click.option("--periodic", is_flag=True, help="What leaves on one side enters on the other.")
 @click.option("--tol", type=float, help="Take the smallest model with this mean relative L2 error.")
 @click.option("--plot", metavar="FILE", help="Draw the fit, as .png, .svg, .pdf or .jpg.")

@@ -38,7 +38,7 @@ def command(file: str, queries: str, output: str, points: int | None, as_json: b
     from netwright.rom.snapshots.reading import read_params
 
     if Path(output).suffix.lower() not in (".npz", ""):
-        raise InputError(f"Cannot write {output}: predictions are saved as .npz. End the name so.")
+        raise InputError(f"cannot write {output}: predictions are saved as .npz; end the name so")
     model = rom.load(file)
     params = read_params(queries, len(model.ranges), model.param_names)
     axes = model.x if isinstance(model.x, tuple) else (model.x,)

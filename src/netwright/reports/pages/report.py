@@ -2,9 +2,7 @@
 
 import numbers
 import os
-import zipfile
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +11,10 @@ from netwright.errors import InputError
 from netwright.formats.atomic import check_writable, sparing, write_atomically
 from netwright.formats.files import load
 from netwright.network.network import Network
-from netwright.reports.pages.charts import house_style
 from netwright.reports.pages.model import model_page
 from netwright.reports.pages.network import network_page
+from netwright.reports.pages.rendering import house_style
+from netwright.rom.archive import is_model_file
 
 
 def report(
@@ -56,13 +55,13 @@ def report(
         raise InputError(f"the timeout must be 0 or more seconds, not {timeout!r:.40}")
     file = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     with sparing([file] if file else []):
-        subject = source if file is None else rom.load(file) if _is_model(file) else load(file)
+        subject = source if file is None else rom.load(file) if is_model_file(file) else load(file)
         check_writable(path)
     name, seconds = file and Path(file).name, float(min(timeout, 1e6))
     with house_style():
         if isinstance(subject, rom.FittedModel | rom.EquationModel):
             if domain is not None:
-                raise InputError("a reduced model is drawn on its own ranges; leave out --on")
+                raise InputError("a reduced model is drawn on its own ranges; leave out `domain`")
             page = model_page(subject, name, seconds, progress)
         elif isinstance(subject, rom.ReducedNetwork):
             raise InputError("a ReducedNetwork has no page; report one member, reduced.at(params)")
@@ -70,12 +69,3 @@ def report(
             network = subject if isinstance(subject, Network) else load(subject)
             page = network_page(network, name, domain, seconds, progress)
     write_atomically(path, [page.encode()])
-
-
-def _is_model(file: str) -> bool:
-    if Path(file).suffix.lower() == ".nwr":
-        return True
-    if os.path.isfile(file):  # looking into a pipe would empty it
-        with suppress(Exception), zipfile.ZipFile(file) as archive:  # `load` names any damage
-            return "header.json" in archive.namelist()
-    return False

@@ -13,9 +13,9 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rigor.interval import quiet
+from netwright.rigor.roundoff import quiet
 from netwright.rom.equations.model import EquationModel
-from netwright.rom.model import FittedModel
+from netwright.rom.fitting.model import FittedModel
 
 _MOST_FIELDS = 4
 _MOST_POINTS = (2048, 160)  # on each axis, of a line and of a plane
@@ -47,7 +47,7 @@ class States:
 def affordable_solutions(model: FittedModel | EquationModel) -> int:
     """How many solutions take about a second or two."""
     if isinstance(model, FittedModel):
-        return _WORK // (model._home.size * len(model._scaling.levels))
+        return _WORK // (model._grid.size * len(model._scaling.levels))
     return _WORK // max(2 * model.numbers, 1024)
 
 

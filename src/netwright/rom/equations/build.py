@@ -7,12 +7,12 @@ import numpy as np
 
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import checked_tolerance, make_box
-from netwright.rom.chebyshev.cross import Unresolved
-from netwright.rom.equations.base import OutOfReach, Solution
+from netwright.numerics.tensor_train import Unresolved
+from netwright.rom.equations.advection import solve_advection
 from netwright.rom.equations.burgers import solve_burgers
-from netwright.rom.equations.maps import solve_advection
 from netwright.rom.equations.model import EQUATIONS, EquationModel
 from netwright.rom.equations.setting import ROLES, Field, Setting
+from netwright.rom.equations.solution import OutOfReach, Solution
 from netwright.rom.equations.wave import solve_wave
 
 
@@ -46,10 +46,10 @@ def build(
         raise InputError(
             "Burgers' equation takes no speed: that is u itself"
             if speed is not None
-            else 'the equation needs a speed, as in --speed "1+m*x"'
+            else 'the equation needs a speed, as in `speed="1+m*x"`'
         )
     if velocity is not None and equation != "wave":
-        raise InputError("only the wave equation takes a velocity; add --equation wave")
+        raise InputError('only the wave equation takes a velocity; add `equation="wave"`')
     texts = {"speed": speed, "initial": initial, "velocity": velocity}
     fields = {
         k: Field.parse(ROLES[k], v, setting)
@@ -64,8 +64,8 @@ def build(
             f"about {failure.tol:.1g} may be" if np.isfinite(failure.tol) else "a larger one may be"
         )
         raise UnreachableError(
-            f"a tolerance of {tol:g} is out of reach: {failure.part} cannot be resolved that well; "
-            f"{reach}. Raise the tolerance, or shrink the ranges"
+            f"a tolerance of {tol:g} is out of reach: {failure.part} cannot be resolved that well, "
+            f"though {reach}; raise the tolerance, or shrink the ranges"
         ) from None
     except Unresolved:
         raise UnreachableError(

@@ -10,11 +10,16 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
-from netwright.rom.equations.base import Curve, OutOfReach, Singularity
-from netwright.rom.equations.costs import break_energies, halved
+from netwright.jit import compiled
 from netwright.rom.equations.profile import Profile
 from netwright.rom.equations.setting import Field
-from netwright.rom.equations.sweeps import entropy_solution
+from netwright.rom.equations.solution import (
+    OutOfReach,
+    Polylines,
+    Singularity,
+    break_energies,
+    halved,
+)
 
 _FARTHEST = 1000  # lengths of the interval, from which a characteristic may come
 
@@ -34,7 +39,7 @@ class Burgers:
     def singularities(self, params: Floats) -> list[Singularity]:
         return []  # shocks are born and merge, so none is one curve over the whole box
 
-    def curves(self, params: Floats) -> list[Curve]:
+    def curves(self, params: Floats) -> list[Polylines]:
         """Each node moves with its value until a shock takes it, and then with the shock."""
         starts, values, integrals = self.profile.integrated(self.shares, params)
         times = np.maximum(params[:, 0], 0)
@@ -124,3 +129,31 @@ def _span(initial: Field) -> tuple[float, float]:
             )
         ends.append(float(edge + side * distances[last]))
     return ends[0], ends[1]
+
+
+@compiled
+def entropy_solution(
+    times: Floats, starts: Floats, values: Floats, integrals: Floats, x: Floats
+) -> tuple[Floats, Floats]:
+    """Burgers' equation by the Hopf-Lax formula: of the characteristics that reach a point, the
+    one of least action holds. Returns u and that action, each (n, len(x)); the action's slope is u.
+    """
+    u, least = np.empty((len(times), len(x))), np.full((len(times), len(x)), np.inf)
+    for i, t in enumerate(times):
+        u[i], j = values[i, 0], 0
+        for k in range(starts.shape[1] - 1):
+            a, b = values[i, k], values[i, k + 1]
+            low, high = starts[i, k] + t * a, starts[i, k + 1] + t * b
+            if not high > low:
+                continue
+            action = integrals[i, k] + t * a * a / 2
+            defect = integrals[i, k + 1] + t * b * b / 2 - action - (high - low) * (a + b) / 2
+            while j > 0 and x[j - 1] >= low:
+                j -= 1
+            while j < len(x) and (x[j] <= high or k == starts.shape[1] - 2):
+                s = min((x[j] - low) / (high - low), 1.0)
+                cost = action + (x[j] - low) * (a + s * (b - a) / 2) + s * s * (3 - 2 * s) * defect
+                if s >= 0 and cost < least[i, j]:
+                    least[i, j], u[i, j] = cost, a + s * (b - a)
+                j += 1
+    return u, least

@@ -15,7 +15,7 @@ from netwright.formula.formula import Formula
 from netwright.formula.parser import deep_recursion, parse
 from netwright.formula.ranges import Ranges
 from netwright.formula.spellings import SPELLINGS, Spelling
-from netwright.rom.chebyshev.cross import probes
+from netwright.numerics.tensor_train import probes
 
 X = variable("x")
 MOST_PARAMETERS = 12
@@ -30,9 +30,9 @@ class Setting:
 
     @staticmethod
     def of(box: Box) -> "Setting":
-        for name, example in (("x", "0:1"), ("t", "0:0.5")):
+        for name in ("x", "t"):
             if name not in box:
-                raise InputError(f"{name} has no range; give it one, as in --on {name}={example}")
+                raise InputError(f"{name} has no range; give it one in `domain`")
         if box["x"][0] == box["x"][1]:
             raise InputError("the range of x is a single point; widen it")
         if len(box) - 2 > MOST_PARAMETERS:

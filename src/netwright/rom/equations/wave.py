@@ -7,11 +7,19 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.rom.equations.base import Curve, OutOfReach, Singularity, singularities_of
-from netwright.rom.equations.costs import break_energies, front_accuracy, halved, slope_norm
+from netwright.jit import compiled
 from netwright.rom.equations.profile import Profile
 from netwright.rom.equations.setting import Field
-from netwright.rom.equations.sweeps import integral_at
+from netwright.rom.equations.solution import (
+    OutOfReach,
+    Polylines,
+    Singularity,
+    break_energies,
+    front_accuracy,
+    halved,
+    singularities_of,
+    slope_norm,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class Wave:
             found += singularities_of(self.profile, params, places, 0.5, 1.0)
         return found
 
-    def curves(self, params: Floats) -> list[Curve]:
+    def curves(self, params: Floats) -> list[Polylines]:
         """With a velocity, two more frames hold its integral."""
         speeds = self.speeds(params)[:, None]
         shifts = speeds * params[:, :1]
@@ -118,14 +126,31 @@ def solve_wave(
         solution = Wave(speed, profile, None, [], tol)
     else:
         duration = np.abs(setting.ranges[0]).max() + 1e-100
-        pushes = Profile.of(velocity, span, tol / duration)
-        shares = pushes.shares(tol / (2 * duration * np.sqrt(setting.length)))
-        solution = Wave(speed, profile, pushes, shares, tol)
+        pieces = Profile.of(velocity, span, tol / duration)
+        shares = pieces.shares(tol / (2 * duration * np.sqrt(setting.length)))
+        solution = Wave(speed, profile, pieces, shares, tol)
         x, finer = (
             np.linspace(*setting.interval, 2000),
-            Wave(speed, profile, pushes, halved(halved(shares)), tol / 4),
+            Wave(speed, profile, pieces, halved(halved(shares)), tol / 4),
         )
         energies += ((solution(params, x) - finer(params, x)) ** 2).mean(1) * setting.length
     if (error := float(np.sqrt(energies.max()))) > tol:
         raise OutOfReach("the place of a jump, or the velocity's integral", error)
     return solution, error
+
+
+@compiled
+def integral_at(starts: Floats, values: Floats, integrals: Floats, x: Floats) -> Floats:
+    """The integral at x (n, m), increasing along each row, by Hermite's cubic between the nodes."""
+    out = np.empty(x.shape)
+    for i in range(len(x)):
+        k = 0
+        for j in range(x.shape[1]):
+            while k < starts.shape[1] - 2 and starts[i, k + 1] <= x[i, j]:
+                k += 1
+            a, b, width = values[i, k], values[i, k + 1], starts[i, k + 1] - starts[i, k]
+            run = x[i, j] - starts[i, k]
+            s = min(max(run / width, 0.0), 1.0) if width > 0 else 0.0
+            defect = integrals[i, k + 1] - integrals[i, k] - width * (a + b) / 2
+            out[i, j] = integrals[i, k] + run * (a + s * (b - a) / 2) + s * s * (3 - 2 * s) * defect
+    return out

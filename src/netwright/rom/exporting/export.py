@@ -6,18 +6,17 @@ from netwright.errors import InputError, UnreachableError
 from netwright.formats.atomic import write_atomically
 from netwright.formats.files import save
 from netwright.network.network import Network
+from netwright.numerics.tensor_train import Unresolved
 from netwright.rom.archive import Path
-from netwright.rom.chebyshev.cross import Unresolved
 from netwright.rom.equations.advection import Advection
 from netwright.rom.equations.burgers import Burgers
 from netwright.rom.equations.model import EquationModel
 from netwright.rom.equations.wave import Wave
 from netwright.rom.exporting.blocks import Blocks
-from netwright.rom.exporting.linear import advection, wave
-from netwright.rom.exporting.shocks import burgers
+from netwright.rom.exporting.equations import advection, burgers, wave
+from netwright.rom.exporting.fitted import fitted_onnx
 from netwright.rom.files import Model
-from netwright.rom.fitted_onnx import fitted_onnx
-from netwright.rom.model import FittedModel
+from netwright.rom.fitting.model import FittedModel
 
 _CHECKS, _POINTS = 24, 512
 
@@ -32,7 +31,7 @@ def export(model: Model, path: Path) -> Network | None:
         write_atomically(path, [fitted_onnx(model).SerializeToString()])
         return None
     if not isinstance(model, EquationModel):
-        raise InputError(f"export takes a reduced model and a path, not a {type(model).__name__}.")
+        raise InputError(f"export takes a reduced model and a path, not a {type(model).__name__}")
     # What the model's own error leaves of the tolerance, if the two add in squares.
     tol = np.sqrt(max(model.tol**2 - model.estimated_error**2, model.tol**2 / 4))
     for _ in range(3):

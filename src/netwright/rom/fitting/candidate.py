@@ -1,4 +1,7 @@
-"""A reduced description of the snapshots, and its errors on those held out."""
+"""Reduced descriptions of the snapshots, and their errors on those held out.
+
+Proper orthogonal decomposition (POD) gives the first, which every other has to beat.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.rom.fitting.problem import Problem
-from netwright.rom.parts.base import Part, draw_all
-from netwright.rom.parts.grid import Grid
-from netwright.rom.regression.regressor import Regressor
-from netwright.rom.regression.tuning import Setting
+from netwright.rom.fitting.parts import Part, PodModes, evaluate_all
+from netwright.rom.fitting.problem import Level, Problem
+from netwright.rom.grid import Grid
+from netwright.rom.regression import Regressor
+from netwright.rom.tuning import Hyperparameters
 
 _SLACK = 1.05  # a smaller size is preferred if its error is within this factor of the least
 _NEGLIGIBLE = 1e-6
@@ -20,7 +23,7 @@ _ENOUGH_HELD_OUT = 20
 
 @dataclass(frozen=True)
 class Candidate:
-    """`parts` draw each snapshot from its row of `coefficients`: centred, the weightiest first."""
+    """`parts` give each snapshot from its row of `coefficients`: centred, the weightiest first."""
 
     method: str
     parts: tuple[Part, ...]
@@ -35,7 +38,7 @@ class Trial:
     """A candidate cut to each of several sizes. Errors are means over held-out snapshots."""
 
     candidate: Candidate
-    settings: list[Setting]
+    settings: list[Hyperparameters]
     regressor: Regressor
     predicted: Floats  # the coefficients of the held-out snapshots, as regression gave them
     sizes: Ints
@@ -118,7 +121,7 @@ def judge(
     options = [tuner.settings(known, search=False)]
     if search:
         options += [tuner.settings(known, search=True)]
-    options += [tuner.shared(known)]
+    options += [tuner.common_settings(known)]
     rank = known.shape[1]
     trials = (_trial(problem, candidate, option, np.array([rank]), False) for option in options)
     best = min(trials, key=lambda trial: trial.score)
@@ -129,7 +132,11 @@ def judge(
 
 
 def _trial(
-    problem: Problem, candidate: Candidate, settings: list[Setting], sizes: Ints, thorough: bool
+    problem: Problem,
+    candidate: Candidate,
+    settings: list[Hyperparameters],
+    sizes: Ints,
+    thorough: bool,
 ) -> Trial:
     data, holdout, known = problem.data, problem.holdout, candidate.coefficients
     tuner, among = problem.tuner.on(candidate.rows), holdout.on(candidate.rows)
@@ -175,7 +182,7 @@ def _energies(
     per_size, rank = [], both.shape[-1]
     for size in sizes:
         cut = (both * (np.arange(rank) < size)).reshape(-1, rank)
-        gaps = draw_all(parts, cut, grid).reshape(len(both), *u.shape)
+        gaps = evaluate_all(parts, cut, grid).reshape(len(both), *u.shape)
         gaps -= u
         per_size.append(np.einsum("...x,...x->...", gaps, gaps))
     return per_size
@@ -193,3 +200,12 @@ def relative_errors(energies: Floats, norms: Floats) -> Floats:
     return np.asarray(
         (np.sqrt(energies[..., counts]) / norms[counts]).sum(-1) / max(counts.sum(), 1)
     )
+
+
+def pod(data: Level, most: int) -> Candidate:
+    flat = data.u.reshape(len(data.u), -1)
+    weighted = flat - flat.mean(0)
+    weighted /= data.norms[:, None]
+    scores = principal_components(weighted, most) * data.norms[:, None]
+    rows = np.arange(len(flat))
+    return linear_candidate("pod", scores, data.u, rows, lambda modes: PodModes(modes, data.grid))

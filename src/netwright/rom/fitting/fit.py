@@ -12,14 +12,12 @@ from netwright.errors import UnreachableError
 from netwright.formula.box import checked_tolerance
 from netwright.parallel import Workers, checked_executor
 from netwright.rom.fitting.candidate import Trial
-from netwright.rom.fitting.choice import chosen, model_of
 from netwright.rom.fitting.full_size import at_full_size, most_modes
-from netwright.rom.fitting.posing import layout_of, parameters_of, points_of, pose
-from netwright.rom.fitting.problem import Problem
-from netwright.rom.fitting.search import Limits, Progress, search
+from netwright.rom.fitting.model import FittedModel
+from netwright.rom.fitting.problem import Problem, layout_of, normalise, parameters_of, points_of
+from netwright.rom.fitting.search import Limits, Progress, chosen, model_of, search
 from netwright.rom.fitting.thinning import kept_rows, thinned
-from netwright.rom.model import FittedModel
-from netwright.rom.sampling import check_values, sampling_of
+from netwright.rom.grid import check_values, sampling_of
 from netwright.rom.snapshots.assembly import gather
 from netwright.rom.snapshots.snapshots import Snapshots
 from netwright.rom.snapshots.stored import Stored
@@ -87,7 +85,7 @@ def fit(
     snapshots = gather(x, params, u, layout=layout)
     outcome = fitted(snapshots, values, periodic, tol, seed, progress, executor)
     if outcome.thinning:
-        warnings.warn(f"A large set: {outcome.thinning.words(snapshots.u.shape)}.", stacklevel=2)
+        warnings.warn(f"a large set: {outcome.thinning.words(snapshots.u.shape)}", stacklevel=2)
     return outcome.model
 
 
@@ -109,9 +107,9 @@ def fitted(
     with threadpool_limits(1):
         if isinstance(snapshots.u, Stored):
             return _of_large_set(snapshots, has_cells, wraps, limits, tol, seed, report, executor)
-        posed = pose(snapshots, None, has_cells, wraps, seed)
-        trials = _trials(posed.problem, limits, tol, report, executor)
-        model = model_of(posed, *chosen(trials, tol, limits), trials[0])
+        normalised = normalise(snapshots, None, has_cells, wraps, seed)
+        trials = _trials(normalised.problem, limits, tol, report, executor)
+        model = model_of(normalised, *chosen(trials, tol, limits), trials[0])
     return Outcome(model, model)
 
 
@@ -145,15 +143,15 @@ def _of_large_set(
     for rows in [first] if np.array_equal(first, second) else [first, second]:
         report("reading every snapshot")
         thin = thinned(whole, rows)
-        posed = pose(whole, thin, has_cells, periodic, seed)
-        trials = _trials(posed.problem, limits, tol, report, executor)
+        normalised = normalise(whole, thin, has_cells, periodic, seed)
+        trials = _trials(normalised.problem, limits, tol, report, executor)
         # A tolerance that holds on the thinned set may need a margin on the whole.
         aims = [None] if tol is None else [max(aim, _least(trials)) for aim in (tol, tol / 2, 0)]
         for aim in dict.fromkeys(aims):
             report("checking at full size")
             trial, index = chosen(trials, aim, limits)
-            sketch = model_of(posed, trial, index, trials[0])
-            model, checked = at_full_size(whole, thin, posed, sketch, trial, layout, seed)
+            sketch = model_of(normalised, trial, index, trials[0])
+            model, checked = at_full_size(whole, thin, normalised, sketch, trial, layout, seed)
             sketch._errors = model._errors
             thinning = Thinning(len(rows), thin.snapshots.u.shape[2:], checked)
             outcomes.append(Outcome(model, sketch, thinning))
@@ -164,7 +162,7 @@ def _of_large_set(
     if tol is None:
         return outcomes[0]
     raise UnreachableError(
-        f"No model reaches {tol:g}: the least estimated error is "
+        f"no model reaches {tol:g}: the least estimated error is "
         f"{outcomes[0].model.estimated_error:.2g}, with {outcomes[0].model.coefficients} "
-        f"coefficients, from a set that had to be thinned. Raise the tolerance."
+        "coefficients, from a set that had to be thinned; raise the tolerance"
     )

@@ -1,15 +1,30 @@
-"""Maps that are piecewise linear through tracked anchors, for profiles that change shape."""
+"""Maps that are piecewise linear through tracked anchors, for profiles that change shape.
+
+`anchor_sets` tracks the features of one-dimensional snapshots in several ways, and `rearranged`
+makes candidates of each.
+"""
 
 import heapq
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
+from scipy.signal import find_peaks
 
 from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.candidate import Candidate, linear_candidate, principal_components
-from netwright.rom.fitting.curves import Curve
+from netwright.rom.fitting.moving_mesh import MovingMesh
+from netwright.rom.fitting.polylines import Polyline
 from netwright.rom.fitting.problem import Level
-from netwright.rom.parts.mesh import Mesh
+
+_LEAST_SHARES = (0.015, 0.001)  # of the total variation, for a wave of its own
+_VALLEY = 4.0  # two waves of one sign are apart if the slope between them drops by this factor
+_MOST_WAVES = 12
+
+_HALF = np.array([0.001, 0.008, 0.04, 0.12, 0.28])
+_MANY = np.concatenate([_HALF, [0.5], 1 - _HALF[::-1]])
+_FEW = np.array([0.05, 0.5, 0.95])
+_EVEN = np.concatenate([_HALF[:2], np.linspace(0, 1, 33)[1:-1], 1 - _HALF[1::-1]])
 
 _MOST_SAMPLES = 1500
 _MOST_NODES = 500
@@ -17,15 +32,83 @@ _NODE_ERROR = 5e-5
 _NEAR_ENDS = 0.25 ** np.arange(1, 7)
 
 
+def anchor_sets(polylines: list[Polyline]) -> Iterator[tuple[Ints, Floats]]:
+    """Several choices of rows, with their anchors (rows, count), increasing along each row.
+
+    The rows are those that show the commonest number of waves. In the others, such as the start
+    of a shock tube, the waves cannot be told apart, and regression has to place them.
+    """
+    yield (
+        np.arange(len(polylines)),
+        _anchors(polylines, [np.array([0.0, 1.0])] * len(polylines), _EVEN, 1),
+    )
+    strong, all_waves = zip(*map(_waves_of, polylines), strict=True)
+    seen: dict[int, int] = {}
+    for splits in ([_join_like_signs(*split) for split in strong], strong, all_waves):
+        counts = np.array([len(signs) for _, signs in splits])
+        waves = int(np.bincount(counts).argmax())
+        rows = np.flatnonzero(counts == waves)
+        if waves > _MOST_WAVES or len(rows) <= max(0.5 * len(polylines), 3, seen.get(waves, 0)):
+            continue
+        shares, tracked = [splits[i][0] for i in rows], [polylines[i] for i in rows]
+        for levels, power in ((_MANY, 1), (_FEW, 1), (_FEW, 4))[: 2 if seen else 3]:
+            yield rows, _anchors(tracked, shares, levels, power)
+        seen[waves] = len(rows)
+
+
+def _anchors(polylines: list[Polyline], shares: list[Floats], levels: Floats, power: int) -> Floats:
+    """Quantiles of |slope|^power within each wave. A high power finds the steepest part."""
+    rows = []
+    for polyline, cuts in zip(polylines, shares, strict=True):
+        running = np.append(0, np.cumsum(polyline.variation)) / polyline.variation.sum()
+        slopes = polyline.variation / np.diff(polyline.x)
+        row = []
+        for low, high in pairwise(cuts):
+            if power == 1 or high - low < 1e-9:
+                row.append(polyline.quantiles(low + (high - low) * levels))
+            else:
+                weights = np.diff(running.clip(low, high)) * slopes ** (power - 1)
+                row.append(polyline.quantiles(levels, weights))
+        rows.append(np.concatenate(row))
+    return np.maximum.accumulate(rows, 1)
+
+
+def _waves_of(polyline: Polyline) -> Iterator[tuple[Floats, Floats]]:
+    """For each of the least shares, the shares at which waves meet, and each wave's direction."""
+    variation, rises = polyline.variation, polyline.rises
+    running = np.append(0, np.cumsum(variation))
+    heights = np.log(variation / np.diff(polyline.x) + 1e-3 * running[-1])
+    lowest = heights.min() - 2 * np.log(_VALLEY)
+    # Between the segments, and at the ends, stand valleys wherever the slope turns round.
+    between = np.minimum(heights[1:], heights[:-1])
+    between[(rises[:, 1:] * rises[:, :-1]).sum(0) < 0] = lowest
+    profile = np.full(2 * len(heights) + 1, lowest)
+    profile[1::2], profile[2:-1:2] = heights, between
+    found = find_peaks(profile, prominence=np.log(_VALLEY))[0]
+    for least in _LEAST_SHARES:
+        peaks = found
+        for _ in range(2):
+            cuts = [a + profile[a:b].argmin() for a, b in pairwise(peaks)]
+            nodes = np.array([0, *cuts, len(profile) - 1]) // 2
+            sizes = np.diff(running[nodes])
+            peaks = peaks[sizes >= min(least * running[-1], sizes.max())]
+        yield running[nodes] / running[-1], np.sign(np.add.reduceat(rises[0], nodes[:-1]))
+
+
+def _join_like_signs(shares: Floats, signs: Floats) -> tuple[Floats, Floats]:
+    turns = np.append(True, signs[1:] != signs[:-1])
+    return np.append(shares[:-1][turns], 1.0), signs[turns]
+
+
 def rearranged(
-    data: Level, curves: list[Curve], rows: Ints, anchors: Floats, most: int
+    data: Level, polylines: list[Polyline], rows: Ints, anchors: Floats, most: int
 ) -> Iterator[Candidate]:
     """Sample every snapshot along its map, and reduce maps and profiles by SVD."""
-    curves, norms = [curves[i] for i in rows], data.norms[rows]
-    ends = np.array([curve.x[[0, -1]] for curve in curves])
+    polylines, norms = [polylines[i] for i in rows], data.norms[rows]
+    ends = np.array([polyline.x[[0, -1]] for polyline in polylines])
     anchors = np.column_stack([ends[:, 0], anchors, ends[:, 1]])
     places = _subdivided(anchors, data)
-    values = np.array([curve.at(row) for curve, row in zip(curves, places, strict=True)])
+    values = np.array([polyline.at(row) for polyline, row in zip(polylines, places, strict=True)])
     cells = np.interp(
         places % 1 if data.grid.periods[0] else places,
         data.grid.axes[0],
@@ -61,8 +144,8 @@ def rearranged(
     yield linear_candidate("rearrangement", scores[:, order], both, rows, _mesh_of)
 
 
-def _mesh_of(terms: Floats) -> Mesh:
-    return Mesh(terms[:, 0].copy(), terms[:, 1:].copy())
+def _mesh_of(terms: Floats) -> MovingMesh:
+    return MovingMesh(terms[:, 0].copy(), terms[:, 1:].copy())
 
 
 def _subdivided(anchors: Floats, data: Level) -> Floats:

@@ -1,4 +1,4 @@
-"""Try each method on the snapshots, and keep what the held-out ones favour.
+"""Try each method on the snapshots, and make a model of what the held-out ones favour.
 
 Effort is limited by counts and errors, never by the clock, so that the same data give the same
 model.
@@ -8,23 +8,30 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from netwright.arrays import Floats, Ints
+from netwright.errors import UnreachableError
 from netwright.parallel import Workers, mapped
-from netwright.rom.fitting.candidate import Trial, judge
-from netwright.rom.fitting.coordinates import candidate_of
-from netwright.rom.fitting.curves import Curve, curves_of
-from netwright.rom.fitting.frame import Frame
-from netwright.rom.fitting.mending import polished, repaired
-from netwright.rom.fitting.pod import pod
-from netwright.rom.fitting.problem import Level, Problem
-from netwright.rom.fitting.rearrangement import rearranged
-from netwright.rom.fitting.starts import starts
-from netwright.rom.fitting.transport import State, grow, ladder, started
-from netwright.rom.fitting.waves import anchor_sets
+from netwright.rom.fitting.candidate import Trial, judge, pod
+from netwright.rom.fitting.frames import Frame
+from netwright.rom.fitting.initial_guesses import starts
+from netwright.rom.fitting.model import Errors, Example, FittedModel
+from netwright.rom.fitting.outliers import polished, repaired
+from netwright.rom.fitting.parts import evaluate_all
+from netwright.rom.fitting.polylines import Polyline, polylines_of
+from netwright.rom.fitting.problem import Level, Normalised, Problem
+from netwright.rom.fitting.rearrangement import anchor_sets, rearranged
+from netwright.rom.fitting.transport import State, candidate_of, grid_hierarchy, grow, initialised
+from netwright.rom.grid import Scaling
+from netwright.rom.queries import Parameters
+from netwright.rom.regression import Regressor
 
 _FINALISTS = 2
 
 Progress = Callable[[str], None]
+
+_SIZE_EXPONENT = 0.5  # between methods, doubling the size must divide the error by 2 to this power
 
 
 @dataclass(frozen=True)
@@ -61,8 +68,10 @@ def search(
     progress("POD")
     linear = judge(problem, pod(problem.data, min(limits.modes, limits.stored)))
     progress("rearrangement")
-    curves = curves_of(problem.data, problem.points) if len(problem.data.grid.axes) == 1 else []
-    rivals = [_best_rearrangement(problem, curves, limits, executor)] if curves else []
+    polylines = (
+        polylines_of(problem.data, problem.points) if len(problem.data.grid.axes) == 1 else []
+    )
+    rivals = [_best_rearrangement(problem, polylines, limits, executor)] if polylines else []
     best = min(trial.score for trial in [linear, *rivals])
     trials = [judge(problem, linear.candidate, thorough=True, search=linear.floor < best / 2)]
     for rival in rivals:
@@ -73,8 +82,8 @@ def search(
     if any(map(is_done, trials)):
         return trials
 
-    levels, screened = ladder(problem.data), 3 if curves else 1
-    for state in _finalists(problem, levels[:screened], curves, limits, to_beat(), progress):
+    levels, screened = grid_hierarchy(problem.data), 3 if polylines else 1
+    for state in _finalists(problem, levels[:screened], polylines, limits, to_beat(), progress):
         best = to_beat()
         for level in levels[screened:] or levels[-1:]:
             progress(f"{len(state.frames)} frame(s) on {level.grid.size:,} points")
@@ -94,33 +103,33 @@ def search(
 
 
 def _best_rearrangement(
-    problem: Problem, curves: list[Curve], limits: Limits, executor: Workers
+    problem: Problem, polylines: list[Polyline], limits: Limits, executor: Workers
 ) -> Trial:
     """Judge one candidate for each set of anchors, and then the other variants of the best set."""
-    sets = list(anchor_sets(curves))
-    trials = mapped(partial(_first_variant, problem, curves, limits.modes), sets, executor)
+    sets = list(anchor_sets(polylines))
+    trials = mapped(partial(_first_variant, problem, polylines, limits.modes), sets, executor)
     best = min(range(len(sets)), key=lambda k: trials[k].score)
-    _, *others = rearranged(problem.data, curves, *sets[best], limits.modes)
+    _, *others = rearranged(problem.data, polylines, *sets[best], limits.modes)
     return min([trials[best], *(judge(problem, other) for other in others)], key=lambda t: t.score)
 
 
 def _first_variant(
-    problem: Problem, curves: list[Curve], most: int, anchors: tuple[Ints, Floats]
+    problem: Problem, polylines: list[Polyline], most: int, anchors: tuple[Ints, Floats]
 ) -> Trial:
-    return judge(problem, next(rearranged(problem.data, curves, *anchors, most)))
+    return judge(problem, next(rearranged(problem.data, polylines, *anchors, most)))
 
 
 def _finalists(
     problem: Problem,
     levels: list[Level],
-    curves: list[Curve],
+    polylines: list[Polyline],
     limits: Limits,
     best: float,
     progress: Progress,
 ) -> list[State]:
     """Grow every start on the coarse `levels`, and keep those that fit best for their size."""
     states: list[State] = []
-    for frames in starts(problem, curves, levels[0]):
+    for frames in starts(problem, polylines, levels[0]):
         progress(f"starting with {len(frames)} frame(s)")
         rival = min([best, *(state.error for state in states)])
         state = _screened(problem, levels, frames, limits, rival)
@@ -142,14 +151,14 @@ def _screened(
     problem: Problem, levels: list[Level], frames: list[Frame], limits: Limits, rival: float
 ) -> State:
     """A start, grown while it may beat the error `rival`."""
-    frames, most = started(problem, frames, levels[0]), limits.for_frames(len(frames))
+    frames, most = initialised(problem, frames, levels[0]), limits.for_frames(len(frames))
     for level in levels:
         # Few terms on the coarsest grid of a line, where many would fit anything.
         room = min(most, 3 * len(frames)) if level.grid.size <= 48 and not level.is_finest else most
         state = grow(problem, level, frames, room, rival)[-1]
         is_doubtful = level is levels[0] and state.error > limits.clear
-        if is_doubtful and (mended := repaired(problem, state.frames, level)):
-            other = grow(problem, level, mended, room, rival)[-1]
+        if is_doubtful and (corrected := repaired(problem, state.frames, level)):
+            other = grow(problem, level, corrected, room, rival)[-1]
             state = other if other.error < state.error else state
         frames = state.frames
     return state
@@ -183,3 +192,101 @@ def _validated(problem: Problem, states: list[State], best: float) -> Iterator[T
             trial = judge(problem, trial.candidate, thorough=True, search=trial.is_regression)
             yield trial
         best = min(best, trial.score) / 2
+
+
+def chosen(trials: list[Trial], tol: float | None, limits: Limits) -> tuple[Trial, int]:
+    options = [(trial, k) for trial in trials for k in range(len(trial.sizes))]
+    if tol is None:
+        eligible = [trial for trial in trials if trial.score <= trials[0].score + 1e-7]  # POD's
+        best = min(eligible, key=lambda t: (t.score + 1e-6) * t.sizes[t.choice] ** _SIZE_EXPONENT)
+        if best is trials[0] or best.sizes[best.choice] <= limits.frames:
+            return best, best.choice
+        allowed = min(max(1.3 * best.score, limits.enough), trials[0].score)
+        small = [
+            (t, i) for t, i in options if t.sizes[i] <= limits.frames and t.scores[i] <= allowed
+        ]
+        return min(
+            small, key=lambda pair: float(pair[0].scores[pair[1]]), default=(best, best.choice)
+        )
+    if enough := [(t, i) for t, i in options if t.errors[i] <= tol]:
+        return min(enough, key=_size_then_error)
+    trial = trials[int(np.argmin([each.errors.min() for each in trials]))]
+    k = int(trial.errors.argmin())
+    is_regression = trial.reductions[k] < trial.errors[k] / 2
+    raise UnreachableError(
+        f"no model reaches {tol:g}: the least estimated error is {trial.errors[k]:.2g}, with "
+        f"{trial.sizes[k]} coefficients; raise the tolerance"
+        + (", or give more snapshots: most of the error is regression" if is_regression else "")
+    )
+
+
+def _size_then_error(option: tuple[Trial, int]) -> tuple[int, float]:
+    trial, k = option
+    return int(trial.sizes[k]), float(trial.errors[k])
+
+
+def model_of(normalised: Normalised, trial: Trial, index: int, linear: Trial) -> FittedModel:
+    problem, scaling, parameters = normalised.problem, normalised.scaling, normalised.parameters
+    errors = _errors(problem, trial, index, linear)
+    size, full = int(trial.sizes[index]), trial.regressor
+    lift = np.eye(size + 1, len(full.kernels), -1)
+    parts = tuple(part.through(lift) for part in trial.candidate.parts)
+    regressor = Regressor(full.centres, full.weights[:, :size].copy(), full.kernels[:size])
+    examples = _examples(
+        problem,
+        evaluate_all(parts, trial.predicted[:, :size], problem.data.grid),
+        scaling,
+        parameters,
+    )
+    return FittedModel(
+        trial.candidate.method,
+        parts,
+        regressor,
+        parameters,
+        scaling,
+        normalised.layout,
+        errors,
+        examples,
+    )
+
+
+def _errors(problem: Problem, trial: Trial, index: int, linear: Trial) -> Errors:
+    size, data = int(trial.sizes[index]), problem.data
+    if size not in linear.sizes and size < linear.sizes[-1]:
+        same = judge(problem, pod(data, size), thorough=True).errors[-1]
+    else:
+        same = linear.errors[min(int(np.searchsorted(linear.sizes, size)), len(linear.sizes) - 1)]
+    sizes = np.sqrt(((data.u[problem.holdout.rows] - problem.zeros[:, None]) ** 2).mean((0, 2)))
+    return Errors(
+        total=float(trial.errors[index]),
+        reduction=float(trial.reductions[index]),
+        pod=float(same),
+        noise=float((data.noise / (sizes + 1e-300)).mean()),
+        held_out=len(problem.holdout.rows),
+        trajectories=len(problem.holdout.groups) * bool(problem.holdout.times),
+        by_size=tuple(zip(trial.sizes.tolist(), trial.errors.tolist(), strict=True)),
+        pod_by_size=tuple(zip(linear.sizes.tolist(), linear.errors.tolist(), strict=True)),
+    )
+
+
+def _examples(
+    problem: Problem, predicted: Floats, scaling: Scaling, parameters: Parameters
+) -> tuple[Example, ...]:
+    """The best, the median and the worst of the held-out predictions."""
+    rows = problem.holdout.rows
+    truth = problem.data.u[rows]
+    order = np.argsort(np.linalg.norm(predicted - truth, axis=(1, 2)) / problem.data.norms[rows])
+    params = np.tile(parameters.lows, (len(rows), 1))
+    params[:, parameters.varies] += (
+        problem.points[rows] * (parameters.highs - parameters.lows)[parameters.varies]
+    )
+    return tuple(
+        Example(
+            params[i],
+            *(
+                u[i] * scaling.heights[:, None] + scaling.levels[:, None]
+                for u in (truth, predicted)
+            ),
+        )
+        for i in order[[0, (len(order) - 1) // 2, -1]]
+    )

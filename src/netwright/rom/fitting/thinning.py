@@ -7,12 +7,11 @@ import numpy as np
 from scipy.stats import rankdata
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.parts.grid import edges_around
-from netwright.rom.regression.holdout import trajectories
-from netwright.rom.regression.tuning import spread_out
+from netwright.rom.grid import edges_around
 from netwright.rom.snapshots.scanning import scan
 from netwright.rom.snapshots.snapshots import Snapshots
 from netwright.rom.snapshots.stored import Piece
+from netwright.rom.tuning import spread_out, trajectories
 
 # For a line and for a plane. None depends on the machine, since the model depends on them.
 _MOST_SNAPSHOTS = (900, 600)

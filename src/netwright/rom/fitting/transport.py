@@ -1,25 +1,37 @@
-"""Fit frames to the snapshots, from a coarse grid to the finest, and from few terms to more."""
+"""Fit frames to the snapshots, from a coarse grid to the finest, and from few terms to more.
 
-from dataclasses import dataclass
+Frames grow by the terms that their residual asks for: a higher degree, or one more mode. Fitted
+frames become a candidate once their coefficients are in principal coordinates.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netwright.arrays import Floats
-from netwright.rom.fitting.frame import Frame, energies_of, residual_of
-from netwright.rom.fitting.growth import excess, grown
-from netwright.rom.fitting.joint import (
+from netwright.arrays import Bools, Floats, Ints
+from netwright.rom.fitting.candidate import Candidate, principal_components
+from netwright.rom.fitting.frames import Frame, energies_of, residual_of
+from netwright.rom.fitting.least_squares import (
     Prior,
     coefficients_of,
+    linearise,
+    plausible,
+    solve_templates,
     step,
+    templates_without,
 )
+from netwright.rom.fitting.parts import Part
 from netwright.rom.fitting.problem import Level, Problem
-from netwright.rom.fitting.templates import solve_templates
 
 _ROUNDS = 6
 _COARSE_MODES = 0.02  # below this error a mode on a coarse grid may only mimic its cells
 _GOOD_ENOUGH = 5e-5
 _COARSE_ENOUGH = 2.5e-3  # below this, averaging over coarse cells is what the maps would fit
 _FEW_UNKNOWNS = 600
+
+_MOST_MODES = 6
+_MODE_HANDICAP = 2.5  # a mode can mimic a term of the map, but regresses worse
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,7 @@ class State:
         return sum(len(frame.templates) for frame in self.frames)
 
 
-def ladder(data: Level) -> list[Level]:
+def grid_hierarchy(data: Level) -> list[Level]:
     """Grids from coarse to the finest."""
     most, levels, strength = 32, [], _strength(data)
     while 1.4 * most < max(data.grid.shape):
@@ -52,7 +64,7 @@ def _strength(level: Level) -> float:
     return float(np.maximum(np.abs(level.u[::7]) - 3 * level.noise[:, None], 0).mean())
 
 
-def started(problem: Problem, frames: list[Frame], level: Level) -> list[Frame]:
+def initialised(problem: Problem, frames: list[Frame], level: Level) -> list[Frame]:
     """Give a first guess its templates, and the time to find its way."""
     frames = solve_templates(frames, level, 1e-2 * level.norms**2)
     if len(level.grid.axes) == 1:
@@ -109,3 +121,115 @@ def settled(
         ).sum():
             break
     return frames, residual
+
+
+def excess(level: Level, residual: Floats) -> float:
+    """The residual's energy beyond the noise, as far as that can be told."""
+    noise = len(residual) * level.noise_energy
+    return max(float((residual**2).sum()) - noise, 0.01 * noise)
+
+
+def grown(
+    frames: list[Frame], level: Level, residual: Floats, most: int, with_modes: bool
+) -> list[Frame] | None:
+    """Larger frames, with at most `most` coefficients; None if nothing is worth adding."""
+    room = most - coefficients_of(frames).shape[1]
+    moves = _degrees(frames, level, residual)
+    if with_modes:
+        moves += _modes(frames, level, residual)
+
+    def cost(k: int, frame: Frame) -> int:
+        return int(frame.coefficients.shape[1] - frames[k].coefficients.shape[1])
+
+    moves = sorted((move for move in moves if cost(*move[1:]) <= room), key=lambda move: -move[0])
+    if not moves or moves[0][0] < (0.05 if level.is_finest else 0.1) * excess(level, residual):
+        return None
+    result = list(frames)
+    for gain, k, frame in moves:
+        if gain > moves[0][0] / 3 and result[k] is frames[k] and cost(k, frame) <= room:
+            result[k], room = frame, room - cost(k, frame)
+    return result
+
+
+def _degrees(frames: list[Frame], level: Level, residual: Floats) -> list[tuple[float, int, Frame]]:
+    options = [frame.raised(level) for frame in frames]
+    if not any(options):
+        return []
+    widest = [(more or [frame])[-1] for frame, more in zip(frames, options, strict=True)]
+    hessians, gradients = linearise(widest, level, residual)
+    count, variance = len(residual), float((level.noise**2).mean())
+    hessians += np.diag(1e-3 * (residual**2).sum() / count / plausible(widest) ** 2 + 1e-300)
+    hessians *= 1 + 1e-12 * np.eye(hessians.shape[1])
+
+    def columns(choice: list[Frame]) -> Ints:
+        used = [
+            np.append(np.arange(wide.maps.shape[1]) < f.maps.shape[1], [True] * len(f.templates))
+            for f, wide in zip(choice, widest, strict=True)
+        ]
+        return np.flatnonzero(np.concatenate(used))
+
+    def gain(index: Ints) -> float:
+        g = gradients[:, index, None]
+        found = (g * np.linalg.solve(hessians[:, index[:, None], index], g)).sum()
+        return float(found - len(index) * variance * (count + 4 * np.sqrt(count)))
+
+    base, moves = gain(columns(frames)), []
+    for k, more in enumerate(options):
+        for steps, frame in enumerate(more, 1):
+            more_gain = gain(columns([*frames[:k], frame, *frames[k + 1 :]])) - base
+            moves.append((more_gain / np.sqrt(steps), k, frame))
+    return moves
+
+
+def _modes(frames: list[Frame], level: Level, residual: Floats) -> list[tuple[float, int, Frame]]:
+    moves, modes = [], sum(len(frame.templates) for frame in frames)
+    for k, frame in enumerate(frames):
+        if len(frame.templates) >= _MOST_MODES or modes >= len(residual) // 3:
+            continue
+        sums, masses = frame.pulled_back(level, residual)
+        table = (sums / np.sqrt(np.maximum(masses, 1))[..., None]).reshape(len(sums), -1)
+        scores = principal_components(table, 1)
+        chance = (level.noise**2).mean() * np.sqrt(table.shape).sum() ** 2
+        if (gain := float((scores**2).sum() - chance)) > 0:
+            amplitudes = np.hstack([frame.amplitudes, scores / np.sqrt((scores**2).mean())])
+            templates = np.pad(frame.templates, ((0, 1), (0, 0), (0, 0)))
+            larger = replace(frame, amplitudes=amplitudes, templates=templates)
+            moves.append((gain / _MODE_HANDICAP, k, larger))
+    return moves
+
+
+def candidate_of(problem: Problem, frames: list[Frame], *, sure_only: bool = False) -> Candidate:
+    """The frames in principal coordinates, measured by what each does to the snapshots."""
+    data, raw = problem.data, coefficients_of(frames)
+    hessians, energies = sensitivities(frames, data)
+    metric = np.tensordot(data.norms**-2, hessians, 1) / len(raw)
+    sizes, axes = np.linalg.eigh(metric + np.diag(1e-8 / plausible(frames) ** 2))
+    rows = np.flatnonzero(sure_rows(hessians, energies) | (not sure_only))
+    raw = raw[rows]
+    mean = raw.mean(0)
+    scores = principal_components((raw - mean) @ axes * np.sqrt(np.abs(sizes)), raw.shape[1])
+    lift = np.vstack([mean, np.linalg.lstsq(scores, raw - mean)[0]])
+    lifts = np.split(lift, np.cumsum([frame.coefficients.shape[1] for frame in frames])[:-1], 1)
+
+    def parts(fitted: list[Frame]) -> tuple[Part, ...]:
+        return tuple(frame.part().through(lift) for frame, lift in zip(fitted, lifts, strict=True))
+
+    def without(groups: list[Ints]) -> Iterator[tuple[Part, ...]]:
+        return map(parts, templates_without(frames, data, energies, groups))
+
+    return Candidate("transport", parts(frames), scores, rows, without)
+
+
+def sensitivities(frames: list[Frame], data: Level) -> tuple[Floats, Floats]:
+    """Each snapshot's Gauss-Newton matrix, and its squared error."""
+    residual = residual_of(frames, data)
+    return linearise(frames, data, residual)[0], energies_of(residual)
+
+
+def sure_rows(hessians: Floats, energies: Floats) -> Bools:
+    """The snapshots that fit, and fix their coefficients about as well as most do."""
+    mean = hessians.mean(0)
+    mean += np.diag(1e-9 * mean.diagonal() + 1e-200)
+    doubts = np.trace(np.linalg.solve(hessians + 1e-6 * mean, mean[None]), axis1=1, axis2=2)
+    is_sure = (doubts < 30 * np.median(doubts)) & (energies < 30 * energies.mean())
+    return np.asarray(is_sure | (is_sure.sum() < 4))

@@ -1,21 +1,35 @@
-"""`widths`: whether a linear model can work."""
+"""`widths`: whether a linear model can work.
+
+The bounds hold for the snapshots. `between_snapshots` and `within_cells` estimate how far the
+widths of the solutions that they sample lie from those. Both are squared distances, for N = 1 to
+`count`, read from what N POD modes leave of the snapshots. So they fall as fast as the widths do
+where the data are smooth.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.formula.box import checked_tolerance
 from netwright.rom.equations.model import EquationModel
-from netwright.rom.kolmogorov.known import measure_model
-from netwright.rom.kolmogorov.result import Widths
-from netwright.rom.kolmogorov.sets import measure
-from netwright.rom.model import FittedModel
-from netwright.rom.sampling import check_values, sampling_of
+from netwright.rom.fitting.model import FittedModel
+from netwright.rom.grid import check_values, edges_around, sampling_of
+from netwright.rom.kolmogorov.bounds import bracket, principal_coordinates, tails
+from netwright.rom.kolmogorov.laws import model_laws, sampled_solutions
+from netwright.rom.kolmogorov.result import Widths, fitted_decay, modes_for, verdict
 from netwright.rom.snapshots.assembly import gather
 from netwright.rom.snapshots.scanning import loaded
+from netwright.rom.snapshots.snapshots import Snapshots
+
+_SHARES = (1e-1, 1e-2, 1e-3, 1e-4)  # the default tolerances, of the spread; the second is judged
+_MOST_RESOLVED = 128
+
+_ROWS = 96  # the snapshots looked at, evenly spread
 
 
 def widths(
@@ -47,13 +61,167 @@ def widths(
     tol = None if tol is None else checked_tolerance(tol)
     report = progress or (lambda step: None)
     if isinstance(x, FittedModel):
-        raise InputError("A fitted model keeps no snapshots. Give those that it was fitted to.")
+        raise InputError("a fitted model keeps no snapshots; give those that it was fitted to")
     if isinstance(x, EquationModel):
         if any(given is not None for given in (params, u, values, layout)) or np.any(periodic):
-            raise InputError("A model draws its own snapshots. Give only it and a tolerance.")
+            raise InputError("a model draws its own snapshots; give only it and a tolerance")
         with threadpool_limits(1):
             return measure_model(x, tol, report)
     snapshots = loaded(gather(x, params, u, layout=layout), copies=3)
     has_cells, wraps = sampling_of(snapshots, values, periodic)
     with threadpool_limits(1):  # most of the matrices are small, and threads change the rounding
         return measure(snapshots, has_cells, wraps, tol, report)
+
+
+def measure_model(
+    model: EquationModel, tol: float | None, progress: Callable[[str], None]
+) -> Widths:
+    progress("drawing snapshots")
+    snapshots = sampled_solutions(model)
+    widths = measure(snapshots, False, (False,), tol, progress, model.estimated_error)
+    progress("following the fronts")
+    return replace(widths, laws=model_laws(model))
+
+
+def measure(
+    snapshots: Snapshots,
+    has_cells: bool,
+    periodic: tuple[bool, ...],
+    tol: float | None,
+    progress: Callable[[str], None],
+    model_error: float | None = None,
+) -> Widths:
+    """`model_error` is the L² error of the snapshots, if a model drew them."""
+    progress("decomposing")
+    roots = root_weights(cell_sizes(snapshots, has_cells, periodic))
+    vectors = snapshots.u * roots
+    if not (unit := float(max(vectors.max(), -vectors.min()))):
+        raise InputError("every snapshot is zero, so every width is; check which data were read")
+    vectors /= unit  # so that squares neither overflow nor vanish
+    coordinates = principal_coordinates(vectors.reshape(len(vectors), -1))
+    lower, upper = bracket(coordinates, progress)
+
+    resolved = _resolved(lower, min(len(vectors), roots.size))
+    hidden = within_cells(vectors, coordinates, roots, resolved)
+    missed = between_snapshots(coordinates, snapshots.params, resolved)
+    # Averaging over cells is a projection, which cannot raise a width.
+    floor = np.sqrt(np.maximum(lower[1 : resolved + 1] ** 2 - (not has_cells) * hidden, 0))
+    ceiling = np.sqrt(upper[1 : resolved + 1] ** 2 + hidden + missed)
+    slack = (model_error or 0) / unit
+    floor, ceiling = np.maximum(floor - slack, 0), ceiling + slack
+
+    lower, upper = unit * lower, unit * upper
+    spread = unit * float(np.linalg.norm(coordinates - coordinates.mean(0), axis=1).max())
+    scale = spread if spread > 1e4 * upper[-1] else upper[0]
+    tolerances = [float(f"{scale * share:.2g}") for share in _SHARES] if tol is None else [tol]
+    modes = tuple(modes_for(tolerance, lower, upper) for tolerance in tolerances)
+    judged = modes[1 if tol is None else 0]
+    fit = fitted_decay(lower, upper, resolved, max(1e-6 * upper[0], model_error or 0))
+    decay, rate, constant, fit_range = fit or (None,) * 4
+    return Widths(
+        n=range(1, len(lower)),
+        lower=_frozen(lower[1:]),
+        upper=_frozen(upper[1:]),
+        continuum_lower=_frozen(unit * np.maximum.accumulate(floor[::-1])[::-1]),
+        continuum_upper=_frozen(unit * np.minimum.accumulate(ceiling)),
+        decay=decay,
+        rate=rate,
+        constant=constant,
+        fit_range=fit_range,
+        spread=spread,
+        modes=modes,
+        verdict=verdict(judged, len(lower) - 1, model_error or 0),
+        tol=judged.tol,
+        snapshots=len(vectors),
+        model_error=model_error,
+    )
+
+
+def _resolved(lower: Floats, size: int) -> int:
+    """The N up to which the set's widths say something of the continuum's: a quarter of its size.
+
+    Widths that fall off a cliff mark the true size, as when many snapshots coincide.
+    """
+    rank = int((lower > 0).sum())
+    if lower[rank - 1] > 1e-4 * lower[0]:
+        size = min(size, rank)
+    return int(np.clip(size // 4, 1, _MOST_RESOLVED))
+
+
+def _frozen(array: Floats) -> Floats:
+    array.flags.writeable = False
+    return array
+
+
+def cell_sizes(snapshots: Snapshots, has_cells: bool, periodic: tuple[bool, ...]) -> list[Floats]:
+    """For each axis, the length that each of its points stands for.
+
+    Points get the trapezoid rule, so the domain ends at the outer ones. It reaches half a cell
+    further for cell averages, on a periodic axis that lists its seam once, and on an axis that
+    starts half a cell from zero, as cell centres do.
+    """
+    sizes = []
+    for k, axis in enumerate(snapshots.axes):
+        edges = edges_around(axis) if snapshots.edges is None else snapshots.edges[k]
+        is_centred = np.abs(edges[[0, -1]]).min() < 1e-3 * np.abs(np.diff(axis)).min()
+        is_open = periodic[k] and not _repeats_seam(snapshots.u, k + 2)
+        if snapshots.edges is None and not (has_cells or is_centred or is_open):
+            edges[[0, -1]] = axis[[0, -1]]
+        sizes.append(np.abs(np.diff(edges)))
+    return sizes
+
+
+def root_weights(sizes: list[Floats]) -> Floats:
+    """Values times these have their L² norm as their Euclidean norm."""
+    return np.sqrt(sizes[0] if len(sizes) == 1 else np.outer(*sizes))
+
+
+def _repeats_seam(u: Floats, axis: int) -> bool:
+    first, last = u.take(0, axis), u.take(-1, axis)
+    return bool(np.abs(first - last).max() <= 1e-6 * np.ptp(first, axis=0).max() != 0)
+
+
+def between_snapshots(coordinates: Floats, params: Floats, count: int) -> Floats:
+    """What a solution midway between two neighbouring snapshots may add.
+
+    A step midway between two others is half their distance from their mean, at right angles.
+    """
+    rows = _spread(len(params), 4 * _ROWS)
+    points = (params - params.min(0)) / np.where(np.ptp(params, 0) > 0, np.ptp(params, 0), 1)
+    distances = sum((column[rows, None] - column) ** 2 for column in points.T)
+    largest = np.zeros(count)
+    for column in points.T[np.ptp(points, 0) > 0]:
+        differs = np.abs(column[rows, None] - column) > 1e-9
+        neighbours = np.where(differs, distances, np.inf).argmin(1)
+        gaps = tails(coordinates[rows] - coordinates[neighbours]).max(0)
+        largest = np.maximum(largest, gaps[1 : count + 1] / 4)
+    return largest
+
+
+def within_cells(vectors: Floats, coordinates: Floats, roots: Floats, count: int) -> Floats:
+    """What the grid may hide: a jump J, anywhere in a cell of length h, moves the norm by hJ²/2.
+
+    `vectors` are the snapshots (n, fields, *grid) times `roots`, the roots of the cells' sizes.
+    """
+    leading = coordinates[:, :count]
+    modes = np.tensordot((leading / np.maximum((leading**2).sum(0), 1e-300)).T, vectors, 1) / roots
+    rows = _spread(len(vectors), _ROWS)
+    residuals, changes = _steps(vectors[rows] / roots, roots), _steps(modes, roots)
+    largest = np.zeros(count)
+    for k in range(count):
+        residuals -= leading[rows, k, None] * changes[k]
+        largest[k] = np.einsum("ij,ij->i", residuals, residuals).max() / 2
+    return largest
+
+
+def _steps(values: Floats, roots: Floats) -> Floats:
+    """The differences of neighbours along each axis, weighted for the L² norm, a row each."""
+    steps = []
+    for axis in range(-roots.ndim, 0):
+        weights = np.maximum(np.delete(roots, 0, axis), np.delete(roots, -1, axis))
+        steps.append((np.diff(values, axis=axis) * weights).reshape(len(values), -1))
+    return np.hstack(steps)
+
+
+def _spread(count: int, most: int) -> Ints:
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))

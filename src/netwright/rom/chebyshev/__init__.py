@@ -1,1 +1,0 @@
-"""Smooth functions of several variables as Chebyshev series of low rank."""

@@ -1,0 +1,1 @@
+"""Deep reduced networks: families of networks whose weights lie in small fixed subspaces."""

@@ -1,1 +1,0 @@
-"""The terms that a fitted model adds up, each a function of the reduced coefficients."""

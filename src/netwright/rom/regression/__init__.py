@@ -1,1 +1,0 @@
-"""From parameters to reduced coefficients, by Gaussian-process regression."""
