@@ -54,7 +54,7 @@ def test_columns_by_heading_or_number(x, y):
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
-        ("a,b,c\n1,2,3", (), "--x and --y; the headings are 'a', 'b', 'c'"),
+        ("a,b,c\n1,2,3", (), "`x` and `y`; the headings are 'a', 'b', 'c'"),
         ("a,b\n1,2", ("p", "q"), "no column 'p'"),
         ("a,b\n1,2", ("a", "1"), "both name column 1"),
         ("a,b\n1,oops\n2,3\n4,5", (), "line 2, column 2"),

@@ -39,7 +39,7 @@ def storable(values: Floats, dtype: np.dtype[Any]) -> Floats:
     """Round to `dtype`, and make zero what would be subnormal, since a runtime may flush it."""
     with np.errstate(over="ignore", under="ignore"):
         stored = np.asarray(values).astype(dtype)
-    return np.where(abs(stored) < np.finfo(dtype).tiny, dtype.type(0), stored)
+    return np.where(abs(stored) < np.finfo(dtype).tiny, 0, stored)
 
 
 @quiet
