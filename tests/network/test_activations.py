@@ -146,6 +146,7 @@ def test_its_shape_and_enclosures_hold_on_ranges_of_every_size(row):
     ):
         slack = noise * (1 + abs(found))
         assert ((bounds.lo - slack <= found) & (found <= bounds.hi + slack)).all()
+    assert deepcopy(row) is row
     whole = row.enclose(Interval([-np.inf], [np.inf]), parameter)
     assert whole.lo[0] <= values.min() <= values.max() <= whole.hi[0]
 

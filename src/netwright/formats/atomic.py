@@ -72,7 +72,9 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: its folder does not exist; create it")
     if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: it is a folder, or permission is denied")
+        raise InputError(
+            f"cannot write {path}: it is a folder, or permission is denied; choose another"
+        )
 
 
 def _check_spared(path: str | os.PathLike[str]) -> None:
@@ -132,7 +134,7 @@ def check_folder(path: str | os.PathLike[str]) -> Path:
     if not os.path.isdir(folder.parent):
         raise InputError(f"cannot write {path}: the folder above it does not exist; create it")
     if not os.access(folder if os.path.isdir(folder) else folder.parent, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write {path}: permission is denied")
+        raise InputError(f"cannot write {path}: permission is denied; choose another folder")
     return folder
 
 

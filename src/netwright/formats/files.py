@@ -93,5 +93,5 @@ def _read_bytes(path: Path) -> bytes:
                 chunks.append(more)
                 size += len(more)
     if size > MAX_BYTES:
-        raise InputError("it is larger than the 2 GiB that an ONNX file can hold")
+        raise InputError("it is larger than the 2 GiB that an ONNX file can hold; check the path")
     return b"".join(chunks)

@@ -74,7 +74,9 @@ def _parse(text: str) -> Iterator[Node]:
             raise Node(line).error(f"this {token} is never closed; the file may be cut short")
         if token == "(":
             if len(unclosed) == MAX_NESTING:
-                raise Node(line).error(f"parentheses nest more than {MAX_NESTING} deep")
+                raise Node(line).error(
+                    f"parentheses nest more than {MAX_NESTING} deep; flatten them"
+                )
             unclosed.append((line, []))
             continue
         if token != ")":
@@ -84,7 +86,7 @@ def _parse(text: str) -> Iterator[Node]:
             start, items = unclosed.pop()
             node = Node(start, "", tuple(items))
         else:
-            raise Node(line).error("this ) closes nothing")
+            raise Node(line).error("this ) closes nothing; remove it")
         if unclosed:
             unclosed[-1][1].append(node)
         else:
@@ -103,11 +105,11 @@ class Condition:
     strict: bool
 
 
-Clauses: TypeAlias = list[tuple[Condition, ...]]  # true where all conditions of some clause hold
+_Clauses: TypeAlias = list[tuple[Condition, ...]]  # true where all of some clause's conditions are
 _Sum: TypeAlias = dict[str, Fraction]  # coefficients by name; the constant's name is ""
 
 
-def _clauses_of(node: Node, names: Mapping[str, int], negated: bool = False) -> Clauses:
+def _clauses_of(node: Node, names: Mapping[str, int], negated: bool = False) -> _Clauses:
     """Expand an assertion over the declared `names`, which are X_i and Y_j."""
     head, arguments = node.head, node.items[1:]
     if node.word in ("true", "false"):
@@ -134,7 +136,7 @@ def _clauses_of(node: Node, names: Mapping[str, int], negated: bool = False) -> 
     )
 
 
-def _all_of(node: Node, parts: Sequence[Clauses]) -> Clauses:
+def _all_of(node: Node, parts: Sequence[_Clauses]) -> _Clauses:
     if not all(parts):
         return []
     count = 1
@@ -152,13 +154,13 @@ def _check_size(node: Node, clauses: int, conditions: int) -> None:
         )
 
 
-def _any_of(node: Node, parts: Sequence[Clauses]) -> Clauses:
+def _any_of(node: Node, parts: Sequence[_Clauses]) -> _Clauses:
     clauses = list(chain.from_iterable(parts))
     _check_size(node, len(clauses), sum(map(len, clauses)))
     return clauses
 
 
-def _compare(node: Node, ahead: _Sum, behind: _Sum, strict: bool) -> Clauses:
+def _compare(node: Node, ahead: _Sum, behind: _Sum, strict: bool) -> _Clauses:
     terms = _added(node, [ahead, _scaled(node, behind, Fraction(-1))])
     if any(abs(value) > int(LARGEST) for value in terms.values()):
         raise node.error("a number is beyond the range of float64; scale the condition")
@@ -190,7 +192,7 @@ def _term(node: Node, names: Mapping[str, int]) -> _Sum:
             raise node.error("this term is nonlinear; multiply and divide by constants only")
         factor = other.get("", Fraction(0))
         if node.head == "/" and factor == 0:
-            raise node.error("this term divides by zero")
+            raise node.error("this term divides by zero; correct it")
         first = _scaled(node, first, factor if node.head == "*" else 1 / factor)
     return first
 
@@ -201,7 +203,7 @@ def _number(node: Node) -> Fraction:
             raise node.error(f"{node.shown} is not a finite decimal number")
         raise node.error(f"{node.shown} is not declared; add (declare-const NAME Real) before it")
     if len(node.word) > 1200 or math.fabs(float(match[1] or 0)) > 1000:
-        raise node.error(f"{node.shown} has too many digits or too large an exponent")
+        raise node.error(f"{node.shown} has too many digits or too large an exponent; round it")
     return Fraction(node.word)
 
 
@@ -256,7 +258,7 @@ def read_property(path: str | os.PathLike[str]) -> Property:
         with open(path, "rb") as stream:
             data = stream.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+            raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB; split it")
         if data.startswith(b"\x1f\x8b"):
             raise InputError("it is compressed; unpack it with gunzip")
         return _property(_parse(webencodings.decode(data, "utf-8", errors="replace")[0]))
@@ -269,7 +271,7 @@ def read_property(path: str | os.PathLike[str]) -> Property:
 def _property(commands: Iterable[Node]) -> Property:
     lines: dict[str, int] = {}  # where each name is declared
     common: list[Condition] = []
-    choices: Clauses = [()]
+    choices: _Clauses = [()]
     last = asked = None
     for node in commands:
         if node.head == "exit":
@@ -301,13 +303,13 @@ def _property(commands: Iterable[Node]) -> Property:
         raise InputError("it needs inputs, as in (declare-const X_0 Real), and assertions")
 
     shared_ends, shared = _split(common)
-    groups: dict[frozenset[tuple[tuple[int, bool], Fraction]], Clauses] = {}
+    groups: dict[frozenset[tuple[tuple[int, bool], Fraction]], _Clauses] = {}
     for choice in choices:
         ends, rest = _split(choice)
         groups.setdefault(frozenset(ends.items()), []).append(rest)
     own = sum(len(rest) for group in groups.values() for rest in group)
     _check_size(last, len(choices), own + len(choices) * len(shared) + 2 * inputs * len(groups))
-    cases: dict[_Box, Clauses] = {}
+    cases: dict[_Box, _Clauses] = {}
     for own_ends, group in groups.items():
         box = _box(_tightest([*shared_ends.items(), *own_ends]), inputs, lines)
         clauses = cases.setdefault(box, [])
@@ -327,7 +329,7 @@ def _declared(node: Node, lines: Mapping[str, int]) -> str:
             f"{node.items[1].shown} is neither an input X_0, X_1, ... nor an output Y_0, Y_1, ..."
         )
     if name in lines:
-        raise node.error(f"{name} is already declared on line {lines[name]}")
+        raise node.error(f"{name} is already declared on line {lines[name]}; declare it once")
     return name
 
 

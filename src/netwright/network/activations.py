@@ -67,6 +67,10 @@ class Activation(ABC):
     torch: Callable[[Any], Any] | None = None
     torch_module: str | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By name, since its functions cannot be pickled and rows are compared by identity.
+        return _row, (self.name,)
+
     @property
     def code(self) -> int:
         """Its place in the table, by which compiled code and exported C know it."""
@@ -268,6 +272,10 @@ class Smooth(Activation):
 
         z = variable("z")
         return z, _parsed(self.formula, z), _parsed(self.slope_formula, z)
+
+
+def _row(name: str) -> Activation:
+    return ACTIVATIONS[name]
 
 
 def _parsed(formula: str, z: "Expr") -> "Expr":

@@ -89,7 +89,9 @@ def lay_out(sums: Sums) -> Program:
 
     lanes = TILE_BYTES // steps.weights.itemsize
     if max(tiles * lanes, len(terms)) >= 2**32:
-        raise InputError(f"a network with {len(terms):,} weights is too large to evaluate")
+        raise InputError(
+            f"a network with {len(terms):,} weights is too large to evaluate; split it by outputs"
+        )
     slots *= lanes
     table = np.zeros((len(order), 4), np.uint32)
     table[:, 0], table[:, 1], table[:, 2] = ends, slots[order + inputs], steps.codes[order]
