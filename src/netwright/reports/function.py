@@ -130,7 +130,7 @@ def _sample(network: Network, points: Floats, outputs: int) -> tuple[Floats, Int
         for link, key in zip(links, keys, strict=True):
             z = values @ link.weight.T + link.bias
             phases[start : start + block] += (z > 0) @ key
-            values = link._sample(z)
+            values = link.sample(z)
         results.append(values[:, :outputs])
     values = np.concatenate(results)
     return np.where(abs(values) < 1e300, values, np.nan), phases

@@ -21,7 +21,6 @@ from netwright.network.summary import (
     box_words,
     claim_words,
     counted,
-    network_facts,
     shown,
     shown_list,
 )

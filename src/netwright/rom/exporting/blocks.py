@@ -13,8 +13,10 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebval
 
 from netwright.arrays import Floats
+from netwright.circuit.wiring import Signal, Wiring, fixed, total
+from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
-from netwright.compiler.search import Request, search
+from netwright.compiler.search import search
 from netwright.errors import UnreachableError
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import (
@@ -33,7 +35,6 @@ from netwright.formula.series import Series
 from netwright.numerics.tensor_train import TensorTrain, approximate, tails
 from netwright.rom.equations.profile import Profile, kinks_in
 from netwright.rom.equations.setting import Setting
-from netwright.rom.exporting.wiring import Signal, Wiring, fixed, total
 
 _MOST_TERMS = 600
 

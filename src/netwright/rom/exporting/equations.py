@@ -9,6 +9,7 @@ and the least action wins. No shock has to be tracked, so they may form and merg
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.wiring import Signal, fixed, total
 from netwright.errors import UnreachableError
 from netwright.formula.expr import Expr, call, constant, multiply, variable
 from netwright.rom.equations.advection import Advection
@@ -16,7 +17,6 @@ from netwright.rom.equations.burgers import Burgers
 from netwright.rom.equations.solution import front_accuracy, slope_norm
 from netwright.rom.equations.wave import Wave
 from netwright.rom.exporting.blocks import Blocks, Integral
-from netwright.rom.exporting.wiring import Signal, fixed, total
 
 _BRACKETS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 

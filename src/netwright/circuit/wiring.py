@@ -1,4 +1,9 @@
-"""Join small networks and single units into one chain of layers, with ReLU carries."""
+"""Join finished networks and single units into one chain of layers, with ReLU carries.
+
+A `Circuit` has exact weights and ReLU units only, so that its rounding can be bounded. A `Wiring`
+takes blocks in float64 with any activation, steps among them, and proves nothing: the ranges of
+its signals are the caller's estimates.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
