@@ -1,6 +1,7 @@
 """Shares of stuck runs against Safran and Shamir's, and the time for 200 runs at width 20.
 
-The peer is the same experiment in batched plain NumPy, which the tests use as their oracle.
+The peer is the same experiment in batched plain NumPy, which the tests use as their oracle. The
+kernel's SIMD is also timed against a plain Numba loop.
 """
 
 import json
@@ -8,11 +9,12 @@ import os
 import tempfile
 import time
 
+import numba
 import numpy as np
 from _cases import conclude, run
 from scipy.stats import fisher_exact
 
-from netwright.landscape.teacher.batch import start
+from netwright.landscape.teacher.kernel import descend, start
 
 PUBLISHED = {6: 3, 10: 346, 20: 949}  # stuck, of 1,000 runs
 RUNS = {6: 10_000, 10: 10_000, 20: 2000}
@@ -46,6 +48,46 @@ def numpy_runs(teacher: int, width: int, runs: int, seed: int = 0) -> tuple[np.n
     return losses, steps
 
 
+def plain_descent(w: np.ndarray, step: float, steps: int) -> None:
+    """The steps of one run, in place, as loops for Numba. It spares the loss and the stopping."""
+    width, teacher = w.shape
+    pull, sines = np.empty((width, teacher)), np.empty(width)
+    for _ in range(steps):
+        pairs = w @ w.T
+        lengths = np.sqrt(np.diag(pairs))
+        for i in range(width):
+            sines[i] = 0.0
+            for j in range(i):
+                cosine = min(max(pairs[i, j] / (lengths[i] * lengths[j]), -1.0), 1.0)
+                sine = np.sqrt(1 - cosine * cosine)
+                pairs[i, j] = pairs[j, i] = np.arccos(-cosine)
+                sines[i] += sine * lengths[j]
+                sines[j] += sine * lengths[i]
+            for j in range(teacher):
+                cosine = min(max(w[i, j] / lengths[i], -1.0), 1.0)
+                pull[i, j] = np.arccos(-cosine)
+                sines[i] -= np.sqrt(1 - cosine * cosine)
+        for i in range(width):
+            pairs[i, i] = sines[i] / lengths[i] + np.pi
+        w -= step / (2 * np.pi) * (pairs @ w - pull)
+
+
+def compare_with_plain_numba(steps: int = 2000, step: float = 1e-3) -> None:
+    plain = numba.njit(plain_descent, fastmath={"contract"}, error_model="numpy")
+    print("\nwidth  CPU microseconds a step: SIMD  plain Numba")
+    for width in (2, *PUBLISHED):  # the first pass compiles both
+        starts = [start(width, width, 0, index) for index in range(8)]
+        began = time.process_time()
+        endings = list(descend(enumerate(starts), width, width, step, steps))
+        middle = time.process_time()
+        for w in starts:
+            plain(w, step, steps)
+        seconds = np.array([middle - began, time.process_time() - middle])
+        if width in PUBLISHED:
+            np.testing.assert_allclose(starts[endings[0].run], endings[0].weights, atol=1e-9)
+            print("{:5} {:30.2f} {:12.2f}".format(width, *seconds * 1e6 / (len(starts) * steps)))
+
+
 def command(width: int, runs: int) -> tuple[dict, float]:
     sizes = (f"--teacher={width}", f"--width={width}", f"--runs={runs}")
     output, seconds, _ = run("landscape", "teacher-student", *sizes, "--json")
@@ -77,6 +119,7 @@ def main() -> None:
     losses, _ = numpy_runs(20, 20, 200)
     print(f"{'batched NumPy':42} {time.perf_counter() - began:8.1f}")
     targets["NumPy finds as many stuck runs"] = (losses > 1e-3).sum() == facts["stuck"]
+    compare_with_plain_numba()
     conclude(targets)
 
 

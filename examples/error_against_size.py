@@ -1,6 +1,6 @@
 """Error against size for POD, a trained shallow network and the deep model, on one moving front.
 
-    python examples/error_against_size.py docs/error_against_size.png [--small]
+    python examples/error_against_size.py docs/images/error_against_size.png [--small]
 
 Size is the count of stored numbers. The error is the largest L² error in x over 200 values of
 (t, m), against the front's exact path. The shallow networks need PyTorch.

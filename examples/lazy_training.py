@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from matplotlib.figure import Figure
 
-from netwright.landscape.wide.regimes import train_wide
+from netwright.landscape import train_wide
 
 SMALL = "--small" in sys.argv
 WIDTHS, STEPS = (np.array([16, 256]), 60) if SMALL else (2 ** np.arange(3, 12, 2), 4000)

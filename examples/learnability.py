@@ -1,6 +1,6 @@
 """What deep networks can represent on the separating families, against what training finds.
 
-    python examples/learnability.py docs/learnability.png [--small]
+    python examples/learnability.py docs/images/learnability.png [--small]
 
 Every network is trained by Adam on the same points of the family's measure, and its error is taken
 on fresh ones, as a share of the error of the best constant. Training needs PyTorch.
@@ -14,7 +14,6 @@ import torch
 from matplotlib.figure import Figure
 
 import netwright
-from netwright.reports.figures import save_figure
 
 SMALL = "--small" in sys.argv
 DIMS = {
@@ -122,4 +121,4 @@ for axes, (family, dims) in zip(figure.subplots(2, 2, sharey=True).flat, DIMS.it
 figure.supylabel("error on fresh points, as a share of a constant's", fontsize="medium")
 legend = {line.get_label(): line for line in figure.axes[0].get_legend_handles_labels()[0]}
 figure.legend(legend.values(), legend, loc="outside lower center", ncols=3)
-save_figure(figure, sys.argv[1])
+figure.savefig(sys.argv[1], dpi=150)

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from matplotlib.figure import Figure
 
-from netwright.landscape.wide.features import random_feature_rate
+from netwright.landscape import random_feature_rate
 
 SMALL = "--small" in sys.argv
 ROWS, WIDTHS = (40, [4, 16, 64]) if SMALL else (600, 2 ** np.arange(2, 13))

@@ -12,9 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from netwright.harmonics import dimension, gegenbauer
-from netwright.separation.sampling.cube import shallow_on_cube
-from netwright.separation.sampling.sphere import shallow_on_sphere
-from netwright.separation.sampling.spread import SpreadHarmonic
+from netwright.separation import SpreadHarmonic, shallow_on_cube, shallow_on_sphere
 
 SMALL = "--small" in sys.argv
 SIZES = np.array([8, 16] if SMALL else [16, 64, 256, 1024, 4096])

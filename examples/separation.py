@@ -1,6 +1,6 @@
 """Trained shallow networks against the lower bound of each family.
 
-    python examples/separation.py docs/separation.png [--small]
+    python examples/separation.py docs/images/separation.png [--small]
 
 Each network has one hidden layer. Adam trains it on points of the family's measure, least squares
 refit its output layer, and its error is measured on fresh points. Training needs PyTorch.
@@ -13,9 +13,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from netwright.reports.figures import save_figure
-from netwright.reports.separation import draw_against_units
-from netwright.separation.families.separate import separate
+from netwright.separation import separate
 
 SMALL = "--small" in sys.argv
 DIMS = {"oscillatory": 14, "inner-product": 9, "radial": 6, "sawtooth": 6}
@@ -76,17 +74,38 @@ def refit(model, x, y):
     model[2].bias.copy_(best[-1])
 
 
+def draw_bound(axes, found):
+    """The lower bound against the number of units, until it vanishes, and the deep network."""
+    target, deep, last = found.target, found.deep, max(SIZES)
+    while found.bound_at(target.dim, last).error_at_least > 0.01:
+        last *= 3
+    sizes = np.unique(np.geomspace(1, last, 120).round())
+    bounds = [found.bound_at(target.dim, int(size)) for size in sizes]
+    best = [bound.error_at_least for bound in bounds]
+    proved = [bound.proved_at_least for bound in bounds]
+    if best != proved:
+        axes.plot(sizes, best, "--", color="tab:red", label="shallow lower bound, estimated")
+    axes.plot(sizes, proved, color="tab:red", label="shallow lower bound, proved")
+    axes.fill_between(sizes, best, color="tab:red", alpha=0.1, linewidth=0)
+    axes.axhline(found.tol, color="0.4", linestyle=":", label="tolerance")
+    if deep is not None:
+        axes.plot(deep.units, deep.error, "g*", markersize=14, label="deep network")
+    axes.set(xscale="log", xlabel="units", ylabel=f"{target.norm.upper()} error")
+    axes.set_title(f"{target.family}, d = {target.dim}", fontsize="medium")
+    axes.grid(alpha=0.3)
+
+
 torch.set_num_threads(1)
 figure, rows = Figure((9, 6.4), layout="constrained"), []
 for axes, (family, dim) in zip(figure.subplots(2, 2).flat, DIMS.items(), strict=True):
     found = separate(family, dim, 0.1, bounds_only=SMALL)
-    draw_against_units(axes, found)
+    draw_bound(axes, found)
     errors = [trained_error(found.target, units) for units in SIZES]
     for units, (error, spread) in zip(SIZES, errors, strict=True):
         bound = found.bound_at(dim, units).error_at_least
         rows.append((family, units, error, spread, bound))
         print(f"{family:14}{units:5} units: error {error:.4f} ± {spread:.4f}, bound {bound:.4f}")
     label = "trained shallow network"
-    axes.plot(np.log10(SIZES), [error for error, _ in errors], "o-", markersize=4, label=label)
+    axes.plot(SIZES, [error for error, _ in errors], "o-", markersize=4, label=label)
 figure.legend(*figure.axes[2].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-save_figure(figure, sys.argv[1])
+figure.savefig(sys.argv[1], dpi=150)

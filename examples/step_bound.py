@@ -8,8 +8,7 @@ import sys
 import numpy as np
 from matplotlib.figure import Figure
 
-from netwright.landscape.wide.networks import random_network
-from netwright.landscape.wide.training import gradient_descent, step_bound
+from netwright.landscape import gradient_descent, random_network, step_bound
 
 STEPS = 100 if "--small" in sys.argv else 10_000
 

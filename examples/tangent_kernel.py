@@ -8,8 +8,7 @@ import sys
 import numpy as np
 from matplotlib.figure import Figure
 
-from netwright.landscape.wide.kernels import limiting_kernel, tangent_kernel
-from netwright.landscape.wide.networks import random_network
+from netwright.landscape import limiting_kernel, random_network, tangent_kernel
 
 SMALL = "--small" in sys.argv
 WIDTHS, SEEDS = (np.array([8, 256]), 2) if SMALL else (2 ** np.arange(2, 12), 20)

@@ -192,7 +192,7 @@ def test_a_group_past_both_limits_is_refused(monkeypatch):
         (lambda: h.gegenbauer(3, 2, [0, 1.1]), "1.1"),
         (lambda: h.gegenbauer(3, 2, np.nan), "nan"),
         (lambda: h.gegenbauer(3, [1, 2], [0, 0, 0]), r"k\[:, None\]"),
-        (lambda: h.funk_hecke("gelu", 3, 1), "unknown activation"),
+        (lambda: h.funk_hecke("gelu", 3, 1), "activation .gelu."),
         (lambda: h.funk_hecke(np.log, 3, 1), "not finite"),
         (lambda: h.funk_hecke("tanh", 3, 50_000), "at most 5,000"),
         (lambda: h.invariant_dimension(3, 2, [[0, 0, 1]]), "permutations"),

@@ -187,7 +187,7 @@ def test_separable_classes_are_noticed_on_many_rows():
         ({"y": [0, 1, 2, np.nan, 4, 5, 6, 7]}, "row 3"),
         ({"network": example("relu", [2, 9, 9, 1], 8)[0]}, "deep and nonlinear"),
         ({"network": Network([Layer(np.ones((1, 2)), np.zeros(1), "tanh")])}, "has an activation"),
-        ({"loss": "hinge"}, "loss must be"),
+        ({"loss": "hinge"}, "`loss` must be"),
         ({"loss": "cross-entropy", "y": np.arange(8)}, "row 2"),
         ({"bias": False}, "biases that are not 0"),
     ],

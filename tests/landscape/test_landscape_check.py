@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from netwright.errors import InputError
+from netwright.landscape import dimensions
 from netwright.landscape.valleys.valley import valley
 from netwright.landscape.verdicts import check
 
@@ -202,3 +203,11 @@ def test_bad_input(cli, name, more, words):
 
     assert (status, out) == (2, "")
     assert words in error
+
+
+def test_an_activation_of_unknown_symmetry_needs_biases(monkeypatch):
+    monkeypatch.delitem(dimensions._SYMMETRIES, "sin")
+
+    assert check("sin", None, 3, bias=True, x=np.eye(3)).upper_dimension.exact == 3
+    with pytest.raises(InputError, match="sin units span without biases"):
+        check("sin", None, 3, x=np.eye(3))

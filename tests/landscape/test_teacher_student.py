@@ -10,9 +10,8 @@ from scipy.stats import binomtest, fisher_exact
 from teacher import PUBLISHED, loss_and_gradient, numpy_runs
 
 from netwright.errors import InputError
-from netwright.landscape.teacher import experiment
-from netwright.landscape.teacher.batch import descend, start
-from netwright.landscape.teacher.experiment import teacher_student
+from netwright.landscape import teacher_student
+from netwright.landscape.teacher.kernel import descend, start
 
 COMMAND = ("landscape", "teacher-student")
 
@@ -98,7 +97,9 @@ def test_starts_have_variance_one_over_d_and_differ():
 def test_a_run_depends_on_neither_batching_nor_threads(monkeypatch):
     whole = teacher_student(7, 7, 23)
     for threads, runs in ((1, range(23)), (5, range(23)), (2, range(22, 3, -3)), (1, range(9, 10))):
-        monkeypatch.setattr(experiment, "thread_limit", lambda threads=threads: threads)
+        monkeypatch.setattr(
+            f"{teacher_student.__module__}.thread_limit", lambda threads=threads: threads
+        )
         part = teacher_student(7, 7, runs)
         for name in ("losses", "gradients", "steps", "outcomes"):
             np.testing.assert_array_equal(getattr(part, name), getattr(whole, name)[list(runs)])
@@ -112,7 +113,7 @@ def test_a_stuck_student_is_a_network_with_that_loss():
 
     assert found.outcomes[at] == "stuck"
     assert np.mean(errors**2) / 2 == pytest.approx(found.losses[at], rel=0.02)
-    with pytest.raises(InputError, match="run must be in"):
+    with pytest.raises(InputError, match="`run` must be in"):
         found.student(0)
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from netwright.errors import InputError, UnreachableError
+from netwright.landscape.wide import kernels
 from netwright.landscape.wide.features import random_feature_rate, random_features
 from netwright.landscape.wide.kernels import limiting_kernel, moments, tangent_kernel
 from netwright.landscape.wide.networks import random_network
 from netwright.landscape.wide.regimes import train_wide
 from netwright.landscape.wide.training import gradient_descent, step_bound
-from netwright.network.activating import activate, derivative
 from netwright.network.activations import ACTIVATIONS
+from netwright.network.layer import activate, derivative
 from netwright.network.network import Layer, Network
 
 EXTRAS = {"slope": 0.2, "coefficients": (0.3, -0.5, 0.2, 0.1)}
@@ -267,10 +268,10 @@ NET = random_network(3, 4, outputs=2)
         (lambda: random_feature_rate(X, Y, [4, 4]), InputError, "widths"),
         (lambda: gradient_descent(NET, X, Y, batch=13), InputError, "batch"),
         (lambda: gradient_descent(NET, X, Y, train="first"), InputError, "train"),
-        (lambda: gradient_descent(NET, X, Y, step=100), UnreachableError, "smaller step"),
+        (lambda: gradient_descent(NET, X, Y, step=100), UnreachableError, "smaller `step`"),
         (lambda: train_wide(X, Y, 5, "lazy"), InputError, "even"),
         (lambda: train_wide(X, Y, 4, "ntk"), InputError, "regime"),
-        (lambda: train_wide(X, Y, 4, "lazy", step=100), UnreachableError, "smaller step"),
+        (lambda: train_wide(X, Y, 4, "lazy", step=100), UnreachableError, "smaller `step`"),
         (lambda: step_bound(1, 1, 0), InputError, "tol"),
     ],
 )
@@ -288,3 +289,10 @@ def test_the_examples_draw(name, tmp_path, monkeypatch):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
     assert (tmp_path / "figure.png").stat().st_size > 10_000
+
+
+def test_an_activation_without_a_closed_form_is_refused_by_name(monkeypatch):
+    monkeypatch.delitem(kernels._CLOSED_FORMS, "sin")
+
+    with pytest.raises(InputError, match="kernel of sin units"):
+        limiting_kernel(random_network(2, 3, "sin"), np.eye(2))

@@ -13,7 +13,7 @@ import netwright
 from netwright.errors import InputError, UnreachableError
 from netwright.network.network import Layer, Network
 from netwright.separation.flattening import expansion, fitting, search
-from netwright.separation.flattening.curves import Curve
+from netwright.separation.flattening.activations import SMOOTH
 from netwright.separation.flattening.distance import prove_on_cells
 from netwright.separation.flattening.flatten import flatten, gaussian_norms, gaussian_tail
 from netwright.separation.flattening.radial import flatten_radial
@@ -162,7 +162,7 @@ def test_float32_rounding_is_counted_far_from_the_origin(tmp_path):
     first = Layer([[1.0]], [-4096.0], "tanh")
     source = Network((first, *deep([1, 2, 1], "tanh").layers))
     check(source, (4095, 4097), 0.01, tmp_path, dtype="float32")
-    with pytest.raises(UnreachableError, match=r"rounding in float32.*--dtype float64"):
+    with pytest.raises(UnreachableError, match=r'rounding in float32.*`dtype="float64"`'):
         flatten(source, (4095, 4097), 1e-4, dtype="float32")
 
 
@@ -220,7 +220,7 @@ def test_radial(text, profile, dim, radius, tol, activation, most, tmp_path):
 @pytest.mark.parametrize("widest", [-2, 1])
 @pytest.mark.parametrize("name", ["tanh", "sigmoid", "cos", "sin"])
 def test_curves_against_mpmath(name, widest):
-    random, curve, exact = np.random.default_rng(0), Curve(name), getattr(mp, name)
+    random, curve, exact = np.random.default_rng(0), SMOOTH[name], getattr(mp, name)
     z = random.normal(size=300) * 10 ** random.uniform(-2, 3, 300)
     radius = 10 ** random.uniform(-4, widest, 300)
     for point, value in zip(z.tolist(), curve(z).tolist(), strict=True):
@@ -303,3 +303,11 @@ def test_a_radial_refusal_in_many_dimensions_takes_no_svd_and_names_the_weights(
     monkeypatch.setattr("netwright.separation.flattening.search.rank_chart", None)
     with pytest.raises(UnreachableError, match="20,000,000 weights allow 99,502 units"):
         flatten_radial("exp(-4*r^2)", 200, 0.01)
+
+
+def test_a_smooth_activation_without_proved_values_is_refused_by_name(monkeypatch):
+    monkeypatch.delitem(SMOOTH, "sin")
+    network = Network((Layer([[1.0]], [0.0], "sin"), Layer([[1.0]], [0.0], "identity")))
+
+    with pytest.raises(InputError, match="has sin units"):
+        flatten(network, CUBE, 0.1)

@@ -11,7 +11,7 @@ from test_flatten import CUBE, check, deep, values
 from netwright.errors import UnreachableError
 from netwright.network.network import Layer, Network
 from netwright.separation.flattening import fitting, search
-from netwright.separation.flattening.curves import Curve
+from netwright.separation.flattening.activations import SMOOTH
 from netwright.separation.flattening.distance import (
     Outcome,
     fourth_derivatives,
@@ -39,7 +39,7 @@ def on_grid(chart, shallow, allowed, limit=9.0):
 def test_the_peaks_of_the_derivatives(name):
     peaks = np.max([np.abs(list(mp.diffs(getattr(mp, name), z / 50, 4))) for z in range(90)], 0)
     for order in range(1, 5):
-        assert 1 <= Curve(name).bound(order, 9.0) / peaks[order] < 1.01
+        assert 1 <= SMOOTH[name].bound(order, 9.0) / peaks[order] < 1.01
 
 
 def test_fourth_derivatives_are_met_where_every_term_is_positive():

@@ -204,7 +204,7 @@ def test_growing_and_pruning_agree_with_direct_least_squares():
         (lambda: shallow_on_cube(lambda x: x[:, 0] * np.inf, 2, units=9), "not finite"),
         (lambda: shallow_on_cube(lambda x: x[:, 0], 2, units=9, refit=False), "only a formula"),
         (lambda: shallow_on_cube("x1", 2, units=9, activation="tanh"), "activation"),
-        (lambda: shallow_on_cube("x1", 2), "give units"),
+        (lambda: shallow_on_cube("x1", 2), "give `units`"),
         (lambda: shallow_on_sphere("x1", 1, units=9), "dimension"),
         (lambda: shallow_on_sphere("x1", 3, units=2), "units"),
         (lambda: shallow_on_sphere("x1", 3, units=10**9), "limit"),

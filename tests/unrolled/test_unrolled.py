@@ -195,9 +195,9 @@ def test_lista_ignores_and_keeps_the_settings_of_torch():
         torch.set_default_dtype(torch.float32)
 
 
-def test_lista_names_the_missing_extra(monkeypatch):
+def test_lista_says_how_to_install_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r"netwright\[torch\]"):
+    with pytest.raises(InputError, match="pip install torch"):
         lista(EYE, 0.1, 2, sparsity=1)
 
 

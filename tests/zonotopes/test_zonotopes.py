@@ -190,10 +190,10 @@ BIASED = Network((Layer(np.eye(2), np.ones(2)), NET.layers[1]))
         (lambda: hausdorff(np.eye(2), SQUARE), "first"),
         (lambda: hausdorff(SQUARE, SQUARE, rtol=np.nan), "rtol"),
         (lambda: sphere_distance(NET, shallow(np.eye(3), [1, 1, 1])), "second"),
-        (lambda: from_network(BIASED), "network must have no biases"),
-        (lambda: from_network(constructions.maximum(4)), "network must have one hidden"),
-        (lambda: from_network(shallow([[1]], [1], "tanh")), "network .* not tanh"),
-        (lambda: from_network(shallow([[1e300]], [1e300])), "network .* overflow"),
+        (lambda: from_network(BIASED), "`network` must have no biases"),
+        (lambda: from_network(constructions.maximum(4)), "`network` must have one hidden"),
+        (lambda: from_network(shallow([[1]], [1], "tanh")), "`network` .* not tanh"),
+        (lambda: from_network(shallow([[1e300]], [1e300])), "`network` .* overflow"),
         (lambda: from_network(shallow([[1]], [[1], [2]])), "output=0"),
         (lambda: from_network(NET, 1), "output"),
         (lambda: to_network(SQUARE, activation="tanh"), "activation"),
@@ -208,7 +208,7 @@ BIASED = Network((Layer(np.eye(2), np.ones(2)), NET.layers[1]))
         (lambda: prune(shallow(np.ones((10_001, 1)), np.ones(10_001)), 5), "at most 10,000"),
         (lambda: constructions.maximum(0), "d must"),
         (lambda: constructions.infinity_norm(2.5), "d must"),
-        (lambda: zonoid_gap(10**9), "d must"),
+        (lambda: zonoid_gap(10**9), "`d` must"),
     ],
 )
 def test_bad_input_names_its_argument(call, name):

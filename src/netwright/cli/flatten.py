@@ -89,7 +89,12 @@ def command(
         show("building one hidden layer and proving its bound")
         if dim is None:
             before = netwright.load(source)
-            done = flatten(before, _domain(ranges, ball, gaussian), tol, activation, **options)
+            if (domain := _domain(ranges, ball, gaussian)) is None and not before.certificate:
+                raise InputError(
+                    "the network carries no box; give --on NAME=LO:HI for each input, --on LO:HI "
+                    "for them all, --ball R or --gaussian SIGMA"
+                )
+            done = flatten(before, domain, tol, activation, **options)
         else:
             done = flatten_radial(source, dim, tol, activation, **options)
     network, claim, where = done.network, done.network.certificate, done.domain

@@ -9,6 +9,7 @@ import numpy as np
 from netwright.arguments import whole_number
 from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
+from netwright.formula.box import checked_tolerance
 from netwright.harmonics.budgets import Verdict, variation, verdict
 from netwright.harmonics.projection import MAX_DEGREE, BasisParts, Components, exact_components
 from netwright.harmonics.ridge_sums import RidgeSum, is_ridge_sum
@@ -156,11 +157,9 @@ def spectrum(
     the result has a verdict.
     """
     target = on_sphere(function, dim)
-    max_degree = whole_number(max_degree, "the highest degree", 0, MAX_DEGREE)
+    max_degree = whole_number(max_degree, "`max_degree`", 0, MAX_DEGREE)
     random = generator(seed)
     if tol is not None:
-        from netwright.formula.box import checked_tolerance
-
         tol = min(max(checked_tolerance(tol), 1e-150), 1e150)
     parts = None if circles else exact_components(target, max_degree)
     sups = None

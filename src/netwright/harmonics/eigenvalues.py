@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from flint import arb
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.special import betainc, logsumexp
 
@@ -20,15 +21,16 @@ from netwright.errors import InputError, UnreachableError
 from netwright.harmonics.counting import log_dimension
 from netwright.harmonics.polynomials import MAX_NODES, log_normalised, orthonormal, quadrature
 from netwright.harmonics.sphere import checked_degrees, checked_dimension, density_constant
+from netwright.rigor.balls import precision
 
-Activation = str | Callable[[Any], ArrayLike]
+NameOrFunction = str | Callable[[Any], ArrayLike]
 
 _MAX_DEGREE = 5_000  # where there is no closed form
-_KINKED = ("relu", "abs", "step")
-_TAYLOR = ("identity", "square", "tanh", "sigmoid", "cos", "sin", "exp")
+# The power of t₊ in an activation with a kink or a jump, and whether its mirror image is added.
+_ONE_SIDED = {"relu": (1, False), "abs": (1, True), "step": (0, False)}
 
 
-def funk_hecke(activation: Activation, d: int, k: ArrayLike) -> Floats:
+def funk_hecke(activation: NameOrFunction, d: int, k: ArrayLike) -> Floats:
     """λ_k = E[σ(x₁)·P_k(x₁)] on the sphere in d dimensions, for one degree or an array of them.
 
     The kernel σ(w·x) multiplies every harmonic of degree k by λ_k. A name (relu, abs, step,
@@ -40,20 +42,21 @@ def funk_hecke(activation: Activation, d: int, k: ArrayLike) -> Floats:
     return np.asarray(signs * np.exp(logs))[()]
 
 
-def log_funk_hecke(activation: Activation, d: int, k: ArrayLike) -> tuple[Floats, Floats]:
+def log_funk_hecke(activation: NameOrFunction, d: int, k: ArrayLike) -> tuple[Floats, Floats]:
     """The sign of λ_k and the natural logarithm of its size; 0 and −inf where it vanishes."""
     d, degrees = checked_dimension(d), checked_degrees(k)
     wanted, index = np.unique(degrees, return_inverse=True)
     top = int(wanted.max(initial=0))
     name = activation.lower() if isinstance(activation, str) else None
-    if name in _KINKED:
-        signs, logs = (part[wanted, 0] for part in log_hinge(d, top, np.zeros(1), name != "step"))
-        if name == "abs":  # t₊ + (−t)₊
+    if name in _ONE_SIDED:
+        power, is_mirrored = _ONE_SIDED[name]
+        signs, logs = (part[wanted, 0] for part in log_hinge(d, top, np.zeros(1), power))
+        if is_mirrored:  # t₊ + (−t)₊
             signs, logs = signs * (1 - wanted % 2), np.where(wanted % 2, -np.inf, logs + np.log(2))
     elif name not in _TAYLOR and not callable(activation):
         raise InputError(
-            f"unknown activation {activation!r:.40}; give a function of t, or one of "
-            + ", ".join(_KINKED + _TAYLOR)
+            f"no eigenvalues are known for the activation {activation!r:.40}; give a function of "
+            f"t, or one of {', '.join([*_ONE_SIDED, *_TAYLOR])}"
         )
     elif top > _MAX_DEGREE:
         raise InputError(f"the degree k may be at most {_MAX_DEGREE:,} for this activation")
@@ -103,17 +106,13 @@ def _by_series(name: str, d: int, k: int) -> tuple[float, float]:
     """Sum the eigenvalues of the powers in the Taylor series, at a precision that outlasts the
     cancellation. That of t^(k + 2j) is (k + 2j)!/(2^(k + 2j)·j!·(d/2)(d/2 + 1)…(d/2 + k + j − 1)).
     """
-    from flint import arb
-
-    from netwright.rigor.balls import precision
-
     bits = 128 + 2 * k
     with precision(bits):
         moment = arb.fac_ui(k) / arb(2) ** k / (arb(d) / 2).rising(k)
         total, previous = arb(0), arb(0)
         for j in itertools.count():
             n = k + 2 * j
-            term = _taylor(name, n) * moment
+            term = _TAYLOR[name](n) * moment
             total += term
             if n > 2 and abs(term).mid() <= min(abs(previous).mid(), abs(total).mid() * 2.0**-70):
                 break
@@ -124,23 +123,22 @@ def _by_series(name: str, d: int, k: int) -> tuple[float, float]:
         return (1.0 if total > 0 else -1.0), float(abs(total).log())
 
 
-def _taylor(name: str, n: int) -> Any:
-    """The coefficient of t^n."""
-    from flint import arb
-
-    sign = -1 if n // 2 % 2 else 1
-    match name:
-        case "identity" | "square":
-            return arb(int(n == (1 if name == "identity" else 2)))
-        case "exp":
-            return 1 / arb.fac_ui(n)
-        case "cos" | "sin":
-            return sign * int(n % 2 == (name == "sin")) / arb.fac_ui(n)
-        case "sigmoid":
-            return (_taylor("tanh", n) + int(n == 0)) / arb(2) ** (n + 1)
+def _tanh_coefficient(n: int) -> Any:
     if not n % 2:
         return arb(0)
-    return sign * 2 * (2 ** (n + 1) - 1) * arb(n + 1).zeta() / arb.pi() ** (n + 1)
+    return (-1) ** (n // 2) * 2 * (2 ** (n + 1) - 1) * arb(n + 1).zeta() / arb.pi() ** (n + 1)
+
+
+# The coefficient of t^n, as a ball.
+_TAYLOR: dict[str, Callable[[int], Any]] = {
+    "identity": lambda n: arb(int(n == 1)),
+    "square": lambda n: arb(int(n == 2)),
+    "tanh": _tanh_coefficient,
+    "sigmoid": lambda n: (_tanh_coefficient(n) + int(n == 0)) / arb(2) ** (n + 1),
+    "cos": lambda n: (-1) ** (n // 2) * (1 - n % 2) / arb.fac_ui(n),
+    "sin": lambda n: (-1) ** (n // 2) * (n % 2) / arb.fac_ui(n),
+    "exp": lambda n: 1 / arb.fac_ui(n),
+}
 
 
 # The expansion of a ridge function σ(w·x), ‖w‖ = 1, in orthonormal polynomials.

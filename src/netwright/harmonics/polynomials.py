@@ -43,7 +43,7 @@ def quadrature(d: int, nodes: int) -> tuple[Floats, Floats]:
     """Gauss nodes t and weights w with Σ w·g(t) = E[g(x₁)] for polynomials below degree 2·nodes."""
     from scipy.linalg import eigvalsh_tridiagonal
 
-    d, count = checked_dimension(d), whole_number(nodes, "nodes", 1, MAX_NODES)
+    d, count = checked_dimension(d), whole_number(nodes, "`nodes`", 1, MAX_NODES)
     t = eigvalsh_tridiagonal(np.zeros(count), np.sqrt(_coupling(d, np.arange(1.0, count))))
     t = (t - t[::-1]) / 2
     with np.errstate(over="ignore", invalid="ignore"):  # where the weight underflows

@@ -50,7 +50,7 @@ def project(
     if parts.max_degree < k:
         raise UnreachableError(
             f"a function of {target.size} variables that is no polynomial or shallow network can "
-            f"be projected onto degrees up to {parts.max_degree}, not {k}; `spectrum` still "
+            f"be projected onto degrees up to {parts.max_degree}, not {k}; spectrum() still "
             "gives its energies"
         )
     return lambda points: parts(target.reduce(checked_points(points, target.d)))[k]

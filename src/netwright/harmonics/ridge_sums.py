@@ -14,13 +14,14 @@ from netwright.harmonics.counting import log_dimension
 from netwright.harmonics.eigenvalues import hinge_coefficients, hinge_remainder, ridge_coefficients
 from netwright.harmonics.polynomials import envelope, normalised, orthonormal
 from netwright.harmonics.targets import Energies
-from netwright.network.activating import activate
+from netwright.network.activations import Step
+from netwright.network.layer import activate
 from netwright.network.network import Layer, Network
+from netwright.rigor.roundoff import EPSILON
 
 _BLOCK = 32_768  # pairs, so that the recurrence stays in cache
 _SPARE_WORK = 2e7  # spent on degrees past those asked for, which settle the total
 _STEPS = 1_024  # of the table of bounds on P_k
-_EPS = float(np.finfo(np.float64).eps)
 
 
 def is_ridge_sum(network: Network | None) -> bool:
@@ -48,9 +49,9 @@ class RidgeSum:
         # What rounding may leave of units that cancel, and of a quadrature that should give 0.
         k = np.arange(top + 1)
         squares = (self.coefficients**2).sum(axis=1)
-        self.noise = 16 * _EPS * (1 + k * (k + d) / d) * squares
-        self.noise[0] = (16 * _EPS * (abs(self.coefficients[0]).sum() + abs(constant))) ** 2
-        self.noise += (64 * _EPS) ** 2 * float(squares[0] + squares[1:].sum())
+        self.noise = 16 * EPSILON * (1 + k * (k + d) / d) * squares
+        self.noise[0] = (16 * EPSILON * (abs(self.coefficients[0]).sum() + abs(constant))) ** 2
+        self.noise += (64 * EPSILON) ** 2 * float(squares[0] + squares[1:].sum())
         values[values <= self.noise] = 0
         # Units that cancel in some degrees need not in later ones, so each must fade by itself.
         is_complete = bool((np.maximum(values, squares) <= self.noise)[-4:].all())
@@ -107,9 +108,9 @@ def _expand(layer: Layer, norms: Floats, d: int, top: int) -> tuple[Floats, Floa
     """Each unit's coefficients (top + 1, units), and its energy past them."""
     coefficients, beyond = np.zeros((top + 1, len(norms))), np.zeros(len(norms))
     slopes, bias = layer.slopes, layer.bias
-    is_flat = norms <= _EPS * abs(bias) / 4
+    is_flat = norms <= EPSILON * abs(bias) / 4
     coefficients[0, is_flat] = activate(layer, bias)[is_flat]
-    is_bent, is_step = ~np.isnan(slopes) & ~is_flat, layer.uses("step") & ~is_flat
+    is_bent, is_step = ~np.isnan(slopes) & ~is_flat, layer.of_kind(Step) & ~is_flat
     for power, chosen in ((1, is_bent), (0, is_step)):
         offsets = -bias[chosen] / norms[chosen]
         hinge = hinge_coefficients(d, top, offsets, power)

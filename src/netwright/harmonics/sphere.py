@@ -35,7 +35,7 @@ def checked_cosines(t: ArrayLike) -> Floats:
     cosines = real_array(t, "t").astype(np.float64)
     if not (inside := abs(cosines) <= 1 + _OFF_SPHERE).all():
         raise InputError(
-            f"t must lie in [-1, 1], as a product of two points of the sphere does, "
+            f"`t` must lie in [-1, 1], as a product of two points of the sphere does, "
             f"not at {cosines[~inside].flat[0]:g}"
         )
     return np.asarray(np.clip(cosines, -1, 1))
@@ -45,7 +45,7 @@ def checked_points(points: ArrayLike, d: int) -> Floats:
     """Points of the sphere, of shape (n, d)."""
     array = real_array(points, "points").astype(np.float64, copy=False)
     if array.ndim != 2 or array.shape[1] != d:
-        raise InputError(f"points must have shape (n, {d}), not {array.shape}")
+        raise InputError(f"`points` must have shape (n, {d}), not {array.shape}")
     with np.errstate(over="ignore"):
         norms = np.linalg.norm(array, axis=1)
     if (off := np.flatnonzero(~(abs(norms - 1) <= _OFF_SPHERE))).size:
@@ -64,7 +64,7 @@ def density_constant(d: int) -> float:
 def generator(seed: object) -> np.random.Generator:
     """A stream of its own: points drawn from the one that made a network's weights would lie on
     those weights, and be far from typical."""
-    return np.random.default_rng([whole_number(seed, "the seed"), 0x5FE7E])
+    return np.random.default_rng([whole_number(seed, "`seed`"), 0x5FE7E])
 
 
 def sample_sphere(d: int, count: int, random: np.random.Generator) -> Floats:

@@ -22,9 +22,9 @@ from netwright.formula.formula import Formula
 from netwright.formula.parser import CONSTANTS, NAME, check_length, parse
 from netwright.formula.ranges import Ranges
 from netwright.harmonics.sphere import checked_dimension, climb, landmarks, sample_coordinates
-from netwright.network.activating import forward
+from netwright.network.layer import forward
 from netwright.network.network import Network
-from netwright.rigor.interval import quiet
+from netwright.rigor.roundoff import quiet
 
 Function: TypeAlias = str | Network | Callable[[Floats], ArrayLike]
 
@@ -82,7 +82,7 @@ def on_sphere(function: Function, d: int | None) -> Target:
     if isinstance(function, Network):
         return _of_network(function, d)
     if d is None:
-        raise InputError("give the dimension of the sphere's space, as in --dim 100")
+        raise InputError("the dimension of the sphere's space is missing; give it, as in `dim=100`")
     d = checked_dimension(d)
     if isinstance(function, str):
         target = _of_formula(function, d)

@@ -13,12 +13,11 @@ from netwright.errors import InputError
 from netwright.formula.expr import variable
 from netwright.formula.parser import parse
 from netwright.harmonics.polynomial_parts import expand
-from netwright.network.activations import ACTIVATIONS
+from netwright.network.activations import ACTIVATIONS, Activation, Hinge, Polynomial
 from netwright.network.layer import MAX_DEGREE, Layer
 
 _FORMULAS = {"identity": "z", "linear": "z", "square": "z^2", "quadratic": "z^2", "cubic": "z^3"}
 _ALIASES = {"logistic": "sigmoid", "heaviside": "step", "sine": "sin", "cosine": "cos"}
-_SLOPES = {"relu": 0.0, "abs": -1.0}
 _LEAKY = re.compile(r"leaky[ _-]?relu(?:\(\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\))?")
 _DEFAULT_SLOPE = "0.01"
 _STEEPEST = 1e6
@@ -29,7 +28,7 @@ _REMEDY = (
 
 
 @dataclass(frozen=True)
-class Activation:
+class ParsedActivation:
     """`name` is the one that `Layer` takes, and `text` the one to print.
 
     A polynomial, the identity and the square included, has `terms`: its coefficients from the
@@ -40,6 +39,10 @@ class Activation:
     text: str
     terms: tuple[Fraction, ...] = ()
     slope: float | None = None
+
+    @property
+    def row(self) -> Activation:
+        return ACTIVATIONS[self.name]
 
     @property
     def degrees(self) -> list[int]:
@@ -62,30 +65,35 @@ class Activation:
         return float(self.terms[-1]) * math.perm(k, derivative) * z ** (k - derivative)
 
 
-def read_activation(text: str) -> Activation:
+def read_activation(text: str) -> ParsedActivation:
     if not isinstance(text, str):
-        raise InputError(f"activation must be text, not {text!r:.40}; {_REMEDY}")
+        raise InputError(f"`activation` must be text, not {text!r:.40}; {_REMEDY}")
     name = text.strip().lower()
     name = _ALIASES.get(name, name)
     if leaky := _LEAKY.fullmatch(name):
         slope = float(leaky[1] or _DEFAULT_SLOPE)
         if abs(slope) > _STEEPEST:
-            raise InputError(f"activation: the slope must be at most {_STEEPEST:g} in size")
+            raise InputError(f"the slope of `activation` must be at most {_STEEPEST:g} in size")
         if slope != 1:
-            return Activation("leaky_relu", f"leaky_relu({slope!r})", slope=slope)
+            return ParsedActivation("leaky_relu", f"leaky_relu({slope!r})", slope=slope)
         name = "identity"
     if name == "polynomial":
-        raise InputError("activation: write the polynomial itself, such as z^4 or 1+z+z^2")
+        raise InputError(
+            "`activation` names no polynomial; write the polynomial itself, such as z^4 or 1+z+z^2"
+        )
     if name in ACTIVATIONS and name not in _FORMULAS:
-        return Activation(name, name, slope=_SLOPES.get(name))
+        row = ACTIVATIONS[name]
+        if isinstance(row, Polynomial):
+            return ParsedActivation(name, name, tuple(map(Fraction, row.terms())))
+        return ParsedActivation(name, name, slope=row.left if isinstance(row, Hinge) else None)
     formula = _FORMULAS.get(name, name)
     terms = _terms(formula)
     if len(terms) < 2:
         raise InputError(f"activation {text!r:.60} is constant; {_REMEDY}")
     if len(terms) <= 3 and terms[-1] == 1 and not any(terms[:-1]):
         name = "identity" if len(terms) == 2 else "square"
-        return Activation(name, name, terms)
-    return Activation("polynomial", " ".join(formula.split()), terms)
+        return ParsedActivation(name, name, terms)
+    return ParsedActivation("polynomial", " ".join(formula.split()), terms)
 
 
 def _terms(formula: str) -> tuple[Fraction, ...]:

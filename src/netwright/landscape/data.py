@@ -30,7 +30,7 @@ def checked_rows(values: ArrayLike, name: str) -> Floats:
 
 def checked_inputs(network: Network, x: ArrayLike) -> Floats:
     if not isinstance(network, Network):
-        raise InputError(f"network must be a Network, not {type(network).__name__}")
+        raise InputError(f"`network` must be a Network, not {type(network).__name__}")
     points = checked_rows(x, "x")
     if points.shape[1] != len(network.inputs):
         raise InputError(

@@ -11,7 +11,8 @@ from scipy.linalg import svd
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.landscape.activation import Activation
+from netwright.landscape.activation import ParsedActivation
+from netwright.network.activations import Polynomial, Smooth, Step
 from netwright.network.layer import Layer
 
 # (degree, inputs) where a general form needs one power more than counting suggests
@@ -43,18 +44,18 @@ class Dimension:
         return f"{self.least:,}" + f" to {self.most:,}" * (self.exact is None)
 
 
-def upper_dimension_of(sigma: Activation, inputs: int, bias: bool) -> int | None:
+def upper_dimension_of(sigma: ParsedActivation, inputs: int, bias: bool) -> int | None:
     """How many functions span the units; None for infinitely many (Lemma 4.2)."""
     if sigma.terms:
         if bias:
             return math.comb(inputs + sigma.degrees[-1], inputs)
         return sum(math.comb(inputs + k - 1, k) for k in sigma.degrees)
-    if inputs == 1 and not bias and (sigma.slope is not None or sigma.name == "step"):
+    if inputs == 1 and not bias and (sigma.slope is not None or isinstance(sigma.row, Step)):
         return 1 if sigma.slope == -1 else 2  # σ(x) and σ(−x)
     return None
 
 
-def lower_dimension_of(sigma: Activation, inputs: int, bias: bool) -> Dimension:
+def lower_dimension_of(sigma: ParsedActivation, inputs: int, bias: bool) -> Dimension:
     """How many units come arbitrarily close to every network (Lemmas 4.3 and 4.4)."""
     upper = upper_dimension_of(sigma, inputs, bias)
     if not sigma.terms:
@@ -69,17 +70,20 @@ def lower_dimension_of(sigma: Activation, inputs: int, bias: bool) -> Dimension:
     return Dimension(max(_border_rank(k, inputs).least or 1 for k in degrees), upper)
 
 
-def lower_dimension_on_data(sigma: Activation, inputs: int, bias: bool, upper: int) -> Dimension:
+def lower_dimension_on_data(
+    sigma: ParsedActivation, inputs: int, bias: bool, upper: int
+) -> Dimension:
     """Bounds from counting parameters, where the units span `upper` dimensions on the rows."""
     most = min(upper, lower_dimension_of(sigma, inputs, bias).most or upper)
     is_homogeneous = sigma.slope is not None or len(sigma.degrees) == 1
-    parameters = 1 if sigma.name == "step" else inputs + bias + (not is_homogeneous)
+    parameters = 1 if isinstance(sigma.row, Step) else inputs + bias + (not is_homogeneous)
     # A periodic unit can wind densely through a space of any dimension.
-    least = 1 if sigma.name in ("sin", "cos") else max(1, -(-(upper - bias) // parameters))
+    is_periodic = isinstance(sigma.row, Smooth) and sigma.row.is_periodic
+    least = 1 if is_periodic else max(1, -(-(upper - bias) // parameters))
     return Dimension(min(least, most), most)
 
 
-def is_shifted_power(sigma: Activation) -> bool:
+def is_shifted_power(sigma: ParsedActivation) -> bool:
     """Whether σ(z) = a(z + h)ᵏ + c, which biases make the same as zᵏ."""
     if not sigma.terms:
         return False
@@ -109,17 +113,28 @@ _DEPENDENT = 1e-11  # a singular value, against the largest
 _DIGITS = 11  # to which two points must agree to lie on one line
 _SPARE = 8  # random columns past the rank, which keep it well resolved
 _MAX_WORK = 1e11
+# Of a smooth activation: whether it is even, or else a constant plus an odd function; and whether
+# it is 0 at 0.
+_SYMMETRIES = {
+    "tanh": (False, True),
+    "sin": (False, True),
+    "sigmoid": (False, False),
+    "cos": (True, False),
+}
+
+
+def polynomial_terms(layer: Layer) -> tuple[float, ...]:
+    """The coefficients of the polynomial that all the layer's units apply; () if there is none."""
+    if np.all(layer.slopes == 1):
+        return 0.0, 1.0
+    (row, _, parameter), *others = layer.groups
+    return row.terms(parameter) if isinstance(row, Polynomial) and not others else ()
 
 
 def powers(layer: Layer) -> list[int] | None:
     """The degrees that the layer's activation holds, if it is a polynomial."""
-    if np.all(layer.slopes == 1):
-        return [1]
-    if layer.activation == "square":
-        return [2]
-    if layer.activation == "polynomial" and layer.coefficients is not None:
-        return [k for k, coefficient in enumerate(layer.coefficients) if coefficient]
-    return None
+    terms = polynomial_terms(layer)
+    return [k for k, coefficient in enumerate(terms) if coefficient] if terms else None
 
 
 def whitening(x: Floats, bias: bool) -> tuple[Floats, Floats]:
@@ -158,8 +173,8 @@ def upper_dimension(layer: Layer, x: Floats, bias: bool, most: int | None = None
     live = points[points.any(axis=1)]
     has_origin = len(live) < len(points)
     signs = np.sign(live[np.arange(len(live)), (live != 0).argmax(axis=1)])[:, None]
-    slope = layer.slopes[0]
-    if not np.isnan(slope) or layer.activation == "step":
+    slope, row = layer.slopes[0], layer.groups[0].row
+    if not np.isnan(slope) or isinstance(row, Step):
         # Positive multiples of a point tell nothing new, and σ(t) − σ(−t) is linear.
         rays = live * signs / abs(live).max(axis=1, keepdims=True)
         lines, first, index = np.unique(
@@ -168,13 +183,18 @@ def upper_dimension(layer: Layer, x: Floats, bias: bool, most: int | None = None
         is_two_sided = np.isin(np.arange(len(lines)), index[signs[:, 0] > 0]) & np.isin(
             np.arange(len(lines)), index[signs[:, 0] < 0]
         )
-        if layer.activation == "step":
+        if isinstance(row, Step):
             return len(lines) + int(is_two_sided.sum())
         return len(lines) + int(slope != -1) * len(column_space(rays[first][is_two_sided]).T)
+    if row.name not in _SYMMETRIES:
+        raise InputError(
+            f"the dimension that {row.name} units span without biases is not known; allow biases"
+        )
+    is_even, is_zero_at_zero = _SYMMETRIES[row.name]
     pairs = len(np.unique(live * signs + 0.0, axis=0))  # of x and −x
-    if layer.activation == "sigmoid":  # ½ plus an odd function
-        return pairs + int(has_origin or pairs < len(live))
-    return pairs + int(has_origin and layer.activation == "cos")
+    # The value at 0 is one more dimension, seen at the origin, or in σ(t) + σ(−t) if σ is not even.
+    shows_constant = has_origin or (not is_even and pairs < len(live))
+    return pairs + int(shows_constant and not is_zero_at_zero)
 
 
 def _polynomials(points: Floats, degrees: list[int], bias: bool, most: int) -> Floats:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from netwright.arguments import whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.landscape.activation import Activation, read_activation
+from netwright.landscape.activation import ParsedActivation, read_activation
 from netwright.landscape.data import checked_rows
 from netwright.landscape.dimensions import (
     Dimension,
@@ -95,10 +95,10 @@ def check(
     sigma, bias = read_activation(activation), bool(bias)
     rows = None if x is None else _rows(x, inputs)
     if rows is None and inputs is None:
-        raise InputError("inputs is missing; give their number, or a data set")
-    inputs = whole_number(inputs, "inputs", 1, MAX_SIZE) if rows is None else rows.shape[1]
-    width = whole_number(width, "width", 1, MAX_SIZE)
-    outputs = whole_number(outputs, "outputs", 1, MAX_SIZE)
+        raise InputError("`inputs` is missing; give their number, or a data set")
+    inputs = whole_number(inputs, "`inputs`", 1, MAX_SIZE) if rows is None else rows.shape[1]
+    width = whole_number(width, "`width`", 1, MAX_SIZE)
+    outputs = whole_number(outputs, "`outputs`", 1, MAX_SIZE)
 
     upper = upper_dimension_of(sigma, inputs, bias)
     lower = lower_dimension_of(sigma, inputs, bias)
@@ -138,7 +138,7 @@ def check(
 def _rows(x: ArrayLike, inputs: int | None) -> Floats:
     rows = checked_rows(x, "x")
     if inputs not in (None, rows.shape[1]):
-        raise InputError(f"x has {rows.shape[1]} column(s), but inputs is {inputs!r:.20}")
+        raise InputError(f"x has {rows.shape[1]} column(s), but `inputs` is {inputs!r:.20}")
     return rows
 
 
@@ -154,7 +154,7 @@ def _spanning(upper: int, bias: bool, on_data: bool) -> _Guarantee:
 
 
 def _for_any_data(
-    sigma: Activation, inputs: int, bias: bool, outputs: int, upper: int | None
+    sigma: ParsedActivation, inputs: int, bias: bool, outputs: int, upper: int | None
 ) -> list[_Guarantee]:
     found = [] if upper is None else [_spanning(upper, bias, on_data=False)]
     safe: Verdict = "no spurious valleys for any data"
@@ -172,8 +172,8 @@ def _for_any_data(
     return found
 
 
-def _valley(sigma: Activation, inputs: int, width: int, bias: bool) -> tuple[str, str] | None:
-    """The reason and the theorem, where an argument of docs/valleys.md gives a valley."""
+def _valley(sigma: ParsedActivation, inputs: int, width: int, bias: bool) -> tuple[str, str] | None:
+    """The reason and the theorem, where docs/mathematics/landscape.md derives a valley."""
     needs_all = "some targets need every unit, so that no output weight can change its sign"
     if sigma.slope is not None:
         if inputs + bias > 1:
@@ -201,7 +201,7 @@ def widest(power: int, inputs: int) -> int:
     return math.comb(inputs - 2 + power // 2, power // 2) if inputs > 1 else 0
 
 
-def _has_one_sign(sigma: Activation) -> bool:
+def _has_one_sign(sigma: ParsedActivation) -> bool:
     """Whether the polynomial is 0 at 0 and never changes its sign."""
     polynomial = fmpq_poly([fmpq(term.numerator, term.denominator) for term in sigma.terms])
     roots = polynomial.numer().complex_roots()  # real ones come with an imaginary part of exactly 0

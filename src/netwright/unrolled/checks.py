@@ -13,7 +13,7 @@ def finite_array(values: ArrayLike, name: str) -> Floats:
         array = real_array(values, name).astype(np.float64)
     if not (finite := np.isfinite(array)).all():
         place = np.argwhere(~finite)[0].tolist() or ""
-        raise InputError(f"{name} must be finite, but {name}{place} is {array[~finite][0]}")
+        raise InputError(f"`{name}` must be finite, but {name}{place} is {array[~finite][0]}")
     return array
 
 
@@ -21,5 +21,7 @@ def matrix(values: ArrayLike, name: str, axes: str, columns: int | None = None) 
     """A finite array with at least one row and column, whose `axes` are named in errors."""
     array = finite_array(values, name)
     if array.ndim != 2 or not array.size or columns not in (None, array.shape[1]):
-        raise InputError(f"{name} must have shape ({axes}) and not be empty; it has {array.shape}")
+        raise InputError(
+            f"`{name}` must have shape ({axes}) and not be empty; it has {array.shape}"
+        )
     return array

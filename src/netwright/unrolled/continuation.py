@@ -9,7 +9,7 @@ from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
 from netwright.network.network import Network
-from netwright.rigor.matrices import drift
+from netwright.rigor.roundoff import dot_error
 from netwright.unrolled.thresholding import Dictionary, Iteration
 
 # Heuristic: the least eigenvalue of the Gram matrix on a code's support that the default rate
@@ -74,16 +74,16 @@ def homotopy(
     length 1, or slower if the penalty then still falls by 1e-8.
     """
     atoms = Dictionary.of(dictionary)
-    sparsity = whole_number(sparsity, "sparsity", 1, atoms.shape[1])
+    sparsity = whole_number(sparsity, "`sparsity`", 1, atoms.shape[1])
     steps = atoms.checked_steps(steps)
-    magnitude = positive_number(magnitude, "magnitude")
-    noise = positive_number(noise, "noise", or_zero=True)
-    if rate is not None and (rate := positive_number(rate, "rate")) >= 1:
-        raise InputError(f"rate must be above 0 and below 1, not {rate}")
+    magnitude = positive_number(magnitude, "`magnitude`")
+    noise = positive_number(noise, "`noise`", or_zero=True)
+    if rate is not None and (rate := positive_number(rate, "`rate`")) >= 1:
+        raise InputError(f"`rate` must be above 0 and below 1, not {rate}")
     lengths = np.hypot.reduce(abs(atoms.core), axis=0, initial=0)
     if len(lengths) < atoms.shape[1] or lengths.min() < max(1e-280, 1e-100 * lengths.max()):
         raise InputError(
-            "dictionary has an atom that is zero, or nearly, so that no signal shows its "
+            "`dictionary` has an atom that is zero, or nearly, so that no signal shows its "
             "coefficient; remove that column"
         )
     unit = atoms.core / lengths
@@ -94,7 +94,9 @@ def homotopy(
     bounds: Floats | None = None
     start = magnitude * float(lengths.max())
     if not max(start, noise) / min(float(lengths.min()), 1) < 1e290:
-        raise InputError("magnitude or noise overflows at this dictionary's scale; rescale them")
+        raise InputError(
+            "`magnitude` or `noise` overflows at this dictionary's scale; rescale them"
+        )
 
     curvature = float(np.linalg.norm(unit, 2)) ** 2
     if contraction < 1 - _MARGIN and (rate is None or rate >= contraction):
@@ -102,7 +104,7 @@ def homotopy(
         rate = 1 - step * (1 - contraction) if rate is None else rate
         step = max(step, (1 - rate) / (1 - contraction))
         # Rounding acts as noise. A penalty that fell below it would let wrong atoms in.
-        noise += 4 * drift(sum(atoms.shape)) * sparsity * (start + noise / (1 - rate))
+        noise += 4 * dot_error(sum(atoms.shape)) * sparsity * (start + noise / (1 - rate))
         powers = rate ** np.arange(steps + 1)
         errors = start * powers + 2 * step * noise * (1 - powers) / (1 - rate)
         penalties = outside * errors[:-1] + noise

@@ -51,11 +51,11 @@ def lista(
         If the weights would take more than 1 GiB.
     """
     atoms = Dictionary.of(dictionary)
-    penalty = positive_number(penalty, "penalty", or_zero=True)
-    noise = positive_number(noise, "noise", or_zero=True)
-    steps = atoms.checked_steps(whole_number(steps, "steps", most=_MAX_STEPS), tied=False)
-    updates = whole_number(updates, "updates")
-    random = np.random.default_rng(whole_number(seed, "seed"))
+    penalty = positive_number(penalty, "`penalty`", or_zero=True)
+    noise = positive_number(noise, "`noise`", or_zero=True)
+    steps = atoms.checked_steps(whole_number(steps, "`steps`", most=_MAX_STEPS), tied=False)
+    updates = whole_number(updates, "`updates`")
+    random = np.random.default_rng(whole_number(seed, "`seed`"))
     x, z = _pairs(atoms, sparsity, codes, signals, random)
     start = ista(dictionary, penalty, steps)
     if not (steps and updates and atoms.core.size):
@@ -68,13 +68,13 @@ def lista(
         basis, core = np.linalg.qr(core)
         reader = basis.T
     if not z.any():
-        raise InputError("codes are all zero, so there is nothing to learn")
+        raise InputError("`codes` are all zero, so there is nothing to learn")
     largest = float(abs(z).max())
     scale = largest * float(np.sqrt(np.mean(np.square(z[z != 0] / largest))))
     with np.errstate(all="ignore"):
         x = (x + noise * random.standard_normal(x.shape)) @ reader.T / norm / scale
     if not abs(x).max() < 1e12:
-        raise InputError("signals, with noise, are over 1e12 times dictionary @ codes; rescale")
+        raise InputError("`signals`, with noise, are over 1e12 times dictionary @ codes; rescale")
     held = min(_HELD_OUT, len(x) // 5)
     learned = train(core, penalty / norm / norm / scale, steps, x, z / scale, held, updates, random)
     if learned is None:
@@ -96,14 +96,16 @@ def _pairs(
     """Signals and codes in random order, on the rows and atoms that are not zero."""
     rows, count = atoms.shape
     if (sparsity is None) == (codes is None) or (codes is None and signals is not None):
-        raise InputError("give either sparsity, to draw codes, or codes, with or without signals")
+        raise InputError(
+            "give either `sparsity`, to draw codes, or `codes`, with or without `signals`"
+        )
     if codes is None:
-        used = np.arange(count) < whole_number(sparsity, "sparsity", 1, count)
+        used = np.arange(count) < whole_number(sparsity, "`sparsity`", 1, count)
         z: Floats = random.permuted(random.standard_normal((_DRAWN, count)) * used, axis=1)
     else:
         z = matrix(codes, "codes", f"pairs, {count}", count)
         if len(z) < 5:
-            raise InputError(f"codes must have 5 rows or more, to hold some out, not {len(z)}")
+            raise InputError(f"`codes` must have 5 rows or more, to hold some out, not {len(z)}")
     z = z[:, atoms.atoms]
     if signals is None:
         with np.errstate(all="ignore"):
@@ -111,7 +113,7 @@ def _pairs(
     else:
         x = matrix(signals, "signals", f"pairs, {rows}", rows)[:, atoms.rows]
         if len(x) != len(z):
-            raise InputError(f"signals has {len(x):,} rows, but codes has {len(z):,}")
+            raise InputError(f"`signals` has {len(x):,} rows, but `codes` has {len(z):,}")
     order = random.permutation(len(z))
     return x[order], z[order]
 

@@ -68,10 +68,10 @@ def svgd(
         If the particles run off to infinity, or collapse.
     """
     levels, limits = _checked_levels(gradients, steps)
-    tol = positive_number(tol, "tol", or_zero=True)
-    bandwidth = positive_number(bandwidth, "bandwidth")
+    tol = positive_number(tol, "`tol`", or_zero=True)
+    bandwidth = positive_number(bandwidth, "`bandwidth`")
     if not 1e-3 <= bandwidth <= 1e3:
-        raise InputError(f"bandwidth must be from 0.001 to 1000, not {bandwidth}")
+        raise InputError(f"`bandwidth` must be from 0.001 to 1000, not {bandwidth}")
     given = finite_array(initial, "initial")
     start = matrix(given[:, None] if given.ndim == 1 else given, "initial", "particles, dimension")
     centre, whiten, colour = _first_frame(start)
@@ -114,13 +114,13 @@ def _checked_levels(
     many = isinstance(gradients, Iterable) and not callable(gradients)
     levels: list[Gradient] = list(gradients) if many else [gradients]  # type: ignore[arg-type, list-item]
     if not levels or not all(map(callable, levels)):
-        raise InputError("gradients must be a function, or a list of them from coarse to fine")
+        raise InputError("`gradients` must be a function, or a list of them from coarse to fine")
     limits = list(steps) if np.iterable(steps) else [steps] * len(levels)
     if len(limits) != len(levels):
         raise InputError(
-            f"steps must be one limit or {len(levels)}, one a level, not {len(limits)}"
+            f"`steps` must be one limit or {len(levels)}, one a level, not {len(limits)}"
         )
-    return levels, [whole_number(limit, "steps") for limit in limits]
+    return levels, [whole_number(limit, "`steps`") for limit in limits]
 
 
 def _first_frame(start: Floats) -> tuple[Floats, Floats, Affine]:
@@ -128,31 +128,33 @@ def _first_frame(start: Floats) -> tuple[Floats, Floats, Affine]:
     count, dimension = start.shape
     if not dimension < count <= MAX_PARTICLES:
         raise InputError(
-            f"initial must have more rows (particles) than columns (dimensions), and "
+            f"`initial` must have more rows (particles) than columns (dimensions), and "
             f"{MAX_PARTICLES:,} at most, not shape {start.shape}"
         )
     if abs(start).max() >= _LARGEST:
-        raise InputError("initial must be below 1e100 in size; rescale the problem")
+        raise InputError("`initial` must be below 1e100 in size; rescale the problem")
     centre, spans = start.mean(axis=0), np.ptp(start, axis=0)
     if spans.min() > 1 / _LARGEST:
         _, values, axes = np.linalg.svd((start - centre) / spans / count**0.5, full_matrices=False)
         if values[-1] > 1e-12 * values[0]:
             whiten = axes.T / values / spans[:, None]
             return centre, whiten, Affine(values[:, None] * axes * spans, centre)
-    raise InputError("initial must spread in every direction; draw it at random, as from the prior")
+    raise InputError(
+        "`initial` must spread in every direction; draw it at random, as from the prior"
+    )
 
 
 def _scores(gradient: Gradient, particles: Floats, where: str) -> Floats:
     scores = real_array(gradient(particles.copy()), f"gradients' value at {where}")
     if scores.shape != particles.shape:
         raise InputError(
-            f"gradients must give the particles' shape {particles.shape}, not {scores.shape}, "
+            f"`gradients` must give the particles' shape {particles.shape}, not {scores.shape}, "
             f"at {where}"
         )
     if len(bad := np.argwhere(~np.isfinite(scores))):
         point = np.array2string(particles[bad[0, 0]], precision=4, threshold=6, max_line_width=200)
         raise InputError(
-            f"gradients gave a non-finite value at {where}, for particle {bad[0, 0]} at {point}; "
+            f"`gradients` gave a non-finite value at {where}, for particle {bad[0, 0]} at {point}; "
             f"the log-density must be smooth everywhere, so transform bounded parameters"
         )
     return scores.astype(np.float64)

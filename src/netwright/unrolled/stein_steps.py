@@ -70,7 +70,7 @@ class SteinMap:
         array, dimension = finite_array(samples, "samples"), len(self._centre)
         rows = array[:, None] if array.ndim == 1 and dimension == 1 else array
         if rows.ndim != 2 or rows.shape[1] != dimension:
-            raise InputError(f"samples must have shape (n, {dimension}), not {array.shape}")
+            raise InputError(f"`samples` must have shape (n, {dimension}), not {array.shape}")
         for start in range(0, len(rows), MAX_PARTICLES):
             points: Floats = (rows[start : start + MAX_PARTICLES] - self._centre) @ self._whiten
             for step in self._steps:

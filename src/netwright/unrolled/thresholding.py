@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats, Ints, frozen_array
 from netwright.errors import InputError, UnreachableError
+from netwright.network.layer import forward
 from netwright.network.network import Layer, Network
 from netwright.unrolled.checks import finite_array, matrix
 
@@ -40,10 +41,12 @@ def ista(dictionary: ArrayLike, penalty: ArrayLike, steps: int) -> Network:
     given = finite_array(penalty, "penalty")
     steps = atoms.checked_steps(steps, alike=not given.ndim)
     if not given.ndim:
-        positive_number(np.asarray(penalty).item(), "penalty", or_zero=True)
+        positive_number(np.asarray(penalty).item(), "`penalty`", or_zero=True)
     elif given.shape != (steps,) or (given < 0).any():
         found = f"shape {given.shape}" if given.shape != (steps,) else given.min()
-        raise InputError(f"penalty must be 0 or more, once or for each of {steps} steps: {found}")
+        raise InputError(
+            f"`penalty` must be 0 or more, once or for each of {steps} steps, not {found}"
+        )
     if not steps or not atoms.core.size:
         return atoms.linear(0.0)
     if not given.any():
@@ -98,12 +101,14 @@ class Dictionary:
         rows, atoms = np.flatnonzero(whole.any(axis=1)), np.flatnonzero(whole.any(axis=0))
         core = whole[np.ix_(rows, atoms)]
         if core.size and not 1e-280 < abs(core).max() < 1e280:
-            raise InputError("dictionary's largest entry must be 1e-280 to 1e280; rescale it")
+            raise InputError(
+                "the largest entry of `dictionary` must be 1e-280 to 1e280; rescale it"
+            )
         return Dictionary(core, rows, atoms, (whole.shape[0], whole.shape[1]))
 
     def checked_steps(self, steps: object, *, tied: bool = True, alike: bool = False) -> int:
         """Refuse what will not fit. `tied` layers share weights, and `alike` ones biases too."""
-        count = whole_number(steps, "steps", most=MAX_STEPS)
+        count = whole_number(steps, "`steps`", most=MAX_STEPS)
         width = 2 * len(self.atoms) + 2 * min(self.core.shape) * (count > 1)
         squares = min(count - 1, 2) if tied else count - 1
         stored = width * (sum(self.shape) + squares * width + (0 if alike else count))
@@ -182,18 +187,11 @@ class LongNetwork(Network):
         return _restored, (make.keywords,)
 
     def _evaluator(self, points: NDArray[Any]) -> Floats:  # type: ignore[override]
-        if any(layer.activation not in ("relu", "identity") for layer in self.layers):
-            return Network(self.layers)(points)  # `dataclasses.replace` gave it other layers
         values = np.empty((len(points), len(self.outputs)), self.dtype)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for start in range(0, len(points), _BLOCK):
+        for start in range(0, len(points), _BLOCK):
+            with np.errstate(over="ignore"):
                 block = points[start : start + _BLOCK].astype(self.dtype)
-                for layer in self.layers:
-                    block = block @ layer.weight.T
-                    block += layer.bias
-                    if layer.activation == "relu":
-                        np.maximum(block, 0, out=block)
-                values[start : start + _BLOCK] = block
+            values[start : start + _BLOCK] = forward(self.layers, block)
         return values
 
 

@@ -10,9 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from netwright.arrays import Floats
-from netwright.rigor.interval import round_up
-from netwright.rigor.matrices import drift
 from netwright.rigor.norms import spectral_norm
+from netwright.rigor.roundoff import dot_error, round_up
 from netwright.zonotopes.support import SupportDifference, half_turn, lengths, normalised
 
 
@@ -83,7 +82,7 @@ def _plan(p: Floats, q: Floats, mass: float) -> sparse.csc_array:
         squares[after] = np.square(rest[after]).sum(axis=1)
     # Whatever happened above, this division keeps each column's exact sum within 1.
     columns = [
-        values / (max(abs(values).sum(), size, 1e-20) * (1 + drift(len(values))))
+        values / (max(abs(values).sum(), size, 1e-20) * (1 + dot_error(len(values))))
         for values, size in zip(spent, sizes, strict=True)
     ]
     starts = np.cumsum([0, *map(len, rows)])

@@ -9,7 +9,8 @@ from netwright.arguments import check_places, whole_number
 from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
 from netwright.network.network import Network
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import round_up
 from netwright.verify.bounds.deviation import folding_error
 from netwright.zonotopes.bounds import MOST_DIMENSIONS, branch_and_bound, sweep, transport_bound
 from netwright.zonotopes.networks import Units
@@ -37,7 +38,7 @@ def hausdorff(first: Zonotope, second: Zonotope, *, rtol: float = 1e-3, seed: in
     In the plane the two ends differ only by rounding. Up to dimension 6, branch and bound works
     for about a second to bring them within `rtol`. Above that they may stay far apart.
     """
-    check_pair(first, second, "first", "second")
+    check_pair(first, second, "`first`", "`second`")
     _check_search(rtol, seed)
     return Search([difference(first, second).merged()], seed).distance(rtol, _WORK)
 
@@ -54,8 +55,8 @@ def sphere_distance(
     shapes = [(len(network.inputs), len(network.outputs)) for network in (first, second)]
     if shapes[0] != shapes[1]:
         raise InputError(
-            f"first has (inputs, outputs) = {shapes[0]} but second has {shapes[1]}. "
-            f"Give two networks of one shape."
+            f"`first` has (inputs, outputs) = {shapes[0]} but `second` has {shapes[1]}; "
+            f"give two networks of one shape"
         )
     check_places(second.inputs, first.inputs, "the input", "give both the same order of inputs")
     check_places(second.outputs, first.outputs, "the output", "give both the same order of outputs")
@@ -129,8 +130,8 @@ def _bound(
 
 def _check_search(rtol: float, seed: int) -> None:
     if not isinstance(rtol, numbers.Real) or not 0 <= rtol <= 1:
-        raise InputError(f"rtol must be a number from 0 to 1, not {rtol!r:.40}.")
-    whole_number(seed, "seed")
+        raise InputError(f"`rtol` must be a number from 0 to 1, not {rtol!r:.40}")
+    whole_number(seed, "`seed`")
 
 
 # Look for the direction in which a difference of support functions is largest. A heuristic.

@@ -14,13 +14,14 @@ import numpy as np
 from netwright.arguments import whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
+from netwright.network.activations import ACTIVATIONS, Hinge
 from netwright.network.network import Layer, Network
-from netwright.rigor.interval import quiet, round_up
-from netwright.rigor.matrices import drift
+from netwright.rigor.roundoff import dot_error, gamma, quiet, round_up, unit_roundoff
 from netwright.zonotopes.support import LARGEST, SupportDifference, lengths, normalised
 from netwright.zonotopes.zonotope import Zonotope, check_pair, difference
 
-_NAMES = {0.0: "relu", -1.0: "abs", 1.0: "identity"}
+_HINGES = {name: row.left for name, row in ACTIVATIONS.items() if isinstance(row, Hinge)}
+_NAMES = {slope: name for name, slope in _HINGES.items()}  # None stands for any other slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,26 +35,26 @@ class Units:
     @staticmethod
     def of(network: Network, name: str = "network") -> "Units":
         if not isinstance(network, Network):
-            raise InputError(f"{name} must be a Network, not {network!r:.40}.")
+            raise InputError(f"`{name}` must be a Network, not {network!r:.40}")
         if network.depth != 1:
-            raise InputError(f"{name} must have one hidden layer, not {network.depth}.")
+            raise InputError(f"`{name}` must have one hidden layer, not {network.depth}")
         hidden, last = network.layers
         if np.isnan(hidden.slopes).any():
             raise InputError(
-                f"{name} must have only relu, leaky_relu, abs or identity units, "
-                f"not {', '.join(sorted(hidden.names))}."
+                f"`{name}` must have only units of two lines ({', '.join(_HINGES)}), "
+                f"not {', '.join(sorted(hidden.names))}"
             )
         if last.activation != "identity":
-            raise InputError(f"{name} must have no activation on its outputs. Take it off first.")
+            raise InputError(f"`{name}` must have no activation on its outputs; take it off first")
         if hidden.bias.any() or last.bias.any():
             raise InputError(
-                f"{name} must have no biases. Make the hidden ones the weights of one more "
-                f"input, which is 1, and add those of the outputs afterwards."
+                f"`{name}` must have no biases; make the hidden ones the weights of one more "
+                f"input, which is 1, and add those of the outputs afterwards"
             )
         inner, outer = hidden.weight.astype(np.float64), last.weight.T.astype(np.float64)
         units = Units(inner, outer, hidden.slopes)
         if not units.reach <= largest_reach(network.dtype):
-            raise InputError(f"{name} has weights so large that its sums may overflow. Scale it.")
+            raise InputError(f"`{name}` has weights so large that its sums may overflow; scale it")
         return units
 
     @property
@@ -90,7 +91,7 @@ class Units:
 
     def support_difference(self, output: int) -> SupportDifference:
         even, odd = self.even[:, output], self.odd[:, output]
-        slack = drift(len(even)) * float(self.sizes[:, output].sum()) + 1e-300 * self.reach
+        slack = dot_error(len(even)) * float(self.sizes[:, output].sum()) + 1e-300 * self.reach
         return SupportDifference(
             abs(even)[:, None] * self.inner, np.sign(even), odd @ self.inner, slack
         )
@@ -98,15 +99,15 @@ class Units:
     def evaluation_error(self, dtype: np.dtype[np.floating]) -> Floats:
         """Bound each output's rounding at ‖x‖ ≤ 1, in any order, subnormals flushed or not."""
         info, (count, inputs) = np.finfo(dtype), self.inner.shape
-        share = (count + inputs + 4) * float(info.eps) / 2
-        if share > 0.25:
-            raise InputError(f"The network has too many units to bound in {dtype}. Use float64.")
+        roundings = count + inputs + 4
+        if roundings * unit_roundoff(dtype) > 0.25:
+            raise InputError(f"the network has too many units to bound in {dtype}; use float64")
         flushed = 8 * (inputs + 2) * float(info.tiny) * self.reach
-        errors: Floats = share / (1 - share) * self.sizes.sum(axis=0) + flushed
+        errors: Floats = gamma(roundings, dtype) * self.sizes.sum(axis=0) + flushed
         return round_up(errors)
 
     def network(self, dtype: np.dtype[np.floating]) -> Network:
-        names = tuple(_NAMES.get(slope, "leaky_relu") for slope in self.slopes.tolist())
+        names = tuple(_NAMES.get(slope, _NAMES[None]) for slope in self.slopes.tolist())
         inner, outer = self.inner.astype(dtype), self.outer.T.astype(dtype)
         hidden = Layer(inner, np.zeros(len(inner), dtype), names, slope=self.slopes)
         return Network((hidden, Layer(outer, np.zeros(len(outer), dtype), "identity")))
@@ -167,8 +168,8 @@ def from_network(network: Network, output: int | None = None) -> tuple[Zonotope,
     """
     units, count = Units.of(network), len(network.outputs)
     if output is None and count > 1:
-        raise InputError(f"network has {count} outputs. Choose one, as in output=0.")
-    k = 0 if output is None else whole_number(output, "output", 0, count - 1)
+        raise InputError(f"`network` has {count} outputs; choose one, as in `output=0`")
+    k = 0 if output is None else whole_number(output, "`output`", 0, count - 1)
     function, odd = units.support_difference(k), units.odd[:, k]
     bent, below = function.generators.any(axis=1), function.signs < 0
     return (
@@ -191,9 +192,9 @@ def to_network(
     unit beside "abs". A network of one activation comes back from `from_network` no wider.
     """
     if minus is None:
-        check_pair(plus, plus, "plus", "plus")
+        check_pair(plus, plus, "`plus`", "`plus`")
         minus = Zonotope(np.zeros((0, plus.dimension)))
-    check_pair(plus, minus, "plus", "minus")
+    check_pair(plus, minus, "`plus`", "`minus`")
     slope = _checked_slope(activation, slope)
     whole = difference(plus, minus)
     function = whole.merged()
@@ -238,12 +239,15 @@ def _completed(units: Units, linear: Floats, slope: float, negligible: float) ->
 
 
 def _checked_slope(activation: str, slope: float | None) -> float:
-    if not isinstance(activation, str) or activation not in ("relu", "abs", "leaky_relu"):
-        raise InputError(f"activation must be relu, abs or leaky_relu, not {activation!r:.40}.")
-    if activation != "leaky_relu":
+    kinked_names = [name for name, left in _HINGES.items() if left != 1]
+    if not isinstance(activation, str) or activation not in kinked_names:
+        raise InputError(
+            f"`activation` must be one of {', '.join(kinked_names)}, not {activation!r:.40}"
+        )
+    if (left := _HINGES[activation]) is not None:
         if slope is not None:
-            raise InputError(f"slope goes with activation='leaky_relu', not {activation!r}.")
-        return 0.0 if activation == "relu" else -1.0
+            raise InputError(f"{activation} has a slope of its own; leave out `slope`")
+        return left
     if not isinstance(slope, numbers.Real) or not -1e6 <= float(slope) <= 1e6 or slope == 1:
-        raise InputError(f"slope must be a number within ±1e6 other than 1, not {slope!r:.40}.")
+        raise InputError(f"`slope` must be a number within ±1e6 other than 1, not {slope!r:.40}")
     return float(slope)

@@ -58,15 +58,15 @@ def prune(
     """
     Units.of(network)
     if (width is None) == (tol is None):
-        raise InputError("Give either width, the units to keep, or tol, the error to allow.")
+        raise InputError("give either `width`, the units to keep, or `tol`, the error to allow")
     if network.width > _MOST_UNITS:
         raise InputError(
-            f"network has {network.width:,} units, and at most {_MOST_UNITS:,} can be pruned. "
-            f"Prune it in parts, whose bounds add."
+            f"`network` has {network.width:,} units, and at most {_MOST_UNITS:,} can be pruned; "
+            f"prune it in parts, whose bounds add"
         )
-    seed = whole_number(seed, "seed")
+    seed = whole_number(seed, "`seed`")
     if tol is None:
-        return _to_width(network, whole_number(width, "width"), seed)
+        return _to_width(network, whole_number(width, "`width`"), seed)
     return _to_tolerance(network, checked_tolerance(tol), seed)
 
 

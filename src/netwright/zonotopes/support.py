@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.rigor.interval import round_up
-from netwright.rigor.matrices import drift
+from netwright.rigor.roundoff import dot_error, round_up
 
 LARGEST = 1e100  # of an entry, so that nothing overflows
 _UNDERFLOW = 1e-300
@@ -33,7 +32,7 @@ class SupportDifference:
     @property
     def rounding(self) -> float:
         """A bound on the rounding of four sums over all generators and coordinates, at ‖x‖ ≤ 1."""
-        return 2 * drift(sum(self.generators.shape)) * self.mass + _UNDERFLOW
+        return 2 * dot_error(sum(self.generators.shape)) * self.mass + _UNDERFLOW
 
     def __call__(self, points: Floats) -> Floats:
         values: Floats = abs(points @ self.generators.T) @ self.signs + points @ self.linear

@@ -38,12 +38,12 @@ class Zonotope:
         rows = _finite(generators, "generators")
         if rows.ndim != 2 or not rows.shape[1]:
             raise InputError(
-                f"generators must have shape (count, dimension), a row each, not {rows.shape}."
+                f"`generators` must have shape (count, dimension), a row each, not {rows.shape}"
             )
         point = np.zeros(rows.shape[1]) if centre is None else _finite(centre, "centre")
         if point.shape != rows.shape[1:]:
             raise InputError(
-                f"centre must have shape {rows.shape[1:]}, like a generator, not {point.shape}."
+                f"`centre` must have shape {rows.shape[1:]}, like a generator, not {point.shape}"
             )
         object.__setattr__(self, "generators", frozen_array(rows))
         object.__setattr__(self, "centre", frozen_array(point))
@@ -67,7 +67,7 @@ class Zonotope:
         """The largest y·x over its points y, for each x: shape (…, dimension) gives shape (…)."""
         x = _finite(directions, "directions")
         if x.shape[-1:] != (self.dimension,):
-            raise InputError(f"directions must have shape (n, {self.dimension}), not {x.shape}.")
+            raise InputError(f"`directions` must have shape (n, {self.dimension}), not {x.shape}")
         rows = x.reshape(-1, self.dimension)
         blocks = np.array_split(rows, 1 + len(rows) * len(self.generators) // 2**20)
         values = [b @ self.centre + abs(b @ self.generators.T).sum(axis=1) for b in blocks]
@@ -77,8 +77,8 @@ class Zonotope:
         """The corners of a zonotope in the plane, anticlockwise; shape (corners, 2)."""
         if self.dimension != 2:
             raise InputError(
-                f"Only a zonotope in the plane has an outline, and this one has dimension "
-                f"{self.dimension}. Project it: Zonotope(z.generators[:, :2], z.centre[:2])."
+                f"only a zonotope in the plane has an outline, and this one has dimension "
+                f"{self.dimension}; project it, as in Zonotope(z.generators[:, :2], z.centre[:2])"
             )
         function = SupportDifference(
             self.generators, np.ones(len(self.generators)), self.centre
@@ -94,7 +94,7 @@ class Zonotope:
     def plot(self, axes: "Axes", **style: Any) -> None:
         """Draw a zonotope in the plane on Matplotlib `axes`; `style` goes to `axes.fill`."""
         if not hasattr(axes, "fill"):
-            raise InputError(f"axes must be Matplotlib axes, not {axes!r:.40}.")
+            raise InputError(f"`axes` must be Matplotlib axes, not {axes!r:.40}")
         corners = self.vertices()
         style.setdefault("alpha", 0.25)
         (patch,) = axes.fill(*corners.T, **style)
@@ -107,11 +107,11 @@ class Zonotope:
 def check_pair(first: Zonotope, second: Zonotope, *names: str) -> None:
     for value, name in zip((first, second), names, strict=True):
         if not isinstance(value, Zonotope):
-            raise InputError(f"{name} must be a Zonotope, not {value!r:.40}.")
+            raise InputError(f"{name} must be a Zonotope, not {value!r:.40}")
     if first.dimension != second.dimension:
         raise InputError(
-            f"{names[0]} has dimension {first.dimension} but {names[1]} has {second.dimension}. "
-            f"Give two zonotopes in one space."
+            f"{names[0]} has dimension {first.dimension} but {names[1]} has {second.dimension}; "
+            f"give two zonotopes in one space"
         )
 
 
@@ -126,7 +126,7 @@ def difference(plus: Zonotope, minus: Zonotope) -> SupportDifference:
 def _finite(values: ArrayLike, name: str) -> Floats:
     array = real_array(values, name)
     if not (abs(array) <= np.float64(LARGEST)).all():
-        raise InputError(f"{name} must be finite, without NaN, and at most {LARGEST:g} in size.")
+        raise InputError(f"`{name}` must be finite, without NaN, and at most {LARGEST:g} in size")
     return array.astype(np.float64)
 
 
@@ -142,9 +142,9 @@ def zonoid_gap(d: int) -> float:
 
     References
     ----------
-    Venturi (2021), Proposition 5.1, sharpened; docs/zonotopes.md has the proof.
+    Venturi (2021), Proposition 5.1, sharpened; docs/mathematics/zonotopes.md has the proof.
     """
-    d = whole_number(d, "d", 1, 10**6)
+    d = whole_number(d, "`d`", 1, 10**6)
     d -= 1 - d % 2
     mean_below = (d * int(fmpz.bin_uiui(d - 1, d // 2)) * _ONE) >> (d - 1)
     root_above = math.isqrt(d * _ONE**2) + 1

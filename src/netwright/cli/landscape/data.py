@@ -8,7 +8,7 @@ import click
 from netwright.cli.table_input import MARKS, read_bytes
 
 if TYPE_CHECKING:
-    from netwright.formats.tables.data_sets import DataSet
+    from netwright.formats.tables.columns import DataSet
 
 target_option = click.option(
     "--target",
@@ -35,7 +35,7 @@ def read_data(
     expected: Sequence[str] = (),
     outputs: Sequence[str] = (),
 ) -> "DataSet":
-    from netwright.formats.tables.data_sets import read_data_set
+    from netwright.formats.tables.columns import read_data_set
 
     return read_data_set(
         read_bytes(file),

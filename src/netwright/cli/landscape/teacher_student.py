@@ -50,7 +50,7 @@ def command(
     \b
     netwright landscape teacher-student --teacher 10 --width 10 --runs 200
     """
-    from netwright.landscape.teacher.experiment import teacher_student
+    from netwright.landscape.teacher.result import teacher_student
 
     if plot is not None:
         from netwright.reports.figures import figure_format, save_figure

@@ -43,7 +43,7 @@ def command(
     \b
     netwright landscape valley --activation relu --inputs 5 --width 3 --barrier 10 -o trap/
     """
-    from netwright.formats.folders import check_folder
+    from netwright.formats.atomic import check_folder
     from netwright.landscape.valleys.valley import valley
 
     if output is not None:

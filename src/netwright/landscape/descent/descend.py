@@ -160,7 +160,7 @@ def checked_problem(
     points: Floats = checked_inputs(network, x)
     kind = name.replace("_", "-") if isinstance(name, str) else name
     if kind not in ("square", "cross-entropy"):
-        raise InputError(f"loss must be square or cross-entropy, not {name!r:.40}")
+        raise InputError(f"`loss` must be square or cross-entropy, not {name!r:.40}")
     *hidden, last = network.layers
     if len(hidden) > 1 and not is_linear(network):
         raise InputError(

@@ -12,8 +12,8 @@ from scipy.linalg import qr, solve_triangular
 from netwright.arrays import Floats
 from netwright.landscape.descent.path import Problem, Route, Weights
 from netwright.landscape.dimensions import powers, whitening
-from netwright.network.activating import activate
-from netwright.network.layer import Layer
+from netwright.network.activations import Smooth
+from netwright.network.layer import Layer, activate
 
 RISE = 1e-11  # of the starting loss: what rounding may add along a stage
 _RESOLVED = (1e-13, 1e-11, 1e-9, 1e-7, 1e-5)
@@ -203,7 +203,7 @@ def candidates(
         else:  # smooth units tell points apart only when steep enough for their distance
             steepest = 4 * len(z) ** (1 / max(size - 1, 0.7))
             units *= np.exp(random.uniform(-1, np.log(steepest), (count, 1)))
-            if layer.activation in ("cos", "sin"):
+            if isinstance(row := layer.groups[0].row, Smooth) and row.is_periodic:
                 units[:, -1] = bias * random.uniform(0, 2 * np.pi, count)
                 stairs *= random.uniform(0, 1, (len(stairs), 1))
         units = np.vstack([units, stairs] + [-units[: size + 1], -stairs] * (not bias))

@@ -15,8 +15,9 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.landscape.descent.losses import Loss
-from netwright.network.activating import activate, derivative
+from netwright.network.layer import activate, derivative
 from netwright.network.network import Network
+from netwright.rigor.roundoff import UNIT_ROUNDOFF
 
 # One matrix for each layer, (units, inputs + 1), with the bias in its last column.
 Weights: TypeAlias = tuple[Floats, ...]
@@ -61,9 +62,6 @@ def hyperbola(product: Floats, s: float) -> tuple[Floats, Floats]:
     return (smaller, larger) if s < 0.5 else (larger, smaller)
 
 
-_EPS = 1.1e-16
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """With `bias` unset, biases are no weights: they are 0 and stay 0."""
@@ -96,7 +94,7 @@ class Problem:
             weight, bias = weights[0][:, :-1], weights[0][:, -1]
             slopes = derivative(self.network.layers[0], self.x @ weight.T + bias)
             sizes[:, :-1] += abs(slopes) * (abs(self.x) @ abs(weight.T) + abs(bias))
-        return np.asarray(_EPS * sizes)
+        return np.asarray(UNIT_ROUNDOFF * sizes)
 
     def outputs(self, weights: Weights) -> Floats:
         return np.asarray(self.features(weights) @ weights[-1].T)
@@ -142,7 +140,7 @@ class DescentPath:
 
     def _weights(self, t: float) -> Weights:
         if not isinstance(t, numbers.Real) or not 0 <= t <= 1:
-            raise InputError(f"t must be a number from 0 to 1, not {t!r:.40}")
+            raise InputError(f"`t` must be a number from 0 to 1, not {t!r:.40}")
         if not t or not self._stages:
             return self._problem.start
         place = float(t) * len(self._stages)

@@ -12,7 +12,7 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.landscape.descent.path import Problem, Route, Weights, hyperbola
-from netwright.landscape.dimensions import column_space, whitening
+from netwright.landscape.dimensions import column_space, polynomial_terms, whitening
 
 _MAX_WORK = 5e11
 
@@ -27,7 +27,7 @@ def reach_best_form(problem: Problem, route: Route) -> bool:
         lift = np.column_stack([lift, np.eye(len(lift))[-1]])
     values, axes, is_attained = _best_axes(problem, z)
     # a₂z² + a₁z + a₀ is a₂(z + shift)² + constant, so the work is done on shifted biases.
-    a0, a1, a2 = (*(problem.network.layers[0].coefficients or (0, 0, 1)), 0, 0)[:3]
+    a0, a1, a2 = polynomial_terms(problem.network.layers[0])[:3]
     shift, constant = np.eye(len(lift))[-1] * a1 / (2 * a2), a0 - a1 * a1 / (4 * a2)
     hidden, last = route.end
     inner = Route((hidden + shift, last))

@@ -8,7 +8,7 @@ from scipy.linalg import lstsq
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import UnreachableError
-from netwright.landscape.activation import Activation
+from netwright.landscape.activation import ParsedActivation
 
 MAX_CELLS = 40_000_000  # of the data set
 SPREAD = 1 / 8  # of a power's inputs, at which weights curve the loss no more than biases do
@@ -22,10 +22,10 @@ class Units:
     bias: Floats
     output: Floats
 
-    def features(self, activation: Activation, x: Floats) -> Floats:
+    def features(self, activation: ParsedActivation, x: Floats) -> Floats:
         return activation(x @ self.weight.T + self.bias)
 
-    def values(self, activation: Activation, x: Floats) -> Floats:
+    def values(self, activation: ParsedActivation, x: Floats) -> Floats:
         return self.features(activation, x) @ self.output
 
 
@@ -49,7 +49,7 @@ class Blueprint:
     def shares(self) -> Floats:
         return np.asarray(self.counts / self.counts.sum())
 
-    def loss(self, activation: Activation, units: Units) -> float:
+    def loss(self, activation: ParsedActivation, units: Units) -> float:
         return float(self.shares @ (units.values(activation, self.x) - self.y) ** 2)
 
 
@@ -77,7 +77,7 @@ def axis_rows(axes: range, inputs: int, size: float = 1.0) -> Floats:
 
 
 def convex_valley(
-    activation: Activation,
+    activation: ParsedActivation,
     x: Floats,
     counts: Ints,
     bump: Floats,

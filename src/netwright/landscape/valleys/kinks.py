@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from netwright.landscape.activation import Activation
+from netwright.landscape.activation import ParsedActivation
 from netwright.landscape.valleys.blueprint import (
     Blueprint,
     Units,
@@ -24,7 +24,7 @@ _HEIGHT = 1 / 2  # of the line above the origin, and half its length
 _BUMP, _BUMP_COUNTS = (-1, 1 / 2, -1 / 2), (1, 4, 2)
 
 
-def kinked_valley(activation: Activation, slope: float, inputs: int, width: int) -> Blueprint:
+def kinked_valley(activation: ParsedActivation, slope: float, inputs: int, width: int) -> Blueprint:
     """With one input the units need biases; otherwise the second input stands in for them."""
     check_size(2 * (width + inputs) + 8, inputs)
     places = np.arange(2 * width + 4) - (width + 1.5)
@@ -64,7 +64,9 @@ _SIZE = 1 / 2  # the polygon's radius, and its height above the origin
 _COPIES = 4  # of the centre, and of the bump's middle row
 
 
-def cornered_valley(activation: Activation, slope: float, inputs: int, width: int) -> Blueprint:
+def cornered_valley(
+    activation: ParsedActivation, slope: float, inputs: int, width: int
+) -> Blueprint:
     """The third input is the same all over the polygon, and stands in for the biases."""
     sides = max(4, width + 2 - width % 2)  # even, with a corner to spare
     check_size(2 * (sides + inputs + _COPIES), inputs)

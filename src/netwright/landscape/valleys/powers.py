@@ -10,7 +10,7 @@ from netwright.arrays import Floats
 from netwright.errors import UnreachableError
 from netwright.harmonics.polynomial_parts import factorial
 from netwright.harmonics.sphere import sample_sphere
-from netwright.landscape.activation import Activation
+from netwright.landscape.activation import ParsedActivation
 from netwright.landscape.valleys.blueprint import (
     SPREAD,
     Blueprint,
@@ -36,7 +36,7 @@ _ORIGINS = 8
 Monomials = list[tuple[int, ...]]
 
 
-def power_valley(activation: Activation, inputs: int, width: int, seed: int) -> Blueprint:
+def power_valley(activation: ParsedActivation, inputs: int, width: int, seed: int) -> Blueprint:
     """For 1 ≤ `width` ≤ `widest`."""
     power = activation.homogeneity
     used = _inputs_used(power, inputs, width)
@@ -147,12 +147,13 @@ def _shortfall(k: int, directions: Floats, rows: Floats) -> float:
 # The target is xᵀAx with A = diag(−1, 5/4, …, 5/4) on the first N + 1 inputs. The rows have the
 # fourth moments of a standard Gaussian there, so a network xᵀMx has the loss 2‖A − M‖² + tr²(A −
 # M). Their second moments are t·diag(3, 1, …, 1), which leaves the residual a mean of zero on the
-# whole floor of the valley: biases then gain nothing. docs/valleys.md has the argument.
+# whole floor of the valley: biases then gain nothing. docs/mathematics/landscape.md has the
+# argument.
 
 _POSITIVE = 5 / 4
 
 
-def quadratic_valley(activation: Activation, inputs: int, width: int) -> Blueprint:
+def quadratic_valley(activation: ParsedActivation, inputs: int, width: int) -> Blueprint:
     """For 1 ≤ `width` < `inputs`."""
     used = width + 1
     check_size(5 * used**2, inputs)

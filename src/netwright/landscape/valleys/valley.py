@@ -13,11 +13,10 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from netwright.arguments import whole_number
 from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError, UnreachableError
-from netwright.formats.atomic import write_atomically
+from netwright.formats.atomic import write_atomically, write_folder
 from netwright.formats.files import save
-from netwright.formats.folders import write_folder
 from netwright.formats.tables.reader import csv_chunks
-from netwright.landscape.activation import Activation, read_activation
+from netwright.landscape.activation import ParsedActivation, read_activation
 from netwright.landscape.valleys.blueprint import Blueprint, Units
 from netwright.landscape.valleys.kinks import cornered_valley, kinked_valley
 from netwright.landscape.valleys.powers import power_valley, quadratic_valley
@@ -87,8 +86,8 @@ def valley(
     the scale is 1, where the square has the levels of λ₁ = −1 and λ₂ = 5/4.
 
     `activation` is "relu", "leaky_relu" or "abs" at any width, "square" below `inputs`, or an even
-    power such as "z^4", whose rows `seed` fixes. The argument, in docs/valleys.md, is for exact
-    arithmetic; the data are rounded to float64.
+    power such as "z^4", whose rows `seed` fixes. The argument, in docs/mathematics/landscape.md, is
+    for exact arithmetic; the data are rounded to float64.
 
     Raises
     ------
@@ -100,15 +99,15 @@ def valley(
     Venturi (2021), section 4.4 and Theorem 4.10.
     """
     sigma = read_activation(activation)
-    inputs = whole_number(inputs, "inputs", 1, MAX_SIZE)
-    width = whole_number(width, "width", 1, MAX_SIZE)
+    inputs = whole_number(inputs, "`inputs`", 1, MAX_SIZE)
+    width = whole_number(width, "`width`", 1, MAX_SIZE)
     is_number = isinstance(barrier, numbers.Real) and not isinstance(barrier, bool)
     if barrier is not None and not (is_number and 1 / _EXTREME <= barrier <= _EXTREME):
         raise InputError(
-            f"barrier must be a positive number, from {1 / _EXTREME:g} to {_EXTREME:g}, "
+            f"`barrier` must be a positive number, from {1 / _EXTREME:g} to {_EXTREME:g}, "
             f"not {barrier!r:.40}"
         )
-    plan = _blueprint(sigma, inputs, width, whole_number(seed, "seed"))
+    plan = _blueprint(sigma, inputs, width, whole_number(seed, "`seed`"))
     floor, lower = plan.loss(sigma, plan.trapped), plan.loss(sigma, plan.better)
     least = min(floor - lower, plan.climb_with_biases)
     if not least > 1e-9 * floor:
@@ -136,7 +135,7 @@ def valley(
     )
 
 
-def _blueprint(sigma: Activation, inputs: int, width: int, seed: int) -> Blueprint:
+def _blueprint(sigma: ParsedActivation, inputs: int, width: int, seed: int) -> Blueprint:
     if sigma.slope is not None:
         if width > _MAX_WIDTH:
             raise UnreachableError(
@@ -149,7 +148,9 @@ def _blueprint(sigma: Activation, inputs: int, width: int, seed: int) -> Bluepri
     remedy = "valleys are built for relu, leaky_relu, abs, square and even powers such as z^4"
     if sigma.degrees == [power] and power % 2 == 0:
         if not 1 / _EXTREME_COEFFICIENT <= abs(sigma.terms[-1]) <= _EXTREME_COEFFICIENT:
-            raise InputError(f"activation {sigma.text!r:.60}: bring its coefficient nearer to 1")
+            raise InputError(
+                f"activation {sigma.text!r:.60} has an extreme coefficient; bring it nearer to 1"
+            )
         if width <= (most := widest(power, inputs)):
             if power == 2:
                 return quadratic_valley(sigma, inputs, width)
@@ -168,7 +169,7 @@ def _blueprint(sigma: Activation, inputs: int, width: int, seed: int) -> Bluepri
     raise UnreachableError(f"valleys exist for {case}, but none is constructed here; {remedy}")
 
 
-def _network(sigma: Activation, units: Units) -> Network:
+def _network(sigma: ParsedActivation, units: Units) -> Network:
     layers = (
         sigma.layer(units.weight, units.bias),
         Layer(units.output[None], np.zeros(1), "identity"),
@@ -183,7 +184,7 @@ _OVERLAP = 0.75  # even powers resemble one another, so their output weights' cu
 
 
 def balanced(
-    activation: Activation, units: Units, x: Floats, shares: Floats, scale: float
+    activation: ParsedActivation, units: Units, x: Floats, shares: Floats, scale: float
 ) -> Units:
     """`scale` times the function, with each unit's two layers curving the loss alike."""
     z, k = x @ units.weight.T + units.bias, activation.homogeneity
@@ -200,7 +201,7 @@ def balanced(
 
 
 def largest_curvature(
-    activation: Activation, units: Units, x: Floats, y: Floats, shares: Floats
+    activation: ParsedActivation, units: Units, x: Floats, y: Floats, shares: Floats
 ) -> float:
     """The largest eigenvalue of the loss's Hessian in all weights and biases, to about 1%."""
     points = np.column_stack([x, np.ones(len(x))])

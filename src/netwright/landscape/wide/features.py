@@ -13,8 +13,7 @@ from netwright.errors import InputError, UnreachableError
 from netwright.landscape.data import checked_rows, checked_targets
 from netwright.landscape.wide.kernels import first_covariance, moments
 from netwright.landscape.wide.networks import check_size, random_network
-from netwright.network.activating import activate
-from netwright.network.layer import Layer
+from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
 
 _CUT = 1e-9  # of the largest eigenvalue: the kernel's directions below it count as out of reach
@@ -67,7 +66,10 @@ def random_features(
     """
     points = checked_rows(x, "x")
     targets = checked_targets(y, len(points))
-    width, ridge = whole_number(width, "width", 1), positive_number(ridge, "ridge", or_zero=True)
+    width, ridge = (
+        whole_number(width, "`width`", 1),
+        positive_number(ridge, "`ridge`", or_zero=True),
+    )
     check_size(len(points) * width, "the features", "use fewer rows or units")
     draw = partial(random_network, bias=bias, slope=slope, coefficients=coefficients, seed=seed)
     hidden = draw(points.shape[1], width, activation).layers[0]
@@ -96,15 +98,15 @@ def random_feature_rate(
     points = checked_rows(x, "x")
     targets = checked_targets(y, len(points))
     listed = widths if isinstance(widths, Iterable) else ()
-    sizes = np.array([whole_number(width, "width", 1, 10**9) for width in listed])
+    sizes = np.array([whole_number(width, "`width`", 1, 10**9) for width in listed])
     if len(set(sizes)) < 2:
-        raise InputError(f"widths must hold two or more different widths, not {widths!r:.40}")
-    repeats, rows = whole_number(repeats, "repeats", 2, 100_000), len(points)
+        raise InputError(f"`widths` must hold two or more different widths, not {widths!r:.40}")
+    repeats, rows = whole_number(repeats, "`repeats`", 2, 100_000), len(points)
     check_size(rows * max(2 * rows, int(sizes.max())), "the features", "use fewer rows or units")
     draw = partial(random_network, bias=bias, slope=slope, coefficients=coefficients)
     alpha, reach = _density(draw(1, 1, activation).layers[0], points, targets, bias)
 
-    random = np.random.default_rng(whole_number(seed, "seed"))
+    random = np.random.default_rng(whole_number(seed, "`seed`"))
     excess, fitted, second = np.zeros((3, len(sizes), repeats))
     for at in np.ndindex(excess.shape):
         width = int(sizes[at[0]])

@@ -1,6 +1,5 @@
 """The tangent kernel of a network, and its limit as the layers widen (thesis 4.5.2.1)."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 from math import pi
@@ -14,8 +13,10 @@ from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError, UnreachableError
 from netwright.landscape.data import checked_inputs
 from netwright.landscape.wide.networks import backward, check_size, forward, weights_of
+from netwright.network.activations import Hinge, Polynomial
 from netwright.network.layer import Layer
 from netwright.network.network import Network
+from netwright.rigor.roundoff import EPSILON
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Kernel:
     def eigenvalues(self) -> Floats:
         """In rising order. Those too small to tell from rounding are 0."""
         values = np.linalg.eigvalsh(self.matrix)
-        noise = max(len(values), 16) * np.finfo(np.float64).eps * values[-1]
+        noise = max(len(values), 16) * EPSILON * values[-1]
         return frozen_array(np.where(values > noise, values, 0))
 
     @property
@@ -67,11 +68,11 @@ def limiting_kernel(network: Network, x: ArrayLike, *, bias: float = 1.0) -> Ker
     points, bias = _checked(network, x, bias)
     if network.layers[-1].names != {"identity"}:
         raise InputError(
-            "network has an activation on its output, where the kernel stays random at any "
+            "`network` has an activation on its output, where the kernel stays random at any "
             "width; give the last layer the identity"
         )
     if not all(len(layer.bias) for layer in network.layers):
-        raise InputError("network has a layer without units, which has no limit; give it one")
+        raise InputError("`network` has a layer without units, which has no limit; give it one")
     with np.errstate(over="ignore", invalid="ignore"):
         total = covariance = first_covariance(points, bias)
         for layer in network.layers[:-1]:
@@ -90,7 +91,7 @@ def _checked(network: Network, x: ArrayLike, bias: float) -> tuple[Floats, float
     points = checked_inputs(network, x)
     size = len(points) * len(network.outputs)
     check_size(2 * size**2, f"kernels of {size:,} rows", "keep rows times outputs to 5,000")
-    return points, positive_number(bias, "bias", or_zero=True)
+    return points, positive_number(bias, "`bias`", or_zero=True)
 
 
 def _kernel(matrix: Floats) -> Kernel:
@@ -99,7 +100,7 @@ def _kernel(matrix: Floats) -> Kernel:
     return Kernel(frozen_array(matrix))
 
 
-# E σ(u)σ(v) and E σ′(u)σ′(v) for centred, jointly Gaussian u and v, for every activation.
+# E σ(u)σ(v) and E σ′(u)σ′(v) for centred, jointly Gaussian u and v.
 
 _Pair = tuple[Floats, Floats]
 
@@ -109,14 +110,17 @@ def moments(layer: Layer, covariance: Floats) -> _Pair:
     values, slopes = np.zeros((2, *covariance.shape))
     kinked = ~np.isnan(layer.slopes)
     parts = [(kinked.mean(), _two_lines(layer.slopes[kinked], covariance))] if kinked.any() else []
-    names = np.broadcast_to(layer.activation, kinked.shape)[~kinked].tolist()
-    for name, count in Counter(names).items():
-        if name in ("square", "polynomial"):
-            terms = layer.coefficients if name == "polynomial" else (0, 0, 1)
-            pair = _polynomial(np.array(terms, np.float64), covariance)
-        else:
-            pair = _OTHERS[name](covariance)
-        parts.append((count / len(kinked), pair))
+    for row, units, parameter in layer.groups:
+        if isinstance(row, Polynomial):
+            terms = np.array(row.terms(parameter), np.float64)
+            parts.append((units.mean(), _polynomial(terms, covariance)))
+        elif row.name in _CLOSED_FORMS:
+            parts.append((units.mean(), _CLOSED_FORMS[row.name](covariance)))
+        elif not isinstance(row, Hinge):
+            raise InputError(
+                f"the Gaussian kernel of {row.name} units is not known; use piecewise linear "
+                f"units, polynomials, or {', '.join(_CLOSED_FORMS)}"
+            )
     for share, pair in parts:
         values += share * pair[0]
         slopes += share * pair[1]
@@ -206,4 +210,4 @@ def _sin(covariance: Floats) -> _Pair:
     return sines, cosines
 
 
-_OTHERS = {"step": _step, "cos": _cos, "sin": _sin, "tanh": _tanh, "sigmoid": _sigmoid}
+_CLOSED_FORMS = {"step": _step, "cos": _cos, "sin": _sin, "tanh": _tanh, "sigmoid": _sigmoid}

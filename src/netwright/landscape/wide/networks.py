@@ -10,8 +10,8 @@ import numpy as np
 from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Bools, Floats
 from netwright.errors import InputError
-from netwright.network.activating import activate, derivative
-from netwright.network.layer import Layer
+from netwright.network.activations import Step
+from netwright.network.layer import Layer, activate, derivative
 from netwright.network.network import Network
 
 MAX_ENTRIES = 50_000_000  # of the largest array that the wide regimes make: 400 MB
@@ -39,12 +39,12 @@ def random_network(
     those of `Layer`.
     """
     listed = widths if isinstance(widths, Sequence) or np.ndim(widths) else [widths]
-    sizes = [whole_number(inputs, "inputs", 1)]
-    sizes += [whole_number(width, "width", 1) for width in listed]  # type: ignore[union-attr]
-    sizes.append(whole_number(outputs, "outputs", 1))
-    bias = positive_number(bias, "bias", or_zero=True)
+    sizes = [whole_number(inputs, "`inputs`", 1)]
+    sizes += [whole_number(width, "`width`", 1) for width in listed]  # type: ignore[union-attr]
+    sizes.append(whole_number(outputs, "`outputs`", 1))
+    bias = positive_number(bias, "`bias`", or_zero=True)
     check_size(sum(a * b for a, b in pairwise(sizes)), "the weights", "use fewer units")
-    random = np.random.default_rng(whole_number(seed, "seed"))
+    random = np.random.default_rng(whole_number(seed, "`seed`"))
     *hidden, last = (
         (random.standard_normal((b, a)) / np.sqrt(a), bias * random.standard_normal(b))
         for a, b in pairwise(sizes)
@@ -73,7 +73,7 @@ def with_weights(network: Network, weights: Weights) -> Network:
 
 def kinks(layer: Layer) -> Bools:
     """Mark the units that have a kink or a jump."""
-    return np.asarray((~np.isnan(layer.slopes) & (layer.slopes != 1)) | layer.uses("step"))
+    return np.asarray((~np.isnan(layer.slopes) & (layer.slopes != 1)) | layer.of_kind(Step))
 
 
 def forward(

@@ -63,11 +63,11 @@ def train_wide(
     """
     points = checked_rows(x, "x")
     targets = checked_targets(y, len(points))
-    width, steps = whole_number(width, "width", 2), whole_number(steps, "steps", 0, MAX_STEPS)
+    width, steps = whole_number(width, "`width`", 2), whole_number(steps, "`steps`", 0, MAX_STEPS)
     if width % 2:
-        raise InputError(f"width must be even, because units start in pairs, not {width}")
+        raise InputError(f"`width` must be even, because units start in pairs, not {width}")
     if regime not in ("lazy", "mean-field"):
-        raise InputError(f"regime must be 'lazy' or 'mean-field', not {regime!r:.40}")
+        raise InputError(f"`regime` must be 'lazy' or 'mean-field', not {regime!r:.40}")
     (rows, inputs), outputs = points.shape, targets.shape[1]
     hidden, last = random_network(
         inputs,
@@ -84,7 +84,7 @@ def train_wide(
     lazy = Network((hidden, replace(last, weight=signed, bias=np.zeros(outputs))))
     first = tangent_kernel(lazy, points, scaled=True, bias=bias).matrix
     values, vectors = np.linalg.eigh(first)
-    size = rows / (8 * (values[-1] or 1)) if step is None else positive_number(step, "step")
+    size = rows / (8 * (values[-1] or 1)) if step is None else positive_number(step, "`step`")
 
     # In the stored weights, the regimes differ in the output's size and the hidden layer's rate.
     boost = 1 if regime == "lazy" else width

@@ -82,7 +82,7 @@ class Objective:
 
 def check_loss(loss: float, taken: int) -> None:
     if not loss < 1e250:
-        remedy = "use a smaller step" if taken else "scale the data or the weights down"
+        remedy = "use a smaller `step`" if taken else "scale the data or the weights down"
         raise UnreachableError(f"the loss overflows after {taken:,} steps; {remedy}")
 
 
@@ -106,13 +106,13 @@ def gradient_descent(
     on their present side of it, so their true loss can rise a little.
     """
     points, targets = checked_data(network, x, y)
-    steps = whole_number(steps, "steps", 0, MAX_STEPS)
-    tol = positive_number(tol, "tol", or_zero=True)
-    step = None if step is None else positive_number(step, "step")
-    batch = None if batch is None else whole_number(batch, "batch", 1, len(points))
-    random = np.random.default_rng(whole_number(seed, "seed"))
+    steps = whole_number(steps, "`steps`", 0, MAX_STEPS)
+    tol = positive_number(tol, "`tol`", or_zero=True)
+    step = None if step is None else positive_number(step, "`step`")
+    batch = None if batch is None else whole_number(batch, "`batch`", 1, len(points))
+    random = np.random.default_rng(whole_number(seed, "`seed`"))
     if train not in ("all", "output"):
-        raise InputError(f"train must be 'all' or 'output', not {train!r:.40}")
+        raise InputError(f"`train` must be 'all' or 'output', not {train!r:.40}")
 
     with np.errstate(over="ignore", invalid="ignore"):
         weights, frozen, model, smoothness = weights_of(network), [], network, None
@@ -192,11 +192,13 @@ def step_bound(smoothness: float, gap: float, tol: float, *, noise: float = 0.0)
     η = min(1/ν, ε²/(2ν·noise)), the mean of E‖∇L‖² over the first 4·gap/(ηε²) iterates is at
     most ε². Both statements are about iterates in exact arithmetic.
     """
-    nu = Fraction(positive_number(smoothness, "smoothness"))
-    drop = Fraction(positive_number(gap, "gap", or_zero=True))
-    square = Fraction(positive_number(tol, "tol")) ** 2
-    variance = Fraction(positive_number(noise, "noise", or_zero=True))
+    nu = Fraction(positive_number(smoothness, "`smoothness`"))
+    drop = Fraction(positive_number(gap, "`gap`", or_zero=True))
+    square = Fraction(positive_number(tol, "`tol`")) ** 2
+    variance = Fraction(positive_number(noise, "`noise`", or_zero=True))
     step = min(1 / nu, square / (2 * nu * variance)) if variance else 1 / nu
     if not 1e-300 < step < 1e300:
-        raise UnreachableError("the step is out of float64's range; rescale the loss or raise tol")
+        raise UnreachableError(
+            "the step is out of float64's range; rescale the loss or raise `tol`"
+        )
     return StepBound(float(step), ceil((4 if variance else 2) * drop / (step * square)))

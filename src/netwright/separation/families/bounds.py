@@ -1,7 +1,8 @@
 """What no shallow network can do: the lower bound of each family, and its reverse.
 
 The sawtooth's bound counts linear pieces. The oscillatory and radial bounds come from tubes in
-frequency space, and that of the inner product is Daniely's. docs/separation.md has the proofs.
+frequency space, and that of the inner product is Daniely's. docs/mathematics/separation.md has the
+proofs.
 
 References
 ----------
@@ -146,7 +147,7 @@ def _check(
     if rule not in (rules := ("derived", *PUBLISHED.get(family, ()))):
         raise InputError(f"the rule for {family} is {' or '.join(rules)}, not {rule!r:.40}")
     if max_weight is not None and budget is not None:
-        raise InputError("give a limit on the weights or a budget, not both")
+        raise InputError("give `max_weight` or `budget`, not both")
     limit, name = (budget, "budget") if max_weight is None else (max_weight, "limit on weights")
     if limit is None:
         return

@@ -17,7 +17,7 @@ from netwright.arrays import Floats
 from netwright.errors import UnreachableError
 from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network
-from netwright.rigor.interval import round_up
+from netwright.rigor.roundoff import UNIT_ROUNDOFF, round_up
 from netwright.separation.families.laws import (
     Law,
     inner_product_law,
@@ -27,7 +27,6 @@ from netwright.separation.families.laws import (
 )
 from netwright.separation.families.targets import HardTarget, cutoff, radial_scale
 from netwright.separation.families.waves import (
-    UNIT_ROUNDOFF,
     BrokenLine,
     Wave,
     fit_wave,
@@ -281,6 +280,18 @@ def square_error(shells: Shells, outer: BrokenLine, line: BrokenLine) -> float:
 # biases, and the first layer.
 
 
+# The absolute sum of a second-layer unit's terms. Without `inner` it is knot + z, at most twice the
+# knot where the unit is on. With it, bias and sum each lie within R² - z of 0, for the last inner
+# knot R and the lowest z. Both factors are raised from 2, for units that only rounding turns on.
+_KNOTS_IN_A_SUM, _SPANS_IN_A_SUM = 2.1, 3
+# The roundoffs of that absolute sum beyond one for each first-layer unit. Without `inner` the first
+# layer is exact, which leaves the input and the bias. With it, there is also an allowance for the
+# first layer's own sums, and for its stored weights and biases.
+_ROUNDOFFS_WITHOUT_INNER, _ROUNDOFFS_WITH_INNER = 2, 66
+_ROUNDOFFS_OF_OUTPUT_WEIGHTS = 8  # an allowance for storing differences of divided differences
+_HIGHER_ORDERS = 1.01  # γₙ over n·u, with the rounding of this bound itself
+
+
 def output_rounding(
     outer: BrokenLine, inner: BrokenLine | None, law: Law, first: int, d: int
 ) -> tuple[float, float]:
@@ -291,15 +302,18 @@ def output_rounding(
         z, masses = np.r_[0, law.edges[:-1]], np.r_[law.atoms[0][2], law.masses]
     else:  # z at its lowest, where every unit is on
         z, masses = d * inner.values[0], np.ones(1)
+    # Over the `count` units that are on, `last` is the output's absolute sum, and `second` is those
+    # of the second layer, each times the size of its output weight.
     start = np.searchsorted(knots, z - 1e-9 * abs(z))
     total, moment = (np.r_[np.cumsum(x[::-1])[::-1], 0][start] for x in (bends, bends * knots))
     count, last = len(knots) - start, moment - z * total + 1e-9 * (moment + abs(z) * total)
     if inner is None:
-        second, extra = 2.1 * moment, 2
+        second, extra = _KNOTS_IN_A_SUM * moment, _ROUNDOFFS_WITHOUT_INNER
     else:
-        second, extra = 3 * (inner.knots[-1] ** 2 - z) * total, 66
-    fixed = 8 * (abs(np.diff(outer.values, axis=0)).sum() + last) + extra * second
+        second, extra = _SPANS_IN_A_SUM * (inner.knots[-1] ** 2 - z) * total, _ROUNDOFFS_WITH_INNER
+    variation = abs(np.diff(outer.values, axis=0)).sum()
+    fixed = _ROUNDOFFS_OF_OUTPUT_WEIGHTS * (variation + last) + extra * second
     bound = fixed + first * second + count * last
     likely = fixed + math.sqrt(first) * second + np.sqrt(count) * last
     worst, typical = (UNIT_ROUNDOFF * math.sqrt(masses @ np.square(x)) for x in (bound, likely))
-    return 1.01 * worst, typical
+    return _HIGHER_ORDERS * worst, typical

@@ -12,7 +12,7 @@ from flint import arb, fmpz_poly
 
 from netwright.arrays import Floats
 from netwright.rigor.balls import ball_bounds, precision
-from netwright.rigor.interval import round_up
+from netwright.rigor.roundoff import round_up
 
 SINE_ERROR = 2e-15
 _BITS = 110  # of the fixed point in which convolutions are exact

@@ -125,7 +125,7 @@ def separate(
     `seed` fixes the sampled error; the network does not depend on it.
     """
     target, tol = HardTarget(family, dim), checked_tolerance(tol)
-    seed = whole_number(seed, "seed", 0)
+    seed = whole_number(seed, "`seed`", 0)
     units = _DEFAULT_RIVAL if shallow_units is None else shallow_units
 
     def bound(units: int) -> ShallowBound:

@@ -40,7 +40,7 @@ class HardTarget:
             raise InputError(
                 f"unknown family {self.family!r:.40}; choose from {', '.join(FAMILIES)}"
             )
-        object.__setattr__(self, "dim", whole_number(self.dim, "dim", 2, MAX_DIM))
+        object.__setattr__(self, "dim", whole_number(self.dim, "`dim`", 2, MAX_DIM))
 
     @property
     def inputs(self) -> int:
@@ -92,8 +92,8 @@ class HardTarget:
 
     def sample(self, count: int, seed: int = 0) -> Floats:
         """Draw `count` points (count, inputs) from the measure itself, tails included."""
-        count, d = whole_number(count, "count", 1), self.dim
-        random = np.random.default_rng(whole_number(seed, "seed", 0))
+        count, d = whole_number(count, "`count`", 1), self.dim
+        random = np.random.default_rng(whole_number(seed, "`seed`", 0))
         if count * self.inputs > _MAX_NUMBERS:
             raise UnreachableError(
                 f"{count:,} points of {self.inputs:,} inputs are more than 2 GiB; "
@@ -117,9 +117,9 @@ class HardTarget:
             x = x[:, None]
         if x.ndim != 2 or x.shape[1] != self.inputs:
             order = ", x and then y" * (self.family == "inner-product")
-            raise InputError(f"points must have shape (n, {self.inputs}){order}, not {x.shape}")
+            raise InputError(f"`points` must have shape (n, {self.inputs}){order}, not {x.shape}")
         if not np.isfinite(x).all():
-            raise InputError("points must be finite, but they hold NaN or infinity")
+            raise InputError("`points` must be finite, but they hold NaN or infinity")
         return x
 
 

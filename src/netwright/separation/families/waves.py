@@ -17,7 +17,7 @@ from scipy.special import betaincinv
 from netwright.arrays import Bools, Floats, Ints
 from netwright.errors import UnreachableError
 from netwright.rigor.balls import precision
-from netwright.rigor.interval import round_up
+from netwright.rigor.roundoff import UNIT_ROUNDOFF, round_up
 from netwright.separation.families.laws import SINE_ERROR, Law, sine
 
 # A proved bound on the L² distance between a sinusoid and a broken line.
@@ -26,7 +26,6 @@ from netwright.separation.families.laws import SINE_ERROR, Law, sine
 # sinusoid minus a polynomial of degree 2 at most. Gauss's rule with n nodes gives the norm of e's
 # interpolant exactly, and e is within θⁿ·n!/(2n)! of that interpolant, for a cell of θ radians.
 
-UNIT_ROUNDOFF = 2.0**-53
 _NODES = 8
 _CHUNK = 2**12
 

@@ -12,13 +12,16 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
 from netwright.network.layer import Layer
-from netwright.rigor.interval import round_up
-from netwright.rigor.matrices import drift
-from netwright.separation.flattening.curves import SLACK, grouped, is_smooth, phasor
-from netwright.separation.flattening.regions import FLOOR, Chart, Hull
+from netwright.rigor.bisection import SETTLED, bisect
+from netwright.rigor.elementary import phasor
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import dot_error, round_up
+from netwright.separation.flattening.activations import SLACK, grouped, is_smooth
+from netwright.separation.flattening.regions import LEAST_LENGTH, Chart, Hull
 
 _CELL_BATCH = 30_000  # cells × units, which stay in the cache
 _MAX_CELLS = 4_000_000
+FINEST_CELL = 2.0**-40  # a half-width; the centres of finer cells might not be exact
 _EARLY = 0.08  # of the work allowed
 
 
@@ -35,7 +38,7 @@ class Outcome:
         return self.bounds is None and not len(self.witnesses)
 
 
-class _Forms:
+class _AffineForms:
     """Encloses a network on the cells centre + half·e, |e| ≤ 1, as value + slopes·e ± rest."""
 
     def __init__(self, layers: tuple[Layer, ...], stray: Floats | float) -> None:
@@ -52,7 +55,9 @@ class _Forms:
             weight, stray = layer.weight.T, self.stray if index == 0 else 0.0
             size = size @ abs(weight) + abs(layer.bias) + stray
             value, slopes = value @ weight + layer.bias, slopes @ weight
-            rest = rest @ abs(weight) + (stray + drift(len(weight) + len(half)) * size + FLOOR)
+            rest = rest @ abs(weight) + (
+                stray + dot_error(len(weight) + len(half)) * size + LEAST_LENGTH
+            )
             if not (size < 1e15).all():
                 shape = (len(centres), len(self.layers[-1].bias))
                 return np.zeros(shape), np.zeros((1, *shape)), np.full(shape, np.inf)
@@ -60,9 +65,9 @@ class _Forms:
                 continue
             radius = round_up(abs(slopes).sum(axis=0) + rest)
             gain, own = np.empty_like(value), np.empty_like(value)
-            for curve, units in groups:
-                line = curve.linear(value[:, units], radius[:, units])
-                noise = curve.noise(size[units] + 1)
+            for activation, units in groups:
+                line = activation.linear(value[:, units], radius[:, units])
+                noise = activation.noise(size[units] + 1)
                 value[:, units], gain[:, units], own[:, units] = line[0], line[1], line[2] + noise
             slopes, rest = slopes * gain, round_up(abs(gain) * rest + own)
             size = round_up((abs(value) + abs(gain) * radius + own).max(axis=0))
@@ -73,43 +78,45 @@ def prove_on_cells(
     chart: Chart, hull: Hull, shallow: tuple[Layer, ...], limit: float, allowance: float
 ) -> Outcome:
     """Show that `shallow` is within `limit` of the chart's network throughout `hull`."""
-    deep, flat = _Forms(chart.layers, chart.stray), _Forms(shallow, 0.0)
+    deep, flat = _AffineForms(chart.layers, chart.stray), _AffineForms(shallow, 0.0)
     cost = sum(len(layer.bias) for layer in (*chart.layers, *shallow)) + len(hull.normals) // 8
     rank, batch, work = len(chart.rows), max(_CELL_BATCH // cost, 64), 0.0
-    centres, half = np.zeros((1, rank)), np.ones(rank)
-    weights = np.linalg.norm(chart.layers[0].weight, axis=0) + FLOOR
-    bounds = np.zeros(len(shallow[-1].bias))
-    while work + 1.5 * cost * len(centres) <= allowance and len(centres) <= _MAX_CELLS:
-        work += cost * len(centres)
-        undecided, witnesses, ahead = [], [], 0.0
-        for start in range(0, len(centres), batch):
-            cells = centres[start : start + batch]
-            if not len(cells := cells[hull.may_meet(cells, half)]):
+    weights = np.linalg.norm(chart.layers[0].weight, axis=0) + LEAST_LENGTH
+    bounds, witnesses = np.zeros(len(shallow[-1].bias)), [np.empty((0, rank))]
+
+    def examine(cells: Interval) -> Ints | None:
+        nonlocal work, bounds
+        count = cells.lo.shape[1]
+        if work + 1.5 * cost * count > allowance or count > _MAX_CELLS:
+            return None
+        work += cost * count
+        # All cells are cut along one axis, so they share their shape. Their ends are dyadic.
+        half, is_open, ahead = (cells.hi[:, 0] - cells.lo[:, 0]) / 2, np.zeros(count, bool), 0.0
+        for start in range(0, count, batch):
+            centres = np.ascontiguousarray(cells.lo[:, start : start + batch].T) + half
+            if not len(inside := np.flatnonzero(hull.may_meet(centres, half))):
                 continue
-            (a, da, ra), (b, db, rb) = deep(cells, half), flat(cells, half)
+            centres = centres[inside]
+            (a, da, ra), (b, db, rb) = deep(centres, half), flat(centres, half)
             found = round_up(abs(a - b) + abs(da - db).sum(axis=0) + ra + rb)
             done = (found <= limit).all(axis=1)
             bounds = np.maximum(bounds, found[done].max(axis=0, initial=0.0))
-            wrong = (abs(a - b) - ra - rb > 0.9 * limit).any(axis=1) & ~done
+            is_open[start + inside] = ~done
             ahead += float((((ra + rb)[~done].max(axis=1) / limit) ** (rank / 2)).sum())
-            undecided.append(cells[~done])
-            witnesses.append(cells[wrong][hull.gauge(cells[wrong]) <= 1])
-        centres = np.concatenate([centres[:0], *undecided])
-        seen = np.concatenate([centres[:0], *witnesses])
-        if len(seen) or not len(centres):
-            return Outcome(None if len(seen) else bounds, seen, work)
-        # A guess at the cells to come, if remainders fall with the square of their size. It is too
-        # high on coarse cells, but low at a kink.
+            wrong = centres[(abs(a - b) - ra - rb > 0.9 * limit).any(axis=1) & ~done]
+            if len(wrong := wrong[hull.gauge(wrong) <= 1]):
+                witnesses.append(wrong)
+        # `ahead` is a guess at the cells to come, if remainders fall with the square of their size.
+        # It is too high on coarse cells, but low at a kink.
         doubt = 10 if work < _EARLY * allowance or is_smooth(chart.layers) else 1
-        if len(centres) > 20_000 and ahead * cost > doubt * allowance:
-            break
+        is_hopeless = is_open.sum() > 20_000 and ahead * cost > doubt * allowance
         axis = int(np.argmax(half * weights))
-        if half[axis] < 2.0**-40:  # further centres might not be exact
-            break
-        half[axis] /= 2
-        step = half * (np.arange(rank) == axis)
-        centres = np.concatenate([centres - step, centres + step])
-    return Outcome(None, centres[:0], work)
+        if is_open.any() and (len(witnesses) > 1 or is_hopeless or half[axis] < FINEST_CELL):
+            return None
+        return np.where(is_open, axis, SETTLED)
+
+    is_proved = bisect(Interval(-np.ones(rank), np.ones(rank)), examine)
+    return Outcome(bounds if is_proved else None, np.concatenate(witnesses), work)
 
 
 # The proof from values on a grid.
@@ -158,11 +165,11 @@ def fourth_derivatives(layers: tuple[Layer, ...], stray: Floats | float) -> tupl
         weight = abs(layer.weight)
         a, b, c, d = (round_up(np.tensordot(weight, each, 1)) for each in (a, b, c, d))
         size = weight @ size + abs(layer.bias)
-        noise = round_up(weight @ noise + stray + drift(weight.shape[1]) * size + FLOOR)
+        noise = round_up(weight @ noise + stray + dot_error(weight.shape[1]) * size + LEAST_LENGTH)
         size, stray, known = round_up(size + noise), 0.0, np.empty((5, len(size)))
-        for curve, units in grouped(layer):
-            known[:, units] = [curve.bound(order, size[units]) for order in range(5)]
-            noise[units] = known[1, units] * noise[units] + curve.noise(size[units] + 1)
+        for activation, units in grouped(layer):
+            known[:, units] = [activation.bound(order, size[units]) for order in range(5)]
+            noise[units] = known[1, units] * noise[units] + activation.noise(size[units] + 1)
         size, (f1, f2, f3, f4) = known[0] + noise, known[1:, :, None, None]
         bend = b.diagonal(axis1=1, axis2=2)
         aj, ak, bj, bk = a[:, :, None], a[:, None, :], bend[:, :, None], bend[:, None, :]
@@ -203,7 +210,7 @@ def grid_for(
     steps = ((1 + 2.0**-20) / counts).astype(np.float32).astype(float)
     sums = _EXTENT * abs(hidden.weight).sum(axis=1) + abs(hidden.bias)
     noise += SLACK * abs(last.weight) @ (2 + sums)
-    noise += drift(2 * len(sums)) * (abs(last.weight).sum(axis=1) + abs(last.bias))
+    noise += dot_error(2 * len(sums)) * (abs(last.weight).sum(axis=1) + abs(last.bias))
     return Grid(counts.astype(np.int64), steps, remainder(steps), round_up(noise))
 
 
@@ -262,9 +269,9 @@ def _errors(
     flat, groups = errors.reshape(len(wanted), -1), [grouped(layer) for layer in deep]
     for places in _batches(np.flatnonzero(wanted)):
         values = grid.points(places)
-        for layer, curves in zip(deep, groups, strict=True):
+        for layer, activations in zip(deep, groups, strict=True):
             values = values @ layer.weight.T + layer.bias
-            for curve, units in curves:
-                values[:, units] = curve(values[:, units])
+            for activation, units in activations:
+                values[:, units] = activation(values[:, units])
         flat[places] -= values
     return flat

@@ -10,23 +10,24 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.network.layer import Layer
-from netwright.rigor.interval import Interval, round_up
-from netwright.rigor.matrices import drift, image
-from netwright.separation.flattening.curves import Curve, curves_of
-from netwright.separation.flattening.regions import FLOOR, Chart
+from netwright.rigor.interval import Interval
+from netwright.rigor.matrices import image
+from netwright.rigor.roundoff import dot_error, round_up
+from netwright.separation.flattening.activations import ProvedActivation, ProvedHinge, by_unit
+from netwright.separation.flattening.regions import LEAST_LENGTH, Chart
 from netwright.separation.flattening.series import (
     MAX_DEGREE,
     Series,
     TooLarge,
+    activation_range,
     chebyshev_terms,
     combine,
-    curve_range,
     product,
     pruned,
     trigonometric_terms,
 )
 
-_LINE = Curve("hinge", 1.0)
+_LINE = ProvedHinge(1.0)
 _WORK = 2e7  # terms merged in one expansion
 _MAX_TERMS = 1000  # in a first layer whose powers are to be taken
 
@@ -78,9 +79,9 @@ def expand(
     composer = _Composer(rank, plan.is_wide, _WORK * effort)
     for layer, span, extra, share in list(zip(layers, spans, strays, allowed, strict=True))[1:]:
         entering, made = round_up(abs(layer.weight) @ errors + extra), []
-        for j, curve in enumerate(curves_of(layer)):
+        for j, activation in enumerate(by_unit(layer)):
             z, lost = composer.add([*units, composer.one], [*layer.weight[j], layer.bias[j]])
-            made.append(composer.apply(curve, z, entering[j] + lost, span[j], share[j]))
+            made.append(composer.apply(activation, z, entering[j] + lost, span[j], share[j]))
         units, errors = [unit for unit, _ in made], round_up(np.array([e for _, e in made]))
     return units, errors
 
@@ -92,7 +93,7 @@ def digits(chart: Chart, limit: float) -> float:
     for layer, span, shares in zip(layers, spans, _allowances(layers, spans, limit), strict=True):
         j = int(np.argmax((span.hi - span.lo) / shares))
         try:
-            terms, _ = chebyshev_terms(curves_of(layer)[j], *_about(span[j]), shares[j])
+            terms, _ = chebyshev_terms(by_unit(layer)[j], *_about(span[j]), shares[j])
             degrees.append(max(len(terms) - 1, 1))
         except TooLarge:
             degrees.append(MAX_DEGREE)
@@ -105,7 +106,7 @@ def digits(chart: Chart, limit: float) -> float:
 
 def _about(span: Interval) -> tuple[float, float]:
     centre = float(span.middle)
-    return centre, float((span - centre).magnitude) + FLOOR
+    return centre, float((span - centre).magnitude) + LEAST_LENGTH
 
 
 def _spans(
@@ -118,13 +119,13 @@ def _spans(
         spans.append(span := known.get(k) or image(values, layer.weight, layer.bias).widen(stray))
         if not (span.magnitude < 1e12).all():
             raise TooLarge
-        ends = [curve_range(c, *_about(span[j])) for j, c in enumerate(curves_of(layer))]
+        ends = [activation_range(c, *_about(span[j])) for j, c in enumerate(by_unit(layer))]
         values = Interval(*np.array(ends).T)
     return spans
 
 
 def _slopes(layer: Layer, span: Interval) -> Floats:
-    return np.array([c.bound(1, s) for c, s in zip(curves_of(layer), span.magnitude, strict=True)])
+    return np.array([c.bound(1, s) for c, s in zip(by_unit(layer), span.magnitude, strict=True)])
 
 
 def _allowances(layers: tuple[Layer, ...], spans: list[Interval], budget: float) -> list[Floats]:
@@ -132,8 +133,8 @@ def _allowances(layers: tuple[Layer, ...], spans: list[Interval], budget: float)
     budget /= 1 + sum(layer.activation != "identity" for layer in layers[1:])
     gains, allowed = np.eye(len(layers[-1].bias)), []
     for layer, span in zip(layers[::-1], spans[::-1], strict=True):
-        shape = 1 / np.sqrt(gains.max(axis=0) + 1e-9 * gains.max() + FLOOR)
-        allowed.append(np.minimum(budget * shape / ((gains @ shape).max() + FLOOR), 1e12))
+        shape = 1 / np.sqrt(gains.max(axis=0) + 1e-9 * gains.max() + LEAST_LENGTH)
+        allowed.append(np.minimum(budget * shape / ((gains @ shape).max() + LEAST_LENGTH), 1e12))
         gains = (gains * _slopes(layer, span)) @ abs(layer.weight)
     return allowed[::-1]
 
@@ -143,11 +144,11 @@ def _first_layer(
 ) -> tuple[list[Series], Floats]:
     """Units that each depend on one coordinate, with `most` terms in all."""
     units, gaps = [], []
-    for row, bias, curve, share in zip(
-        layer.weight, layer.bias, curves_of(layer), allowed, strict=True
+    for row, bias, activation, share in zip(
+        layer.weight, layer.bias, by_unit(layer), allowed, strict=True
     ):
         axis = int(abs(row).argmax())
-        terms, gap = trigonometric_terms(curve, bias, abs(row[axis]), rate, share)
+        terms, gap = trigonometric_terms(activation, bias, abs(row[axis]), rate, share)
         keys = np.zeros((len(terms), len(row)), np.int16)
         keys[:, axis] = np.arange(len(terms)) * (1 if row[axis] >= 0 else -1)
         units.append(Series(keys, terms))
@@ -165,7 +166,7 @@ def _squares(scale: float, stray: Floats, rate: float) -> tuple[list[Series], Fl
     count, height = len(stray), 2 * (scale / rate) ** 2
     axes = np.eye(count, dtype=np.int16)
     units = [Series(np.array([0 * axis, axis]), np.array([height, -height + 0j])) for axis in axes]
-    shared = scale * scale * (rate * rate / 12 + drift(0)) / count
+    shared = scale * scale * (rate * rate / 12 + dot_error(0)) / count
     return units, round_up(shared + stray * (2 * scale + stray))
 
 
@@ -182,10 +183,10 @@ class _Composer:
         return combine(parts, factors)
 
     def apply(
-        self, curve: Curve, z: Series, error: float, span: Interval, allowed: float
+        self, activation: ProvedActivation, z: Series, error: float, span: Interval, allowed: float
     ) -> tuple[Series, float]:
-        """The curve of a sum that lies in `span` and within `error` of z; and the new error."""
-        if curve == _LINE:
+        """Activate a sum that lies in `span` and within `error` of z; give the new error too."""
+        if activation == _LINE:
             return z, error
         if not error < 1e12:
             raise TooLarge
@@ -195,12 +196,12 @@ class _Composer:
         spare = 2.0**-36 * (z.mass + float(span.magnitude))
         centre, radius = _about(span.widen(round_up(error + spare)))
         t, lost = self.add([z, self.one], [1 / radius, -centre / radius])
-        lost = round_up(lost * radius + drift(0) * (z.mass + abs(centre)))
+        lost = round_up(lost * radius + dot_error(0) * (z.mass + abs(centre)))
         if not lost <= spare:  # or else t might leave [−1, 1]
             raise TooLarge
-        terms, gap = chebyshev_terms(curve, centre, radius, 0.7 * allowed)
+        terms, gap = chebyshev_terms(activation, centre, radius, 0.7 * allowed)
         series, dropped = self._clenshaw(terms, t, max(allowed - gap, 0.1 * allowed))
-        slope = float(curve.bound(1, round_up(abs(centre) + radius)))
+        slope = float(activation.bound(1, round_up(abs(centre) + radius)))
         return series, slope * (error + lost) + gap + dropped
 
     def _clenshaw(self, terms: Floats, t: Series, allowed: float) -> tuple[Series, float]:

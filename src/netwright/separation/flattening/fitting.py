@@ -2,13 +2,14 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from netwright.network.activating import forward
+from netwright.network.layer import Layer, forward
+from netwright.numerics.ridge_layer import RidgeLayer
 from netwright.separation.flattening.distance import grid_for, prove_on_cells, prove_on_grid
 from netwright.separation.flattening.regions import Chart, hull_of
-from netwright.separation.flattening.ridge_fit import Fit
 from netwright.separation.flattening.ridges import Ridges
 
 MAX_RANK = 6
@@ -26,7 +27,9 @@ def fit_directly(
     truth = forward(chart.layers, trial)
     if not (abs(truth).max() < min(1e100, 1e9 * limit) and max_units):
         return None, ""
-    fit = Fit(chart, activation, limit, hull.sample(300 * rank, random), random)
+    source, points = partial(forward, chart.layers), hull.sample(300 * rank, random)
+    is_cosine = activation == "cos"
+    fit = RidgeLayer(source, chart.layers[0].weight, limit, points, random, is_cosine=is_cosine)
     most = min(max_units, int(_MAX_PARAMETERS * effort**0.7) // (rank + 1 + truth.shape[1]))
     history: list[tuple[int, float]] = []
     units, growth, aim = 0, 1.0, (0.9 if rank <= 3 else 0.75) * limit
@@ -37,18 +40,18 @@ def fit_directly(
         for _ in range(3 if units < 100 else 1):
             with suppress(np.linalg.LinAlgError):  # the fit is then as it was
                 fit.improve()
-            errors = abs(forward(fit.layers(), trial) - truth).max(axis=1)
+            errors = abs(forward(_layers(fit, activation), trial) - truth).max(axis=1)
             fit.add(trial[np.argsort(errors)[-min(40 + 8 * units, 600) :: 2]])
             if not aim < errors.max() < 1.6 * aim:
                 break
         history.append((units, float(errors.max())))
-        if _is_hopeless(history, aim, most, (2.0 if activation == "relu" else 6.0) / min(rank, 4)):
+        if _is_hopeless(history, aim, most, (6.0 if is_cosine else 2.0) / min(rank, 4)):
             break
         excess = errors.max() / aim
         growth = 1.1 if excess <= 1 else 1.25 if excess < 1.8 else 1.6
         if excess > 1:
             continue
-        hidden, last = shallow = fit.layers()
+        hidden, last = shallow = _layers(fit, activation)
         grids = (grid_for(chart, shallow, part * limit, effort) for part in (0.2, 0.4))
         grid = next(filter(None, grids), None)
         if grid is None or sampled is hull:  # cells ask less of the fit, so they get a short try
@@ -66,6 +69,11 @@ def fit_directly(
             return None, f"a fit of {units:,} units meets it on samples, but its proof is too long"
         fit.add(random.permutation(outcome.witnesses)[: 200 + 4 * units])
     return None, f"no fit of up to {units:,} units was proved"
+
+
+def _layers(fit: RidgeLayer, activation: str) -> tuple[Layer, Layer]:
+    weight, bias, amplitudes, offsets = fit.parameters()
+    return Layer(weight, bias, activation), Layer(amplitudes, offsets, "identity")
 
 
 def _is_hopeless(history: list[tuple[int, float]], aim: float, most: int, rate: float) -> bool:

@@ -15,11 +15,13 @@ from netwright.arrays import Floats
 from netwright.compiler.smooth import runtime
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.network.activations import Hinge, Polynomial
 from netwright.network.certificate import Certificate, Evidence
-from netwright.network.network import Layer, Network
+from netwright.network.network import Layer, Network, check_network
 from netwright.rigor.balls import ball_bounds, precision
-from netwright.rigor.interval import Interval, quiet, round_up
-from netwright.separation.flattening.curves import grouped
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet, round_up
+from netwright.separation.flattening.activations import check_activations, grouped
 from netwright.separation.flattening.fitting import MAX_RANK
 from netwright.separation.flattening.regions import Ball, Gaussian, Region
 from netwright.separation.flattening.search import Search, Task, settle
@@ -81,7 +83,7 @@ def flatten(
     Raises
     ------
     InputError
-        If the request is malformed, or the network has step units.
+        If the request is malformed, or the network has steps or other units that are not covered.
     UnreachableError
         If no network of at most `max_units` units was proved.
 
@@ -89,10 +91,8 @@ def flatten(
     ----------
     Venturi (2021), Theorems 3.6 and 3.7, and Proposition B.16.
     """
-    if not isinstance(network, Network):
-        raise InputError(f"expected a Network, not {type(network).__name__}; load it first")
-    if any(layer.uses("step").any() for layer in network.layers):
-        raise InputError("the network has step units, whose jumps no continuous activation follows")
+    check_network(network)
+    check_activations(network.layers)
     if not all(layer.weight.size for layer in network.layers):
         raise InputError("the network has a layer without units, so there is nothing to flatten")
     layers = tuple(
@@ -117,7 +117,7 @@ def flatten(
     if not (room := float((Interval(tol) - Interval(0.0, folding.max())).lo)) > 0:
         raise UnreachableError(
             f"a tolerance of {tol:g} is out of reach: folding the model's constants into its "
-            f"weights can move it by {folding.max():.2g} on this domain; raise --tol"
+            f"weights can move it by {folding.max():.2g} on this domain; raise `tol`"
         )
     found = settle(attempt, room)
     bounds = (Interval(found.bounds) + Interval(folding)).hi
@@ -131,13 +131,13 @@ def make_task(
     layers: tuple[Layer, ...], activation: str, dtype: DTypeLike, max_units: int, seed: int
 ) -> Task:
     if activation not in ("cos", "relu"):
-        raise InputError(f"the activation must be cos or relu, not {activation!r:.40}")
-    max_units, seed = whole_number(max_units, "max_units", 1), whole_number(seed, "seed")
+        raise InputError(f"`activation` must be cos or relu, not {activation!r:.40}")
+    max_units, seed = whole_number(max_units, "`max_units`", 1), whole_number(seed, "`seed`")
     kind = None
     with suppress(TypeError, ValueError):
         kind = np.dtype(dtype)
     if kind is None or kind not in (np.float32, np.float64):
-        raise InputError(f"the dtype must be float64 or float32, not {dtype!r:.40}")
+        raise InputError(f"`dtype` must be float64 or float32, not {dtype!r:.40}")
     return Task(layers, activation, kind, max_units, seed)
 
 
@@ -159,8 +159,8 @@ def _box(network: Network, domain: Any) -> Box:
         domain = network.certificate.domain
     if domain is None:
         raise InputError(
-            "the network carries no box; give --on NAME=LO:HI for each input, --on LO:HI for "
-            "them all, --ball R or --gaussian SIGMA"
+            "the network carries no box; give a range for each input or one for them all "
+            "as `domain`, or give a ball or a Gaussian"
         )
     if isinstance(domain, tuple | list):
         if any(isinstance(end, tuple | list) for end in domain):
@@ -228,13 +228,13 @@ def gaussian_norms(layers: tuple[Layer, ...], sigma: float) -> Floats:
         weight = abs(layer.weight).astype(np.float64)
         sums = weight @ sizes if index else _MOMENT * sigma * np.linalg.norm(weight, axis=1)
         sizes = round_up(sums + abs(layer.bias) + 1e-100)
-        for curve, units in grouped(layer):
-            if curve.name == "polynomial":
-                raise InputError(
-                    "under a Gaussian the activations must grow no faster than a line, and "
-                    "squares and polynomials do; use a box or a ball"
-                )
-            sizes[units] = curve.bound(0, sizes[units])
+        if layer.of_kind(Polynomial).any():
+            raise InputError(
+                "under a Gaussian the activations must grow no faster than a line, and squares "
+                "and polynomials grow faster; use a box or a ball"
+            )
+        for activation, units in grouped(layer):
+            sizes[units] = activation.bound(0, sizes[units])
     return sizes
 
 
@@ -246,7 +246,11 @@ def folding_norms(network: Network, sigma: float) -> Floats:
     for depth, (layer, radii) in enumerate(zip(network.layers, network.source.radii, strict=True)):
         moved = abs(layer.weight) @ errors + radii.weight @ (sizes + errors) + radii.bias + 1e-100
         sizes = gaussian_norms(network.layers[: depth + 1], sigma)
-        errors = round_up(moved * np.fmax(abs(layer.slopes), 1.0))  # no smooth unit is steeper
+        steepest = np.maximum(abs(layer.slopes), 1.0)
+        for row, units, _ in layer.groups:
+            if not isinstance(row, Hinge):
+                steepest[units] = row.lipschitz
+        errors = round_up(moved * steepest)
     return errors
 
 

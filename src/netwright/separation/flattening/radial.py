@@ -9,7 +9,7 @@ from numpy.polynomial import chebyshev
 from numpy.typing import DTypeLike
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import checked_tolerance
 from netwright.formula.definedness import check_defined
@@ -18,9 +18,12 @@ from netwright.formula.expr import variable
 from netwright.formula.formula import Formula
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer, Network
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.bisection import SETTLED, bisect
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
-from netwright.separation.flattening.curves import Curve
+from netwright.rigor.roundoff import quiet, round_up
+from netwright.separation.flattening.activations import ProvedPolynomial
+from netwright.separation.flattening.distance import FINEST_CELL
 from netwright.separation.flattening.flatten import (
     MAX_UNITS,
     Flattening,
@@ -34,6 +37,7 @@ from netwright.separation.flattening.series import levelled
 
 MAX_DIM = 2000
 _MAX_DEGREE = 24  # in ‖x‖²
+_COARSEST_CELL, _MAX_OPEN_CELLS = 2.0**-9, 50_000  # in the proof for the polynomial
 _R = variable("r")
 
 
@@ -81,11 +85,11 @@ def _attempt(
         series, error = levelled(chebyshev.chebvander(nodes, degree), values)
         if error <= share * tol:
             break
-    curve = Curve("polynomial", terms=tuple(chebyshev.cheb2poly(series).tolist()))
-    gap = _gap(formula, radius, curve, error + 0.05 * tol)
+    activation = ProvedPolynomial(tuple(chebyshev.cheb2poly(series).tolist()))
+    gap = _gap(formula, radius, activation, error + 0.05 * tol)
     layers = (
         Layer(np.eye(dim), np.zeros(dim), "square"),
-        Layer(np.full((1, dim), weight), -np.ones(1), "polynomial", coefficients=curve.terms),
+        Layer(np.full((1, dim), weight), -np.ones(1), "polynomial", coefficients=activation.terms),
         Layer(np.ones((1, 1)), np.zeros(1), "identity"),
     )
     task, region = replace(task, layers=layers), ball(dim, radius)
@@ -102,8 +106,8 @@ def _attempt(
     return found
 
 
-def _gap(formula: Formula, radius: float, curve: Curve, allowed: float) -> float:
-    """Bound |profile(radius·u) − curve(z)| for u in [0, 1], with z within 2⁻⁴⁸ of 2u² − 1."""
+def _gap(formula: Formula, radius: float, activation: ProvedPolynomial, allowed: float) -> float:
+    """Bound |profile(radius·u) − activation(z)| for u in [0, 1], with z within 2⁻⁴⁸ of 2u² − 1."""
 
     def horner(terms: Floats, z: Interval, factors: Floats) -> Interval:
         total = Interval(0.0)
@@ -111,18 +115,26 @@ def _gap(formula: Formula, radius: float, curve: Curve, allowed: float) -> float
             total = total * z + Interval(term) * float(factor)
         return total
 
-    terms, orders = np.array(curve.terms), np.arange(len(curve.terms), dtype=float)
-    middles, half, worst = (np.arange(256) + 0.5) / 256, 2.0**-9, 0.0
-    while True:
-        u, cells = Interval(middles), Interval(middles - half, middles + half)
+    terms, orders = np.array(activation.terms), np.arange(len(activation.terms), dtype=float)
+    worst = 0.0
+
+    def examine(row: Interval) -> Ints:
+        nonlocal worst
+        cells = row[0]
+        u, half = Interval(cells.middle), float(cells.hi[0] - cells.lo[0]) / 2
+        if half > _COARSEST_CELL:
+            return np.zeros(len(cells.lo), int)
         level = horner(terms, u**2 * 2 - 1, orders * 0 + 1)
         slope = horner(terms[1:], cells**2 * 2 - 1, orders[1:]) * cells * 4
         jet = expand(formula.root, {_R: Jet.variable(cells * radius, 1)})
         centred = (enclose(formula.root, {_R: u * radius}) - level).magnitude
         centred = centred + (jet[1] * radius - slope).magnitude * half
         errors = np.fmin(centred, (jet[0] - level).magnitude + slope.magnitude * half)
-        undecided = ~(errors <= allowed)
-        if not undecided.any() or undecided.sum() > 50_000 or half < 2.0**-40:
-            return round_up(float(errors.max(initial=worst) + curve.bound(1, 1.0) * 2.0**-48))
-        worst, half = errors[~undecided].max(initial=worst), half / 2
-        middles = np.concatenate([middles[undecided] - half, middles[undecided] + half])
+        is_open = ~(errors <= allowed)
+        if is_open.sum() > _MAX_OPEN_CELLS or half < FINEST_CELL:  # take the bound as it is
+            is_open[:] = False
+        worst = float(errors[~is_open].max(initial=worst))
+        return np.where(is_open, 0, SETTLED)
+
+    bisect(Interval([0.0], [1.0]), examine)
+    return round_up(float(worst + activation.bound(1, 1.0) * 2.0**-48))

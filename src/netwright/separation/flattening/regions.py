@@ -11,10 +11,10 @@ import numpy as np
 from netwright.arguments import positive_number
 from netwright.arrays import Bools, Floats
 from netwright.network.layer import Layer
-from netwright.rigor.interval import round_up
-from netwright.rigor.matrices import drift
+from netwright.rigor.roundoff import dot_error, round_up
 
-FLOOR = 1e-100  # added to lengths, so that none is zero and underflow is covered
+# Added to lengths, so that none is zero. Its square covers the underflow in a sum of squares.
+LEAST_LENGTH = 1e-100
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Region:
         """Bound |row·(x − centre)| for each of `rows` (n, inputs)."""
         scaled = abs(rows) * self.radii
         sizes = np.sqrt((scaled * scaled).sum(axis=1)) if self.is_round else scaled.sum(axis=1)
-        return np.asarray(round_up(sizes) + FLOOR)
+        return np.asarray(round_up(sizes) + LEAST_LENGTH)
 
     def reach_of_product(self, left: Floats, right: Floats, less: Floats | float = 0.0) -> Floats:
         """`reach` of the exact left @ right − less."""
-        lost = drift(len(right)) * (abs(left) @ abs(right) + np.abs(less))
+        lost = dot_error(len(right)) * (abs(left) @ abs(right) + np.abs(less))
         return self.reach(abs(left @ right - less) + lost)
 
 
@@ -98,7 +98,9 @@ def rank_chart(layers: tuple[Layer, ...], region: Region) -> Chart:
 
 def _chart(layers: tuple[Layer, ...], region: Region, rows: Floats, weight: Floats) -> Chart:
     first = layers[0]
-    lost = drift(len(region.centre)) * (abs(first.weight) @ abs(region.centre) + abs(first.bias))
+    lost = dot_error(len(region.centre)) * (
+        abs(first.weight) @ abs(region.centre) + abs(first.bias)
+    )
     stray = round_up(region.reach_of_product(weight, rows, first.weight) + lost)
     moved = replace(first, weight=weight, bias=first.weight @ region.centre + first.bias)
     return Chart(region, rows, (moved, *layers[1:]), stray)
@@ -119,7 +121,7 @@ class Hull:
     def may_meet(self, centres: Floats, half: Floats) -> Bools:
         """False only for cells of the cube that lie wholly outside."""
         sizes = abs(self.normals)
-        edge = round_up(1 + sizes @ half + drift(len(half)) * sizes.sum(axis=1))
+        edge = round_up(1 + sizes @ half + dot_error(len(half)) * sizes.sum(axis=1))
         nearest = np.linalg.norm(np.maximum(abs(centres) - half, 0), axis=1)
         inside = (abs(centres @ self.normals.T) <= edge).all(axis=1)
         return np.asarray(inside & (nearest <= round_up(self.radius)))
@@ -143,7 +145,7 @@ def hull_of(chart: Chart, random: np.random.Generator) -> Hull:
     rank, region = len(chart.rows), chart.region
     scaled = chart.rows * region.radii
     if region.is_round:  # by Gershgorin's theorem on the Gram matrix
-        gram = abs(scaled @ scaled.T) + drift(len(region.radii)) * (abs(scaled) @ abs(scaled).T)
+        gram = abs(scaled @ scaled.T) + dot_error(len(region.radii)) * (abs(scaled) @ abs(scaled).T)
         return Hull(np.eye(rank), round_up(float(np.sqrt(gram.sum(axis=1).max()))) + 1e-9)
     normals = random.normal(size=(min(8 * (rank - 1) ** 2, 128), rank))
     normals /= np.linalg.norm(scaled, axis=1).clip(1e-6)

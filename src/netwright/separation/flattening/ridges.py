@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from netwright.arrays import Floats, Ints
 from netwright.compiler.smooth.runtime import accuracy
 from netwright.network.layer import Layer
-from netwright.rigor.interval import round_up
-from netwright.rigor.matrices import drift
-from netwright.separation.flattening.curves import SLACK, phasor
+from netwright.network.rounding import storable, sum_rounding
+from netwright.rigor.elementary import phasor
+from netwright.rigor.roundoff import dot_error, round_up
+from netwright.separation.flattening.activations import SLACK
 from netwright.separation.flattening.regions import Chart, Region
 from netwright.separation.flattening.series import Series, merged, wave_values
 
@@ -42,27 +43,24 @@ def store(ridges: Ridges, region: Region, dtype: np.dtype[Any]) -> tuple[tuple[L
     There are no layers, and the bounds are infinite, if anything might overflow.
     """
     info, centre, size = np.finfo(dtype), region.centre, abs(region.centre)
-    tiny = float(info.tiny)
 
     def rounded(values: Floats) -> Floats:
-        return np.where(abs(values) < tiny, 0, values).astype(dtype).astype(np.float64)
+        return storable(values, dtype).astype(np.float64)
 
-    def gamma(terms: Any) -> Any:
-        share = (terms + 2) * float(info.eps) / 2
-        return np.where(share < 0.5, share / (1 - share), np.inf)
+    def rounding(matrix: Floats, sizes: Floats) -> Floats:
+        summands = np.count_nonzero(matrix, axis=1) + 1
+        return sum_rounding(summands, sizes, dtype, abs(matrix).sum(axis=1))
 
     weight = rounded(ridges.rates @ ridges.rows)
     exact = ridges.phases - weight @ centre
     bias, outer, offsets = map(rounded, (exact, ridges.amplitudes, ridges.offsets))
     sums = region.reach(weight) + abs(weight) @ size + abs(bias)
     sums += region.deviation * abs(weight).sum(axis=1)  # the L² norm of Σ|wᵢxᵢ|
-    terms = np.count_nonzero(weight, axis=1)
     slips = (
         region.reach_of_product(ridges.rates, ridges.rows, weight)
         + abs(bias - exact)
-        + drift(len(centre)) * (abs(weight) @ size + abs(ridges.phases))
-        + gamma(terms) * sums
-        + tiny * (abs(weight).sum(axis=1) + 2 * terms + 2)
+        + dot_error(len(centre)) * (abs(weight) @ size + abs(ridges.phases))
+        + rounding(weight, sums)
     )
     if ridges.activation == "cos":
         slips, heights = slips + accuracy(dtype), np.full(len(bias), 1 + accuracy(dtype))
@@ -77,8 +75,7 @@ def store(ridges: Ridges, region: Region, dtype: np.dtype[Any]) -> tuple[tuple[L
         + abs(ridges.amplitudes) @ slips
         + abs(outer - ridges.amplitudes) @ heights
         + abs(offsets - ridges.offsets)
-        + gamma(np.count_nonzero(outer, axis=1)) * total
-        + tiny * (abs(outer).sum(axis=1) + 2 * len(bias) + 2)
+        + rounding(outer, total)
     )
     if not (np.concatenate([sums, total, bounds]) < float(info.max) / 4).all():
         return (), np.full(len(offsets), np.inf)
@@ -113,7 +110,7 @@ def spectrum(
     owners = np.repeat(np.arange(len(outputs)), [len(each.values) for each in outputs])
     values = np.zeros((len(outputs), len(keys)), complex)
     np.add.at(values, (owners, places), np.where(flipped, terms.conj(), terms))
-    errors = errors + drift(len(keys)) * np.array([each.mass for each in outputs])
+    errors = errors + dot_error(len(keys)) * np.array([each.mass for each in outputs])
     moving = keys.any(axis=1)
     offsets = values[:, ~moving].real.sum(axis=1)
     order = np.flatnonzero(moving)[np.argsort(abs(values[:, moving]).max(axis=0))]
@@ -195,7 +192,7 @@ class Hinges:
             offsets += values[:, 0]
             noise = SLACK * abs(terms) @ (1 + abs(orders) * points[-1] + len(orders))
             sizes = (abs(turns).sum(axis=1) + abs(slopes).max(axis=1)) * count * step
-            gaps += bend * step * step / 8 + noise + drift(0) * (sizes + abs(offsets))
+            gaps += bend * step * step / 8 + noise + dot_error(0) * (sizes + abs(offsets))
             knots.append(points[:-1])
             weights.append(turns)
         rates, phases = np.repeat(self.rates, self.pieces, axis=0), -np.concatenate(knots)

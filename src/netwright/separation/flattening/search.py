@@ -13,10 +13,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import UnreachableError
-from netwright.network.activating import forward
-from netwright.network.layer import Layer
-from netwright.rigor.matrices import drift
-from netwright.separation.flattening.curves import is_smooth
+from netwright.network.layer import Layer, forward
+from netwright.rigor.roundoff import dot_error
+from netwright.separation.flattening.activations import is_smooth
 from netwright.separation.flattening.expansion import PLANS, RADIAL_PLANS, digits, expand
 from netwright.separation.flattening.fitting import MAX_RANK, fit_directly
 from netwright.separation.flattening.regions import Chart, Region, rank_chart, unit_chart
@@ -157,7 +156,7 @@ class Search:
         if self.needed <= self.room:
             centre = self.region.centre
             phases = hidden.weight @ centre + hidden.bias
-            lost = drift(len(centre)) * (abs(hidden.weight) @ abs(centre) + abs(phases))
+            lost = dot_error(len(centre)) * (abs(hidden.weight) @ abs(centre) + abs(phases))
             factors = np.eye(min(hidden.weight.shape)), hidden.weight
             rows, rates = factors if len(centre) <= len(phases) else factors[::-1]
             parts = rows, rates, phases, last.weight, last.bias
@@ -189,19 +188,19 @@ def settle(attempt: Attempt, tol: float) -> Search:
         limit = f"{MAX_WEIGHTS:,} weights allow {failed.room:,}"
     if tol < failed.floor:
         cause = f"{failed.task.dtype.name} cannot be proved finer than about {failed.floor:.0e}"
-        remedy = "use --dtype float64" if failed.task.dtype == np.float32 else "scale the outputs"
+        remedy = 'use `dtype="float64"`' if failed.task.dtype == np.float32 else "scale the outputs"
     elif failed.rounding < math.inf:
         cause = f"rounding in {failed.task.dtype.name} takes the bound to {failed.rounding:.2g}"
-        remedy = "use --dtype float64" if failed.task.dtype == np.float32 else remedy
+        remedy = 'use `dtype="float64"`' if failed.task.dtype == np.float32 else remedy
     elif failed.room < failed.needed < math.inf:
         cause = f"it takes {failed.needed:,.0f} {failed.task.activation} units, and {limit}"
-        remedy = "raise --max-units" if failed.room == failed.task.max_units else remedy
+        remedy = "raise `max_units`" if failed.room == failed.task.max_units else remedy
     else:
         cause = f"{failed.cause or _uncounted(failed)}, and {limit} units"
         cause += f"; {failed.fit_note}" * bool(failed.fit_note)
     reach = _within_reach(attempt, max(tol, failed.floor))
     raise UnreachableError(
-        f"a tolerance of {tol:g} is out of reach: {cause}; {reach}; raise --tol, or {remedy}"
+        f"a tolerance of {tol:g} is out of reach: {cause}; {reach}; raise `tol`, or {remedy}"
     )
 
 

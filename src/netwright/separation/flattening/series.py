@@ -15,9 +15,9 @@ from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats, Ints
-from netwright.rigor.interval import round_up
-from netwright.rigor.matrices import drift
-from netwright.separation.flattening.curves import SLACK, Curve, phasor
+from netwright.rigor.elementary import phasor
+from netwright.rigor.roundoff import dot_error, round_up
+from netwright.separation.flattening.activations import SLACK, ProvedActivation
 
 _MAX_PAIRS = 1_500_000  # in one product
 _MAX_INDEX = 10_000  # so that the sum of two fits 16 bits
@@ -70,7 +70,7 @@ def combine(parts: Sequence[Series], factors: Sequence[float]) -> tuple[Series, 
     keys, places, flipped = merged(np.concatenate([part.keys for part in parts]))
     real = np.bincount(places, values.real, len(keys))
     imag = np.bincount(places, np.where(flipped, -values.imag, values.imag), len(keys))
-    lost = drift(int(np.bincount(places).max(initial=0))) * float(abs(values).sum())
+    lost = dot_error(int(np.bincount(places).max(initial=0))) * float(abs(values).sum())
     sums = np.asarray(real + 1j * imag * keys.any(axis=1), complex)
     return Series(keys, sums), round_up(2 * lost)
 
@@ -111,7 +111,7 @@ def product(a: Series, b: Series, allowed: float, most: float) -> tuple[Series, 
     j = order[len(right) - np.repeat(np.cumsum(counts), counts) + np.arange(len(i))]
     (k, u), (m, v) = (a.keys[i], a.values[i] / 2), (b.keys[j], b.values[j])
     series = Series(np.concatenate([k + m, k - m]), np.concatenate([u * v, u * v.conj()]))
-    return series, round_up(float(left @ below[skipped]) + drift(0) * a.mass * b.mass)
+    return series, round_up(float(left @ below[skipped]) + dot_error(0) * a.mass * b.mass)
 
 
 # One activation on its range, as a trigonometric or a Chebyshev series with a proved gap.
@@ -132,31 +132,33 @@ def _nodes(degree: int) -> Floats:
     return np.cos(np.linspace(0, np.pi, 5 * degree + 41))
 
 
-def curve_range(curve: Curve, centre: float, radius: float) -> tuple[float, float]:
-    """Bound the curve where |z − centre| ≤ radius."""
-    values = curve(centre + radius * np.linspace(-1, 1, 1025))
-    margin = _between(curve, centre, radius, 2.0**-9)
+def activation_range(
+    activation: ProvedActivation, centre: float, radius: float
+) -> tuple[float, float]:
+    """Bound the activation where |z − centre| ≤ radius."""
+    values = activation(centre + radius * np.linspace(-1, 1, 1025))
+    margin = _between(activation, centre, radius, 2.0**-9)
     return float(values.min()) - margin, float(values.max()) + margin
 
 
-def _between(curve: Curve, centre: float, radius: float, step: float) -> float:
-    """What the curve's values on a grid in [−1, 1] leave out: its sag, and their rounding."""
-    sag = curve.sag(centre - radius, centre + radius, radius * step)
-    return round_up(sag + 2 * float(curve.noise(abs(centre) + radius)))
+def _between(activation: ProvedActivation, centre: float, radius: float, step: float) -> float:
+    """What the activation's values on a grid in [−1, 1] leave out: its sag, and their rounding."""
+    sag = activation.sag(centre - radius, centre + radius, radius * step)
+    return round_up(sag + 2 * float(activation.noise(abs(centre) + radius)))
 
 
 def _gap(
-    curve: Curve,
+    activation: ProvedActivation,
     centre: float,
     radius: float,
     series: Callable[[Floats], Floats],
     bend: float,
     allowed: float,
 ) -> float:
-    """Bound |curve(centre + radius·t) − series(t)| on [−1, 1], where |series″| ≤ bend."""
+    """Bound |σ(centre + radius·t) − series(t)| on [−1, 1], where |series″| ≤ bend."""
 
     def unseen(count: int) -> float:
-        return _between(curve, centre, radius, 1 / count) + bend / count**2 / 8
+        return _between(activation, centre, radius, 1 / count) + bend / count**2 / 8
 
     if not unseen(_MAX_GRID) <= allowed:
         raise TooLarge
@@ -164,7 +166,7 @@ def _gap(
     while unseen(count) > allowed / 8 and count < _MAX_GRID:
         count *= 2
     t = np.arange(-count, count + 1) / count
-    return round_up(float(abs(curve(centre + radius * t) - series(t)).max()) + unseen(count))
+    return round_up(float(abs(activation(centre + radius * t) - series(t)).max()) + unseen(count))
 
 
 def wave_values(terms: NDArray[Any], orders: Floats, angles: Floats) -> Floats:
@@ -177,12 +179,12 @@ def wave_values(terms: NDArray[Any], orders: Floats, angles: Floats) -> Floats:
 
 
 def trigonometric_terms(
-    curve: Curve, centre: float, radius: float, rate: float, allowed: float
+    activation: ProvedActivation, centre: float, radius: float, rate: float, allowed: float
 ) -> tuple[NDArray[Any], float]:
-    """Terms cₖ with Re Σ cₖ·exp(ik·rate·t) near curve(centre + radius·t), and the proved gap."""
+    """Terms cₖ with Re Σ cₖ·exp(ik·rate·t) near σ(centre + radius·t), and the proved gap."""
     for degree in _degrees():
         t, orders = _nodes(degree), rate * np.arange(degree + 1.0)
-        values, angles = curve(centre + radius * t), np.outer(t, orders)
+        values, angles = activation(centre + radius * t), np.outer(t, orders)
         basis = np.hstack([np.cos(angles), -np.sin(angles[:, 1:])])
         # The ridge keeps the series small off its range, where it still counts in every mass.
         ridge = 0.1 * allowed / (np.ptp(values) + allowed) * math.sqrt(len(t))
@@ -192,22 +194,22 @@ def trigonometric_terms(
             break
     terms = found[: degree + 1] + 1j * np.concatenate([[0], found[degree + 1 :]])
     bend = float(abs(terms) @ orders**2)
-    gap = _gap(curve, centre, radius, lambda t: wave_values(terms, orders, t), bend, allowed)
+    gap = _gap(activation, centre, radius, lambda t: wave_values(terms, orders, t), bend, allowed)
     return terms, round_up(gap + SLACK * float(abs(terms) @ (2 + orders + degree)))
 
 
 def chebyshev_terms(
-    curve: Curve, centre: float, radius: float, allowed: float
+    activation: ProvedActivation, centre: float, radius: float, allowed: float
 ) -> tuple[Floats, float]:
-    """Terms aₖ with Σ aₖTₖ(t) near curve(centre + radius·t), and the proved gap."""
+    """Terms aₖ with Σ aₖTₖ(t) near σ(centre + radius·t), and the proved gap."""
     for degree in _degrees():
         t = _nodes(degree)
-        terms, error = levelled(chebyshev.chebvander(t, degree), curve(centre + radius * t))
+        terms, error = levelled(chebyshev.chebvander(t, degree), activation(centre + radius * t))
         if error <= 0.9 * allowed:
             break
     k = np.arange(degree + 1.0)
     bend = float(abs(terms) @ (k * k * (k * k - 1) / 3))
-    gap = _gap(curve, centre, radius, lambda t: chebyshev.chebval(t, terms), bend, allowed)
+    gap = _gap(activation, centre, radius, lambda t: chebyshev.chebval(t, terms), bend, allowed)
     return terms, round_up(gap + SLACK * (degree + 1) ** 2 * float(abs(terms).sum()))
 
 

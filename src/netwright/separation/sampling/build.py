@@ -52,17 +52,17 @@ class Request:
         dim: int, units: int | None, tol: float | None, refit: bool, greedy: bool | None
     ) -> "Request":
         if units is None and tol is None:
-            raise InputError("give units, the width to build, or tol, the L2 error to reach")
+            raise InputError("give `units`, the width to build, or `tol`, the L2 error to reach")
         tol = None if tol is None else checked_tolerance(tol)
         greedy = (tol is not None and refit) if greedy is None else greedy
         if greedy and not refit:
-            raise InputError("greedy=True chooses units by refitting; leave out refit=False")
+            raise InputError("`greedy=True` chooses units by refitting; leave out `refit=False`")
         most = min(_MAX_FITTED if refit else _MAX_SAMPLED, _MAX_WEIGHTS // dim)
         if units is None:
             return Request(min(most, _MAX_SEARCHED) if greedy else most, tol, refit, greedy)
-        if (units := whole_number(units, "units", 3)) > most:
-            remedy = "fewer, or pass refit=False" if most == _MAX_FITTED else "fewer"
-            raise InputError(f"units is {units:,} but the limit is {most:,}; ask for {remedy}")
+        if (units := whole_number(units, "`units`", 3)) > most:
+            remedy = "fewer, or pass `refit=False`" if most == _MAX_FITTED else "fewer"
+            raise InputError(f"`units` is {units:,} but the limit is {most:,}; ask for {remedy}")
         return Request(units, tol, refit, greedy)
 
 
@@ -94,6 +94,6 @@ def by_sampling(problem: Problem, request: Request, sampler: Sampler) -> Sampled
             raise UnreachableError(
                 f"{count:,} sampled units reach an estimated L2 error of {estimate[0]:.3g}, so "
                 f"{tol:g} takes about {needed:.2g}, and the limit is {request.units:,}; raise "
-                "the tolerance, or let the units be chosen with refit=True, greedy=True"
+                "`tol`, or let the units be chosen with `refit=True` and `greedy=True`"
             )
         count = min(math.ceil(1.2 * needed), 16 * count, limit)

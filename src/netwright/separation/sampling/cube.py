@@ -157,7 +157,7 @@ def shallow_on_cube(
     """
     target, order = CubeFunction(function, dim), _order(activation)
     request = Request.of(target.dim, units, tol, refit, greedy)
-    random = np.random.default_rng(whole_number(seed, "the seed"))
+    random = np.random.default_rng(whole_number(seed, "`seed`"))
     width = len(target.columns)
 
     def draw(count: int) -> tuple[Floats, Floats]:
@@ -220,5 +220,5 @@ def _sample(
 
 def _order(activation: str) -> int:
     if not isinstance(activation, str) or activation not in _ORDERS:
-        raise InputError(f"activation must be relu, sigmoid or cos, not {activation!r:.40}")
+        raise InputError(f"`activation` must be relu, sigmoid or cos, not {activation!r:.40}")
     return _ORDERS[activation]

@@ -103,9 +103,9 @@ class _Reader:
             return measures.total([(self.read(a, extend=extend), float(c)) for a, c in node.terms])
         if node.op == "mul":
             return self._product(node, extend)
-        if node.op in ("sin", "cos") and self._forms.degree(node.args[0]) == 1:
+        if (phase := node.operator.phase) is not None and self._forms.degree(node.args[0]) == 1:
             form = self._forms.affine(node.args[0])
-            form[0] -= np.pi / 2 * (node.op == "sin")
+            form[0] -= np.pi * float(phase)
             return self._wave(form)
         if node.op == "exp":
             if bowl := self._forms.bowl(node.args[0], -1):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.linalg.blas import dger
-from scipy.special import expit
 
 from netwright.arrays import Floats, Ints
+from netwright.network.activations import ACTIVATIONS
 from netwright.network.network import Layer, Network
 
 BLOCK = 1 << 21  # numbers in the largest temporary array
@@ -63,7 +63,7 @@ class Problem:
         values += units[:, -1]
         if self.linear:
             return np.maximum(values, 0, out=values)
-        return np.asarray(np.cos(values) if self.activation == "cos" else expit(values))
+        return ACTIVATIONS[self.activation].value(values)
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,8 @@ def shallow_on_sphere(
     target = on_sphere(function, dim)
     d = whole_number(target.d, "the dimension", 2, MAX_DIM)
     request = Request.of(d, units, tol, refit, greedy)
-    max_degree = whole_number(max_degree, "max_degree", 1, _MAX_DEGREE)
-    seed = whole_number(seed, "the seed")
+    max_degree = whole_number(max_degree, "`max_degree`", 1, _MAX_DEGREE)
+    seed = whole_number(seed, "`seed`")
     random = np.random.default_rng(seed)
     check_variables(target.size)
     sampler: Sampler | None = None
@@ -77,7 +77,7 @@ def shallow_on_sphere(
             raise UnreachableError(
                 f"the components that can be sampled, up to degree {inversion.max_degree}, miss "
                 f"about {min(inversion.left_out, 1):.0%} of the energy above degree 1; raise "
-                "max_degree, or let the units be chosen with refit=True, greedy=True"
+                "`max_degree`, or let the units be chosen with `refit=True` and `greedy=True`"
             )
     if sampler is None:
         problem, slopes = local_problem(target, random)
@@ -89,7 +89,7 @@ def shallow_on_sphere(
     if refit and d > MAX_VARIABLES:
         raise InputError(
             f"sampled units use all {d:,} variables, and a refit takes at most "
-            f"{MAX_VARIABLES:,}; pass greedy=True or refit=False"
+            f"{MAX_VARIABLES:,}; pass `greedy=True` or `refit=False`"
         )
 
     def draw(count: int) -> tuple[Floats, Floats]:

@@ -41,10 +41,10 @@ class SpreadHarmonic:
     degree: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dim", whole_number(self.dim, "dim", 2, _MAX_DIM))
-        object.__setattr__(self, "degree", whole_number(self.degree, "degree", 2, _MAX_DEGREE))
+        object.__setattr__(self, "dim", whole_number(self.dim, "`dim`", 2, _MAX_DIM))
+        object.__setattr__(self, "degree", whole_number(self.degree, "`degree`", 2, _MAX_DEGREE))
         if self.degree % 2:
-            raise InputError(f"degree must be even, not {self.degree}")
+            raise InputError(f"`degree` must be even, not {self.degree}")
 
     def __call__(self, points: ArrayLike) -> Floats:
         d, x = self.dim, checked_points(points, self.dim)

@@ -1,7 +1,10 @@
 """A SIMD vector of doubles for compiled code, with +, -, * and / lane by lane.
 
-Numba vectorises only loops, and does it badly when they are short. No operation here mixes lanes
-or reorders a sum, so a lane's result depends on that lane alone. Floats stand for constant vectors.
+Numba vectorises only loops, and does it badly when they are short: benchmarks/teacher.py times
+the kernel against a plain Numba loop, which takes over twice as long.
+
+No operation here mixes lanes or reorders a sum, so a lane's result depends on that lane alone.
+Floats stand for constant vectors.
 """
 
 import operator

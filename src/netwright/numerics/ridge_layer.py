@@ -1,27 +1,41 @@
-"""Fit one hidden layer to samples of a chart's network. Nothing here is part of a proof."""
+"""Fit one hidden layer of cosines or ReLUs to samples of a function of a few variables.
+
+Units are added greedily from a pool of candidates, and then all are moved together. Nothing here is
+part of a proof.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from netwright.arrays import Floats
-from netwright.network.activating import forward
-from netwright.network.layer import Layer
-from netwright.separation.flattening.regions import Chart
 
 _MOVED = 600  # the most parameters of the hidden layer that one step changes
 
 
-class Fit:
+class RidgeLayer:
     """Levenberg–Marquardt on every parameter, with weights that lean towards the largest errors.
 
-    A penalty keeps the amplitudes small, since cancellation makes the proof dear.
+    A penalty keeps the amplitudes small, since cancellation makes a proof dear.
+
+    `function` maps points (n, variables) to values (n, outputs), and `limit` is the error aimed at.
+    Candidates are drawn near the rows of `directions`. The units are cosines if `is_cosine`.
     """
 
     def __init__(
-        self, chart: Chart, kind: str, limit: float, points: Floats, random: np.random.Generator
+        self,
+        function: Callable[[Floats], Floats],
+        directions: Floats,
+        limit: float,
+        points: Floats,
+        random: np.random.Generator,
+        *,
+        is_cosine: bool,
     ) -> None:
-        self.source, self.kind, self.random = chart.layers, kind, random
-        seen = forward(chart.layers, points)
+        self.function, self.directions = function, directions
+        self.is_cosine, self.random = is_cosine, random
+        seen = function(points)
         self.mean = seen.mean(axis=0)
         self.scale = max(float(abs(seen - self.mean).max()), limit)
         self.penalty = 0.02 * (limit / self.scale) ** 2
@@ -33,19 +47,19 @@ class Fit:
 
     def add(self, points: Floats) -> None:
         """Take these as samples too."""
-        seen = (forward(self.source, points) - self.mean) / self.scale
+        seen = (self.function(points) - self.mean) / self.scale
         self.points = np.vstack([self.points, np.column_stack([points, np.ones(len(points))])])
         self.values = np.vstack([self.values, seen])
 
-    def layers(self) -> tuple[Layer, Layer]:
+    def parameters(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The weight and the bias of the hidden layer, and those of the output layer."""
         outer = self.outer * self.scale
-        hidden = Layer(self.inner[:, :-1], self.inner[:, -1], self.kind)
-        return hidden, Layer(outer[1:].T, outer[0] + self.mean, "identity")
+        return self.inner[:, :-1], self.inner[:, -1], outer[1:].T, outer[0] + self.mean
 
     def _features(self, inner: Floats) -> Floats:
         """A column of ones, then the units."""
-        rows = np.vstack([np.eye(inner.shape[1])[-1] * (self.kind == "relu"), inner])
-        if self.kind == "relu":
+        rows = np.vstack([np.eye(inner.shape[1])[-1] * (not self.is_cosine), inner])
+        if not self.is_cosine:
             return np.asarray(np.maximum(self.points @ rows.T, 0))
         z = self.points.astype(self.dtype) @ rows.T.astype(self.dtype)
         return np.asarray(np.cos(z, out=z), np.float64)
@@ -55,8 +69,8 @@ class Fit:
         return np.asarray(features.T @ features + penalty * np.eye(features.shape[1]))
 
     def _candidates(self, count: int) -> Floats:
-        """Rates: sums of a few of the source's rows, neighbours of those in use, and any at all."""
-        random, rows, (units, width) = self.random, self.source[0].weight, self.inner.shape
+        """Rates: sums of a few of the `directions`, neighbours of those in use, and any at all."""
+        random, rows, (units, width) = self.random, self.directions, self.inner.shape
         factors = random.laplace(size=(count, 3)) * random.uniform(0.3, 1, (count, 1))
         factors *= np.arange(3) < random.integers(1, 4, (count, 1))
         rates = np.einsum("nk,nkp->np", factors, rows[random.integers(len(rows), size=(count, 3))])
@@ -72,8 +86,8 @@ class Fit:
 
     def _pool(self, count: int, left: Floats) -> Floats:
         """Units that might match `left`. Cosines are the best of many, each at its best phase."""
-        rates = self._candidates(count * (4 if self.kind == "cos" else 1))
-        if self.kind == "relu":
+        rates = self._candidates(count * (4 if self.is_cosine else 1))
+        if not self.is_cosine:
             rates /= np.linalg.norm(rates, axis=1, keepdims=True) + 1e-300
             return np.column_stack([rates, self.random.uniform(-1, 1, count)])
         some = self.random.permutation(len(left))[:8000]
@@ -93,7 +107,7 @@ class Fit:
         shapes = self._features(pool)[:, 1:]
         shared, matches, chosen = features.T @ shapes, shapes.T @ left, list[int]()
         overlaps = shapes.T @ shapes - shared.T @ inverse @ shared
-        ridge = min(5000 * self.penalty + 1e-9, 1e-2 if self.kind == "cos" else 1e-4)
+        ridge = min(5000 * self.penalty + 1e-9, 1e-2 if self.is_cosine else 1e-4)
         overlaps += ridge * samples * np.eye(len(pool))
         for _ in range(count):
             scores = (matches**2).sum(axis=1) / overlaps.diagonal().clip(1e-9)
@@ -127,7 +141,7 @@ class Fit:
                 loss, self.outer, features, left = self._solve(self.inner, weights)
             some = self.random.permutation(units)[:moved]
             z = self.points @ self.inner[some].T
-            slopes = (-np.sin(z.astype(self.dtype)) if self.kind == "cos" else z > 0) * weights
+            slopes = (-np.sin(z.astype(self.dtype)) if self.is_cosine else z > 0) * weights
             moves = slopes.astype(self.dtype)[:, :, None] * points[:, None, :]
             moves = moves.reshape(len(z), -1)
             outer, shapes = (
