@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from hypothesis import given, settings, strategies as st
 from oracles import ORDERS, rational, sums_in_order
 
 from netwright.circuit.assembly import assemble
@@ -20,8 +21,8 @@ class RandomCircuit:
     shared.
     """
 
-    def __init__(self, seed, dtype):
-        self.random = random.Random(seed)
+    def __init__(self, source, dtype):
+        self.random = source
         self.box = self.random.choices(RANGES, k=self.random.randint(1, 3))
         self.circuit = Circuit(self.box, np.dtype(dtype))
         self.spans = [(signal.lo, signal.hi) for signal in self.circuit.inputs]
@@ -113,7 +114,7 @@ def check(circuit, outputs, assembly, point, sums):
 def test_rounding_stays_within_its_bounds_and_comes_near_them(dtype, precise, width):
     shares = []
     for seed in range(40):
-        drawn = RandomCircuit(seed, dtype)
+        drawn = RandomCircuit(random.Random(seed), dtype)
         circuit, outputs, points = drawn.circuit, drawn.outputs, drawn.points(4)
         assembly = assemble(circuit, outputs, precise=precise, width=width)
         layers, used = assembly.layers(), []
@@ -124,6 +125,27 @@ def test_rounding_stays_within_its_bounds_and_comes_near_them(dtype, precise, wi
         shares.append(max(used))
 
     assert np.median(shares) > 0.3
+
+
+@settings(max_examples=40)
+@given(
+    source=st.randoms(use_true_random=False),
+    dtype=st.sampled_from(["float64", "float32"]),
+    precise=st.booleans(),
+    width=st.none() | st.integers(1, 8),
+    order=st.sampled_from(list(ORDERS)),
+)
+def test_any_layout_holds_each_unit_once_and_within_its_bound(source, dtype, precise, width, order):
+    drawn = RandomCircuit(source, dtype)
+    circuit, points = drawn.circuit, drawn.points(2)
+
+    assembly = assemble(circuit, drawn.outputs, precise=precise, width=width)
+
+    placed = sorted(item for layer in assembly.items for item in layer)
+    assert placed == list(range(len(circuit.inputs), circuit.count))
+    sums = sums_in_order(assembly.layers(), points, order)
+    for i, point in enumerate(points):
+        assert max(check(circuit, drawn.outputs, assembly, point, [s[i] for s in sums])) <= 1
 
 
 def chain(circuit, length):

@@ -159,7 +159,7 @@ def test_smooth_networks_keep_their_bands(activation, tmp_path):
 
 @pytest.mark.parametrize("source", ["sin(x)", "x - 1", lambda x: math.erf(x)])
 def test_a_zero_needs_an_absolute_tolerance(source):
-    with pytest.raises(UnreachableError, match=r"is zero on the box.*add (--)?tol"):
+    with pytest.raises(UnreachableError, match=r"is zero on the box.*add `tol`"):
         netwright.compile(source, {"x": (-1, 2)}, rtol=1e-3)
 
 
@@ -178,7 +178,7 @@ def test_a_sum_that_rounding_swamps_is_refused_quickly():
 def test_a_refusal_names_a_relative_tolerance_that_compiles():
     with pytest.raises(UnreachableError, match=r"1e-\d is") as refusal:
         netwright.compile("exp(x)", {"x": (0, 1)}, rtol=1e-7, dtype="float32")
-    met = float(str(refusal.value).split("; ")[1].split()[0])
+    met = float(str(refusal.value).split(", but ")[1].split()[0])
     netwright.compile("exp(x)", {"x": (0, 1)}, rtol=met, dtype="float32")
 
 

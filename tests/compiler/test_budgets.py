@@ -62,7 +62,7 @@ def test_a_budget_out_of_reach_names_budgets_that_are_met(limits):
     offers = str(refusal.value).partition("can be met is")[2].split(", or ")
 
     for offer in offers:
-        budget = {name: int(value) for name, value in re.findall(r"--(\w+) (\d+)", offer)}
+        budget = {name: int(value) for name, value in re.findall(r"`(\w+)=(\d+)`", offer)}
         network = compiled(formula, box, 1e-3, **budget)
         assert budget.keys() == limits.keys()
         assert all(getattr(network, name) <= value for name, value in budget.items())

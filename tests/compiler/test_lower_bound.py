@@ -15,7 +15,7 @@ from netwright.compiler.lower import bound as api, kinks, target
 from netwright.compiler.lower.kinks import Window, pieces_forced
 from netwright.constructions import sawtooth
 from netwright.formula.expr import variable
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.verify import count_pieces
 
 UNIT, SQUARE = {"x": (0, 1)}, {"x": (-1, 1), "y": (-1, 1)}

@@ -1,6 +1,8 @@
 """Networks of the least width keep their bounds, in onnxruntime and under the verifier."""
 
 import itertools
+from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -11,15 +13,29 @@ from oracles import Reference
 
 import netwright
 from netwright import UnreachableError
+from netwright.circuit.chain import Frame, Link, store
 from netwright.compiler.narrow import ladder
-from netwright.compiler.narrow.chain import Frame, Link, store
-from netwright.compiler.narrow.compile import NarrowCompiler
+from netwright.compiler.narrow.compile import NarrowPath
 from netwright.compiler.narrow.strings import Peeling, cover
-from netwright.formula.formula import Formula
+from netwright.compiler.request import Request
+from netwright.compiler.result import OverBudget
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
 
 UNIT, SIGNED = dict.fromkeys("xy", (0, 1)), dict.fromkeys("xy", (-1, 1))
+
+
+def narrow_path(roots, box, dtype):
+    """The narrow path by itself, with None where it finds nothing."""
+    first = Request(roots, Ranges(box), 1.0, np.dtype(dtype))
+    path = NarrowPath(first)
+
+    def within(tol, width, depth=None):
+        with suppress(OverBudget):
+            return path(replace(first, tol=tol, width=width, depth=depth))
+
+    return within
 
 
 def check(layers, bounds, unit_bounds, formulas, box):
@@ -59,7 +75,7 @@ def check(layers, bounds, unit_bounds, formulas, box):
 def test_the_bound_holds_and_is_not_idle(formulas, box, tol, width, dtype):
     roots = [Formula.parse(formula, box).root for formula in formulas]
     with np.errstate(all="ignore"):
-        built = NarrowCompiler(roots, Ranges(box), np.dtype(dtype)).within(tol, width)
+        built = narrow_path(roots, box, dtype)(tol, width)
 
     assert built.width <= width
     assert max(built.error_bounds) <= tol
@@ -95,9 +111,9 @@ def test_spare_width_buys_depth_and_a_side_is_kept():
 @pytest.mark.parametrize(
     ("formulas", "box", "tol", "width", "cause"),
     [
-        ("x^2", {"x": (-1, 1)}, 1e-2, 1, "minimal width is 2.*met is --width 2"),
-        ("x*y", SIGNED, 0.1, 2, "minimal width is 3.*met is --width 3"),
-        ("x*y", SIGNED, 1e-6, 3, "too deep.*met is --width 4"),
+        ("x^2", {"x": (-1, 1)}, 1e-2, 1, "minimal width is 2.*met is `width=2`"),
+        ("x*y", SIGNED, 0.1, 2, "minimal width is 3.*met is `width=3`"),
+        ("x*y", SIGNED, 1e-6, 3, "too deep.*met is `width=4`"),
         ("x^2", {"x": (0, 1)}, 1e-11, 2, "too deep"),
         (["sin(x)", "exp(x)"], {"x": (0, 1)}, 1e-2, 2, "narrowest construction takes 3"),
     ],
@@ -147,23 +163,23 @@ def test_a_patch_adds_the_doubts_of_all_axes():
 def test_the_chain_counts_the_rounding_of_inputs_sums_and_weights(ends, weight, bias):
     x = np.random.default_rng(0).uniform(*ends, 5000)
     links = [Link(Interval(np.array([[weight, bias]])), Interval(np.zeros(1)))]
-    built = store(links, Interval(*np.array(ends, float)[:, None]), np.zeros(1), np.dtype("f4"))
+    built = store(links, Interval(*np.array(ends, float)[:, None]), np.dtype("f4"))
 
     found = x.astype("f4") * built.layers[0].weight[0] + built.layers[0].bias
-    assert 0.4 < abs(found - (weight * x + bias)).max() / built.error_bounds[0] <= 1
+    assert 0.4 < abs(found - (weight * x + bias)).max() / built.errors[0] <= 1
 
 
 def test_a_limit_on_depth_ends_the_search_early_and_hides_nothing(monkeypatch):
     limits, string = [], Peeling.string
     monkeypatch.setattr(Peeling, "string", lambda *a: limits.append(a[2]) or string(*a))
-    narrow = NarrowCompiler([Formula.parse("x*y", SIGNED).root], Ranges(SIGNED), np.dtype(float))
+    narrow = narrow_path([Formula.parse("x*y", SIGNED).root], SIGNED, float)
     with np.errstate(all="ignore"):
-        assert narrow.within(0.03, 3, 1) is None
+        assert narrow(0.03, 3, 1) is None
         assert max(limits) < 30
-        built = narrow.within(0.03, 3)
+        built = narrow(0.03, 3)
 
-    assert narrow.within(0.03, 3, built.depth) is built
-    assert narrow.within(0.03, 3, built.depth - 1) is None
+    assert narrow(0.03, 3, built.depth) is built
+    assert narrow(0.03, 3, built.depth - 1) is None
 
 
 def test_a_search_that_falls_behind_gives_up_early():
@@ -187,11 +203,11 @@ def test_only_constant_factors_are_shared_among_summands(formula):
 def test_a_ladder_past_the_limit_on_depth_is_not_laid_out(monkeypatch):
     depths, links = [], ladder._links
     monkeypatch.setattr(ladder, "_links", lambda *a: depths.append(a[-1]) or links(*a))
-    narrow = NarrowCompiler([Formula.parse("x^2", UNIT).root], Ranges(UNIT), np.dtype(float))
+    narrow = narrow_path([Formula.parse("x^2", UNIT).root], UNIT, float)
     with np.errstate(all="ignore"):
-        assert narrow.within(1e-4, 30, 1) is None
+        assert narrow(1e-4, 30, 1) is None
         assert not depths
-        assert narrow.within(1e-4, 30, 2).depth == 2
+        assert narrow(1e-4, 30, 2).depth == 2
 
 
 @pytest.mark.parametrize(
@@ -203,7 +219,7 @@ def test_a_ladder_of_too_many_weights_is_refused_early(room, fits, is_built, mon
 
     def build():
         with np.errstate(all="ignore"):
-            return NarrowCompiler(roots, Ranges(box), np.dtype(float)).within(1e-3, 7)
+            return narrow_path(roots, box, float)(1e-3, 7)
 
     size = sum(layer.weight.nbytes + layer.bias.nbytes for layer in build().layers)
     calls, fit = [], ladder.fit_curve

@@ -37,7 +37,7 @@ def test_values_near_the_largest_float():
 @pytest.mark.parametrize(("formula", "lo"), [("x^0.001", 0), ("log(30*x*(1-x)^4)", 5e-324)])
 def test_a_formula_that_changes_among_the_subnormal_numbers(formula, lo):
     message = refused(formula, {"x": (lo, 0.5)}, tol=1e-3)
-    network = netwright.compile(formula, {"x": (number("--on x=N:0.5", message), 0.5)}, 1e-3)
+    network = netwright.compile(formula, {"x": (number("x=N:0.5 can be met", message), 0.5)}, 1e-3)
 
     assert "a tolerance of 0.001" in message
     assert "too near 0" in message
@@ -49,7 +49,7 @@ def test_a_formula_that_changes_among_the_subnormal_numbers(formula, lo):
     [
         ("x", (1, 1.79e308), {"rtol": 0.99}, "reaches 1.79e+308"),
         ("exp(x)", (700, 709.7), {"tol": 1e-3}, "the formula reaches 1.65e+308"),
-        ("exp(x)", (80, 88.7), {"rtol": 0.1, "dtype": "float32"}, "use --dtype float64"),
+        ("exp(x)", (80, 88.7), {"rtol": 0.1, "dtype": "float32"}, 'use `dtype="float64"`'),
         ("log(cosh(x))", (1, 800), {"rtol": 0.1}, "past the range of float64 at x=800"),
         ("log(30*x*(1-x)^4)", (5e-324, 0.1), {"rtol": 0.01}, "changes by 36 between x=4.94e-324"),
         ("abs(x-0.5)+1e-320", (0, 1), {"rtol": 0.1}, "falls to 1e-320 at x=0.5"),
@@ -69,7 +69,7 @@ def test_the_cause_is_named_where_no_tolerance_helps(formula, ends, options, cau
         ("x^2", {"side": "upper"}, "best possible is N"),
         ("x^2", {"side": "lower", "depth": 1}, "best possible is N"),
         ("x^2", {"side": "upper", "activation": "tanh"}, "N can be met"),
-        ("exp(x)", {"side": "upper", "activation": "tanh", "rtol": 1e-9}, "--tol N it can be met"),
+        ("exp(x)", {"side": "upper", "activation": "tanh", "rtol": 1e-9}, "`tol=N` it can be met"),
         (lambda x: math.erf(x), {}, "N can be met"),
     ],
 )

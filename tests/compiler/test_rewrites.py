@@ -10,7 +10,7 @@ from netwright.compiler.algebra import Algebra, SignedRanges
 from netwright.compiler.gadgets import roots, squares
 from netwright.compiler.rewrites import RULES
 from netwright.formula.expr import walk
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 
 SHAPES = [
     "({a}+{k}*{b})",

@@ -6,10 +6,11 @@ import mpmath as mp
 import numpy as np
 import pytest
 
+from netwright.compiler.request import Request
 from netwright.compiler.result import TooTight
 from netwright.compiler.shallow.compile import compile_shallow
 from netwright.errors import UnreachableError
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.piecewise.hinges import store
 from netwright.rigor.gap import find_breaches, largest_gap
@@ -19,7 +20,7 @@ F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
 def build_all(texts, box, tol, dtype=F64):
     roots = [Formula.parse(text, box).root for text in texts]
-    return compile_shallow(roots, Ranges(box), tol, dtype)
+    return compile_shallow(Request(roots, Ranges(box), tol, dtype))
 
 
 def build(text, lo, hi, tol, dtype=F64):

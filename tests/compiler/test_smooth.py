@@ -7,15 +7,16 @@ from oracles import Reference, mp
 from smooth_networks import assert_units_bounded, evaluations, points_in, precise
 
 import netwright
-from netwright.compiler.search import Request
-from netwright.compiler.smooth import taylor
+from netwright.compiler.request import Request
+from netwright.compiler.smooth import approximant
 from netwright.compiler.smooth.compile import compile_smooth
 from netwright.compiler.smooth.runtime import accuracy
 from netwright.errors import UnreachableError
-from netwright.formula.formula import parse_all
+from netwright.formula.parser import parse_all
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer, Network
 from netwright.numerics.ridges import Ridges
+from netwright.rigor.elementary import TANH_ERROR, tanh
 
 SQUARE = {"x": (-1.0, 1.0), "y": (-1.0, 1.0)}
 CUBE = {"x": (1.0, 3.0), "y": (-2.0, -1.0), "z": (-1.0, 2.0)}
@@ -23,7 +24,9 @@ CUBE = {"x": (1.0, 3.0), "y": (-2.0, -1.0), "z": (-1.0, 2.0)}
 
 def build(texts, box, tol, activation="tanh", dtype="float64", **limits):
     roots = [each.root for each in parse_all(texts, box)]
-    return compile_smooth(Request(roots, Ranges(box), tol, np.dtype(dtype), **limits), activation)
+    return compile_smooth(
+        Request(roots, Ranges(box), tol, np.dtype(dtype), activation=activation, **limits)
+    )
 
 
 def check(texts, box, tol, folder, activation="tanh", dtype="float64", also=(), **limits):
@@ -59,8 +62,8 @@ def test_runtimes_are_well_inside_the_assumed_accuracy(activation, dtype, tmp_pa
 def test_the_tanh_of_the_proof_is_within_its_bound():
     random = np.random.default_rng(0)
     z = np.concatenate([random.normal(0, 1, 1500), random.uniform(-25, 25, 500), [0, 1e300]])
-    for x, value in zip(z.tolist(), taylor.tanh(z).tolist(), strict=True):
-        assert abs(mp.tanh(x) - value) <= taylor.TANH_ERROR / 2
+    for x, value in zip(z.tolist(), tanh(z).tolist(), strict=True):
+        assert abs(mp.tanh(x) - value) <= TANH_ERROR / 2
 
 
 def test_taylor_models_enclose_values_and_slopes():
@@ -69,14 +72,14 @@ def test_taylor_models_enclose_values_and_slopes():
         rates, centres = 10 ** random.uniform(-1, 2, 3), random.uniform(-1, 1, 3)
         weights, radius = random.normal(size=3), 10 ** random.uniform(-5, 0, 1)
         middle = random.uniform(-1, 1, 1)
-        model = taylor.model(Ridges(rates, centres, weights, 0.3), middle, radius)
+        model = approximant.model(Ridges(rates, centres, weights, 0.3), middle, radius)
         for tau in (-1, 0.3, 1):
             s = mp.mpf(middle[0]) + mp.mpf(radius[0]) * tau
             units = [mp.tanh((s - m) * a) for a, m in zip(rates, centres, strict=True)]
             value, slope = mp.polyval(model.terms[::-1, 0].tolist(), mp.mpf(tau), derivative=True)
             assert abs(mp.fdot(weights, units) + 0.3 - value) <= model.shift + model.rest[0]
             rise = mp.fdot(weights, [(1 - t * t) * a for a, t in zip(rates, units, strict=True)])
-            assert abs(rise * radius[0] - slope) <= taylor.ORDER * model.rest[0]
+            assert abs(rise * radius[0] - slope) <= approximant.ORDER * model.rest[0]
 
 
 @pytest.mark.parametrize(
@@ -117,9 +120,9 @@ def test_limits_are_met(tmp_path):
 
 
 def test_refusals_name_what_can_be_met():
-    with pytest.raises(UnreachableError, match="can be met is --depth 2"):
+    with pytest.raises(UnreachableError, match="can be met is `depth=2`"):
         build(["sin(x*y)"], SQUARE, 1e-3, depth=1)
-    with pytest.raises(UnreachableError, match="use --dtype float64") as refusal:
+    with pytest.raises(UnreachableError, match='use `dtype="float64"`') as refusal:
         build(["x^2"], SQUARE, 1e-9, dtype="float32")
     met = float(re.search(r"(\S+) can be met", str(refusal.value))[1])
     assert met < 1e-3

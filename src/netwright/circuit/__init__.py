@@ -1,1 +1,8 @@
-"""Units with exact weights, and the one way to lay them out in layers."""
+"""Affine forms, and every way in which units are laid out in a chain of layers.
+
+- `circuit`, `layout` and `assembly`: ReLUs with exact weights, carried and stored with bounds.
+- `chain`: ReLU layers that are already laid out, stored with bounds.
+- `schedule`: functions of one variable, for smooth units, which carry nothing exactly.
+- `wiring`: finished networks and step units in float64, with no bound.
+- `algebra`: whole networks composed, stacked and padded, on all of Rⁿ.
+"""

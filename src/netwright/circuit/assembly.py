@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.circuit.circuit import Circuit, Exact, Form, above, exact
+from netwright.circuit.circuit import Circuit, Exact, Form, exact
 from netwright.circuit.layout import ExactRow, Layout, Task, Wire, add_multiple
 from netwright.network.network import Layer
-from netwright.network.rounding import layer_rounding
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.network.rounding import layer_rounding, storable
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import float_above, quiet, round_up
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class _Assembler:
             wire.vector = mix
             for i, share in mix.items():
                 wire.offset -= share * rows[i].bias
-                wire.debt = round_up(wire.debt + above(abs(share)) * errors[i])
+                wire.debt = round_up(wire.debt + float_above(abs(share)) * errors[i])
         for task, count in layout.chosen:
             task.done += count
         self.tasks = [task for task in self.tasks if task.left]
@@ -270,9 +271,8 @@ def _rounded(numbers: list[Exact], shifts: Ints, dtype: np.dtype[Any]) -> tuple[
     """Each number · 2^shift in the dtype, never subnormal, and a bound on what that moved it."""
     two = exact(2)
     wanted = [number * two**shift for number, shift in zip(numbers, shifts.tolist(), strict=True)]
-    stored = np.array([float(number) for number in wanted], np.float64).astype(dtype)
+    stored = storable(np.array([float(number) for number in wanted], np.float64), dtype)
     if not np.isfinite(stored).all():
         raise OverflowError
-    stored[abs(stored) < np.finfo(dtype).tiny] = 0
     slips = [abs(a - exact(b)) for a, b in zip(wanted, stored.tolist(), strict=True)]
     return stored, np.array([math.nextafter(float(s), math.inf) if s else 0.0 for s in slips])

@@ -6,10 +6,10 @@ lie from the ReLU of its exact form, taken on the computed values of the earlier
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from flint import fmpq
@@ -26,10 +26,16 @@ def exact(value: Exact | Fraction | float) -> Exact:
     return fmpq(*(value if isinstance(value, Fraction | int) else float(value)).as_integer_ratio())
 
 
-def above(value: Exact) -> float:
-    """The nearest float that is no smaller than a rational."""
-    near = float(value)
-    return near if exact(near) >= value else math.nextafter(near, math.inf)
+_Key = TypeVar("_Key")
+
+
+def combined_terms(parts: Iterable[tuple[Exact, Mapping[_Key, Exact]]]) -> dict[_Key, Exact]:
+    """The terms of Σ scale·form, from each form's terms. None of them is zero."""
+    total: dict[_Key, Exact] = {}
+    for scale, terms in parts:
+        for key, weight in terms.items():
+            total[key] = total.get(key, 0) + scale * weight
+    return {key: weight for key, weight in total.items() if weight}
 
 
 class Form:
@@ -43,13 +49,9 @@ class Form:
 
     @staticmethod
     def combine(parts: Iterable[tuple[Exact, "Form"]], offset: Exact | float = 0) -> "Form":
-        terms: dict[int, Exact] = {}
-        total = exact(offset)
-        for scale, form in parts:
-            total += scale * form.offset
-            for item, weight in form.terms.items():
-                terms[item] = terms.get(item, 0) + scale * weight
-        return Form({item: weight for item, weight in terms.items() if weight}, total)
+        parts = list(parts)
+        total = sum((scale * form.offset for scale, form in parts), exact(offset))
+        return Form(combined_terms((scale, form.terms) for scale, form in parts), total)
 
     def __add__(self, other: "Form") -> "Form":
         return Form.combine([(1, self), (1, other)])

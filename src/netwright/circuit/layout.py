@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netwright.circuit.circuit import Exact, Row, Stage, above, exact
-from netwright.rigor.interval import TINY, round_up
+from netwright.circuit.circuit import Exact, Row, Stage, exact
+from netwright.rigor.roundoff import TINY, float_above, round_up
 
 # Past these, laying out one layer takes more than several seconds.
 _MAX_WEIGHTS, _MAX_DISTINCT_WEIGHTS = 4_000_000, 500_000
@@ -121,7 +121,9 @@ class Layout:
                 raise TooDense
             bias = sum((weight * wire.offset for weight, wire in pairs), row.bias)
             lo, hi = row.lo, row.hi
-            if debt := sum(above(abs(weight)) * wire.debt for weight, wire in pairs if wire.debt):
+            if debt := sum(
+                float_above(abs(weight)) * wire.debt for weight, wire in pairs if wire.debt
+            ):
                 debt = round_up(debt)
                 lo, hi = math.nextafter(lo - debt, -math.inf), math.nextafter(hi + debt, math.inf)
             self.rows.append(ExactRow(vector, bias, lo, hi, kin))

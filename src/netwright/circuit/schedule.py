@@ -12,8 +12,10 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.circuit.circuit import combined_terms
 from netwright.formula.expr import Expr, variable
-from netwright.rigor.interval import ZERO, Interval, round_up
+from netwright.rigor.interval import ZERO, Interval
+from netwright.rigor.roundoff import round_up
 
 ARGUMENT = variable("s")  # every curve is an expression in this variable alone
 
@@ -66,15 +68,12 @@ class Univariate(Quantity):
 
 def combine(parts: Iterable[tuple[ApproximateForm, Fraction]]) -> ApproximateForm:
     """Σ coefficient·form."""
-    terms: dict[Quantity, Fraction] = {}
-    constant, slip = Fraction(0), 0.0
+    parts, constant, slip = list(parts), Fraction(0), 0.0
     for form, scale in parts:
-        for signal, c in form.terms.items():
-            terms[signal] = terms.get(signal, Fraction(0)) + scale * c
         constant += scale * form.constant
         if form.slip:
             slip = round_up(slip + float(Interval.of(scale).magnitude) * form.slip)
-    return ApproximateForm({signal: c for signal, c in terms.items() if c}, constant, slip)
+    return ApproximateForm(combined_terms((c, form.terms) for form, c in parts), constant, slip)
 
 
 _Sum = tuple[tuple[Quantity, Fraction], ...]

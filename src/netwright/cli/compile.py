@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,13 +20,14 @@ from netwright.cli.options import (
 )
 from netwright.cli.printing import rounded_up
 from netwright.cli.progress import steps
+from netwright.cli.streams import as_options
 from netwright.cli.table_input import read_bytes
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError
 
 if TYPE_CHECKING:
     from netwright.compiler.batch import BatchResult
-    from netwright.compiler.options import Activation, Objective
+    from netwright.compiler.request import Activation, Objective
     from netwright.network.network import Network
 
 
@@ -192,6 +193,7 @@ def _run_batch(
         results = netwright.compile_batch(
             requests, folder, executor=executor, progress=show, **defaults
         )
+    results = [replace(each, error=each.error and as_options(each.error)) for each in results]
     counts = Counter(result.status for result in results)
     totals = {status: counts[status] for status in ("compiled", "kept", "failed")}
     if as_json:

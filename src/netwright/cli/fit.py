@@ -12,7 +12,7 @@ from netwright.cli.table_input import MARKS, decimal_option, read_bytes, sheet_o
 from netwright.errors import InputError, UnreachableError
 
 if TYPE_CHECKING:
-    from netwright.formats.tables.curves import CurveTable
+    from netwright.formats.tables.columns import CurveTable
     from netwright.optimize.curves.fit import Curve
 
 
@@ -50,7 +50,7 @@ def command(
     netwright fit pump.csv --x flow --y head --tol 0.05 -o pump.onnx
     netwright fit pump.xlsx --pieces 4 --plot pump.png
     """
-    from netwright.formats.tables.curves import read_curve
+    from netwright.formats.tables.columns import read_curve
     from netwright.optimize.curves.fit import check_goal, fit_curve
     from netwright.optimize.curves.rows import ConflictError
 

@@ -14,13 +14,12 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.errors import UndecidedError
-from netwright.formula.conditions import Condition, conditions
+from netwright.formula.definedness import Condition, conditions, sign_of, stays_beyond
 from netwright.formula.evaluate import enclose_step, evaluate
 from netwright.formula.expr import ONE, Expr, add, call, constant, rational_power, walk
-from netwright.formula.functions import FUNCTIONS
 from netwright.formula.ranges import Ranges
-from netwright.formula.signs import sign_of, stays_beyond
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
 
 
 class SignedRanges(Ranges):
@@ -90,7 +89,6 @@ def signed_range(root: Expr, ranges: Ranges) -> Interval:
 
 
 Terms = Iterable[tuple[Expr, Fraction | int]]
-_KINKED = ("abs", "max", "wave")
 
 
 class Algebra:
@@ -120,6 +118,8 @@ class Algebra:
         if node.op in ("add", "mul"):
             combine = self.sum if node.op == "add" else self.product
             return combine(zip(args, node.numbers, strict=True))
+        if args and node.numbers:  # `apply` has no rule for a function with parameters
+            return node.with_args(args)
         return self.apply(node.op, *args) if args else node
 
     def apply(self, op: str, *args: Expr) -> Expr:
@@ -152,7 +152,7 @@ class Algebra:
         for node in walk([root], self._chains):
             chains = [self._chains[arg] for arg in node.args if arg.variables]
             common: tuple[Expr, ...] = ()
-            if chains and node.op not in _KINKED:
+            if chains and not node.operator.has_kinks:
                 common = min(chains, key=len)
                 while common and any(chain[-len(common)] is not common[0] for chain in chains):
                     common = common[1:]
@@ -298,4 +298,4 @@ def _parity_step(node: Expr, args: list[int]) -> int:
     if node.op == "mul":
         powers = [p for arg, p in zip(args, node.numbers, strict=True) if arg < 0]
         return 0 if any(p.denominator > 1 for p in powers) else -1 if sum(powers) % 2 else 1
-    return FUNCTIONS[node.op].parity if node.op in FUNCTIONS else 0
+    return node.operator.parity

@@ -18,6 +18,7 @@ from netwright.formats.atomic import write_atomically
 from netwright.formats.files import load, save
 from netwright.formula.box import make_box
 from netwright.formula.sources import Untraceable, formula_texts
+from netwright.network.certificate import Evidence
 from netwright.network.network import Network
 from netwright.parallel import Workers, checked_executor, completed
 
@@ -56,8 +57,8 @@ def compile_batch(
 
     A request has a `formula`, a `domain`, optionally a `name`, and any of `compile`'s options, for
     which `defaults` stand in. Other keys are passed over. A file that an earlier call made from
-    the same request is kept. `executor` is a `concurrent.futures.Executor` or a Dask client; the
-    files do not depend on it.
+    the same request is kept, if its claim still loads as proved. `executor` is a
+    `concurrent.futures.Executor` or a Dask client; the files do not depend on it.
     """
     if unknown := defaults.keys() - {"domain", *OPTIONS}:
         raise InputError(
@@ -153,7 +154,10 @@ def _kept(home: Path, name: str, request: Mapping[str, Any]) -> BatchResult | No
     file = home / f"{name}.onnx"
     with suppress(OSError):
         if (home / _RECORDS / name).read_bytes() == _record(request, file):
-            return _result(name, "kept", file, load(file))
+            network = load(file)
+            # A file in an older format loads with its claim unchecked, and must not pass as proved.
+            if network.certificate and network.certificate.evidence == Evidence.PROVED:
+                return _result(name, "kept", file, network)
     return None
 
 

@@ -1,27 +1,28 @@
 """`netwright.compile`: check the request, choose a path, and attach the certificate."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netwright.arguments import whole_number
-from netwright.compiler.band import checked_band
-from netwright.compiler.options import Activation, Objective, check_activation, checked_dtype
 from netwright.compiler.refusals import obstacle, refusal
 from netwright.compiler.relative.compile import compile_relative
-from netwright.compiler.result import Compiled, Unmet
-from netwright.compiler.search import Request, search
-from netwright.compiler.sides import Builder, compile_sided
+from netwright.compiler.request import (
+    Activation,
+    Objective,
+    Path,
+    Request,
+    checked_request,
+)
+from netwright.compiler.result import Compiled, EstimatedErrors, Unmet
+from netwright.compiler.search import search
+from netwright.compiler.sides import compile_sided
 from netwright.compiler.smooth.runtime import with_assumptions
-from netwright.errors import InputError, UndecidedError, UnreachableError
-from netwright.formula.box import make_box
+from netwright.errors import UndecidedError
 from netwright.formula.definedness import check_defined
-from netwright.formula.expr import Expr
-from netwright.formula.formula import parse_all
-from netwright.formula.parser import deep_recursion
-from netwright.formula.ranges import Ranges
+from netwright.formula.parser import deep_recursion, parse_all
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
@@ -77,72 +78,78 @@ def compile(
     UndecidedError
         If the formula can be proved neither defined nor undefined.
     """
-    box = make_box(domain)
-    kind = checked_dtype(dtype)
-    band = checked_band(tol, rtol, side)
-    for name, limit in (("depth", depth), ("width", width)):
-        if limit is not None:
-            whole_number(limit, f"the {name}", 1)
-    if minimize not in get_args(Objective):
-        raise InputError(f"minimize must be units, switching or depth, not {minimize!r:.40}")
-
-    smooth = _smooth_builder(activation, minimize)
-
-    def build(roots: list[Expr], ranges: Ranges, allowed: float, share: float = 1.0) -> Compiled:
-        request = Request(roots, ranges, allowed, kind, depth, width, minimize, share)
-        return compile_sided(request, band.side, smooth or search)
-
+    request = checked_request(
+        domain,
+        tol,
+        rtol=rtol,
+        side=side,
+        activation=activation,
+        dtype=dtype,
+        depth=depth,
+        width=width,
+        minimize=minimize,
+    )
     try:
-        texts = formula_texts(formula, list(box))
+        texts = formula_texts(formula, list(request.ranges.box))
     except Untraceable:
         texts = []
-    if not texts:
-        from netwright.compiler.surrogate.compile import compile_sampled
-
-        try:
-            return with_assumptions(compile_sampled(formula, box, band, build))
-        except Unmet as failure:
-            request = Request([], Ranges(box), band.tol, kind, depth, width, minimize)
-            raise UnreachableError(refusal(failure, request, band, activation, None)) from None
-    formulas = parse_all(texts, box)
-    roots = [each.root for each in formulas]
-    ranges = Ranges(box)
-    with deep_recursion(), np.errstate(all="ignore"):
-        clamped = [quote for each in formulas for quote in check_defined(each, ranges)]
-        request = Request(roots, ranges, band.tol, kind, depth, width, minimize)
-        try:
-            if band.rtol:
-                compiled, band = compile_relative(request, band, texts, smooth)
-            else:
-                compiled = build(roots, ranges, band.tol)
-        except Unmet as failure:
-            found = obstacle(request, band, activation)
-            raise UnreachableError(refusal(failure, request, band, activation, found)) from None
-        except UndecidedError:
-            if not (found := obstacle(request, band, activation)):
-                raise
-            raise UnreachableError(refusal(Unmet(), request, band, activation, found)) from None
-    certificate = Certificate(
-        formulas=tuple(each.text for each in formulas),
-        domain=box,
-        error_bounds=compiled.error_bounds,
-        evidence=Evidence.PROVED,
-        clamped=tuple(dict.fromkeys(clamped)),
-        side=band.side,
-        rtol=band.rtol or None,
-        atol=band.tol if band.rtol else 0.0,
-        unit_bounds=compiled.unit_bounds,
-    )
-    network = Network(compiled.layers, certificate=certificate)
-    return with_assumptions(network) if smooth else network
+    network = _from_formulas(texts, request) if texts else _from_samples(formula, request)
+    return network if activation == "relu" else with_assumptions(network)
 
 
-def _smooth_builder(activation: Activation, minimize: Objective) -> Builder | None:
-    check_activation(activation)
-    if activation == "relu":
-        return None
-    if minimize == "switching":
-        raise InputError(f"{activation} units do not switch; minimize units or depth instead")
+def _absolute_path(request: Request) -> Path:
+    if request.activation == "relu":
+        return search
     from netwright.compiler.smooth.compile import compile_smooth
 
-    return lambda request: compile_smooth(request, activation)
+    return compile_smooth
+
+
+def _from_formulas(texts: list[str], request: Request) -> Network:
+    formulas = parse_all(texts, request.ranges.box)
+    request = replace(request, roots=[each.root for each in formulas], texts=tuple(texts))
+    reduction = compile_relative if request.rtol else compile_sided
+    with deep_recursion(), np.errstate(all="ignore"):
+        clamped = [quote for each in formulas for quote in check_defined(each, request.ranges)]
+        try:
+            compiled = reduction(request, _absolute_path(request))
+        except Unmet as failure:
+            raise refusal(failure, request, obstacle(request)) from None
+        except UndecidedError:
+            if not (found := obstacle(request)):
+                raise
+            raise refusal(Unmet(), request, found) from None
+    return _certified(compiled, request, [each.text for each in formulas], clamped)
+
+
+def _from_samples(source: object, request: Request) -> Network:
+    from netwright.compiler.surrogate.compile import compile_sampled
+
+    try:
+        sampled = compile_sampled(source, request, _absolute_path(request))
+    except Unmet as failure:
+        raise refusal(failure, request, None) from None
+    return _certified(sampled.compiled, request, sampled.texts, sampled.clamped, sampled.errors)
+
+
+def _certified(
+    compiled: Compiled,
+    request: Request,
+    texts: Sequence[str],
+    clamped: Sequence[str],
+    estimate: EstimatedErrors | None = None,
+) -> Network:
+    """With an `estimate`, `compiled` is proved only against surrogates of what `texts` name."""
+    certificate = Certificate(
+        formulas=tuple(texts),
+        domain=request.ranges.box,
+        error_bounds=estimate.errors if estimate else compiled.error_bounds,
+        evidence=Evidence.ESTIMATED if estimate else Evidence.PROVED,
+        method=estimate.method if estimate else "",
+        clamped=tuple(dict.fromkeys(clamped)),
+        side=request.side,
+        rtol=request.rtol or None,
+        atol=max(request.tol, compiled.atol) if request.rtol else 0.0,
+        unit_bounds=compiled.unit_bounds,
+    )
+    return Network(compiled.layers, certificate=certificate)

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netwright.compiler.band import Band
-from netwright.compiler.options import Activation, budget_flags, rounding_remedy
+from netwright.compiler.request import Request, rounding_remedy
 from netwright.compiler.result import Unmet
-from netwright.compiler.search import Request
-from netwright.compiler.sides import attempt_sided
+from netwright.compiler.search import attempt
+from netwright.errors import UnreachableError
 from netwright.formula.definedness import at_point
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, walk
 from netwright.formula.ranges import Ranges
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
 
 _HEADROOM = 1024  # the factor that the constructions keep free below the largest float, at most
 _ORDINARY = 2.0**-40  # of the formula's size; an enclosure this wide has lost few digits
@@ -35,60 +35,59 @@ class Obstacle:
 
 
 @quiet
-def refusal(
-    failure: Unmet, request: Request, band: Band, activation: Activation, found: Obstacle | None
-) -> str:
-    """The message for `failure`. `request` and `band` are the user's.
-
-    A request for a function that is sampled has no roots.
-    """
-    name, best = request.dtype.name, failure.best
-    units = "" if activation == "relu" else f" with {activation} units"
-    asked = (
-        f"a relative tolerance of {band.rtol:g}" if band.rtol else f"a tolerance of {band.tol:g}"
-    )
+def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> UnreachableError:
+    """The error for `failure`. `request` is the user's, and has no roots if it is sampled."""
+    name, best, limits = request.dtype.name, failure.best, request.limits()
+    units = "" if request.activation == "relu" else f" with {request.activation} units"
+    asked = f"a tolerance of {request.tol:g}"
+    if request.rtol:
+        asked = f"a relative tolerance of {request.rtol:g}"
     failed = f"{asked} was not proved{units} in {name}, rounding included"
-    limits = budget_flags(request.depth, request.width)
-    remedy = rounding_remedy(request.dtype)
-    reach = "" if best is None else _reach(best, request, band, activation)
+    looser = "" if best is None else f", or raise the tolerance: {_reach(best, request)}"
     if found:
-        message = f"{failed}: {found.cause}. {found.remedy}"
         spread = max(float(np.ptp(request.ranges.samples(root))) for root in request.roots)
-        if best is not None and best < spread / 8:  # any larger is hardly better than a constant
-            message += f". Or raise the tolerance: {reach}"
-        return message
+        if best is None or not best < spread / 8:  # any larger is hardly better than a constant
+            looser = ""
+        return UnreachableError(f"{failed}: {found.cause}; {found.remedy}{looser}")
     if failure.overflows:
-        return (
+        return UnreachableError(
             f"the formula, or a step on the way to it, is past the range of {name} on this box; "
             "shrink the box or rescale its variables"
         )
-    if best is None:
-        remedies = ["Shrink the box", *[remedy] * (request.dtype == np.float32)]
-        remedies += [f"allow more than {limits}"] * bool(limits) + ["use ReLU units"] * bool(units)
-        return f"{failed}, nor was any larger one that was tried. {', or '.join(remedies)}"
-    return f"{failed}; {reach}. Raise the tolerance, or {remedy}"
+    if best is not None:
+        return UnreachableError(f"{failed}; {rounding_remedy(request.dtype)}{looser}")
+    remedies = ["shrink the box"]
+    if request.dtype == np.float32:
+        remedies.append(rounding_remedy(request.dtype))
+    if limits:
+        remedies.append(f"allow more than {limits}")
+    if units:
+        remedies.append("use ReLU units")
+    return UnreachableError(
+        f"{failed}, nor was any larger one that was tried; {', or '.join(remedies)}"
+    )
 
 
-def _reach(best: float, request: Request, band: Band, activation: Activation) -> str:
-    limits = budget_flags(request.depth, request.width)
-    if request.roots and activation == "relu" and not band.rtol:
+def _reach(best: float, request: Request) -> str:
+    limits = request.limits()
+    if request.roots and request.activation == "relu" and not request.rtol:
         return (
             f"with these constructions{limits and ' and '}{limits}, the best possible is {best:g}"
         )
-    met = f"with --tol {best:g} it can be met" if band.rtol else f"{best:g} can be met"
-    return met + " without limits on depth and width" * bool(limits and activation != "relu")
+    met = f"with `tol={best:g}` it can be met" if request.rtol else f"{best:g} can be met"
+    return met + " without limits on depth and width" * bool(
+        limits and request.activation != "relu"
+    )
 
 
 @quiet
-def obstacle(request: Request, band: Band, activation: Activation) -> Obstacle | None:
+def obstacle(request: Request) -> Obstacle | None:
     """The first thing seen that keeps a network of this dtype out of the band, if any."""
     if found := next(_too_large(request), None):
         return found
     for root in request.roots:
         found = (
-            _too_steep(root, request, band, activation)
-            or _too_small(root, request, band)
-            or _too_uncertain(root, request.ranges, band)
+            _too_steep(root, request) or _too_small(root, request) or _too_uncertain(root, request)
         )
         if found:
             return found
@@ -103,7 +102,7 @@ def _too_large(request: Request) -> Iterator[Obstacle]:
     ranges, name = request.ranges, request.dtype.name
     largest = float(np.finfo(request.dtype).max)
     safe = 10.0 ** np.floor(np.log10(largest / _HEADROOM))
-    wider = ", or use --dtype float64" * (request.dtype == np.float32)
+    wider = ', or use `dtype="float64"`' * (request.dtype == np.float32)
     subjects = {node: node.name for node in ranges.variables}
     subjects |= dict.fromkeys(request.roots, "the formula")
     for node, subject in subjects.items():
@@ -115,17 +114,17 @@ def _too_large(request: Request) -> Iterator[Obstacle]:
                 cause = f"{subject} is past the range of {name}{place}"
             if size == np.inf:
                 cause = f"the formula, or a step in it, is past the range of {name}{place}"
-            yield Obstacle(cause, f"Shrink the box or rescale, to stay below {safe:.0e}{wider}")
+            yield Obstacle(cause, f"shrink the box or rescale, to stay below {safe:.0e}{wider}")
     for node in walk(request.roots):
         if (past := np.isinf(ranges.samples(node))).any():
             yield Obstacle(
                 f"a step on the way to the formula is past the range of {name}"
                 f"{_at(ranges, past.argmax())}",
-                "Shrink the box, or rewrite the formula without that step",
+                "shrink the box, or rewrite the formula without that step",
             )
 
 
-def _too_steep(root: Expr, request: Request, band: Band, activation: Activation) -> Obstacle | None:
+def _too_steep(root: Expr, request: Request) -> Obstacle | None:
     """A runtime may flush a subnormal input to zero, so certificates allow for that."""
     ranges, tiny = request.ranges, float(np.finfo(request.dtype).tiny)
     given, values = dict(zip(ranges.variables, ranges.points, strict=True)), ranges.samples(root)
@@ -134,12 +133,14 @@ def _too_steep(root: Expr, request: Request, band: Band, activation: Activation)
         sign = 1 if hi >= -lo else -1
         there = np.clip(here + sign * tiny, lo, hi)
         changes = abs(sample(root, given | {variable: there}) - values)
-        changes[~(changes > band.tol + band.rtol * abs(values)) | (abs(here) > 2**20 * tiny)] = 0
+        changes[
+            ~(changes > request.tol + request.rtol * abs(values)) | (abs(here) > 2**20 * tiny)
+        ] = 0
         if changes[worst := changes.argmax()] > _ORDINARY * request.largest:
             name = variable.name
-            remedy = f"Keep the range of {name} further from 0"
-            if activation == "relu" and not band.rtol and (lo >= 0 or hi <= 0):
-                remedy += _range_that_compiles(name, request, band)
+            remedy = f"keep the range of {name} further from 0"
+            if request.activation == "relu" and not request.rtol and (lo >= 0 or hi <= 0):
+                remedy += _range_that_compiles(name, request)
             return Obstacle(
                 f"the formula changes by {changes[worst]:.2g} between {name}={here[worst]:.3g} and "
                 f"{there[worst]:.3g}, too near 0 for a {request.dtype.name} network to resolve",
@@ -148,38 +149,39 @@ def _too_steep(root: Expr, request: Request, band: Band, activation: Activation)
     return None
 
 
-def _range_that_compiles(name: str, request: Request, band: Band) -> str:
+def _range_that_compiles(name: str, request: Request) -> str:
     lo, hi = request.ranges.box[name]
     for clearance in _CLEARANCES:
         if float(np.finfo(request.dtype).tiny) < clearance < max(-lo, hi):
             ends = (clearance, hi) if lo >= 0 else (lo, -clearance)
             ranges = Ranges({**request.ranges.box, name: ends})
-            if attempt_sided(replace(request, ranges=ranges), band.side):
-                return ": --on {}={!r}:{!r} can be met".format(name, *ends)
+            if attempt(replace(request, ranges=ranges)):
+                return ": {}={!r}:{!r} can be met".format(name, *ends)
     return ""
 
 
-def _too_small(root: Expr, request: Request, band: Band) -> Obstacle | None:
+def _too_small(root: Expr, request: Request) -> Obstacle | None:
     info, sizes = np.finfo(request.dtype), abs(request.ranges.samples(root))
     least = float(info.tiny / info.eps)
-    if not (band.rtol and band.tol + band.rtol * sizes.min() < least):
+    if not (request.rtol and request.tol + request.rtol * sizes.min() < least):
         return None
     return Obstacle(
         f"the formula falls to {sizes.min():.3g}{_at(request.ranges, sizes.argmin())}, too near 0 "
         f"for {request.dtype.name} to keep that many digits",
-        "Shrink the box, or allow an absolute error there with a larger --tol",
+        "shrink the box, or allow an absolute error there with a larger `tol`",
     )
 
 
-def _too_uncertain(root: Expr, ranges: Ranges, band: Band) -> Obstacle | None:
+def _too_uncertain(root: Expr, request: Request) -> Obstacle | None:
+    ranges = request.ranges
     given = {v: Interval(row) for v, row in zip(ranges.variables, ranges.points, strict=True)}
     enclosures, values = enclose(root, given), abs(ranges.samples(root))
     widths = np.broadcast_to(enclosures.hi - enclosures.lo, values.shape)
-    is_wide = widths > np.maximum(band.tol + band.rtol * values, _ORDINARY * values.max())
+    is_wide = widths > np.maximum(request.tol + request.rtol * values, _ORDINARY * values.max())
     if not is_wide.any():
         return None
     worst = np.where(is_wide, widths, 0).argmax()
     return Obstacle(
         f"as it is written, the formula loses too many digits to rounding{_at(ranges, worst)}",
-        "Rewrite it, or shrink the box to leave that place out",
+        "rewrite it, or shrink the box to leave that place out",
     )

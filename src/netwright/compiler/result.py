@@ -1,22 +1,34 @@
-"""What a compiler path hands back."""
+"""What a path of the compiler hands back: proved layers, or the reason why there are none."""
 
 import math
 from dataclasses import dataclass
 
 from netwright.arrays import Floats
+from netwright.circuit.chain import StoredChain
 from netwright.errors import UnreachableError
 from netwright.network.network import Layer
+from netwright.rigor.roundoff import round_up
 
 MAX_UNITS = 10_000_000
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """Layers, with a proved error bound for each output and proved bounds for each unit."""
+    """Layers, with a proved error bound for each output and proved bounds for each unit.
+
+    A relative bound needs an absolute part of at least `atol`, which covers underflow.
+    """
 
     layers: tuple[Layer, ...]
     error_bounds: tuple[float, ...]
     unit_bounds: tuple[Floats, ...]
+    atol: float = 0.0
+
+    @staticmethod
+    def of_chain(chain: StoredChain, gaps: Floats | float) -> "Compiled":
+        """For a chain whose exact outputs are proved within `gaps` of the roots."""
+        bounds = round_up(gaps + chain.errors)
+        return Compiled(chain.layers, tuple(bounds.tolist()), chain.unit_bounds)
 
     @property
     def depth(self) -> int:
@@ -33,6 +45,14 @@ class Compiled:
     @property
     def switching(self) -> int:
         return sum(int(((b[:, 0] < 0) & (b[:, 1] > 0)).sum()) for b in self.unit_bounds)
+
+
+@dataclass(frozen=True)
+class EstimatedErrors:
+    """An error for each output that rests on samples, as `method` says. It is no bound."""
+
+    errors: tuple[float, ...]
+    method: str
 
 
 class TooTight(Exception):

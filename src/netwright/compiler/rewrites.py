@@ -20,10 +20,10 @@ _HALF = Fraction(1, 2)
 def fold_period(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     """F(sin u) = F(sin(wave u)), and cos u = sin(u + π/2)."""
     for inner in algebra.chain(node):
-        if inner.op in ("sin", "cos") and inner.args[0].op != "wave":
+        if (phase := inner.operator.phase) is not None and inner.args[0].op != "wave":
             angle = inner.args[0]
-            if inner.op == "cos":
-                angle = algebra.sum([(angle, 1), (PI, _HALF)])
+            if phase != _HALF:
+                angle = algebra.sum([(angle, 1), (PI, _HALF - phase)])
             turns = algebra.ranges.samples(angle) / math.pi - 0.5
             if turns.max() > turns.min() // 1 + 1.01:  # it passes a crest or a trough
                 yield algebra.replace(node, inner, call("sin", call("wave", angle)))

@@ -4,21 +4,19 @@ A network within e of f + c, where e <= c, lies between f and f + c + e. So the 
 formula, and the ordinary proof covers it along with the rounding of the bias that stores it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
-from netwright.compiler.result import Compiled, Unmet
-from netwright.compiler.search import Request, attempt
+from netwright.compiler.request import Path, Request
+from netwright.compiler.result import Compiled
 from netwright.errors import NetwrightError
 from netwright.formula.expr import ONE, Expr, add
-from netwright.network.certificate import Side
 from netwright.rigor.interval import float_bounds
 
-Builder = Callable[[Request], Compiled]
 _ROOMY = 16  # an output that uses less than this part of its shift gets a smaller one
 
 
@@ -26,30 +24,17 @@ def shifted(root: Expr, amount: float) -> Expr:
     return add([(root, 1), (ONE, Fraction(amount))]) if amount else root
 
 
-def attempt_sided(request: Request, side: Side | None) -> Compiled | None:
-    """A ReLU network on `side`, or None without finding out what else could be met."""
-
-    def build(shifted_request: Request) -> Compiled:
-        if found := attempt(shifted_request):
-            return found
-        raise Unmet
-
-    with suppress(Unmet):
-        return compile_sided(request, side, build)
-    return None
-
-
-def compile_sided(request: Request, side: Side | None, build: Builder) -> Compiled:
-    """As `build(request)`, with every output proved to stay on `side` of its root."""
-    if side is None:
-        return build(request)
+def compile_sided(request: Request, path: Path) -> Compiled:
+    """As `path(request)`, with every output proved to stay on the request's side of its root."""
+    if (side := request.side) is None:
+        return path(request)
     half = float_bounds(Fraction(request.tol) / 2)[0]
     # A tolerance far above the formula's size must not shift it out of the dtype's range.
     half = min(half, max(request.largest, float(np.finfo(request.dtype).max) * 2.0**-16))
 
     def build_shifted(shifts: Sequence[float]) -> Compiled:
         roots = [shifted(f, side.sign * c) for f, c in zip(request.roots, shifts, strict=True)]
-        return build(replace(request, roots=roots, tol=half, share=request.share / 2))
+        return path(replace(request, roots=roots, tol=half, side=None, share=request.share / 2))
 
     shifts = [half] * len(request.roots)
     best = build_shifted(shifts)

@@ -15,7 +15,7 @@ from netwright.errors import InputError
 from netwright.formula.box import Box
 from netwright.formula.evaluate import evaluate, sample_step
 from netwright.formula.expr import variable
-from netwright.formula.formula import parse_all
+from netwright.formula.parser import parse_all
 from netwright.network.certificate import Evidence
 
 STEPS = 1500
@@ -113,9 +113,7 @@ def _torch() -> Any:
     try:
         return import_module("torch")
     except ImportError:
-        raise InputError(
-            'training needs PyTorch; install the torch extra: pip install ".[torch]" in a clone'
-        ) from None
+        raise InputError("training needs PyTorch; install it with: pip install torch") from None
 
 
 def _data(

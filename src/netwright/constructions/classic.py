@@ -21,7 +21,8 @@ from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Layer, Network
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import round_up
 
 _FLOAT64 = np.dtype(np.float64)
 _UNIT = (-1.0, 1.0)

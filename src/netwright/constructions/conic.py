@@ -22,12 +22,11 @@ from netwright.circuit.circuit import (
     Part,
     Row,
     Signal,
-    above,
     exact,
     margin_for,
     unit,
 )
-from netwright.rigor.interval import round_up
+from netwright.rigor.roundoff import float_above, round_up
 
 CIRCLE, HYPERBOLA = 1, -1
 
@@ -93,7 +92,7 @@ class _Level:
 
     def pass_on(self, drift: Floats, errors: Floats) -> Floats:
         """How far (x, y) is from its exact path after this level, given how far it was before."""
-        weights = np.array([[above(abs(w)) for w in row.weights] for row in self.rows])
+        weights = np.array([[float_above(abs(w)) for w in row.weights] for row in self.rows])
         if not (round_up(weights @ drift) <= self.margins).all():
             return np.full(2, np.inf)
         # The rays lie in a half plane, so the active hinges are the first few or the last few.
@@ -104,8 +103,10 @@ class _Level:
                 slopes = [
                     [a - m * ray.y, b + m * ray.x] for (a, b), m in zip(slopes, move, strict=True)
                 ]
-                stretch = np.maximum(stretch, [[above(abs(s)) for s in row] for row in slopes])
-        effects = [[above(abs(m)) for m in move] for move in self.moves] + [[1, 0], [0, 1]]
+                stretch = np.maximum(
+                    stretch, [[float_above(abs(s)) for s in row] for row in slopes]
+                )
+        effects = [[float_above(abs(m)) for m in move] for move in self.moves] + [[1, 0], [0, 1]]
         fresh = errors[self.units] @ np.array(effects[: len(self.units)])
         return np.asarray(round_up(stretch @ drift + fresh))
 
@@ -143,9 +144,9 @@ class _Fold:
                 values = [a * point.x + b * point.y for point in corners]
                 margins.append(margin_for(max(float(max(values)), 128 * floor)))
                 room = exact(margins[-1])
-                bias = exact(above(2 * room - min(values))) if j >= len(rays) else exact(0)
+                bias = exact(float_above(2 * room - min(values))) if j >= len(rays) else exact(0)
                 lo, hi = min(values) + bias - room, max(values) + bias + room
-                rows.append(Row((a, b), bias, -above(-lo), above(hi)))
+                rows.append(Row((a, b), bias, -float_above(-lo), float_above(hi)))
             units = circuit.relus([x, y], rows)
             if holders:
                 x, y = (unit(units[j]).shift(-rows[j].bias) for j in (-2, -1))
@@ -162,7 +163,7 @@ class _Fold:
         scale = 2 / (1 + self.half.x)
         self._readout = _Point(self.half.x * scale, kind * self.half.y * scale)
         self.form = x * self._readout.x + y * self._readout.y
-        self.error = above(abs(scale - 1) * radius)
+        self.error = float_above(abs(scale - 1) * radius)
 
     def value(self, point: _Point) -> Exact:
         for level in self._levels:
@@ -173,7 +174,7 @@ class _Fold:
         drift: Floats = np.full(2, slip)
         for level in self._levels:
             drift = level.pass_on(drift, errors)
-        total = float(drift @ [above(abs(weight)) for weight in self._readout])
+        total = float(drift @ [float_above(abs(weight)) for weight in self._readout])
         return round_up(total) if total < math.inf else math.inf
 
 
@@ -225,6 +226,8 @@ def root(circuit: Circuit, z: Signal, least: float, radices: Sequence[int]) -> R
     fold = _Fold(circuit, x, y, HYPERBOLA, point(least), radius, ends, strays, radices)
     at_zero = fold.value(point(0.0))
     # Along the last tangent the error is convex, so it is largest at an end.
-    error = max(fold.error, above(at_zero)) if strays else fold.error
-    steepest = above(at_zero - fold.value(point(-1.0)))
-    return Root(Part(fold.form, error, fold.noise), steepest, above(fold.half.x + fold.half.y))
+    error = max(fold.error, float_above(at_zero)) if strays else fold.error
+    steepest = float_above(at_zero - fold.value(point(-1.0)))
+    return Root(
+        Part(fold.form, error, fold.noise), steepest, float_above(fold.half.x + fold.half.y)
+    )

@@ -25,12 +25,12 @@ from netwright.circuit.circuit import (
     Part,
     Row,
     Signal,
-    above,
     exact,
     margin_for,
     unit,
 )
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import float_above, quiet, round_up
 
 
 @lru_cache(maxsize=4096)
@@ -82,13 +82,13 @@ def fold(
         Row(
             (one, -j * step),
             exact(0),
-            -above(j * step * most + room),
-            above(min((radix - j) * step * most, ceiling - j * step * least) + room),
+            -float_above(j * step * most + room),
+            float_above(min((radix - j) * step * most, ceiling - j * step * least) + room),
         )
         for j in range(1, radix)
     ]
     if hold:
-        rows.append(Row((one, exact(0)), 2 * room, margin, above(top + 3 * room)))
+        rows.append(Row((one, exact(0)), 2 * room, margin, float_above(top + 3 * room)))
     units = circuit.relus([z, d.form], rows)
     hinges = units[: radix - 1]
     if hold:
@@ -117,7 +117,7 @@ class Squarer:
     ) -> None:
         lo = exact(float(ratio.lo))
         width = exact(float(ratio.hi)) - lo
-        cap = min(cap, above(width * exact(d.hi)))
+        cap = min(cap, float_above(width * exact(d.hi)))
         z = z - d.form * lo
         parts = [(2 * lo + width, z), (lo * lo, d.form)]
         self._least_d = d.lo
@@ -127,14 +127,14 @@ class Squarer:
             level = fold(circuit, z, d, step, radix, cap=cap, hold=i + 1 < len(radices))
             parts.append((step - width, level.z))
             parts.append((2 * step, Form(dict.fromkeys(level.hinges, exact(1)))))
-            self._levels.append((level, above(width), above(step)))
+            self._levels.append((level, float_above(width), float_above(step)))
             z, width = level.folded, step
         # What is left, z²/d - width·z, lies in [-width²·d/4, 0].
         if centred:
             parts.append((-width * width / 8, d.form))
         self.form = Form.combine(parts)
-        self.truncation = above(width * width / (8 if centred else 4))
-        self._last_width = above(width)
+        self.truncation = float_above(width * width / (8 if centred else 4))
+        self._last_width = float_above(width)
 
     def noise(self, errors: Floats, overshoot: float = 0.0) -> float:
         """The effect of rounding, where z starts outside its range by up to `overshoot`."""
@@ -208,7 +208,7 @@ def multiply(
     )
     return Part(
         (plus.form - minus.form) * (1 / (4 * exact(alpha))),
-        above(
+        float_above(
             (exact(plus.truncation) + exact(minus.truncation)) * exact(d.hi) / (4 * exact(alpha))
         ),
         lambda errors: round_up((plus.noise(errors) + minus.noise(errors)) / (4 * alpha)),

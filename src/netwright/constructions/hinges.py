@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.circuit.circuit import Circuit, Exact, Form, Part, Row, Signal, above, exact, unit
-from netwright.rigor.interval import quiet, round_up
+from netwright.circuit.circuit import Circuit, Exact, Form, Part, Row, Signal, exact, unit
+from netwright.rigor.roundoff import float_above, quiet, round_up
 
 
 def interpolate(
@@ -24,12 +24,12 @@ def interpolate(
         for table in tables
     ]
     bends = [[b - a for a, b in pairwise(slope)] for slope in slopes]
-    sizes = np.array([[above(abs(bend)) for bend in row] for row in bends])
+    sizes = np.array([[float_above(abs(bend)) for bend in row] for row in bends])
     pivot = _pivot(np.array(knots), sizes)
     rows = [
-        Row((exact(-1),), knot, -above(x[-1] - knot), above(knot - x[0]))
+        Row((exact(-1),), knot, -float_above(x[-1] - knot), float_above(knot - x[0]))
         if j < pivot
-        else Row((exact(1),), -knot, -above(knot - x[0]), above(x[-1] - knot))
+        else Row((exact(1),), -knot, -float_above(knot - x[0]), float_above(x[-1] - knot))
         for j, knot in enumerate(x[1:-1])
     ]
     units = circuit.relus([z], rows)

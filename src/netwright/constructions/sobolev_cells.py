@@ -23,7 +23,6 @@ from netwright.circuit.circuit import (
     Form,
     Part,
     Signal,
-    above,
     exact,
     margin_for,
     unit,
@@ -32,7 +31,8 @@ from netwright.constructions.fold import multiply, polarise, radices_for
 from netwright.constructions.hinges import interpolate
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import float_above, round_up
 
 _MAX_CELLS, _MAX_PRODUCTS = 30_000, 200
 _MAX_CELLS_ALONG = 2000, 400  # if one axis is cut, and if several are
@@ -206,7 +206,7 @@ class Ledger:
         """Piecewise-linear functions of one input, which share their hinges."""
         parts = interpolate(self.circuit, self.circuit.inputs[axis].form, knots, tables)
         return [
-            self._enter(part, Interval(-above(-min(table)), above(max(table))))
+            self._enter(part, Interval(-float_above(-min(table)), float_above(max(table))))
             for part, table in zip(parts, tables, strict=True)
         ]
 
@@ -221,7 +221,7 @@ class Ledger:
         if span is None:
             span = sum((value.span * int(weight) for value, weight in terms), Interval(0.0))
         form = Form.combine(((weight, value.part.form) for value, weight in terms), offset)
-        gains = ((value, above(abs(exact(weight)))) for value, weight in terms)
+        gains = ((value, float_above(abs(exact(weight)))) for value, weight in terms)
         return self._enter(Part(form, 0.0, lambda errors: 0.0), span, *gains)
 
     def all_of(self, values: Sequence[Value]) -> Value:

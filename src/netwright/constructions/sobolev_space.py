@@ -11,24 +11,24 @@ from typing import Any
 import numpy as np
 from flint import fmpq_mat
 
-from netwright.arguments import positive_number, whole_number
+from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
 from netwright.circuit.assembly import Assembly, assemble
 from netwright.circuit.circuit import Circuit
 from netwright.constructions.sobolev_cells import Axis, Index, Ledger, blend, cut_box
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.formula.box import Box, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, expand
 from netwright.formula.expr import Expr, variable
-from netwright.formula.formula import Formula
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence, label
 from netwright.network.network import Network
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import round_up
 
 _MAX_VARIABLES, _MAX_ORDER = 6, 12
 

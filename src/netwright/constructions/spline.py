@@ -20,15 +20,15 @@ from netwright.circuit.circuit import (
     Form,
     Part,
     Signal,
-    above,
     exact,
     margin_for,
     unit,
 )
 from netwright.constructions.fold import Squarer
 from netwright.constructions.hinges import interpolate
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import float_above, round_up
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,9 @@ def build_spline(
             # At a knot (S - G)₊ = S - G, since G is never above S there.
             base = [y - a + 2 * b for y, a, b in zip(base, s, g, strict=True)]
             # S - G is convex on each piece, so it is largest at a knot; and S ≥ 0.
-            gap = Interval(-above(max(g)), above(max(a - b for a, b in zip(s, g, strict=True))))
+            gap = Interval(
+                -float_above(max(g)), float_above(max(a - b for a, b in zip(s, g, strict=True)))
+            )
             groups.append(([p1, d, g], gap))
         else:
             base = [y - int(bend.signs[0]) * a for y, a in zip(base, s, strict=True)]

@@ -9,19 +9,21 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats
 from netwright.circuit.schedule import Stage
-from netwright.compiler.options import Activation, check_activation, checked_dtype, rounding_remedy
+from netwright.compiler.request import Activation, check_activation, checked_dtype, rounding_remedy
 from netwright.compiler.result import Compiled
 from netwright.compiler.smooth.assembly import assemble
 from netwright.compiler.smooth.runtime import accuracy, with_assumptions
 from netwright.convert.replacements import Replacement, TooFine, Unit, estimated_units, replacement
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box, checked_tolerance
+from netwright.formula.box import Box
+from netwright.network.activations import ACTIVATIONS, Smooth
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
-from netwright.network.rounding import half_ulp
-from netwright.rigor.interval import ZERO, Interval, quiet, round_up
+from netwright.rigor.interval import ZERO, Interval
+from netwright.rigor.roundoff import half_ulp, quiet, round_up
 from netwright.verify.bounds.deviation import folding_error
 from netwright.verify.bounds.unit_bounds import bound_units
 from netwright.verify.naming import box_for
@@ -99,17 +101,17 @@ def convert(
             compiled.layers, inputs=tuple(box), outputs=network.outputs, certificate=certificate
         )
         return Conversion(with_assumptions(result), box, compiled.error_bounds)
-    reach = "none up to a million times larger was either"
+    reach = "none up to a million times larger was proved either"
     for larger in (float(f"{tol * 10**k:.0e}") for k in range(1, 7)):
         if _attempt(network, limits, spans, activation, larger, kind):
             reach = f"{larger:g} can be met"
             break
     remedy = rounding_remedy(kind)
     if network.certificate:
-        remedy += f", or compile the formula with --activation {activation}"
+        remedy += f', or compile the formula with `activation="{activation}"`'
     raise UnreachableError(
         f"a tolerance of {tol:g} was not proved with {activation} units in {kind.name}, rounding "
-        f"included; {reach}. Raise the tolerance, or {remedy}"
+        f"included; {remedy}, or raise the tolerance: {reach}"
     )
 
 
@@ -132,7 +134,7 @@ def _checked(
     if domain is None and network.certificate:
         domain = network.certificate.domain
     if domain is None:
-        raise InputError("the network carries no box; give one --on NAME=LO:HI for each input")
+        raise InputError("the network carries no box; give `domain`, with a range for each input")
     return box_for(network, domain), checked_dtype(network.dtype if dtype is None else dtype)
 
 
@@ -245,7 +247,11 @@ def choose(
 def output_slopes(network: Network) -> Floats:
     """Lipschitz constants of the output layer's own activations."""
     last = network.layers[-1]
-    return np.where(last.uses("sigmoid"), 0.25, np.fmax(abs(last.slopes), 1.0))
+    slopes = np.fmax(abs(last.slopes), 1.0)
+    for row, units, _ in last.groups:
+        if isinstance(row, Smooth):
+            slopes[units] = row.lipschitz
+    return slopes
 
 
 def _output_gains(network: Network) -> Floats:
@@ -280,7 +286,7 @@ def _estimated_sizes(
 
 def _steepest(unit: Unit) -> float:
     if unit.is_smooth:
-        return 0.25 if unit.activation == "sigmoid" else 1.0
+        return ACTIVATIONS[unit.activation].lipschitz
     return abs(unit.slope) if unit.hi <= 0 else max(abs(unit.slope), 1.0)
 
 

@@ -10,12 +10,15 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.circuit.schedule import ARGUMENT
 from netwright.compiler.smooth.approximant import Approximant, approximate, steepest
-from netwright.compiler.smooth.taylor import TANH_ERROR, tanh
 from netwright.formula.expr import ZERO, Expr, call
+from netwright.network.activations import ACTIVATIONS, Smooth
 from netwright.numerics.ridges import Ridges
-from netwright.rigor.interval import TINY, Interval, round_up
+from netwright.rigor.elementary import TANH_ERROR, tanh
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import EPSILON, TINY, round_up
 
-_EPS = 2.0**-52
+_TANH_SCALES = {"tanh": 1.0, "sigmoid": 2.0}  # sigmoid z = (1 + tanh(z/2))/2
+
 _LINE = (-math.inf, math.inf)
 _RAMP = call("max", ARGUMENT, ZERO)
 
@@ -35,7 +38,7 @@ class Unit:
 
     @property
     def is_smooth(self) -> bool:
-        return self.activation in ("tanh", "sigmoid")
+        return isinstance(ACTIVATIONS[self.activation], Smooth)
 
     def is_exact_in(self, target: str) -> bool:
         return self.is_smooth != (target == "relu") or (self.slope == 0 and self.hi <= 0)
@@ -52,7 +55,7 @@ class Replacement:
 def estimated_units(unit: Unit, target: str, error: float) -> float:
     """Roughly how many units `replacement` takes, without building them."""
     if unit.is_smooth and target == "relu":
-        scale = 2.0 if unit.activation == "sigmoid" else 1.0
+        scale = _TANH_SCALES[unit.activation]
         return piece_count(unit.lo / scale, unit.hi / scale, error * scale)
     return 1.0
 
@@ -61,7 +64,7 @@ def replacement(unit: Unit, target: str, error: float, noise: float) -> Replacem
     """Units of `target` within about `error` of `unit`; sigmoids are given in terms of tanh."""
     if not unit.is_smooth:
         return _hinged(unit) if target == "relu" else _smoothed(unit, error, noise)
-    scale = 2.0 if unit.activation == "sigmoid" else 1.0  # sigmoid z = (1 + tanh(z/2))/2
+    scale = _TANH_SCALES[unit.activation]
     if target == "relu":
         span = Interval(unit.lo, unit.hi) / scale
         curve = polygon(float(span.lo), float(span.hi), error * scale)
@@ -72,7 +75,7 @@ def replacement(unit: Unit, target: str, error: float, noise: float) -> Replacem
     # Halving the weights is exact, so only the new offset is rounded.
     halved = replace(_stretched(curve, 2.0).ridges, weights=curve.ridges.weights / 2)
     offset = curve.ridges.offset / 2 + 0.5
-    gap = round_up(curve.gap / 2 + _EPS * abs(offset))
+    gap = round_up(curve.gap / 2 + EPSILON * abs(offset))
     return Replacement(Approximant(replace(halved, offset=offset), gap, curve.slope / 4, _LINE))
 
 
@@ -179,7 +182,7 @@ def polygon(lo: float, hi: float, error: float) -> Approximant:
         if gaps.max() <= error or len(knots) > limit:
             break
         knots = np.union1d(knots, (knots[1:] / 2 + knots[:-1] / 2)[gaps > error])
-    slope = abs(np.cumsum(ridges.weights)).max() + len(ridges) * _EPS * steepest(ridges)
+    slope = abs(np.cumsum(ridges.weights)).max() + len(ridges) * EPSILON * steepest(ridges)
     return Approximant(ridges, float(gaps.max()), round_up(float(slope)), (-np.inf, np.inf))
 
 
@@ -210,7 +213,7 @@ def _gaps(ridges: Ridges, knots: Floats) -> Floats:
     heights = ridges.offset + np.append(0.0, np.cumsum(rises))
     size = abs(ridges.weights) @ (knots[-1] - knots[:-1]) + abs(ridges.offset)
     exact = Interval(tanh(knots)).widen(TANH_ERROR)
-    ends = exact - Interval(heights).widen(round_up((len(knots) + 4) * _EPS * size))
+    ends = exact - Interval(heights).widen(round_up((len(knots) + 4) * EPSILON * size))
 
     values = exact[:-1].hull(exact[1:]).clip(-1.0, 1.0)
     lengths = Interval(knots[1:]) - Interval(knots[:-1])

@@ -1,15 +1,18 @@
 """A piecewise-linear function stored as one layer of ReLUs, and what is proved about it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats
-from netwright.network.rounding import half_ulp, layer_rounding
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.network.layer import Layer
+from netwright.network.rounding import layer_rounding, storable
+from netwright.network.runtime.table import Dyadic
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import ceil_to, half_ulp, quiet, round_up
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,21 @@ class Hinges:
     weights: Floats  # (pieces,)
     bias: Floats  # (1,)
 
+    @staticmethod
+    def rightward(knots: Floats, bends: Floats, start: float) -> "Hinges":
+        """`start` + Σ bends[j]·(x - knots[j])₊ in float64, with hidden values of at most 1.
+
+        Each hinge subtracts its own knot before anything is multiplied, so a large offset in x, as
+        in timestamps, costs no accuracy.
+        """
+        scale = math.ldexp(1.0, -math.frexp(np.ptp(knots))[1])
+        return Hinges(knots, scale, 0, bends / scale, np.array([start]))
+
+    @staticmethod
+    def through(x: Floats, y: Floats) -> "Hinges":
+        """The path through (x, y), with every hinge facing right. `store` rounds less."""
+        return Hinges.rightward(x, np.diff(np.diff(y) / np.diff(x), prepend=0.0), float(y[0]))
+
     @cached_property
     def hidden_weights(self) -> Floats:
         weights = np.full(len(self.weights), self.scale)
@@ -43,21 +61,36 @@ class Hinges:
         ends = np.sort(self.hidden_weights * self.knots[[[0], [-1]]], axis=0)
         exact = Interval(*ends) + Interval(self.hidden_biases)
         dtype = self.weights.dtype
-        return Interval(-rounded_up(-exact.lo, dtype), rounded_up(exact.hi, dtype))
+        return Interval(-ceil_to(-exact.lo, dtype), ceil_to(exact.hi, dtype))
+
+    @cached_property
+    def nearest_values(self) -> Floats:
+        """The function at each knot, summed exactly in integers and then rounded once."""
+        at, weights = Dyadic.of(self.knots * self.scale), Dyadic.of(self.weights)
+        left = slice(1, self.anchor + 1)
+        # Every unit adds its weight to the slope at its knot, whichever way it faces.
+        slopes = np.cumsum(weights.digits) - weights.digits[left].sum()
+        start = (weights.digits[left] * (at.digits[left] - at.digits[0])).sum()
+        rises = np.concatenate([np.array([start], object), slopes * np.diff(at.digits)])
+        exact = Dyadic(np.cumsum(rises), at.power + weights.power).plus(Dyadic.of(self.bias))
+        return exact.nearest(np.dtype(np.float64))
 
     @cached_property
     def values(self) -> Interval:
-        """The function at each knot, summed exactly in integers and then enclosed."""
-        at, at_power = _integers(np.append(self.knots * self.scale, 1.0))
-        weights, weight_power = _integers(np.append(self.weights, self.bias))
-        at, one, weights, bias = at[:-1], at[-1], weights[:-1], weights[-1]
-        left = slice(1, self.anchor + 1)
-        # Every unit adds its weight to the slope at its knot, whichever way it faces.
-        slopes = np.cumsum(weights) - weights[left].sum()
-        start = bias * one + (weights[left] * (at[left] - at[0])).sum()
-        exact = np.cumsum(np.concatenate([np.array([start], object), slopes * np.diff(at)]))
-        nearest = (exact / 2 ** (at_power + weight_power)).astype(np.float64)
+        """Enclosures of the function at each knot."""
+        nearest = self.nearest_values
         return Interval(np.nextafter(nearest, -np.inf), np.nextafter(nearest, np.inf))
+
+    @property
+    def bends(self) -> Floats:
+        """The weights on hinges of slope ±1."""
+        return self.weights * self.scale
+
+    def layers(self) -> tuple[Layer, Layer]:
+        """The network of one input and one output."""
+        dtype = self.weights.dtype
+        hidden = Layer(self.hidden_weights[:, None].astype(dtype), self.hidden_biases.astype(dtype))
+        return hidden, Layer(self.weights[None], self.bias, "identity")
 
     def sample(self, x: Floats) -> Floats:
         """Values in plain floating point: for planning, never for proof."""
@@ -105,11 +138,11 @@ def store(x: Floats, y: Floats, dtype: np.dtype[Any], centre: float | None = Non
     They face away from `centre`, or else from the piece that leaves the least rounding.
     """
     info = np.finfo(dtype)
-    span = rounded_up(x[-1], dtype) / 2 + rounded_up(-x[0], dtype) / 2
+    span = ceil_to(x[-1], dtype) / 2 + ceil_to(-x[0], dtype) / 2
     power = -int(np.frexp(np.nextafter(span, 0))[1]) - 1
     scale = 2.0 ** min(max(power, info.minexp), -info.minexp - 2)
     least = float(info.tiny) / min(scale, 1.0)
-    ends = rounded_up([-x[0], x[-1]], dtype)
+    ends = ceil_to([-x[0], x[-1]], dtype)
     ends = np.where(abs(ends) < least, least * (ends > 0), ends) * [-1, 1]
     inner = x[1:-1].astype(dtype).astype(np.float64)
     inner[abs(inner) < least] = 0.0
@@ -130,25 +163,8 @@ def store(x: Floats, y: Floats, dtype: np.dtype[Any], centre: float | None = Non
     anchor = int(np.maximum(terms * (line + left), terms[::-1] * (line + right)).argmin())
     if centre is not None:
         anchor = int(np.searchsorted(knots[1:-1], centre))
-    stored = np.array([intercepts[anchor], slopes[anchor], *turns[1:].tolist()]).astype(dtype)
-    stored[abs(stored) < info.tiny] = 0.0
+    stored = storable(np.array([intercepts[anchor], slopes[anchor], *turns[1:].tolist()]), dtype)
     largest = abs(stored).sum(dtype=np.float64) * max(at[-1], 1.0)
     if not (largest < float(info.max) / 4 and np.isfinite(at[-1])):
         return None
     return Hinges(knots, scale, anchor, stored[1:], stored[:1])
-
-
-@quiet
-def rounded_up(values: ArrayLike, dtype: np.dtype[Any]) -> Floats:
-    """The least numbers of `dtype` that are no smaller, as float64."""
-    exact = np.asarray(values, np.float64)
-    near = exact.astype(dtype)
-    return np.where(near < exact, np.nextafter(near, dtype.type(np.inf)), near).astype(np.float64)
-
-
-def _integers(values: Floats) -> tuple[Any, int]:
-    """Python integers n and one power p >= 0 with values = n / 2^p exactly."""
-    fractions, exponents = np.frexp(values.astype(np.float64))
-    power = max(53 - int(exponents.min()), 0)
-    digits = np.ldexp(fractions, 53).astype(np.int64).astype(object)
-    return digits << (exponents + (power - 53)).astype(object), power

@@ -1,21 +1,22 @@
 """Share the tolerance among the gadgets by sensitivity. This is planning, from samples."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.compiler.deep.prove import Step, Values
 from netwright.compiler.gadgets.base import Gadget, Style
+from netwright.compiler.request import Request
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
-from netwright.rigor.interval import Interval, quiet
-
-Values = dict[Expr, Interval]
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
 
 
 class Budget:
-    """Errors for the gadgets of a plan that, with the `fixed` ones, keep outputs within `tol`.
+    """Errors for the gadgets of a plan that, with the `fixed` ones, meet the request.
 
     A squarer's size grows with the logarithm of its accuracy, so the shares minimise
     Σ weight·log(1/error), subject to the tolerance on every point or cell of `values`.
@@ -24,19 +25,18 @@ class Budget:
     def __init__(
         self,
         plan: list[Gadget],
-        roots: list[Expr],
-        ranges: Ranges,
-        values: Values,
-        tol: float,
-        fixed: Mapping[Expr, float],
+        request: Request,
         styles: Mapping[Expr, Style],
+        values: Values,
+        fixed: Mapping[Expr, float],
+        built: Sequence[Step] = (),
     ) -> None:
-        self._plan, self._roots, self._ranges, self._fixed = plan, roots, ranges, fixed
-        self._styles = styles
+        """The proved gains of the steps that were `built` take the place of estimates."""
+        self._plan, self._roots, self._ranges = plan, request.roots, request.ranges
+        self._styles, self._values, self._fixed = styles, values, fixed
+        self._lemmas = {step.node: step.lemma for step in built}
         self._free = [gadget for gadget in plan if not gadget.is_exact]
-        self._values = values
         self._count = max((value.lo.size for value in values.values()), default=1)
-
         self.errors = {gadget.node: 0.0 for gadget in self._free}
         # Behind a root at zero the sensitivity depends on the error, so both are iterated.
         settled = False
@@ -45,7 +45,7 @@ class Budget:
             if settled:
                 break
             before = np.array(list(self.errors.values()))
-            self._allocate(gains, tol)
+            self._allocate(gains, request.tol)
             after = np.array(list(self.errors.values()))
             settled = bool((abs(after - before) <= 0.05 * after).all())
 
@@ -64,9 +64,9 @@ class Budget:
         gains = {}
         for gadget in self._plan:
             node, errors = gadget.node, [strays[arg] for arg in gadget.args]
+            find = self._lemmas[node].gains if node in self._lemmas else gadget.estimate_gains
             gains[node] = [
-                np.nan_to_num(gain, posinf=1e300)
-                for gain in gadget.gains(self._arguments(gadget), errors)
+                np.nan_to_num(gain, posinf=1e300) for gain in find(self._arguments(gadget), errors)
             ]
             total = np.full(self._count, self._fixed.get(node, 0.0))
             if not gadget.is_exact:

@@ -1,64 +1,32 @@
-"""Build a plan's gadgets on one circuit, lay it out, and collect what the proof needs."""
+"""Build: put a plan's gadgets on one circuit, lay it out, and record what the proof needs."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from netwright.circuit.assembly import Assembly, assemble
-from netwright.circuit.circuit import Circuit, Form, Part, Signal, above, exact, unit
+from netwright.circuit.assembly import assemble
+from netwright.circuit.circuit import Circuit, Form, Signal, exact, unit
 from netwright.compiler.deep.budget import Budget
-from netwright.compiler.gadgets.base import Gadget, Style
+from netwright.compiler.deep.prove import Construction, Operand, Step
+from netwright.compiler.gadgets.base import Gadget, Lemma, Style
 from netwright.compiler.gadgets.exact import Linear
+from netwright.compiler.request import Request
 from netwright.formula.expr import Expr
-from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import float_above
 
 
-@dataclass(frozen=True)
-class Operand:
-    """An argument as a gadget receives it.
-
-    The signal's range holds if it strays from the exact value by at most `margin`; None means
-    that it holds regardless. `reach` contains both signal and exact value. `slip` is the rounding
-    in the unit `holder`, if the argument was gathered into one.
-    """
-
-    signal: Signal
-    margin: float | None
-    reach: Interval
-    holder: int | None = None
-    slip: float = 0.0
-
-
-@dataclass(frozen=True)
-class Step:
-    gadget: Gadget
-    operands: list[Operand]
-    error: float
-    noise: float
-
-
-@dataclass(frozen=True)
-class Construction:
-    steps: list[Step]
-    assembly: Assembly
-    dtype: np.dtype[Any]
-
-
-def construct(
+def build(
     plan: list[Gadget],
-    roots: list[Expr],
-    ranges: Ranges,
-    budget: Budget,
+    request: Request,
     styles: Mapping[Expr, Style],
-    width: int | None,
-    dtype: np.dtype[Any],
+    budget: Budget,
     caution: float,
 ) -> Construction:
     """`caution` widens the margins that are left for strays."""
+    ranges, dtype = request.ranges, request.dtype
     circuit = Circuit(ranges.box.values(), dtype)
     forms = {v: s.form for v, s in zip(ranges.variables, circuit.inputs, strict=True)}
     allowances = budget.allowances()
@@ -88,34 +56,37 @@ def construct(
             return Operand(signal, margin, reach)
         # Summed once, the argument's rounding is shared by all the units that read it.
         lo = exact(signal.lo)
-        holder = circuit.relu(Signal(form.shift(-lo), 0.0, above(exact(signal.hi) - lo)))
+        holder = circuit.relu(Signal(form.shift(-lo), 0.0, float_above(exact(signal.hi) - lo)))
         return Operand(signal._replace(form=unit(holder).shift(lo)), margin, reach, holder)
 
-    built: list[tuple[Gadget, list[Operand], Part]] = []
+    built: list[tuple[Gadget, list[Operand], Lemma]] = []
     for gadget in plan:
         operands = [operand(gadget, k) for k in range(len(gadget.args))]
         allowed = 0.0 if gadget.is_exact else allowances.take(gadget.node)
         stray = max((float(budget.strays[arg].max()) for arg in gadget.args), default=0.0)
         style = replace(styles[gadget.node], stray=stray)
-        part = gadget.build(circuit, [o.signal for o in operands], allowed, style)
+        lemma = gadget.build(circuit, [o.signal for o in operands], allowed, style)
         if not gadget.is_exact:
-            allowances.spend(gadget.node, min(part.error, allowed))
-        forms[gadget.node] = part.form
-        built.append((gadget, operands, part))
+            allowances.spend(gadget.node, min(lemma.part.error, allowed))
+        forms[gadget.node] = lemma.part.form
+        built.append((gadget, operands, lemma))
 
     precise = any(style.precise for style in styles.values())
-    assembly = assemble(circuit, [forms[root] for root in roots], precise=precise, width=width)
+    outputs = [forms[root] for root in request.roots]
+    assembly = assemble(circuit, outputs, precise=precise, width=request.width)
     errors = assembly.unit_errors
     steps = [
         Step(
-            gadget,
+            gadget.node,
+            gadget.args,
             [o if o.holder is None else replace(o, slip=float(errors[o.holder])) for o in operands],
-            part.error,
-            part.noise(errors),
+            lemma,
+            lemma.part.noise(errors),
+            gadget.is_affine,
         )
-        for gadget, operands, part in built
+        for gadget, operands, lemma in built
     ]
-    return Construction(steps, assembly, dtype)
+    return Construction(steps, assembly)
 
 
 def _over_inputs(form: Form, circuit: Circuit) -> Signal:
@@ -124,4 +95,4 @@ def _over_inputs(form: Form, circuit: Circuit) -> Signal:
     for item, weight in form.terms.items():
         ends = [weight * exact(end) for end in circuit.inputs[item][1:]]
         lo, hi = lo + min(ends), hi + max(ends)
-    return Signal(form, -above(-lo), above(hi))
+    return Signal(form, -float_above(-lo), float_above(hi))

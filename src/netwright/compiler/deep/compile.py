@@ -3,41 +3,54 @@
 import math
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from netwright.circuit.assembly import Assembly
+from netwright.circuit.chain import input_stray
 from netwright.circuit.layout import TooDense
 from netwright.compiler.algebra import Algebra, SignedRanges
-from netwright.compiler.deep.budget import Budget, sampled_values
-from netwright.compiler.deep.build import Construction, construct
+from netwright.compiler.deep.budget import Budget, measured_arguments, sampled_values
+from netwright.compiler.deep.build import build
 from netwright.compiler.deep.plan import Planner, allot_layers
-from netwright.compiler.deep.prove import Prover, input_stray
+from netwright.compiler.deep.prove import Construction, Prover
 from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
+from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled, OverBudget, TooTight
 from netwright.errors import UnreachableError
-from netwright.formula.box import Box
 from netwright.formula.expr import Expr, walk
-from netwright.formula.ranges import Ranges
-from netwright.network.rounding import half_ulp
 from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import half_ulp
 
 _PLANS, _NOISY_PLANS = 8, 3
 _FEW_NODES, _FEW_GADGETS, _RIVALS = 40, 3, 2
+_ATTEMPTS = 8
+
 _LAYER_PRICES = (0.0, 5.0, 40.0, 1e3, 1e6)
 _MAX_BYTES = 2**31
 
 
-class DeepCompiler:
-    """Networks for some formulas. Ranges and offers are kept from one request to the next."""
+class Noisy(TooTight):
+    """One plan rounds too much, above all in the gadget `culprit`."""
 
-    def __init__(self, roots: list[Expr], box: Box, dtype: np.dtype[Any], switching: bool) -> None:
-        """With `switching`, always-active units count for almost nothing."""
-        self._ranges, self._dtype = SignedRanges(box), dtype
+    def __init__(self, floor: float, culprit: Gadget | None) -> None:
+        super().__init__(floor)
+        self.culprit = culprit
+
+
+class DeepPath:
+    """A `Path` for requests that differ from the first only in tolerance and limits.
+
+    Ranges and offers are kept from one request to the next.
+    """
+
+    def __init__(self, request: Request) -> None:
+        # Where only switching units matter, always-active ones count for almost nothing.
+        dtype, switching = request.dtype, request.minimize == "switching"
+        self._ranges = SignedRanges(dict(request.ranges.box))
         algebra = Algebra(self._ranges)
-        self.roots, self._planner = algebra.simplify(roots), Planner(algebra)
+        self.roots, self._planner = algebra.simplify(request.roots), Planner(algebra)
         self._style = Style(float(np.finfo(dtype).eps), carry_price=0.02 if switching else 1.0)
         sizes = [abs(self._ranges.samples(root)).max() for root in self.roots]
         self._floor = 8 * float(half_ulp(max(sizes), dtype))
@@ -45,89 +58,89 @@ class DeepCompiler:
         self._narrow: dict[tuple[float, int | None], Compiled | None] = {}
         self._priced: dict[float, list[tuple[Style, list[Gadget]]]] = {}
 
+    def __call__(self, request: Request) -> Compiled:
+        request = replace(request, roots=self.roots, ranges=self._ranges)
+        if request.depth is None and request.width is None:
+            return self._unlimited(request)
+        if found := self._limited(request):
+            return found
+        raise OverBudget
+
     def cost(self, compiled: Compiled) -> tuple[int, ...]:
         return compiled.switching * self._switching, compiled.units, compiled.depth
 
-    def unlimited(self, tol: float) -> Compiled:
+    def _unlimited(self, request: Request) -> Compiled:
         """The cheapest network found. Estimates are rough, so a small plan meets its rivals."""
-        best, plan = self._compile(tol, self._style, set())
+        best, plan = self._compile(request, self._style)
         banned: set[Hashable] = set()
-        worth = self._estimate(plan, tol)
+        worth = self._estimate(plan, request)
         for _ in range(_RIVALS if len(walk(self.roots)) <= _FEW_NODES else 0):
             free = [gadget for gadget in plan if not gadget.is_exact]
             if not 0 < len(free) <= _FEW_GADGETS:
                 break
             banned.add(free[-1].label)
-            plan = self._planner.plan(self.roots, tol / 4, self._style, banned) or []
-            if not plan or self._estimate(plan, tol) > 1.05 * worth + 3:
+            plan = self._planner.plan(self.roots, request.tol / 4, self._style, banned) or []
+            if not plan or self._estimate(plan, request) > 1.05 * worth + 3:
                 break
             with suppress(TooTight, Unbuildable, OverflowError):
-                best = min(best, self._realise(plan, tol, self._style), key=self.cost)
+                best = min(best, self._realise(plan, request, self._style), key=self.cost)
         return best
 
-    def limited(self, tol: float, depth: int | None, width: int | None) -> Compiled | None:
+    def _limited(self, request: Request) -> Compiled | None:
         """The cheapest network found within the limits, if any."""
+        tol, depth, width = request.tol, request.depth, request.width
         if depth is None:
             if (tol, width) not in self._narrow:
-                self._narrow[tol, width] = self._narrowed(tol, width)
+                self._narrow[tol, width] = self._narrowed(request)
             return self._narrow[tol, width]
         if width is not None:
-            narrow = self.limited(tol, None, width)
+            narrow = self._limited(replace(request, depth=None))
             if narrow is None or narrow.depth <= depth:
                 return narrow
             if narrow.units > 1.3 * depth * width:
                 return None
         # Gadgets that are built shallower than the limit leave layers for taking turns.
         for layers in [depth] if width is None else dict.fromkeys([depth, max(depth * 2 // 3, 1)]):
-            styles = self._shallow_styles(tol, layers, width, depth * (width or math.inf))
+            styles = self._shallow_styles(request, layers, depth * (width or math.inf))
             for some in (styles[:2], styles[2:]) if width is None else (styles[:2],):
-                if best := self._best_of(some, tol, layers, depth, width)[0]:
+                if best := self._best_of(some, request, layers)[0]:
                     return best
         return None
 
-    def _narrowed(self, tol: float, width: int | None) -> Compiled | None:
+    def _narrowed(self, request: Request) -> Compiled | None:
         """Splines of lower order have fewer carries but many more pieces, so they come last."""
         for order in (5, 4, 3, 2):
             styles = [replace(self._style, order=order, radix=radix) for radix in (math.inf, 3, 2)]
-            best, needed = self._best_of(
-                styles[2:] if order == 2 else styles, tol, None, None, width
-            )
-            if best or (width or 0) + order - 2 < needed < math.inf:
+            best, needed = self._best_of(styles[2:] if order == 2 else styles, request)
+            if best or (request.width or 0) + order - 2 < needed < math.inf:
                 break
         return best
 
-    def _shallow_styles(
-        self, tol: float, layers: int, width: int | None, most: float
-    ) -> list[Style]:
+    def _shallow_styles(self, request: Request, layers: int, most: float) -> list[Style]:
         """Styles whose plans differ and may fit `layers` and `most` units, the cheapest first."""
-        if tol not in self._priced:
+        if request.tol not in self._priced:
             styles = [replace(self._style, layer_price=price) for price in _LAYER_PRICES]
-            plans = [self._planner.plan(self.roots, tol / 4, style, ()) for style in styles]
+            plans = [self._planner.plan(self.roots, request.tol / 4, style, ()) for style in styles]
             distinct = {
                 tuple(gadget.label for gadget in plan): (style, plan)
                 for style, plan in reversed(list(zip(styles, plans, strict=True)))
                 if plan
             }
-            self._priced[tol] = list(distinct.values())
+            self._priced[request.tol] = list(distinct.values())
         sizes = [
-            (self._allot(plan, tol, layers, width), style) for style, plan in self._priced[tol]
+            (self._allot(plan, request, layers), style) for style, plan in self._priced[request.tol]
         ]
         fitting = [(size[1], style) for size, style in sizes if size and size[1] < 1.2 * most]
         return [style for _, style in sorted(fitting, key=lambda each: each[0])]
 
     def _best_of(
-        self,
-        styles: list[Style],
-        tol: float,
-        layers: int | None,
-        depth: int | None,
-        width: int | None,
+        self, styles: list[Style], request: Request, layers: int | None = None
     ) -> tuple[Compiled | None, float]:
         """The cheapest network within the limits, and the least width of those that were not."""
         found, needed = [], math.inf
         for style in styles:
             try:
-                found.append(self._compile(tol, style, set(), layers, depth, width)[0])
+                found.append(self._compile(request, style, layers)[0])
             except OverBudget as failure:
                 needed = min(needed, failure.width)
             except (TooTight, TooDense, OverflowError, UnreachableError):
@@ -135,15 +148,11 @@ class DeepCompiler:
         return min(found, key=self.cost, default=None), needed
 
     def _compile(
-        self,
-        tol: float,
-        style: Style,
-        banned: set[Hashable],
-        layers: int | None = None,
-        depth: int | None = None,
-        width: int | None = None,
+        self, request: Request, style: Style, layers: int | None = None
     ) -> tuple[Compiled, list[Gadget]]:
         """Plan, and plan again without any gadget that fails."""
+        tol = request.tol
+        banned: set[Hashable] = set()
         hints: list[float] = []
         for _ in range(_PLANS):
             plan = self._planner.plan(self.roots, max(tol, self._floor) / 4, style, banned)
@@ -152,7 +161,7 @@ class DeepCompiler:
             if tol < self._floor and not all(gadget.is_exact for gadget in plan):
                 raise TooTight(4 * self._floor)
             try:
-                return self._realise(plan, tol, style, layers, depth, width), plan
+                return self._realise(plan, request, style, layers), plan
             except Unbuildable as failure:
                 banned.add(failure.gadget.label)
             except Noisy as failure:
@@ -166,109 +175,79 @@ class DeepCompiler:
         raise TooTight(min(hints, default=4 * tol))
 
     def _realise(
-        self,
-        plan: list[Gadget],
-        tol: float,
-        style: Style,
-        layers: int | None = None,
-        depth: int | None = None,
-        width: int | None = None,
+        self, plan: list[Gadget], request: Request, style: Style, layers: int | None = None
     ) -> Compiled:
         styles = dict.fromkeys((gadget.node for gadget in plan), style)
         if layers is not None:
-            if not (allotted := self._allot(plan, tol, layers, width)):
+            if not (allotted := self._allot(plan, request, layers)):
                 raise OverBudget
             styles = {node: replace(self._style, layers=n) for node, n in allotted[0].items()}
-        proved = realise(plan, self.roots, self._ranges, tol, self._dtype, styles, depth, width)
-        assembly = proved.assembly
+        assembly, bounds = _build_and_prove(plan, request, styles)
         if assembly.dense_bytes > _MAX_BYTES:
             raise UnreachableError(
                 f"the network's {sum(assembly.widths):,} units need more than the 2 GiB of "
                 "weights that an ONNX file holds; raise the tolerance or split the formula"
             )
-        return Compiled(assembly.layers(), proved.bounds, assembly.unit_bounds())
+        return Compiled(assembly.layers(), bounds, assembly.unit_bounds())
 
-    def _errors(self, plan: list[Gadget], tol: float) -> dict[Expr, float]:
-        for gadget in plan:
-            gadget.forget()
+    def _errors(self, plan: list[Gadget], request: Request) -> dict[Expr, float]:
         styles = dict.fromkeys((gadget.node for gadget in plan), self._style)
         values = sampled_values(plan, self._ranges)
-        return Budget(plan, self.roots, self._ranges, values, tol, {}, styles).errors
+        return Budget(plan, request, styles, values, {}).errors
 
-    def _estimate(self, plan: list[Gadget], tol: float) -> float:
+    def _estimate(self, plan: list[Gadget], request: Request) -> float:
         if not 0 < sum(not gadget.is_exact for gadget in plan) <= _FEW_GADGETS + 1:
             return math.inf
-        errors = self._errors(plan, tol)
+        errors = self._errors(plan, request)
         return sum(g.estimate(errors.get(g.node, 1.0), self._style).units for g in plan)
 
     def _allot(
-        self, plan: list[Gadget], tol: float, depth: int, width: int | None
+        self, plan: list[Gadget], request: Request, layers: int
     ) -> tuple[dict[Expr, int], float] | None:
         with suppress(Unbuildable):
-            errors = self._errors(plan, tol) if plan else {}
-            return allot_layers(plan, errors, self._style, depth, even=width is not None)
+            errors = self._errors(plan, request) if plan else {}
+            return allot_layers(plan, errors, self._style, layers, even=bool(request.width))
         return None
 
 
-_ATTEMPTS = 8
+def _build_and_prove(
+    plan: list[Gadget], request: Request, styles: Mapping[Expr, Style]
+) -> tuple[Assembly, tuple[float, ...]]:
+    """Layers for one plan, and the proved bounds of their outputs.
 
-
-class Noisy(TooTight):
-    """One plan rounds too much, above all in the gadget `culprit`."""
-
-    def __init__(self, floor: float, culprit: Gadget | None) -> None:
-        super().__init__(floor)
-        self.culprit = culprit
-
-
-@dataclass(frozen=True)
-class Proved:
-    assembly: Assembly
-    bounds: tuple[float, ...]
-
-
-def realise(
-    plan: list[Gadget],
-    roots: list[Expr],
-    ranges: Ranges,
-    tol: float,
-    dtype: np.dtype[Any],
-    styles: Mapping[Expr, Style],
-    depth: int | None,
-    width: int | None,
-) -> Proved:
-    """Rounding is known only once a network is laid out, so each attempt informs the next."""
-    prover = Prover(plan, roots, ranges)
+    Rounding is known only once a network is laid out, so each attempt informs the next.
+    """
+    ranges, tol = request.ranges, request.tol
+    prover = Prover(request, measured_arguments(plan))
     values = sampled = sampled_values(plan, ranges)
-    at_inputs = {v: float(input_stray(ranges.of(v), dtype)) for v in ranges.variables}
+    at_inputs = {v: float(input_stray(ranges.of(v), request.dtype)) for v in ranges.variables}
     fixed, aim, caution, reached = at_inputs, 0.995 * tol, 1.0, math.inf
     precise = False
     for attempt in range(_ATTEMPTS):
         styles = {node: replace(style, precise=precise) for node, style in styles.items()}
-        for gadget in plan:
-            gadget.forget()
-        budget = Budget(plan, roots, ranges, values, aim, fixed, styles)
-        built = construct(plan, roots, ranges, budget, styles, width, dtype, caution)
+        aimed = replace(request, tol=aim)
+        built = build(plan, request, styles, Budget(plan, aimed, styles, values, fixed), caution)
         widths = built.assembly.widths
-        if len(widths) > (depth or math.inf) or max(widths, default=0) > (width or math.inf):
+        if not request.admits(len(widths), max(widths, default=0)):
             raise OverBudget(max(widths))
-        culprit = next((s.gadget for s in built.steps if not math.isfinite(s.noise)), None)
+        steps = zip(plan, built.steps, strict=True)
+        culprit = next((gadget for gadget, step in steps if not math.isfinite(step.noise)), None)
         if culprit:
             if precise:
                 break
             precise = True
             continue
-        fixed = at_inputs | _rounding(built, roots)
-        informed = Budget(plan, roots, ranges, values, aim, fixed, styles)
+        fixed = at_inputs | _rounding(plan, built, request.roots)
+        informed = Budget(plan, aimed, styles, values, fixed, built.steps)
         rounding = informed.rounding
         culprit = max(plan, key=lambda gadget: informed.blame.get(gadget.node, 0.0), default=None)
         if rounding > tol * (1.1 if precise else 300):
             raise Noisy(min(reached, rounding * (1.5 if precise else 0.03)), culprit)
-        verdict = prover.prove(built, tol)
+        verdict = prover.prove(built)
         bound = max(verdict.bounds)
         if verdict.overreach <= 1:
             if bound <= tol:
-                return Proved(built.assembly, verdict.bounds)
+                return built.assembly, verdict.bounds
             reached = min(reached, bound)
         elif attempt:
             caution *= min(2 * verdict.overreach, 100.0)
@@ -283,11 +262,12 @@ def realise(
     raise Noisy(min(reached, 4 * tol), culprit)
 
 
-def _rounding(built: Construction, roots: list[Expr]) -> dict[Expr, float]:
+def _rounding(plan: list[Gadget], built: Construction, roots: list[Expr]) -> dict[Expr, float]:
     """The error at each node that no allowance changes, with a little to spare."""
-    errors = {s.gadget.node: s.noise + s.error * s.gadget.is_exact for s in built.steps}
+    steps = zip(plan, built.steps, strict=True)
+    errors = {s.node: s.noise + s.lemma.part.error * gadget.is_exact for gadget, s in steps}
     for step in built.steps:
-        for arg, operand in zip(step.gadget.args, step.operands, strict=True):
+        for arg, operand in zip(step.args, step.operands, strict=True):
             if operand.slip:
                 errors[arg] = errors.get(arg, 0.0) + operand.slip
     for root, error in zip(roots, built.assembly.output_errors.tolist(), strict=True):

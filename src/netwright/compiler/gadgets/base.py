@@ -1,10 +1,14 @@
-"""What every gadget offers to planning, and the prices by which it estimates its size."""
+"""What every gadget offers to planning, and what it hands to the proof once it is built.
+
+Planning reads `Gadget.estimate`, `demands` and `estimate_gains`, which may rest on samples. The
+proof reads only a `Lemma`, whose gains have a type of their own, so no estimate can enter it.
+"""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, NewType
 
 import numpy as np
 
@@ -19,14 +23,14 @@ _MAX_PIECES = 2.0**60
 _MAX_RADIX = 50_000
 
 
-class Size(NamedTuple):
-    """A cost in units, with carries at their price, and the layers taken."""
+class Estimate(NamedTuple):
+    """About what a gadget will cost: units, with carries at their price, and layers."""
 
     units: float
     layers: float
 
 
-IMPOSSIBLE = Size(math.inf, math.inf)
+IMPOSSIBLE = Estimate(math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -82,16 +86,35 @@ class Style:
         radices = radices_for(pieces, price, self.layers - reserved, self.radix)
         return radices if max(radices, default=0) <= _MAX_RADIX else None
 
-    def size(self, radices: Sequence[int] | None, carries: float) -> Size:
+    def size(self, radices: Sequence[int] | None, carries: float) -> Estimate:
         """A fold's size. One so fine that rounding rivals its error counts for more."""
         if radices is None:
             return IMPOSSIBLE
         units = max(fold_price(radices, carries * self.carry_price) - self.carry_price, 0.0)
         rounding = 60 * self.epsilon * float(math.prod(radices)) ** 2
-        return Size(units * (1 + min(rounding, 10.0)), len(radices))
+        return Estimate(units * (1 + min(rounding, 10.0)), len(radices))
 
-    def worth(self, size: Size) -> float:
+    def worth(self, size: Estimate) -> float:
         return size.units + self.layer_price * size.layers if size.units < math.inf else math.inf
+
+
+# Lipschitz bounds of a gadget's function, one for each argument. From enclosures of the arguments,
+# and from their errors, they hold between the exact and the computed arguments.
+ProvedGains = NewType("ProvedGains", list[Floats])
+
+
+@dataclass(frozen=True)
+class Lemma:
+    """What is proved of a gadget's units, whose node equals a function g of its arguments.
+
+    The form of `part` is within `share`·error + noise of g(signals), and g moves by at most
+    Σ gains[k]·(error of argument k). `share` takes enclosures of the arguments and the ranges
+    of the signals.
+    """
+
+    part: Part
+    gains: Callable[[list[Interval], list[Floats]], ProvedGains]
+    share: Callable[[list[Interval], list[Interval]], Floats | float]
 
 
 class Unbuildable(Exception):
@@ -103,12 +126,7 @@ class Unbuildable(Exception):
 
 
 class Gadget(ABC):
-    """One way to compute `node` from `args`, which equals a function g of them.
-
-    Built on signals for the arguments, its part is within `share`·error + noise of g(signals),
-    and g moves by at most Σ gains[k]·(error of argument k). Only `estimate` and `demands` may
-    rest on samples.
-    """
+    """One way to compute `node` from `args`, which equals a function g of them."""
 
     is_exact: ClassVar[bool] = False  # whether its error is all rounding, whatever it is allowed
     is_affine: ClassVar[bool] = False
@@ -127,18 +145,18 @@ class Gadget(ABC):
         return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
     @abstractmethod
-    def estimate(self, error: float, style: Style) -> Size:
+    def estimate(self, error: float, style: Style) -> Estimate:
         """About what it takes to reach `error` within the style's layers."""
 
     def demands(self, error: float) -> list[float]:
         """About how far each argument may err, for `error` in the result."""
         spans = [Interval(*self.seen(arg)) for arg in self.args]
-        gains = self.gains(spans, [np.zeros(())] * len(spans))
+        gains = self.estimate_gains(spans, [np.zeros(())] * len(spans))
         return [error / max(float(gain), 1e-300) for gain in gains]
 
     @abstractmethod
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        """Lipschitz bounds between exact and computed arguments, all within `values`."""
+    def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        """About what the gains of its `Lemma` will be."""
 
     def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
         """The share of its error that it makes within `values`, if built on `signals`' ranges."""
@@ -156,9 +174,26 @@ class Gadget(ABC):
         """Whether rounding in an argument is magnified so much that it should be summed once."""
         return False
 
-    def forget(self) -> None:  # noqa: B027
-        """Drop whatever the last `build` taught it."""
+    @abstractmethod
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
+        """Add units that err by at most `error`."""
+
+
+class ClosedForm(Gadget):
+    """A gadget whose g is known before it is built, so that planning can use the proved gains."""
 
     @abstractmethod
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
+        """Lipschitz bounds between exact and computed arguments, all within `values`."""
+
+    @abstractmethod
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         """Add units that err by at most `error`."""
+
+    def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        return self.gains(values, errors)
+
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
+        return Lemma(self.add_units(circuit, signals, error, style), self.gains, self.share)

@@ -14,23 +14,31 @@ from netwright.circuit.circuit import (
     Form,
     Part,
     Signal,
-    above,
     exact,
     unit,
 )
 from netwright.compiler.algebra import Algebra, SignedRanges, may_be_equal, parity
-from netwright.compiler.gadgets.base import IMPOSSIBLE, Gadget, Size, Style, Unbuildable
+from netwright.compiler.gadgets.base import (
+    IMPOSSIBLE,
+    ClosedForm,
+    Estimate,
+    Gadget,
+    ProvedGains,
+    Style,
+    Unbuildable,
+)
 from netwright.compiler.rewrites import RULES, floored_power
 from netwright.constructions.fold import fold
 from netwright.constructions.hinges import absolute, maximum
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import ONE, ZERO, Expr, add, call, multiply
 from netwright.rigor.balls import rational_pi
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import float_above, round_up
 
 
-class Linear(Gadget):
+class Linear(ClosedForm):
     """`node` = `offset` + Σ coefficient · argument, to within `slack`."""
 
     is_exact = is_affine = True
@@ -52,14 +60,16 @@ class Linear(Gadget):
         """Whether the coefficients are exact, so that the size of the arguments is no matter."""
         return all(coefficient.op == "const" for coefficient in self.coefficients)
 
-    def estimate(self, error: float, style: Style) -> Size:
-        return Size(0, 0)
+    def estimate(self, error: float, style: Style) -> Estimate:
+        return Estimate(0, 0)
 
     def demands(self, error: float) -> list[float]:
         return [error / max(float(gain), 1e-300) for gain in self.gains([], [])]
 
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        return [self.ranges.of(coefficient).magnitude for coefficient in self.coefficients]
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
+        return ProvedGains(
+            [self.ranges.of(coefficient).magnitude for coefficient in self.coefficients]
+        )
 
     def _rational(self, number: Expr) -> tuple[Exact, float]:
         """A rational for a constant, and how far off it may be."""
@@ -70,7 +80,9 @@ class Linear(Gadget):
             raise OverflowError
         return exact(float(value.middle)), float((value - Interval(value.middle)).magnitude)
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         offset, slip = self._rational(self.offset)
         parts = []
         for coefficient, signal in zip(self.coefficients, signals, strict=True):
@@ -97,10 +109,12 @@ def linear_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Ga
 class Alias(Linear):
     """A node computed as another expression of the same value."""
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         if not self.slack and not may_be_equal(self.node, self.args[0], self.ranges):
             raise Unbuildable(self)
-        return super().build(circuit, signals, error, style)
+        return super().add_units(circuit, signals, error, style)
 
 
 def alias_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
@@ -111,21 +125,23 @@ def alias_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gad
         yield Alias(node, [(floored[0], ONE)], ZERO, algebra.ranges, slack=floored[1])
 
 
-class Kink(Gadget):
+class Kink(ClosedForm):
     """An absolute value, or the larger of two values."""
 
     is_exact = True
 
-    def estimate(self, error: float, style: Style) -> Size:
-        return Size(1 + style.carry_price, 1) if style.layers else IMPOSSIBLE
+    def estimate(self, error: float, style: Style) -> Estimate:
+        return Estimate(1 + style.carry_price, 1) if style.layers else IMPOSSIBLE
 
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
         if len(values) == 1:
-            return [np.ones(())]
+            return ProvedGains([np.ones(())])
         a, b = values  # an argument that is surely the smaller does not matter
-        return [np.where(a.hi < b.lo, 0.0, 1.0), np.where(b.hi < a.lo, 0.0, 1.0)]
+        return ProvedGains([np.where(a.hi < b.lo, 0.0, 1.0), np.where(b.hi < a.lo, 0.0, 1.0)])
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         if len(signals) == 1:
             return absolute(circuit, signals[0], two_sided=style.precise)
         # The second is the one that must be carried past the hinge.
@@ -138,7 +154,7 @@ def kink_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadg
         yield Kink(node, node.args, algebra.ranges)
 
 
-class Odd(Gadget):
+class Odd(ClosedForm):
     """An odd function from its values on one side: f(t) = g - 2(g - M·t₊)₊, where g = f(|t|).
 
     That needs 0 ≤ f(s) ≤ M·s for s ≥ 0, which is proved; a function below zero is negated first.
@@ -160,13 +176,15 @@ class Odd(Gadget):
         holds = np.logical_and.accumulate(slopes.lo >= 0) | (values.lo >= 0)
         self.slope = side * float(slopes.hi.max()) if holds.all() else np.inf
 
-    def estimate(self, error: float, style: Style) -> Size:
-        return Size(1 + style.carry_price, 1) if style.layers else IMPOSSIBLE
+    def estimate(self, error: float, style: Style) -> Estimate:
+        return Estimate(1 + style.carry_price, 1) if style.layers else IMPOSSIBLE
 
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        return [np.ones(()), np.asarray(abs(self.slope))]
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
+        return ProvedGains([np.ones(()), np.asarray(abs(self.slope))])
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         if not np.isfinite(self.slope):
             raise Unbuildable(self)
         g, rising = signals
@@ -189,23 +207,25 @@ def odd_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadge
             yield gadget
 
 
-class Wave(Gadget):
+class Wave(ClosedForm):
     """The triangle wave that has the same sine as its argument: a fold with a step of π."""
 
     is_exact = True
 
-    def estimate(self, error: float, style: Style) -> Size:
+    def estimate(self, error: float, style: Style) -> Estimate:
         lo, hi = self.seen(self.args[0])
         turns = math.floor(min(hi / math.pi, 1e18) - 0.5) - math.floor(
             max(lo / math.pi, -1e18) - 0.5
         )
         units, layers = style.size(style.radices_of(max(turns, 1) + 1, 1), 1)
-        return Size(units + style.carry_price, layers)
+        return Estimate(units + style.carry_price, layers)
 
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        return [np.ones(())]
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
+        return ProvedGains([np.ones(())])
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         (u,) = signals
         pi = rational_pi()
         turn = int((exact(u.lo) / pi - exact(0.5)).floor())  # the last crest or trough before u
@@ -218,7 +238,9 @@ class Wave(Gadget):
         for i, radix in enumerate(radices):
             step /= radix
             hold = i + 1 < len(radices)
-            levels.append(fold(circuit, z, UNIT_SIGNAL, step, radix, cap=above(reach), hold=hold))
+            levels.append(
+                fold(circuit, z, UNIT_SIGNAL, step, radix, cap=float_above(reach), hold=hold)
+            )
             z = levels[-1].folded
 
         def noise(errors: Floats) -> float:

@@ -9,13 +9,23 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.circuit.circuit import Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import IMPOSSIBLE, Gadget, Size, Style, Unbuildable
+from netwright.compiler.gadgets.base import (
+    IMPOSSIBLE,
+    ClosedForm,
+    Estimate,
+    Gadget,
+    Lemma,
+    ProvedGains,
+    Style,
+    Unbuildable,
+)
 from netwright.compiler.rewrites import legs_of
 from netwright.constructions import conic
 from netwright.constructions.hinges import absolute
-from netwright.formula.conditions import Condition
+from netwright.formula.definedness import Condition
 from netwright.formula.expr import Expr
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet, round_up
 
 _HALF = Fraction(1, 2)
 _MAX_RADIX = 600  # the rays are exact powers, whose digits grow with it
@@ -26,14 +36,16 @@ def _radices(size: float, error: float, style: Style, reserved: int = 0) -> tupl
     return None if radices is None or max(radices, default=0) > _MAX_RADIX else radices
 
 
-class Hypot(Gadget):
+class Hypot(ClosedForm):
+    """√(a² + b²), without squaring either."""
+
     def _plan(self, spans: list[Interval], error: float, style: Style) -> tuple[int, ...] | None:
         """With K sectors the error is the radius times tan²(angle/4K)."""
         a, b = ((float(span.clearance), float(span.magnitude)) for span in spans)
         size = math.hypot(a[1], b[1]) * (conic.cone_angle(a, b) * 1.03 / 4) ** 2 * 1.06
         return _radices(size, error, style, any(span.lo < 0 < span.hi for span in spans))
 
-    def estimate(self, error: float, style: Style) -> Size:
+    def estimate(self, error: float, style: Style) -> Estimate:
         spans = [Interval(*self.seen(arg)) for arg in self.args]
         # An argument that is computed may stray below a range that starts at zero.
         spans = [
@@ -42,22 +54,28 @@ class Hypot(Gadget):
         ]
         units, layers = style.size(self._plan(spans, error, style), 2)
         signed = sum(bool(span.lo < 0 < span.hi) for span in spans)
-        return Size(units + signed + 2 * bool(signed) * style.carry_price, layers + bool(signed))
+        return Estimate(
+            units + signed + 2 * bool(signed) * style.carry_price, layers + bool(signed)
+        )
 
     @quiet
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
         a, b = values
-        return [
-            np.fmin(round_up(x.magnitude / np.hypot(x.magnitude, y.clearance)), 1.0)
-            for x, y in ((a, b), (b, a))
-        ]
+        return ProvedGains(
+            [
+                np.fmin(round_up(x.magnitude / np.hypot(x.magnitude, y.clearance)), 1.0)
+                for x, y in ((a, b), (b, a))
+            ]
+        )
 
     @quiet
     def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
         here, most = (np.hypot(a.magnitude, b.magnitude) for a, b in (values, signals))
         return np.fmin(round_up(here / most), 1.0)
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         radices = self._plan([signal.span for signal in signals], error, style)
         if radices is None or any(signal.span.magnitude == 0 for signal in signals):
             raise Unbuildable(self)
@@ -73,8 +91,6 @@ class Hypot(Gadget):
 
 class Root(Gadget):
     """Its g is the concave function that it builds, which continues straight below zero."""
-
-    _built: conic.Root | None = None
 
     def span(self, k: int) -> Interval:
         self.ranges.reaches_edge(Condition(self.args[0], 0.0, 1, strict=False))
@@ -93,7 +109,7 @@ class Root(Gadget):
         radius, angle = math.sqrt(hi), math.log(hi / least) / 2
         return least, _radices(radius * angle**2 / 16 * 1.03, min(error, radius / 200), style)
 
-    def estimate(self, error: float, style: Style) -> Size:
+    def estimate(self, error: float, style: Style) -> Estimate:
         lo, hi = self.seen(self.args[0])
         return style.size(self._plan(lo, hi, error, style)[1], 2) if hi < math.inf else IMPOSSIBLE
 
@@ -103,25 +119,26 @@ class Root(Gadget):
     def is_steep(self) -> bool:
         return bool(self.span(0).lo < 1e-8 * self.span(0).hi)
 
-    def forget(self) -> None:
-        self._built = None
-
     @quiet
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        if self._built is None:  # samples do not find the place where the argument is zero
-            least = values[0].lo if self.span(0).lo > 0 else np.zeros(())
-            return [np.fmin(0.5 / np.sqrt(least), 1.05 / np.sqrt(errors[0]))]
-        slope = round_up(self._built.excess / 2 / np.sqrt(values[0].lo + 0.0))
-        return [np.fmin(slope, self._built.steepest)]
+    def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+        # Samples do not find the place where the argument is zero.
+        least = values[0].lo if self.span(0).lo > 0 else np.zeros(())
+        return [np.fmin(0.5 / np.sqrt(least), 1.05 / np.sqrt(errors[0]))]
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
         needed = signals[0].span.hull(self.span(0))
         z = signals[0]._replace(lo=float(needed.lo), hi=float(needed.hi))
         least, radices = self._plan(z.lo, z.hi, error, style)
         if radices is None:
             raise Unbuildable(self)
-        self._built = conic.root(circuit, z, least, radices)
-        return self._built.part
+        root = conic.root(circuit, z, least, radices)
+
+        @quiet
+        def gains(values: list[Interval], errors: list[Floats]) -> ProvedGains:
+            slope = round_up(root.excess / 2 / np.sqrt(values[0].lo + 0.0))
+            return ProvedGains([np.fmin(slope, root.steepest)])
+
+        return Lemma(root.part, gains, self.share)
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.circuit.circuit import Circuit, Part, Signal
+from netwright.circuit.circuit import Circuit, Signal
 from netwright.compiler.algebra import Algebra, SignedRanges
-from netwright.compiler.gadgets.base import IMPOSSIBLE, Gadget, Size, Style, Unbuildable
+from netwright.compiler.gadgets.base import (
+    IMPOSSIBLE,
+    Estimate,
+    Gadget,
+    Lemma,
+    ProvedGains,
+    Style,
+    Unbuildable,
+)
 from netwright.compiler.gadgets.spline_fit import (
     LINEAR,
     QUADRATIC,
@@ -27,12 +36,13 @@ from netwright.compiler.gadgets.spline_fit import (
     survey,
 )
 from netwright.constructions.spline import Spline, build_spline
-from netwright.formula.conditions import conditions
+from netwright.formula.definedness import conditions
 from netwright.formula.evaluate import expand, sample
 from netwright.formula.expr import Expr, walk
 from netwright.rigor.gap import Gap, largest_gap
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import quiet, round_up
 
 LONG_SUM = 8  # terms
 _BASES_TRIED = 3
@@ -55,7 +65,6 @@ class SplineGadget(Gadget):
         most = _MOST_PIECES + _PIECES_A_TERM * len(node.args)
         self._designer = Designer(self._sample, float(span.lo), float(span.hi), most)
         self.survey = self._designer.survey(RATIONAL, error)
-        self._built: Modulus | None = None
 
     def _sample(self, x: Floats) -> Floats:
         return sample(self.node, {self.args[0]: x})
@@ -70,13 +79,13 @@ class SplineGadget(Gadget):
         sags = fitted.sags[abs(fitted.sags) > 4 * fitted.errors.max()]
         return bool((sags > 0).any() and (sags < 0).any())
 
-    def estimate(self, error: float, style: Style) -> Size:
+    def estimate(self, error: float, style: Style) -> Estimate:
         assert self.survey is not None
         straight, pieces = self.survey.straight_pieces(error), self.survey.pieces(0.6 * error)
         if straight <= 1:
-            return Size(0, 0)
+            return Estimate(0, 0)
         options = [
-            Size(straight + 0.5, 1) if style.layers and straight < MOST_STRAIGHT else IMPOSSIBLE
+            Estimate(straight + 0.5, 1) if style.layers and straight < MOST_STRAIGHT else IMPOSSIBLE
         ]
         # Each way is its least pieces, its squarers, and whether a last hinge sets the sign.
         ways = [(pieces + 0.5 if pieces > 0.5 else 1.0, 1, self._is_mixed)]
@@ -92,7 +101,7 @@ class SplineGadget(Gadget):
                     size * count, 0.4, carries, reserved=reserved, sharers=count
                 )
                 units, layers = style.size(radices, carries)
-                options.append(Size(knots + count * (units + 2 * turns), layers + reserved))
+                options.append(Estimate(knots + count * (units + 2 * turns), layers + reserved))
         return min(options, key=style.worth)
 
     @cached_property
@@ -110,16 +119,11 @@ class SplineGadget(Gadget):
         steps = (self._designer.hi - self._designer.lo) * np.geomspace(1e-20, 1, 120)
         return [float(steps[max(int(np.searchsorted(self._sampled.rise(steps), error)) - 1, 0)])]
 
-    def forget(self) -> None:
-        self._built = None
-
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        if self._built is not None:
-            return [self._built.gain(values[0], errors[0])]
+    def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         # Samples do not find the place where the slope is infinite.
         return [self._sampled.gain(self.span(0) if self._steep else values[0], errors[0])]
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
         (z,) = signals
         aim = error
         for _ in range(5):
@@ -131,8 +135,8 @@ class SplineGadget(Gadget):
             radices, size = squarers(spline, error - gap.upper, style)
             if size.units < math.inf and gap.upper < error * (0.995 if spline.bends else 1):
                 part = build_spline(circuit, z.form, spline, radices)
-                self._built = _modulus(spline)
-                return Part(part.form, round_up(part.error + gap.upper), part.noise)
+                part = replace(part, error=round_up(part.error + gap.upper))
+                return Lemma(part, _proved_gains(spline), self.share)
             if gap.seen > 2 * error:
                 self._designer.look_at(gap.where)
             else:
@@ -166,13 +170,14 @@ def _subdivide(knots: Floats) -> Floats:
     return np.unique(np.concatenate([knots, np.clip(inner.ravel(), knots[0], knots[-1])]))
 
 
-def _modulus(spline: Spline) -> Modulus:
+def _proved_gains(spline: Spline) -> Callable[[list[Interval], list[Floats]], ProvedGains]:
     """Over a cell, each term's slope lies between those at the ends."""
     edges = _subdivide(spline.knots)
     piece = np.searchsorted(spline.knots, edges[:-1], "right") - 1
     ends = Jet.variable(Interval(np.array([edges[:-1], edges[1:]])), 1)
     slopes = [term[1].broadcast((2, len(piece))) for term in spline.terms(ends, piece)]
-    return Modulus(edges, sum((s[0].hull(s[1]) for s in slopes), Interval(0.0)).magnitude)
+    modulus = Modulus(edges, sum((s[0].hull(s[1]) for s in slopes), Interval(0.0)).magnitude)
+    return lambda values, errors: ProvedGains([modulus.gain(values[0], errors[0])])
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
@@ -264,7 +269,7 @@ Radices = list[tuple[int, ...]]
 
 def squarers(
     spline: Spline, spare: float, style: Style, shrink: float = 1.0
-) -> tuple[Radices, Size]:
+) -> tuple[Radices, Estimate]:
     """Radices for each bend, to err by `spare` together, and the size of all past the hinges.
 
     `shrink` predicts the same for a spline with that many times more pieces.
@@ -287,7 +292,7 @@ def squarers(
         radices.append(levels)
         units += style.size(levels, carries).units + bend.is_mixed * (1 + style.carry_price)
         layers = max(layers, len(levels) + bend.is_mixed)
-    return radices, Size(units, layers + has_hinges)
+    return radices, Estimate(units, layers + has_hinges)
 
 
 class Designer:

@@ -10,7 +10,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.constructions.spline import Bend, Spline
-from netwright.rigor.interval import quiet
+from netwright.rigor.roundoff import quiet
 
 Function = Callable[[Floats], Floats]
 

@@ -11,16 +11,25 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.circuit.circuit import UNIT_SIGNAL, Circuit, Part, Signal
 from netwright.compiler.algebra import Algebra, SignedRanges
-from netwright.compiler.gadgets.base import IMPOSSIBLE, Gadget, Size, Style, Unbuildable
+from netwright.compiler.gadgets.base import (
+    IMPOSSIBLE,
+    ClosedForm,
+    Estimate,
+    Gadget,
+    ProvedGains,
+    Style,
+    Unbuildable,
+)
 from netwright.constructions.fold import multiply, polarise, square_over
 from netwright.formula.expr import Expr
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet, round_up
 
 _EVERY_SPLIT = 5  # with more factors than this, only a few splits are tried
 _Factors = Sequence[tuple[Expr, Fraction]]
 
 
-class _Over(Gadget):
+class _Over(ClosedForm):
     """A numerator over an optional divisor of constant sign, which is the last argument."""
 
     def __init__(
@@ -69,17 +78,19 @@ class Square(_Over):
     def _size(self, z: tuple[float, float], d: tuple[float, float]) -> float:
         return float(np.ptp(np.divide.outer(z, d)) ** 2 * d[1] / 8)
 
-    def estimate(self, error: float, style: Style) -> Size:
+    def estimate(self, error: float, style: Style) -> Estimate:
         size = self._size(self.seen(self.args[0]), self.seen_divisor)
         carries = 1 + len(self.args)
         return style.size(style.radices(size, error, carries), carries)
 
     @quiet
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
         ratio = round_up(values[0].magnitude / (values[1].clearance if self.divisor else 1.0))
-        return [2 * ratio, round_up(ratio * ratio)][: len(values)]
+        return ProvedGains([2 * ratio, round_up(ratio * ratio)][: len(values)])
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         z, d = signals[0], self.positive_divisor(signals)
         radices = style.radices(self._size(z[1:], d[1:]), error, 1 + len(signals))
         if radices is None:
@@ -93,10 +104,10 @@ class Product(_Over):
 
     def _plan(
         self, sizes: Sequence[float], error: float, style: Style, shares: Sequence[float]
-    ) -> tuple[Size, list[tuple[int, ...]]]:
+    ) -> tuple[Estimate, list[tuple[int, ...]]]:
         """The best of giving the first squarer each of `shares` of the error."""
         carries = (1 + len(self.args)) / 2  # they share the sum and the divisor
-        options: list[tuple[Size, list[tuple[int, ...]]]] = [(IMPOSSIBLE, [])]
+        options: list[tuple[Estimate, list[tuple[int, ...]]]] = [(IMPOSSIBLE, [])]
         for share in shares:
             one = style.radices(sizes[0], error * share, carries, sharers=2)
             rest = error - sizes[0] / math.prod(one or ()) ** 2
@@ -105,7 +116,7 @@ class Product(_Over):
                 layers = max(len(one), len(other))
                 alone = abs(len(one) - len(other)) * (carries - 1) * style.carry_price
                 units = style.size(one, carries).units + style.size(other, carries).units + alone
-                options.append((Size(units, layers), [one, other]))
+                options.append((Estimate(units, layers), [one, other]))
         return min(options, key=lambda option: style.worth(option[0]))
 
     @cached_property
@@ -113,16 +124,18 @@ class Product(_Over):
         x, y, d = self.seen(self.args[0]), self.seen(self.args[1]), self.seen_divisor
         return [size * d[1] for size in polarise(x, y, d).sizes]
 
-    def estimate(self, error: float, style: Style) -> Size:
+    def estimate(self, error: float, style: Style) -> Estimate:
         return self._plan(self._seen_sizes, error, style, [0.5])[0]
 
     @quiet
-    def gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
+    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
         least = values[2].clearance if self.divisor else 1.0
         x, y = (round_up(value.magnitude / least) for value in values[:2])
-        return [y, x, round_up(x * y)][: len(values)]
+        return ProvedGains([y, x, round_up(x * y)][: len(values)])
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Part:
+    def add_units(
+        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
+    ) -> Part:
         x, y, d = signals[0], signals[1], self.positive_divisor(signals)
         choice = polarise(x[1:], y[1:], d[1:])
         sizes = [size * d.hi * 1.001 for size in choice.sizes]

@@ -8,16 +8,16 @@ from typing import Any, get_args
 
 import numpy as np
 
+from netwright.arguments import checked_tolerance
 from netwright.compiler.lower.mean import mean_bounds
 from netwright.compiler.lower.result import LowerBound, Norm
 from netwright.compiler.lower.target import Target, guards_of
 from netwright.compiler.lower.uniform import uniform_bounds
 from netwright.errors import InputError
-from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.formula.box import Box, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr, walk
-from netwright.formula.formula import Formula, parse_all
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import formula_texts
 from netwright.network.certificate import Certificate

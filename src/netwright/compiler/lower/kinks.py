@@ -33,6 +33,7 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.compiler.lower.target import Segment
 from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import EPSILON
 
 
 class Window(NamedTuple):
@@ -60,7 +61,7 @@ def pieces_forced(windows: Sequence[Window]) -> int:
     return pieces
 
 
-NOISE = 8 * 2.0**-52  # of a sampled value, relative to its size
+NOISE = 8 * EPSILON  # of a sampled value, relative to its size
 _SURVEY = 256
 
 

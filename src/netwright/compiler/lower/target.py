@@ -7,10 +7,9 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats
 from netwright.formula.box import Box
-from netwright.formula.conditions import Condition, conditions
+from netwright.formula.definedness import Condition, conditions
 from netwright.formula.evaluate import enclose_step, evaluate, expand, sample
 from netwright.formula.expr import Expr, constant, substitute, variable, walk
-from netwright.formula.functions import FUNCTIONS
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import ONE, Interval
 from netwright.rigor.jet import Jet
@@ -83,13 +82,9 @@ def box_arrays(box: Box) -> tuple[list[Expr], Floats, Floats]:
 
 def cost(roots: Sequence[Expr]) -> int:
     """About how many operations on intervals one enclosure takes. It sets every budget."""
-    return sum(1 + len(node.args) + _ARB * _needs_arb(node) for node in walk(roots))
-
-
-def _needs_arb(node: Expr) -> int:
-    if node.op == "mul":
-        return sum(exponent.denominator > 2 for exponent in node.numbers)
-    return 2 if node.op == "pow" else node.op in FUNCTIONS
+    return sum(
+        1 + len(node.args) + _ARB * node.operator.arb_calls(*node.numbers) for node in walk(roots)
+    )
 
 
 class Segment:

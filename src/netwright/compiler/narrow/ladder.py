@@ -9,19 +9,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.compiler.narrow.chain import Frame, Link, power_of_two, store
+from netwright.circuit.chain import Frame, Link, power_of_two, store
+from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
 from netwright.compiler.shallow.compile import fit_curve
 from netwright.compiler.shallow.plan import Curve, estimate_size
 from netwright.formula.expr import ONE, ZERO, Expr, add, multiply
 from netwright.formula.ranges import Ranges
 from netwright.piecewise.hinges import Hinges
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import EPSILON, round_up
 
 _FLOAT64 = np.dtype(np.float64)
 _MAX_BYTES = 2**31  # of weights, which is all that an ONNX file holds
@@ -70,11 +71,9 @@ class _Polygons:
 
 
 def ladder(
+    request: Request,
     sums: Sequence[dict[str, Expr]],
-    ranges: Ranges,
     frame: Frame,
-    tol: float,
-    dtype: np.dtype[Any],
     width: int,
     deepest: int,
     most: int,
@@ -83,7 +82,8 @@ def ladder(
 
     Room past the least width takes more knots in each layer.
     """
-    if (terms := _terms(sums, ranges, frame, tol, most)) is None:
+    ranges, dtype = request.ranges, request.dtype
+    if (terms := _terms(sums, ranges, frame, request.tol, most)) is None:
         return None
     least = np.array([math.ceil(max(t.pieces for t in each.values()) / _DOUBT) for each in terms])
     if _schedule(least, len(sums), width)[2] * dtype.itemsize > _MAX_BYTES:
@@ -93,7 +93,8 @@ def ladder(
     paces, depth, weights = _schedule(counts, len(sums), width)
     if depth > deepest or weights * dtype.itemsize > _MAX_BYTES:
         return None
-    return store(_links(polygons, frame, paces, depth), frame.box, polygons.gaps, dtype)
+    chain = store(_links(polygons, frame, paces, depth), frame.box, dtype)
+    return Compiled.of_chain(chain, polygons.gaps)
 
 
 def _terms(
@@ -217,5 +218,5 @@ def _partial_sums(knots: Interval, bends: Interval) -> Interval:
 
 def _running(terms: Interval) -> Interval:
     """Cumulative sums along the last axis."""
-    slack = round_up(np.cumsum(terms.magnitude, axis=-1) * (2.0**-52 * terms.lo.shape[-1]))
+    slack = round_up(np.cumsum(terms.magnitude, axis=-1) * (EPSILON * terms.lo.shape[-1]))
     return Interval(np.cumsum(terms.lo, axis=-1), np.cumsum(terms.hi, axis=-1)).widen(slack)

@@ -13,36 +13,29 @@ cells, with rounding against it, so the construction is also the proof.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.compiler.narrow.chain import Frame, Link, power_of_two, store
+from netwright.circuit.chain import Frame, Link, power_of_two, store
+from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
 from netwright.formula.evaluate import enclose, expand
 from netwright.formula.expr import Expr
-from netwright.formula.ranges import Ranges
 from netwright.jit import compiled
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.bisection import SETTLED, bisect
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import EPSILON, round_up
 
 _MISS = 0.12  # of the tolerance, left to the planes that stand for the formula
 _MAX_PATCHES = 60_000
 
 
-def strings(
-    roots: Sequence[Expr],
-    ranges: Ranges,
-    frame: Frame,
-    tol: float,
-    dtype: np.dtype[Any],
-    work: float,
-    most: int,
-) -> Compiled | None:
+def strings(request: Request, frame: Frame, work: float, most: int) -> Compiled | None:
     """Within `tol` before rounding, if found in `most` steps and `work`, as `Peeling` counts it."""
+    roots, ranges, tol = request.roots, request.ranges, request.tol
     variables, found = [ranges.variables[column] for column in frame.columns], []
     for root in roots:
         if not (patches := cover(root, variables, frame, _MISS * tol, _MAX_PATCHES)):
@@ -56,7 +49,7 @@ def strings(
             best = peeling.string((sign,), len(best.signs) - 1) or best
         found.append(best)
     scales = [power_of_two(float(np.ptp(ranges.samples(root)))) for root in roots]
-    return store(_links(found, scales, frame), frame.box, np.full(len(roots), tol), dtype)
+    return Compiled.of_chain(store(_links(found, scales, frame), frame.box, request.dtype), tol)
 
 
 def _links(found: list[String], scales: list[float], frame: Frame) -> list[Link]:
@@ -161,7 +154,7 @@ def _extremes(cells: Patches, slope: Floats, factor: float) -> tuple[Floats, Flo
     middle = slope @ cells.centre + factor * cells.value
     spread = (abs(slope[:, None] + factor * cells.slope) * cells.half).sum(axis=0)
     sizes = abs(slope).sum() + abs(cells.value) + spread
-    slack = (len(slope) + 8) * 2.0**-52 * sizes + 1e-300
+    slack = (len(slope) + 8) * EPSILON * sizes + 1e-300
     return middle - spread - slack, middle + spread + slack
 
 
@@ -310,22 +303,26 @@ def cover(
     root: Expr, variables: list[Expr], frame: Frame, aim: float, most: int
 ) -> tuple[Patches, Floats] | None:
     """Patches and how far `root` may lie from each, at most `aim`; None past `most` of them."""
-    middle = np.full((len(variables), 1), 0.5)
-    cells = Patches(middle, middle, np.zeros(1), 0 * middle)
-    done, misses, count = [], [], 0
-    while len(cells):
-        cells, miss, blame = _planes(root, variables, frame, cells)
-        is_near = miss <= aim
-        done.append(cells[is_near])
-        misses.append(miss[is_near])
-        cells, count = cells[~is_near].halves(blame[~is_near]), count + int(is_near.sum())
-        if count + len(cells) > most or (cells.half < SMALLEST).any():
+    done: list[Patches] = []
+    misses: list[Floats] = []
+
+    def examine(cells: Interval) -> Ints | None:
+        half = (cells.hi - cells.lo) / 2
+        if sum(map(len, done)) + half.shape[1] > most or (half < SMALLEST).any():
             return None
+        patches, miss, blame = _planes(root, variables, frame, cells.middle, half)
+        is_near = miss <= aim
+        done.append(patches[is_near])
+        misses.append(miss[is_near])
+        return np.where(is_near, SETTLED, blame)
+
+    if not bisect(Interval(np.zeros(len(variables)), np.ones(len(variables))), examine):
+        return None
     return Patches.join(done), np.concatenate(misses)
 
 
 def _planes(
-    root: Expr, variables: list[Expr], frame: Frame, cells: Patches
+    root: Expr, variables: list[Expr], frame: Frame, centre: Floats, half: Floats
 ) -> tuple[Patches, Floats, Ints]:
     """By the mean value theorem or, where that is worse, a level plane through the plain range.
 
@@ -333,20 +330,20 @@ def _planes(
     """
     start, length = frame.start[:, None], frame.length[:, None]
     limits = frame.box[frame.columns][:, None]
-    spans = Interval(cells.centre - cells.half, cells.centre + cells.half) * length + start
+    spans = Interval(centre - half, centre + half) * length + start
     spans = spans.clip(limits.lo, limits.hi)
-    centres = (Interval(cells.centre) * length + start).clip(limits.lo, limits.hi)
+    centres = (Interval(centre) * length + start).clip(limits.lo, limits.hi)
     axes = np.eye(len(variables))[:, :, None]
     jet = expand(root, {v: Jet([spans[i], Interval(axes[i])], 1) for i, v in enumerate(variables)})
-    slopes, values = jet[1].broadcast(spans.lo.shape) * length, jet[0].broadcast((len(cells),))
+    slopes, values = jet[1].broadcast(spans.lo.shape) * length, jet[0].broadcast(centre.shape[1:])
     there = enclose(root, {v: centres[i] for i, v in enumerate(variables)})
-    doubts = (slopes - slopes.middle).magnitude * cells.half
+    doubts = (slopes - slopes.middle).magnitude * half
     tilted = round_up((there - there.middle).magnitude + doubts.sum(axis=0))
     level = (values - values.middle).magnitude
     is_tilted = tilted < level
     value = np.where(is_tilted, there.middle, values.middle)
     # A term such as x·y leaves doubt about the slope in x because the cell is wide in y.
     shares = np.nan_to_num(doubts / doubts.max(axis=0), nan=1.0)
-    blame = (cells.half * (0.25 + shares)).argmax(axis=0)
-    planes = Patches(cells.centre, cells.half, value, np.where(is_tilted, slopes.middle, 0.0))
+    blame = (half * (0.25 + shares)).argmax(axis=0)
+    planes = Patches(centre, half, value, np.where(is_tilted, slopes.middle, 0.0))
     return planes, np.where(is_tilted, tilted, level), blame

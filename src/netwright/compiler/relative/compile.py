@@ -9,94 +9,93 @@ from itertools import product
 import numpy as np
 
 from netwright.compiler.algebra import signed_range
-from netwright.compiler.band import Band
 from netwright.compiler.narrow.compile import below_minimal
-from netwright.compiler.options import budget_flags, rounding_remedy
 from netwright.compiler.relative.decoding import compile_decoded
 from netwright.compiler.relative.pieces import compile_pieces
+from netwright.compiler.request import Path, Request, rounding_remedy
 from netwright.compiler.result import Compiled, Unmet
-from netwright.compiler.search import Request
-from netwright.compiler.sides import Builder, attempt_sided, compile_sided
+from netwright.compiler.search import attempt
+from netwright.compiler.sides import compile_sided
 from netwright.errors import UnreachableError
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ZERO, Expr
 from netwright.network.network import Layer
-from netwright.piecewise.hinges import rounded_up
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import ceil_to, quiet, round_up
 
 _WIDE = 100  # a band that varies less than this is nearly as cheap to meet at its narrowest
 _DECODER = 30  # units; a code and its decoder take about this many at least
 
 
-def compile_relative(
-    request: Request, band: Band, texts: Sequence[str], smooth: Builder | None
-) -> tuple[Compiled, Band]:
-    """A network, and the band that it is proved inside. `request.tol` is not used.
+def compile_relative(request: Request, path: Path) -> Compiled:
+    """A network that is proved inside the request's band.
 
-    `smooth` builds with another activation than ReLU, to an absolute tolerance.
+    Units other than ReLU are left to `path`, at the least error that the band allows anywhere.
     """
     spans = [signed_range(root, request.ranges) for root in request.roots]
     # Unused inputs count too: one that overflows turns its zero weights into NaN.
     sizes = [request.ranges.limits.magnitude.max(), *(span.magnitude for span in spans)]
     if not all(size <= np.finfo(request.dtype).max for size in sizes):
         raise Unmet(overflows=True)
-    exact = None if smooth else compile_rays(request, band, spans)
-    if exact and (exact[1] == band or (band.tol == 0 and not all(s.clearance for s in spans))):
-        return exact
-    for text, span in zip(texts, spans, strict=True):
-        if not band.allowed(span).lo > 0:
-            wider = ", raise --width" * bool(below_minimal(request.roots, request.width))
+    is_relu = request.activation == "relu"
+    if is_relu and (exact := compile_rays(request, spans)):
+        is_only_way = request.tol == 0 and not all(span.clearance for span in spans)
+        if exact.atol <= request.tol or is_only_way:
+            return exact
+    for text, span in zip(request.texts, spans, strict=True):
+        if not request.allowed(span).lo > 0:
+            wider = ", raise `width`" if below_minimal(request) else ""
             raise UnreachableError(
-                f"{text:.60} is zero on the box, or is not proved clear of zero, and there --rtol "
-                f"allows no error at all; add --tol T to allow T + rtol*|f|{wider}, or shrink the "
+                f"{text:.60} is zero on the box, or is not proved clear of zero, and there `rtol` "
+                f"allows no error at all; add `tol` to allow tol + rtol*|f|{wider}, or shrink the "
                 "box"
             )
-    if smooth:
-        return compile_sided(replace(request, tol=_narrowest(band, spans)), band.side, smooth), band
-    if found := _smallest(request, band, spans):
-        return found, band
-    raise _refusal(request, band, spans)
+    if not is_relu:
+        return compile_sided(request.absolute(_narrowest(request, spans)), path)
+    if found := _smallest(request, spans):
+        return found
+    raise _refusal(request, spans)
 
 
-def _narrowest(band: Band, spans: Sequence[Interval]) -> float:
-    return min(float(band.allowed(span).lo) for span in spans)
+def _narrowest(request: Request, spans: Sequence[Interval]) -> float:
+    return min(float(request.allowed(span).lo) for span in spans)
 
 
 def _smallest(
-    request: Request, band: Band, spans: Sequence[Interval], *, decode: bool = True
+    request: Request, spans: Sequence[Interval], *, decode: bool = True
 ) -> Compiled | None:
     def cost(each: Compiled) -> tuple[int, ...]:
         first = {"units": 0, "switching": each.switching, "depth": each.depth}[request.minimize]
         return first, each.units, each.depth
 
-    narrowest = _narrowest(band, spans)
-    found = [attempt_sided(replace(request, tol=narrowest), band.side)]
-    is_wide = any(band.allowed(span).hi > _WIDE * narrowest for span in spans)
+    narrowest = _narrowest(request, spans)
+    found = [attempt(request.absolute(narrowest))]
+    is_wide = any(request.allowed(span).hi > _WIDE * narrowest for span in spans)
     is_large = all(each and each.units > _DECODER for each in found)
     if decode and (not any(found) or (is_wide and is_large)):
-        found.append(compile_decoded(request, band, spans))
+        found.append(compile_decoded(request, spans))
     most = request.width or math.inf
     if request.minimize != "depth":
         most = min([most, *(each.units for each in found if each)])
     with suppress(UnreachableError):
-        found.append(compile_pieces(request, band, spans, most))
+        found.append(compile_pieces(request, spans, most))
     fitting = (each for each in found if each and each.width <= (request.width or math.inf))
     return min(fitting, key=cost, default=None)
 
 
-def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> UnreachableError:
+def _refusal(request: Request, spans: Sequence[Interval]) -> UnreachableError:
     """What failed, and a request near it that was really met."""
     name = request.dtype.name
-    failed = f"a relative tolerance of {band.rtol:g} was not proved in {name}, rounding included"
-    if limits := budget_flags(request.depth, request.width):
+    failed = f"a relative tolerance of {request.rtol:g} was not proved in {name}, rounding included"
+    if limits := request.limits():
         failed += f", within {limits}"
-        if free := _smallest(replace(request, depth=None, width=None), band, spans):
+        if free := _smallest(request.unlimited(), spans):
             return UnreachableError(
-                f"{failed}{below_minimal(request.roots, request.width)}; "
-                f"--depth {max(free.depth, 1)} --width {max(free.width, 1)} can be met"
+                f"{failed}{below_minimal(request)}; "
+                f"`depth={max(free.depth, 1)}` `width={max(free.width, 1)}` can be met"
             )
     remedy = rounding_remedy(request.dtype)
-    first = max(math.floor(math.log10(band.rtol)) + 1, np.finfo(request.dtype).precision * -1)
+    first = max(math.floor(math.log10(request.rtol)) + 1, np.finfo(request.dtype).precision * -1)
     # A code that fails is slow to fail, so it comes last, and not for a sum that rounding swamps.
     eps = float(np.finfo(request.dtype).eps)
     is_swamped = any(
@@ -106,9 +105,9 @@ def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> Unreach
     for decode, power in product((False, True), range(first, 0)):
         if decode and (is_swamped or power not in (first, -2)):
             continue
-        if _smallest(request, replace(band, rtol=float(f"1e{power}")), spans, decode=decode):
+        if _smallest(replace(request, rtol=float(f"1e{power}")), spans, decode=decode):
             return UnreachableError(
-                f"{failed}; 1e{power} is. Raise --rtol, give a larger --tol, or {remedy}"
+                f"{failed}, but 1e{power} is; raise `rtol`, give a larger `tol`, or {remedy}"
             )
     return Unmet()
 
@@ -119,10 +118,8 @@ _NUDGE = 32  # units in the last place by which a one-sided weight is moved
 
 
 @quiet
-def compile_rays(
-    request: Request, band: Band, spans: Sequence[Interval]
-) -> tuple[Compiled, Band] | None:
-    """f(1)·x₊ + f(-1)·(-x)₊ for each root, and a band whose `tol` is raised to cover underflow.
+def compile_rays(request: Request, spans: Sequence[Interval]) -> Compiled | None:
+    """f(1)·x₊ + f(-1)·(-x)₊ for each root, with an `atol` that covers underflow.
 
     One term is zero. The other is off by its stored weight, and by rounding input and product.
     For a side, roots must be clear of zero; their weights are then moved by more than that.
@@ -132,12 +129,12 @@ def compile_rays(
         return None
     info, count = np.finfo(dtype), len(ranges.box)
     signs, eps = np.array([1.0, -1.0]), float(info.eps)
-    nudge = _NUDGE * eps if band.side else 0.0
-    weight, bounds, tol = np.zeros((len(roots), count, 2), dtype), [], band.tol
+    nudge = _NUDGE * eps if request.side else 0.0
+    weight, bounds, tol = np.zeros((len(roots), count, 2), dtype), [], request.tol
     for row, (root, span) in enumerate(zip(roots, spans, strict=True)):
         slope = enclose(root, dict.fromkeys(ranges.variables, Interval(signs)))
-        if band.side:
-            slope = slope * (1 + nudge * band.side.sign * (1 if span.lo > 0 else -1))
+        if request.side:
+            slope = slope * (1 + nudge * request.side.sign * (1 if span.lo > 0 else -1))
         if not max(slope.magnitude.max(), span.magnitude) < float(info.max) / 16:
             return None
         column = ranges.variables.index((ranges.inputs_of(root) or ranges.variables)[0])
@@ -146,18 +143,16 @@ def compile_rays(
         share = round_up(2 * float(np.where(slips > 0, slips / slope.clearance, 0).max()) + 3 * eps)
         underflow = 8 * float(info.tiny) * (float(slope.magnitude.max()) + 1)
         if not underflow < eps * span.clearance:  # otherwise it is inside `share`
-            if band.side:
+            if request.side:
                 return None
             tol = max(tol, float(f"1e{math.ceil(math.log10(underflow))}"))
         is_normal = ((stored == 0) | (abs(stored) >= info.tiny)).all()
-        most = nudge / 2 if band.side else 0.5
-        if not (is_normal and share <= most and nudge + 2 * share <= band.rtol):
+        most = nudge / 2 if request.side else 0.5
+        if not (is_normal and share <= most and nudge + 2 * share <= request.rtol):
             return None
         bounds.append(round_up((nudge + 2 * share) * float(span.magnitude) + underflow))
     reach = ranges.limits[:, None] * Interval(signs)
-    ends = np.column_stack(
-        [-rounded_up(-reach.lo.ravel(), dtype), rounded_up(reach.hi.ravel(), dtype)]
-    )
+    ends = np.column_stack([-ceil_to(-reach.lo.ravel(), dtype), ceil_to(reach.hi.ravel(), dtype)])
     weight = weight.reshape(len(roots), -1) * (ends[:, 1] > 0)
     used = np.flatnonzero(weight.any(axis=0)) if weight.any() else np.arange(1)
     if len(used) > (request.width or np.inf) or not np.isfinite(ends).all():
@@ -169,7 +164,7 @@ def compile_rays(
     )
     # A subnormal input may be flushed to zero.
     ends = np.where(abs(ends) < info.tiny, np.array([-1, 1]) * float(info.tiny) * (ends != 0), ends)
-    return Compiled(layers, tuple(bounds), (ends[used] + 0.0,)), replace(band, tol=tol)
+    return Compiled(layers, tuple(bounds), (ends[used] + 0.0,), atol=tol)
 
 
 def _scales(node: Expr) -> bool:
@@ -177,6 +172,8 @@ def _scales(node: Expr) -> bool:
     if node.op == "mul":
         varying = [(arg, power) for arg, power in node.terms if arg.variables]
         return len(varying) == 1 and varying[0][1] == 1 and _scales(varying[0][0])
-    if node.op in ("add", "abs", "max"):
+    if node.op == "add":
         return all(map(_scales, node.args))
+    if node.operator.branches:
+        return all(map(_scales, node.branches))
     return node.op == "var" or node is ZERO

@@ -35,14 +35,14 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.compiler.algebra import signed_range
-from netwright.compiler.band import Band
+from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
-from netwright.compiler.search import Request, attempt
+from netwright.compiler.search import attempt
 from netwright.formula.expr import ONE, ZERO, Expr, add, call, constant, multiply
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer
-from netwright.piecewise.hinges import rounded_up
 from netwright.rigor.interval import Interval, float_bounds
+from netwright.rigor.roundoff import ceil_to
 
 BASE = 4
 _HALF, _QUARTER = Fraction(1, 2), Fraction(1, 4)
@@ -60,9 +60,9 @@ class _Output:
     largest: Fraction  # of the formula's magnitude
 
 
-def compile_decoded(request: Request, band: Band, spans: Sequence[Interval]) -> Compiled | None:
+def compile_decoded(request: Request, spans: Sequence[Interval]) -> Compiled | None:
     """A network inside the band, if every root keeps one sign within its proved `spans`."""
-    found = (_output(request, band, *each) for each in zip(request.roots, spans, strict=True))
+    found = (_output(request, *each) for each in zip(request.roots, spans, strict=True))
     outputs = [each for each in found if each]
     if len(outputs) < len(spans) or (request.depth or math.inf) < 3:
         return None
@@ -74,23 +74,24 @@ def compile_decoded(request: Request, band: Band, spans: Sequence[Interval]) -> 
     if room <= 0:
         return None
     tol, depth = float_bounds(room / (BASE - 1))[0], request.depth and request.depth - 2
-    coder = attempt(replace(request, roots=[o.code for o in outputs], tol=tol, depth=depth))
+    codes = [output.code for output in outputs]
+    coder = attempt(replace(request.absolute(tol), roots=codes, side=None, depth=depth))
     if coder is None:
         return None
 
     bounds = []
     for output, error, rounding in zip(outputs, coder.error_bounds, roundings, strict=True):
         y = (BASE - 1) * Fraction(error) + rounding
-        used = abs(band.shift) + band.reach * y / (1 - y) / output.rtol
-        bounds.append(float_bounds(used * Fraction(band.rtol) * output.largest)[1])
+        used = abs(request.shift) + request.reach * y / (1 - y) / output.rtol
+        bounds.append(float_bounds(used * Fraction(request.rtol) * output.largest)[1])
     return _with_decoder(coder, outputs, tuple(bounds))
 
 
-def _output(request: Request, band: Band, root: Expr, span: Interval) -> _Output | None:
+def _output(request: Request, root: Expr, span: Interval) -> _Output | None:
     if not (span.clearance > 0 and np.isfinite(span.magnitude)):
         return None
     sign, info = 1 if span.lo > 0 else -1, np.finfo(request.dtype)
-    factor = 1 + sign * band.shift * Fraction(band.rtol)
+    factor = 1 + sign * request.shift * Fraction(request.rtol)
     least, largest = Fraction(float(span.clearance)), Fraction(float(span.magnitude))
     if not float(info.tiny) * 2.0**16 / float(info.eps) < least <= largest < float(info.max) / 256:
         return None
@@ -101,7 +102,7 @@ def _output(request: Request, band: Band, root: Expr, span: Interval) -> _Output
     if (logarithm := log_size(root, request.ranges)) is None:
         return None
     logarithm = add([(logarithm, 1), (call("log", constant(factor / scale)), 1)])
-    rtol = band.reach * Fraction(band.rtol) / factor
+    rtol = request.reach * Fraction(request.rtol) / factor
     return _Output(code(logarithm, steps), sign * float(scale), steps, rtol, largest)
 
 
@@ -123,7 +124,7 @@ def _with_decoder(coder: Compiled, outputs: list[_Output], bounds: tuple[float, 
         Layer((reads.T * turns + 0.0).astype(dtype), scales.astype(dtype), "identity"),
     )
     codes = Interval(0.0, [each.steps for each in outputs]).widen(np.array(coder.error_bounds))
-    tops = rounded_up((codes[owner] - Interval(knots)).hi, dtype)
+    tops = ceil_to((codes[owner] - Interval(knots)).hi, dtype)
     units = np.column_stack([codes.lo, codes.hi]), np.column_stack([-knots, tops])
     return Compiled(layers, bounds, (*coder.unit_bounds, *units))
 

@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.compiler.band import Band
+from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
-from netwright.compiler.search import Request
 from netwright.compiler.shallow.compile import Fit, hinge_network
 from netwright.compiler.shallow.plan import PROBES, Curve
 from netwright.formula.evaluate import expand
@@ -26,8 +25,9 @@ from netwright.formula.expr import ONE, add, call
 from netwright.piecewise.hinges import Hinges, store
 from netwright.piecewise.min_link import min_link_path
 from netwright.rigor.gap import cut, find_breaches, largest_gap
-from netwright.rigor.interval import Interval, quiet, round_up
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import gamma, quiet, round_up, unit_roundoff
 
 _MOST_PIECES = 200_000
 _ATTEMPTS = 7
@@ -38,13 +38,13 @@ class Tube:
     """Plans the fewest pieces inside a band of varying width. Nothing here enters a bound."""
 
     curve: Curve
-    band: Band
+    request: Request
 
     def section(self, x: Floats) -> tuple[Floats, Floats]:
         """The band's centre, and the distance to its edges."""
         y = np.broadcast_to(self.curve(x), x.shape)
-        allowed = self.band.tol + self.band.rtol * abs(y)
-        return y + float(self.band.shift) * allowed, float(self.band.reach) * allowed
+        allowed = self.request.tol + self.request.rtol * abs(y)
+        return y + float(self.request.shift) * allowed, float(self.request.reach) * allowed
 
     def follow(self, x: Floats, slack: float, most: float) -> Floats | None:
         """Add points until the walls' chords miss by a share `slack`; None past `most` points."""
@@ -81,9 +81,7 @@ class Tube:
 
 
 @quiet
-def compile_pieces(
-    request: Request, band: Band, spans: Sequence[Interval], most: float
-) -> Compiled | None:
+def compile_pieces(request: Request, spans: Sequence[Interval], most: float) -> Compiled | None:
     """A network inside the band, if each root has one variable and about `most` pieces do."""
     fits, columns, ranges = {}, {}, request.ranges
     for root, span in zip(request.roots, spans, strict=True):
@@ -93,13 +91,13 @@ def compile_pieces(
         lo, hi = ranges.box[variable.name]
         if not lo < hi:
             return None
-        tube = Tube(Curve(root, variable, lo, hi), band)
+        tube = Tube(Curve(root, variable, lo, hi), request)
         if not (found := _fit(tube, span, request.dtype, min(most, _MOST_PIECES))):
             return None
-        used = Interval(found[1]) * band.reach + abs(band.shift)
-        bound = float((used * band.allowed(span)).hi)
+        used = Interval(found[1]) * request.reach + abs(request.shift)
+        bound = float((used * request.allowed(span)).hi)
         fits[root], columns[root] = Fit(found[0], bound, bound), ranges.variables.index(variable)
-    return hinge_network(request.roots, fits, {}, columns, len(ranges.box), request.dtype)
+    return hinge_network(request, fits, {}, columns)
 
 
 def _fit(
@@ -107,7 +105,7 @@ def _fit(
 ) -> tuple[Hinges, float] | None:
     """Hinges, and the share of the band's radius that they are proved to stay within."""
     # Each piece adds a rounding, so a band only a few of them wide holds only a few pieces.
-    widest = tube.band.rtol + (tube.band.tol / span.clearance if tube.band.tol else 0.0)
+    widest = tube.request.rtol + (tube.request.tol / span.clearance if tube.request.tol else 0.0)
     most = min(most, float(4 * widest / np.finfo(dtype).eps))
     x = tube.follow(tube.curve.seeds, 1 / 8, 10 * most + 2000)
     if x is None:
@@ -150,12 +148,11 @@ def _stored(tube: Tube, x: Floats, y: Floats, dtype: np.dtype[Any]) -> tuple[Hin
 def _rounding(hinges: Hinges) -> Floats:
     """Values (2, pieces) at the ends of each piece, of a line that bounds all rounding on it."""
     info, count = np.finfo(hinges.weights.dtype), len(hinges.weights)
-    unit, tiny = float(info.eps) / 2, float(info.tiny)
+    unit, tiny = unit_roundoff(info.dtype), float(info.tiny)
     sizes = replace(hinges, weights=abs(hinges.weights), bias=abs(hinges.bias))
-    steps = (abs(np.arange(count) - hinges.anchor) + 3) * unit
-    gamma = np.where(steps < 0.5, round_up(steps / (1 - steps)), np.inf)
+    growth = round_up(gamma(abs(np.arange(count) - hinges.anchor) + 3, info.dtype))
     heights = sizes.values.hi
-    errors = gamma * np.array([heights[:-1], heights[1:]])
+    errors = growth * np.array([heights[:-1], heights[1:]])
     weight = float(abs(hinges.weights).sum(dtype=np.float64))
     errors += 2 * tiny * (weight * (hinges.scale + 3) + 2 * count + 2)  # flushed subnormals
     if info.dtype == np.float32:
@@ -165,16 +162,16 @@ def _rounding(hinges: Hinges) -> Floats:
             ((h.values[1:] - h.values[:-1]) / widths).magnitude for h in (hinges, sizes)
         )
         moves = unit * abs(np.array([hinges.knots[:-1], hinges.knots[1:]])) + tiny
-        errors += (slope + gamma * climb) * moves
+        errors += (slope + growth * climb) * moves
     bounds: Floats = round_up(errors)
     return bounds
 
 
 def _prove(tube: Tube, span: Interval, hinges: Hinges) -> tuple[float, Floats]:
     """A bound on the share of the radius that is used, and points where it passes 1."""
-    curve, band, root = tube.curve, tube.band, tube.curve.root
+    curve, request, root = tube.curve, tube.request, tube.curve.root
     size = root if span.lo >= 0 else add([(root, -1)]) if span.hi <= 0 else call("abs", root)
-    allowed = add([(size, Fraction(band.rtol)), (ONE, Fraction(band.tol))])
+    allowed = add([(size, Fraction(request.rtol)), (ONE, Fraction(request.tol))])
     knots, values, errors = Interval(hinges.knots), hinges.values, Interval(_rounding(hinges))
     widths = knots[1:] - knots[:-1]
 
@@ -190,9 +187,9 @@ def _prove(tube: Tube, span: Interval, hinges: Hinges) -> tuple[float, Floats]:
         f = expand(root, {curve.variable: x})
         width = expand(allowed, {curve.variable: x, root: f})
         miss = line(x, piece, values[piece], values[piece + 1]) - f
-        return miss / width - Interval.of(band.shift)
+        return miss / width - Interval.of(request.shift)
 
-    edges, reach = np.clip(hinges.knots, curve.lo, curve.hi), float(band.reach)
+    edges, reach = np.clip(hinges.knots, curve.lo, curve.hi), float(request.reach)
     taken = largest_gap(rounding, edges, order=1, parts=1, enough=1e-6, hopeless=1.0, slack=0.1)
     if not (limit := reach * (1 - 2.0**-26) - taken.upper) > 0:
         return math.inf, np.array([taken.where])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.compiler.request import Request
 from netwright.compiler.result import MAX_UNITS, Compiled, TooTight
 from netwright.compiler.shallow.plan import Curve, SizeEstimate, TubePlanner, estimate_size
 from netwright.errors import UndecidedError, UnreachableError
@@ -17,25 +18,24 @@ from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer
-from netwright.network.rounding import layer_rounding
+from netwright.network.rounding import layer_rounding, storable
 from netwright.piecewise.hinges import Hinges
 from netwright.rigor.gap import Breaches, find_breaches
-from netwright.rigor.interval import TINY, Interval, quiet, round_up
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import TINY, quiet, round_up
 
 _QUICK_PIECES = 20_000  # up to here, measuring the rounding is as quick as it is more exact
 
 
-def compile_shallow(
-    roots: Sequence[Expr], ranges: Ranges, tol: float, dtype: np.dtype[Any], share: float = 1.0
-) -> Compiled:
+def compile_shallow(request: Request) -> Compiled:
     """Build a network of at most one hidden layer, proved within `tol` of each root on the box.
 
     Each root depends on at most one variable. A root of n pieces takes n units, one of them
     always on and shared with the other roots of that variable. If no root takes more than one
     piece, there is no hidden layer, unless only a hidden layer keeps the rounding within `tol`.
-    That is the part `share` of the user's tolerance.
     """
+    roots, ranges, tol, dtype = request.roots, request.ranges, request.tol, request.dtype
     constants = {root: _constant(root, ranges, dtype) for root in roots}
     flat_from = {root: error for root, (_, error) in constants.items()}
     curves = {
@@ -46,7 +46,7 @@ def compile_shallow(
         raise UnreachableError(
             f"one hidden layer would take about {units:.2g} units, and the limit is "
             f"{MAX_UNITS:,}; allow more depth, or loosen the tolerance to about "
-            f"{_tolerance_that_fits(curves, flat_from, tol, dtype) / share:.2g}"
+            f"{_tolerance_that_fits(curves, flat_from, tol, dtype) / request.share:.2g}"
         )
     if floors := [min(s.floor, flat_from[r]) for r, s in sizes.items() if _is_hopeless(s, tol)]:
         raise TooTight(max(floors))
@@ -69,19 +69,18 @@ def compile_shallow(
         if (errors <= tol).all():
             return Compiled((Layer(weight, bias, "identity"),), tuple(errors.tolist()), ())
 
-    return hinge_network(roots, fits, constants, columns, len(ranges.box), dtype)
+    return hinge_network(request, fits, constants, columns)
 
 
 def hinge_network(
-    roots: Sequence[Expr],
+    request: Request,
     fits: Mapping[Expr, Fit],
     constants: Mapping[Expr, tuple[float, float]],
     columns: Mapping[Expr, int],
-    inputs: int,
-    dtype: np.dtype[Any],
 ) -> Compiled:
     """Each root as its fit in the input `columns[root]`, or else as its constant and error."""
-    hidden, unit_bounds, places = _hidden_layer(fits, columns, inputs, dtype)
+    roots, dtype = request.roots, request.dtype
+    hidden, unit_bounds, places = _hidden_layer(fits, columns, len(request.ranges.box), dtype)
     weight = np.zeros((len(roots), len(hidden.bias)), dtype)
     bias, errors = np.zeros(len(roots), dtype), np.zeros(len(roots))
     for row, root in enumerate(roots):
@@ -135,10 +134,9 @@ def _line(fit: Fit) -> tuple[float, float, float]:
     """The slope and intercept of a single piece with no hidden unit, and a bound on its error."""
     hinges, dtype = fit.hinges, fit.hinges.weights.dtype
     slope = float(hinges.weights[0]) * hinges.scale
-    stored = np.array([slope, float(hinges.bias[0]) - slope * hinges.knots[0]]).astype(dtype)
+    stored = storable(np.array([slope, float(hinges.bias[0]) - slope * hinges.knots[0]]), dtype)
     if not np.isfinite(stored).all():
         return 0.0, 0.0, math.inf
-    stored[abs(stored) < np.finfo(dtype).tiny] = 0.0
     slope, intercept = stored.tolist()
     # Two lines differ most at an end.
     ends = Interval(hinges.knots) * slope + intercept

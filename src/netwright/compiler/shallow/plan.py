@@ -19,7 +19,8 @@ from netwright.formula.expr import Expr
 from netwright.piecewise.hinges import Hinges, store
 from netwright.piecewise.min_link import INTERPRETED_UP_TO, min_link_path
 from netwright.rigor.gap import Breaches
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
 
 PROBES = np.array([[0.1871], [0.4783], [0.8317]])  # uneven, so that no period hides between them
 _CHUNK = 16_384

@@ -18,16 +18,18 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.circuit.chain import input_stray
 from netwright.circuit.schedule import Stage
 from netwright.compiler.result import Compiled
 from netwright.compiler.smooth.approximant import Approximant, steepest
 from netwright.compiler.smooth.runtime import accuracy
-from netwright.compiler.smooth.taylor import TANH_ERROR, tanh
+from netwright.network.activations import ACTIVATIONS
 from netwright.network.layer import Layer
-from netwright.network.rounding import half_ulp, layer_rounding
-from netwright.rigor.interval import TINY, Interval, quiet, round_up
+from netwright.network.rounding import layer_rounding, storable
+from netwright.rigor.elementary import TANH_ERROR, tanh
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import EPSILON, TINY, quiet, round_up
 
-_EPS = 2.0**-52
 _ENTRIES = 2**17  # weights in one pass
 
 
@@ -58,7 +60,7 @@ def assemble(
         If a weight or a sum may pass the range of the dtype.
     """
     count = len(box.lo)
-    strays = np.zeros(count) if dtype == np.float64 else half_ulp(box.magnitude, dtype)
+    strays = np.zeros(count) + input_stray(box, dtype)
     values = _Values(np.arange(count), np.ones(count), np.zeros(count), box.widen(strays), strays)
     layers, unit_bounds = [], []
     for stage, row in zip(stages[:-1], approximants, strict=True):
@@ -91,7 +93,7 @@ def _hidden(
     offsets = np.array([each.ridges.offset for each in row])
     errors = np.array([each.gap for each in row])
     if activation == "sigmoid":  # tanh z = 2·sigmoid(2z) − 1
-        errors = errors + sizes * _EPS * (abs(offsets) + np.bincount(owners, abs(weights)))
+        errors = errors + sizes * EPSILON * (abs(offsets) + np.bincount(owners, abs(weights)))
         offsets = offsets - np.bincount(owners, weights)
         rates, weights = 2 * rates, 2 * weights
 
@@ -102,7 +104,7 @@ def _hidden(
     if not np.isfinite(entering.magnitude).all():
         raise OverflowError
     if activation != "relu":
-        noise = noise * (0.25 if activation == "sigmoid" else 1.0) + accuracy(dtype)
+        noise = noise * ACTIVATIONS[activation].lipschitz + accuracy(dtype)
     slopes = [
         each.slope if each.reach[0] <= lo and hi <= each.reach[1] else steepest(each.ridges)
         for each, lo, hi in zip(row, arguments.lo, arguments.hi, strict=True)
@@ -136,7 +138,7 @@ def _sums(
     terms = np.count_nonzero(stage.weight, axis=1)
     sizes = abs(stage.weight) @ abs(values.offsets)
     constants = Interval(stage.weight @ values.offsets).widen(
-        round_up((terms + 1) * (_EPS / 2 * sizes + TINY))
+        round_up((terms + 1) * (EPSILON / 2 * sizes + TINY))
     )
     intended = ((constants + Interval(stage.bias))[owners] - Interval(centres)) * Interval(rates)
     bias = _stored(intended.middle, dtype)
@@ -149,7 +151,7 @@ def _sums(
         near = stage.weight[owners[some]][:, values.owners] * values.weights * rates[some, None]
         weight[some] = stored = _stored(near, dtype)
         # `near` has been rounded twice, and either product may have underflowed.
-        slips = abs(stored - near) + _EPS * abs(near) + TINY * (1 + abs(rates[some, None]))
+        slips = abs(stored - near) + EPSILON * abs(near) + TINY * (1 + abs(rates[some, None]))
         rows, columns = np.nonzero(stored)
         rounding = layer_rounding(rows, stored[rows, columns], values.units[columns], bias[some])
         noise[some] += slips @ values.units.magnitude + rounding.before
@@ -157,8 +159,7 @@ def _sums(
 
 
 def _stored(numbers: Floats, dtype: np.dtype[Any]) -> Floats:
-    stored = numbers.astype(dtype)
+    stored = storable(numbers, dtype)
     if not np.isfinite(stored).all():
         raise OverflowError
-    stored[abs(stored) < np.finfo(dtype).tiny] = 0.0
     return stored

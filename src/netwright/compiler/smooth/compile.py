@@ -13,23 +13,22 @@ import numpy as np
 
 from netwright.circuit.schedule import Schedule, Univariate, schedule
 from netwright.compiler.algebra import Algebra, SignedRanges
-from netwright.compiler.options import budget_flags
+from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled, Unmet
-from netwright.compiler.search import Request
 from netwright.compiler.smooth.approximant import Approximant, approximate, steepest
 from netwright.compiler.smooth.assembly import assemble
 from netwright.compiler.smooth.lowering import MAX_PERIODS, Lowering, Products, is_fast, periods
 from netwright.errors import UnreachableError
 from netwright.formula.expr import Expr, walk
-from netwright.rigor.interval import quiet
+from netwright.rigor.roundoff import quiet
 
 _MAX_SPLITS = 8
 _TRIES = ((0.97, 1.0), (0.5, 16.0), (0.2, 1000.0))  # the gaps' share, and the caution in weights
 
 
 @quiet
-def compile_smooth(request: Request, activation: str) -> Compiled:
-    """Layers whose hidden units all have `activation`, proved within the request's tolerance.
+def compile_smooth(request: Request) -> Compiled:
+    """Layers whose hidden units all have the request's activation, proved within its tolerance.
 
     The bounds assume that the runtime's activation is as accurate as `runtime.accuracy` says.
 
@@ -40,27 +39,27 @@ def compile_smooth(request: Request, activation: str) -> Compiled:
     """
     if not request.is_in_range:
         raise Unmet(overflows=True)
-    builder = _Builder(request, activation)
+    builder = _Builder(request)
     built = []
     for compiled in builder.candidates(request.tol):
         built.append(compiled)
-        if request.minimize != "depth" and _fits(compiled, request):
+        if request.minimize != "depth" and request.admits(compiled.depth, compiled.width):
             return compiled
-    if fitting := [each for each in built if _fits(each, request)]:
+    if fitting := [each for each in built if request.admits(each.depth, each.width)]:
         return min(fitting, key=lambda each: (each.depth, each.units))
     if built:
-        raise UnreachableError(_nearest(built, request, activation))
+        raise UnreachableError(_nearest(built, request))
     if (most := max(periods(node, request.ranges) for node in walk(request.roots))) > MAX_PERIODS:
         raise UnreachableError(
             f"a sine or cosine runs through about {most:,.5g} periods, and the limit for "
-            f"{activation} units is {MAX_PERIODS:,}; shrink the box, or use ReLU units"
+            f"{request.activation} units is {MAX_PERIODS:,}; shrink the box, or use ReLU units"
         )
     raise Unmet(builder.reachable())
 
 
 class _Builder:
-    def __init__(self, request: Request, activation: str) -> None:
-        self._request, self._activation = request, activation
+    def __init__(self, request: Request) -> None:
+        self._request = request
         self._algebra = Algebra(SignedRanges(dict(request.ranges.box)))
         self._roots = self._algebra.simplify(request.roots)
         nodes = walk(self._roots)
@@ -124,7 +123,7 @@ class _Builder:
         dtype, box = self._request.dtype, self._algebra.ranges.limits
         for share, caution in _TRIES:
             fitted = fit_all(plan, share * tol, 100 * caution * float(np.finfo(dtype).eps))
-            compiled = assemble(box, plan.stages, fitted, self._activation, dtype)
+            compiled = assemble(box, plan.stages, fitted, self._request.activation, dtype)
             if (bound := max(compiled.error_bounds)) <= tol:
                 return compiled
             self._floor = min(self._floor, bound)
@@ -133,25 +132,15 @@ class _Builder:
         return None
 
 
-def _fits(compiled: Compiled, request: Request) -> bool:
-    depth, width = request.depth or math.inf, request.width or math.inf
-    return compiled.depth <= depth and compiled.width <= width
-
-
-def _nearest(built: list[Compiled], request: Request, activation: str) -> str:
-    def options(depth: int, width: int) -> str:
-        return budget_flags(
-            request.depth and max(request.depth, depth), request.width and max(request.width, width)
-        )
-
+def _nearest(built: list[Compiled], request: Request) -> str:
     def excess(each: Compiled) -> float:
         depth, width = request.depth or math.inf, request.width or math.inf
         return max(each.depth / depth, 1) * max(each.width / width, 1)
 
     nearest = min(built, key=excess)
     return (
-        f"no {activation} network within {options(0, 0)} was found at this tolerance; the nearest "
-        f"budget that can be met is {options(nearest.depth, nearest.width)}"
+        f"no {request.activation} network within {request.limits()} was found at this tolerance; "
+        f"the nearest budget that can be met is {request.limits(nearest.depth, nearest.width)}"
     )
 
 

@@ -15,12 +15,13 @@ from netwright.circuit.schedule import ARGUMENT, ApproximateForm, Quantity, Univ
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.rewrites import floored_power
 from netwright.errors import UnreachableError
-from netwright.formula.conditions import conditions
+from netwright.formula.definedness import conditions
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ONE, PI, ZERO, Expr, Term, add, call, multiply, substitute, walk
-from netwright.formula.functions import FUNCTIONS
+from netwright.formula.operators import OPERATORS
 from netwright.formula.ranges import Ranges
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import round_up
 
 # How products are built: factors of one sign through exp(Σ log), and the rest by squares; all by
 # squares, two at a time; or several at a time by higher powers, which, like all
@@ -138,7 +139,7 @@ class Lowering:
             (algebra.apply("log", arg if sign > 0 else algebra.sum([(arg, -1)])), p)
             for (arg, p), sign in pairs
         )
-        known = FUNCTIONS["log"].enclose(abs(self._ranges.tight(node)))
+        known = OPERATORS["log"].enclose(abs(self._ranges.tight(node)))
         sign = math.prod(-1 if sign < 0 and p % 2 else 1 for (_, p), sign in pairs)
         span = self._ranges.tight(total).clip(known.lo, known.hi)
         return total, span, add([(call("exp", ARGUMENT), sign)])
@@ -202,7 +203,7 @@ _MAX_DOUBLINGS = 4
 
 def periods(node: Expr, ranges: Ranges) -> float:
     """About how many periods a sine or a cosine runs through; 0 for any other node."""
-    if node.op not in ("sin", "cos"):
+    if node.operator.phase is None:
         return 0.0
     return float(np.ptp(ranges.samples(node.args[0]))) / (2 * math.pi)
 
@@ -215,7 +216,7 @@ def slowed(node: Expr, ranges: Ranges) -> tuple[Expr, Expr]:
     """A slower cosine, and the Chebyshev polynomial of it that equals the node."""
     doublings = min(math.ceil(math.log2(periods(node, ranges) / _FEW_PERIODS)) + 1, _MAX_DOUBLINGS)
     share = Fraction(1, 2**doublings)
-    phase = [(PI, -share / 2)] if node.op == "sin" else []
+    phase = [(PI, -share * node.operator.phase)] if node.operator.phase else []
     polynomial = ARGUMENT
     for _ in range(doublings):
         polynomial = add([(multiply([(polynomial, 2)]), 2), (ONE, -1)])

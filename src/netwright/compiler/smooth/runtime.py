@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from netwright.network.activations import ACTIVATIONS, Smooth
+from netwright.network.layer import activations_of
 from netwright.network.network import Network
 
 
@@ -27,9 +29,9 @@ def with_assumptions(network: Network) -> Network:
 
 def assumptions(network: Network) -> list[str]:
     """`accuracy` in words, for each smooth activation that the network uses."""
-    power = int(np.log2(accuracy(network.dtype)))
+    power, used = int(np.log2(accuracy(network.dtype))), activations_of(network.layers)
     return [
-        f"the runtime's {name} errs by at most 2^{power}"
-        for name in ("tanh", "sigmoid", "cos")
-        if any(layer.uses(name).any() for layer in network.layers)
+        f"the runtime's {row.name} errs by at most 2^{power}"
+        for row in ACTIVATIONS.values()
+        if isinstance(row, Smooth) and row in used
     ]

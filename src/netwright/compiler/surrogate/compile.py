@@ -1,40 +1,47 @@
 """Compile sources among which is a function that cannot be traced."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import repeat
 
 import numpy as np
 
 from netwright.compiler.algebra import signed_range
-from netwright.compiler.band import Band
-from netwright.compiler.result import Compiled
-from netwright.compiler.sides import shifted
+from netwright.compiler.request import Path, Request
+from netwright.compiler.result import Compiled, EstimatedErrors
+from netwright.compiler.sides import compile_sided, shifted
 from netwright.compiler.surrogate.fit import LEAST_LEFT, MAX_AXES, fit
 from netwright.compiler.surrogate.sampler import Sampler
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
 from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr
-from netwright.formula.formula import parse_all
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts, parts_of
-from netwright.network.certificate import Certificate, Evidence, label
-from netwright.network.network import Network
+from netwright.network.certificate import label
 from netwright.rigor.interval import Interval
 
-Search = Callable[[list[Expr], Ranges, float, float], Compiled]  # a tolerance, and its `share`
 _ROUNDS = 4
 
 
-def compile_sampled(source: object, box: Box, band: Band, search: Search) -> Network:
-    """A network whose estimated bound is the surrogates' error plus what `search` proves.
+@dataclass(frozen=True)
+class Sampled:
+    """`compiled` is proved against surrogates. Against the functions, `errors` is an estimate."""
 
-    Parts of `source` that are formulas, or can be traced, are not sampled. `search` keeps to the
-    band's side, and each surrogate is first moved to that side by its own error.
+    compiled: Compiled
+    errors: EstimatedErrors
+    texts: tuple[str, ...]
+    clamped: list[str]
+
+
+def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
+    """A network whose estimated bound is the surrogates' error plus what `path` proves.
+
+    Parts of `source` that are formulas, or can be traced, are not sampled. Each surrogate is
+    first moved to the request's side by its own error.
     """
-    ranges = Ranges(box)
+    ranges, box = request.ranges, dict(request.ranges.box)
     clamped: list[str] = []
     parts: list[tuple[str, Expr | Sampler]] = []
     with deep_recursion(), np.errstate(all="ignore"):
@@ -46,41 +53,32 @@ def compile_sampled(source: object, box: Box, band: Band, search: Search) -> Net
             else:
                 clamped += [quote for each in formulas for quote in check_defined(each, ranges)]
                 parts += [(each.text, each.root) for each in formulas]
-        tol, outputs, methods = _fitted(parts, ranges, band)
+        tol, outputs, methods = _fitted(parts, request)
         texts, roots, errors = zip(*outputs, strict=True)
-        if band.side:
-            roots = tuple(shifted(f, band.side.sign * error) for _, f, error in outputs)
+        if request.side:
+            roots = tuple(shifted(f, request.side.sign * error) for _, f, error in outputs)
             errors = tuple(2 * error for error in errors)
         left = (tol - max(errors)) * (1 - 1e-9)
         # A looser tolerance gets a coarser surrogate, so advice counts on the least share left.
-        compiled = search(list(roots), ranges, left, min(left / tol, LEAST_LEFT))
+        share = min(left / tol, LEAST_LEFT)
+        inner = replace(request.absolute(left), roots=list(roots), share=share)
+        compiled = compile_sided(inner, path)
     bounds = zip(errors, compiled.error_bounds, strict=True)
     methods.append(f"the network is proved within {max(compiled.error_bounds):.2g} of that")
-    certificate = Certificate(
-        formulas=texts,
-        domain=box,
-        error_bounds=tuple(math.nextafter(a + b, math.inf) for a, b in bounds),
-        evidence=Evidence.ESTIMATED,
-        clamped=tuple(dict.fromkeys(clamped)),
-        method="; ".join(methods),
-        side=band.side,
-        rtol=band.rtol or None,
-        atol=band.tol if band.rtol else 0.0,
-        unit_bounds=compiled.unit_bounds,
-    )
-    return Network(compiled.layers, certificate=certificate)
+    totals = tuple(math.nextafter(a + b, math.inf) for a, b in bounds)
+    return Sampled(compiled, EstimatedErrors(totals, "; ".join(methods)), texts, clamped)
 
 
 def _fitted(
-    parts: list[tuple[str, Expr | Sampler]], ranges: Ranges, band: Band
+    parts: list[tuple[str, Expr | Sampler]], request: Request
 ) -> tuple[float, list[tuple[str, Expr, float]], list[str]]:
     """An absolute tolerance inside the band; each output's name, root and error; and the methods.
 
     A relative band's narrowest place is guessed from samples, and then checked on the surrogates.
     """
-    tol = band.tol
-    if band.rtol:
-        tol += 0.6 * band.rtol * min(_least_seen(part, ranges) for _, part in parts)
+    tol, ranges = request.tol, request.ranges
+    if request.rtol:
+        tol += 0.6 * request.rtol * min(_least_seen(part, ranges) for _, part in parts)
     for _ in range(_ROUNDS):
         if not tol > 0:
             break
@@ -89,20 +87,20 @@ def _fitted(
             if isinstance(part, Expr):
                 outputs.append((name, part, 0.0))
                 continue
-            share = float(band.reach)
+            share = float(request.reach)
             surrogate = fit(part, tol * share, share)
             outputs += zip(repeat(name), surrogate.roots, surrogate.errors, strict=False)
             methods.append(f"{name}: {surrogate.method}")
-        if tol <= band.tol:
+        if tol <= request.tol:
             return tol, outputs, methods
         spans = (signed_range(root, ranges).widen(error) for _, root, error in outputs)
-        narrowest = min(float(band.allowed(span).lo) for span in spans)
+        narrowest = min(float(request.allowed(span).lo) for span in spans)
         if tol <= narrowest:
             return tol, outputs, methods
-        tol = max(band.tol, 0.8 * narrowest)
+        tol = max(request.tol, 0.8 * narrowest)
     raise UnreachableError(
         "the function is zero on the box, or its samples do not keep it clear of zero, and there "
-        "rtol allows no error at all; add tol to allow tol + rtol*|f|, or shrink the box"
+        "`rtol` allows no error at all; add `tol` to allow tol + rtol*|f|, or shrink the box"
     )
 
 

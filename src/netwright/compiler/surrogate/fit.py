@@ -97,7 +97,7 @@ def _validated(
             if jump.size > max(spread / 100, 2 * tol):
                 raise UnreachableError(
                     f"{cause}, and a network is continuous, so no tolerance below "
-                    f"{jump.size / 2 / share:.2g} can be met. Split the box there, or smooth "
+                    f"{jump.size / 2 / share:.2g} can be met; split the box there, or smooth "
                     "the function"
                 ) from None
             cross, accuracy = Cross(sampler), max(2 * accuracy, jump.size)
@@ -119,16 +119,16 @@ def _too_rich(axes: int, error: float, spread: float, share: float) -> Unreachab
     hope = f"a tolerance of about {_rounded_up(16 * error / share)} may be met"
     return UnreachableError(
         f"the function's rank is too high (the limit is {MAX_RANK[axes]} along an axis), as with "
-        f"waves, a kink or a front across the axes; the best surrogate errs by {error:.2g}, so "
-        f"{hope if 16 * error < spread else 'no useful tolerance can be met'}. "
-        "Shrink the box, or choose axes that follow those features"
+        f"waves, a kink or a front across the axes: the best surrogate errs by {error:.2g}, so "
+        f"{hope if 16 * error < spread else 'no useful tolerance can be met'}; "
+        "shrink the box, or choose axes that follow those features"
     )
 
 
 def _too_noisy(cause: str, error: float) -> UnreachableError:
     return UnreachableError(
-        f"{cause}; its samples support a tolerance of about {_rounded_up(10 * error)}. "
-        "Raise the tolerance, or compute the function more accurately"
+        f"{cause}, and its samples support a tolerance of about {_rounded_up(10 * error)}; "
+        "raise the tolerance, or compute the function more accurately"
     )
 
 

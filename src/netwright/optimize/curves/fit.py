@@ -1,7 +1,10 @@
 """Fit continuous straight pieces to a measured curve."""
 
+import math
 from dataclasses import dataclass
+from fractions import Fraction
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number, whole_number
@@ -9,10 +12,14 @@ from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.network.certificate import Certificate, Evidence, texts
 from netwright.network.network import Network
-from netwright.optimize.curves.hinges import Hinges
 from netwright.optimize.curves.rows import Rows, Search
+from netwright.piecewise.hinges import Hinges
+from netwright.rigor.roundoff import FLOOR, UNIT_ROUNDOFF, float_above
 
 _POLISH = 90_000  # rows swept to lower an error that already meets the tolerance
+
+
+_SNAPPED_BITS = 20
 
 
 @dataclass(frozen=True)
@@ -80,22 +87,22 @@ def fit_curve(
         hinges, error, least = _within(rows, float(tol))
     else:
         hinges = Hinges.through(*Search(rows).closest(min(int(pieces or 1), len(rows.x))))
-        error = hinges.error(rows)
+        error = _error(hinges, rows)
     certificate = Certificate(
         formulas=("<measured curve>",),
         domain={names[0]: (rows.x[0], rows.x[-1])},
         error_bounds=(error,),
         evidence=Evidence.ESTIMATED,
         method=f"checked at each of {rows.count:,} measured rows and along the lines between them",
-        unit_bounds=(hinges.unit_bounds(),),
+        unit_bounds=(_unit_bounds(hinges),),
     )
     network = Network(hinges.layers(), outputs=names[1:], certificate=certificate)
-    return Curve(network, hinges.knots, hinges.values(), error, least)
+    return Curve(network, hinges.knots, hinges.nearest_values, error, least)
 
 
 def check_goal(tol: float | None, pieces: int | None) -> None:
     if (tol is None) == (pieces is None):
-        raise InputError("give either a tolerance (--tol) or a number of pieces (--pieces)")
+        raise InputError("give either a tolerance (`tol`) or a number of pieces (`pieces`)")
     if tol is not None:
         positive_number(tol, "the tolerance")
     else:
@@ -109,8 +116,8 @@ def _within(rows: Rows, tol: float) -> tuple[Hinges, float, int]:
     target = min(tol, float(rows.high.max() - rows.low.min())) + search.fuzz
     path = search.fewest(target)
     hinges, margin = Hinges.through(*path), 0.0
-    least, error = len(hinges.bends), hinges.error(rows)
-    if error > tol and (exact := (short := hinges.snapped(rows)).error(rows)) <= tol:
+    least, error = len(hinges.bends), _error(hinges, rows)
+    if error > tol and (exact := _error(short := _snapped(hinges, rows), rows)) <= tol:
         hinges, error = short, exact
     while error > tol:  # the path grazes its gates, so narrow them by what rounding adds
         margin = max(2 * margin, 1.25 * (error - target), search.fuzz)
@@ -122,9 +129,82 @@ def _within(rows: Rows, tol: float) -> tuple[Hinges, float, int]:
         rows.require_room(tol, margin)
         path = search.fewest(target := tol - margin)
         hinges = Hinges.through(*path)
-        error = hinges.error(rows)
+        error = _error(hinges, rows)
     if (closer := search.closest(len(hinges.bends), path, _POLISH)) is not path:
         polished = Hinges.through(*closer)
-        if (smaller := polished.error(rows)) < error:
+        if (smaller := _error(polished, rows)) < error:
             hinges, error = polished, smaller
     return hinges, error, min(least, len(hinges.bends))
+
+
+def _snapped(hinges: Hinges, rows: Rows) -> Hinges:
+    """With short binary numbers, which may meet a tolerance that leaves rounding no room."""
+    span, size = float(np.ptp(hinges.knots)), rows.size
+    inner = _snap(hinges.knots[1:-1], span).clip(*hinges.knots[[0, -1]])
+    knots = np.concatenate([hinges.knots[:1], inner, hinges.knots[-1:]])
+    if (np.diff(knots) <= 0).any():
+        return hinges
+    start = float(_snap(hinges.bias, size)[0])
+    return Hinges.rightward(knots, _snap(hinges.bends, size / span), start)
+
+
+def _unit_bounds(hinges: Hinges) -> Floats:
+    sums = (hinges.knots[[0, -1]] - hinges.knots[:-1, None]) * hinges.scale
+    return np.where(sums == 0, 0.0, np.nextafter(sums, [-np.inf, np.inf]))
+
+
+def _error(hinges: Hinges, rows: Rows) -> float:
+    """A bound on the distance from the rows and from the straight lines between neighbours.
+
+    Both are piecewise linear, so the distance is largest at a row or at a knot. The bound
+    covers evaluation in any order of summation; if that rounds nothing at any row, it is
+    the distance of the exact function.
+    """
+    values = hinges.nearest_values
+    fitted = np.interp(rows.x, hinges.knots, values)
+    seen = float(rows.misses(fitted).max())
+    terms = hinges.bends * (hinges.knots[-1] - hinges.knots[:-1])
+    # No partial sum exceeds that of the positive terms, or that of the negative ones.
+    size = float(max(terms[terms > 0].sum(), -terms[terms < 0].sum())) + abs(float(hinges.bias[0]))
+    if _is_exact(hinges, rows, size):
+        return max(seen, _exact_miss(rows, hinges.knots, values))
+    seen = max(seen, float(rows.misses_between(hinges.knots, values).max()))
+    # One rounding for each addition; two for each term, whose sizes add up to twice `size`.
+    evaluation = (np.count_nonzero(terms) + 4) * UNIT_ROUNDOFF * size * (1 + 2.0**-20)
+    interpolation = 16 * UNIT_ROUNDOFF * max(float(abs(values).max()), rows.size)
+    return float((seen + evaluation + interpolation + FLOOR) * (1 + 8 * UNIT_ROUNDOFF))
+
+
+def _is_exact(hinges: Hinges, rows: Rows, size: float) -> bool:
+    """Whether every operation is on whole multiples of one step, and so rounds nothing."""
+    extent = max(size, rows.size)
+    step = math.ldexp(1.0, math.frexp(extent)[1] - 51)
+
+    def fits(numbers: Floats, unit: float) -> bool:
+        return bool((np.rint(numbers / unit) * unit == numbers).all())
+
+    if step < 1e-100 or not fits(hinges.bias, step):
+        return not extent
+    if hinges.bends.any():
+        grain = math.ldexp(1.0, math.frexp(np.ptp(hinges.knots))[1] - _SNAPPED_BITS)
+        on_grid = fits(hinges.knots, grain) and fits(rows.x, grain)
+        if not (on_grid and fits(hinges.bends, step / grain)):
+            return False
+    return fits(rows.low, step) and fits(rows.high, step)
+
+
+def _exact_miss(rows: Rows, x: Floats, y: Floats) -> float:
+    """The largest of `rows.misses_between`, in exact arithmetic and then rounded up."""
+    worst = Fraction(0)
+    for at, value, k in zip(x, y, np.searchsorted(rows.x, x).clip(1), strict=True):
+        left, right = map(Fraction, rows.x[k - 1 : k + 1])
+        share = (Fraction(at) - left) / (right - left)
+        for measured in (rows.low, rows.high):
+            start, stop = map(Fraction, measured[k - 1 : k + 1])
+            worst = max(worst, abs(start + share * (stop - start) - Fraction(value)))
+    return float_above(worst)
+
+
+def _snap(numbers: Floats, size: float) -> Floats:
+    step = math.ldexp(1.0, math.frexp(size)[1] - _SNAPPED_BITS)
+    return np.asarray(np.rint(numbers / step) * step)

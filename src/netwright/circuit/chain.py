@@ -1,7 +1,7 @@
-"""Store a chain of small layers in a dtype, and bound what rounding does to its outputs.
+"""Store layers that are already laid out, with enclosed weights, and bound their rounding.
 
-Errors are passed on through the absolute values of the weights. That is tight enough here, since
-every unit reads its own past with a weight of ±1.
+Errors are passed on through the absolute values of the weights. That is tight enough for a deep
+and narrow chain in which every unit reads its own past with a weight of ±1.
 """
 
 import math
@@ -12,12 +12,18 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.compiler.deep.prove import input_stray
-from netwright.compiler.result import Compiled
 from netwright.network.network import Layer
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import half_ulp, round_up
 
-MAX_DEPTH = 20_000
+
+@dataclass(frozen=True)
+class StoredChain:
+    """Computed output k is within `errors[k]` of the exact chain's, throughout the box."""
+
+    layers: tuple[Layer, ...]
+    errors: Floats
+    unit_bounds: tuple[Floats, ...]
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,8 @@ def power_of_two(size: float) -> float:
     return math.ldexp(1.0, math.frexp(size)[1]) if 1e-300 < size < 1e300 else 1.0
 
 
-def store(links: Iterable[Link], box: Interval, gaps: Floats, dtype: np.dtype[Any]) -> Compiled:
-    """ReLU layers and an output layer. `gaps` bound the errors of the exact chain's outputs."""
+def store(links: Iterable[Link], box: Interval, dtype: np.dtype[Any]) -> StoredChain:
+    """ReLU layers and an output layer. Raises OverflowError if a sum may pass the dtype's range."""
     info = np.finfo(dtype)
     unit, tiny = float(info.eps) / 2, float(info.tiny)
     sizes, errors = box.magnitude, input_stray(box, dtype) + np.zeros(len(box.lo))
@@ -85,4 +91,9 @@ def store(links: Iterable[Link], box: Interval, gaps: Floats, dtype: np.dtype[An
         unit_bounds.append(np.nextafter(ends, [-np.inf, np.inf]))
         sizes = np.maximum(link.sums.hi, 0)
     layers[-1] = replace(layers[-1], activation="identity")
-    return Compiled(tuple(layers), tuple(round_up(gaps + errors).tolist()), tuple(unit_bounds[:-1]))
+    return StoredChain(tuple(layers), errors, tuple(unit_bounds[:-1]))
+
+
+def input_stray(cell: Interval, dtype: np.dtype[Any]) -> Floats:
+    """How far rounding to the dtype moves an input; a float64 is taken as it is."""
+    return np.zeros(()) if dtype == np.float64 else half_ulp(cell.magnitude, dtype)
