@@ -16,7 +16,7 @@ from netwright.separation.families import laws
 from netwright.separation.families.deep import Shells, fit_square
 from netwright.separation.families.separate import separate
 from netwright.separation.families.targets import HardTarget
-from netwright.separation.families.waves import BrokenLine, Wave, wave_error
+from netwright.separation.families.waves import Polyline, Wave, wave_error
 
 
 def run_onnx(path, points):
@@ -73,7 +73,7 @@ def test_the_sine_keeps_its_error_bound():
 
 def test_the_wave_error_is_the_exact_integral_rounded_up():
     knots = np.r_[0, np.arange(0.25, 3, 0.5), 3]
-    line = BrokenLine(knots, 8 / np.pi**2 * np.sin(2 * np.pi * knots)[:, None])
+    line = Polyline(knots, 8 / np.pi**2 * np.sin(2 * np.pi * knots)[:, None])
     uniform = laws.Law(np.array([0.0, 3.0]), np.array([1 / 3]))
     exact = np.sqrt(1 / 2 - 64 / np.pi**4 + 64 / (3 * np.pi**4))
 
@@ -98,7 +98,7 @@ def test_each_law_lies_above_its_samples_and_has_little_excess(d):
 @pytest.mark.parametrize("d", [3, 4, 30])
 def test_the_bound_on_a_sum_of_squares_holds_and_is_close(d):
     law = laws.inner_product_law(d)
-    identity = BrokenLine(np.array([-9.0, 9.0]), np.array([[-9.0], [9.0]]))
+    identity = Polyline(np.array([-9.0, 9.0]), np.array([[-9.0], [9.0]]))
     line, bound = fit_square(Shells.of(d, law, np.sqrt(law.edges), is_whole=True), identity, 2e-4)
     pairs = HardTarget("inner-product", d).sample(20_000)
     u = abs(pairs[:, :d] + pairs[:, d:]) / np.sqrt(2)

@@ -87,7 +87,7 @@ _MAX_MOVE = 0.5  # of a particle by the bumps, in their widths
 
 
 @dataclass
-class _Pace:
+class _StepLength:
     """A step length that grows while directions agree, and is cut when they turn back."""
 
     length: float
@@ -107,7 +107,7 @@ class Stepper:
 
     def __init__(self, points: Floats, bandwidth: float) -> None:
         dimension, self._shaper = points.shape[1], Shaper(points, bandwidth)
-        self._affine, self._shape = _Pace(1.0, 1.0), _Pace(0.5, 4.0)
+        self._affine, self._shape = _StepLength(1.0, 1.0), _StepLength(0.5, 4.0)
         self._radius, self._shift = _LEAST_RADIUS, np.zeros(dimension)
 
     def change_level(self) -> None:

@@ -40,7 +40,7 @@ def hausdorff(first: Zonotope, second: Zonotope, *, rtol: float = 1e-3, seed: in
     """
     check_pair(first, second, "`first`", "`second`")
     _check_search(rtol, seed)
-    return Search([difference(first, second).merged()], seed).distance(rtol, _WORK)
+    return DistanceSearch([difference(first, second).merged()], seed).distance(rtol, _WORK)
 
 
 def sphere_distance(
@@ -61,10 +61,10 @@ def sphere_distance(
     check_places(second.inputs, first.inputs, "the input", "give both the same order of inputs")
     check_places(second.outputs, first.outputs, "the output", "give both the same order of outputs")
     _check_search(rtol, seed)
-    return Search.between(first, second, seed).distance(rtol, _WORK)
+    return DistanceSearch.between(first, second, seed).distance(rtol, _WORK)
 
 
-class Search:
+class DistanceSearch:
     """The largest size among some functions: a lower bound at once, an upper one on demand."""
 
     def __init__(self, functions: list[SupportDifference], seed: int) -> None:
@@ -72,7 +72,7 @@ class Search:
         self._directions = [_start(function, seed) for function in functions]
 
     @staticmethod
-    def between(first: Network, second: Network, seed: int) -> "Search":
+    def between(first: Network, second: Network, seed: int) -> "DistanceSearch":
         a, b = Units.of(first), Units.of(second)
         eps = max(float(np.finfo(network.dtype).eps) for network in (first, second))
         errors = a.evaluation_error(first.dtype) + b.evaluation_error(second.dtype)
@@ -84,7 +84,7 @@ class Search:
             functions.append(
                 SupportDifference(f.generators, f.signs, f.linear, round_up(f.slack + error))
             )
-        return Search(functions, seed)
+        return DistanceSearch(functions, seed)
 
     @property
     def lower(self) -> float:

@@ -12,7 +12,7 @@ from netwright.errors import InputError
 from netwright.formula.box import checked_tolerance
 from netwright.network.network import Network
 from netwright.zonotopes.candidates import by_magnitude, candidates
-from netwright.zonotopes.distances import Distance, Search
+from netwright.zonotopes.distances import Distance, DistanceSearch
 from netwright.zonotopes.networks import Units
 
 _MOST_UNITS = 10_000
@@ -75,9 +75,9 @@ def _to_width(network: Network, width: int, seed: int, tol: float = math.inf) ->
         zero = Distance(0.0, 0.0, frozen_array(np.eye(1, len(network.inputs))[0]))
         return Pruned(network, zero, zero)
     plain = by_magnitude(network, width)
-    baseline = Search.between(network, plain, seed).distance(_RTOL, _WORK)
+    baseline = DistanceSearch.between(network, plain, seed).distance(_RTOL, _WORK)
     best = Pruned(plain, baseline, baseline)
-    tried = [(Search.between(network, c, seed), c) for c in candidates(network, width)]
+    tried = [(DistanceSearch.between(network, c, seed), c) for c in candidates(network, width)]
     for search, candidate in sorted(tried, key=lambda pair: pair[0].lower):
         if search.lower > min(baseline.lower, _middle(best.error)):
             break
@@ -98,7 +98,7 @@ def _to_tolerance(network: Network, tol: float, seed: int) -> Pruned:
     while width - failed > 1:
         middle = (failed + width) // 2
         for candidate in chain(candidates(network, middle), [by_magnitude(network, middle)]):
-            search = Search.between(network, candidate, seed)
+            search = DistanceSearch.between(network, candidate, seed)
             if search.lower <= tol and (error := search.distance(_RTOL, _WORK, tol)).upper <= tol:
                 width, best = candidate.width, (candidate, error)
                 break

@@ -12,7 +12,7 @@ from netwright.landscape.data import checked_data, checked_inputs, checked_targe
 from netwright.landscape.descent.linear import descend_linear
 from netwright.landscape.descent.losses import CrossEntropy, SquareLoss
 from netwright.landscape.descent.output_layer import complete_basis, fit_output_layer
-from netwright.landscape.descent.path import DescentPath, Problem, Route
+from netwright.landscape.descent.path import DescentPath, PathBuilder, Problem
 from netwright.landscape.descent.quadratic import reach_best_form
 from netwright.landscape.dimensions import powers, upper_dimension, whitening
 from netwright.network.network import Network
@@ -50,7 +50,7 @@ def descent_path(
             < min(_safe_width(problem), _quadratic_width(problem))
         ):
             problem = without
-    route = Route(problem.start)
+    route = PathBuilder(problem.start)
     is_global, reason = _descend(problem, route)
     # A start that is already best has nowhere to go, and moving it would only add rounding.
     end_loss = problem.loss(problem.outputs(route.end))
@@ -63,7 +63,7 @@ def descent_path(
     return DescentPath(is_global, reason, problem.bias, problem, tuple(route.stages))
 
 
-def _descend(problem: Problem, route: Route) -> tuple[bool, str]:
+def _descend(problem: Problem, route: PathBuilder) -> tuple[bool, str]:
     network, loss = problem.network, problem.loss
     if not network.depth or not min(map(len, problem.start)):
         fit = fit_output_layer(problem, route)

@@ -13,13 +13,13 @@ from functools import partial, reduce
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.landscape.descent.path import Problem, Route, Weights, hyperbola
+from netwright.landscape.descent.path import PathBuilder, Problem, Weights, hyperbola
 from netwright.landscape.dimensions import whitening
 
 _SMALL = 1 / 30  # of the largest singular value: those below it are raised
 
 
-def descend_linear(problem: Problem, route: Route, y: Floats) -> None:
+def descend_linear(problem: Problem, route: PathBuilder, y: Floats) -> None:
     matrix, centre = whitening(problem.x, problem.bias)
     white, mean = (problem.x - centre) @ matrix, y.mean(axis=0) * problem.bias
     target = (y - mean).T @ white / len(y)
@@ -29,7 +29,7 @@ def descend_linear(problem: Problem, route: Route, y: Floats) -> None:
         biases = [-weights[0] @ centre, *(np.zeros(len(w)) for w in weights[1:-1]), mean]
         return tuple(map(np.column_stack, zip(weights, biases, strict=True)))
 
-    inner = Route(tuple(layer[:, :-1] for layer in route.end))
+    inner = PathBuilder(tuple(layer[:, :-1] for layer in route.end))
     product = _raise_rank(inner)
     inverse = np.linalg.pinv(product, rtol=1e-13)
     first = inverse @ target @ matrix.T
@@ -48,7 +48,7 @@ def descend_linear(problem: Problem, route: Route, y: Floats) -> None:
         route.follow(stage.name, lambda s, at=stage.at: with_biases(at(s)))  # type: ignore[misc]
 
 
-def _raise_rank(route: Route) -> Floats:
+def _raise_rank(route: PathBuilder) -> Floats:
     """From the last layer to the second, make the product from there on well conditioned."""
     after = np.eye(len(route.end[-1]))
     rank = len(after)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from netwright.arrays import Floats
-from netwright.landscape.descent.path import Problem, Route, Weights
+from netwright.landscape.descent.path import PathBuilder, Problem, Weights
 from netwright.landscape.dimensions import powers, whitening
 from netwright.network.activations import Smooth
 from netwright.network.layer import Layer, activate
@@ -21,7 +21,7 @@ _NEAR = 1e-7  # of the loss's size
 _NOISE, _FAINT = 1e-14, 1e-8
 
 
-class Pivoted:
+class PivotedFeatures:
     """The features of some weights, in the order of a pivoted QR factorisation.
 
     Each is scaled to norm 1, or to less if its rounding would then count as a new direction.
@@ -61,37 +61,39 @@ class Fit:
     is_reached: bool
 
 
-def fit_output_layer(problem: Problem, route: Route) -> Fit:
+def fit_output_layer(problem: Problem, route: PathBuilder) -> Fit:
     """Add that line.
 
     Features that are nearly dependent can ask for weights whose rounding spoils the loss; as few
     of them as will do are then left as they are.
     """
     loss, layer = problem.loss, route.end[-1]
-    pivoted = Pivoted(problem, route.end)
+    pivoted = PivotedFeatures(problem, route.end)
     outputs = pivoted.features @ layer.T
     for rank in dict.fromkeys(map(pivoted.rank, _RESOLVED)):
         best = loss.minimum(pivoted.basis[:, :rank], outputs)
         change = pivoted.weights(rank, best.outputs - outputs)
-        if _blur(problem, pivoted, change, best.outputs) <= 10 * RISE * problem.start_loss:
+        if _loss_noise(problem, pivoted, change, best.outputs) <= 10 * RISE * problem.start_loss:
             break
 
     def loss_of(candidate: Floats) -> float:
         return loss(pivoted.features @ candidate.T)
 
     end: Floats = layer + change
-    if _blur(problem, pivoted, abs(layer) + abs(change), best.outputs) > RISE * loss.size:
+    if _loss_noise(problem, pivoted, abs(layer) + abs(change), best.outputs) > RISE * loss.size:
         # A change of outputs that are far too large leaves their rounding, so start from none.
         fresh = loss.minimum(pivoted.basis[:, :rank], 0 * outputs)
         if loss_of(anew := pivoted.weights(rank, fresh.outputs)) < loss_of(end):
             end, best = anew, fresh
-    if loss(outputs) - loss_of(end) > 100 * _blur(problem, pivoted, layer, outputs):
+    if loss(outputs) - loss_of(end) > 100 * _loss_noise(problem, pivoted, layer, outputs):
         route.go_straight("fit the output layer", (*route.end[:-1], end))
     excess = loss_of(route.end[-1]) - loss(best.outputs)
     return Fit(rank, best.is_attained, excess <= _NEAR * loss.size)
 
 
-def _blur(problem: Problem, pivoted: Pivoted, layer: Floats, outputs: Floats) -> float:
+def _loss_noise(
+    problem: Problem, pivoted: PivotedFeatures, layer: Floats, outputs: Floats
+) -> float:
     """How much the rounding that `layer` passes on moves the loss near `outputs`."""
     noise = np.sqrt(pivoted.rounding**2 @ layer.T**2)
     slope = np.linalg.norm(problem.loss.gradient(outputs) * noise)
@@ -112,11 +114,11 @@ _SOUND = 1e-7  # features this independent are a basis as they are
 _ROUNDS = 4
 
 
-def complete_basis(problem: Problem, route: Route, dimension: int) -> None:
+def complete_basis(problem: Problem, route: PathBuilder, dimension: int) -> None:
     """Add stages until the features have rank `dimension`, as far as rounding lets them."""
     random = np.random.default_rng(0)
     for turn in range(_ROUNDS):
-        pivoted = Pivoted(problem, route.end)
+        pivoted = PivotedFeatures(problem, route.end)
         if pivoted.rank(_SOUND / 100**turn) >= dimension:
             return
         if (release := _release(problem, route, pivoted)) is None:
@@ -135,7 +137,9 @@ def complete_basis(problem: Problem, route: Route, dimension: int) -> None:
         route.go_straight("move the free units to a basis", (hidden, layer))
 
 
-def _release(problem: Problem, route: Route, pivoted: Pivoted) -> tuple[int, Floats] | None:
+def _release(
+    problem: Problem, route: PathBuilder, pivoted: PivotedFeatures
+) -> tuple[int, Floats] | None:
     """A number of leading features, and an output layer on them alone that is reached downhill.
 
     Dropping a unit that is dependent only nearly costs a little loss. Going half of the way to the

@@ -1,7 +1,7 @@
 """A continuous path of weights, and the loss that falls along it.
 
-A `Problem` is the loss as a function of the weights. A construction adds stages to a `Route`, each
-a continuous map from [0, 1] to the weights, and users get the result as a `DescentPath`.
+A `Problem` is the loss as a function of the weights. A construction adds stages to a `PathBuilder`,
+each a continuous map from [0, 1] to the weights, and users get the result as a `DescentPath`.
 """
 
 import numbers
@@ -29,7 +29,7 @@ class Stage:
     at: Callable[[float], Weights]
 
 
-class Route:
+class PathBuilder:
     """Stages so far, and the weights at which they end."""
 
     def __init__(self, start: Weights) -> None:

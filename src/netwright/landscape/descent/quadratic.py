@@ -11,13 +11,13 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.landscape.descent.path import Problem, Route, Weights, hyperbola
+from netwright.landscape.descent.path import PathBuilder, Problem, Weights, hyperbola
 from netwright.landscape.dimensions import column_space, polynomial_terms, whitening
 
 _MAX_WORK = 5e11
 
 
-def reach_best_form(problem: Problem, route: Route) -> bool:
+def reach_best_form(problem: Problem, route: PathBuilder) -> bool:
     """Add the stages to a form of least loss. Returns whether a minimum exists."""
     matrix, centre = whitening(problem.x, problem.bias)
     z = (problem.x - centre) @ matrix
@@ -30,7 +30,7 @@ def reach_best_form(problem: Problem, route: Route) -> bool:
     a0, a1, a2 = polynomial_terms(problem.network.layers[0])[:3]
     shift, constant = np.eye(len(lift))[-1] * a1 / (2 * a2), a0 - a1 * a1 / (4 * a2)
     hidden, last = route.end
-    inner = Route((hidden + shift, last))
+    inner = PathBuilder((hidden + shift, last))
     _balance(inner)
     sums = (problem.x @ inner.end[0][:, :-1].T + inner.end[0][:, -1]).T
     idle = _merge(inner, sums @ z / len(z))
@@ -68,7 +68,7 @@ def _best_axes(problem: Problem, z: Floats) -> tuple[Floats, Floats, bool]:
     return values, vectors.T, best.is_attained
 
 
-def _balance(route: Route) -> None:
+def _balance(route: PathBuilder) -> None:
     """Give all output weights one size, and the units' weights the rest."""
     hidden, last = route.end
     signs, sizes = np.where(last[0, :-1] < 0, -1.0, 1.0), abs(last[0, :-1])
@@ -82,7 +82,7 @@ def _balance(route: Route) -> None:
         route.follow("even out the output weights", at)
 
 
-def _merge(route: Route, forms: Floats) -> Ints:
+def _merge(route: PathBuilder, forms: Floats) -> Ints:
     """Leave at most one unit for each variable. `forms` holds the units in those variables.
 
     With forms = Q·R and Q₊ᵀQ₊ = V·c²·Vᵀ, the columns of Q₊V are orthogonal, and so are those of
@@ -94,7 +94,10 @@ def _merge(route: Route, forms: Floats) -> Ints:
     basis = np.linalg.qr(forms)[0]
     basis = basis @ np.linalg.eigh(basis[groups[0]].T @ basis[groups[0]])[1]
     orders = np.arange(basis.shape[1])[::-1], np.arange(basis.shape[1])  # the largest first
-    turns = [_Turns(basis[group][:, order]) for group, order in zip(groups, orders, strict=True)]
+    turns = [
+        _GivensRotations(basis[group][:, order])
+        for group, order in zip(groups, orders, strict=True)
+    ]
 
     def at(s: float) -> Weights:
         turned = hidden.copy()
@@ -115,7 +118,7 @@ def _merge(route: Route, forms: Floats) -> Ints:
     return np.setdiff1d(np.arange(len(outer)), kept)
 
 
-class _Turns:
+class _GivensRotations:
     """Plane rotations that take orthogonal columns onto the first axes, with `lengths`."""
 
     def __init__(self, columns: Floats) -> None:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from netwright.landscape.activation import ParsedActivation
-from netwright.landscape.valleys.blueprint import (
-    Blueprint,
+from netwright.landscape.valleys.construction import (
+    Construction,
     Units,
     axis_rows,
     check_size,
@@ -24,7 +24,9 @@ _HEIGHT = 1 / 2  # of the line above the origin, and half its length
 _BUMP, _BUMP_COUNTS = (-1, 1 / 2, -1 / 2), (1, 4, 2)
 
 
-def kinked_valley(activation: ParsedActivation, slope: float, inputs: int, width: int) -> Blueprint:
+def kinked_valley(
+    activation: ParsedActivation, slope: float, inputs: int, width: int
+) -> Construction:
     """With one input the units need biases; otherwise the second input stands in for them."""
     check_size(2 * (width + inputs) + 8, inputs)
     places = np.arange(2 * width + 4) - (width + 1.5)
@@ -66,7 +68,7 @@ _COPIES = 4  # of the centre, and of the bump's middle row
 
 def cornered_valley(
     activation: ParsedActivation, slope: float, inputs: int, width: int
-) -> Blueprint:
+) -> Construction:
     """The third input is the same all over the polygon, and stands in for the biases."""
     sides = max(4, width + 2 - width % 2)  # even, with a corner to spare
     check_size(2 * (sides + inputs + _COPIES), inputs)

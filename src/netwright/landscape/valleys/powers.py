@@ -11,9 +11,9 @@ from netwright.errors import UnreachableError
 from netwright.harmonics.polynomial_parts import factorial
 from netwright.harmonics.sphere import sample_sphere
 from netwright.landscape.activation import ParsedActivation
-from netwright.landscape.valleys.blueprint import (
+from netwright.landscape.valleys.construction import (
     SPREAD,
-    Blueprint,
+    Construction,
     Units,
     axis_rows,
     check_size,
@@ -36,7 +36,7 @@ _ORIGINS = 8
 Monomials = list[tuple[int, ...]]
 
 
-def power_valley(activation: ParsedActivation, inputs: int, width: int, seed: int) -> Blueprint:
+def power_valley(activation: ParsedActivation, inputs: int, width: int, seed: int) -> Construction:
     """For 1 ≤ `width` ≤ `widest`."""
     power = activation.homogeneity
     used = _inputs_used(power, inputs, width)
@@ -153,7 +153,7 @@ def _shortfall(k: int, directions: Floats, rows: Floats) -> float:
 _POSITIVE = 5 / 4
 
 
-def quadratic_valley(activation: ParsedActivation, inputs: int, width: int) -> Blueprint:
+def quadratic_valley(activation: ParsedActivation, inputs: int, width: int) -> Construction:
     """For 1 ≤ `width` < `inputs`."""
     used = width + 1
     check_size(5 * used**2, inputs)
@@ -185,7 +185,7 @@ def quadratic_valley(activation: ParsedActivation, inputs: int, width: int) -> B
         return Units(np.eye(used, inputs)[kept] / SPREAD, np.zeros(width), output)
 
     floor = 25 * (width + 3) / (8 * (width + 2))
-    return Blueprint(
+    return Construction(
         x * SPREAD,
         x[:, :used] ** 2 @ target,
         counts,

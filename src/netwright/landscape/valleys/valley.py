@@ -17,7 +17,7 @@ from netwright.formats.atomic import write_atomically, write_folder
 from netwright.formats.files import save
 from netwright.formats.tables.reader import csv_chunks
 from netwright.landscape.activation import ParsedActivation, read_activation
-from netwright.landscape.valleys.blueprint import Blueprint, Units
+from netwright.landscape.valleys.construction import Construction, Units
 from netwright.landscape.valleys.kinks import cornered_valley, kinked_valley
 from netwright.landscape.valleys.powers import power_valley, quadratic_valley
 from netwright.landscape.verdicts import MAX_SIZE, check, widest
@@ -107,7 +107,7 @@ def valley(
             f"`barrier` must be a positive number, from {1 / _EXTREME:g} to {_EXTREME:g}, "
             f"not {barrier!r:.40}"
         )
-    plan = _blueprint(sigma, inputs, width, whole_number(seed, "`seed`"))
+    plan = _construction(sigma, inputs, width, whole_number(seed, "`seed`"))
     floor, lower = plan.loss(sigma, plan.trapped), plan.loss(sigma, plan.better)
     least = min(floor - lower, plan.climb_with_biases)
     if not least > 1e-9 * floor:
@@ -135,7 +135,7 @@ def valley(
     )
 
 
-def _blueprint(sigma: ParsedActivation, inputs: int, width: int, seed: int) -> Blueprint:
+def _construction(sigma: ParsedActivation, inputs: int, width: int, seed: int) -> Construction:
     if sigma.slope is not None:
         if width > _MAX_WIDTH:
             raise UnreachableError(

@@ -1,4 +1,4 @@
-"""Design the networks with two hidden layers, as two broken lines, before any matrix exists.
+"""Design the networks with two hidden layers, as two polylines, before any matrix exists.
 
 The first layer computes one sum z >= about 0. Unit j of the second is relu(knot_j - z), so every
 unit is off, and the output exactly 0, far out in the tails.
@@ -27,7 +27,7 @@ from netwright.separation.families.laws import (
 )
 from netwright.separation.families.targets import HardTarget, cutoff, radial_scale
 from netwright.separation.families.waves import (
-    BrokenLine,
+    Polyline,
     Wave,
     fit_wave,
     wave_error,
@@ -44,8 +44,8 @@ class Design:
     """The network outer(Σ inner(|u_i|)), or outer(Σ relu(x_i)) without `inner`."""
 
     target: HardTarget
-    inner: BrokenLine | None
-    outer: BrokenLine
+    inner: Polyline | None
+    outer: Polyline
     error: float
     evidence: Evidence
 
@@ -100,7 +100,7 @@ def rough_widths(target: HardTarget, tol: float) -> tuple[float, float]:
 def design(target: HardTarget, tol: float) -> Design:
     """Share `tol` between the two layers and float64, for the fewest units."""
     d = target.dim
-    zero = BrokenLine(np.zeros(1), np.zeros((1, 1 + (target.family == "oscillatory"))))
+    zero = Polyline(np.zeros(1), np.zeros((1, 1 + (target.family == "oscillatory"))))
     if tol >= 1:  # no target is larger
         return Design(target, None, zero, 1.0, Evidence.PROVED)
     wave, law, shells = _setting(target, tol)
@@ -152,11 +152,11 @@ def _scale(target: HardTarget) -> float:
     return radial_scale(target.dim) if target.family == "radial" else math.sqrt(0.5)
 
 
-def _first_width(d: int, inner: BrokenLine | None) -> int:
+def _first_width(d: int, inner: Polyline | None) -> int:
     return d if inner is None else 2 * d * (len(inner.knots) - 1)
 
 
-# The first hidden layer: ‖u‖² as a sum of broken lines q(u_i), for u = r·θ with θ uniform.
+# The first hidden layer: ‖u‖² as a sum of polylines q(u_i), for u = r·θ with θ uniform.
 #
 # Write e = q - u². Given r, the e(u_i) are correlated by at most 3/(d² - 1), so that
 #
@@ -197,7 +197,7 @@ class Shells:
         gap = 1 - np.square(u / outer) + 1e-14
         return np.where(gap > 0, sphere_density(max(self.d, 3), gap.clip(0)) / inner, 0.0)
 
-    def slopes(self, line: BrokenLine, floor: float, share: float) -> Floats:
+    def slopes(self, line: Polyline, floor: float, share: float) -> Floats:
         """The steepest that `line` is within floor + share·r² of r², in each shell."""
         squares, slopes = np.square(self.edges), abs(line.slopes[:, 0])
         starts = np.searchsorted(line.knots, squares[:-1] * (1 - share) - floor)
@@ -205,7 +205,7 @@ class Shells:
         return np.array([slopes[a : b + 1].max() for a, b in zip(starts, stops, strict=True)])
 
 
-def fit_square(shells: Shells, outer: BrokenLine, tol: float) -> tuple[BrokenLine, float]:
+def fit_square(shells: Shells, outer: Polyline, tol: float) -> tuple[Polyline, float]:
     """q on [0, largest radius], and a bound of at most `tol` on ‖outer(Σq(|u_i|)) - outer(r²)‖."""
     end = float(shells.edges[-1])
     u = np.r_[0, np.geomspace(1e-4 * end, end, 600)]
@@ -228,7 +228,7 @@ def fit_square(shells: Shells, outer: BrokenLine, tol: float) -> tuple[BrokenLin
     )
 
 
-def _square_line(u: Floats, wanted: Floats) -> BrokenLine:
+def _square_line(u: Floats, wanted: Floats) -> Polyline:
     pace = 1 / np.minimum(wanted, wanted[0] + _GROWTH * u)
     steps = np.r_[0, np.cumsum(np.diff(u) * (pace[1:] + pace[:-1]) / 2)]
     if steps[-1] > _MAX_KNOTS:
@@ -240,10 +240,10 @@ def _square_line(u: Floats, wanted: Floats) -> BrokenLine:
     sags = np.pad(np.square(np.diff(knots)), 1, mode="edge")
     # The second term keeps the line convex where a wide cell meets a narrow one.
     drops = np.minimum((sags[:-1] + sags[1:]) / 12, np.minimum(sags[:-1], sags[1:]) / 2)
-    return BrokenLine(knots, (knots * knots - drops)[:, None])
+    return Polyline(knots, (knots * knots - drops)[:, None])
 
 
-def square_error(shells: Shells, outer: BrokenLine, line: BrokenLine) -> float:
+def square_error(shells: Shells, outer: Polyline, line: Polyline) -> float:
     """Bound the L² change in `outer` when Σ line(|u_i|) stands for r²; infinite if it cannot."""
     d, knots, widths = shells.d, line.knots, np.diff(line.knots)
     # On a cell, e is width²·(t - t² - 1/6) plus a line from `left` to `right`, for t in [0, 1].
@@ -293,7 +293,7 @@ _HIGHER_ORDERS = 1.01  # γₙ over n·u, with the rounding of this bound itself
 
 
 def output_rounding(
-    outer: BrokenLine, inner: BrokenLine | None, law: Law, first: int, d: int
+    outer: Polyline, inner: Polyline | None, law: Law, first: int, d: int
 ) -> tuple[float, float]:
     """A bound on its L² norm, and an estimate; `first` is the width of the first layer."""
     knots = outer.knots

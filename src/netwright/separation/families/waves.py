@@ -20,7 +20,7 @@ from netwright.rigor.balls import precision
 from netwright.rigor.roundoff import UNIT_ROUNDOFF, round_up
 from netwright.separation.families.laws import SINE_ERROR, Law, sine
 
-# A proved bound on the L² distance between a sinusoid and a broken line.
+# A proved bound on the L² distance between a sinusoid and a polyline.
 #
 # On a cell where the line is straight and the law's density has one bound, the error e is a
 # sinusoid minus a polynomial of degree 2 at most. Gauss's rule with n nodes gives the norm of e's
@@ -34,7 +34,7 @@ _CHUNK = 2**12
 class Wave:
     """sin(2π·(rate·t + phase)) for t up to `end`, with its cosine in front if `is_circle`.
 
-    The broken line is straight in t, or in t² if `is_squared`. Where the wave ends in a jump,
+    The polyline is straight in t, or in t² if `is_squared`. Where the wave ends in a jump,
     the line falls to zero over the length `ramp`.
     """
 
@@ -55,7 +55,7 @@ class Wave:
 
 
 @dataclass(frozen=True)
-class BrokenLine:
+class Polyline:
     """Linear between rising `knots`, with `values` (knots, outputs), and constant outside them."""
 
     knots: Floats
@@ -71,7 +71,7 @@ class BrokenLine:
         return np.pad(inner, ((1, 1), (0, 0)))
 
 
-def wave_error(wave: Wave, law: Law, line: BrokenLine) -> float:
+def wave_error(wave: Wave, law: Law, line: Polyline) -> float:
     """Bound ‖wave - line‖ under `law`. The line is 0 past the law's last edge."""
     low, high = law.edges[0], law.edges[-1]
     knots = np.sqrt(line.knots) if wave.is_squared else line.knots
@@ -91,7 +91,7 @@ def wave_error(wave: Wave, law: Law, line: BrokenLine) -> float:
         first, last = np.searchsorted(knots, [ends[0], ends[-1]])
         near = slice(max(first - 2, 0), last + 2)
         errors = wave(t) * np.repeat(left < wave.end, _NODES)[:, None]
-        errors -= BrokenLine(line.knots[near], line.values[near])(wave.argument(t))
+        errors -= Polyline(line.knots[near], line.values[near])(wave.argument(t))
         norms = np.sqrt(np.square(errors).reshape(len(left), _NODES, -1).sum(axis=2) @ shares)
         norms += remainder * np.square(np.square(np.square(6.2832 * wave.rate * widths))) + slip
         density = law.density[np.searchsorted(law.edges, left, side="right") - 1]
@@ -115,7 +115,7 @@ def _gauss_rule() -> tuple[Floats, Floats]:
 # The choice of knots and values. None of it is trusted: `wave_error` judges the result.
 
 MAX_KNOTS = 2_000_000
-_LADDER = np.unique(np.r_[0:16, np.geomspace(16, 2**17, 120).astype(np.int64)])
+_KNOT_COUNTS = np.unique(np.r_[0:16, np.geomspace(16, 2**17, 120).astype(np.int64)])
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,8 @@ class _Blocks:
         return self.counts[self.choose(math.exp(low))]
 
 
-def fit_wave(wave: Wave, law: Law, tol: float) -> tuple[BrokenLine, float]:
-    """A broken line with few knots, and a bound of at most `tol` on its L² error."""
+def fit_wave(wave: Wave, law: Law, tol: float) -> tuple[Polyline, float]:
+    """A polyline with few knots, and a bound of at most `tol` on its L² error."""
     blocks, best = _blocks(wave, law), None
     allowance = 0.98 * tol**2 - law.beyond
     for attempt in range(12):
@@ -175,13 +175,13 @@ def _blocks(wave: Wave, law: Law) -> _Blocks:
     masses = np.maximum(-np.diff(np.interp(edges, law.edges, tails)), 0)
     masses[0] += law.atoms[0][2] if law.atoms else 0
     if wave.is_circle:
-        counts = _LADDER[3:]
+        counts = _KNOT_COUNTS[3:]
         half = np.pi / counts
         exact = 1 - 3 * np.sinc(1 / counts) ** 4 / (2 + np.cos(2 * half))
         squares = np.where(counts < 200, exact, half**4 / 45)
         return _Blocks(edges, masses, np.r_[0, counts], np.r_[1, squares])
-    squares = [_arch(min(m, 12))[1] * (12.5 / (max(m, 12) + 0.5)) ** 4 for m in _LADDER[1:]]
-    return _Blocks(edges, masses, _LADDER, np.r_[0.5, squares])
+    squares = [_arch(min(m, 12))[1] * (12.5 / (max(m, 12) + 0.5)) ** 4 for m in _KNOT_COUNTS[1:]]
+    return _Blocks(edges, masses, _KNOT_COUNTS, np.r_[0.5, squares])
 
 
 def _arch_knots(count: int, margin: float) -> Floats:
@@ -201,23 +201,25 @@ def _arch(count: int) -> tuple[float, float]:
     return min(trials)[::-1]
 
 
-def _projected(wave: Wave, blocks: _Blocks, counts: Ints) -> BrokenLine:
+def _projected(wave: Wave, blocks: _Blocks, counts: Ints) -> Polyline:
     if not counts.any():
-        return BrokenLine(np.zeros(1), np.zeros((1, 1 + wave.is_circle)))
+        return Polyline(np.zeros(1), np.zeros((1, 1 + wave.is_circle)))
     edges, width = blocks.edges, blocks.edges[1] - blocks.edges[0]
-    shores = edges[1:][np.diff(np.r_[counts > 0, False])]  # where the line leaves or joins zero
+    zero_ends = edges[1:][np.diff(np.r_[counts > 0, False])]  # where the line leaves or joins zero
     places = []
     for m in np.unique(counts[counts > 0]).tolist():
         pattern = np.arange(m) / m if wave.is_circle else _arch_knots(m, _arch(min(m, 12))[0])
         places.append((edges[:-1][counts == m, None] + width * pattern).ravel())
-    t = np.unique(np.concatenate([*places, shores, [0.0] * int(counts[0] > 0)]).clip(0, wave.end))
+    t = np.unique(
+        np.concatenate([*places, zero_ends, [0.0] * int(counts[0] > 0)]).clip(0, wave.end)
+    )
     weights = blocks.masses[np.searchsorted(edges, t[:-1] + np.diff(t) / 2) - 1] + 1e-200
-    values = _least_squares(wave, t, weights, np.isin(t, shores))
+    values = _least_squares(wave, t, weights, np.isin(t, zero_ends))
     if wave.is_circle and t[0] == 0:
         values[0] = 1, 0  # where no input is positive, which has mass
     if values[-1].any():  # the target ends in a jump
         t, values = np.r_[t, t[-1] + wave.ramp], np.vstack([values, 0 * values[0]])
-    return BrokenLine(wave.argument(t), values)
+    return Polyline(wave.argument(t), values)
 
 
 def _least_squares(wave: Wave, t: Floats, weights: Floats, is_zero: Bools) -> Floats:

@@ -87,7 +87,7 @@ def store(ridges: Ridges, region: Region, dtype: np.dtype[Any]) -> tuple[tuple[L
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class FourierSum:
     """offsets + Re(values @ exp(i·keys @ basis @ t)), within `gaps` of the chart's network.
 
     The product keys @ basis is exact in float64.
@@ -101,9 +101,9 @@ class Spectrum:
     gaps: Floats
 
 
-def spectrum(
+def sum_of_series(
     chart: Chart, rate: float, outputs: list[Series], errors: Floats, limit: float
-) -> Spectrum:
+) -> FourierSum:
     """The outputs over one list of frequencies, less the smallest while `limit` holds."""
     keys, places, flipped = merged(np.concatenate([each.keys for each in outputs]))
     terms = np.concatenate([each.values for each in outputs])
@@ -120,21 +120,21 @@ def spectrum(
     keys, values, rank = keys[kept], values[:, kept], keys.shape[1]
     if not len(kept):  # one idle unit, so that there is still a hidden layer
         keys, values = np.eye(1, rank, dtype=np.int16), np.zeros((len(outputs), 1), complex)
-    return Spectrum(chart, rate * np.eye(rank), keys, values, offsets, gaps)
+    return FourierSum(chart, rate * np.eye(rank), keys, values, offsets, gaps)
 
 
-def spectrum_of(chart: Chart, cosines: Ridges) -> Spectrum:
+def sum_of_cosines(chart: Chart, cosines: Ridges) -> FourierSum:
     """Each of these units as a frequency of its own."""
     cos, sin = phasor(cosines.phases)
     gaps = round_up(cosines.gaps + SLACK * abs(cosines.amplitudes) @ (1 + abs(cosines.phases)))
     keys, values = np.eye(len(cos), dtype=np.int16), cosines.amplitudes * (cos + 1j * sin)
-    return Spectrum(chart, cosines.rates, keys, values, cosines.offsets, gaps)
+    return FourierSum(chart, cosines.rates, keys, values, cosines.offsets, gaps)
 
 
-class Cosines:
+class CosineUnits:
     """One unit for each frequency; two where the outputs differ in phase."""
 
-    def __init__(self, source: Spectrum) -> None:
+    def __init__(self, source: FourierSum) -> None:
         self.source = source
         self.shared = np.count_nonzero(source.values, axis=0) > 1
         self.count = len(source.keys) + int(self.shared.sum())
@@ -156,10 +156,10 @@ class Cosines:
         )
 
 
-class Hinges:
+class ReluUnits:
     """Frequencies along one direction form one profile, which is interpolated at even steps."""
 
-    def __init__(self, source: Spectrum, limit: float) -> None:
+    def __init__(self, source: FourierSum, limit: float) -> None:
         self.source = source
         multiples = np.gcd.reduce(source.keys, axis=1)
         keys, self.places, flipped = merged(source.keys // multiples[:, None])

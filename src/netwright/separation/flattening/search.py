@@ -20,12 +20,12 @@ from netwright.separation.flattening.expansion import PLANS, RADIAL_PLANS, digit
 from netwright.separation.flattening.fitting import MAX_RANK, fit_directly
 from netwright.separation.flattening.regions import Chart, Region, rank_chart, unit_chart
 from netwright.separation.flattening.ridges import (
-    Cosines,
-    Hinges,
+    CosineUnits,
+    ReluUnits,
     Ridges,
-    spectrum,
-    spectrum_of,
     store,
+    sum_of_cosines,
+    sum_of_series,
 )
 from netwright.separation.flattening.series import TooLarge
 
@@ -119,8 +119,8 @@ class Search:
                 if not errors.max() < limit:
                     break
                 cut = limit if task.activation == "cos" else (errors.max() * 2 + limit) / 3
-                terms = spectrum(chart, plan.rate, outputs, errors, cut)
-                units = Cosines(terms) if task.activation == "cos" else Hinges(terms, limit)
+                terms = sum_of_series(chart, plan.rate, outputs, errors, cut)
+                units = CosineUnits(terms) if task.activation == "cos" else ReluUnits(terms, limit)
                 self.needed = min(self.needed, units.count)
                 if units.count > self.room:
                     break
@@ -142,7 +142,7 @@ class Search:
             return
         # Too many ReLUs to fit: follow the few cosines that a smooth source takes.
         if waves := fit_directly(chart, "cos", 0.3 * self.tol, self.room, task.seed, effort)[0]:
-            hinges = Hinges(spectrum_of(chart, waves), 0.9 * self.tol)
+            hinges = ReluUnits(sum_of_cosines(chart, waves), 0.9 * self.tol)
             self.needed = min(self.needed, hinges.count)
             if hinges.count <= self.room:
                 self._offer(hinges.ridges(), "fit")

@@ -204,7 +204,7 @@ def chebyshev_terms(
     """Terms aₖ with Σ aₖTₖ(t) near σ(centre + radius·t), and the proved gap."""
     for degree in _degrees():
         t = _nodes(degree)
-        terms, error = levelled(chebyshev.chebvander(t, degree), activation(centre + radius * t))
+        terms, error = lawson_fit(chebyshev.chebvander(t, degree), activation(centre + radius * t))
         if error <= 0.9 * allowed:
             break
     k = np.arange(degree + 1.0)
@@ -213,7 +213,7 @@ def chebyshev_terms(
     return terms, round_up(gap + SLACK * (degree + 1) ** 2 * float(abs(terms).sum()))
 
 
-def levelled(basis: Floats, values: Floats) -> tuple[Floats, float]:
+def lawson_fit(basis: Floats, values: Floats) -> tuple[Floats, float]:
     """Nearly the least largest error, by a few of Lawson's steps; and that error."""
     weights = np.ones((len(values), 1))
     for _ in range(4):

@@ -30,7 +30,7 @@ class Units:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Construction:
     """Row i of `x` and `y` stands `counts[i]` times in the data set.
 
     A path from `trapped` to a lower loss rises by `climb` at least while the biases stay as they
@@ -84,7 +84,7 @@ def convex_valley(
     trapped: Units,
     turned: tuple[Floats, float],
     shortfall: float,
-) -> Blueprint:
+) -> Construction:
     """Add as much of `bump` to the values of `trapped` as makes the gap equal the climb.
 
     `shortfall` bounds from below the sum of squares by which one unit fewer misses `trapped`.
@@ -105,6 +105,6 @@ def convex_valley(
     cross = float(lost @ left)
     height = (cross + math.sqrt(cross**2 + gain * (float(lost @ lost) + climb))) / gain
     mix = np.array([1, height])
-    return Blueprint(
+    return Construction(
         x, parts @ mix, counts, trapped, replace(better, output=fits @ mix), climb, climb
     )
