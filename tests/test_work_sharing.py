@@ -15,9 +15,12 @@ ABANDONED_POOL = """
 import time
 from netwright.parallel import mapped, processes
 
-try:
+def work():
     with processes(2) as pool:
         mapped(time.sleep, [-1, *[600] * 20], pool)
+
+try:
+    work()
 except ValueError:
     print("ended")
 """

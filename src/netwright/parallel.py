@@ -5,6 +5,7 @@ tasks in this process or on any executor, such as that of `processes`, with the 
 `until_deadline` is for work that cannot be stopped from inside.
 """
 
+import atexit
 import io
 import os
 import pickle
@@ -183,7 +184,10 @@ def processes(count: int) -> Iterator[Executor]:
     try:
         yield pool
     except BaseException:
+        # The pool's own thread must drop the cancelled tasks before it finds the workers dead, or
+        # Python 3.11 prints a traceback. It does so only for a pool that is still referred to.
         pool.shutdown(wait=False, cancel_futures=True)
+        atexit.register(pool.shutdown)
         for process in set(multiprocessing.active_children()) - others:
             process.kill()
         raise

@@ -117,9 +117,9 @@ def _evaluated(model: FittedModel, grid: Grid, coefficients: Floats, piece: Piec
             edges = np.append(edges, edges[0] + 1)  # one more cell closes the circle
         part = Grid((grid.axes[0][first:end],), grid.periods, edges)
         return evaluate_all(model._parts, coefficients, part)[:, piece.field, : end - first]
-    drawn = []
+    values = []
     for batch in np.array_split(piece.cells, -(-len(piece.cells) // 2**16)):
         i, j = np.divmod(batch, grid.shape[1])
         place = Scatter(np.column_stack([grid.axes[0][i], grid.axes[1][j]]), grid.periods)
-        drawn.append(evaluate_all(model._parts, coefficients, place)[:, piece.field])
-    return np.hstack(drawn)
+        values.append(evaluate_all(model._parts, coefficients, place)[:, piece.field])
+    return np.hstack(values)
