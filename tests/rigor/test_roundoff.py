@@ -23,6 +23,21 @@ def test_round_up_bounds_a_sum_of_products(pairs):
     assert exact <= round_up(sum((a * b for a, b in pairs), 0.0))
 
 
+@pytest.mark.parametrize(
+    "value",
+    [-5e-324, -1, np.array(-1.0), np.array([np.nan, 2, -1]), np.float32(1), np.ones(2, np.float32)],
+)
+def test_round_up_refuses_what_it_would_not_raise(value):
+    with pytest.raises(AssertionError, match="round_up"):
+        round_up(value)
+
+
+def test_round_up_turns_nan_into_infinity():
+    assert round_up(math.nan) == round_up(np.array(np.nan)) == math.inf
+    assert round_up(np.array([np.nan, np.inf, -0.0])).tolist() == [np.inf, np.inf, roundoff.TINY]
+    assert round_up(np.empty((2, 0))).shape == (2, 0)
+
+
 @given(st.lists(st.tuples(FACTORS, FACTORS, st.sampled_from([1, -1])), min_size=1), DTYPES)
 def test_gamma_bounds_the_error_of_a_dot_product(terms, dtype):
     a, b, signs = np.array(terms, dtype).T

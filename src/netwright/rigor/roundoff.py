@@ -10,7 +10,7 @@ import math
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats
 
@@ -23,16 +23,17 @@ GROWTH = 1 + 2.0**-28  # γₙ is about 2^-29 for n = 2^24; the rest pays for ap
 
 quiet = np.errstate(all="ignore")
 
+_Dtype = np.dtype[Any] | type[Any] | str
 _Real = TypeVar("_Real", float, Floats)
 
 
-def unit_roundoff(dtype: DTypeLike) -> float:
+def unit_roundoff(dtype: _Dtype) -> float:
     """The largest relative error of one rounding to `dtype`: half of NumPy's `eps`."""
-    return float(np.finfo(np.dtype(dtype)).eps) / 2
+    return float(np.finfo(dtype).eps) / 2
 
 
 @quiet
-def gamma(roundings: ArrayLike, dtype: DTypeLike = np.float64) -> Floats:
+def gamma(roundings: ArrayLike, dtype: _Dtype = np.float64) -> Floats:
     """γₙ for n `roundings` in `dtype`, or infinity once n·u reaches 1/2.
 
     It is itself rounded to nearest, so a bound that uses it must end in `round_up`.
@@ -60,11 +61,28 @@ def half_ulp(size: Floats | float, dtype: np.dtype[Any]) -> Floats:
 
 
 def round_up(value: _Real) -> _Real:
-    """Bound a result of up to 2^24 rounded sums, products and quotients of non-negative floats.
+    """Bound a result of up to 2^24 rounded sums, products and quotients of non-negative float64s.
 
-    An underflow is covered only if nothing scales it up afterwards.
+    An underflow is covered only if nothing scales it up afterwards. NaN, as from 0·∞, becomes
+    infinity, so that no comparison or maximum can pass over it.
+
+    Raises
+    ------
+    AssertionError
+        For a negative value, which would move down, or a float32, which would not move. Either is
+        a fault in the caller's proof. Bound a quantity of either sign with an `Interval`.
     """
-    return value * GROWTH + TINY
+    bound = value * GROWTH + TINY
+    if isinstance(bound, float):
+        if value >= 0:
+            return bound
+    elif bound.dtype != np.float64:
+        raise AssertionError(f"round_up needs float64, not {bound.dtype}")
+    elif np.minimum.reduce(value, None, initial=0) >= 0:
+        return bound
+    if np.any(value < 0):
+        raise AssertionError("round_up cannot bound a negative value")
+    return math.inf if isinstance(bound, float) else np.where(np.isnan(bound), np.inf, bound)
 
 
 def finite_or_inf(bounds: Floats) -> Floats:
