@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -16,17 +17,36 @@ from netwright.formats.c_source import write_c
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
 
 STRICT = "-std=c99 -Wall -Wextra -pedantic -Werror -Wconversion -Wshadow -Wdouble-promotion"
+COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)]
+UNSAFE = "-O3 -march=native -ffast-math -fno-finite-math-only"  # which leaves __FAST_MATH__ unset
+FLAGS = [
+    "-O2 -fsingle-precision-constant",
+    "-O2 -ffinite-math-only",
+    "-O2 -freciprocal-math",
+    "-O3 -march=native -ffp-contract=fast",
+    "-O3 -fassociative-math -fno-signed-zeros -fno-trapping-math",
+    UNSAFE,
+]
 
 
-def gcc(path, *flags):
-    bare = ["-shared", "-fPIC", "-nostdlib", "-ffreestanding", "-Wl,--no-undefined"]
-    command = ["gcc", *STRICT.split(), *bare, *flags, path, "-o", path.with_suffix(".so")]
-    return subprocess.run(command, capture_output=True, text=True)
+def build(path, *flags, compiler="gcc"):
+    """Linked apart, since some flags would link code that flushes this process's subnormals."""
+    code = path.with_suffix(".o")
+    options = [*STRICT.split(), "-fPIC", "-ffreestanding", *flags]
+    if compiler == "clang":
+        options.append("-Wno-ignored-optimization-argument")
+    ran = subprocess.run(
+        [compiler, *options, "-c", path, "-o", code], capture_output=True, text=True
+    )
+    if ran.returncode == 0:
+        bare = ["-shared", "-nostdlib", "-Wl,--no-undefined"]
+        subprocess.run(["gcc", *bare, code, "-o", path.with_suffix(".so")], check=True)
+    return ran
 
 
-def in_c(network, path, points, *flags):
+def in_c(network, path, points, *flags, compiler="gcc"):
     name = write_c(network, path)
-    result = gcc(path, *flags)
+    result = build(path, *flags, compiler=compiler)
     assert result.returncode == 0, result.stderr
     function = getattr(ctypes.CDLL(str(path.with_suffix(".so"))), name)
     points = np.ascontiguousarray(points, network.dtype)
@@ -112,10 +132,88 @@ def test_a_given_name_must_be_an_identifier(tmp_path):
         write_c(network, tmp_path / "f.c", name="f(void)")
 
 
-@pytest.mark.parametrize("flag", ["-ffast-math", "-mfpmath=387"])
-def test_arithmetic_outside_the_bound_does_not_compile(tmp_path, flag):
-    write_c(Network([Layer([[2.0]], [1.0])]), tmp_path / "f.c")
-    if gcc(tmp_path / "f.c", flag, "-DNETWRIGHT_ANY_ARITHMETIC").returncode and "387" in flag:
-        pytest.skip("this processor has no x87 unit")
+@pytest.mark.parametrize(
+    ("compiler", "flags", "cause"),
+    [
+        ("gcc", "-ffast-math", "-ffast-math"),
+        ("gcc", "-Ofast", "-Ofast"),
+        ("gcc", "-freciprocal-math", "-freciprocal-math"),
+        ("gcc", "-mfpmath=387", "excess precision"),
+        ("gcc", "-mfpmath=both", "excess precision"),
+        ("gcc", "-m32 -msse -mfpmath=sse", "excess precision"),
+        ("clang", "-ffp-model=fast", "-ffast-math"),
+        ("clang", "-m32 -march=pentium3", "excess precision"),
+        ("clang", "--target=avr", "--dtype float32"),
+    ],
+)
+def test_arithmetic_outside_the_bound_does_not_compile(tmp_path, compiler, flags, cause):
+    write_c(Network([Layer([[2.0]], [1.0], "tanh")]), path := tmp_path / "f.c")
+    command = [compiler, "-fsyntax-only", "-ffreestanding", *flags.split(), path]
+    if compiler not in COMPILERS:
+        pytest.skip(f"{compiler} is not installed")
+    if subprocess.run([*command, "-DNETWRIGHT_ANY_ARITHMETIC"], capture_output=True).returncode:
+        pytest.skip(f"{compiler} does not take {flags} here")
 
-    assert "The error bound does not cover" in gcc(tmp_path / "f.c", flag).stderr
+    ran = subprocess.run(command, capture_output=True, text=True)
+
+    assert ran.returncode
+    assert cause in ran.stderr
+
+
+@pytest.fixture(scope="module")
+def product():
+    return netwright.compile("x*y/3", {"x": (-1, 1), "y": (-1, 1)}, 1e-12)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("flags", FLAGS)
+def test_the_bound_holds_under_flags_that_change_arithmetic(tmp_path, product, compiler, flags):
+    points = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    exact = points.astype(np.longdouble).prod(axis=1) / 3
+
+    values = in_c(product, tmp_path / "f.c", points, *flags.split(), compiler=compiler)
+
+    assert abs(values[:, 0] - exact).max() <= product.certificate.error_bound
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_layers_are_not_merged_where_the_compiler_may_reassociate(tmp_path, compiler):
+    """The two weights' product overflows, though no value of the network does."""
+    network = Network([Layer([[2.0**600]], [0.0], "identity")] * 2)
+
+    values = in_c(network, tmp_path / "f.c", [[2.0**-1000]], *UNSAFE.split(), compiler=compiler)
+
+    assert values == 2.0**200
+
+
+@pytest.mark.parametrize(
+    ("compiler", "dtype", "flags"),
+    [
+        ("gcc", np.float64, "-O2 -fsingle-precision-constant"),
+        ("gcc", np.float32, "-O2 -fsingle-precision-constant"),
+        ("gcc", np.float64, f"{UNSAFE} -fno-reciprocal-math"),
+        ("clang", np.float64, UNSAFE),
+        ("gcc", np.float32, "-O2 -Ddouble=float -w"),  # a 32-bit double, as on AVR
+    ],
+)
+def test_smooth_units_keep_their_accuracy_under_those_flags(tmp_path, compiler, dtype, flags):
+    if compiler not in COMPILERS:
+        pytest.skip(f"{compiler} is not installed")
+    kinds = ("tanh", "sigmoid", "cos", "sin")
+    network = Network([Layer(np.ones((4, 1), dtype), np.zeros(4, dtype), kinds)])
+    sizes = np.concatenate([np.geomspace(1e-20, 1e30, 500), np.linspace(0, 20, 2000)])
+    z = np.concatenate([sizes, -sizes]).astype(dtype).astype(np.longdouble)
+    exact = np.stack([np.tanh(z), (1 + np.tanh(z / 2)) / 2, np.cos(z), np.sin(z)], axis=1)
+
+    values = in_c(network, tmp_path / "f.c", z[:, None], *flags.split(), compiler=compiler)
+
+    assert abs(values - exact).max() <= accuracy(network.dtype) / 4
+
+
+def test_an_unchecked_claim_is_not_shown_as_proved(tmp_path):
+    write_c(netwright.load(Path(__file__).parent / "data" / "version1.onnx"), tmp_path / "f.c")
+    header = (tmp_path / "f.c").read_text().partition("*/")[0]
+
+    assert "Evidence: unchecked" in header
+    assert "is claimed to be within" in header
+    assert "proved" not in header

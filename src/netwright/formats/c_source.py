@@ -8,6 +8,7 @@ not cover, such as wider registers or another floating-point format, stops the c
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
@@ -18,6 +19,7 @@ from netwright.errors import InputError
 from netwright.formats import c_text
 from netwright.formats.atomic import write_atomically
 from netwright.network.activations import ACTIVATIONS
+from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network
 
 _MAX_NAME = 20  # C99 tells external names apart by their first 31 characters
@@ -49,8 +51,8 @@ def write_c(network: Network, path: str | os.PathLike[str], *, name: str | None 
 
 
 def _source(network: Network, name: str) -> str:
-    layers, single = network.layers, network.dtype == np.float32
-    real = "float" if single else "double"
+    layers = network.layers
+    real = "float" if network.dtype == np.float32 else "double"
     used = [kind for kind in ACTIVATIONS if any(layer.uses(kind).any() for layer in layers)]
     widths = [len(layer.bias) for layer in layers]
     # Layers take turns in two parts of the work array, so input and output may overlap.
@@ -68,7 +70,7 @@ def _source(network: Network, name: str) -> str:
     }
     parts = [
         _comment(network, f"void {name}_eval(const {real} *input, {real} *output);"),
-        c_text.FLOAT_GUARDS if single else c_text.DOUBLE_GUARDS,
+        c_text.guards(used, real),
         c_text.DECLARATIONS.substitute(words),
         *_tables(layers, name, real),
         *c_text.smooth_functions(used, name),
@@ -80,6 +82,8 @@ def _source(network: Network, name: str) -> str:
 def _comment(network: Network, prototype: str) -> str:
     lines = [f"A network of {network.units} units, written by netwright.", "", prototype, ""]
     claim = network.certificate
+    unchecked = claim is not None and claim.evidence is Evidence.UNCHECKED
+    within = "is claimed to be within" if unchecked else "is within"
     for k, name in enumerate(network.inputs):
         lines += _quoted(f"input[{k}]", name)
         if claim:
@@ -87,10 +91,14 @@ def _comment(network: Network, prototype: str) -> str:
     for k, name in enumerate(network.outputs):
         lines += _quoted(f"output[{k}]", name)
         if claim:
-            lines += _quoted(f"  is within {claim.error_bounds[k]!r} of", claim.formulas[k])
+            lines += _quoted(f"  {within} {claim.error_bounds[k]!r} of", claim.formulas[k])
     lines.append("")
     if claim:
-        lines.append(f"Evidence: {claim.evidence}, on these ranges only, rounding included.")
+        if unchecked:
+            lines.append("Evidence: unchecked. Nothing ties the claims here to these weights;")
+            lines.append("run netwright verify on the network's file before you rely on them.")
+        else:
+            lines.append(f"Evidence: {claim.evidence}, on these ranges only, rounding included.")
         if claim.side:
             lines.append(
                 f"No output is ever {'below' if claim.side.sign > 0 else 'above'} its formula."
@@ -138,8 +146,7 @@ def _tables(layers: tuple[Layer, ...], name: str, real: str) -> Iterator[str]:
     reals = {"weights": weights, "biases": biases, "slopes": slopes, "coefficients": terms}
     for role, numbers in reals.items():
         if numbers or role in ("weights", "biases"):
-            suffix = "f" * (real == "float")
-            yield _array(real, f"{name}_{role}", (_literal(value, suffix) for value in numbers))
+            yield _array(real, f"{name}_{role}", (_literal(value, real) for value in numbers))
 
 
 def _unsigned(numbers: list[int]) -> str:
@@ -147,11 +154,13 @@ def _unsigned(numbers: list[int]) -> str:
     return f"unsigned {'char' if largest < 2**8 else 'short' if largest < 2**16 else 'long'}"
 
 
-def _literal(value: float, suffix: str) -> str:
+def _literal(value: float, real: str) -> str:
     """A constant that every compiler must read exactly, which C does not promise of decimals."""
     if value.is_integer() and abs(value) < 2**15:
         return str(int(value))
-    return re.sub(r"\.?0*p", "p", value.hex()) + suffix
+    # Without the cast, GCC's -Wconversion takes a subnormal double for inexact.
+    cast = "(double)" if abs(value) < sys.float_info.min else ""
+    return cast + re.sub(r"\.?0*p", "p", value.hex()) + c_text.SUFFIXES[real]
 
 
 def _array(kind: str, name: str, items: Iterable[str]) -> str:

@@ -1,36 +1,57 @@
 """The parts of an exported C file that do not depend on the weights."""
 
+import re
 from collections.abc import Sequence
 from string import Template
 
 from netwright.network.activations import ACTIVATIONS
+
+# A constant without a suffix is a float under -fsingle-precision-constant. A long double holds
+# every double exactly under any flag, and is converted when the file is compiled.
+SUFFIXES = {"float": "f", "double": "L"}
+_FLOATING_CONSTANT = re.compile(r"0x[\da-f.]+p[+-]?\d+|\b\d+\.\d+")
 
 _GUARDS = Template("""\
 #include <float.h>
 
 #ifndef NETWRIGHT_ANY_ARITHMETIC /* Define it to compile regardless, and give up the bound. */
 #if FLT_RADIX != 2 || $format
-#error "The error bound needs $real to be IEEE 754 $standard."
+#error "The error bound needs $real to be IEEE 754 $standard.$remedy"
 #endif
-#if $wider
+#if ($wider) \\
+    || ((defined __i386__ || defined __x86_64__) && defined __clang__ && !defined $sse)
 #error "The error bound does not cover excess precision. On x86, pass -msse2 -mfpmath=sse."
 #endif
 #ifdef __FAST_MATH__
-#error "The error bound does not cover -ffast-math. Pass -fno-fast-math for this file."
+#error "The error bound does not cover -ffast-math or -Ofast. Pass -fno-fast-math for this file."
 #endif
-#endif
+$division#endif
 """)
-# Methods 16, 32 and 64 widen only the types that have fewer bits than that.
+# Methods 16, 32 and 64 widen only the types that have fewer bits than that. Clang may report
+# method 0 while it keeps doubles in x87 registers, so its SSE macros are tested too.
 _WIDER = "FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16 && FLT_EVAL_METHOD != 32"
-FLOAT_GUARDS = _GUARDS.substitute(
-    format="FLT_MANT_DIG != 24", real="float", standard="binary32", wider=_WIDER
-)
-DOUBLE_GUARDS = _GUARDS.substitute(
-    format="DBL_MANT_DIG != 53",
-    real="double",
-    standard="binary64",
-    wider=f"{_WIDER} \\\n    && FLT_EVAL_METHOD != 1 && FLT_EVAL_METHOD != 64",
-)
+_FORMATS = {
+    "float": {
+        "format": "FLT_MANT_DIG != 24 || FLT_MAX_EXP != 128",
+        "standard": "binary32",
+        "remedy": "",
+        "wider": _WIDER,
+        "sse": "__SSE_MATH__",
+    },
+    "double": {
+        "format": "DBL_MANT_DIG != 53 || DBL_MAX_EXP != 1024",
+        "standard": "binary64",
+        "remedy": " Build the network with --dtype float32.",
+        "wider": f"{_WIDER} \\\n     && FLT_EVAL_METHOD != 1 && FLT_EVAL_METHOD != 64",
+        "sse": "__SSE2_MATH__",
+    },
+}
+# It lets a processor's estimate of a reciprocal stand for a division, and only the series divide.
+_DIVISION = """\
+#ifdef __RECIPROCAL_MATH__
+#error "The error bound does not cover -freciprocal-math. Pass -fno-reciprocal-math for this file."
+#endif
+"""
 
 DECLARATIONS = Template("""\
 #define ${name}_INPUTS $inputs
@@ -42,10 +63,20 @@ void ${name}_eval(const $real *input, $real *output);
 void ${name}_eval_in(const $real *input, $real *output, $real *work);
 """)
 
+# Not every compiler announces -fassociative-math. With the weights hidden from it, and a barrier
+# around each activation, all that it can do with that freedom is to reorder one unit's sum.
 FUNCTIONS = Template("""\
+/* No optimisation can move arithmetic across a volatile object. */
+static $real ${name}_barrier($real z)
+{
+    volatile $real stored = z;
+    return stored;
+}
+
 void ${name}_eval_in(const $real *input, $real *output, $real *work)
 {
-    const $real *weight = ${name}_weights, *before = input;
+    const $real *volatile first_weight = ${name}_weights;
+    const $real *weight = first_weight, *before = input;
     const ${name}_column *column = ${name}_columns;
     ${slope}unsigned long layer, i, k, unit = 0, known = $inputs;
 
@@ -62,6 +93,7 @@ void ${name}_eval_in(const $real *input, $real *output, $real *work)
                 column += count;
             }
             weight += count;
+            z = ${name}_barrier(z);
             switch (${name}_kinds[unit]) {
 $cases            default: break;
             }
@@ -82,19 +114,19 @@ void ${name}_eval(const $real *input, $real *output)
 
 _CASES = {
     "relu": "z = z < 0 ? 0 : z;",
-    "leaky_relu": "z = z < 0 ? *slope * z : z; slope++;",
+    "leaky_relu": "z = ${name}_barrier(z < 0 ? *slope * z : z); slope++;",
     "step": "z = z > 0 ? 1 : z <= 0 ? 0 : z;",
-    "tanh": "z = ($real)${name}_tanh((double)z);",
-    "sigmoid": "z = ($real)${name}_sigmoid((double)z);",
+    "tanh": "z = ${name}_barrier(($real)${name}_tanh((double)z));",
+    "sigmoid": "z = ${name}_barrier(($real)${name}_sigmoid((double)z));",
     "abs": "z = z < 0 ? -z : z;",
-    "square": "z *= z;",
-    "cos": "z = ($real)${name}_wave((double)z, 0);",
-    "sin": "z = ($real)${name}_wave((double)z, 1);",
+    "square": "z = ${name}_barrier(z * z);",
+    "cos": "z = ${name}_barrier(($real)${name}_wave((double)z, 0));",
+    "sin": "z = ${name}_barrier(($real)${name}_wave((double)z, 1));",
     "polynomial": """{
                 const $real at = z;
                 k = ${name}_starts[layer + 1];
                 for (z = ${name}_coefficients[--k]; k > ${name}_starts[layer];)
-                    z = z * at + ${name}_coefficients[--k];
+                    z = ${name}_barrier(z * at + ${name}_coefficients[--k]);
             }""",
 }
 
@@ -113,6 +145,7 @@ static double ${name}_decay(double a, double *scale)
 }
 """
 
+_WAVES = ("cos", "sin")
 _WAVE = """\
 /* cos z or sin z. Whole turns are taken off in integers, with digits in base 2^24. */
 static double ${name}_wave(double z, int is_sine)
@@ -174,6 +207,12 @@ static double ${name}_sigmoid(double z)
 }
 
 
+def guards(used: Sequence[str], real: str) -> str:
+    """The checks that stop the compilation where the arithmetic is not what certificates cover."""
+    divides = any(kind in used for kind in (*_SMOOTH, *_WAVES))
+    return _GUARDS.substitute(_FORMATS[real], real=real, division=_DIVISION if divides else "")
+
+
 def cases(used: Sequence[str], name: str, real: str) -> str:
     """The branches that apply these activations to z. NaN stays NaN."""
     lines = (
@@ -190,5 +229,6 @@ def smooth_functions(used: Sequence[str], name: str) -> list[str]:
     They err by a few last places of 1, well inside what certificates assume of a runtime.
     """
     texts = [_SMOOTH[kind] for kind in used if kind in _SMOOTH]
-    texts = [_DECAY] * bool(texts) + texts + [_WAVE] * ("cos" in used or "sin" in used)
+    texts = [_DECAY] * bool(texts) + texts + [_WAVE] * any(kind in used for kind in _WAVES)
+    texts = [_FLOATING_CONSTANT.sub(rf"(double)\g<0>{SUFFIXES['double']}", text) for text in texts]
     return [Template(text).substitute(name=name) for text in texts]
