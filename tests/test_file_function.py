@@ -21,6 +21,12 @@ from netwright.formats.vnnlib import read_property
 DECLARED = "(declare-const X_0 Real) (declare-const Y_0 Real)"
 
 
+@pytest.fixture(autouse=True)
+def short_searches(monkeypatch):
+    """A graph that takes one point at a time is searched for as long as the clock allows."""
+    monkeypatch.setattr("netwright.verify.floating._SECONDS", 0.1)
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "f.onnx"
@@ -156,6 +162,67 @@ def test_the_verdict_says_whether_rounding_is_covered(cli, path, unsafe):
     assert "rounding is covered" in cli(*claim, "1e-2")[1]
     assert "rounding is not covered" in cli(*claim, "4.9e-4")[1]
     assert verify.check_property(load(path), unsafe("(>= Y_0 2)")).rounding_covered
+
+
+def test_what_some_runtime_breaks_is_never_proved(path, unsafe):
+    g = Graph()
+    g.save(path, g("BatchNormalization", g.input("n", 1), [1.0], [0.0], [1e4], [9.0], epsilon=0.0))
+    found = verify.check_formula(load(path), "(x-10000)/3", {"x": (9990, 10010)}, 1e-5)
+    assert (found.verdict, found.fails_by_rounding) == ("undecided", True)
+
+    g = Graph()
+    g.save(path, g("Sigmoid", g.input("n", 1)))
+    assert replayed(path, -20) == 0
+    assert verify.check_property(load(path), unsafe("(<= Y_0 0)", -30, 0)).fails_by_rounding
+    assert verify.check_property(load(path), unsafe("(<= Y_0 0)", -9, 0)).verdict == "proved"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_noise_of_a_long_sum_is_found_in_any_order(seed, path):
+    g = Graph(seed=seed)
+    first, bias, last = g.normal(1, 64), g.normal(64) + 1000, g.normal(64, 1)
+    g.save(path, g("Gemm", g("Relu", g("Gemm", g.input("n", 1), first, bias)), last))
+    offset, slope = ((each.astype(float) @ last).item() for each in (bias, first))
+    x = np.linspace(0, 1, 5001, dtype=np.float32)[:, None]
+    (theirs,) = onnxruntime.InferenceSession(path).run(None, {"x0": x})
+    tol = 0.8 * float(abs(theirs - offset - slope * x.astype(float)).max())
+
+    found = verify.check_formula(load(path), f"{offset} + ({slope})*x", {"x": (0, 1)}, tol)
+    assert found.fails_by_rounding
+
+
+def test_types_are_followed_through_the_graph(path):
+    g = Graph(dtype=np.float64)
+    scaled = g("Scaler", g.input("n", 1), offset=[0.0], scale=[2.0], domain="ai.onnx.ml")
+    g.save(path, g("Cast", scaled, to=11))
+    assert verify.check_formula(load(path), "2*x", {"x": (0, 1)}, 1e-12).verdict == "refuted"
+
+    g = Graph()
+    least = g("Cast", g("Min", np.uint8([0]), np.uint8([5])), to=1)
+    assert load(g.save(path, g("Add", g.input("n", 1), least)))([[1]]) == 1
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x: g("Gemm", g("Relu", g("Gemm", x, [[1e-3, 1e30]])), [[1.0], [0.0]]),
+        lambda g, x: g("Gemm", g("Mul", x, 2.0), [[1e-3]]),
+    ],
+)
+def test_an_overflow_on_the_way_is_seen(build, path, unsafe):
+    g = Graph()
+    g.save(path, build(g, g.input("n", 1)))
+
+    assert not np.isfinite(replayed(path, 3e38))
+    assert verify.check_property(load(path), unsafe("(>= Y_0 1e37)", hi=3e38)).fails_by_rounding
+
+
+def test_points_are_never_mixed_into_a_batch_that_the_graph_lacks(path):
+    g = Graph()
+    g.save(path, g("Add", g("Slice", g.input(2), [-1], [-9], [0], [-1]), 1e4))
+    box = dict.fromkeys(("x1", "x2"), (0, 1))
+
+    assert verify.check_formula(load(path), ["x2+1e4", "x1+1e4"], box, 1e-2).verdict == "proved"
 
 
 def test_an_overflow_is_never_proved(path, unsafe):

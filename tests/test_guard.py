@@ -7,11 +7,14 @@ import sys
 from pathlib import Path
 
 import click
+import h5py
+import numpy as np
 import onnx
 import pytest
 
 import netwright
 from netwright.cli.group import program
+from netwright.formats.atomic import sparing, write_atomically
 
 SAMPLE = Path(__file__).parent / "data" / "version1.onnx"
 PROGRAM = Path(sys.executable).with_name("netwright")
@@ -95,6 +98,22 @@ def test_files_that_are_named_indirectly_are_kept(cli, tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "stdin", points)
         assert "also uses that file" in cli("eval", "f.onnx", "-", "-o", "points.csv")[2]
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_the_source_of_a_virtual_dataset_is_kept(tmp_path):
+    x, source = np.arange(6.0), tmp_path / "data.h5"
+    with h5py.File(source, "w") as file:
+        file["u"] = np.outer(x[:5], x)
+    with h5py.File(tmp_path / "view.h5", "w") as file:
+        layout = h5py.VirtualLayout((5, 6), "f8")
+        layout[:] = h5py.VirtualSource("data.h5", "u", (5, 6))
+        file.create_virtual_dataset("u", layout)
+        file["x"], file["params"] = x, x[:5]
+
+    with sparing([]):
+        netwright.rom.read_snapshots(tmp_path / "view.h5")
+        with pytest.raises(netwright.InputError, match="also uses that file"):
+            write_atomically(source, [b"model"])
 
 
 @pytest.mark.parametrize(("formula", "status"), [("x", 0), ("x + 1", 1), ("x +", 2)])

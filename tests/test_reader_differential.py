@@ -15,6 +15,7 @@ from onnx_graphs import Graph
 from netwright import InputError, load
 from netwright.formats import onnx_arithmetic, onnx_shapes
 from netwright.formula.interval import Interval
+from netwright.network.source import Runtime
 from netwright.verify.deviation import folding_error
 
 POINTS, WIDTH = 4, 2
@@ -186,7 +187,7 @@ def judged(case, path):
         assert (moved <= 1e-12 * max(abs(values).max() for _, values in case.steps)).all()
     if network.source:
         run = pickle.loads(pickle.dumps(network)).source.run  # noqa: S301
-        assert (abs(run(points)[fair] - theirs[fair]) <= close).all()
+        assert (abs(run(points, Runtime())[fair] - theirs[fair]) <= close).all()
     return int(fair.sum())
 
 

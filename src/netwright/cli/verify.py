@@ -137,9 +137,7 @@ def _words(result: Verification, tol: float | None, network: "Network") -> str:
 def _rounding_words(result: Verification, network: "Network") -> list[str]:
     types = "the file's own types" if network.source else network.dtype.name
     if result.fails_by_rounding:
-        some = ", in some orders of summation or by an overflow" * (
-            result.verdict != Verdict.REFUTED
-        )
+        some = " in some runtimes, or overflows" * (result.verdict != Verdict.REFUTED)
         return [f"rounding breaks the claim: evaluated in {types}, it fails at the witness{some}"]
     if result.verdict != Verdict.PROVED:
         return []

@@ -20,6 +20,7 @@ from netwright.formats.balls import normalising_scale, reciprocal
 from netwright.formats.signals import Tensor
 from netwright.formats.wiring import Direct, ExtremeValuesError, Wiring
 from netwright.network.network import Network
+from netwright.network.source import Runtime
 
 # What a call or a prediction passes through. A subclass that replaces one is another function.
 _TORCH_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl", "forward")
@@ -98,8 +99,8 @@ def _through(steps: list[_Step], wiring: Wiring | Direct, x: Tensor) -> Tensor:
 
 
 @np.errstate(all="ignore")
-def _run(steps: list[_Step], dtype: np.dtype[Any], points: Floats) -> Floats:
-    return _through(steps, Direct(), points.astype(dtype)).astype(np.float64)
+def _run(steps: list[_Step], dtype: np.dtype[Any], points: Floats, runtime: Runtime) -> Floats:
+    return _through(steps, Direct(runtime), points.astype(dtype)).astype(np.float64)
 
 
 def _torch_modules(module: Any, path: str) -> Iterator[tuple[str, str, Any]]:
@@ -151,8 +152,7 @@ def _torch_steps(kind: str, module: Any, dtype: np.dtype[Any]) -> list[_Step]:
         if module.running_mean is None:
             raise InputError("it depends on its batch; train it with track_running_stats=True")
         scale = normalising_scale(read("weight", 1.0), read("running_var"), module.eps)
-        centring = _Step("affine", (1.0, -read("running_mean")))
-        return [centring, _Step("affine", (scale, read("bias")))]
+        return [_Step("normalise", (read("running_mean"), scale, read("bias")))]
     if kind in ("LeakyReLU", "PReLU"):
         slope = read("weight") if kind == "PReLU" else dtype.type(module.negative_slope)
         return [_Step("activate", ("leaky_relu", slope))]

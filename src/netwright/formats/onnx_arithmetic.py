@@ -65,7 +65,9 @@ def _divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
         raise InputError(_NOT_LINEAR)
     if is_signal(a):
         return node.wiring.affine(a, reciprocal(b))
-    return _folded(node, np.divide, a, b).astype(a.dtype)  # integers round towards zero
+    if a.dtype.kind == "f":
+        return _folded(node, np.divide, a, b).astype(a.dtype)
+    return _folded(node, lambda p, q: (p - np.fmod(p, q)) // q, a, b)  # towards zero
 
 
 def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -74,8 +76,7 @@ def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if not (is_signal(a) or is_signal(b)):
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         node.wiring.allowance.check([*stack, *a.shape[-2:-1], b.shape[-1] if b.ndim > 1 else 1], 8)
-        node.wiring.is_rewritten = True
-        return np.asarray(a @ b)
+        return node.wiring.product(a, b)
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     x, weight = (left, right.mT) if is_signal(a) else (right.mT, left)
     if set(weight.shape[:-2]) - {1}:
@@ -147,12 +148,14 @@ def _batch_normalization(node: Node) -> Tensor:
         raise InputError("it is in training mode; export the model in evaluation mode")
     gain, bias, mean, variance = (_by_channel(node.constant(k), node[0]) for k in range(1, 5))
     scale = normalising_scale(gain, variance, float(get("epsilon", np.float32(1e-5))))
-    return node.wiring.affine(node.wiring.affine(node[0], shift=-mean), scale, bias)
+    return node.wiring.normalise(node[0], mean, scale, bias)
 
 
 def _scaler(node: Node) -> Tensor:
     centred = node.wiring.affine(node[0], shift=-np.array(node.attributes.get("offset", 0.0)))
-    return node.wiring.affine(centred, node.attributes.get("scale", 1.0))
+    y = node.wiring.affine(centred, node.attributes.get("scale", 1.0))
+    node.wiring.is_rewritten |= node.types[0] != np.float32
+    return y if is_signal(y) else y.astype(np.float32)  # whatever type it takes
 
 
 def _maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -197,6 +200,8 @@ def _relu(node: Node, x: Tensor) -> Tensor:
 
 
 def _minimum(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    if not (is_signal(a) or is_signal(b)):  # an unsigned one cannot be negated
+        return _folded(node, np.minimum, a, b)
     return _negated(node, _maximum(node, _negated(node, a), _negated(node, b)))
 
 

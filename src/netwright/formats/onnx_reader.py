@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -21,10 +22,10 @@ from netwright.formats.onnx_tensors import DTYPES, Tensors, type_name
 from netwright.formats.signals import MixedPointsError, Tensor, is_signal
 from netwright.formats.wiring import Direct, ExtremeValuesError, Wiring
 from netwright.network.network import Network
+from netwright.network.source import Runtime
 
 _Types: TypeAlias = dict[str, np.dtype[Any]]
 
-_ALONE = 8  # points that are run one at a time, to see whether a batch gives the same
 _OPERATORS = {**onnx_shapes.OPERATORS, **onnx_arithmetic.OPERATORS}
 _STANDARD = ("", "ai.onnx")
 _TAKE_INFINITY = {"Clip", "Max", "Min", *onnx_shapes.OPERATORS}
@@ -80,7 +81,7 @@ class _Graph:
         self._types = {value.name: DTYPES[value.type.tensor_type.elem_type] for value in inputs}
         if len(self._types) < len(inputs):
             raise InputError("two of its inputs have the same name; export the model again")
-        self._dtype = min(self._types.values(), key=lambda dtype: dtype.itemsize)
+        self._dtype = max(self._types.values(), key=lambda dtype: dtype.itemsize)
         self._shapes = [[length or 1 for length in shape] for shape in self.declared]
         self._steps: list[_Step] = []
         self._stored: dict[str, Tensor] = {}
@@ -125,27 +126,35 @@ class _Graph:
         self._points_last = [wiring.at_one_point(output)[1] for output in outputs]
         return wiring.network(outputs, self._dtype, self.run)
 
-    def run(self, points: Floats) -> Floats:
-        """Compute each node as the file says, in its types: (n, inputs) -> (n, outputs).
+    def run(self, points: Floats, runtime: Runtime) -> Floats:
+        """Compute each node as the file says, in its types: (n, inputs) -> (n, outputs)."""
+        if len(points) > self._batch and self._takes_any_batch:
+            return self._run(points, [[-1, *shape[1:]] for shape in self._shapes], runtime)
+        return self._in_declared_batches(points, runtime)
 
-        Many points go in at once if the graph then gives what it gives each of them alone.
-        """
-        if len(points) > _ALONE:
-            alone = self.run(points[:: len(points) // _ALONE + 1])
-            with suppress(ValueError, LookupError, InputError):
-                together = self._run(points, [[-1, *shape[1:]] for shape in self._shapes])
-                same, sizes = together[:: len(points) // _ALONE + 1], abs(alone)
-                slack = 1e-3 * sizes[np.isfinite(sizes)].max(initial=0.0)
-                if same.shape == alone.shape and np.allclose(same, alone, 0, slack, True):
-                    return together
-        repeated = (np.tile(point, (self._batch, 1)) for point in points)
-        return np.array([self._run(rows, self._shapes)[0] for rows in repeated])
+    def _in_declared_batches(self, points: Floats, runtime: Runtime) -> Floats:
+        batches = np.resize(points, (-(-len(points) // self._batch), self._batch, points.shape[1]))
+        values = [self._run(rows, self._shapes, runtime) for rows in batches]
+        return np.vstack(values)[: len(points)]
+
+    @cached_property
+    def _takes_any_batch(self) -> bool:
+        """Whether the first axis can grow: a few points together give the same bits as alone."""
+        fits = (s[:1] == [0] or (len(s) > 1 and s[0] == self._batch) for s in self.declared)
+        if self._batch > 1 or not all(fits):
+            return False
+        points = np.random.default_rng(0).normal(size=(5, sum(self._sizes)))
+        runtime, shapes = Runtime("left"), [[-1, *shape[1:]] for shape in self._shapes]
+        with suppress(ValueError, LookupError, InputError):
+            alone = self._in_declared_batches(points, runtime)
+            return np.array_equal(self._run(points, shapes, runtime), alone, equal_nan=True)
+        return False
 
     @np.errstate(all="ignore")
-    def _run(self, rows: Floats, shapes: list[list[int]]) -> Floats:
+    def _run(self, rows: Floats, shapes: list[list[int]], runtime: Runtime) -> Floats:
         fed = self._fed(rows, shapes)
         values = self._stored | {k: x.astype(self._types[k]) for k, x in fed.items()}
-        direct = cast(Wiring, Direct())
+        direct = cast(Wiring, Direct(runtime))
         for step in self._steps:
             result = _OPERATORS[step.operator](self._node(step, values, {}, direct))
             results = result if isinstance(result, list) else [result]
@@ -168,6 +177,8 @@ class _Graph:
 def _result_type(operator: str, node: Node) -> np.dtype[Any]:
     if operator == "Cast":
         return np.dtype(DTYPES[onnx_shapes.cast_code(node)])
+    if operator == "ai.onnx.ml.Scaler":
+        return np.dtype(np.float32)
     return node.types[1 if operator in ("CastLike", "Where") else 0]
 
 

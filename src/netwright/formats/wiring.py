@@ -32,7 +32,7 @@ from netwright.formats.signals import (
     is_signal,
 )
 from netwright.network.network import Network
-from netwright.network.source import Source
+from netwright.network.source import Runtime, Source
 
 _ORDINARY = 2.0**20  # a tensor is folded while its largest value is within this factor of 1
 _MAX_NARROW_SHIFT = 16.0  # multiplied out, a larger one would cost float32 its last digits
@@ -99,7 +99,7 @@ class Wiring:
         scale, shift = _numbers(x)
         y = _with_numbers(x, scale.times(factor), shift.times(factor))
         is_exact = np.isin(abs(factor.middle), (1, 2)).all() and not factor.radius.any()
-        self.is_rewritten |= not is_exact
+        self.is_rewritten |= not is_exact or bool((abs(factor.middle) != 1).any())
         for where, (part,) in self._parts(y):
             if not (self.folds or is_exact):
                 y[where] = self._make(_copies(part))
@@ -123,6 +123,16 @@ class Wiring:
                 y[where] = self._make(_sums(part))
         self.check_ordinary(self.size(y))
         return y
+
+    def normalise(self, x: Tensor, mean: Floats, scale: Ball, shift: Floats) -> Tensor:
+        """(x - mean) × scale + shift, elementwise."""
+        self.is_rewritten = True
+        return self.affine(self.affine(x, shift=-mean), scale, shift)
+
+    def product(self, a: Tensor, b: Tensor) -> Tensor:
+        """The matrix product of two constants."""
+        self.is_rewritten = True  # a runtime may sum it in another order
+        return np.asarray(a @ b)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         """x + y, elementwise."""
@@ -182,7 +192,7 @@ class Wiring:
         return at_points(products, points[..., None], (*x.shape[:-1], len(weight)))
 
     def network(
-        self, outputs: list[Tensor], dtype: np.dtype[Any], run: Callable[[Floats], Floats]
+        self, outputs: list[Tensor], dtype: np.dtype[Any], run: Callable[[Floats, Runtime], Floats]
     ) -> Network:
         """The network that gives `outputs`, of a model with inputs of `dtype` that `run` runs."""
         units = self._output_units(outputs)
@@ -282,7 +292,8 @@ class Direct:
 
     folds = is_rewritten = False
 
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.product = runtime, runtime.product
         self.allowance = Allowance(2**40)  # reading the model has already bounded its shapes
 
     def affine(
@@ -294,12 +305,17 @@ class Direct:
     def activate(self, x: Tensor, activation: str, slope: ArrayLike = 0.0) -> Tensor:
         if activation == "leaky_relu":
             return np.where(x < 0, x * np.asarray(slope, x.dtype), x)
-        if activation == "sigmoid":
-            return np.asarray(1 / (1 + np.exp(-x)))
-        return np.asarray(np.maximum(x, 0) if activation == "relu" else np.tanh(x))
+        if activation == "relu":
+            return np.asarray(np.maximum(x, 0))
+        return self._runtime.saturating(activation, x)
+
+    def normalise(self, x: Tensor, mean: Floats, scale: Ball, shift: Floats) -> Tensor:
+        if self._runtime.centres:
+            return self.affine(self.affine(x, shift=-mean), scale, shift)
+        return self.affine(x, scale, self.affine(-mean.astype(x.dtype), scale, shift))
 
     def dense(self, x: Tensor, weight: Floats) -> Tensor:
-        return np.asarray(x @ weight.T.astype(x.dtype, copy=False))
+        return self.product(x, weight.T.astype(x.dtype, copy=False))
 
 
 def _numbers(x: Tensor) -> tuple[Ball, Ball]:

@@ -2,12 +2,52 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.network.layer import Layer
+
+
+class Runtime(NamedTuple):
+    """The choices that ONNX leaves to whatever runs a model, each of which changes the rounding.
+
+    Attributes
+    ----------
+    sums
+        How a matrix product is summed: by the linear algebra library; from the left with fused
+        multiply-adds; or from the left or from the right with every product rounded.
+    inaccuracy
+        Added to every tanh and sigmoid, in units of the dtype's epsilon. Runtimes take them from
+        rational functions, whose error is absolute.
+    centres
+        Whether batch normalisation subtracts the mean first, or folds it into the shift.
+    """
+
+    sums: Literal["library", "fused", "left", "right"] = "library"
+    inaccuracy: int = 0
+    centres: bool = True
+
+    def product(self, x: Floats, weight: Floats) -> Floats:
+        """x @ weight, in their dtype."""
+        if self.sums == "library" or x.ndim < 2 or weight.ndim != 2 or x.dtype.kind != "f":
+            return np.asarray(x @ weight)
+        if x.shape[-1] != len(weight):
+            raise ValueError(f"shapes {x.shape} and {weight.shape} do not fit")
+        wider = np.float64 if x.dtype == np.float32 else np.longdouble
+        factors = x.astype(wider) if self.sums == "fused" else x
+        total = np.zeros((*x.shape[:-1], weight.shape[1]), x.dtype)
+        for k in range(len(weight))[:: -1 if self.sums == "right" else 1]:
+            total = (total + factors[..., k, None] * weight[k]).astype(x.dtype, copy=False)
+        return total
+
+    def saturating(self, name: str, z: Floats) -> Floats:
+        """tanh or sigmoid, in the dtype of `z`."""
+        error = z.dtype.type(self.inaccuracy * np.finfo(z.dtype).eps)
+        if name == "tanh":
+            return np.asarray(np.tanh(z) + error)
+        return np.asarray(np.maximum(1 / (1 + np.exp(-z)) + error, 0))
 
 
 class Radii(NamedTuple):
@@ -29,10 +69,10 @@ class Source:
     run
         Maps points (n, inputs) to values (n, outputs) by the model's own operations and types.
     dtype
-        The type of the model's input.
+        The widest type of the model's inputs.
     """
 
     layers: tuple[Layer, ...]
     radii: tuple[Radii, ...] | None
-    run: Callable[[Floats], Floats]
+    run: Callable[[Floats, Runtime], Floats]
     dtype: np.dtype[Any]

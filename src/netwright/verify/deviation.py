@@ -77,7 +77,9 @@ def rounding_error(network: Network, box: Interval) -> Floats:
         return np.where(layers[k].uses("leaky_relu"), leaks, 0.0)
 
     start = half_ulp(box.magnitude, dtype) if dtype == np.float32 else np.zeros_like(box.lo)
-    return _propagated(network, box, start, in_sums, in_activations).outputs
+    found = _propagated(network, box, start, in_sums, in_activations)
+    # Even a weight of zero makes NaN of a unit that has overflowed.
+    return found.outputs + (0 if np.isfinite(np.concatenate(found.entering)).all() else np.inf)
 
 
 @quiet

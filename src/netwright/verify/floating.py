@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula.interval import Interval, quiet
+from netwright.formula.interval import LARGEST, Interval, quiet
 from netwright.network.network import Network
+from netwright.network.source import Runtime
 from netwright.verify.layerwise.links import Link, links_of
 from netwright.verify.points import climb
 
-_WORK = 5e7  # products, in each of the two rounds of samples
-_SECONDS = 2.0  # for the climb between them
+_RUNTIMES = (
+    Runtime("library"),
+    Runtime("fused", centres=False),
+    Runtime("left", inaccuracy=2, centres=False),
+    Runtime("right", inaccuracy=-2),
+)
+_WORK = 5e7  # products, in each of a search's two rounds of samples
+_SECONDS = 1.5  # for each round, and for the climb between them
 _CANDIDATES = 24
+_FAR = 1000  # times the rounding that was seen: a margin so wide is searched in one runtime only
 
 
 class Failure(NamedTuple):
-    """A point where evaluation breaks a claim.
-
-    It `is_certain` if it does so both with a matrix product and with plain sums, so that the point
-    does not depend on one order of summation or on fused operations.
-    """
+    """A point where evaluation breaks a claim; it `is_certain` if it does in every `Runtime`."""
 
     point: tuple[float, ...]
     is_certain: bool
@@ -36,7 +40,7 @@ def input_type(network: Network) -> np.dtype[Any]:
 
 def evaluated(network: Network, points: Floats) -> Floats:
     """The values that the model itself computes."""
-    return network.source.run(points) if network.source else network(points)
+    return network.source.run(points, Runtime()) if network.source else network(points)
 
 
 @quiet
@@ -54,39 +58,54 @@ def find_failure(
     `excess(points, values)` is roughly how far the claim fails at each point, and guides the
     search. `fails(point, values)` decides it exactly. `share` scales the effort.
     """
-    if network.source:
-        runs = [network.source.run]
-    else:
-        links = links_of(network)
-        runs = [partial(_forward, network, links, each) for each in (np.matmul, _plain_sums)]
-    snapped = _snapping(box, input_type(network))
-    kept: list[Floats] = []
-
-    def height(points: Floats) -> Floats:
-        points = snapped(points)
-        heights = np.nan_to_num(excess(points, runs[0](points)), nan=np.inf)
-        best = np.argsort(-heights)[:_CANDIDATES]
-        kept.append(np.column_stack([-heights[best], points[best]]))
-        return heights
-
+    run = network.source.run if network.source else partial(_forward, network, links_of(network))
+    snapped, random = _snapping(box, input_type(network)), np.random.default_rng(seed)
     cost = sum(layer.weight.size + 10 * len(layer.bias) for layer in network.layers)
-    count = int(np.clip(share * _WORK / cost, 64, 2**13 if network.source else 2**16))
-    top = climb(height, box, count, seed, time.monotonic() + share * _SECONDS)
-    # Rounding errors are like noise, so the largest ones are found by many tries, not by climbing.
-    random, centres = np.random.default_rng(seed), np.array([top, *suspects])
-    radii = 10 ** random.uniform(-8, 0, (count, 1)) * (box.hi / 2 - box.lo / 2)
-    steps = radii * random.normal(size=radii.shape)
-    height(np.vstack([centres, centres[np.arange(count) % len(centres)] + steps]))
+    count = int(np.clip(share * _WORK / cost, 64, 2**16))
 
-    ranked = np.unique(np.vstack(kept), axis=0)[:_CANDIDATES]
-    points = np.vstack([ranked[ranked[:, 0] <= 0, 1:], snapped(centres)])
-    for point in points:  # one at a time, as a witness is replayed
-        if all(fails(point, run(point[None])[0]) for run in runs):
-            return Failure(tuple(point.tolist()), is_certain=True)
-    for run in [runs[0], lambda points: evaluated(network, points)]:
-        for point, values in zip(points, run(points), strict=True):
-            if np.isnan(values).any() or fails(point, values):
-                return Failure(tuple(point.tolist()), is_certain=False)
+    def heights(points: Floats, runtime: Runtime) -> Floats:
+        return np.nan_to_num(excess(points, run(points, runtime)), nan=LARGEST)
+
+    def worst_points(runtime: Runtime) -> Floats:
+        kept = []
+
+        def height(points: Floats) -> Floats:
+            points, found = snapped(points), np.full(len(points), -np.inf)
+            start, step, deadline = 0, 512, time.monotonic() + share * _SECONDS
+            while start < len(points) and (not start or time.monotonic() < deadline):
+                found[start : start + step] = heights(points[start : start + step], runtime)
+                start, step = start + step, start + step
+            best = np.argsort(-found)[:_CANDIDATES]
+            kept.append(np.column_stack([-found[best], points[best]]))
+            return found
+
+        top = climb(height, box, count, seed, time.monotonic() + share * _SECONDS)
+        # Rounding errors are like noise, so many tries find the largest ones, and no climb does.
+        centres = np.array([top, *suspects])
+        radii = 10 ** random.uniform(-8, 0, (count, 1)) * (box.hi / 2 - box.lo / 2)
+        steps = radii * random.normal(size=radii.shape)
+        height(np.vstack([centres, centres[np.arange(count) % len(centres)] + steps]))
+        return np.unique(np.vstack(kept), axis=0)[:_CANDIDATES, 1:]
+
+    shares = random.uniform(size=(_CANDIDATES, len(box.lo)))
+    spread = snapped(np.vstack([*suspects, box.lo * (1 - shares) + box.hi * shares]))
+    points = np.vstack([worst_points(_RUNTIMES[0]), spread])
+    table = np.array([heights(points, runtime) for runtime in _RUNTIMES])
+    if table.max() + _FAR * np.ptp(table, axis=0).max() < 0:
+        return None
+    if not table.min(axis=0).max() > 0:
+        points = np.vstack([points, *map(worst_points, _RUNTIMES[1:])])
+    values = [run(points, runtime) for runtime in _RUNTIMES] + [evaluated(network, points)]
+    table = np.nan_to_num([excess(points, each) for each in values], nan=LARGEST)
+    for k in np.argsort(-table[:-1].min(axis=0))[:_CANDIDATES]:
+        if all(fails(points[k], each[k]) for each in values[:-1]):
+            alone = run(points[k, None], _RUNTIMES[0])[0]  # a library sums one row in another order
+            if fails(points[k], alone):
+                return Failure(tuple(points[k].tolist()), is_certain=True)
+    for k in np.argsort(-table.max(axis=0))[:_CANDIDATES]:
+        worst = values[table[:, k].argmax()][k]
+        if np.isnan(worst).any() or fails(points[k], worst):
+            return Failure(tuple(points[k].tolist()), is_certain=False)
     return None
 
 
@@ -98,20 +117,14 @@ def _snapping(box: Interval, dtype: np.dtype[Any]) -> Callable[[Floats], Floats]
     return lambda points: np.where(lo <= hi, np.clip(points.astype(dtype), lo, hi), box.lo)
 
 
-def _forward(
-    network: Network, links: list[Link], product: Callable[[Floats, Floats], Floats], points: Floats
-) -> Floats:
+def _forward(network: Network, links: list[Link], points: Floats, runtime: Runtime) -> Floats:
     values = points.astype(network.dtype)
     for layer, link in zip(network.layers, links, strict=True):
-        values = product(values, layer.weight.T) + layer.bias
+        values = sums = runtime.product(values, layer.weight.T) + layer.bias
         if layer.activation == "relu":
-            values = np.maximum(values, 0)
+            values = np.maximum(sums, 0)
         elif layer.activation != "identity":
-            values = link.sample(values.astype(np.float64)).astype(network.dtype)
+            values = link.sample(sums.astype(np.float64)).astype(network.dtype)
+            for name, units in link.curves.items():
+                values[:, units] = runtime.saturating(name, sums[:, units])
     return values.astype(np.float64)
-
-
-def _plain_sums(values: Floats, weight: Floats) -> Floats:
-    """A matrix product from left to right, in which every product and every sum is rounded."""
-    partial_sums = np.cumsum(values[:, :, None] * weight, axis=1)
-    return partial_sums[:, -1] if len(weight) else values @ weight

@@ -31,7 +31,7 @@ class Verification:
         Whether the proof also holds for every evaluation in the file's dtype.
     fails_by_rounding
         Whether the witness is one of evaluation, and none was found for the exact function. The
-        verdict is undecided if it showed in some orders of summation and not in others.
+        verdict is undecided if that depends on the runtime, as on its order of summation.
     output
         The output that the figures are for, where there is one.
     evaluation_error

@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netwright.errors import InputError
+from netwright.formats.atomic import spare
 
 Block: TypeAlias = tuple[slice, ...]
 Reader: TypeAlias = Callable[[Block], Any]
@@ -150,6 +151,11 @@ def hdf5_reader(dataset: Any, *, is_netcdf: bool = False) -> Reader:
 def _written_chunks(dataset: Any) -> tuple[tuple[int, ...], set[tuple[int, ...]] | None]:
     """Give the shape of a chunk, and where each that was written starts, unless all were."""
     chunks = dataset.chunks or tuple(max(length, 1) for length in dataset.shape)
+    others = [name for name, *_ in dataset.external or ()]
+    others += [each.file_name for each in dataset.virtual_sources()] if dataset.is_virtual else []
+    for name in filter(".".__ne__, others):
+        spare(name)
+        spare(os.path.join(os.path.dirname(dataset.file.filename), name))
     if dataset.is_virtual:
         _check_sources(dataset)
         return chunks, None
