@@ -80,7 +80,7 @@ def test_table_and_figure(cli, tmp_path, formula):
         (("--plot", "frontier.txt"), 2, ".png"),
         (("--tol", -1), 2, "tolerance"),
         (("--tol", 1e-30), 1, "tolerance"),
-        (("--train",), 2, "pip install 'netwright[torch]'"),
+        (("--train",), 2, 'pip install ".[torch]"'),
     ],
 )
 def test_failures(cli, monkeypatch, extra, status, words):
