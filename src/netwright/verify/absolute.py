@@ -113,10 +113,12 @@ class AbsoluteCheck:
             return errors - self.tol
 
         self.failure = find_failure(self.network, limits, excess, self._fails, self._suspects, seed)
-        if self.is_certified:
-            shown = (tuple(point.tolist()) for point in self._suspects if self._shows(point))
-            point = self.failure.point if self.failure else next(shown, None)
-            self.failure = None if point is None else Failure(point, is_certain=True)
+        if not self.is_certified:
+            return
+        if self.failure and not is_smooth(self.network):  # no tanh was simulated
+            self.failure = self.failure._replace(is_certain=True)
+        elif shown := [point for point in self._suspects if self._shows(point)]:
+            self.failure = Failure(tuple(shown[0].tolist()), is_certain=True)
 
     def _errors(self, points: Floats, values: Floats | None = None) -> Floats:
         exact = sample(self.root, dict(zip(self.ranges.variables, points.T, strict=True)))
