@@ -121,7 +121,7 @@ def compile(
         except UndecidedError:
             if not (found := obstacle(request, band, activation)):
                 raise
-            raise UnreachableError(refusal(Unmet(), request, band, activation, found)) from None
+            raise UnreachableError(refusal(Unmet(kind), request, band, activation, found)) from None
     certificate = Certificate(
         formulas=tuple(each.text for each in formulas),
         domain=box,

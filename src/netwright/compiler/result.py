@@ -2,8 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from netwright.arrays import Floats
+from netwright.compiler.options import rounding_remedy
 from netwright.errors import UnreachableError
 from netwright.network.network import Layer
 
@@ -50,10 +54,12 @@ class Unmet(UnreachableError):
     past the range of the dtype.
     """
 
-    def __init__(self, best: float | None = None, *, overflows: bool = False) -> None:
-        super().__init__(
-            "its values overflow" if overflows else "rounding leaves no room for the tolerance"
-        )
+    def __init__(
+        self, dtype: np.dtype[Any], best: float | None = None, *, overflows: bool = False
+    ) -> None:
+        cause = "its values overflow" if overflows else "rounding leaves no room for the tolerance"
+        reach = "" if best is None else f"{best:g} can be met, or "
+        super().__init__(f"{cause}; {reach}{rounding_remedy(dtype)}")
         self.best, self.overflows = best, overflows
 
 

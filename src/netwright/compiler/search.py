@@ -59,10 +59,10 @@ def search(request: Request) -> Compiled:
         except TooTight as failure:
             best = _best_tolerance(paths.best, request, failure.floor)
     except OverflowError:
-        raise Unmet(overflows=True) from None
+        raise Unmet(request.dtype, overflows=True) from None
     except TooDense:
         raise UnreachableError("the network takes too many weights; split the formula") from None
-    raise Unmet(best)
+    raise Unmet(request.dtype, best)
 
 
 def attempt(request: Request) -> Compiled | None:

@@ -32,7 +32,7 @@ def attempt_sided(request: Request, side: Side | None) -> Compiled | None:
     def build(shifted_request: Request) -> Compiled:
         if found := attempt(shifted_request):
             return found
-        raise Unmet
+        raise Unmet(request.dtype)
 
     with suppress(Unmet):
         return compile_sided(request, side, build)

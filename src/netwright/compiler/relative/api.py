@@ -35,7 +35,7 @@ def compile_relative(
     # Unused inputs count too: one that overflows turns its zero weights into NaN.
     sizes = [request.ranges.limits.magnitude.max(), *(span.magnitude for span in spans)]
     if not all(size <= np.finfo(request.dtype).max for size in sizes):
-        raise Unmet(overflows=True)
+        raise Unmet(request.dtype, overflows=True)
     exact = None if smooth else compile_rays(request, band, spans)
     if exact and (exact[1] == band or (band.tol == 0 and not all(s.clearance for s in spans))):
         return exact
@@ -106,4 +106,4 @@ def _refusal(request: Request, band: Band, spans: Sequence[Interval]) -> Unreach
             return UnreachableError(
                 f"{failed}; 1e{power} is. Raise --rtol, give a larger --tol, or {remedy}"
             )
-    return Unmet()
+    return Unmet(request.dtype)

@@ -41,7 +41,7 @@ def compile_smooth(request: Request, activation: str) -> Compiled:
         If no network is found that meets the request; the message says what can be met.
     """
     if not request.is_in_range:
-        raise Unmet(overflows=True)
+        raise Unmet(request.dtype, overflows=True)
     builder = _Builder(request, activation)
     built = []
     for compiled in builder.candidates(request.tol):
@@ -57,7 +57,7 @@ def compile_smooth(request: Request, activation: str) -> Compiled:
             f"a sine or cosine runs through about {most:,.5g} periods, and the limit for "
             f"{activation} units is {MAX_PERIODS:,}; shrink the box, or use ReLU units"
         )
-    raise Unmet(builder.reachable())
+    raise Unmet(request.dtype, builder.reachable())
 
 
 class _Builder:
