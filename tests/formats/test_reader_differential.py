@@ -14,6 +14,7 @@ from onnx_graphs import Graph
 
 from netwright import InputError, load
 from netwright.formats.onnx import arithmetic as onnx_arithmetic, shapes as onnx_shapes
+from netwright.network.source import Runtime
 from netwright.rigor.interval import Interval
 from netwright.verify.bounds.deviation import folding_error
 
@@ -186,7 +187,7 @@ def judged(case, path):
         assert (moved <= 1e-12 * max(abs(values).max() for _, values in case.steps)).all()
     if network.source:
         run = pickle.loads(pickle.dumps(network)).source.run  # noqa: S301
-        assert (abs(run(points)[fair] - theirs[fair]) <= close).all()
+        assert (abs(run(points, Runtime())[fair] - theirs[fair]) <= close).all()
     return int(fair.sum())
 
 
