@@ -14,7 +14,8 @@ from netwright.arrays import Floats, real_array
 from netwright.errors import InputError, listed
 from netwright.network.activations import Hinge
 from netwright.network.certificate import Certificate, Evidence, texts
-from netwright.network.layer import Layer, Source, digest_of
+from netwright.network.layer import Layer, digest_of
+from netwright.network.source import Source
 from netwright.network.summary import box_words, claim_words, counted, html_table, shown, shown_list
 
 if TYPE_CHECKING:
