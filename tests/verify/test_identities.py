@@ -11,10 +11,9 @@ from scipy.optimize import linprog
 import netwright
 from netwright import Layer, Network, verify
 from netwright.circuit.circuit import exact
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
-from netwright.verify.identities import exact_error
-from netwright.verify.polytope import Polytope
+from netwright.verify.identities import Polytope, exact_error
 
 CUBE = dict.fromkeys("xyz", (-1.0, 1.0))
 

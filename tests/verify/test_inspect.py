@@ -10,7 +10,7 @@ import netwright
 from netwright import InputError, Layer, Network, constructions
 from netwright.reports.function import draw_function
 from netwright.verify import inspect
-from netwright.verify.bounds import subdivision
+from netwright.verify.bounds import substitution
 from netwright.verify.line import counting as pieces
 
 SQUARE = ["--on", "x=-1:1", "--on", "y=-1:1"]
@@ -18,7 +18,7 @@ SQUARE = ["--on", "x=-1:1", "--on", "y=-1:1"]
 
 @pytest.fixture(autouse=True)
 def _little_work(monkeypatch):
-    monkeypatch.setattr(subdivision, "_WORK", 1e7)
+    monkeypatch.setattr(substitution, "_WORK", 1e7)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from test_pieces import DRAWS, corners, exact, random_network
 
 import netwright
 from netwright import InputError, Layer, Network, constructions
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.verify.line import search as line_search, sweep as pieces_sweep
 from netwright.verify.line.error import line_error
 
@@ -74,7 +74,7 @@ def test_certificates_are_proved_at_their_own_bound(text, ends, depth):
 @pytest.mark.parametrize("kind", ["normal", "tenths", "nudged"])
 def test_random_networks_against_a_parabola(kind, batch, monkeypatch):
     monkeypatch.setattr(pieces_sweep, "BATCH", batch)
-    monkeypatch.setattr(line_search, "BLOCK", batch % 2 * 100)  # with and without screening
+    monkeypatch.setattr(line_search, "_FEW", batch % 2 * 200)  # with and without screening
     rng = np.random.default_rng(batch)
     for _ in range(12):
         network = random_network(rng, DRAWS[kind], outputs=2)

@@ -13,7 +13,7 @@ from netwright.formats.tables.data_sets import read_data_set
 from netwright.formats.tables.reader import read_table
 from netwright.rom.queries import Parameters
 from netwright.rom.snapshots.reading import read_params
-from netwright.verify.naming import box_for
+from netwright.verify.request import box_for
 
 
 def network(*inputs):
@@ -160,9 +160,9 @@ def test_a_data_set_is_paired_with_a_network():
     assert read("y,x,u") == read("y,x,u", inputs="yx") == read("a,b,u", inputs="ba") == [[2, 1]]
     assert read("x,z,u", inputs="xz") == read("y,x,u", inputs="12") == [[1, 2]]
     for header in ("y,z,u", "z,x,u", "x,z,u", "pos_y,pos_x,u"):
-        with pytest.raises(InputError, match="choose the inputs with --x"):
+        with pytest.raises(InputError, match="choose the inputs with `x`"):
             read(header)
-    with pytest.raises(InputError, match="--x has y in another place"):
+    with pytest.raises(InputError, match="`x` has y in another place"):
         read("y,z,u", inputs="yz")
     assert read_data_set(b"x,u,v\n1,2,3\n", "vu", outputs="uv").y.tolist() == [[2, 3]]
 

@@ -12,9 +12,8 @@ import netwright
 from netwright import InputError, Layer, Network
 from netwright.formats.vnnlib import Condition
 from netwright.rigor.interval import Interval
-from netwright.verify.phases import program
-from netwright.verify.phases.goals import Goal
-from netwright.verify.phases.search import phase_search
+from netwright.verify import phases as program
+from netwright.verify.phases import Goal, phase_search
 
 
 def _condition(outputs, inputs=(), constant=0):

@@ -8,7 +8,7 @@ import pytest
 from oracles import Reference
 
 from netwright import Layer, Network
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
 from netwright.verify.box.branching import SETTLED, explore

@@ -9,18 +9,18 @@ from layered import EVERY, LINEAR, exact, exact_pass, float_pass, random_network
 import netwright
 from netwright import Layer, Network, constructions
 from netwright.rigor.interval import Interval
-from netwright.rigor.norms import frobenius_norm, spectral_norm
+from netwright.rigor.matrices import frobenius_norm, spectral_norm
 from netwright.verify import inspect
-from netwright.verify.bounds import subdivision
-from netwright.verify.bounds.links import Link, links_of
+from netwright.verify.bounds import substitution
+from netwright.verify.bounds.relaxation import RelaxedLayer, relaxed_layers
 from netwright.verify.bounds.substitution import enclose
 from netwright.verify.bounds.unit_bounds import bound_units
 
 
 @pytest.fixture(autouse=True)
 def _little_work(monkeypatch):
-    monkeypatch.setattr(subdivision, "_WORK", 5e7)
-    monkeypatch.setattr(subdivision, "_ROUNDS", 12)
+    monkeypatch.setattr(substitution, "_WORK", 5e7)
+    monkeypatch.setattr(substitution, "_ROUNDS", 12)
 
 
 def _domain(box):
@@ -57,7 +57,7 @@ def test_rounding_is_outward_where_bounds_are_attained(seed):
     network = random_network(random, [1 + seed % 2, 5, 4, 3], LINEAR, LINEAR, scale)
     box = Interval(random.normal(size=1 + seed % 2)).widen([0.0, 1e-9, 1.0][seed % 3])
     found = bound_units(network, box)
-    chain = enclose(links_of(network), box[None])
+    chain = enclose(relaxed_layers(network), box[None])
     substituted = [*(step.z[0] for step in chain.steps), chain.values[0]]
     for corner in product(*zip(box.lo, box.hi, strict=True)):
         for bounds in [[*found.entering, found.outputs], substituted]:
@@ -69,10 +69,10 @@ def test_rounding_is_outward_where_bounds_are_attained(seed):
 def test_lines_bound_each_activation_in_high_precision(name):
     random = np.random.default_rng(0)
     slopes = random.choice([0.0, 0.1, -0.7, 3.3], 150)
-    link = Link(Layer(np.ones((150, 1)), np.zeros(150), name, slope=slopes))
+    layer = RelaxedLayer(Layer(np.ones((150, 1)), np.zeros(150), name, slope=slopes))
     middle = random.normal(size=150) * 10 ** random.uniform(-3, 1.5, 150)
     z = Interval(middle).widen(10 ** random.uniform(-9, 2, 150))
-    lines = np.vstack(link.lines(z[None])).T.tolist()
+    lines = np.vstack(layer.lines(z[None])).T.tolist()
     with mpmath.workprec(400):
         for lo, hi, slope, (a, b, c, d) in zip(z.lo, z.hi, slopes, lines, strict=True):
             for x in map(mpmath.mpf, [*np.linspace(lo, hi, 21), np.clip(0, lo, hi)]):

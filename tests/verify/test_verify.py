@@ -12,7 +12,7 @@ from _cases import published_formulas
 
 import netwright
 from netwright import InputError, Layer, Network, constructions, verify
-from netwright.verify import clock
+from netwright.verify import request as clock
 
 SQUARE = {"x": (-1, 1), "y": (-1, 1)}
 ON_SQUARE = ("--on", "x=-1:1", "--on", "y=-1:1")

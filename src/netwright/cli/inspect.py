@@ -10,8 +10,9 @@ import click
 
 from netwright.cli.claims import band_words
 from netwright.cli.options import idle_seed_option, json_option, on_option
-from netwright.cli.printing import json_ready, rounded_down, rounded_up
+from netwright.cli.printing import json_ready
 from netwright.errors import InputError, listed
+from netwright.rigor.decimals import rounded_down, rounded_up
 
 if TYPE_CHECKING:
     from netwright.network.certificate import Certificate
@@ -106,8 +107,11 @@ def _facts(found: "Inspection", plot: str | None) -> dict[str, Any]:
 
 
 def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -> str:
-    has_steps = any("step" in layer.activations for layer in found.layers)
-    has_powers = any({"square", "polynomial"} & {*layer.activations} for layer in found.layers)
+    from netwright.network.activations import ACTIVATIONS, Polynomial, Step
+
+    rows = [ACTIVATIONS[name] for layer in found.layers for name in layer.activations]
+    has_steps = any(isinstance(row, Step) for row in rows)
+    has_powers = any(isinstance(row, Polynomial) for row in rows)
     lines = [
         f"({listed(found.inputs)}) -> ({listed(found.outputs)}), {found.dtype}",
         f"depth {found.depth}, width {found.width:,}, {found.units:,} units, "

@@ -14,18 +14,19 @@ from netwright.network.network import Network
 from netwright.rigor.balls import ball_bounds, precision
 from netwright.rigor.interval import Interval
 from netwright.verify.bounds.deviation import folding_error, rounding_error
-from netwright.verify.bracket import Bracket
-from netwright.verify.clock import Clock
-from netwright.verify.floating import Failure, evaluated, find_failure, input_type
 from netwright.verify.identities import exact_error
 from netwright.verify.line.error import line_error
-from netwright.verify.outcome import Verdict, Verification
-from netwright.verify.points import (
+from netwright.verify.outcome import Bracket, Verdict, Verification
+from netwright.verify.request import Clock, is_smooth
+from netwright.verify.witnesses import (
     BITS,
+    Failure,
     climb,
+    evaluated,
     exact_outputs,
     feedable,
-    is_smooth,
+    find_failure,
+    input_type,
     sample_count,
 )
 

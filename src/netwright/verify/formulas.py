@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from netwright.arguments import checked_tolerance
 from netwright.errors import InputError
-from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.formula.box import Box, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.expr import ONE, add
-from netwright.formula.formula import Formula, parse_all
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import formula_texts
 from netwright.network.network import Network
 from netwright.verify.absolute import AbsoluteCheck
-from netwright.verify.clock import Clock
-from netwright.verify.naming import box_for
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
-from netwright.verify.points import check_request, warm_up
 from netwright.verify.relative import RelativeCheck
+from netwright.verify.request import Clock, box_for, check_request
+from netwright.verify.witnesses import warm_up
 
 _Check = AbsoluteCheck | RelativeCheck
 
@@ -51,7 +50,7 @@ def check_formula(
     if len(formulas) != len(outputs):
         raise InputError(
             f"got {len(formulas)} formula(s) for {len(outputs)} output(s); give one for each "
-            "output, or one formula and --output K, counting from 0"
+            "output, or one formula and its number with `output`, counting from 0"
         )
     claims = [(k, each, tol) for k, each in zip(outputs, formulas, strict=True)]
     return _check_all(network, claims, box, clock, seed, is_certified=False)
@@ -75,7 +74,7 @@ def check_certificate(
     if claim is None:
         raise InputError(
             "the network carries no certificate for its graph and weights; give a formula with "
-            "--on and --tol, or --property"
+            "`domain` and `tol`, or a VNN-LIB property"
         )
     box = make_box(claim.domain)
     claims = [

@@ -3,11 +3,13 @@
 This is for networks that are the formula up to the rounding of their weights, where rounding in a
 search would exceed the tolerance. The difference is a linear form in the inputs and in ReLUs of
 such forms. ReLUs of proportional forms are one term, so most cancel; the box is cut along the rest.
+Each part is a polytope, on which the simplex method runs in rationals.
 """
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,11 +20,72 @@ from netwright.formula.expr import Expr, multiply, walk
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval
-from netwright.verify.bracket import Bracket
-from netwright.verify.polytope import ONE, ZERO, Form, Polytope, combine
+from netwright.verify.outcome import Bracket
+
+# Key 0 holds the constant, and key k the coefficient of variable k.
+Form: TypeAlias = Mapping[int, Exact]
+
+ZERO, ONE = exact(0), exact(1)
+
 
 _Key: TypeAlias = tuple[tuple[int, Exact], ...]  # a form whose last coefficient is 1
-_Region: TypeAlias = tuple[Polytope, dict[_Key, bool]]  # with the forms known to be ≥ 0 or ≤ 0
+_Region: TypeAlias = tuple["Polytope", dict[_Key, bool]]  # with forms known to be ≥ 0 or ≤ 0
+
+
+def combine(terms: Sequence[tuple[Form, Exact]]) -> Form:
+    """Σ weight · form, without the coefficients that cancel."""
+    total: dict[int, Exact] = {}
+    for form, weight in terms:
+        for key, value in form.items():
+            total[key] = total.get(key, ZERO) + weight * value
+    return {key: value for key, value in total.items() if value}
+
+
+@dataclass(frozen=True)
+class Polytope:
+    """Where every one of `rows` is ≥ 0, seen from one vertex. It is never empty.
+
+    Row k - 1 is the quantity numbered k, and the first quantities are the coordinates. A row is a
+    form in the quantities that are zero at the vertex, so its constant is its value there.
+    """
+
+    rows: tuple[Form, ...]
+
+    @staticmethod
+    def box(widths: Sequence[Exact]) -> "Polytope":
+        """Coordinate k runs from 0 to `widths[k - 1]`."""
+        floors = [{k: ONE} for k in range(1, len(widths) + 1)]
+        return Polytope((*floors, *({0: w, k: -ONE} for k, w in enumerate(widths, start=1))))
+
+    def value(self, form: Form) -> Exact:
+        """A form in the coordinates, at the vertex."""
+        return sum((c * self.rows[k - 1].get(0, ZERO) if k else c for k, c in form.items()), ZERO)
+
+    def where(self, form: Form) -> "Polytope":
+        """The part where a form is ≥ 0, as it must be at the vertex."""
+        return Polytope((*self.rows, self._row(form)))
+
+    def highest(self, form: Form) -> "Polytope":
+        """The same set, from a vertex where a form is largest. Bland's rule prevents cycling."""
+        rows = [*self.rows, self._row(form)]
+        while rising := [k for k, gain in rows[-1].items() if k and gain > 0]:
+            freed = min(rising)
+            _, stop = min(
+                (row.get(0, ZERO) / -row[freed], k)
+                for k, row in enumerate(rows[:-1], start=1)
+                if row.get(freed, ZERO) < 0
+            )
+            nothing = combine([(rows[stop - 1], ONE), ({stop: ONE}, -ONE)])
+            rows = [
+                combine([(row, ONE), (nothing, -row[freed] / nothing[freed])])
+                if freed in row
+                else row
+                for row in rows
+            ]
+        return Polytope(tuple(rows[:-1]))
+
+    def _row(self, form: Form) -> Form:
+        return combine([(self.rows[k - 1] if k else {0: ONE}, c) for k, c in form.items()])
 
 
 class _Step(NamedTuple):
@@ -157,6 +220,18 @@ def _difference(
         middle, radius = _constant(node, ranges)
         return write([(0, middle)]), radius
 
+    def maximum(args: list[tuple[int, Exact]], forms: Sequence[Sequence[int]]) -> tuple[int, Exact]:
+        """max(a, b) = b + (a - b)₊, and it moves no farther than one of a and b does."""
+        branches, doubt = [], ZERO
+        for form in forms:
+            terms = [(k, d, exact(c)) for (k, d), c in zip(args, form, strict=True) if c]
+            branches.append(write([(k, c) for k, _, c in terms]))
+            doubt = max(doubt, sum((d * abs(c) for _, d, c in terms), ZERO))
+        top = branches.pop()
+        for branch in branches:
+            top = write([(top, ONE), (write([(branch, ONE), (top, -ONE)], ZERO), ONE)])
+        return top, doubt
+
     for node in walk([root], done):
         if not node.variables:
             continue
@@ -170,13 +245,8 @@ def _difference(
             (middle, radius), (k, doubt) = _constant(factor, ranges), of(moving[0])
             size = _finite(ranges.of(moving[0]).magnitude)
             done[node] = write([(k, middle)]), abs(middle) * doubt + radius * size
-        elif node.op == "abs":
-            k, doubt = of(moving[0])
-            done[node] = write([(k, ONE)], -ONE), doubt
-        elif node.op == "max":
-            (a, doubt), (b, other) = map(of, node.args)
-            excess = write([(a, ONE), (b, -ONE)], ZERO)
-            done[node] = write([(b, ONE), (excess, ONE)]), max(doubt, other)
+        elif node.operator.branches:
+            done[node] = maximum([of(arg) for arg in node.args], node.operator.branches)
         else:
             raise _NotLinear
     target, doubt = of(root)

@@ -13,12 +13,11 @@ from netwright.formula.box import Box
 from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network, check_network
 from netwright.rigor.interval import Interval
-from netwright.rigor.norms import frobenius_norm, spectral_norm
+from netwright.rigor.matrices import frobenius_norm, spectral_norm
 from netwright.verify.bounds.lipschitz import lipschitz_everywhere, lipschitz_on_box
 from netwright.verify.bounds.unit_bounds import bound_units
 from netwright.verify.line.counting import count_pieces, line_ends, most_pieces
-from netwright.verify.naming import box_for
-from netwright.verify.points import has_steps, is_smooth
+from netwright.verify.request import box_for, has_steps, is_smooth
 
 Line: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 

@@ -1,9 +1,25 @@
-"""What a verification answers."""
+"""What a search knows when it stops, and what a verification answers."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the command line reads this module for its help, without NumPy
+    from netwright.arrays import Floats
 
 DEFAULT_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """The maximum of some quantity over a box is proved to be at most `upper`.
+
+    It is about `seen` at `point`, a value for every input; the caller proves that figure itself.
+    """
+
+    seen: float
+    upper: float
+    point: "Floats"
 
 
 class Verdict(StrEnum):

@@ -17,19 +17,18 @@ from netwright.errors import InputError
 from netwright.formats.vnnlib import Case, Condition, read_property
 from netwright.network.network import Network
 from netwright.rigor.balls import ball_bounds, precision
-from netwright.rigor.interval import LARGEST, TINY, Interval
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import LARGEST, TINY
 from netwright.verify.bounds.deviation import Deviation, folding_deviation, rounding_error
-from netwright.verify.bracket import Bracket
-from netwright.verify.clock import Clock
-from netwright.verify.floating import Failure, find_failure
-from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
-from netwright.verify.points import (
+from netwright.verify.outcome import DEFAULT_TIMEOUT, Bracket, Verdict, Verification
+from netwright.verify.request import Clock, check_request, is_smooth
+from netwright.verify.witnesses import (
     BITS,
-    check_request,
+    Failure,
     climb,
     exact_outputs,
     feedable,
-    is_smooth,
+    find_failure,
     sample_count,
     warm_up,
 )
@@ -219,7 +218,7 @@ class _Check:
                 return
             self._cut_box(search, self.clock.turn if smooth else self.clock.after(0.75))
         if not smooth and not self.witness and self.upper > 0 and not self._is_overdue:
-            from netwright.verify.phases.search import phase_search
+            from netwright.verify.phases import phase_search
 
             bracket = phase_search(self.network, self.outer, self._open, self.clock.turn)
             self._learn(bracket, bracket.upper if bracket.upper else TINY)

@@ -16,12 +16,20 @@ from netwright.rigor.gap import cut, taylor_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
 from netwright.verify.absolute import AbsoluteCheck
-from netwright.verify.floating import Failure, evaluated, find_failure
 from netwright.verify.line.chain import along
-from netwright.verify.line.enclosures import Pieces
-from netwright.verify.line.sweep import sweep
+from netwright.verify.line.sweep import Pieces, sweep
 from netwright.verify.outcome import Verdict
-from netwright.verify.points import BITS, climb, exact_outputs, feedable, is_smooth, sample_count
+from netwright.verify.request import is_smooth
+from netwright.verify.witnesses import (
+    BITS,
+    Failure,
+    climb,
+    evaluated,
+    exact_outputs,
+    feedable,
+    find_failure,
+    sample_count,
+)
 
 if TYPE_CHECKING:
     from netwright.verify.box.search import Search

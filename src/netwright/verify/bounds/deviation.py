@@ -15,10 +15,11 @@ from numpy.polynomial.polynomial import polyval
 
 from netwright.arrays import Floats
 from netwright.network.network import Network
-from netwright.network.rounding import half_ulp, layer_rounding
-from netwright.rigor.interval import Interval, quiet, round_up
-from netwright.rigor.matrices import FLOOR, above, sharp_image
-from netwright.verify.bounds.links import links_of
+from netwright.network.rounding import dense_rounding
+from netwright.rigor.interval import Interval
+from netwright.rigor.matrices import sharp_image
+from netwright.rigor.roundoff import FLOOR, finite_or_inf, half_ulp, quiet, round_up
+from netwright.verify.bounds.relaxation import relaxed_layers
 
 _Cause = Callable[[int, Interval], Floats]  # from a layer's number and the values that it reads
 
@@ -43,7 +44,9 @@ def folding_deviation(network: Network, box: Interval) -> Deviation | None:
         return _sum(_product(radii[k].weight, x.magnitude), radii[k].bias)
 
     def in_activations(k: int, z: Interval) -> Floats:
-        moved = network.layers[k].uses("polynomial") & radii[k].coefficients.any()
+        moved = np.zeros(z.lo.shape, bool)
+        for row, units, _ in network.layers[k].groups:
+            moved[units] = row.parameter == "coefficients" and radii[k].coefficients.any()
         return np.where(moved, round_up(polyval(z.magnitude, radii[k].coefficients + FLOOR)), 0.0)
 
     return _propagated(network, box, np.zeros_like(box.lo), in_sums, in_activations)
@@ -69,12 +72,12 @@ def rounding_error(network: Network, box: Interval) -> Floats:
         return np.full(len(network.outputs), np.inf)
 
     def in_sums(k: int, x: Interval) -> Floats:
-        rows, columns = np.nonzero(weight := layers[k].weight)
-        return layer_rounding(rows, weight[rows, columns], x[columns], layers[k].bias).before
+        return dense_rounding(layers[k].weight, x, layers[k].bias).before
 
     def in_activations(k: int, z: Interval) -> Floats:
-        leaks = half_ulp(round_up(abs(layers[k].slopes) * z.magnitude), dtype)
-        return np.where(layers[k].uses("leaky_relu"), leaks, 0.0)
+        slopes = abs(layers[k].slopes)
+        is_exact = (slopes == 0) | (slopes == 1)
+        return np.where(is_exact, 0.0, half_ulp(round_up(slopes * z.magnitude), dtype))
 
     start = half_ulp(box.magnitude, dtype) if dtype == np.float32 else np.zeros_like(box.lo)
     found = _propagated(network, box, start, in_sums, in_activations)
@@ -87,13 +90,13 @@ def _propagated(
     network: Network, box: Interval, errors: Floats, in_sums: _Cause, in_activations: _Cause
 ) -> Deviation:
     x, entering = box.widen(errors), []
-    for k, link in enumerate(links_of(network)):
-        own = above(in_sums(k, x))
-        z = sharp_image(x[None], link.weight, link.bias).widen(own)
-        entering.append(moved := _sum(_product(abs(link.weight), errors), own))
-        steepest, own = link.derivative(z).magnitude[0], above(in_activations(k, z[0]))
+    for k, layer in enumerate(relaxed_layers(network)):
+        own = finite_or_inf(in_sums(k, x))
+        z = sharp_image(x[None], layer.weight, layer.bias).widen(own)
+        entering.append(moved := _sum(_product(abs(layer.weight), errors), own))
+        steepest, own = layer.derivative(z).magnitude[0], finite_or_inf(in_activations(k, z[0]))
         passed = np.where((steepest == 0) | (moved == 0), 0.0, round_up(steepest * moved))
-        x, errors = link.activate(z)[0].widen(own), _sum(passed, own)
+        x, errors = layer.activate(z)[0].widen(own), _sum(passed, own)
     return Deviation(tuple(entering), errors, x)
 
 
@@ -105,4 +108,4 @@ def _product(matrix: Floats, sizes: Floats) -> Floats:
 
 
 def _sum(a: Floats, b: Floats) -> Floats:
-    return above(np.where((a == 0) | (b == 0), a + b, round_up(a + b)))
+    return finite_or_inf(np.where((a == 0) | (b == 0), a + b, round_up(a + b)))

@@ -12,13 +12,12 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.network.network import Network
-from netwright.rigor.interval import ENTIRE, Interval, quiet, round_up
-from netwright.rigor.matrices import FLOOR, image
-from netwright.rigor.norms import spectral_norm
+from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.matrices import image, spectral_norm
+from netwright.rigor.roundoff import FLOOR, quiet, round_up
 from netwright.verify.bounds.deviation import folding_deviation
-from netwright.verify.bounds.links import Lines, Link, links_of
-from netwright.verify.bounds.subdivision import MAX_INPUTS, subdivide
-from netwright.verify.bounds.substitution import Chain, Cost, cost, enclose
+from netwright.verify.bounds.relaxation import Lines, RelaxedLayer, relaxed_layers
+from netwright.verify.bounds.substitution import MAX_INPUTS, Chain, Cost, cost, enclose, subdivide
 
 _MAX_WORK = 5e9  # products in one interval Jacobian
 _CLOSE = 1.002  # a bound within this factor of a slope that is attained is left alone
@@ -26,26 +25,26 @@ _CLOSE = 1.002  # a bound within this factor of a slope that is attained is left
 
 def lipschitz_everywhere(network: Network, norms: Sequence[float]) -> float:
     """A bound on all of space, given a bound on each layer's spectral norm."""
-    links = links_of(network)
-    if any(link.stepped.any() for link in links):
+    layers = relaxed_layers(network)
+    if any(layer.stepped.any() for layer in layers):
         return np.inf
-    slopes = [link.derivative(ENTIRE.broadcast((1, len(link.bias)))) for link in links]
+    slopes = [layer.derivative(ENTIRE.broadcast((1, len(layer.bias)))) for layer in layers]
     steepest = [float(slope.magnitude.max(initial=0.0)) for slope in slopes]
     if np.inf in steepest:
         return np.inf
-    bound = min(_product([*norms, *steepest]), _by_intervals(links, slopes))
-    return _with_folding(bound, network, slopes, [ENTIRE] * len(links))
+    bound = min(_product([*norms, *steepest]), _by_intervals(layers, slopes))
+    return _with_folding(bound, network, slopes, [ENTIRE] * len(layers))
 
 
 def lipschitz_on_box(network: Network, box: Interval, entering: Sequence[Interval]) -> float:
     """A bound between points of `box`, given proved bounds there on every pre-activation."""
-    links, known = links_of(network), [z[None] for z in entering]
-    if any(link.jumping(z).any() for link, z in zip(links, known, strict=True)):
+    layers, known = relaxed_layers(network), [z[None] for z in entering]
+    if any(layer.jumping(z).any() for layer, z in zip(layers, known, strict=True)):
         return np.inf
-    slopes = [link.derivative(z) for link, z in zip(links, known, strict=True)]
+    slopes = [layer.derivative(z) for layer, z in zip(layers, known, strict=True)]
     if not all(np.isfinite(slope.magnitude).all() for slope in slopes):
         return np.inf
-    return _with_folding(_on_box(network, box, links, known, slopes), network, slopes, known)
+    return _with_folding(_on_box(network, box, layers, known, slopes), network, slopes, known)
 
 
 def _with_folding(
@@ -72,23 +71,25 @@ def _with_folding(
 def _on_box(
     network: Network,
     box: Interval,
-    links: Sequence[Link],
+    layers: Sequence[RelaxedLayer],
     known: list[Interval],
     slopes: Sequence[Interval],
 ) -> float:
-    bound = min(_by_norms(links, slopes), _by_intervals(links, slopes))
+    bound = min(_by_norms(layers, slopes), _by_intervals(layers, slopes))
     if not 0 < (inputs := len(network.inputs)) <= MAX_INPUTS:
         return bound
 
     deviation = folding_deviation(network, box)
 
     def on_cells(cells: Interval) -> Interval:
-        sums = [step.z for step in enclose(links, cells, known).steps]
+        sums = [step.z for step in enclose(layers, cells, known).steps]
         if deviation:
             sums = [z.widen(moved) for z, moved in zip(sums, deviation.entering, strict=True)]
-        return _by_substitution(links, [a.derivative(z) for a, z in zip(links, sums, strict=True)])
+        return _by_substitution(
+            layers, [a.derivative(z) for a, z in zip(layers, sums, strict=True)]
+        )
 
-    call, cell = cost(links)
+    call, cell = cost(layers)
     # Slopes at a few points tell when to stop, and are no part of the bound.
     shares = np.random.default_rng(0).random((int(np.clip(5e7 / cell, 1, 32)), inputs))
     points = np.clip(box.lo * (1 - shares) + box.hi * shares, box.lo, box.hi)
@@ -100,7 +101,7 @@ def _on_box(
         scores: Floats = norms.hi[:, 0] - _CLOSE * min(max(float(norms.lo.max()), attained), 1e300)
         return scores
 
-    whole = _by_substitution(links, slopes)
+    whole = _by_substitution(layers, slopes)
     found = subdivide(box[None], whole, on_cells, urgency, Cost(2 * call, (1 + inputs) * cell))
     return min(bound, float(found.hi[0, 0]))
 
@@ -113,59 +114,64 @@ def _product(factors: Sequence[float]) -> float:
 
 
 @quiet
-def _by_norms(links: Sequence[Link], slopes: Sequence[Interval]) -> float:
+def _by_norms(layers: Sequence[RelaxedLayer], slopes: Sequence[Interval]) -> float:
     """The product of spectral norms, each row scaled by its steepest slope, without dead units."""
-    factors, alive = [], np.ones(links[0].weight.shape[1], bool)
-    for link, slope in zip(links, slopes, strict=True):
+    factors, alive = [], np.ones(layers[0].weight.shape[1], bool)
+    for layer, slope in zip(layers, slopes, strict=True):
         steepest = slope.magnitude[0]
-        weight, alive = link.weight[steepest > 0][:, alive], steepest > 0
+        weight, alive = layer.weight[steepest > 0][:, alive], steepest > 0
         scaled = steepest[alive, None] * weight
         # Rounding moved each entry by at most 2^-53 of itself, or else by an underflow.
         factors.append(float(round_up(spectral_norm(scaled))))
     return _product(factors)
 
 
-def _by_intervals(links: Sequence[Link], slopes: Sequence[Interval]) -> float:
+def _by_intervals(layers: Sequence[RelaxedLayer], slopes: Sequence[Interval]) -> float:
     """The norm of an interval Jacobian, multiplied up from each end of the chain."""
-    bound, work = np.inf, sum(link.weight.size + 100 * len(link.bias) for link in links)
-    pairs = list(zip(links, slopes, strict=True))
-    if (inputs := links[0].weight.shape[1]) * work <= _MAX_WORK / 10:
+    bound, work = np.inf, sum(layer.weight.size + 100 * len(layer.bias) for layer in layers)
+    pairs = list(zip(layers, slopes, strict=True))
+    if (inputs := layers[0].weight.shape[1]) * work <= _MAX_WORK / 10:
         columns = Interval(np.eye(inputs))
-        for link, slope in pairs:
-            columns = image(columns, link.weight) * slope
-        bound = float(_norm(columns).hi)
-    if (outputs := len(links[-1].bias)) * work <= _MAX_WORK:
+        for layer, slope in pairs:
+            columns = image(columns, layer.weight) * slope
+        bound = float(_norm(columns)[1])
+    if (outputs := len(layers[-1].bias)) * work <= _MAX_WORK:
         rows = Interval(np.eye(outputs))
-        for link, slope in reversed(pairs):
-            rows = image(rows * slope, link.weight.T)
-        bound = min(bound, float(_norm(rows).hi))
+        for layer, slope in reversed(pairs):
+            rows = image(rows * slope, layer.weight.T)
+        bound = min(bound, float(_norm(rows)[1]))
     return bound
 
 
 @quiet
-def _by_substitution(links: Sequence[Link], slopes: Sequence[Interval]) -> Interval:
-    """The Jacobian's norm on each cell, shape (cells, 1), a column at a time.
+def _by_substitution(layers: Sequence[RelaxedLayer], slopes: Sequence[Interval]) -> Interval:
+    """The Jacobian's norm on each cell, a column at a time.
 
     A column passes through the chain as a value would, so back-substitution bounds it, and keeps
-    the cancellation between units whose slopes are known.
+    the cancellation between units whose slopes are known. The result, of shape (cells, 2), holds
+    [0, a bound] and [an estimate from below, ∞]. They are kept apart because the estimate may pass
+    the bound, and a partition drops a cell whose enclosure is empty.
     """
-    cells, inputs = len(slopes[0].lo), links[0].weight.shape[1]
+    cells, inputs = len(slopes[0].lo), layers[0].weight.shape[1]
     chain = Chain(Interval(np.tile(np.eye(inputs), (cells, 1))))
-    for link, slope in zip(links, slopes, strict=True):
+    for layer, slope in zip(layers, slopes, strict=True):
         slope = slope[np.repeat(np.arange(cells), inputs)]
-        zero, middle = np.zeros_like(link.bias), slope.middle
-        change = chain.entering(link.weight, zero)
+        zero, middle = np.zeros_like(layer.bias), slope.middle
+        change = chain.entering(layer.weight, zero)
         gap = round_up(np.maximum(slope.hi - middle, middle - slope.lo) * change.magnitude)
         gap = np.where(slope.lo == slope.hi, 0.0, gap + FLOOR)
-        chain.append(link.weight, zero, change, Lines(middle, -gap, middle, gap), change * slope)
-    shape = (cells, inputs, len(links[-1].bias))
-    return _norm(Interval(chain.values.lo.reshape(shape), chain.values.hi.reshape(shape)))[:, None]
+        chain.append(layer.weight, zero, change, Lines(middle, -gap, middle, gap), change * slope)
+    shape = (cells, inputs, len(layers[-1].bias))
+    least, most = _norm(Interval(chain.values.lo.reshape(shape), chain.values.hi.reshape(shape)))
+    return Interval(
+        np.column_stack([np.zeros(cells), least]), np.column_stack([most, np.full(cells, np.inf)])
+    )
 
 
 @quiet
-def _norm(matrix: Interval) -> Interval:
-    """Enclose the spectral norm of every matrix within `matrix`. The lower end is only a guide."""
+def _norm(matrix: Interval) -> tuple[Floats, Floats]:
+    """An estimate of the least spectral norm within `matrix`, and a bound on the greatest."""
     middle = matrix.middle
     centre, radius = spectral_norm(middle), spectral_norm((matrix - Interval(middle)).magnitude)
     upper = np.minimum(round_up(centre + radius), spectral_norm(matrix.magnitude))
-    return Interval(np.where(np.isfinite(upper), np.fmax(centre - radius, 0.0), 0.0), upper)
+    return np.where(np.isfinite(upper), np.fmax(centre - radius, 0.0), 0.0), upper

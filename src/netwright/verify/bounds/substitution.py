@@ -1,21 +1,30 @@
 """Back-substitution: bound a linear function of a layer by one of the layer before, and so on.
 
 Coefficients are plain floats. What their rounding can change in the function's value is at most
-`drift` times the total size of the terms, which is carried along and added at the end.
+`dot_error` times the total size of the terms, which is carried along and added at the end.
+
+Relaxations are tighter on small cells. So `subdivide` cuts a box of few inputs where that helps
+most, for an amount of work that `cost` forecasts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from netwright.arrays import Bools, Floats
-from netwright.rigor.interval import Interval, quiet
-from netwright.rigor.matrices import FLOOR, above, drift, image, meet
-from netwright.verify.bounds.links import Lines, Link
+from netwright.rigor.bisection import Partition
+from netwright.rigor.interval import Interval
+from netwright.rigor.matrices import image
+from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf, quiet
+from netwright.verify.bounds.relaxation import Lines, RelaxedLayer
 
-_REACH = 24  # layers that a unit's bound looks back over, so that cost is linear in depth
+_LOOKBACK = 24  # layers that a unit's bound looks back over, so that cost is linear in depth
 _BLOCK = 2_000_000  # coefficients held at a time
+
+MAX_INPUTS = 8  # that vary, in a box that is worth cutting
+_WORK = 1e9  # roughly nanoseconds; counted and not timed, so that results repeat
+_ROUNDS = 32
 
 
 class Step(NamedTuple):
@@ -47,7 +56,9 @@ class Chain:
         for start in range(0, len(units), block):
             part = units[start : start + block]
             rows = np.concatenate([weight[part], -weight[part]])
-            highest = self.highest(rows, np.concatenate([bias[part], -bias[part]]), reach=_REACH)
+            highest = self.highest(
+                rows, np.concatenate([bias[part], -bias[part]]), lookback=_LOOKBACK
+            )
             z.hi[:, part] = np.minimum(z.hi[:, part], highest[:, : len(part)])
             z.lo[:, part] = np.maximum(z.lo[:, part], -highest[:, len(part) :])
         return z
@@ -61,18 +72,18 @@ class Chain:
         self.values = values
         self._widest = max(self._widest, len(bias))
 
-    def extend(self, link: Link, z: Interval) -> None:
-        self.append(link.weight, link.bias, z, link.lines(z), link.activate(z))
+    def extend(self, layer: RelaxedLayer, z: Interval) -> None:
+        self.append(layer.weight, layer.bias, z, layer.lines(z), layer.activate(z))
 
     @quiet
     def highest(
-        self, rows: Floats, constants: Floats, direct: Floats | None = None, reach: int = 0
+        self, rows: Floats, constants: Floats, direct: Floats | None = None, lookback: int = 0
     ) -> Floats:
         """Upper bounds, of shape (cells, rows), on rows @ values + direct @ inputs + constants.
 
-        Without `direct`, a positive `reach` stops the substitution after that many layers.
+        Without `direct`, a positive `lookback` stops the substitution after that many layers.
         """
-        steps = self.steps[-reach if direct is None else 0 :]
+        steps = self.steps[-lookback if direct is None else 0 :]
         source = steps[0].source if steps else self.values
         rows = rows[None]
         bound, mass, exposed = constants[None], abs(constants)[None], np.ones(len(source.lo))
@@ -93,17 +104,19 @@ class Chain:
         plus, minus = np.maximum(rows, 0.0), np.minimum(rows, 0.0)
         bound = bound + _dot(plus, source.hi) + _dot(minus, source.lo)
         mass = mass + _dot(plus - minus, source.magnitude)
-        return above(
-            bound + (drift(self._widest + 4 * len(steps)) * mass + FLOOR * exposed[:, None])
+        return finite_or_inf(
+            bound + (dot_error(self._widest + 4 * len(steps)) * mass + FLOOR * exposed[:, None])
         )
 
 
-def enclose(links: Sequence[Link], cells: Interval, known: Sequence[Interval] = ()) -> Chain:
+def enclose(
+    layers: Sequence[RelaxedLayer], cells: Interval, known: Sequence[Interval] = ()
+) -> Chain:
     """Bound every layer on each cell, within the bounds already `known` on its pre-activations."""
     chain = Chain(cells)
-    for index, link in enumerate(links):
-        z = chain.entering(link.weight, link.bias)
-        chain.extend(link, meet(z, known[index]) if known else z)
+    for index, layer in enumerate(layers):
+        z = chain.entering(layer.weight, layer.bias)
+        chain.extend(layer, z.meet(known[index]) if known else z)
     return chain
 
 
@@ -114,17 +127,47 @@ class Cost(NamedTuple):
     cell: float
 
 
-def cost(links: Sequence[Link]) -> Cost:
-    sweeps = [link.weight.size / 15 + 8 * sum(link.weight.shape) + 40 for link in links]
+def cost(layers: Sequence[RelaxedLayer]) -> Cost:
+    sweeps = [layer.weight.size / 15 + 8 * sum(layer.weight.shape) + 40 for layer in layers]
     call = cell = 0.0
-    for index, link in enumerate(links):
-        behind = sweeps[max(0, index - _REACH) : index]
+    for index, layer in enumerate(layers):
+        behind = sweeps[max(0, index - _LOOKBACK) : index]
         call += 300_000 + 40_000 * len(behind)
-        cell += len(link.bias) * (2 * sum(behind) + 200) + link.weight.size
-        cell += 30_000 * int(link.smooth.sum())
+        cell += len(layer.bias) * (2 * sum(behind) + 200) + layer.weight.size
+        cell += 30_000 * int(layer.smooth.sum())
     return Cost(call, cell)
 
 
 def _dot(rows: Floats, values: Floats) -> Floats:
     product: Floats = (rows @ values[:, :, None])[:, :, 0]
     return product
+
+
+def subdivide(
+    box: Interval,
+    whole: Interval,
+    enclose: Callable[[Interval], Interval],
+    urgency: Callable[[Interval], Floats],
+    cost: Cost,
+) -> Interval:
+    """Tighten `whole` (1, n), an enclosure of n quantities on `box` (1, inputs).
+
+    `enclose` takes cells to enclosures (cells, n), at some `cost`. `urgency` takes those of all
+    cells to a score for each, which is positive where a cut is wanted.
+    """
+    if not 0 < np.count_nonzero(box.hi / 2 - box.lo / 2) <= MAX_INPUTS:
+        return whole
+    partition = Partition(
+        box[0],
+        lambda cells: enclose(cells.transpose()).transpose(),
+        values=whole.transpose(),
+        try_cuts=False,
+    )
+    cuts = int(min(_WORK / cost.cell / 2, 8000, 1e6 / max(whole.lo.size, 1)))
+    for remaining in range(int(min(_ROUNDS, 1 + _WORK / cost.call)), 0, -1):
+        scores = urgency(partition.values.transpose())
+        count = min(int((scores > 0).sum()), cuts, max(4, 3 * cuts // remaining))
+        if not partition.refine(scores, count):
+            break
+        cuts -= count
+    return partition.hull[None]

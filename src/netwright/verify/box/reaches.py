@@ -6,8 +6,9 @@ import numpy as np
 
 from netwright.arrays import Bools
 from netwright.network.network import Network
-from netwright.rigor.interval import ENTIRE, Interval, quiet
-from netwright.verify.bounds.links import links_of
+from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.roundoff import quiet
+from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.bounds.substitution import enclose
 
 _LARGE = 1e100
@@ -28,7 +29,7 @@ def reaches_of(network: Network, box: Interval) -> list[Reach]:
     names = frozenset[str]().union(*(layer.names for layer in network.layers))
     spans = [ENTIRE.broadcast(layer.bias.shape) for layer in network.layers]
     if names & {"cos", "sin"}:
-        spans = [step.z[0] for step in enclose(links_of(network), box[None]).steps]
+        spans = [step.z[0] for step in enclose(relaxed_layers(network), box[None]).steps]
     if not names & {"square", "polynomial"}:
         return [Reach(span, np.ones(span.lo.shape, bool)) for span in spans]
 

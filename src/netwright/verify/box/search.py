@@ -13,7 +13,7 @@ from netwright.verify.box.cells import BOUND, MAX_CORNERS, whole
 from netwright.verify.box.relaxation import Work, new_work
 from netwright.verify.box.sharpening import Backward, new_backward
 from netwright.verify.box.tape import Tape
-from netwright.verify.bracket import Bracket
+from netwright.verify.outcome import Bracket
 
 _ROUND_SECONDS = 0.15
 _POOL_FLOATS = 200_000  # cells are taken worst first until the pool is this large

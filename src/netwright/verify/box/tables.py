@@ -10,8 +10,9 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr, variable
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
+from netwright.rigor.roundoff import quiet
 
 ARGUMENT = variable("t")
 _MAX_CELLS = 60_000

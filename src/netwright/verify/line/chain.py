@@ -1,23 +1,79 @@
 """A piecewise-linear network along a line, rewritten exactly in integers.
 
 Every float is an integer over a power of two, and a positive factor passes through a ReLU. So
-each layer is scaled to integers, and one division at the end undoes all the scaling.
+each layer is scaled to integers, and one division at the end undoes all the scaling. Arrays of
+integers are int64 while any two entries can be multiplied, and hold Python's own integers beyond.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
+from netwright.network import activations
 from netwright.network.network import Network
-from netwright.verify.line.integers import SMALL, Whole, integers, narrow, over_one_power, wide
+
+Whole: TypeAlias = NDArray[Any]
+
+SMALL = 2**31
 
 _PRODUCTS = 2**18  # held at once by a sparse product
+
+
+def narrow(numbers: Whole) -> Whole:
+    """The same numbers, as int64 if all are below `SMALL` in size and otherwise as objects."""
+    try:
+        fixed = numbers.astype(np.int64, copy=False)
+    except OverflowError:
+        return numbers
+    small = fixed.min(initial=0) > -SMALL and fixed.max(initial=0) < SMALL
+    return fixed if small else wide(numbers)
+
+
+def wide(numbers: Whole) -> Whole:
+    """The same numbers as Python's integers, which never overflow."""
+    return numbers.astype(object, copy=False)
+
+
+def integers(values: ArrayLike) -> tuple[Whole, int]:
+    """Python integers n and the least k with values = n/2^k; k may be negative."""
+    fractions, exponents = np.frexp(np.asarray(values, np.float64))
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    used = digits != 0
+    if not used.any():
+        return wide(digits), 0
+    zeros = np.where(used, np.frexp(digits & -digits)[1] - 1, 0)
+    places = exponents + zeros - 53
+    least = int(places[used].min())
+    return wide(digits >> zeros) << wide(np.where(used, places - least, 0)), -least
+
+
+def over_one_power(values: ArrayLike) -> tuple[Whole, int]:
+    """Python integers n and the least power of two d >= 1 with values = n/d."""
+    numbers, power = integers(values)
+    return (numbers, 1 << power) if power >= 0 else (numbers << -power, 1)
+
+
+def nearest(tops: Whole, bottoms: Whole | int) -> Floats:
+    """Quotients rounded to nearest, which keeps their order; int64 operands must be small."""
+    try:
+        return np.asarray(tops / bottoms, np.float64)
+    except OverflowError:
+        return np.asarray(np.frompyfunc(_quotient, 2, 1)(tops, bottoms), np.float64)
+
+
+def _quotient(top: int, bottom: int) -> float:
+    try:
+        return top / bottom
+    except OverflowError:
+        return math.inf if (top > 0) == (bottom > 0) else -math.inf
 
 
 class Step:
@@ -103,18 +159,17 @@ class Chain:
 def slopes_of(network: Network) -> list[Floats]:
     """Each layer's slopes left of zero; raises if the network is not piecewise linear."""
     for layer in network.layers:
-        if layer.uses("step").any():
+        if layer.of_kind(activations.Step).any():
             raise InputError(
                 "the network has step units, and pieces are counted for continuous networks "
                 "only: those of ReLU, leaky ReLU or identity units"
             )
-        if len(smooth := np.flatnonzero(np.isnan(layer.slopes))):
-            names = layer.activation
-            raise InputError(
-                f"the network has no linear pieces, because its activation "
-                f"{names if isinstance(names, str) else names[smooth[0]]} is not piecewise "
-                f"linear; pieces need ReLU, leaky ReLU or identity units"
-            )
+        for row, _, _ in layer.groups:
+            if not isinstance(row, activations.Hinge):
+                raise InputError(
+                    f"the network has no linear pieces, because its activation {row.name} is not "
+                    "piecewise linear; pieces need ReLU, leaky ReLU or identity units"
+                )
     return [layer.slopes for layer in network.layers]
 
 

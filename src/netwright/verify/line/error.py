@@ -13,15 +13,15 @@ from netwright.errors import InputError
 from netwright.formula.box import Box
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, variable
+from netwright.network.layer import forward
 from netwright.network.network import Network
-from netwright.rigor.interval import Interval, float_bounds, quiet
-from netwright.verify.bracket import Bracket
-from netwright.verify.line.chain import Chain, along, subtract
-from netwright.verify.line.enclosures import Pieces
+from netwright.rigor.interval import Interval, float_bounds
+from netwright.rigor.roundoff import quiet
+from netwright.verify.line.chain import Chain, along, nearest, subtract
 from netwright.verify.line.formula import linear_chain
-from netwright.verify.line.integers import nearest
 from netwright.verify.line.search import OutOfTime, Search
-from netwright.verify.line.sweep import sweep
+from netwright.verify.line.sweep import Pieces, sweep
+from netwright.verify.outcome import Bracket
 
 _GLANCE = 2**21  # samples times weights, for a first guess at the worst point
 
@@ -79,10 +79,8 @@ def _glance(
     """The worst of a few samples in plain floats: it guides the search, and proves nothing."""
     count = min(_GLANCE // sum(layer.weight.size + 1 for layer in network.layers) + 2, 1024)
     shares = np.append(np.random.default_rng(0).random(count), [0.0, 1.0])[:, None]
-    values = points = np.clip(lows * (1 - shares) + highs * shares, lows, highs)
-    for layer in network.layers:
-        values = values @ layer.weight.T + layer.bias
-        values = np.where(values < 0, values * layer.slopes, values)
+    points = np.clip(lows * (1 - shares) + highs * shares, lows, highs)
+    values = forward(network.layers, points)
     t = points[:, (lows < highs).argmax()]
     return float(t[np.fmax(abs(values[:, output] - sample(root, {x: t})), 0.0).argmax()])
 

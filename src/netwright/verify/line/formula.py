@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from flint import arb, fmpq
 from netwright.arrays import Ints
 from netwright.formula.evaluate import evaluate
 from netwright.formula.expr import Expr, rational_power
-from netwright.formula.functions import FUNCTIONS
 from netwright.rigor.balls import precision
 from netwright.verify.line.chain import Chain, Step
 
@@ -57,26 +57,23 @@ def linear_chain(root: Expr, variable: Expr, reach: float) -> tuple[Chain, Fract
         arguments.append(form)
         return _Form({len(arguments): Fraction(1)}, form.error, form.size)
 
+    def maximum(a: _Form, b: _Form) -> _Form:
+        apart = absolute(_sum((a, _HALF), (b, -_HALF)))
+        form = _sum((a, _HALF), (b, _HALF), (apart, Fraction(1)))
+        return _Form(form.weights, max(a.error, b.error), max(a.size, b.size))
+
     def step(node: Expr, args: list[_Form]) -> _Form:
         match node.op:
             case "const":
                 return _constant(node.numbers[0])
             case "add":
                 return _sum(*zip(args, node.numbers, strict=True))
-            case "abs":
-                return absolute(args[0])
-            case "max":
-                a, b = args
-                apart = absolute(_sum((a, _HALF), (b, -_HALF)))
-                form = _sum((a, _HALF), (b, _HALF), (apart, Fraction(1)))
-                return _Form(form.weights, max(a.error, b.error), max(a.size, b.size))
             case "mul":
                 return _product(list(zip(args, node.numbers, strict=True)))
-            case "pi":
-                return _rounded(arb.pi())
-            case "pow":
-                return _rounded(_ball(args[0]) ** _ball(args[1]))
-        return _rounded(FUNCTIONS[node.op].ball(_ball(args[0])))
+        if forms := node.operator.branches:
+            branches = (_sum(*zip(args, map(Fraction, form), strict=True)) for form in forms)
+            return reduce(maximum, branches)
+        return _rounded(node.operator.ball(*node.numbers, *map(_ball, args)))
 
     def counted(node: Expr, args: list[_Form]) -> _Form:
         nonlocal terms

@@ -1,0 +1,216 @@
+"""A layer in float64, with enclosures of its activations and linear relaxations of them.
+
+The table of activations gives each row's values and derivatives. A relaxation is a pair of lines
+between which the activation lies, and each kind of row has its own:
+
+- A hinge lies between its chord and one of its two pieces, and a step between its two levels.
+- A curve whose curvature keeps one sign on each side of zero, as that of an S-shaped or a convex
+  curve does, lies between lines of the chord's slope that pass through an end or touch it.
+- Any other curve lies in a band around its chord. Between lo and hi, a function differs from its
+  chord by -f″(ξ)·(z - lo)(hi - z)/2 for some ξ there, and the product is at most the squared
+  radius.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netwright.arrays import Bools, Floats
+from netwright.network.activations import Activation, Hinge, Polynomial, Smooth, Step
+from netwright.network.layer import Layer, activate
+from netwright.network.network import Network
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet, round_up
+
+_FAR = 1e100  # past this, a range or a slope is treated as infinite
+_PIECES = 8  # on which a polynomial of several terms is bounded
+_HALVINGS = 60  # in the search for a point of tangency
+
+
+class Lines(NamedTuple):
+    """low_slope·z + low ≤ activation(z) ≤ high_slope·z + high, exactly, within z's bounds."""
+
+    low_slope: Floats
+    low: Floats
+    high_slope: Floats
+    high: Floats
+
+
+class RelaxedLayer:
+    """One layer. Its methods take bounds z, of shape (cells, units), on the pre-activations."""
+
+    def __init__(self, layer: Layer) -> None:
+        self._layer = layer
+        self.weight: Floats = np.asarray(layer.weight, np.float64)
+        self.bias: Floats = np.asarray(layer.bias, np.float64)
+        self.slopes = layer.slopes
+        self.hinged = layer.of_kind(Hinge)
+        self.stepped = layer.of_kind(Step)
+        self.smooth = layer.of_kind(Polynomial, Smooth)
+        self.kinked: Bools = self.hinged & (self.slopes != 1)
+
+    def switching(self, z: Interval) -> Bools:
+        """The units whose kink lies strictly inside their bounds, and the steps that may jump."""
+        return self.kinked & (z.lo < 0) & (z.hi > 0) | self.jumping(z)
+
+    def jumping(self, z: Interval) -> Bools:
+        """The step units that may take both of their values."""
+        return self.stepped & ~(z.lo > 0) & ~(z.hi <= 0)
+
+    @quiet
+    def sample(self, z: Floats) -> Floats:
+        """The activations in plain floating point."""
+        return activate(self._layer, z)
+
+    def activate(self, z: Interval) -> Interval:
+        """Enclose the activations."""
+        return self._by_group(_enclose, z)
+
+    def derivative(self, z: Interval) -> Interval:
+        """Enclose the slope between any two points within the bounds."""
+        return self._by_group(_enclose_slope, z)
+
+    @quiet
+    def lines(self, z: Interval) -> Lines:
+        """Relax every unit."""
+        lines = _hinge_lines(z, np.where(self.hinged, self.slopes, 1.0), self.switching(z))
+        for row, units, parameter in self._layer.groups:
+            if not isinstance(row, Hinge):
+                slope, gaps = _parallel_lines(row, z[:, units], parameter)
+                lines.low_slope[:, units] = lines.high_slope[:, units] = slope
+                lines.low[:, units], lines.high[:, units] = gaps.lo, gaps.hi
+        return lines
+
+    def _by_group(
+        self, enclose: Callable[[Activation, Interval, Any], Interval], z: Interval
+    ) -> Interval:
+        lo, hi = np.empty(z.lo.shape), np.empty(z.lo.shape)
+        for row, units, parameter in self._layer.groups:
+            chosen = slice(None) if units.all() else units
+            found = enclose(row, z[:, chosen], parameter)
+            lo[:, chosen], hi[:, chosen] = found.lo, found.hi
+        return Interval(lo, hi)
+
+
+def relaxed_layers(network: Network) -> list[RelaxedLayer]:
+    return [RelaxedLayer(layer) for layer in network.layers]
+
+
+def _enclose(row: Activation, z: Interval, parameter: Any) -> Interval:
+    if isinstance(row, Polynomial):
+        return _enclose_polynomial(row, z, [Fraction(a) for a in row.terms(parameter)])
+    return row.enclose(z, parameter)
+
+
+def _enclose_slope(row: Activation, z: Interval, parameter: Any) -> Interval:
+    if isinstance(row, Polynomial):
+        terms = [k * Fraction(a) for k, a in enumerate(row.terms(parameter))]
+        return _enclose_polynomial(row, z, terms[1:])
+    return row.enclose_slope(z, parameter)
+
+
+@quiet
+def _enclose_polynomial(row: Polynomial, z: Interval, terms: list[Fraction]) -> Interval:
+    """Enclose Σ `terms`[k]·zᵏ piece by piece, since the row bounds each term on its own."""
+    row = replace(row, coefficients=None)
+    whole = row.enclose(z, terms)
+    if sum(map(bool, terms[1:])) < 2:
+        return whole
+    finite = z.magnitude < _FAR
+    z = Interval.where(finite, z, Interval(0.0))
+    cuts = np.clip(np.linspace(z.lo, z.hi, _PIECES + 1), z.lo, z.hi)
+    cuts[0], cuts[-1] = z.lo, z.hi
+    cuts.sort(axis=0)
+    pieces, ends = Interval(cuts[:-1], cuts[1:]), row.enclose(Interval(cuts), terms)
+    chords = ends[:-1].hull(ends[1:])
+    is_monotone = row.enclose_slope(pieces, terms).clearance > 0
+    parts = Interval.where(is_monotone, chords, chords + _sag(row, pieces, terms))
+    union = Interval(parts.lo.min(axis=0), parts.hi.max(axis=0))
+    return Interval.where(finite, whole.meet(union), whole)
+
+
+def _hinge_lines(z: Interval, left: Floats, switching: Bools) -> Lines:
+    """At a kink, the chord on one side and the longer of the two pieces on the other."""
+    piece = np.where(z.hi > -z.lo, 1.0, left)
+    share = np.nan_to_num(np.clip(z.hi / (z.hi - z.lo), 0, 1))
+    chord = np.where(switching, left + (1 - left) * share, piece)
+    # Whatever the chord's slope, the function is farthest beyond it at an end or at the kink.
+    sign = np.where(left < 1, 1.0, -1.0)
+    gap = np.maximum(sign * (left - chord) * z.lo, sign * (1 - chord) * z.hi)
+    gap = np.where(switching, round_up(np.maximum(gap, 0.0)), 0.0)
+    return Lines(
+        np.where(left < 1, piece, chord),
+        np.where(left < 1, 0.0, -gap),
+        np.where(left < 1, chord, piece),
+        np.where(left < 1, gap, 0.0),
+    )
+
+
+def _parallel_lines(row: Activation, z: Interval, parameter: Any) -> tuple[Floats, Interval]:
+    """A slope, the chord's or 0, and an enclosure of σ(z) - slope·z within the bounds."""
+    if not isinstance(row, Polynomial | Smooth):
+        return np.zeros(z.lo.shape), row.enclose(z, parameter)
+    whole, is_sloped = z, z.magnitude < _FAR
+    z = Interval.where(is_sloped, z, Interval(0.0))
+    slope = (row.value(z.hi, parameter) - row.value(z.lo, parameter)) / (z.hi - z.lo)
+    slope = np.clip(np.where(abs(slope) < _FAR, slope, 0.0), -row.lipschitz, row.lipschitz)
+    points = Interval(np.array([z.lo, z.hi]))
+    ends = row.enclose(points, parameter) - points * Interval(slope)
+    gaps = ends[0].hull(ends[1])
+    if isinstance(row, Smooth) and (signs := _curvature_signs(row)):
+        gaps = _with_tangents(row, signs, z, slope, gaps)
+        if is_sloped.all():
+            return slope, gaps
+        level = row.enclose(whole)
+    else:
+        gaps, level = gaps + _sag(row, z, parameter), _enclose(row, whole, parameter)
+        is_sloped &= gaps.hi - gaps.lo < level.hi - level.lo
+    return np.where(is_sloped, slope, 0.0), Interval.where(is_sloped, gaps, level)
+
+
+def _sag(row: Polynomial | Smooth, z: Interval, parameter: Any) -> Interval:
+    """Enclose the function less its chord, on finite bounds."""
+    square = (Interval(z.hi) - Interval(z.lo)) ** 2 * 0.125
+    return -row.enclose_curvature(z, parameter) * Interval(0.0, square.hi)
+
+
+@cache
+def _curvature_signs(row: Smooth) -> tuple[int, ...]:
+    """Left and right of zero, 1 if it is proved convex and -1 if concave; empty unless both are."""
+    curvature = row.enclose_curvature(Interval([-np.inf, 0.0], [0.0, np.inf]))
+    signs = np.where(curvature.lo >= 0, 1, np.where(curvature.hi <= 0, -1, 0))
+    return tuple(signs.tolist()) if signs.all() else ()
+
+
+def _with_tangents(
+    row: Smooth, signs: tuple[int, ...], z: Interval, slope: Floats, ends: Interval
+) -> Interval:
+    """Enclose g = σ(z) - slope·z on finite bounds, given its values at their `ends`.
+
+    g is greatest at an end or on a side of zero where it is concave, and there it lies under its
+    tangent at any point of that side. Likewise it is least at an end or on a convex side.
+    """
+    sign = np.reshape(signs, (2, 1, 1))
+    left, right = z.clip(-np.inf, 0.0), z.clip(0.0, np.inf)
+    sides = Interval(np.array([left.lo, right.lo]), np.array([left.hi, right.hi]))
+    is_reached = np.array([z.lo < 0, z.hi > 0])
+    points = Interval(_tangent_points(row, sign, sides, slope))
+    tilts = row.enclose_slope(points) - Interval(slope)
+    tangents = row.enclose(points) - points * Interval(slope) + tilts * (sides - points)
+    low = np.where(is_reached & (sign > 0), tangents.lo, np.inf).min(axis=0)
+    high = np.where(is_reached & (sign < 0), tangents.hi, -np.inf).max(axis=0)
+    return Interval(np.minimum(ends.lo, low), np.maximum(ends.hi, high))
+
+
+def _tangent_points(row: Smooth, sign: Floats, sides: Interval, slope: Floats) -> Floats:
+    """Roughly where σ′ is nearest to `slope` on each side. Any point there gives a valid bound."""
+    lo, hi = np.arcsinh(sides.lo), np.arcsinh(sides.hi)  # so that huge ranges take no longer
+    for _ in range(_HALVINGS):
+        middle = lo / 2 + hi / 2
+        is_past = sign * (row.slope(np.sinh(middle)) - slope) > 0
+        lo, hi = np.where(is_past, lo, middle), np.where(is_past, middle, hi)
+    return np.clip(np.sinh(lo / 2 + hi / 2), sides.lo, sides.hi)

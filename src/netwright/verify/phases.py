@@ -1,0 +1,321 @@
+"""Branch and bound on the phases of a piecewise linear network's units.
+
+Its cost grows with the number of units that switch on the box, not with the number of inputs.
+A node is one clause on the part of the box where some units are held to one side of their kinks.
+It is bounded by back-substitution, and then by a linear program whose solver is not trusted.
+
+For any multipliers y, not negative on inequalities, every v within its bounds with A v ≤ b has
+c·v ≤ y·b + (c - Aᵀy)·v, and the last term is bounded over those bounds (the method of Neumaier and
+Shcherbina). The solver only suggests y. With c = 0, a negative bound proves that there is no v.
+"""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from itertools import count, pairwise
+from time import monotonic
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from netwright.arrays import Floats
+from netwright.errors import InputError
+from netwright.formats.vnnlib import Condition
+from netwright.network.network import Network
+from netwright.rigor.interval import Interval, float_bounds
+from netwright.rigor.matrices import image
+from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf, quiet
+from netwright.verify.bounds.relaxation import RelaxedLayer, relaxed_layers
+from netwright.verify.bounds.substitution import Chain, enclose
+from netwright.verify.outcome import Bracket
+from netwright.verify.request import is_smooth
+
+_STARTS, _STEPS = 16, 40
+
+
+class Goal:
+    """A clause of linear conditions in floating point, and a local search for points that meet it.
+
+    Condition i's left side lies in outputs[i] @ y + inputs[i] @ x + constants[i]. That holds
+    for x in `box` and y in `reach`: the constants absorb the coefficients' rounding. The margin at
+    a point is the least left side.
+    """
+
+    def __init__(self, clause: Sequence[Condition], box: Interval, reach: Interval) -> None:
+        self.outputs, output_slip = _rounded([c.outputs for c in clause], reach)
+        self.inputs, input_slip = _rounded([c.inputs for c in clause], box)
+        constants = Interval(*np.transpose([float_bounds(c.constant) for c in clause]))
+        self.constants = constants.widen(output_slip).widen(input_slip)
+
+    def margin(self, chain: Chain) -> Interval:
+        """Enclose the margin on the one cell of a finished chain."""
+        box = chain.steps[0].source
+        plain = image(chain.values, self.outputs) + image(box, self.inputs) + self.constants
+        upper = chain.highest(self.outputs, self.constants.hi, self.inputs)
+        lower = -chain.highest(-self.outputs, -self.constants.lo, -self.inputs)
+        return Interval(np.maximum(plain.lo, lower).min(), np.minimum(plain.hi, upper).min())
+
+    @quiet
+    def climb(
+        self,
+        layers: Sequence[RelaxedLayer],
+        box: Interval,
+        points: Floats,
+        steps: int,
+        deadline: float,
+    ) -> tuple[float, Floats]:
+        """The best margin met, and where, on shrinking signed-gradient steps from `points`."""
+        best, where = -np.inf, np.clip(points[0], box.lo, box.hi)
+        for stride in np.geomspace(0.5, 0.002, steps):
+            values = points = np.clip(points, box.lo, box.hi)
+            slopes = []
+            for layer in layers:
+                z = values @ layer.weight.T + layer.bias
+                slopes.append(np.where(z < 0, layer.slopes, 1.0))
+                values = z * slopes[-1]
+            sides = values @ self.outputs.T + points @ self.inputs.T + self.constants.middle
+            margins = np.where(np.isfinite(sides), sides, -np.inf).min(axis=1)
+            if margins.max() > best:
+                best, where = float(margins.max()), points[margins.argmax()]
+            if monotonic() > deadline:
+                break
+            worst = sides.argmin(axis=1)
+            gradient = self.outputs[worst]
+            for layer, slope in zip(reversed(layers), reversed(slopes), strict=True):
+                gradient = (gradient * slope) @ layer.weight
+            direction = np.sign(np.nan_to_num(gradient + self.inputs[worst]))
+            points = points + stride * (box.hi / 2 - box.lo / 2) * direction
+        return best, where
+
+
+def _rounded(rows: Sequence[Mapping[int, Fraction]], values: Interval) -> tuple[Floats, Floats]:
+    """The rows as a float matrix, and how far that can move each row's product with `values`."""
+    matrix, slips = np.zeros((len(rows), values.lo.size)), np.zeros(len(rows))
+    for index, row in enumerate(rows):
+        gaps = np.zeros(values.lo.size)
+        for column, coefficient in row.items():
+            lo, hi = float_bounds(coefficient)
+            matrix[index, column], gaps[column] = (lo if lo > 0 else hi), hi - lo
+        if (inexact := gaps > 0).any():
+            slips[index] = image(values[inexact], gaps[None, inexact]).magnitude[0]
+    return matrix, slips
+
+
+class Relaxed(NamedTuple):
+    """A proved bound on the margin, the inputs at the optimum, and each unit's part in the gap."""
+
+    upper: float
+    point: Floats | None = None
+    blame: Floats | None = None
+
+
+class Program:
+    """The linear program that relaxes the network.
+
+    Its variables are the inputs, all pre-activations z, all activations h, and the margin.
+    """
+
+    def __init__(self, layers: Sequence[RelaxedLayer]) -> None:
+        self._slopes = np.concatenate([layer.slopes for layer in layers])
+        self._bias = np.concatenate([layer.bias for layer in layers])
+        self._inputs, units = layers[0].weight.shape[1], len(self._bias)
+        weights = sparse.block_diag([sparse.csr_array(layer.weight) for layer in layers], "csr")
+        fed, unused = (
+            weights[:, self._inputs :],
+            sparse.csr_array((units, len(layers[-1].bias) + 1)),
+        )
+        blocks = [-weights[:, : self._inputs], sparse.eye_array(units), -fed, unused]
+        self._layers = sparse.hstack(blocks, "csr")  # times the variables, this is the bias
+
+    @quiet
+    def solve(self, chain: Chain, goal: Goal, margin: Interval, deadline: float) -> Relaxed:
+        """Bound the margin, known to be within `margin`, where the chain's bounds hold."""
+        z = Interval.concatenate([step.z[0] for step in chain.steps])
+        sources = [step.source[0] for step in chain.steps]
+        bounds = Interval.concatenate([sources[0], z, *sources[1:], chain.values[0], margin[None]])
+        gap = np.concatenate([step.lines.high[0] - step.lines.low[0] for step in chain.steps])
+        if not (np.isfinite(bounds.magnitude).all() and np.isfinite(gap).all()):
+            return Relaxed(np.inf)
+        matrix, limits = self._inequalities(chain, goal)
+        if not np.isfinite(limits).all():
+            return Relaxed(np.inf)
+        aim = np.zeros(len(bounds.lo))
+        aim[-1] = 1.0
+        result = _maximise(aim, matrix, limits, bounds, deadline, self._layers, self._bias)
+        whole = sparse.vstack([matrix, self._layers, -self._layers], "csr")
+        right = np.concatenate([limits, self._bias, -self._bias])
+        if result.status == 2 and _is_empty(whole, right, bounds, deadline):
+            return Relaxed(-np.inf)
+        if result.status != 0:
+            return Relaxed(np.inf)
+        signed = result.eqlin.marginals
+        duals = np.maximum(np.concatenate([-result.ineqlin.marginals, -signed, signed]), 0.0)
+        units = len(gap)
+        at_z, at_h = result.x[self._inputs : -1].reshape(2, units)
+        cheat = abs(at_h - np.where(at_z < 0, self._slopes * at_z, at_z))
+        chord = np.where(self._slopes < 1, duals[:units], duals[units : 2 * units])
+        blame = chord * gap + 1e-6 * cheat + 1e-12 * gap
+        upper = dual_bound(aim, whole, right, bounds, duals)
+        return Relaxed(upper, result.x[: self._inputs], blame)
+
+    def _inequalities(self, chain: Chain, goal: Goal) -> tuple[Any, Floats]:
+        """Each unit's two lines, both pieces of each switching unit, and the conditions."""
+        low_slope, low, high_slope, high = np.hstack([np.vstack(s.lines) for s in chain.steps])
+        every, slopes = np.arange(len(low)), self._slopes
+        bent = np.flatnonzero(high > low)
+        side = np.where(slopes[bent] < 1, -1.0, 1.0)
+        # Row by row, sign·(h - slope·z) ≤ limit.
+        unit = np.concatenate([every, every, bent, bent])
+        sign = np.concatenate([np.ones(len(low)), -np.ones(len(low)), side, side])
+        slope = np.concatenate([high_slope, low_slope, slopes[bent], np.ones(len(bent))])
+        columns = self._inputs + np.concatenate([unit, unit + len(low)])
+        lines = sparse.csr_array(
+            (np.concatenate([-sign * slope, sign]), (np.tile(np.arange(len(unit)), 2), columns)),
+            (len(unit), self._layers.shape[1]),
+        )
+        count, outputs = goal.outputs.shape
+        hidden = sparse.csr_array((count, 2 * len(low) - outputs))
+        conditions = sparse.hstack([-goal.inputs, hidden, -goal.outputs, np.ones((count, 1))])
+        limits = np.concatenate([high, -low, np.zeros(2 * len(bent)), goal.constants.hi])
+        return sparse.vstack([lines, conditions], "csr"), limits
+
+
+@quiet
+def dual_bound(aim: Floats, matrix: Any, limits: Floats, bounds: Interval, duals: Floats) -> float:
+    """An upper bound on aim·v where matrix @ v ≤ limits within `bounds`, from any `duals`."""
+    duals = np.maximum(duals, 0.0)
+    rest = aim - matrix.T @ duals
+    bound = duals @ limits + np.maximum(rest * bounds.lo, rest * bounds.hi).sum()
+    sizes = abs(aim) + abs(matrix).T @ duals
+    mass = duals @ abs(limits) + sizes @ bounds.magnitude
+    slack = dot_error(sum(matrix.shape)) * mass + FLOOR * (1 + bounds.magnitude.sum())
+    return float(finite_or_inf(bound + slack))
+
+
+def _is_empty(matrix: Any, limits: Floats, bounds: Interval, deadline: float) -> bool:
+    """Prove that there is no solution, by the multipliers of the least violation."""
+    elastic = sparse.hstack([matrix, -np.ones((len(limits), 1))], "csr")
+    nothing = np.zeros(len(bounds.lo))
+    wider = Interval.concatenate([bounds, Interval([0.0], [np.inf])])
+    result = _maximise(np.append(nothing, -1.0), elastic, limits, wider, deadline)
+    if result.status != 0:
+        return False
+    return dual_bound(nothing, matrix, limits, bounds, -result.ineqlin.marginals) < 0
+
+
+def _maximise(
+    aim: Floats, matrix: Any, limits: Floats, bounds: Interval, deadline: float, *equalities: Any
+) -> Any:
+    options = {"time_limit": min(max(deadline - monotonic(), 1e-3), 1e9)}
+    ends = np.column_stack([bounds.lo, bounds.hi])
+    return linprog(-aim, matrix, limits, *equalities, bounds=ends, method="highs", options=options)
+
+
+def phase_search(
+    network: Network, box: Interval, clauses: Sequence[Sequence[Condition]], deadline: float
+) -> Bracket:
+    """Bracket the maximum over `box` and `clauses` of the least left side in a clause.
+
+    The search ends once `upper` < 0, or the margin at `point` is positive beyond rounding, or
+    `time.monotonic()` passes `deadline`. A maximum within rounding of zero ends with neither.
+    `box` is finite and not empty, of shape (inputs,).
+
+    Raises
+    ------
+    InputError
+        If the network has a smooth activation.
+    """
+    if is_smooth(network):
+        raise InputError("the search over phases needs a piecewise linear network")
+    if not all(clauses):
+        return Bracket(np.inf, np.inf, box.middle)
+    return _Search(network, box, deadline).run(clauses)
+
+
+class _Search:
+    def __init__(self, network: Network, box: Interval, deadline: float) -> None:
+        self.layers, self.box, self.deadline = relaxed_layers(network), box, deadline
+        self.program = Program(self.layers)
+        self.edges = list(pairwise(np.cumsum([0, *(len(layer.bias) for layer in self.layers)])))
+        self.kinked = np.concatenate([layer.kinked for layer in self.layers])
+        self.seen, self.point, self.is_found = -np.inf, box.middle, False
+        self.settled = -np.inf  # the greatest bound of the nodes that left the queue for good
+        self.queue: list[tuple[float, int, Goal, Interval]] = []  # the greatest bound first
+        self.order = count()
+
+    def run(self, clauses: Sequence[Sequence[Condition]]) -> Bracket:
+        root = enclose(self.layers, self.box[None])
+        bounds = _flat(root)
+        for index, clause in enumerate(clauses, start=1):
+            goal = Goal(clause, self.box, root.values[0])
+            self._add(float(goal.margin(root).hi), goal, bounds)
+            if monotonic() > self.deadline and index < len(clauses):
+                return Bracket(self.seen, np.inf, self.point)
+        shares = np.random.default_rng(0).random((_STARTS, self.box.lo.size))
+        shares[0] = 0.5
+        starts = self.box.lo * (1 - shares) + self.box.hi * shares
+        if clauses and not self.queue:
+            self._climb(goal, starts[:1], 1)
+        for _, _, goal, _ in sorted(self.queue):
+            if not self._is_over():
+                self._climb(goal, starts, _STEPS)
+        while self.queue and not self._is_over():
+            negated, _, goal, bounds = heapq.heappop(self.queue)
+            self._visit(-negated, goal, bounds)
+        upper = max(self.settled, -self.queue[0][0]) if self.queue else self.settled
+        return Bracket(min(self.seen, upper), upper, self.point)
+
+    def _is_over(self) -> bool:
+        return self.is_found or monotonic() > self.deadline
+
+    def _add(self, upper: float, goal: Goal, bounds: Interval) -> None:
+        if upper < 0:
+            self.settled = max(self.settled, upper)
+        else:
+            heapq.heappush(self.queue, (-upper, next(self.order), goal, bounds))
+
+    def _visit(self, upper: float, goal: Goal, bounds: Interval) -> None:
+        if (chain := self._tightened(bounds)) is None:
+            return
+        margin, bounds = goal.margin(chain), _flat(chain)
+        upper, blame = min(upper, float(margin.hi)), None
+        if upper >= 0:
+            relaxed, point, blame = self.program.solve(chain, goal, margin, self.deadline)
+            upper = min(upper, relaxed)
+            if point is not None and upper >= 0:
+                self._climb(goal, point[None], 8)
+        switching = self.kinked & (bounds.lo < 0) & (bounds.hi > 0)
+        if upper < 0 or not switching.any():
+            self.settled = max(self.settled, upper)
+            return
+        if blame is None:
+            blame = np.minimum(-bounds.lo, bounds.hi)
+        chosen = np.arange(len(switching)) == np.where(switching, blame, -np.inf).argmax()
+        self._add(upper, goal, Interval(bounds.lo, np.where(chosen, 0.0, bounds.hi)))
+        self._add(upper, goal, Interval(np.where(chosen, 0.0, bounds.lo), bounds.hi))
+
+    def _tightened(self, bounds: Interval) -> Chain | None:
+        """Carry a node's bounds through the layers; None if no point can meet them."""
+        chain = Chain(self.box[None])
+        for layer, (start, stop) in zip(self.layers, self.edges, strict=True):
+            z = bounds[None, start:stop].meet(image(chain.values, layer.weight, layer.bias))
+            z = z.meet(chain.entering(layer.weight, layer.bias, layer.switching(z)[0]))
+            if (z.lo > z.hi).any():
+                return None
+            chain.extend(layer, z)
+        return chain
+
+    def _climb(self, goal: Goal, starts: Floats, steps: int) -> None:
+        seen, point = goal.climb(self.layers, self.box, starts, steps, self.deadline)
+        if seen <= self.seen:
+            return
+        if seen > 0:  # go on to a point well inside the unsafe set
+            seen, point = goal.climb(self.layers, self.box, point[None], 4 * _STEPS, self.deadline)
+            self.is_found = bool(goal.margin(enclose(self.layers, Interval(point[None]))).lo > 0)
+        self.seen, self.point = seen, point
+
+
+def _flat(chain: Chain) -> Interval:
+    return Interval.concatenate([step.z[0] for step in chain.steps])

@@ -1,1 +1,0 @@
-"""Branch and bound on the phases of units, for networks of many inputs."""
