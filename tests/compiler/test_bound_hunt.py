@@ -366,7 +366,8 @@ def sound(request):
 
 def test_the_hunt_finds_a_damaged_weight(sound, tmp_path):
     last = sound.layers[-1]
-    damaged = replace(sound, layers=(*sound.layers[:-1], replace(last, weight=last.weight * 1.002)))
+    layers = (*sound.layers[:-1], replace(last, weight=last.weight * 1.002))
+    damaged = replace(sound, layers=layers, certificate=replace(sound.certificate))  # unbound
 
     assert hunt(sound, tmp_path) <= 1
     with pytest.raises(AssertionError, match="an output errs"):

@@ -8,7 +8,7 @@ from smooth_networks import assert_units_bounded, evaluations, points_in, precis
 
 import netwright
 from netwright.compiler.request import Request
-from netwright.compiler.smooth import approximant
+from netwright.compiler.smooth import prove
 from netwright.compiler.smooth.compile import compile_smooth
 from netwright.compiler.smooth.runtime import accuracy
 from netwright.errors import UnreachableError
@@ -72,14 +72,14 @@ def test_taylor_models_enclose_values_and_slopes():
         rates, centres = 10 ** random.uniform(-1, 2, 3), random.uniform(-1, 1, 3)
         weights, radius = random.normal(size=3), 10 ** random.uniform(-5, 0, 1)
         middle = random.uniform(-1, 1, 1)
-        model = approximant.model(Ridges(rates, centres, weights, 0.3), middle, radius)
+        model = prove.model(Ridges(rates, centres, weights, 0.3), middle, radius)
         for tau in (-1, 0.3, 1):
             s = mp.mpf(middle[0]) + mp.mpf(radius[0]) * tau
             units = [mp.tanh((s - m) * a) for a, m in zip(rates, centres, strict=True)]
             value, slope = mp.polyval(model.terms[::-1, 0].tolist(), mp.mpf(tau), derivative=True)
             assert abs(mp.fdot(weights, units) + 0.3 - value) <= model.shift + model.rest[0]
             rise = mp.fdot(weights, [(1 - t * t) * a for a, t in zip(rates, units, strict=True)])
-            assert abs(rise * radius[0] - slope) <= approximant.ORDER * model.rest[0]
+            assert abs(rise * radius[0] - slope) <= prove.ORDER * model.rest[0]
 
 
 @pytest.mark.parametrize(

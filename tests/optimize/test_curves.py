@@ -10,8 +10,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 import netwright
 from netwright import InputError, UnreachableError
 from netwright.optimize.curves.fit import fit, fit_curve
-from netwright.optimize.curves.links import fewest_links
-from netwright.piecewise.min_link import min_link_path
+from netwright.piecewise.min_link import fewest_links, min_link_path
 
 
 def least_error(x, y, pieces):

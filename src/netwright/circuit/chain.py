@@ -13,6 +13,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.network.network import Layer
+from netwright.network.rounding import dense_rounding, storable
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import half_ulp, round_up
 
@@ -65,31 +66,25 @@ def power_of_two(size: float) -> float:
 
 def store(links: Iterable[Link], box: Interval, dtype: np.dtype[Any]) -> StoredChain:
     """ReLU layers and an output layer. Raises OverflowError if a sum may pass the dtype's range."""
-    info = np.finfo(dtype)
-    unit, tiny = float(info.eps) / 2, float(info.tiny)
-    sizes, errors = box.magnitude, input_stray(box, dtype) + np.zeros(len(box.lo))
+    errors: Floats = input_stray(box, dtype) + np.zeros(len(box.lo))
+    computed = box.widen(errors)
     layers, unit_bounds = [], []
     for link in links:
-        stored = link.matrix.middle.astype(dtype)
-        stored[abs(stored) < tiny] = 0
-        weights = abs(stored).astype(np.float64)
+        stored = storable(link.matrix.middle, dtype)
+        weight, bias = stored[:, :-1], stored[:, -1]
         slips = np.maximum(link.matrix.hi - stored, stored - link.matrix.lo)
-        sizes, errors = np.append(sizes, 1.0), np.append(errors, 0.0)
-        terms = np.count_nonzero(weights, axis=1)
-        # Each term passes through at most this many roundings, whatever the order of the sum.
-        is_scaled = (weights[:, :-1] != 0) & (weights[:, :-1] != 1)
-        roundings = np.maximum(terms - 1, 0) + is_scaled.any(axis=1)
-        reach = round_up(weights @ (sizes + errors))
-        if not (reach < float(info.max) / 2).all() or terms.max() * unit > 0.01:
-            raise OverflowError
-        flushed = tiny * (weights.sum(axis=1) + 2 * terms + 1)
-        errors = round_up(
-            weights @ errors + slips @ sizes + 1.02 * roundings * unit * reach + flushed
+        rounding = dense_rounding(
+            weight, computed, bias, weight_slips=slips[:, :-1], bias_slips=slips[:, -1]
         )
-        layers.append(Layer(stored[:, :-1], stored[:, -1]))
-        ends = np.column_stack([link.sums.lo - errors, link.sums.hi + errors])
-        unit_bounds.append(np.nextafter(ends, [-np.inf, np.inf]))
-        sizes = np.maximum(link.sums.hi, 0)
+        # The rounding is against the exact weights on the computed values, whose errors those
+        # weights then pass on.
+        errors = round_up(link.matrix.magnitude[:, :-1] @ errors + rounding.before)
+        if not np.isfinite(errors).all():
+            raise OverflowError
+        layers.append(Layer(weight, bias))
+        sums = link.sums.widen(errors)
+        unit_bounds.append(np.column_stack([sums.lo, sums.hi]))
+        computed = sums.clip(0.0, np.inf)
     layers[-1] = replace(layers[-1], activation="identity")
     return StoredChain(tuple(layers), errors, tuple(unit_bounds[:-1]))
 

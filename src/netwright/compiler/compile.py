@@ -118,7 +118,7 @@ def _from_formulas(texts: list[str], request: Request) -> Network:
         except UndecidedError:
             if not (found := obstacle(request)):
                 raise
-            raise refusal(Unmet(), request, found) from None
+            raise refusal(Unmet(request.dtype), request, found) from None
     return _certified(compiled, request, [each.text for each in formulas], clamped)
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netwright.compiler.request import Request, rounding_remedy
-from netwright.compiler.result import Unmet
+from netwright.compiler.request import Request
+from netwright.compiler.result import Unmet, rounding_remedy
 from netwright.compiler.search import attempt
 from netwright.errors import UnreachableError
 from netwright.formula.definedness import at_point

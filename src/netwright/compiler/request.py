@@ -160,8 +160,3 @@ def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
         if (kind := np.dtype(dtype)) in (np.float64, np.float32):
             return kind
     raise InputError(f"the dtype must be float64 or float32, not {dtype!r:.40}")
-
-
-def rounding_remedy(dtype: np.dtype[Any]) -> str:
-    """What to advise, besides a larger tolerance, where rounding leaves no room."""
-    return 'use `dtype="float64"`' if dtype == np.float32 else "shrink the box"

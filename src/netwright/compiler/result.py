@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from netwright.arrays import Floats
 from netwright.circuit.chain import StoredChain
@@ -70,10 +73,12 @@ class Unmet(UnreachableError):
     past the range of the dtype.
     """
 
-    def __init__(self, best: float | None = None, *, overflows: bool = False) -> None:
-        super().__init__(
-            "its values overflow" if overflows else "rounding leaves no room for the tolerance"
-        )
+    def __init__(
+        self, dtype: np.dtype[Any], best: float | None = None, *, overflows: bool = False
+    ) -> None:
+        cause = "its values overflow" if overflows else "rounding leaves no room for the tolerance"
+        looser = "" if best is None else f", or raise the tolerance: {best:g} can be met"
+        super().__init__(f"{cause}; {rounding_remedy(dtype)}{looser}")
         self.best, self.overflows = best, overflows
 
 
@@ -83,3 +88,8 @@ class OverBudget(Exception):
     def __init__(self, width: float = math.inf) -> None:
         super().__init__(width)
         self.width = width
+
+
+def rounding_remedy(dtype: np.dtype[Any]) -> str:
+    """What to advise, besides a larger tolerance, where rounding leaves no room."""
+    return 'use `dtype="float64"`' if dtype == np.float32 else "shrink the box"

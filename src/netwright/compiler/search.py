@@ -32,10 +32,10 @@ def search(request: Request) -> Compiled:
         except TooTight as failure:
             best = _best_tolerance(paths.best, request, failure.floor)
     except OverflowError:
-        raise Unmet(overflows=True) from None
+        raise Unmet(request.dtype, overflows=True) from None
     except TooDense:
         raise UnreachableError("the network takes too many weights; split the formula") from None
-    raise Unmet(best)
+    raise Unmet(request.dtype, best)
 
 
 def attempt(request: Request) -> Compiled | None:
@@ -49,7 +49,7 @@ def _without_advice(request: Request) -> Compiled:
     if request.is_in_range:
         with suppress(TooTight, TooDense, OverflowError, UnreachableError, UndecidedError):
             return _Paths(request).best(request, explain=False)
-    raise Unmet
+    raise Unmet(request.dtype)
 
 
 class _Paths:

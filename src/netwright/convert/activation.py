@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats
 from netwright.circuit.schedule import Stage
-from netwright.compiler.request import Activation, check_activation, checked_dtype, rounding_remedy
-from netwright.compiler.result import Compiled
+from netwright.compiler.request import Activation, check_activation, checked_dtype
+from netwright.compiler.result import Compiled, rounding_remedy
 from netwright.compiler.smooth.assembly import assemble
 from netwright.compiler.smooth.runtime import accuracy, with_assumptions
 from netwright.convert.replacements import Replacement, TooFine, Unit, estimated_units, replacement

@@ -9,7 +9,8 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.circuit.schedule import ARGUMENT
-from netwright.compiler.smooth.approximant import Approximant, approximate, steepest
+from netwright.compiler.smooth.approximant import approximate
+from netwright.compiler.smooth.prove import Approximant, steepest
 from netwright.formula.expr import ZERO, Expr, call
 from netwright.network.activations import ACTIVATIONS, Smooth
 from netwright.numerics.ridges import Ridges

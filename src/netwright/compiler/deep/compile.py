@@ -26,7 +26,6 @@ from netwright.rigor.roundoff import half_ulp
 _PLANS, _NOISY_PLANS = 8, 3
 _FEW_NODES, _FEW_GADGETS, _RIVALS = 40, 3, 2
 _ATTEMPTS = 8
-
 _LAYER_PRICES = (0.0, 5.0, 40.0, 1e3, 1e6)
 _MAX_BYTES = 2**31
 

@@ -90,23 +90,22 @@ def _trivial(box: Box, tol: float, norm: Norm) -> LowerBound:
     return LowerBound(1, tol, norm, 0, (start, end))
 
 
-# Bounds for the sawtooth, whose pieces are too many to visit and have no curvature.
-#
-# With l levels it has 2^(l-1) teeth of height 1 and width w = 2^(1-l).
-#
-# Let s be 1 on the middle half of a tooth and -1 on the rest. It is orthogonal to every line, so
-# where g is linear on the tooth, ∫|f - g| >= ∫(f - g)s = ∫fs = w/4. A function of M pieces has a
-# kink inside at most M - 1 teeth, and so its L¹ error is at least 1/4 - (M - 1)/2^(l+1).
-#
-# References
-# ----------
-# Wu (2024), Deep Neural Networks, Theorem 2; Venturi (2021), Theorem 1.5. Both are after Telgarsky.
-
-
 def sawtooth_bounds(
     targets: Sequence[Target], box: Box, tol: float, norm: Norm
 ) -> Iterator[LowerBound]:
-    """A bound for each output that is 1 - abs(2*abs(... 2*x - 1 ...) - 1) for x in [0, 1]."""
+    """A bound for each output that is 1 - abs(2*abs(... 2*x - 1 ...) - 1) for x in [0, 1].
+
+    This sawtooth's pieces are too many to visit and have no curvature. With l levels it has
+    2^(l-1) teeth of height 1 and width w = 2^(1-l).
+
+    Let s be 1 on the middle half of a tooth and -1 on the rest. It is orthogonal to every line, so
+    where g is linear on the tooth, ∫|f - g| >= ∫(f - g)s = ∫fs = w/4. A function of M pieces has a
+    kink inside at most M - 1 teeth, and so its L¹ error is at least 1/4 - (M - 1)/2^(l+1).
+
+    References
+    ----------
+    Wu (2024), Deep Neural Networks, Theorem 2; Venturi (2021), Theorem 1.5, after Telgarsky.
+    """
     for output, target in enumerate(targets):
         if len(target.root.variables) != 1 or target.guards:
             continue

@@ -12,8 +12,8 @@ from netwright.compiler.algebra import signed_range
 from netwright.compiler.narrow.compile import below_minimal
 from netwright.compiler.relative.decoding import compile_decoded
 from netwright.compiler.relative.pieces import compile_pieces
-from netwright.compiler.request import Path, Request, rounding_remedy
-from netwright.compiler.result import Compiled, Unmet
+from netwright.compiler.request import Path, Request
+from netwright.compiler.result import Compiled, Unmet, rounding_remedy
 from netwright.compiler.search import attempt
 from netwright.compiler.sides import compile_sided
 from netwright.errors import UnreachableError
@@ -36,7 +36,7 @@ def compile_relative(request: Request, path: Path) -> Compiled:
     # Unused inputs count too: one that overflows turns its zero weights into NaN.
     sizes = [request.ranges.limits.magnitude.max(), *(span.magnitude for span in spans)]
     if not all(size <= np.finfo(request.dtype).max for size in sizes):
-        raise Unmet(overflows=True)
+        raise Unmet(request.dtype, overflows=True)
     is_relu = request.activation == "relu"
     if is_relu and (exact := compile_rays(request, spans)):
         is_only_way = request.tol == 0 and not all(span.clearance for span in spans)
@@ -109,7 +109,7 @@ def _refusal(request: Request, spans: Sequence[Interval]) -> UnreachableError:
             return UnreachableError(
                 f"{failed}, but 1e{power} is; raise `rtol`, give a larger `tol`, or {remedy}"
             )
-    return Unmet()
+    return Unmet(request.dtype)
 
 
 # Formulas that are two rays from the origin, such as abs(x): exact even where they are zero.

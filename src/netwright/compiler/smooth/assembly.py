@@ -21,7 +21,7 @@ from netwright.arrays import Floats, Ints
 from netwright.circuit.chain import input_stray
 from netwright.circuit.schedule import Stage
 from netwright.compiler.result import Compiled
-from netwright.compiler.smooth.approximant import Approximant, steepest
+from netwright.compiler.smooth.prove import Approximant, steepest
 from netwright.compiler.smooth.runtime import accuracy
 from netwright.network.activations import ACTIVATIONS
 from netwright.network.layer import Layer

@@ -11,11 +11,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from netwright.circuit.schedule import Schedule, Univariate, schedule
+from netwright.circuit.schedule import Schedule, schedule
 from netwright.compiler.algebra import Algebra, SignedRanges
 from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled, Unmet
-from netwright.compiler.smooth.approximant import Approximant, approximate, steepest
+from netwright.compiler.smooth.approximant import Unfitted, fit_all
 from netwright.compiler.smooth.assembly import assemble
 from netwright.compiler.smooth.lowering import MAX_PERIODS, Lowering, Products, is_fast, periods
 from netwright.errors import UnreachableError
@@ -38,7 +38,7 @@ def compile_smooth(request: Request) -> Compiled:
         If no network is found that meets the request; the message says what can be met.
     """
     if not request.is_in_range:
-        raise Unmet(overflows=True)
+        raise Unmet(request.dtype, overflows=True)
     builder = _Builder(request)
     built = []
     for compiled in builder.candidates(request.tol):
@@ -54,7 +54,7 @@ def compile_smooth(request: Request) -> Compiled:
             f"a sine or cosine runs through about {most:,.5g} periods, and the limit for "
             f"{request.activation} units is {MAX_PERIODS:,}; shrink the box, or use ReLU units"
         )
-    raise Unmet(builder.reachable())
+    raise Unmet(request.dtype, builder.reachable())
 
 
 class _Builder:
@@ -142,55 +142,3 @@ def _nearest(built: list[Compiled], request: Request) -> str:
         f"no {request.activation} network within {request.limits()} was found at this tolerance; "
         f"the nearest budget that can be met is {request.limits(nearest.depth, nearest.width)}"
     )
-
-
-# Share a tolerance among a schedule's curves, and fit them. This is planning, not proof.
-#
-# Curves are fitted from the outputs back. So the slopes that magnify a curve's error are known when
-# its turn comes, and what one curve leaves unused goes to the rest.
-
-_HARDER = 3.0  # a curve's share, against a carry's
-
-
-class Unfitted(Exception):
-    """No approximant was found for `curve` within its share."""
-
-    def __init__(self, curve: Univariate) -> None:
-        super().__init__()
-        self.curve = curve
-
-
-@quiet
-def fit_all(plan: Schedule, budget: float, noise: float) -> list[list[Approximant]]:
-    """Approximants whose gaps, magnified, add up to at most `budget` in each output."""
-    claims = [np.array([_HARDER if c.depth else 1.0 for c in row]) for row in plan.curves]
-    reached = plan.stages[-1].weight != 0  # (outputs, curves)
-    claimed = np.zeros(len(reached))
-    for stage, claim in zip(plan.stages[-2::-1], claims[::-1], strict=True):
-        claimed += reached @ claim
-        reached = reached @ (stage.weight != 0)
-
-    left, gains = np.full(len(claimed), budget), abs(plan.stages[-1].weight)
-    rows = []
-    for stage, curves, claim in zip(
-        plan.stages[-2::-1], plan.curves[::-1], claims[::-1], strict=True
-    ):
-        row, slopes = [], []
-        for curve, gain, share in zip(curves, gains.T, claim, strict=True):
-            felt = gain > 0
-            size = float(curve.values.hi - curve.values.lo) or float(curve.values.magnitude) or 1.0
-            stray = float((budget / gain)[felt].min(initial=np.inf))
-            error = float((left * share / claimed / gain)[felt].min(initial=np.inf))
-            span = float(curve.span.lo), float(curve.span.hi)
-            error = error if error < np.inf else size
-            found = approximate(curve.body, span, error, stray=stray, noise=noise)
-            if found is None:
-                raise Unfitted(curve)
-            left, claimed = left - gain * found.gap, claimed - felt * share
-            # An argument that may stray past the reach must answer for the steepest slope.
-            needed = stray / np.float64(found.reach[1] - span[1])
-            slopes.append(max(found.slope, np.fmin(needed, steepest(found.ridges))))
-            row.append(found)
-        rows.append(row)
-        gains = (gains * slopes) @ abs(stage.weight)
-    return rows[::-1]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats, Ints, real_array
 from netwright.errors import InputError, UnreachableError
-from netwright.optimize.curves.links import fewest_links
+from netwright.piecewise.min_link import fewest_links
 
 _LARGEST = 1e100  # and its inverse is the least gap, so that no slope or product overflows
 _LISTED = 20
