@@ -47,9 +47,9 @@ class Activation(ABC):
         z that writes it with `node(operator, *inputs)`. The last node takes the row's name and
         the others need a `stem` of their own. None if its kind and parameter say how to write it.
     c
-        C99 that needs no library and keeps NaN: statements that replace z by σ(z). In a `Smooth`
-        row it is the body of a function of `double z`, which may call the helpers of
-        formats/c_text.py.
+        C99 that needs no library and keeps NaN: statements that replace z by σ(z), and pass what
+        they round through `${name}_barrier`. In a `Smooth` row it is the body of a function of
+        `double z`, which may call `${name}_decay` and `${name}_wave` of formats/c_source.py.
     torch
         σ of a tensor; None if its kind and parameter say how to compute it.
     torch_module
@@ -307,7 +307,9 @@ _ROWS = (
         c="z = z < 0 ? 0 : z;",
         torch_module="ReLU",
     ),
-    Hinge("leaky_relu", parameter="slope", c="z = z < 0 ? *slope * z : z; slope++;"),
+    Hinge(
+        "leaky_relu", parameter="slope", c="z = ${name}_barrier(z < 0 ? *slope * z : z); slope++;"
+    ),
     Smooth(
         "tanh",
         formula="tanh(z)",
@@ -364,7 +366,7 @@ _ROWS = (
         coefficients=(0.0, 0.0, 1.0),
         image=(0.0, math.inf),
         onnx=lambda node, z: node("Mul", z, z),
-        c="z *= z;",
+        c="z = ${name}_barrier(z * z);",
         torch=lambda z: z.square(),
     ),
     Smooth(
@@ -402,7 +404,7 @@ _ROWS = (
                 const $real at = z;
                 k = ${name}_starts[layer + 1];
                 for (z = ${name}_coefficients[--k]; k > ${name}_starts[layer];)
-                    z = z * at + ${name}_coefficients[--k];
+                    z = ${name}_barrier(z * at + ${name}_coefficients[--k]);
             }""",
     ),
 )

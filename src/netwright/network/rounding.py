@@ -59,7 +59,8 @@ def sum_rounding(
 
 def _flushed(summands: Ints | int, weights: Floats | float, dtype: np.dtype[Any]) -> Floats:
     """What a sum loses if each value read, product and partial sum is flushed to zero."""
-    return np.asarray(float(np.finfo(dtype).tiny) * (weights + 2 * summands + 1))
+    count = np.asarray(weights, np.float64) + 2 * summands + 1
+    return float(np.finfo(dtype).tiny) * count
 
 
 @quiet
