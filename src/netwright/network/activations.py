@@ -17,7 +17,7 @@ from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from netwright.rigor.interval import Interval
 
 if TYPE_CHECKING:
     from netwright.formula.expr import Expr
+
+_Nodes: TypeAlias = Callable[[Callable[..., str], str], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,8 @@ class Activation(ABC):
         The operator of opset 13 that is exactly this function, or else a function of `node` and
         z that writes it with `node(operator, *inputs)`. The last node takes the row's name and
         the others need a `stem` of their own. None if its kind and parameter say how to write it.
+    onnx_float64
+        Such a function for float64, if onnxruntime has the operator in float32 alone.
     c
         C99 that needs no library and keeps NaN: statements that replace z by σ(z), and pass what
         they round through `${name}_barrier`. In a `Smooth` row it is the body of a function of
@@ -62,7 +66,8 @@ class Activation(ABC):
     is_rising: bool = False
     lipschitz: float = math.inf
     image: tuple[float, float] = (-math.inf, math.inf)
-    onnx: str | Callable[[Callable[..., str], str], str] | None = None
+    onnx: str | _Nodes | None = None
+    onnx_float64: _Nodes | None = None
     c: str
     torch: Callable[[Any], Any] | None = None
     torch_module: str | None = None

@@ -95,6 +95,8 @@ class Chain:
 
     def _activation(self, row: Activation, layer: Layer, sums: str) -> str:
         node = partial(self._node, stem=row.name)
+        if row.onnx_float64 is not None and layer.bias.dtype == np.float64:
+            return row.onnx_float64(node, sums)
         if row.onnx is not None:
             return node(row.onnx, sums) if isinstance(row.onnx, str) else row.onnx(node, sums)
         if isinstance(row, Polynomial):
