@@ -89,6 +89,3 @@ def _row_sum(matrix: Floats) -> Floats:
     """The largest sum of sizes in a row, which bounds the spectral norm of a symmetric matrix."""
     sums: Floats = abs(matrix).sum(axis=-1).max(axis=-1, initial=0.0)
     return sums * (1 + dot_error(matrix.shape[-1]))
-
-
-drift, above, meet = dot_error, finite_or_inf, Interval.meet  # until their importers have moved
