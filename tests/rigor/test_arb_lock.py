@@ -1,11 +1,13 @@
-"""Arb's precision is one global. `make lint` keeps `flint.ctx` out of all but formula/balls.py."""
+"""Arb's precision is one global. `make lint` keeps `flint.ctx` out of all but rigor/balls.py."""
 
 import threading
+from dataclasses import replace
 from fractions import Fraction
 
 from flint import arb
 
 from netwright.formula.expr import variable
+from netwright.formula.operators import OPERATORS
 from netwright.formula.parser import parse_all
 from netwright.rigor import balls
 from netwright.verify.line import formula as line_formula
@@ -29,13 +31,11 @@ def is_free():
 def test_a_linear_formula_is_read_under_the_lock(monkeypatch):
     seen = []
 
-    class Watched(arb):
-        @staticmethod
-        def pi():
-            seen.append(is_free())
-            return arb.pi()
+    def watched_pi():
+        seen.append(is_free())
+        return arb.pi()
 
-    monkeypatch.setattr(line_formula, "arb", Watched)
+    monkeypatch.setitem(OPERATORS, "pi", replace(OPERATORS["pi"], ball=watched_pi))
     (formula,) = parse_all(["pi*x"], {"x": (0, 1)})
 
     _, error = line_formula.linear_chain(formula.root, variable("x"), 1.0)
