@@ -91,6 +91,10 @@ def test_the_advice_on_too_many_units_counts_the_side():
     assert advice(tol=2e-6, side="upper") == pytest.approx(2 * advice(tol=1e-6), rel=0.1)
 
 
+def test_a_quotient_near_the_largest_float_is_refused_in_words():
+    assert "reaches 1e+308" in refused("x/y", {"x": (-1e300, 1e300), "y": (1e-8, 1)}, tol=1e303)
+
+
 def test_a_tolerance_past_the_dtype_shifts_nothing_out_of_it():
     network = netwright.compile("x^2", UNIT, 1e300, side="lower", dtype="float32")
 

@@ -188,6 +188,8 @@ def polarise(x: Span, y: Span, d: Span) -> Polarisation:
 def square_over(circuit: Circuit, z: Signal, d: Signal, radices: Sequence[int]) -> Squarer:
     """z²/d, for a positive d."""
     ratio = z.span / d.span
+    if not np.isfinite(ratio.magnitude):
+        raise OverflowError
     cap = (z.span - d.span * Interval(ratio.lo)).hi
     return Squarer(circuit, z.form, d, ratio, radices, cap=float(cap))
 
