@@ -100,6 +100,15 @@ def test_scale_changes_nothing(scale):
     )
 
 
+def test_a_slope_that_overflows_gives_a_path_that_is_not_finite():
+    x, y = np.array([0, 5e-324, 1e-323, 1.5e-323, 0.5]), np.array([0, 0, 1, 1, 1])
+    with np.errstate(all="ignore"):
+        path = min_link_path(x, y - 0.01, y + 0.01)
+
+    assert len(path[0]) >= 2
+    assert not np.isfinite(path).all()
+
+
 def test_the_compiled_sweep_gives_the_same_path(monkeypatch):
     tube = random_tube(0, 2000)
     interpreted = min_link_path(*tube)

@@ -37,7 +37,8 @@ def min_link_path(x: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> tuple[Flo
     result is the x and the y of the path's vertices, from x[0] to x[-1]; they need not lie at
     any x[i].
 
-    This is plain floating point: the path touches the walls and may cross them by rounding.
+    This is plain floating point: the path touches the walls and may cross them by rounding. Where
+    a slope overflows, the path is not finite.
     """
     x, lower, upper = _checked(x, lower, upper)
     # Powers of two keep the products of differences in range, and change no digit.
@@ -162,7 +163,7 @@ def _sweep(
             last[side] = k
             hull, xs, wall = hulls[other], places[other], walls[other]
             k, slope = first[other], math.inf
-            while k <= last[other] and hull[k] < i:
+            while k <= last[other] and xs[hull[k]] < x:
                 flatter = (own[i] + wall[hull[k]]) / (x - xs[hull[k]])
                 if flatter > slope:
                     break
@@ -181,6 +182,8 @@ def _sweep(
             height += sign * (walls[side][j] + slopes[side] * (end - places[side][j]))
             rise += sign * slopes[side]
             count += 1
+    if count == 0:  # the slopes overflowed
+        height, rise, count = math.nan, math.nan, 1
     links.append((end, height / count, rise / count, end))
     return links
 
@@ -200,5 +203,5 @@ def _join(links: Floats, start: float) -> tuple[Floats, Floats]:
     knots = np.concatenate([[start], inner, end[-1:]])
     flatter = this + (abs(slope[1:]) < abs(slope[:-1]))  # its height is the better known
     values = height(np.concatenate([[0], flatter, [len(this)]]), knots)
-    distinct = np.append(True, knots[1:] > knots[:-1])
+    distinct = np.append(True, ~(knots[1:] <= knots[:-1]))  # NaN stays, for the caller to see
     return knots[distinct], values[distinct]
