@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy.integrate import lebedev_rule
 from scipy.special import eval_legendre, ive
 
 import netwright
@@ -35,8 +35,7 @@ def sphere(d, count, seed=3):
 
 def lebedev_parts(function, degrees, at=None):
     """f_k in three dimensions by the addition theorem: its energy, or its values `at` points."""
-    pytest.importorskip("scipy", minversion="1.15")  # for this oracle only
-    points, weights = integrate.lebedev_rule(59)
+    points, weights = lebedev_rule(59)
     points, weights = points.T, weights / weights.sum()
     masses = weights * function(points).ravel()
     cosines = np.clip((points if at is None else at) @ points.T, -1, 1)
