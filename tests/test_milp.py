@@ -1,7 +1,6 @@
 """MPS and LP files, read back and solved by HiGHS."""
 
 import json
-import sys
 from dataclasses import replace
 from itertools import pairwise
 
@@ -203,7 +202,7 @@ def test_refusals_name_the_remedy_and_harm_no_file(cli, tmp_path, network, optio
     assert message in errors
 
 
-def test_what_no_solver_could_read_is_refused(tmp_path, monkeypatch):
+def test_what_no_solver_could_read_is_refused(tmp_path):
     network = netwright.compile("x^2", {"x": (0, 1)}, 1e-2, depth=2)
     shifted = [bounds + 1e3 for bounds in network.certificate.unit_bounds]
     forged = replace(network, certificate=replace(network.certificate, unit_bounds=shifted))
@@ -212,9 +211,6 @@ def test_what_no_solver_could_read_is_refused(tmp_path, monkeypatch):
         export(forged, tmp_path / "m.lp", encoding="big-m")
     with pytest.raises(UnreachableError, match="smaller box"):
         export(network, tmp_path / "m.lp", domain={"x": (0, 1e30)})
-    monkeypatch.setitem(sys.modules, "highspy", None)
-    with pytest.raises(InputError, match=r"netwright\[milp\]"):
-        export(network, tmp_path / "m.lp")
 
 
 @pytest.mark.parametrize("file", ["f.C", "f.csv"])
@@ -223,20 +219,6 @@ def test_the_extension_picks_the_writer(cli, tmp_path, file):
 
     assert cli("export", tmp_path / "f.onnx", "-o", tmp_path / file)[0] == 0
     assert ("void" in (tmp_path / file).read_text()) == (file == "f.C")
-
-
-@pytest.mark.parametrize("kind", ["big-m", "log"])
-def test_kinks_that_no_solver_resolves_warn(kind):
-    clip = Network([Layer([[1.0], [1.0]], [0.0, -1.0]), Layer([[1.0, -1.0]], [0.0], "identity")])
-
-    assert not encoding.encode(clip, {"x": (-1, 1e3)}, kind).cautions
-    assert "off by about 1 " in encoding.encode(clip, {"x": (-1, 1e9)}, kind).cautions[0]
-
-
-def test_a_steep_piece_counts_towards_the_solvers_tolerance():
-    network = netwright.compile("log(x)", {"x": (1e-7, 1)}, 1e-1, depth=1)
-
-    assert "solver's own tolerance" in encoding.encode(network).cautions[0]
 
 
 def test_the_conditions_of_a_bound_travel_with_it(cli, tmp_path):

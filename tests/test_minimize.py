@@ -99,7 +99,7 @@ def test_ctrl_c_stops_a_solve(request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in background jobs
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     formula, box, _ = LANDSCAPES["camel"]
-    solver = highs.loaded(relax(formula, box, 1e-4).program)
+    solver = highs.loaded(relax(formula, box, 1e-3).program)
     solver.changeColCost(2, 1.0)
     once = threading.Lock()
     solver.cbMipInterrupt.subscribe(lambda _: once.acquire(False) and _thread.interrupt_main())

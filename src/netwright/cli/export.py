@@ -79,24 +79,28 @@ def command(
 
 
 def _facts(milp: "Written") -> dict[str, Any]:
-    program = milp.encoded.program
+    program, bounds = milp.encoded.program, milp.encoded.error_bounds
     return {
-        "encoding": milp.encoded.encoding,
+        "encoding": milp.encoded.form.name,
         "objective": milp.objective,
         "domain": milp.encoded.box,
         "inputs": milp.inputs,
         "outputs": milp.outputs,
         "variables": len(program.binary),
         "binaries": int(program.binary.sum()),
+        "integers": int((program.integer & ~program.binary).sum()),
         "constraints": len(program.sides),
-        "error_bound": milp.encoded.error_bound,
+        "error_bound": bounds and max(bounds),
+        "encoding_error": float(milp.encoded.loss.max()),
+        "solver_error": float(milp.encoded.blur.max()),
     }
 
 
 def _words(facts: dict[str, Any]) -> list[str]:
+    others = f", {facts['integers']:,} integer" * bool(facts["integers"])
     lines = [
-        "{encoding} encoding: {variables:,} variables ({binaries:,} binary), "
-        "{constraints:,} constraints".format(**facts),
+        "{encoding} encoding: {variables:,} variables ({binaries:,} binary{others}), "
+        "{constraints:,} constraints".format(**facts, others=others),
         f"objective: {facts['objective'] or 'none; give --objective min or max for one'}",
     ]
     renamed = [f"{old[:40]!r} is {new}" for old, new in facts["inputs"].items() if old != new]
@@ -107,6 +111,11 @@ def _words(facts: dict[str, Any]) -> list[str]:
         scope = " wherever the formula is defined" * bool(facts["clamped"])
         lines.append(
             f"{facts['evidence']}{given}: error <= {rounded_up(facts['error_bound'])}{scope}, "
-            "to which the solver adds its own tolerances"
+            f"to which the solver's default tolerances add about {facts['solver_error']:.1g}"
+        )
+    else:
+        lines.append(
+            f"within {rounded_up(facts['encoding_error'])} of the network, "
+            f"to which the solver's default tolerances add about {facts['solver_error']:.1g}"
         )
     return lines

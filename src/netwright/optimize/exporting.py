@@ -49,7 +49,12 @@ def export(
     -----
     UserWarning
         If a MILP's error bound is below a solver's tolerance, or does not hold on `domain`, or
-        the network has features that no solver can resolve on that box.
+        `encoding` had to be changed, or the file serves for its optimum alone.
+
+    Raises
+    ------
+    UnreachableError
+        If a solver could not resolve the network on that box.
     """
     written = write(
         network, path, objective=objective, of=of, domain=domain, encoding=encoding, name=name

@@ -4,7 +4,10 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from netwright.errors import InputError
+from netwright.formats.names import counts_from_zero, misplaced, note_pairing
 from netwright.formula.box import Box
 from netwright.network.listing import listed
 from netwright.network.network import Network
@@ -68,8 +71,9 @@ def add_to_pyomo(
     block = pyo.Block(concrete=True)
     _fill(block, encoded.program, list(encoded.box), len(network.outputs))
     block.links = pyo.ConstraintList()
-    for own, theirs in zip(block.inputs.values(), given, strict=False):
-        block.links.add(own == theirs)
+    scales = np.maximum(1 / encoded.input_units, 1).tolist()
+    for own, theirs, scale in zip(block.inputs.values(), given, scales, strict=False):
+        block.links.add(scale * own == scale * theirs)
     model.add_component(name, block)
     return block
 
@@ -83,10 +87,10 @@ def _fill(block: Any, program: Program, inputs: list[str], outputs: int) -> None
     if outputs == 1:
         block.output = block.outputs[0]
     columns = [*block.inputs.values(), *block.outputs.values(), *block.hidden.values()]
-    for column, ends, binary in zip(columns, program.bounds.tolist(), program.binary, strict=True):
+    for column, ends, whole in zip(columns, program.bounds.tolist(), program.integer, strict=True):
         column.bounds = tuple(ends)
-        if binary:
-            column.domain = pyo.Binary
+        if whole:
+            column.domain = pyo.Binary if ends[1] == 1 else pyo.Integers
     block.rows = pyo.ConstraintList()
     matrix = program.matrix
     for row, (lo, hi) in enumerate(program.sides.tolist()):
@@ -114,7 +118,10 @@ def _in_order(inputs: Any, names: tuple[str, ...]) -> list[Any]:
             return [inputs[name] for name in names]
         if not indexed:
             raise InputError(f"the keys of inputs must be the network's inputs: {listed(names)}")
-        given = [inputs[key] for key in inputs.index_set()]
+        keys = list(inputs.index_set())
+        if len(keys) == len(names) and all(isinstance(key, str) for key in keys):
+            _check_order(keys, names)
+        given = [inputs[key] for key in keys]
     elif isinstance(inputs, Iterable) and not hasattr(inputs, "is_indexed"):
         given = list(inputs)
     else:
@@ -124,6 +131,18 @@ def _in_order(inputs: Any, names: tuple[str, ...]) -> list[Any]:
             f"got {len(given)} inputs for a network with {len(names)}: {listed(names)}"
         )
     return given
+
+
+def _check_order(keys: list[str], names: tuple[str, ...]) -> None:
+    """An indexed variable with other names goes by position, unless they speak against that."""
+    cause = misplaced(keys, names)
+    if set(keys) & set(names) and not counts_from_zero(keys, names):
+        cause = f"{listed(keys)} match the network's inputs only in part"
+    if cause:
+        raise InputError(
+            f"the variable's index is unclear: {cause}; map {listed(names)} to its parts"
+        )
+    note_pairing("variables", keys, names)
 
 
 def _range(value: Any) -> tuple[Any, Any]:

@@ -123,11 +123,11 @@ class Search:
                 began = time.monotonic()
                 if self._intervals and began + self._compiling > deadline:
                     break  # a compilation cannot be cut short, so the intervals get what is left
-                encoded = relax(self._text, hull, error)
+                relaxation = relax(self._text, hull, error)
                 self._compiling = time.monotonic() - began
-                if encoded is None:
+                if relaxation is None:
                     break
-                floor = floor_of(encoded, error, min(self._enough, self.upper - 3 * error), end)
+                floor = floor_of(relaxation, min(self._enough, self.upper - 3 * error), end)
                 if floor.point is not None:
                     self._try(floor.point[[name in names for name in hull]])
                 at_best = zip(names, self._point, strict=True)

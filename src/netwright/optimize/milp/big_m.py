@@ -1,49 +1,63 @@
-"""The big-M encoding of one layer: a binary for each unit that can switch, and for no other."""
+"""The big-M encoding: a binary for each unit that can switch, and for no other."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from netwright.arrays import Bools, Floats, Ints
-from netwright.formula.interval import Interval
-from netwright.optimize.milp.program import NEGLIGIBLE, Affine, Builder
+from netwright.arrays import Floats
+from netwright.formula.interval import round_up
+from netwright.network.network import Network
+from netwright.optimize.milp import regions
+from netwright.optimize.milp.program import SLACK, Affine, Builder, cells_for
+from netwright.optimize.milp.sensitivity import Units
+from netwright.verify.layerwise.sums import drift
+
+_OWN_ROUNDINGS = 4  # of a term, beside its sum: two for an input's range, a slope, and an offset
 
 
-class Switches(NamedTuple):
-    """A layer's switching units, and their columns p, n and b."""
+def layer_by_layer(
+    builder: Builder,
+    network: Network,
+    values: Affine,
+    layers: Sequence[Units],
+    cells: Sequence[Floats],
+    parts: regions.Regions | None,
+) -> tuple[Affine, Floats]:
+    """The outputs at the inputs `values`, and a bound on how far they are from the network's.
 
-    units: Ints
-    plus: Ints
-    minus: Ints
-    on: Ints
+    A switching unit has z = hi·p + lo·n with p <= b and n <= 1 - b, for a binary b. If its range
+    is longer than its entry in `cells`, p and n are counted in cells of that length. Any other
+    unit is linear, and is substituted into the layers that follow.
 
-
-def switching(bounds: Interval, slopes: Floats) -> Bools:
-    """Mark the units with a kink inside their bounds, farther in than a solver can resolve."""
-    reach = NEGLIGIBLE * (bounds.hi - bounds.lo)
-    kinked: Bools = (slopes != 1) & (bounds.lo < -reach) & (bounds.hi > reach)
-    return kinked
-
-
-def activate(
-    builder: Builder, z: Affine, bounds: Interval, slopes: Floats, label: str
-) -> tuple[Affine, Switches]:
-    """The values of units that give z right of zero and `slopes` × z left of it, and their columns.
-
-    A switching unit has z = hi·p + lo·n with p <= b and n <= 1 - b, for a binary b. A unit that
-    keeps to one side is linear, and is substituted into the layers that follow.
+    Each rounding, dropped term and straightened kink is an error in one unit's value, which the
+    proved slopes carry to the outputs.
     """
-    count, lo, hi = len(slopes), bounds.lo, bounds.hi
-    kinked = switching(bounds, slopes)
-    units = np.flatnonzero(kinked)
-    plus, minus = builder.columns(f"pos{label}", units), builder.columns(f"neg{label}", units)
-    on = builder.columns(f"on{label}", units, binary=True)
-    parts = Affine.of(plus, -hi[units]) + Affine.of(minus, -lo[units])
-    builder.equate(z[units] + parts, (hi - lo)[units] / 2)
-    builder.limit(Affine.of(plus) + Affine.of(on, -1))
-    builder.limit(Affine.of(minus) + Affine.of(on, 1, -1))
-    values = Affine.of(plus, hi[units]) + Affine.of(minus, (slopes * lo)[units])
-    values = values.placed(units, count)
+    loss = np.zeros(len(network.outputs))
+    if parts is not None:
+        weights = regions.weigh(builder, parts)
+        regions.confine(builder, weights, values, parts.boxes)
+    for index, (layer, units, cell) in enumerate(zip(network.layers, layers, cells, strict=True)):
+        z = values.mapped(layer.weight, layer.bias)
+        terms = int(np.count_nonzero(layer.weight, axis=1).max(initial=0)) + _OWN_ROUNDINGS
+        error = drift(terms) * (abs(layer.weight) @ builder.size(values) + abs(layer.bias))
 
-    gains = np.where(kinked, 0.0, np.where(hi > -lo, 1.0, slopes))
-    return values + z.times(gains), Switches(units, plus, minus, on)
+        which, label = np.flatnonzero(units.switching), index + 1
+        lo, hi = units.bounds.lo[which], units.bounds.hi[which]
+        plus = builder.amounts(f"pos{label}", which, cells_for(hi, cell[which]))
+        minus = builder.amounts(f"neg{label}", which, cells_for(-lo, cell[which]))
+        on = Affine.of(builder.columns(f"on{label}", which, integer=True))
+        sides = plus.values.times(-hi) + minus.values.times(-lo)
+        error[which] += builder.equate(z[which] + sides, np.minimum((hi - lo) / 2, cell[which]))
+        error[which] += 2 * SLACK * np.minimum(hi - lo, cell[which])
+        builder.cap(plus, on)
+        builder.cap(minus, (-on).shifted(1))
+        values = plus.values.times(hi) + minus.values.times(units.slopes[which] * lo)
+        values = values.placed(which, len(layer.bias)) + z.times(units.slopes * ~units.switching)
+        loss += units.gains @ (error * units.steepest + units.overhang)
+
+        if parts is not None:
+            local, overall = parts.entering[index][:, which], units.bounds[which]
+            regions.confine_units(builder, weights, plus.values, minus.values, on, local, overall)
+    if parts is not None:
+        regions.confine(builder, weights, values, parts.entering[-1])
+    return values, round_up(loss)

@@ -7,7 +7,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box
+from netwright.formula.box import Box, make_box
 from netwright.formula.interval import Interval, quiet
 from netwright.formula.parser import NAME
 from netwright.network.network import Network
@@ -26,7 +26,7 @@ def chosen_box(network: Network, domain: Mapping[Any, Any] | None) -> Box:
     own = isinstance(domain, Mapping) and set(domain) == set(network.inputs)
     if own and not all(map(NAME.fullmatch, network.inputs)):  # names that no formula could use
         ranges = {f"input{k + 1}": domain[name] for k, name in enumerate(network.inputs)}
-        return dict(zip(network.inputs, box_for(network, ranges).values(), strict=True))
+        return dict(zip(network.inputs, make_box(ranges).values(), strict=True))
     return box_for(network, domain)
 
 
@@ -48,8 +48,10 @@ def entering_bounds(network: Network, limits: Interval, *, tighten: bool) -> lis
 
     They are the certificate's where those apply, met with bounds proved from the weights.
     """
-    certificate = network.certificate
-    given = certificate.unit_bounds if certificate and is_certified(network, limits) else None
+    # A clamped certificate says nothing of the units at points where its formula is undefined.
+    claim = network.certificate
+    applies = claim is not None and not claim.clamped and is_certified(network, limits)
+    given = network.unit_bounds if applies else None
     found = bound_units(network, limits).entering if tighten or given is None else None
     bounds: list[Interval] = []
     values = limits

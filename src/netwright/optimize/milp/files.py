@@ -1,19 +1,23 @@
 """MPS and LP files."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
 from netwright.network.network import Network
-from netwright.optimize.milp import highs
 from netwright.optimize.milp.encoding import Encoded, Encoding, encode
+from netwright.optimize.milp.forms import Curve
 from netwright.optimize.milp.names import output_names, safe_names
+from netwright.optimize.milp.writers import Objective, lp_lines, mps_lines
 
-_COMMENT = {".mps": "*", ".lp": "\\"}
+_FORMATS = {".mps": ("*", mps_lines), ".lp": ("\\", lp_lines)}  # what begins a comment; the writer
 
 
 @dataclass(frozen=True)
@@ -37,31 +41,47 @@ def write_milp(
     encoding: Encoding = "auto",
 ) -> Written:
     """Write the network's program in the format of `suffix`, ".mps" or ".lp"."""
-    highspy = highs.library()
     outputs = output_names(len(network.outputs))
     target = _target(network, objective, of)
-    encoded = encode(network, domain, encoding)
-    names = safe_names(list(encoded.box), [*outputs, *encoded.program.names], suffix)
-    solver = highs.loaded(encoded.program, [*names, *outputs])
-    if target is not None:
-        solver.changeColCost(len(names) + target, 1.0)
-        if objective == "max":
-            solver.changeObjectiveSense(highspy.ObjSense.kMaximize)
+    encoded = encode(network, domain, encoding, target)
+    program, goal = encoded.program, _objective(encoded, target, maximise=objective == "max")
+    names = safe_names(list(encoded.box), [*outputs, *program.names], suffix)
     inputs = dict(zip(encoded.box, names, strict=True))
-    notes = [f"A network from netwright, in the {encoded.encoding} encoding."]
+    notes = [f"A network from netwright, in the {encoded.form.name} encoding."]
+    notes += [f"Note: {caution}." for caution in encoded.cautions]
     notes += [f"{new} is the input {_quoted(old)}" for old, new in inputs.items() if new != old]
-    if (certificate := network.certificate) and encoded.error_bound is not None:
-        claims = zip(outputs, certificate.error_bounds, certificate.formulas, strict=True)
+    if (certificate := network.certificate) and encoded.error_bounds is not None:
+        claims = zip(outputs, encoded.error_bounds, certificate.formulas, strict=True)
         notes += [
             f"{name} is within {bound!r} ({certificate.evidence}) of {_quoted(formula)}"
             for name, bound, formula in claims
         ]
         notes += [f"Assumed: {_quoted(text)}" for text in certificate.assumptions]
         notes += [f"Only where defined: {_quoted(text)}" for text in certificate.clamped]
-    header = "".join(f"{_COMMENT[suffix]} {note}\n" for note in notes)
-    write_atomically(path, [header.encode("ascii"), highs.written(solver, suffix)])
-    goal = None if target is None else f"{objective} {outputs[target]}"
-    return Written(encoded, inputs, outputs, goal)
+    comment, lines = _FORMATS[suffix]
+    text = [f"{comment} {note}" for note in notes]
+    text += lines(program, [*names, *outputs, *program.names], goal)
+    write_atomically(path, ["\n".join([*text, ""]).encode("ascii")])
+    if suffix == ".mps" and goal.maximise:
+        logging.getLogger("netwright").warning(
+            "CBC ignores an MPS file's sense of maximisation and GLPK rejects it; "
+            "for those two, export a .lp file"
+        )
+    aim = None if target is None else f"{objective} {outputs[target]}"
+    return Written(encoded, inputs, outputs, aim)
+
+
+def _objective(encoded: Encoded, target: int | None, *, maximise: bool) -> Objective:
+    """The output, or where that is too flat, y + k·(output - y) for its known optimum y."""
+    costs, public = np.zeros(len(encoded.program.integer)), len(encoded.box) + len(encoded.loss)
+    if encoded.steepened and isinstance(encoded.form, Curve):
+        heights = encoded.form.line.y[:, target]
+        best = heights.max() if maximise else heights.min()
+        knots = public + np.flatnonzero(np.char.startswith(encoded.program.names, "_knot_"))
+        costs[knots] = best + (heights - best) * max(abs(best), 1) / (np.ptp(heights) or 1.0)
+    elif target is not None:
+        costs[len(encoded.box) + target] = 1
+    return Objective(costs, maximise)
 
 
 def _target(network: Network, objective: str | None, of: str | None) -> int | None:

@@ -1,9 +1,6 @@
-"""Hand a program to HiGHS, to write it or to solve it."""
+"""Hand a program to HiGHS, and solve it."""
 
-import tempfile
 import threading
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +14,13 @@ def library() -> Any:
         import highspy
     except ImportError:
         raise InputError(
-            "MILPs need HiGHS; install it with: pip install 'netwright[milp]'"
+            "minimize needs HiGHS; install it with: pip install 'netwright[milp]'"
         ) from None
     return highspy
 
 
-def loaded(program: Program, names: Sequence[str] = ()) -> Any:
-    """A silent solver that holds the program, with no objective. `names` are the public ones."""
+def loaded(program: Program) -> Any:
+    """A silent solver that holds the program, with no objective."""
     highspy = library()
     model = highspy.HighsLp()
     model.num_row_, model.num_col_ = program.matrix.shape
@@ -33,13 +30,9 @@ def loaded(program: Program, names: Sequence[str] = ()) -> Any:
     columns = program.matrix.tocsc()
     model.a_matrix_.start_, model.a_matrix_.index_ = columns.indptr, columns.indices
     model.a_matrix_.value_ = columns.data
-    if program.binary.any():
+    if program.integer.any():
         kinds = highspy.HighsVarType
-        model.integrality_ = [kinds.kInteger if b else kinds.kContinuous for b in program.binary]
-    if names:
-        model.model_name_ = "netwright"
-        model.col_names_ = [*names, *program.names]
-        model.row_names_ = [f"_row_{k + 1}" for k in range(model.num_row_)]
+        model.integrality_ = [kinds.kInteger if b else kinds.kContinuous for b in program.integer]
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
     if solver.passModel(model) == highspy.HighsStatus.kError:
@@ -48,21 +41,6 @@ def loaded(program: Program, names: Sequence[str] = ()) -> Any:
             "give a smaller box, or rescale the network"
         )
     return solver
-
-
-def written(solver: Any, suffix: str) -> bytes:
-    """The solver's model as the contents of a file."""
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            draft = Path(folder, f"model{suffix}")
-            status = solver.writeModel(str(draft))
-            text = draft.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot write a temporary file: {error.strerror}; set TMPDIR") from None
-    # HiGHS does not notice a full disk.
-    if status == library().HighsStatus.kError or text.split()[-1:] not in ([b"ENDATA"], [b"end"]):
-        raise InputError("HiGHS could not write a temporary file; free some space, or set TMPDIR")
-    return text
 
 
 def solve(solver: Any) -> None:

@@ -8,10 +8,16 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from netwright.arrays import Bools, Floats, Ints
+from netwright.formula.interval import round_up
 
 Sparse: TypeAlias = Any  # a SciPy CSR array
 
 NEGLIGIBLE = 2e-9  # solvers drop coefficients up to 1e-9 as they read them
+TOLERANCE = 1e-6  # the default of HiGHS and SCIP for integrality and for rows
+LOOSEST = 1e-5  # the default of Gurobi and GLPK for integrality
+# With inputs fixed, CBC's preprocessing wrongly finds rows v <= b infeasible. Any slack cures it.
+SLACK = 2.0**-46
+MAX_CELLS = 2**14  # times the loosest tolerance, this is still far from one
 
 
 @dataclass(frozen=True)
@@ -19,14 +25,19 @@ class Program:
     """`sides[:, 0] <= matrix @ v <= sides[:, 1]`, for columns v within `bounds` (columns, 2).
 
     The network's inputs are the first columns and its outputs the next. `names` are the other
-    columns' names, and begin with an underscore.
+    columns' names, and begin with an underscore. A column has both bounds or neither.
     """
 
     matrix: Sparse
     sides: Floats
     bounds: Floats
-    binary: Bools
+    integer: Bools
     names: tuple[str, ...]
+
+    @property
+    def binary(self) -> Bools:
+        marks: Bools = self.integer & (self.bounds[:, 1] == 1)
+        return marks
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,9 @@ class Affine:
         shape = count, int(columns.max(initial=0)) + 1
         return Affine(sparse.csr_array(entries, shape=shape), np.full(count, offset, float))
 
+    def __neg__(self) -> "Affine":
+        return Affine(-self.matrix, -self.offset)
+
     def __getitem__(self, rows: Ints) -> "Affine":
         return Affine(self.matrix[rows], self.offset[rows])
 
@@ -55,6 +69,9 @@ class Affine:
         weight = sparse.csr_array(weight, dtype=float)
         return Affine(weight @ self.matrix, weight @ self.offset + np.asarray(bias, float))
 
+    def shifted(self, constants: ArrayLike) -> "Affine":
+        return Affine(self.matrix, self.offset + np.asarray(constants, float))
+
     def times(self, factors: Floats) -> "Affine":
         return self.mapped(Affine.of(np.arange(len(factors)), factors).matrix[:, : len(factors)])
 
@@ -64,47 +81,115 @@ class Affine:
         return self.mapped(sparse.csr_array(entries, shape=(count, len(rows))))
 
 
+@dataclass(frozen=True)
+class Amounts:
+    """Numbers from 0 to 1, each counted in cells so that a binary can hold it at either end.
+
+    A row v <= b with a binary b that is accepted at 1e-6 lets v reach 1e-6, whatever its scale.
+    So v is written (m + r)/cells, with a whole number m <= (cells - 1)·b and a remainder r <= b.
+    Then m must be zero, and v stays within 1e-6 of one cell.
+    """
+
+    cells: Floats
+    whole: Affine
+    rest: Affine
+
+    @property
+    def values(self) -> Affine:
+        return (self.whole + self.rest).times(1 / self.cells)
+
+
 class Builder:
-    """Collects columns and rows. Columns that it makes lie in [0, 1]."""
+    """Collects columns and rows. Columns that it makes run from 0 to their `top`."""
 
     def __init__(self, public: int) -> None:
         self._public = public
         self._names: list[str] = []
-        self._binary: list[bool] = []
+        self._integer: list[bool] = []
+        self._tops: Floats = np.zeros(public)  # no coefficient of a public column is dropped
         self._rows: list[Sparse] = []
         self._sides: list[Floats] = []
 
-    def columns(self, stem: str, numbers: Ints, *, binary: bool = False) -> Ints:
-        start = self._public + len(self._names)
+    def columns(
+        self, stem: str, numbers: Ints, *, integer: bool = False, top: ArrayLike = 1.0
+    ) -> Ints:
+        start = len(self._tops)
         self._names += [f"_{stem}_{number + 1}" for number in numbers]
-        self._binary += [binary] * len(numbers)
+        self._integer += [integer] * len(numbers)
+        self._tops = np.append(self._tops, np.full(len(numbers), top, float))
         return np.arange(start, start + len(numbers))
 
-    def equate(self, values: Affine, size: ArrayLike = 1.0) -> None:
-        """values = 0. A solver's residual in a row is worth `size` times as much in its value."""
+    def amounts(self, stem: str, numbers: Ints, cells: Floats) -> Amounts:
+        """One amount for each of `numbers`. `cells` are powers of two, up to `MAX_CELLS`."""
+        rest, some = Affine.of(self.columns(stem, numbers)), np.flatnonzero(cells > 1)
+        whole = self.columns(f"{stem}_cells", numbers[some], integer=True, top=cells[some] - 1)
+        return Amounts(cells, Affine.of(whole).placed(some, len(numbers)), rest)
+
+    def cap(self, amounts: Amounts, ceilings: Affine) -> None:
+        """Each amount is at most `SLACK` of a cell above its ceiling, which is 0 or 1."""
+        self.limit((amounts.rest + -ceilings).shifted(-SLACK))
+        self.limit((amounts.whole + ceilings.times(1 - amounts.cells)).shifted(-SLACK))
+
+    def fill(self, amounts: Amounts, floors: Affine) -> None:
+        """Each amount is at most `SLACK` of a cell below its floor, which is 0 or 1."""
+        self.limit((floors + -amounts.rest).shifted(-SLACK))
+        self.limit((floors.times(amounts.cells - 1) + -amounts.whole).shifted(-SLACK))
+
+    def size(self, values: Affine) -> Floats:
+        """The most that the magnitudes of the terms add up to, public columns left aside."""
+        total: Floats = abs(values.matrix) @ self._tops[: values.matrix.shape[1]]
+        return total + abs(values.offset)
+
+    def equate(self, values: Affine, size: ArrayLike = 1.0, *, first: bool = False) -> Floats:
+        """values = 0. Returns a bound on what each value loses with its negligible terms.
+
+        A solver's residual in a row is worth `size` times as much in its value. With `first`, the
+        rows go before all others.
+        """
         scale = np.exp2(-np.round(np.log2(np.full(len(values.offset), size, float))))
+        # A small coefficient still matters on a column that counts many cells.
+        small = self._negligible(values.times(scale))
+        scale = np.where(self.size(small) > TOLERANCE, scale * MAX_CELLS, scale)
         scaled = values.times(scale)
-        self._rows.append(scaled.matrix)
-        self._sides.append(np.column_stack([-scaled.offset, -scaled.offset]))
+        small = self._negligible(scaled)
+        place = 0 if first else len(self._rows)
+        self._rows.insert(place, scaled.matrix - small.matrix)
+        self._sides.insert(place, np.column_stack([-scaled.offset, -scaled.offset]))
+        loss: Floats = round_up(self.size(small) / scale)
+        return loss
 
     def limit(self, values: Affine) -> None:
-        """values <= 0."""
-        self._rows.append(values.matrix)
-        self._sides.append(np.column_stack([np.full(len(values.offset), -np.inf), -values.offset]))
+        """values <= 0, loosened by what its negligible terms could come to."""
+        small = self._negligible(values)
+        upper = self.size(small) - values.offset
+        matrix = values.matrix - small.matrix
+        needed = np.flatnonzero(np.diff(matrix.indptr))
+        self._rows.append(matrix[needed])
+        self._sides.append(np.column_stack([np.full(len(needed), -np.inf), upper[needed]]))
+
+    def _negligible(self, values: Affine) -> Affine:
+        matrix = values.matrix.copy()
+        matrix.data[(abs(matrix.data) >= NEGLIGIBLE) | (matrix.indices < self._public)] = 0
+        return Affine(matrix, np.zeros(len(values.offset)))
 
     def finish(self, public_bounds: Floats) -> Program:
-        own = len(self._names)
-        matrix = sparse.vstack([_widened(r, self._public + own) for r in self._rows], format="csr")
-        matrix.data[abs(matrix.data) < NEGLIGIBLE] = 0
+        matrix = sparse.vstack([_widened(r, len(self._tops)) for r in self._rows], format="csr")
         matrix.eliminate_zeros()
         matrix.sort_indices()
+        tops = self._tops[self._public :]
         return Program(
             matrix=matrix,
             sides=np.concatenate(self._sides) + 0.0,
-            bounds=np.concatenate([public_bounds, np.tile([0.0, 1.0], (own, 1))]),
-            binary=np.array([False] * self._public + self._binary),
+            bounds=np.concatenate([public_bounds, np.column_stack([np.zeros(len(tops)), tops])]),
+            integer=np.array([False] * self._public + self._integer),
             names=tuple(self._names),
         )
+
+
+def cells_for(lengths: Floats, longest: ArrayLike) -> Floats:
+    """The least powers of two that cut `lengths` into cells no longer than `longest`."""
+    cells: Floats = np.exp2(np.ceil(np.log2(np.maximum(lengths / np.asarray(longest), 1.0))))
+    return cells
 
 
 def _widened(matrix: Sparse, width: int) -> Sparse:

@@ -18,7 +18,6 @@ from netwright.formula.interval import Interval, quiet
 from netwright.formula.space import mean_value
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network
-from netwright.optimize.milp.big_m import Switches
 from netwright.optimize.milp.bounds import is_certified
 from netwright.optimize.milp.program import Affine, Builder
 from netwright.verify.layerwise.links import links_of
@@ -115,7 +114,7 @@ def _enclosed(roots: Sequence[Expr], inputs: Sequence[Expr], boxes: Interval) ->
 def weigh(builder: Builder, regions: Regions) -> Affine:
     """A binary for each region; exactly one is set."""
     count = len(regions.boxes.lo)
-    weights = Affine.of(builder.columns("region", np.arange(count), binary=True))
+    weights = Affine.of(builder.columns("region", np.arange(count), integer=True))
     builder.equate(weights.mapped(np.ones((1, count)), -1))
     return weights
 
@@ -132,15 +131,17 @@ def confine(builder: Builder, weights: Affine, values: Affine, bounds: Interval)
 
 
 def confine_units(
-    builder: Builder, weights: Affine, switches: Switches, local: Interval, overall: Interval
+    builder: Builder,
+    weights: Affine,
+    plus: Affine,
+    minus: Affine,
+    on: Affine,
+    local: Interval,
+    overall: Interval,
 ) -> None:
     """Give each switching unit its regions' big M, and their phase where they settle it."""
-    local, overall = local[:, switches.units], overall[switches.units]
-    builder.limit(weights.mapped(1.0 * (local.lo > 0).T) + Affine.of(switches.on, -1))
-    builder.limit(weights.mapped(1.0 * (local.hi < 0).T) + Affine.of(switches.on, 1, -1))
-    for part, share in (
-        (switches.plus, local.hi / overall.hi),
-        (switches.minus, local.lo / overall.lo),
-    ):
+    builder.limit(weights.mapped(1.0 * (local.lo > 0).T) + -on)
+    builder.limit(weights.mapped(1.0 * (local.hi < 0).T) + on.shifted(-1))
+    for part, share in ((plus, local.hi / overall.hi), (minus, local.lo / overall.lo)):
         most = np.where(share > 0, np.minimum(share + 1e-5, 1), 0)
-        builder.limit(Affine.of(part) + weights.mapped(-most.T))
+        builder.limit(part + weights.mapped(-most.T))

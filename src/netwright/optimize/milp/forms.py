@@ -1,0 +1,219 @@
+"""The forms that a network's program can take, and how well a solver resolves each.
+
+A solver accepts a binary that is 1e-6 from a whole number. With binaries alone it must therefore
+accept any mixture of 1 - 1e-6 of one point of the graph with 1e-6 of another, however the rows
+are scaled. Where that would blur a narrow feature, lengths are counted in whole cells.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.formula.interval import Interval, round_up
+from netwright.network.network import Network
+from netwright.optimize.breakpoints import Polyline
+from netwright.optimize.milp import big_m, polylines
+from netwright.optimize.milp.bounds import activated
+from netwright.optimize.milp.program import (
+    LOOSEST,
+    MAX_CELLS,
+    SLACK,
+    TOLERANCE,
+    Affine,
+    Builder,
+    cells_for,
+)
+from netwright.optimize.milp.regions import Regions
+from netwright.optimize.milp.sensitivity import Units, amplification, local_amplification
+
+_FINEST = 2.0**-25  # of a value's magnitude: float64 still resolves 1e-7 of such a cell
+_LEAST_CELL = 1e-5  # of an input; SCIP rounds a variable at 1e-9 in its own unit, whatever the rows
+_ROUNDING = 2.0**-50  # eight roundings, more than a knot's place or height goes through
+
+
+@dataclass(frozen=True)
+class Body:
+    """The `inputs` and `outputs` in a program's own columns.
+
+    Attributes
+    ----------
+    input_cells, output_cells
+        The lengths in which the rows that tie them to the user's variables are to be written.
+        They are infinite where any will do.
+    loss
+        A proved bound on how far each output is from the network's.
+    """
+
+    inputs: Affine
+    outputs: Affine
+    input_cells: Floats | float
+    output_cells: Floats | float
+    loss: Floats
+
+
+class Form(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def reach(self) -> Interval:
+        """Proved bounds on the outputs."""
+
+    def blur(self, tolerance: float) -> Floats:
+        """About how far each output moves if one binary or one row is missed by `tolerance`."""
+
+    def moved_by(self, steps: Floats) -> Floats:
+        """A proved bound on how far each output moves if the inputs move by `steps`."""
+
+    def build(self, builder: Builder) -> Body: ...
+
+
+@dataclass(frozen=True)
+class BigM:
+    """With an `aim` for the blur, the units and inputs that need it are counted in cells."""
+
+    network: Network
+    limits: Interval
+    layers: Sequence[Units]
+    input_gains: Floats
+    parts: Regions | None
+    aim: Floats | None = None
+    local: Floats | None = None
+    name: str = "big-m"
+
+    @property
+    def reach(self) -> Interval:
+        return activated(self.layers[-1].bounds, self.network.layers[-1].slopes)
+
+    @cached_property
+    def cells(self) -> list[Floats]:
+        return [self._cell(each.bounds, each.gains * each.steepest) for each in self.layers]
+
+    @property
+    def counted(self) -> int:
+        """How many units are counted in cells."""
+        pairs = zip(self.layers, self.cells, strict=True)
+        return sum(int((u.switching & (u.bounds.magnitude > cell)).sum()) for u, cell in pairs)
+
+    def _cell(self, ranges: Interval, gains: Floats) -> Floats:
+        if self.aim is None:
+            return np.full(ranges.lo.shape, np.inf)
+        wanted = np.fmin.reduce(self.aim[:, None] / (LOOSEST * gains), axis=0, initial=np.inf)
+        return np.maximum(wanted, _shortest_cell(ranges))
+
+    @property
+    def _input_cells(self) -> Floats:
+        return np.maximum(self._cell(self.limits, self.input_gains), _LEAST_CELL)
+
+    @property
+    def _big_m(self) -> list[Floats]:
+        return [
+            np.minimum(units.bounds.magnitude, cell) * units.steepest * units.switching
+            for units, cell in zip(self.layers, self.cells, strict=True)
+        ]
+
+    def blur(self, tolerance: float) -> Floats:
+        spans = self.reach.hi - self.reach.lo
+        spans = np.minimum(spans, self._cell(self.reach, np.eye(len(spans))))
+        gain = amplification(self.layers, self._big_m) if self.local is None else self.local
+        if self.aim is not None:
+            widths = self.limits.hi - self.limits.lo
+            cells = np.minimum(self._input_cells, np.maximum(widths, _LEAST_CELL)) * (widths > 0)
+            gain = np.maximum(gain, (self.input_gains * cells).max(axis=1))
+        return tolerance * np.maximum(spans, gain)
+
+    def sharpened(self, goal: Floats) -> "BigM":
+        """The same program, with work spent on showing that `blur(1)` is within `goal`."""
+        found = local_amplification(self.network, self.limits, self.layers, self._big_m, goal)
+        return replace(self, local=found)
+
+    def moved_by(self, steps: Floats) -> Floats:
+        first = self.layers[0]
+        moves = abs(self.network.layers[0].weight) @ steps * first.steepest
+        return round_up(first.gains @ moves)
+
+    def build(self, builder: Builder) -> Body:
+        widths, cell = self.limits.hi - self.limits.lo, self._input_cells
+        counts = cells_for(widths, cell)
+        shares = builder.columns("share", np.arange(len(widths)), top=counts)
+        inputs = Affine.of(shares, widths / counts, self.limits.lo)
+        outputs, loss = big_m.layer_by_layer(
+            builder, self.network, inputs, self.layers, self.cells, self.parts
+        )
+        return Body(inputs, outputs, cell, self._cell(self.reach, np.eye(len(loss))), loss)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The polyline along the one input, `axis`, that varies. A `cell` makes it incremental."""
+
+    line: Polyline
+    limits: Interval
+    axis: int
+    cell: float | None = None
+
+    @property
+    def name(self) -> str:
+        return "log" if self.cell is None else "incremental"
+
+    @property
+    def reach(self) -> Interval:
+        return Interval(self.line.y.min(axis=0), self.line.y.max(axis=0)).widen(self.line.loss)
+
+    @property
+    def _width(self) -> float:
+        return float(self.line.x[-1] - self.line.x[0])
+
+    def blur(self, tolerance: float) -> Floats:
+        if self.cell is not None:
+            lengths = np.diff(self.line.x)
+            slip = max(float(np.minimum(lengths, self.cell).sum()), self.cell)
+            rises = abs(np.diff(self.line.y, axis=0)) / cells_for(lengths, self.cell)[:, None]
+            total: Floats = self.line.swing(tolerance * slip) + tolerance * rises.sum(axis=0)
+            return total
+        # Weight may leak to any knot, which moves the input along a steep piece too.
+        leak = tolerance * np.ptp(self.line.y, axis=0)
+        most: Floats = np.maximum(leak, self.line.swing(tolerance * self._width))
+        return most
+
+    def moved_by(self, steps: Floats) -> Floats:
+        return self.line.swing(float(steps[self.axis]))
+
+    def in_cells(self, aim: Floats) -> "Curve":
+        """The incremental form whose blur is within `aim`, or else the finest one."""
+        shortest = max(float(_shortest_cell(self.limits[self.axis])), _LEAST_CELL)
+        cell = self._width
+        while True:
+            form = Curve(self.line, self.limits, self.axis, max(cell, shortest))
+            if cell <= shortest or np.all(form.blur(LOOSEST) <= aim):
+                return form
+            cell /= 2
+
+    def build(self, builder: Builder) -> Body:
+        line = self.line
+        loss = line.loss + line.swing(_ROUNDING * self._width)
+        loss += _ROUNDING * abs(np.diff(line.y, axis=0)).sum(axis=0)
+        cells: tuple[float, Floats | float]
+        if self.cell is None:
+            share = builder.columns("share", np.array([self.axis]))
+            x, cells = Affine.of(share, self._width, line.x[0]), (np.inf, np.inf)
+            outputs, dropped = polylines.logarithmic(builder, line, Affine.of(share))
+            loss += dropped
+        else:
+            x, outputs = polylines.incremental(builder, line, self.cell)
+            rise = np.maximum(self.blur(TOLERANCE) / TOLERANCE, _shortest_cell(self.reach))
+            cells = self.cell, rise
+            loss += self.blur(2 * SLACK)
+        held = self.limits.lo * (np.arange(count := len(self.limits.lo)) != self.axis)
+        return Body(x.placed(np.array([self.axis]), count).shifted(held), outputs, *cells, loss)
+
+
+def _shortest_cell(ranges: Interval) -> Floats:
+    """Shorter cells would be too many, or float64 could not tell a solver's tolerance of one."""
+    shortest = np.maximum((ranges.hi - ranges.lo) / MAX_CELLS, _FINEST * ranges.magnitude)
+    cells: Floats = np.maximum(shortest, np.finfo(float).tiny)
+    return cells

@@ -1,0 +1,278 @@
+"""Solvers get the network or nothing, however narrow its features and whatever its units."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+import pytest
+from solvers import SOLVERS, highs, scip
+
+import netwright
+from netwright import InputError, Layer, Network, UnreachableError
+from netwright.formula.interval import Interval
+from netwright.network.certificate import Evidence
+from netwright.optimize.bracketing.relaxation import floor_of, relax
+from netwright.optimize.breakpoints import breakpoints, polyline
+from netwright.optimize.exporting import write
+from netwright.optimize.milp.sensitivity import units_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+SPIKE, RAMP = "max(0, 1-abs(x-3e8))", "min(max(x, 0), 1)"
+RIDGE = "abs(x-y)-3*relu(1-1e9*abs(x-y-0.31234567891))"
+
+
+@cache
+def compiled(formula, tol, depth=None, **box):
+    return netwright.compile(formula, box, tol, depth=depth)
+
+
+def at(path, point, sign, solve):
+    """Optimise the output of an LP file without an objective, with its inputs fixed."""
+    text = re.sub(r" obj: .*", f" obj: {sign:+} output", path.read_text())
+    for name, x in point.items():
+        text = re.sub(rf" \S+ <= {name} <= \S+", f" {name} = {float(x)!r}", text)
+    (fixed := path.with_name("fixed.lp")).write_text(text)
+    return solve(fixed)["output"]
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize("depth", [1, pytest.param(None, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("formula", "ends", "tol", "goal", "best"),
+    [
+        (SPIKE, (0, 1e9), 1e-3, "max", 1),
+        ("log(x)", (1e-12, 1), 1e-1, "min", math.log(1e-12)),
+        ("1e-8*sin(x)", (0, 6), 1e-11, "min", -1e-8),
+        ("1e11*sin(x)", (0, 6), 1e8, "min", -1e11),
+        ("1e6 + x*sin(x)", (0, 12), 1e-2, "min", 1e6 - 11.040708),
+        ("sin(1e10*x)", (0, 6e-10), 1e-3, "min", -1),
+        ("sin(x-1e9)", (1e9, 1e9 + 6), 1e-3, "min", -1),
+        ("x/1.5e9 - max(0, 0.002-abs(x-5e5)/1e7)", (0, 1e6), 1e-6, "max", 1e6 / 1.5e9),
+    ],
+)
+def test_optima(tmp_path, formula, ends, tol, goal, best, depth, solve):
+    network = compiled(formula, tol, depth, x=ends)
+    (bound,) = write(network, tmp_path / "m.lp", objective=goal).encoded.error_bounds
+    found = solve(tmp_path / "m.lp")
+
+    assert bound <= 1.1 * tol
+    for value in found["output"], found["obj"], network([np.clip(found["x"], *ends)])[0, 0]:
+        assert value == pytest.approx(best, abs=1.01 * bound, rel=0)
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize(
+    ("formula", "kind"),
+    [(RAMP, "big-m"), (RAMP, "log"), ("max(x, 0)", "auto"), (f"{RAMP} + abs(y)", "auto")],
+)
+def test_a_ramp_is_right_at_every_point(tmp_path, formula, kind, solve):
+    box = {"x": (-1e6, 1e6)} | ({"y": (-1, 1)} if "y" in formula else {})
+    network = compiled(formula, 1e-3, 1 if kind == "log" else None, **box)
+    write(network, tmp_path / "m.lp", encoding=kind)
+
+    for x in (-0.5, 0.25, 1.5):
+        point = dict(zip(box, (x, 0.5), strict=False))
+        ends = [at(tmp_path / "m.lp", point, sign, solve) for sign in (1, -1)]
+        np.testing.assert_allclose(ends, network([[*point.values()]])[0, 0], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("depth", [1, None])
+def test_a_ramp_is_right_in_pyomo(depth):
+    pyo = pytest.importorskip("pyomo.environ")
+    model = pyo.ConcreteModel()
+    model.x = pyo.Var(bounds=(-1e6, 1e6))
+    block = netwright.add_to_pyomo(model, compiled(RAMP, 1e-3, depth, x=(-1e6, 1e6)), model.x)
+    model.goal = pyo.Objective(expr=block.output)
+    for x in (-1, 0, 0.5, 1, 2):
+        for model.goal.sense in (pyo.minimize, pyo.maximize):
+            model.x.fix(x)
+            pyo.SolverFactory("appsi_highs").solve(model)
+
+            assert block.output.value == pytest.approx(np.clip(x, 0, 1), abs=1e-3)
+
+
+def test_pyomo_guesses_no_order_for_an_indexed_variable():
+    pyo = pytest.importorskip("pyomo.environ")
+    model = pyo.ConcreteModel()
+    model.v = pyo.Var(["y", "X"], bounds=(0, 1))
+
+    with pytest.raises(InputError, match="only in part"):
+        netwright.add_to_pyomo(model, compiled("x*y", 1e-2, x=(-1, 1), y=(-1, 1)), model.v)
+
+
+@pytest.mark.parametrize(
+    ("formula", "tol", "box", "options", "words"),
+    [
+        (SPIKE, 1e-3, {"x": (0, 1e9)}, [], "--objective for the optimum alone"),
+        (RIDGE, 1e-2, {"x": (0, 1), "y": (0, 1)}, ["--objective=min"], "too steep"),
+        ("1e-8*sin(x)", 1e-11, {"x": (0, 6)}, [], "multiply it by 1e8"),
+        ("1e-8*x*y", 1e-10, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "multiply it"),
+        ("1e6 + x*y", 1e-2, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "constant part"),
+        ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, [], "smaller units"),
+    ],
+)
+def test_what_no_solver_resolves_is_refused(cli, tmp_path, formula, tol, box, options, words):
+    netwright.save(compiled(formula, tol, **box), tmp_path / "f.onnx")
+    status, _, errors = cli("export", tmp_path / "f.onnx", "-o", tmp_path / "m.lp", *options)
+
+    assert (status, words in errors, (tmp_path / "m.lp").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+def test_every_solver_reads_both_formats(tmp_path, solve):
+    network = compiled("x*y", 1e-2, x=(-1, 1), y=(-1, 1))
+    for file, goal, best in [("m.mps", "min", -1), ("m.lp", "min", -1), ("m.lp", "max", 1)]:
+        write(network, tmp_path / file, objective=goal)
+        assert solve(tmp_path / file)["obj"] == pytest.approx(best, abs=1e-2)
+    for file in ("m.mps", "m.lp"):
+        write(network, tmp_path / file)
+        found = solve(tmp_path / file)
+        assert found["output"] == pytest.approx(found["x"] * found["y"], abs=1e-2)
+    for x, y in [(0, 0), *np.random.default_rng(0).uniform(-1, 1, (12, 2)).round(3)]:
+        assert at(tmp_path / "m.lp", {"x": x, "y": y}, 1, solve) == pytest.approx(x * y, abs=1e-2)
+
+
+def test_a_maximising_mps_file_names_the_format_for_cbc_and_glpk(cli, tmp_path):
+    netwright.save(compiled("x*y", 1e-2, x=(-1, 1), y=(-1, 1)), tmp_path / "f.onnx")
+    for goal in ("min", "max"):
+        errors = cli("export", tmp_path / "f.onnx", "-o", tmp_path / "m.mps", "--objective", goal)[
+            2
+        ]
+
+        assert all(word in errors for word in ("CBC", "GLPK", ".lp")) == (goal == "max")
+    assert highs(tmp_path / "m.mps")["obj"] == pytest.approx(1, abs=1e-2)
+
+
+def test_what_is_dropped_is_counted_in_the_stated_error(cli, tmp_path):
+    layers = [Layer(np.eye(2), [0.0, 0.0]), Layer([[1.0, 1e-10]], [0.0], "identity")]
+    netwright.save(Network(layers, inputs=("x", "y")), tmp_path / "f.onnx")
+    box = ["--on=x=-1:1", "--on=y=-1:1"]
+    out = cli("export", tmp_path / "f.onnx", "-o", tmp_path / "m.lp", *box, "--json")[1]
+
+    assert 1e-10 <= json.loads(out)["encoding_error"] <= 1.01e-10
+
+
+def test_an_unchecked_claim_excuses_nothing(tmp_path):
+    network = compiled(SPIKE, 1e-3, x=(0, 1e9))
+    claim = replace(network.certificate, error_bounds=(5.0,), evidence=Evidence.UNCHECKED)
+
+    with pytest.raises(UnreachableError, match="too steep"):
+        write(replace(network, certificate=claim), tmp_path / "m.lp")
+
+
+def test_the_gains_bound_the_slopes_of_every_pattern_of_phases():
+    random = np.random.default_rng(0)
+    sizes = [(6, 3), (5, 6), (6, 5), (2, 6)]
+    layers = [Layer(random.normal(size=s), np.zeros(s[0]), "leaky_relu", slope=-0.4) for s in sizes]
+    bounds = [Interval(-np.ones(m), np.ones(m)) for m, _ in sizes]
+    units, _ = units_of(Network(layers), bounds, np.zeros(2))
+    for _ in range(300):
+        slopes = np.eye(2)
+        for layer, each in zip(layers[::-1], units[::-1], strict=True):
+            assert np.all(abs(slopes) <= each.gains)
+            slopes = (slopes * random.choice([1, -0.4], len(layer.bias))) @ layer.weight
+
+
+def test_a_kink_between_two_floats_tilts_no_other_piece():
+    hidden = Layer([[3e14], [3e14]], [-1e14, -1e14 - 1])
+    ramp = Network([hidden, Layer([[1.0, -1.0]], [0.0], "identity")])
+    x, y = breakpoints(ramp, (0, 1))
+    line = polyline(ramp, np.zeros(1), 0, 0.0, 1.0)
+    before, after = map(Fraction, line.x[1:3])
+    missed = float((Fraction(1, 3) - before) / (after - before)) * line.y[2, 0]
+
+    assert np.interp([0.1, 0.3333, 0.3334, 0.9], x, y).tolist() == [0, 0, 1, 1]
+    assert 0 < missed <= line.loss[0]
+
+
+def test_a_table_keeps_a_relative_error():
+    x, y = breakpoints(netwright.compile("exp(x)", {"x": (0, 45)}, rtol=5e-2))
+    points = np.linspace(0, 45, 2001)
+
+    np.testing.assert_allclose(np.interp(points, x, y), np.exp(points), rtol=5.01e-2)
+
+
+@pytest.mark.long
+def test_minimize_takes_no_solvers_word_on_a_narrow_ridge():
+    box = {"x": (0, 1), "y": (0, 1)}
+
+    assert relax(RIDGE, box, 3e-3) is None
+    assert netwright.minimize(RIDGE, box, 1e-2, timeout=1.5).lower <= -2.6876
+    with pytest.raises(UnreachableError, match="cannot resolve"):
+        netwright.minimize(RIDGE, box, 1e-2, method="milp")
+
+
+@pytest.mark.parametrize(("unit", "size"), [(1e-12, 1), (1e10, 1), (1, 1e-12), (1, 1e10)])
+def test_a_solvers_floor_does_not_depend_on_units(unit, size):
+    relaxation = relax(f"{size}*sin(x/{unit})", {"x": (0, 6 * unit)}, 1e-3 * size)
+    floor = floor_of(relaxation, 0.0, math.inf)
+
+    assert -1.003 <= floor.lower / size <= -1
+    assert floor.point[0] / unit == pytest.approx(1.5 * np.pi, abs=0.1)
+
+
+def featured(seed):
+    """A formula with one feature, its box, its height, and its values at the points that matter.
+
+    The feature's share of the box falls from 1 to 1e-12 as the seed runs through 13 values.
+    """
+    random = np.random.default_rng(seed)
+    width, height = random.choice([1e-4, 1, 1, 1e3, 1e9]), random.choice([1e-8, 1, 1, 1, 1e6])
+    lo = width * random.choice([0, -0.5, 10])
+    step, centre = width * 10.0 ** -(seed % 13), lo + width * random.uniform(0.1, 0.9)
+    t, share = f"((x-({centre}))/{step})", f"((x-({lo}))/{width})"
+    text = random.choice(
+        [f"max(0, 1-abs{t})", f"min(max({t}, 0), 1)", f"{share}/3 - max(0, 1-abs{t})"]
+    )
+    box = {"x": (lo, lo + width)} | ({"y": (0, 1)} if seed % 3 == 2 else {})
+    text = f"{height}*({text}{' + abs(y-0.5)' * ('y' in box)})"
+    xs = np.clip([*(centre + step * np.array([0, 0.5, -1, 1, 30])), *box["x"]], *box["x"])
+    points = np.unique([(x, y)[: len(box)] for x in xs for y in (0, 0.5)], axis=0)
+    names = {"max": np.maximum, "min": np.minimum, **dict(zip(box, points.T, strict=True))}
+    return text, box, height, points, eval(text, names)  # noqa: S307
+
+
+SEEDS = [pytest.param(k, marks=[pytest.mark.long] * (k not in (3, 6, 12))) for k in range(26)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_exports_are_right_or_refused(tmp_path, seed):
+    text, box, height, points, values = featured(seed)
+    tol, path = 1e-2 * height, tmp_path / "m.lp"
+    network = netwright.compile(text, box, 10 * tol if seed % 13 > 10 else tol)
+    for goal, best in (("min", values.min()), ("max", values.max()), (None, None)):
+        try:
+            encoded, refused = write(network, path, objective=goal).encoded, False
+        except UnreachableError:
+            refused = True
+        if refused:
+            assert seed % 13 > 4 or height < 1e-3  # ordinary formulas are never refused
+            continue
+        stated = encoded.error_bounds[0] + min(encoded.blur[0], tol)
+        for solve in (highs, scip)[: 1 + (seed >= 13)]:
+            if goal:
+                assert abs(solve(path)["output"] - best) <= stated
+                continue
+            for k, (point, value) in enumerate(zip(points, values, strict=True)):
+                found = at(path, dict(zip(box, point, strict=True)), (-1) ** k, solve)
+                assert abs(found - value) <= stated
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_minima_are_right_or_refused(seed):
+    text, box, height, _, values = featured(seed)
+    for method in ("auto", "milp"):
+        try:
+            found = netwright.minimize(text, box, 1e-2 * height, method=method, timeout=5)
+        except UnreachableError:
+            found = None
+        if found is None:
+            assert seed % 13 > 4
+        else:
+            assert found.lower <= values.min() + 1e-9 * height
+            assert found.upper >= values.min() - 1e-2 * height
