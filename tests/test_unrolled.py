@@ -197,7 +197,7 @@ def test_lista_ignores_and_keeps_the_settings_of_torch():
 
 def test_lista_names_the_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r"netwright\[torch\]"):
+    with pytest.raises(InputError, match="needs PyTorch; install"):
         lista(EYE, 0.1, 2, sparsity=1)
 
 
