@@ -47,6 +47,7 @@ def at(path, point, sign, solve):
     [
         (SPIKE, (0, 1e9), 1e-3, "max", 1),
         ("log(x)", (1e-12, 1), 1e-1, "min", math.log(1e-12)),
+        ("1e-4*log(x/1e9 + 1e-6)", (0, 1e9), 1e-6, "max", 0),
         ("1e-8*sin(x)", (0, 6), 1e-11, "min", -1e-8),
         ("1e11*sin(x)", (0, 6), 1e8, "min", -1e11),
         ("1e6 + x*sin(x)", (0, 12), 1e-2, "min", 1e6 - 11.040708),

@@ -36,6 +36,7 @@ _FINE, _FINE_ABSOLUTE = 1e-4, 1e-3  # a blur below this share of the range, and 
 _COARSE = 1e-3  # of an output's range: a blur above this, and above the error bound, is refused
 _LOOSE = 10.0  # plain big-M is allowed this much more, since its blur comes from upper bounds
 _MAX_COUNTED, _MAX_INCREMENTS = 32, 2000  # units in cells, and pieces; more make solvers slow
+_LEAST_COUNTED = 0.1  # of an output's range; below it, solvers take one cell's share for zero
 _SAMPLES = 256
 
 _STEEP = (
@@ -205,7 +206,7 @@ def _forms(
             goal = np.maximum(goal, _LOOSE * _COARSE * ranges)
         yield plain.sharpened(0.9 * goal / TOLERANCE), ranges
         if encoding == "log" or (line := _line(network, limits)) is None:
-            if counted.counted <= _MAX_COUNTED:
+            if counted.counted <= _MAX_COUNTED and ranges.min() >= _LEAST_COUNTED:
                 yield counted, ranges
             return
     curve = Curve(line, limits, int(varying[0]))

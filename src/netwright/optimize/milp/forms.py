@@ -19,6 +19,7 @@ from netwright.optimize.breakpoints import Polyline
 from netwright.optimize.milp import big_m, polylines
 from netwright.optimize.milp.bounds import activated
 from netwright.optimize.milp.program import (
+    DUAL_TOLERANCE,
     LOOSEST,
     MAX_CELLS,
     SLACK,
@@ -170,28 +171,37 @@ class Curve:
 
     def blur(self, tolerance: float) -> Floats:
         if self.cell is not None:
-            lengths = np.diff(self.line.x)
-            slip = max(float(np.minimum(lengths, self.cell).sum()), self.cell)
-            rises = abs(np.diff(self.line.y, axis=0)) / cells_for(lengths, self.cell)[:, None]
-            total: Floats = self.line.swing(tolerance * slip) + tolerance * rises.sum(axis=0)
+            # A solver does not climb a piece whose cells each gain less than it takes for zero.
+            rises = abs(np.diff(self.line.y, axis=0))
+            counts = cells_for(np.diff(self.line.x), self.cell)[:, None]
+            unseen = rises * ((counts > 1) & (rises < DUAL_TOLERANCE * counts))
+            total: Floats = self._slipped(tolerance, self.cell) + unseen.sum(axis=0)
             return total
         # Weight may leak to any knot, which moves the input along a steep piece too.
         leak = tolerance * np.ptp(self.line.y, axis=0)
         most: Floats = np.maximum(leak, self.line.swing(tolerance * self._width))
         return most
 
+    def _slipped(self, share: float, cell: float) -> Floats:
+        """A bound on each output's error if every amount is off by this share of a cell."""
+        lengths = np.diff(self.line.x)
+        slip = max(float(np.minimum(lengths, cell).sum()), cell)
+        rises = abs(np.diff(self.line.y, axis=0)) / cells_for(lengths, cell)[:, None]
+        total: Floats = self.line.swing(share * slip) + share * rises.sum(axis=0)
+        return total
+
     def moved_by(self, steps: Floats) -> Floats:
         return self.line.swing(float(steps[self.axis]))
 
     def in_cells(self, aim: Floats) -> "Curve":
-        """The incremental form whose blur is within `aim`, or else the finest one."""
+        """The coarsest incremental form whose blur is within `aim`, or else the least blurred."""
         shortest = max(float(_shortest_cell(self.limits[self.axis])), _LEAST_CELL)
-        cell = self._width
-        while True:
-            form = Curve(self.line, self.limits, self.axis, max(cell, shortest))
-            if cell <= shortest or np.all(form.blur(LOOSEST) <= aim):
+        cells = np.maximum(self._width * 0.5 ** np.arange(MAX_CELLS.bit_length()), shortest)
+        forms = [replace(self, cell=float(cell)) for cell in cells]
+        for form in forms:
+            if np.all(form.blur(LOOSEST) <= aim):
                 return form
-            cell /= 2
+        return min(forms, key=lambda form: (form.blur(TOLERANCE) / aim).max())
 
     def build(self, builder: Builder) -> Body:
         line = self.line
@@ -205,9 +215,11 @@ class Curve:
             loss += dropped
         else:
             x, outputs = polylines.incremental(builder, line, self.cell)
-            rise = np.maximum(self.blur(TOLERANCE) / TOLERANCE, _shortest_cell(self.reach))
+            rise = np.maximum(
+                self._slipped(TOLERANCE, self.cell) / TOLERANCE, _shortest_cell(self.reach)
+            )
             cells = self.cell, rise
-            loss += self.blur(2 * SLACK)
+            loss += self._slipped(2 * SLACK, self.cell)
         held = self.limits.lo * (np.arange(count := len(self.limits.lo)) != self.axis)
         return Body(x.placed(np.array([self.axis]), count).shifted(held), outputs, *cells, loss)
 

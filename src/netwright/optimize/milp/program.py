@@ -14,6 +14,7 @@ Sparse: TypeAlias = Any  # a SciPy CSR array
 
 NEGLIGIBLE = 2e-9  # solvers drop coefficients up to 1e-9 as they read them
 TOLERANCE = 1e-6  # the default of HiGHS and SCIP for integrality and for rows
+DUAL_TOLERANCE = 1e-7  # the default of HiGHS and SCIP for reduced costs
 LOOSEST = 1e-5  # the default of Gurobi and GLPK for integrality
 # With inputs fixed, CBC's preprocessing wrongly finds rows v <= b infeasible. Any slack cures it.
 SLACK = 2.0**-46
