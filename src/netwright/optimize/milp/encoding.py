@@ -19,6 +19,7 @@ from netwright.optimize.milp.bounds import chosen_box, entering_bounds, is_certi
 from netwright.optimize.milp.forms import BigM, Curve, Form
 from netwright.optimize.milp.program import LOOSEST, TOLERANCE, Affine, Builder, Program, cells_for
 from netwright.optimize.milp.sensitivity import units_of
+from netwright.verify.deviation import folding_error
 
 Encoding: TypeAlias = Literal["auto", "big-m", "log"]
 
@@ -280,7 +281,7 @@ def assemble(network: Network, box: Box, form: Form) -> Encoded:
     values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
     sizes = np.minimum(_row_size(reach), body.output_cells)
     loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)
-    loss = (Interval(loss) + Interval(form.moved_by(moved))).hi
+    loss = (Interval(loss) + Interval(form.moved_by(moved)) + folding_error(network, limits)).hi
     public = _resolvable(Interval.concatenate([limits, reach]))
     huge = np.append(np.zeros(inputs, bool), spans > _HUGE)  # its level holds such an output
     public = Interval.where(huge, ENTIRE, public)
