@@ -7,11 +7,10 @@ import pytest
 
 from netwright import Layer, Network, verify
 from netwright.rigor.interval import Interval
-from netwright.verify.box.branching import SETTLED, explore
+from netwright.verify.box.affine import HIGH, LOW, new_work
 from netwright.verify.box.cells import BOUND, MAX_CORNERS, whole
-from netwright.verify.box.relaxation import HIGH, LOW, new_work
-from netwright.verify.box.search import Search
-from netwright.verify.box.sharpening import new_backward
+from netwright.verify.box.search import SETTLED, Search, explore
+from netwright.verify.box.substitution import new_backward
 from netwright.verify.box.tape import TapeWriter
 
 

@@ -11,11 +11,10 @@ from netwright import Layer, Network
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
-from netwright.verify.box.branching import SETTLED, explore
+from netwright.verify.box.affine import new_work
 from netwright.verify.box.cells import MAX_CORNERS, whole
-from netwright.verify.box.relaxation import new_work
-from netwright.verify.box.search import Search
-from netwright.verify.box.sharpening import new_backward
+from netwright.verify.box.search import SETTLED, Search, explore
+from netwright.verify.box.substitution import new_backward
 from netwright.verify.box.tape import TapeWriter
 
 FORMULAS = [

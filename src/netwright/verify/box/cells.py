@@ -14,8 +14,9 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.rigor.interval import Interval
-from netwright.verify.box.floats import FLOOR, GROW, UNIT, kernel
-from netwright.verify.box.relaxation import Work
+from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
+from netwright.verify.box.affine import Work
+from netwright.verify.box.arithmetic import kernel
 
 BOUND, COUNT, BLUR, VERTICES = 0, 1, 2, 4
 MAX_CORNERS = 10
@@ -43,12 +44,12 @@ def enter(cell: Floats, work: Work) -> int:
         else:
             lo, hi = cell[1 + axis], cell[1 + inputs + axis]
         centre = work.centre[axis] = lo / 2 + hi / 2
-        radius = max(centre - lo, hi - centre) * (1 + 4 * UNIT)
+        radius = max(centre - lo, hi - centre) * (1 + 4 * UNIT_ROUNDOFF)
         if corners:
             for k in range(corners):
                 work.corners[k, axis] = cell[VERTICES + 2 * k + axis] - centre
-            work.blur[axis] = (cell[BLUR + axis] + UNIT * radius) * GROW
-            radius = (radius + work.blur[axis]) * (1 + 4 * UNIT)
+            work.blur[axis] = (cell[BLUR + axis] + UNIT_ROUNDOFF * radius) * GROWTH
+            radius = (radius + work.blur[axis]) * (1 + 4 * UNIT_ROUNDOFF)
         work.radius[axis] = radius
     return corners
 
@@ -100,6 +101,6 @@ def cut_polygon(
                 if not abs(origin + step) + 2 * abs(step) < math.inf:
                     return False
                 if step:
-                    moved = max(moved, UNIT * (abs(origin + step) + 2 * abs(step)))
-            piece[BLUR + axis] = (cell[BLUR + axis] + moved) * GROW + FLOOR
+                    moved = max(moved, UNIT_ROUNDOFF * (abs(origin + step) + 2 * abs(step)))
+            piece[BLUR + axis] = (cell[BLUR + axis] + moved) * GROWTH + FLOOR
     return True

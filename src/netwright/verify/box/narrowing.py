@@ -8,18 +8,20 @@ the part where it is above the level.
 import math
 
 from netwright.arrays import Floats, Ints
-from netwright.verify.box.backward import (
+from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
+from netwright.verify.box.affine import HEAD, HIGH, Work
+from netwright.verify.box.arithmetic import above, below, kernel
+from netwright.verify.box.substitution import (
     MASS,
     SIZE,
+    Backward,
     add_to_row,
     at_point,
     improve_slopes,
     reset_slopes,
+    slack_and_mass,
     substitute,
 )
-from netwright.verify.box.floats import FLOOR, GROW, UNIT, above, below, kernel
-from netwright.verify.box.relaxation import HEAD, HIGH, Work
-from netwright.verify.box.sharpening import Backward, slack_and_mass
 from netwright.verify.box.tape import Tape
 
 _STEPS = 12  # turns of the weights and slopes, for one clause on one cell
@@ -89,7 +91,9 @@ def _clip(back: Backward, constant: float, level: float) -> tuple[float, float]:
     if not abs(everywhere) + abs(top) < math.inf:
         return math.inf, math.inf
     for axis in range(len(back.kinks.radius) if top > level else 0):
-        keep = ((top - level) / abs(row[axis]) + 4 * UNIT * back.kinks.radius[axis]) * GROW + FLOOR
+        keep = (
+            (top - level) / abs(row[axis]) + 4 * UNIT_ROUNDOFF * back.kinks.radius[axis]
+        ) * GROWTH + FLOOR
         if row[axis] > 0:
             ends[_LO, axis] = max(ends[_LO, axis], ends[_HI, axis] - keep)
         elif row[axis] < 0:

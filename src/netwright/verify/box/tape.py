@@ -12,20 +12,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Bools, Floats, Ints
+from netwright.errors import InputError
 from netwright.formula.expr import Expr, call, multiply, variable, walk
 from netwright.formula.ranges import Ranges
+from netwright.network.activations import Hinge, Polynomial, Smooth
+from netwright.network.layer import activations_of
 from netwright.network.network import Network
 from netwright.rigor.interval import ENTIRE, Interval
-from netwright.verify.box.floats import FLOOR, SPECK
-from netwright.verify.box.reaches import reaches_of
-from netwright.verify.box.tables import ARGUMENT, Table, Tables, join, tabulate
+from netwright.rigor.roundoff import FLOOR, finite_or_inf, quiet
+from netwright.verify.bounds.relaxation import relaxed_layers
+from netwright.verify.bounds.substitution import enclose
+from netwright.verify.box.arithmetic import SLOPE_FLOOR
+from netwright.verify.box.curves import (
+    ARGUMENT,
+    Expansion,
+    Table,
+    Tables,
+    activation_expansion,
+    formula_expansion,
+    join,
+    tabulate,
+)
 
 # A hinge's parameter is its slope left of zero, and a look-up's is its table's number.
 # A product multiplies its two entries instead of adding them.
 SUM, HINGE, SQUARE, RECIPROCAL, LOOKUP, PRODUCT = range(6)
 
 Number = Fraction | Interval | int
+
+_LARGE = 1e100  # no power of a unit's sum may pass this
 
 
 class Tape(NamedTuple):
@@ -59,12 +75,12 @@ class TapeWriter:
 
     def __init__(self, box: Interval, accuracy: float, deadline: float = math.inf) -> None:
         self._box, self._accuracy, self._deadline = box, accuracy, deadline
-        self._floor = FLOOR + float((SPECK * np.maximum(box.magnitude, 1.0)).sum())
+        self._floor = FLOOR + float((SLOPE_FLOOR * np.maximum(box.magnitude, 1.0)).sum())
         self._nodes: list[Sequence[Floats | Ints | list[float]]] = []
         self._entries: list[Sequence[Floats | Ints | list[float]]] = []
         self._count = 0
         self._tables: list[Table] = []
-        self._activations: dict[str, int] = {}
+        self._activations: dict[Smooth, int] = {}
         self.varying = np.flatnonzero(box.hi - box.lo > 2 * np.spacing(box.magnitude))
         nodes = {int(i): self.node([]) for i in self.varying}
         self.inputs = [
@@ -91,22 +107,24 @@ class TapeWriter:
         for layer in network.layers[:0:-1]:
             wanted.append(np.flatnonzero(layer.weight[wanted[-1]].any(axis=0)))
         nodes = np.array(self.inputs)
-        reaches = reaches_of(network, self._box)
-        for layer, units, reach in zip(network.layers, reversed(wanted), reaches, strict=True):
+        ranges = _unit_ranges(network, self._box), _moderate_units(network, self._box)
+        for layer, units, spans, is_moderate in zip(
+            network.layers, wanted[::-1], *ranges, strict=True
+        ):
             weight, slopes = layer.weight[units], layer.slopes[units]
             rows, columns = np.nonzero(weight)
             operations = np.where(slopes == 1, SUM, HINGE)
             parameters = slopes.copy()
             powers = []
-            for name in sorted(layer.names):
-                if not (chosen := layer.uses(name)[units] & np.isnan(slopes)).any():
+            for row, members, parameter in layer.groups:
+                if isinstance(row, Hinge) or not (chosen := members[units]).any():
                     continue
-                if name in ("square", "polynomial"):
+                if isinstance(row, Polynomial):
                     operations[chosen], parameters[chosen] = SUM, 0.0
-                    terms = (0.0, 0.0, 1.0) if name == "square" else layer.coefficients or ()
-                    powers += [(unit, terms) for unit in units[chosen]]
+                    powers += [(unit, row.terms(parameter)) for unit in units[chosen]]
                 else:
-                    table = self._activation(name, reach.spans[units[chosen]])
+                    assert isinstance(row, Smooth), "steps are refused before any search"
+                    table = self._activation(row, spans[units[chosen]])
                     operations[chosen], parameters[chosen] = LOOKUP, table
             sizes = np.bincount(rows, minlength=len(units))
             self._nodes.append((operations, parameters, layer.bias[units], 0.0 * sizes, sizes))
@@ -115,9 +133,9 @@ class TapeWriter:
             nodes[units] = self._count + np.arange(len(units))
             self._count += len(units)
             for unit, terms in powers:
-                is_tame = reach.is_tame[unit]
+                z = nodes[unit]
                 nodes[unit] = (
-                    self._polynomial(nodes[unit], terms) if is_tame else self.node([], ENTIRE)
+                    self._polynomial(z, terms) if is_moderate[unit] else self.node([], ENTIRE)
                 )
         return {output: int(nodes[output]) for output in outputs}
 
@@ -134,16 +152,16 @@ class TapeWriter:
         terms = [(power(k), Fraction(a)) for k, a in enumerate(coefficients) if k and a]
         return self.node(terms, Fraction(coefficients[0]))
 
-    def _activation(self, name: str, spans: Interval) -> int:
-        """The table for units whose arguments lie in `spans`. No table resolves an endless wave."""
-        if name in ("cos", "sin"):
-            return self._table(call(name, ARGUMENT), Interval(spans.lo.min(), spans.hi.max()))
-        if name not in self._activations:
-            self._activations[name] = len(self._tables)
-            self._tables.append(_activation_table(name, self._accuracy))
-        return self._activations[name]
+    def _activation(self, row: Smooth, spans: Interval) -> int:
+        """The table for units whose arguments lie in `spans`."""
+        if not _levels_off(row):
+            return self._table(activation_expansion(row), Interval(spans.lo.min(), spans.hi.max()))
+        if row not in self._activations:
+            self._activations[row] = len(self._tables)
+            self._tables.append(_whole_line_table(row, self._accuracy))
+        return self._activations[row]
 
-    def _table(self, function: Expr, span: Interval) -> int:
+    def _table(self, function: Expansion, span: Interval) -> int:
         self._tables.append(tabulate(function, span, self._accuracy, self._deadline))
         return len(self._tables) - 1
 
@@ -160,7 +178,9 @@ class TapeWriter:
             return done[arg] if arg.variables else self.node([], ranges.of(arg))
 
         def look_up(function: Expr, source: int, span: Interval) -> int:
-            return self.node([(source, 1)], 0, LOOKUP, self._table(function, span))
+            return self.node(
+                [(source, 1)], 0, LOOKUP, self._table(formula_expansion(function), span)
+            )
 
         def power(base: Expr, exponent: Fraction) -> int:
             if not base.variables:
@@ -180,18 +200,33 @@ class TapeWriter:
                 for factor in others:
                     product = self.node([(product, 1), (factor, 1)], 0, PRODUCT)
                 return product
-            case "abs":
-                return self.node([(of(first), 1)], 0, HINGE, -1.0)
-            case "max":
-                floor = of(node.args[1])
-                excess = self.node([(of(first), 1), (floor, -1)], 0, HINGE)
-                return self.node([(floor, 1), (excess, 1)])
             case "pow" if node.args[1].variables:
                 logarithm = look_up(call("log", ARGUMENT), of(first), ranges.tight(first))
                 exponent = self.node([(logarithm, 1), (of(node.args[1]), 1)], 0, PRODUCT)
                 span = ranges.tight(multiply([(call("log", first), 1), (node.args[1], 1)]))
                 return look_up(call("exp", ARGUMENT), exponent, span)
-        return look_up(node.with_args([ARGUMENT, *node.args[1:]]), of(first), ranges.tight(first))
+        if node.operator.branches:
+            return self._maximum([of(arg) for arg in node.args], node.operator.branches)
+        moving, *others = {arg for arg in node.args if arg.variables}
+        if others:
+            raise InputError(
+                f"{node.op} cannot be verified while several of its arguments vary; write it "
+                "with functions of one argument"
+            )
+        function = node.with_args(ARGUMENT if arg.variables else arg for arg in node.args)
+        return look_up(function, of(moving), ranges.tight(moving))
+
+    def _maximum(self, sources: Sequence[int], forms: Sequence[Sequence[int]]) -> int:
+        """The largest of some linear forms in `sources`, by max(a, b) = b + (a - b)₊."""
+        *branches, top = (
+            [(s, c) for s, c in zip(sources, form, strict=True) if c] for form in forms
+        )
+        if branches == [[(source, -c) for source, c in top]]:  # one hinge, never negative
+            return self.node(branches[0], 0, HINGE, -1.0)
+        for branch in branches:
+            excess = self.node([*branch, *((source, -c) for source, c in top)], 0, HINGE)
+            top = [(self.node([*top, (excess, 1)]), 1)]
+        return top[0][0]
 
     def finish(self, clauses: Sequence[Sequence[int]]) -> Tape:
         operations, parameters, biases, bias_slacks, sizes = (
@@ -217,9 +252,46 @@ class TapeWriter:
         )
 
 
+def _levels_off(row: Smooth) -> bool:
+    """Whether one table resolves it on the whole line, which none does for a wave or a ramp."""
+    return row.is_rising and bool(np.isfinite(row.image).all())
+
+
 @lru_cache(maxsize=4)
-def _activation_table(name: str, accuracy: float) -> Table:
-    return tabulate(call(name, ARGUMENT), ENTIRE, accuracy)
+def _whole_line_table(row: Smooth, accuracy: float) -> Table:
+    return tabulate(activation_expansion(row), ENTIRE, accuracy)
+
+
+def _unit_ranges(network: Network, box: Interval) -> list[Interval]:
+    """Proved bounds on each layer's sums, which are infinite unless a table needs them."""
+    rows = activations_of(network.layers)
+    if any(isinstance(row, Smooth) and not _levels_off(row) for row in rows):
+        return [step.z[0] for step in enclose(relaxed_layers(network), box[None]).steps]
+    return [ENTIRE.broadcast(layer.bias.shape) for layer in network.layers]
+
+
+@quiet
+def _moderate_units(network: Network, box: Interval) -> list[Bools]:
+    """For each layer, mark all but the polynomial units whose powers may pass `_LARGE`.
+
+    The search kernel's squares and products are written for ranges that do not overflow.
+    """
+    marks = [np.ones(len(layer.bias), bool) for layer in network.layers]
+    if not any(isinstance(row, Polynomial) for row in activations_of(network.layers)):
+        return marks
+    sizes = box.magnitude  # no less than plain interval arithmetic gives
+    for layer, is_moderate in zip(network.layers, marks, strict=True):
+        sums = finite_or_inf(abs(layer.weight) @ sizes + abs(layer.bias))
+        sizes = sums * np.maximum(abs(layer.slopes), 1.0)
+        for row, units, parameter in layer.groups:
+            z = sums[units]
+            if isinstance(row, Polynomial):
+                terms = np.abs(row.terms(parameter))
+                sizes[units] = np.polyval(terms[::-1], z)
+                is_moderate[units] = (sizes[units] < _LARGE) & (z ** (len(terms) - 1) < _LARGE)
+            elif not isinstance(row, Hinge):
+                sizes[units] = row.enclose(Interval(-z, z), parameter).magnitude
+    return marks
 
 
 def _split(number: Number) -> tuple[float, float]:

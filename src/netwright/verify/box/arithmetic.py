@@ -1,4 +1,4 @@
-"""Error-free float operations for the search kernel, and how its functions are compiled."""
+"""How the search kernel is compiled, and its error-free and outward-rounded operations."""
 
 from typing import Any, cast
 
@@ -7,11 +7,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from netwright.jit import Function, compiled
+from netwright.rigor.roundoff import FLOOR, UNIT_ROUNDOFF
 
-UNIT = 2.0**-53  # the largest relative error of one rounding
-GROW = 1 + 2.0**-28  # covers the rounding in up to 2^24 operations on bounds
-FLOOR = 1e-200  # covers underflow, and is too large to bring slow subnormal numbers about
-SPECK = 1e-300  # covers underflow in a slope, which a distance then multiplies
+SLOPE_FLOOR = 1e-300  # covers underflow in a slope, which a distance then multiplies
 
 
 def entry_point(function: Function) -> Function:
@@ -75,7 +73,7 @@ def below(value: float, size: float) -> float:
     """A lower bound on a `value` that a few roundings of numbers up to `size` gave."""
     if size == 0:
         return value
-    bound = value - (8 * UNIT * size + FLOOR)
+    bound = value - (8 * UNIT_ROUNDOFF * size + FLOOR)
     return bound if bound == bound else -float("inf")
 
 

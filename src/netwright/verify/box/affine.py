@@ -12,19 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
+from netwright.verify.box.arithmetic import above, below, kernel, two_product, two_sum, unsigned
 from netwright.verify.box.curves import centred
-from netwright.verify.box.floats import (
-    FLOOR,
-    GROW,
-    UNIT,
-    above,
-    below,
-    kernel,
-    two_product,
-    two_sum,
-    unsigned,
-)
-from netwright.verify.box.rows import NARROW, WIDE, sum_narrow, sum_wide
 from netwright.verify.box.tape import PRODUCT, Tape
 
 # The columns of `Work.nodes`. SPREAD bounds the form without its centre, and NOISE its symbols.
@@ -39,7 +29,7 @@ class Work(NamedTuple):
 
     A cell is a box, or with two inputs a polygon: then `corners` are its vertices' offsets from
     `centre`, and it reaches past them by `blur`. For each symbol, `lines` holds the linear form
-    that was relaxed, its constant last. A form is zero past its length, a multiple of `NARROW`.
+    that was relaxed, its constant last. A form is zero past its length.
     `floor` is the tape's, and the last two fields are for summing one node.
     """
 
@@ -66,7 +56,7 @@ def new_work(tape: Tape, corners: int) -> Work:
         np.zeros(inputs),
         np.zeros((corners, 2)),
         np.zeros(2),
-        np.zeros((count, inputs + symbols + NARROW)),
+        np.zeros((count, inputs + symbols)),
         np.zeros(count, np.int64),
         np.zeros((count, 7)),
         np.zeros(inputs + symbols, np.int64),
@@ -78,22 +68,24 @@ def new_work(tape: Tape, corners: int) -> Work:
 
 
 @kernel
-def _padded(length: int) -> int:
-    return (length + NARROW - 1) & -NARROW
-
-
-@kernel
 def _add_forms(work: Work, node: int, live: int, length: int) -> None:
     """Set a node's form to the sum of the first `live` of `work.live`, times `work.factors`."""
-    for column in range(length, work.lengths[node]):
-        work.forms[node, unsigned(column)] = 0.0
-    column, work.lengths[node] = 0, length
-    while column + WIDE <= length:
-        sum_wide(work.forms, node, column, work.live, work.factors, live)
-        column += WIDE
-    while column < length:
-        sum_narrow(work.forms, node, column, work.live, work.factors, live)
-        column += NARROW
+    forms, sources, factors, own = work.forms, work.live, work.factors, unsigned(node)
+    for column in range(max(length, work.lengths[node])):
+        forms[own, unsigned(column)] = 0.0
+    work.lengths[node] = length
+    # Most of a dense network's time is spent here. Four terms at once save most of the stores.
+    for k in range(0, live - 3, 4):
+        a, b = unsigned(sources[k]), unsigned(sources[k + 1])
+        c, d = unsigned(sources[k + 2]), unsigned(sources[k + 3])
+        p, q, r, s = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+        for column in range(length):
+            j = unsigned(column)
+            forms[own, j] += p * forms[a, j] + q * forms[b, j] + r * forms[c, j] + s * forms[d, j]
+    for k in range(live - live % 4, live):
+        a, p = unsigned(sources[k]), factors[k]
+        for column in range(length):
+            forms[own, unsigned(column)] += p * forms[a, unsigned(column)]
 
 
 @kernel
@@ -106,7 +98,7 @@ def gather(tape: Tape, work: Work, node: int, first: float, second: float) -> No
     error = tape.bias_slacks[node]
     low, high = head - error, head + error
     low_size = high_size = abs(head) + error
-    length, spread, lost, live = _padded(inputs), 0.0, abs(tail), 0
+    length, spread, lost, live = inputs, 0.0, abs(tail), 0
     for entry in range(begin, end):
         source = unsigned(tape.sources[unsigned(entry)])
         a, b = nodes[source, LOW], nodes[source, HIGH]
@@ -137,8 +129,10 @@ def gather(tape: Tape, work: Work, node: int, first: float, second: float) -> No
     _add_forms(work, node, live, length)
     terms = end - begin + 1
     nodes[node, HEAD], nodes[node, TAIL] = two_sum(head, tail)
-    nodes[node, ERROR] = (error + terms * UNIT * (spread + 4 * lost) + terms * work.floor) * GROW
-    nodes[node, SPREAD] = spread * GROW
+    nodes[node, ERROR] = (
+        error + terms * UNIT_ROUNDOFF * (spread + 4 * lost) + terms * work.floor
+    ) * GROWTH
+    nodes[node, SPREAD] = spread * GROWTH
     nodes[node, LOW], nodes[node, HIGH] = (
         below(low, low_size * terms),
         above(high, high_size * terms),
@@ -157,7 +151,7 @@ def measure(work: Work, node: int, inputs: int, corners: int) -> tuple[float, fl
         reach += abs(forms[node, column]) * work.radius[column]
     for column in range(inputs, work.lengths[node]):
         noise += abs(forms[node, unsigned(column)])
-    reach, noise = reach * (1 + (inputs + 1) * 2 * UNIT), noise * GROW
+    reach, noise = reach * (1 + (inputs + 1) * 2 * UNIT_ROUNDOFF), noise * GROWTH
     least, most, blur = -reach, reach, nodes[node, ERROR] + abs(nodes[node, TAIL])
     if corners:
         a, b = forms[node, 0], forms[node, 1]
@@ -167,14 +161,14 @@ def measure(work: Work, node: int, inputs: int, corners: int) -> tuple[float, fl
             least, most = min(least, value), max(most, value)
         blur += abs(a) * work.blur[0] + abs(b) * work.blur[1]
     head = nodes[node, HEAD]
-    blur = (blur + 5 * UNIT * (abs(head) + reach + noise)) * GROW + FLOOR
+    blur = (blur + 5 * UNIT_ROUNDOFF * (abs(head) + reach + noise)) * GROWTH + FLOOR
     least, most = head + least, head + most
     # A comparison with NaN is false, so a form that overflowed narrows nothing.
     if least - (noise + blur) > nodes[node, LOW]:
         nodes[node, LOW] = least - (noise + blur)
     if most + (noise + blur) < nodes[node, HIGH]:
         nodes[node, HIGH] = most + (noise + blur)
-    nodes[node, SPREAD], nodes[node, NOISE] = (reach + noise) * GROW, noise
+    nodes[node, SPREAD], nodes[node, NOISE] = (reach + noise) * GROWTH, noise
     return least, most, blur
 
 
@@ -200,24 +194,26 @@ def rescale(work: Work, node: int, slope: float, pivot: float, value: float) -> 
         small = slope * (carried + nodes[node, TAIL])
         nodes[node, HEAD], rest = two_sum(value, product)
         nodes[node, TAIL] = rest + dropped + small
-        nodes[node, SPREAD] *= abs(slope) * GROW
+        nodes[node, SPREAD] *= abs(slope) * GROWTH
         lost = 4 * (abs(rest) + abs(dropped) + abs(small)) + nodes[node, SPREAD]
-        nodes[node, ERROR] = (abs(slope) * nodes[node, ERROR] + UNIT * lost) * GROW + work.floor
+        nodes[node, ERROR] = (
+            abs(slope) * nodes[node, ERROR] + UNIT_ROUNDOFF * lost
+        ) * GROWTH + work.floor
     for column in range(work.lengths[node]):
         work.forms[node, column] = work.forms[node, column] * slope if slope else 0.0
     if slope == 0:
-        work.lengths[node] = _padded(len(work.centre))
+        work.lengths[node] = len(work.centre)
 
 
 @kernel
 def add_noise(work: Work, node: int, symbol: int, size: float) -> int:
     """Add a new symbol to a node, if there is room for one; returns the next symbol's number."""
     if symbol >= len(work.kinds) or not 0 < size < math.inf:
-        work.nodes[node, ERROR] = (work.nodes[node, ERROR] + size) * GROW
+        work.nodes[node, ERROR] = (work.nodes[node, ERROR] + size) * GROWTH
         return symbol
     work.forms[node, symbol] = size
-    work.lengths[node] = max(work.lengths[node], _padded(symbol + 1))
-    work.nodes[node, SPREAD] = (work.nodes[node, SPREAD] + size) * GROW
+    work.lengths[node] = max(work.lengths[node], symbol + 1)
+    work.nodes[node, SPREAD] = (work.nodes[node, SPREAD] + size) * GROWTH
     return symbol + 1
 
 
@@ -242,7 +238,7 @@ def relax_product(tape: Tape, work: Work, node: int, symbol: int, corners: int) 
             work.lines[symbol, column] = (
                 abs(work.forms[a, column]) * radius_b + abs(work.forms[b, column]) * radius_a
             )
-    symbol = add_noise(work, node, symbol, radius_a * radius_b * GROW + FLOOR)
+    symbol = add_noise(work, node, symbol, radius_a * radius_b * GROWTH + FLOOR)
     measure(work, node, inputs, corners)
     return symbol
 
@@ -279,9 +275,9 @@ def relax_hinge(
         if abs(a) + abs(b) < math.inf:
             middle = (down + up) / 2
             rescale(work, node, slope, 0.0, middle)
-            size = (up - down) / 2 * GROW + FLOOR
+            size = (up - down) / 2 * GROWTH + FLOOR
             if kind == SLIVER:  # no larger than rounding, so not worth a column
-                nodes[node, ERROR] = (nodes[node, ERROR] + size) * GROW
+                nodes[node, ERROR] = (nodes[node, ERROR] + size) * GROWTH
             else:
                 symbol = add_noise(work, node, symbol, size)
         else:
