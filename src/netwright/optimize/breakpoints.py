@@ -120,7 +120,7 @@ def _segments(chain: Chain, lo: float, hi: float) -> list[Segments]:
         if hopeless or pieces > MAX_PIECES or work > _MAX_WORK:
             raise UnreachableError(
                 f"the network has too many pieces for a table, which holds {MAX_PIECES:,} at most; "
-                f"compile it with --depth 1 for the fewest, loosen the tolerance, or export a MILP"
+                f"compile it with `depth=1` for the fewest, loosen the tolerance, or export a MILP"
             )
         if final:
             batches.append(batch)
@@ -149,7 +149,7 @@ def _range(network: Network, domain: Any) -> tuple[float, float]:
     if domain is None and network.certificate:
         domain = network.certificate.domain
     if domain is None:
-        raise InputError(f"the network carries no range; give one, as in --on {name}=0:1")
+        raise InputError(f"the network carries no range for {name}; give one with `domain`")
     if isinstance(domain, Mapping) and list(domain) != [name]:
         raise InputError(f"give a range for the network's input, {name}, and for nothing else")
     lo, hi = make_box({"x": domain[name] if isinstance(domain, Mapping) else domain})["x"]

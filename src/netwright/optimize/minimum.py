@@ -112,7 +112,7 @@ def minimize(
                 if stuck and method == "milp" and not search.is_closed:
                     raise UnreachableError(
                         f"HiGHS cannot resolve this formula to {tol:g} on the whole box; "
-                        "give a larger tolerance, or --method auto"
+                        'give a larger tolerance, or `method="auto"`'
                     )
             if progress is not None:
                 progress(f"bracket {sum(each.upper - each.lower for each in searches):.3g} wide")

@@ -67,11 +67,10 @@ class Interval:
         return Interval(np.where(condition, yes.lo, no.lo), np.where(condition, yes.hi, no.hi))
 
     @staticmethod
-    def concatenate(parts: Sequence["Interval"]) -> "Interval":
-        """Join along the last axis."""
+    def concatenate(parts: Sequence["Interval"], axis: int = -1) -> "Interval":
         return Interval(
-            np.concatenate([part.lo for part in parts], axis=-1),
-            np.concatenate([part.hi for part in parts], axis=-1),
+            np.concatenate([part.lo for part in parts], axis),
+            np.concatenate([part.hi for part in parts], axis),
         )
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from netwright.optimize.milp import regions
 from netwright.optimize.milp.program import SLACK, Affine, Builder, cells_for
 from netwright.optimize.milp.sensitivity import Units
 from netwright.rigor.interval import round_up
-from netwright.rigor.matrices import drift
+from netwright.rigor.roundoff import dot_error
 
 _OWN_ROUNDINGS = 4  # of a term, beside its sum: two for an input's range, a slope, and an offset
 
@@ -39,7 +39,7 @@ def layer_by_layer(
     for index, (layer, units, cell) in enumerate(zip(network.layers, layers, cells, strict=True)):
         z = values.mapped(layer.weight, layer.bias)
         terms = int(np.count_nonzero(layer.weight, axis=1).max(initial=0)) + _OWN_ROUNDINGS
-        error = drift(terms) * (abs(layer.weight) @ builder.size(values) + abs(layer.bias))
+        error = dot_error(terms) * (abs(layer.weight) @ builder.size(values) + abs(layer.bias))
 
         which, label = np.flatnonzero(units.switching), index + 1
         lo, hi = units.bounds.lo[which], units.bounds.hi[which]

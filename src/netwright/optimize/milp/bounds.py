@@ -20,7 +20,7 @@ def chosen_box(network: Network, domain: Mapping[Any, Any] | None) -> Box:
         if network.certificate is None:
             raise InputError(
                 "a MILP needs a range for each input, and this network carries none; "
-                "give --on NAME=LO:HI for each input (in Python, domain=)"
+                "give one for each input with `domain`"
             )
         return dict(network.certificate.domain)
     own = isinstance(domain, Mapping) and set(domain) == set(network.inputs)

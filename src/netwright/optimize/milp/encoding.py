@@ -10,6 +10,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
+from netwright.network.activations import Step
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network, check_network
 from netwright.optimize.breakpoints import Polyline, polyline
@@ -168,7 +169,7 @@ def _chosen_form(
     raise UnreachableError(
         "the network is too steep on this box for a MILP solver, whose tolerances could move "
         f"the output by {errors[np.nan_to_num(errors / allowed, nan=np.inf).argmax()]:.1g}; "
-        f"give a smaller box{', or --objective for the optimum alone' * bool(curves)}"
+        f"give a smaller box{', or `objective` for the optimum alone' * bool(curves)}"
     )
 
 
@@ -321,7 +322,7 @@ def _resolvable(ranges: Interval) -> Interval:
 def check_piecewise_linear(network: Network) -> None:
     check_network(network)
     for index, layer in enumerate(network.layers, start=1):
-        if layer.uses("step").any():
+        if layer.of_kind(Step).any():
             raise InputError(
                 f"layer {index} has step units, and a MILP cannot tell the two sides of a jump "
                 "apart; use a network of ReLU or leaky ReLU units"
@@ -341,7 +342,7 @@ def _chosen(network: Network, encoding: Encoding) -> Encoding:
     if encoding == "log" and not is_curve:
         raise InputError(
             f"the logarithmic encoding needs one input and one hidden layer, not "
-            f"{len(network.inputs)} and {network.depth}; use big-m, or compile with --depth 1"
+            f"{len(network.inputs)} and {network.depth}; use big-m, or compile with `depth=1`"
         )
     return encoding if encoding != "auto" else "log" if is_curve else "big-m"
 

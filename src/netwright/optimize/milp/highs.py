@@ -7,15 +7,14 @@ import numpy as np
 
 from netwright.errors import InputError, UnreachableError
 from netwright.optimize.milp.program import Program
+from netwright.parallel import on_threads
 
 
 def library() -> Any:
     try:
         import highspy
     except ImportError:
-        raise InputError(
-            "minimize needs HiGHS; install it with: pip install 'netwright[milp]'"
-        ) from None
+        raise InputError("minimize needs HiGHS; install it with: pip install highspy") from None
     return highspy
 
 
@@ -45,30 +44,12 @@ def loaded(program: Program) -> Any:
 
 def solve(solver: Any) -> None:
     """Run the solver in a thread, so that Ctrl-C reaches this one and can stop it."""
-    stop, done = threading.Event(), threading.Event()
-    failures: list[Exception] = []
+    stop = threading.Event()
 
     def check(event: Any) -> None:
         if stop.is_set():
             event.interrupt()
 
-    def run() -> None:
-        try:
-            solver.run()
-        except Exception as error:
-            failures.append(error)
-        finally:
-            done.set()
-
     solver.cbMipInterrupt.subscribe(check)
     solver.cbSimplexInterrupt.subscribe(check)
-    worker = threading.Thread(target=run, daemon=True)
-    worker.start()
-    try:
-        while not done.wait(0.1):
-            pass
-    finally:
-        stop.set()
-        worker.join()
-    if failures:
-        raise failures[0]
+    on_threads([solver.run], stop=stop.set, watch=lambda: None)

@@ -19,9 +19,9 @@ from netwright.network.certificate import Evidence
 from netwright.network.network import Network
 from netwright.optimize.milp.bounds import is_certified
 from netwright.optimize.milp.program import Affine, Builder
+from netwright.rigor.bisection import halve
 from netwright.rigor.interval import Interval, quiet
-from netwright.verify.bounds.links import links_of
-from netwright.verify.bounds.subdivision import halved, stacked
+from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.bounds.substitution import cost, enclose
 
 _REGIONS = 64
@@ -50,8 +50,8 @@ def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Re
     The outputs' bounds on a region are the formulas', widened by the certified error: far
     tighter than any that the weights give. None without such a certificate, or if not worthwhile.
     """
-    links = links_of(network)
-    if (roots := _certified_roots(network, limits)) is None or cost(links).cell > _MAX_WORK:
+    relaxed = relaxed_layers(network)
+    if (roots := _certified_roots(network, limits)) is None or cost(relaxed).cell > _MAX_WORK:
         return None
     assert network.certificate is not None
     errors = np.array(network.certificate.error_bounds)
@@ -66,13 +66,13 @@ def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Re
             break
         cut, kept = np.split(np.argsort(rank, kind="stable"), [count])
         sides = np.nan_to_num((boxes.hi - boxes.lo)[cut] / (limits.hi - limits.lo))
-        halves = halved(boxes[cut], sides.argmax(axis=1))
-        boxes = stacked(boxes[kept], halves)
-        values = stacked(values[kept], _enclosed(roots, inputs, halves))
+        halves = halve(boxes[cut].transpose(), sides.argmax(axis=1)).transpose()
+        boxes = Interval.concatenate([boxes[kept], halves], axis=0)
+        values = Interval.concatenate([values[kept], _enclosed(roots, inputs, halves)], axis=0)
     spans = values.hi.max(axis=0) - values.lo.min(axis=0) + 2 * errors
     if np.all(bounds[-1].hi - bounds[-1].lo < _LOOSE * spans):
         return None
-    *hidden, last = (step.z for step in enclose(links, boxes, [z[None] for z in bounds]).steps)
+    *hidden, last = (step.z for step in enclose(relaxed, boxes, [z[None] for z in bounds]).steps)
     values = values.widen(errors)
     if np.any((values.lo > last.hi) | (values.hi < last.lo)):
         raise InputError("the certificate does not hold for these weights; compile them again")
@@ -94,11 +94,10 @@ def _certified_roots(network: Network, limits: Interval) -> list[Expr] | None:
 
 def _enclosed(roots: Sequence[Expr], inputs: Sequence[Expr], boxes: Interval) -> Interval:
     """The formulas on `boxes` (boxes, inputs), giving shape (boxes, formulas)."""
-    count, cells = len(boxes.lo), boxes
+    count, cells = len(boxes.lo), boxes.transpose()
     varying = np.flatnonzero(boxes.hi[0] > boxes.lo[0])
     for axis in np.resize(varying, _CELLS.bit_length() - 1):
-        cells = halved(cells, np.full(len(cells.lo), axis))
-    cells = Interval(cells.lo.T, cells.hi.T)
+        cells = halve(cells, int(axis))
     lows, highs = [], []
     for root in roots:
         value = evaluate.enclose(root, {v: cells[k] for k, v in enumerate(inputs)})

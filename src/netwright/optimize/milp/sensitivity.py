@@ -13,11 +13,11 @@ import numpy as np
 from netwright.arrays import Bools, Floats
 from netwright.network.network import Network
 from netwright.optimize.milp.program import NEGLIGIBLE
+from netwright.rigor.bisection import halve
 from netwright.rigor.interval import Interval, quiet, round_up
-from netwright.rigor.matrices import FLOOR, above, drift
-from netwright.verify.bounds.links import links_of
-from netwright.verify.bounds.subdivision import MAX_INPUTS, halved, stacked
-from netwright.verify.bounds.substitution import cost, enclose
+from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf
+from netwright.verify.bounds.relaxation import relaxed_layers
+from netwright.verify.bounds.substitution import MAX_INPUTS, cost, enclose
 
 _MAX_TERMS = 2**22  # held at once; past this, plain intervals take over
 _ROUNDS, _CUTS = 24, 8  # of halving, and the parts that are halved in each
@@ -95,22 +95,22 @@ def local_amplification(
 
     The worst parts are halved until it is within `goal`, or a fixed amount of work is spent.
     """
-    links, known = links_of(network), [each.bounds[None] for each in layers]
+    relaxed, known = relaxed_layers(network), [each.bounds[None] for each in layers]
     boxes, found = limits[None], amplification(layers, big_m)[None]
     few = 0 < np.count_nonzero(limits.hi > limits.lo) <= MAX_INPUTS
-    for _ in range(int(min(_ROUNDS, _WORK / cost(links).cell)) * few):
+    for _ in range(int(min(_ROUNDS, _WORK / cost(relaxed).cell)) * few):
         excess = (found / goal).max(axis=1)
         if not (count := min(int(np.count_nonzero(excess > 1)), _CUTS)):
             break
         cut, kept = np.split(np.argsort(-excess, kind="stable"), [count])
         sides = np.nan_to_num((boxes.hi - boxes.lo)[cut] / (limits.hi - limits.lo))
-        halves = halved(boxes[cut], sides.argmax(axis=1))
-        steps = enclose(links, halves, known).steps
+        halves = halve(boxes[cut].transpose(), sides.argmax(axis=1)).transpose()
+        steps = enclose(relaxed, halves, known).steps
         on_halves = [
             amplification(units_of(network, [step.z[k] for step in steps], 0 * goal)[0], big_m)
             for k in range(2 * count)
         ]
-        boxes = stacked(boxes[kept], halves)
+        boxes = Interval.concatenate([boxes[kept], halves], axis=0)
         found = np.vstack([found[kept], np.fmin(on_halves, found[np.tile(cut, 2)])])
     most: Floats = found.max(axis=0)
     return most
@@ -129,14 +129,16 @@ class _AffineForms:
 
     @property
     def magnitude(self) -> Floats:
-        return above(round_up(abs(self._terms).sum(axis=0) + self._radius))
+        return finite_or_inf(round_up(abs(self._terms).sum(axis=0) + self._radius))
 
     def pass_back(self, left: Floats, right: Floats, weight: Floats) -> None:
         """Multiply by slopes between `left` and `right`, and then by `weight`."""
         magnitude, middle, spread = self.magnitude, (left + right) / 2, abs(left - right) / 2
         units, fresh = np.flatnonzero(spread), magnitude * spread
         terms, radius = self._terms * middle, self._radius * abs(middle)
-        radius += drift(len(weight)) * magnitude * (abs(middle) + spread)  # all that rounding loses
+        radius += (
+            dot_error(len(weight)) * magnitude * (abs(middle) + spread)
+        )  # all that rounding loses
         if (len(terms) + len(units)) * len(radius) * max(weight.shape) > _MAX_TERMS:
             radius += fresh + abs(terms[1:]).sum(axis=0)
             terms, units = terms[:1], units[:0]
