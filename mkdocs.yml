@@ -63,12 +63,14 @@ nav:
       - reference/tables.md
       - reference/snapshots.md
       - reference/reduced-files.md
+      - reference/milp.md
       - reference/benchmarks.md
   - Mathematics:
       - mathematics/sources.md
       - mathematics/compiler.md
       - mathematics/lower-bounds.md
       - mathematics/verification.md
+      - mathematics/milp.md
       - mathematics/reduced.md
       - mathematics/widths.md
       - mathematics/harmonics.md
