@@ -32,7 +32,7 @@ def check_request(network: Network, seed: int) -> None:
 
 
 def is_smooth(network: Network) -> bool:
-    """Whether any unit is not piecewise linear."""
+    """Whether any unit is not a hinge, so that the network has no linear pieces."""
     return not all(layer.of_kind(Hinge).all() for layer in network.layers)
 
 

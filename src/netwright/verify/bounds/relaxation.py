@@ -28,7 +28,7 @@ from netwright.rigor.roundoff import quiet, round_up
 
 _FAR = 1e100  # past this, a range or a slope is treated as infinite
 _PIECES = 8  # on which a polynomial of several terms is bounded
-_HALVINGS = 60  # in the search for a point of tangency
+_HALVINGS = 28  # towards a point of tangency; a secant step then doubles the digits
 
 
 class Lines(NamedTuple):
@@ -194,23 +194,31 @@ def _with_tangents(
     g is greatest at an end or on a side of zero where it is concave, and there it lies under its
     tangent at any point of that side. Likewise it is least at an end or on a convex side.
     """
-    sign = np.reshape(signs, (2, 1, 1))
-    left, right = z.clip(-np.inf, 0.0), z.clip(0.0, np.inf)
-    sides = Interval(np.array([left.lo, right.lo]), np.array([left.hi, right.hi]))
-    is_reached = np.array([z.lo < 0, z.hi > 0])
-    points = Interval(_tangent_points(row, sign, sides, slope))
-    tilts = row.enclose_slope(points) - Interval(slope)
-    tangents = row.enclose(points) - points * Interval(slope) + tilts * (sides - points)
-    low = np.where(is_reached & (sign > 0), tangents.lo, np.inf).min(axis=0)
-    high = np.where(is_reached & (sign < 0), tangents.hi, -np.inf).max(axis=0)
-    return Interval(np.minimum(ends.lo, low), np.maximum(ends.hi, high))
+    low, high = ends.lo.copy(), ends.hi.copy()
+    sides = z.clip(-np.inf, 0.0), z.clip(0.0, np.inf)
+    for sign, side, is_met in zip(signs, sides, (z.lo < 0, z.hi > 0), strict=True):
+        part, own = side[is_met], Interval(slope[is_met])
+        points = Interval(_tangent_points(row, sign, part, own.lo))
+        tilts = row.enclose_slope(points) - own
+        tangents = row.enclose(points) - points * own + tilts * (part - points)
+        if sign > 0:
+            low[is_met] = np.minimum(low[is_met], tangents.lo)
+        else:
+            high[is_met] = np.maximum(high[is_met], tangents.hi)
+    return Interval(low, high)
 
 
-def _tangent_points(row: Smooth, sign: Floats, sides: Interval, slope: Floats) -> Floats:
-    """Roughly where σ′ is nearest to `slope` on each side. Any point there gives a valid bound."""
-    lo, hi = np.arcsinh(sides.lo), np.arcsinh(sides.hi)  # so that huge ranges take no longer
+def _tangent_points(row: Smooth, sign: int, z: Interval, slope: Floats) -> Floats:
+    """Roughly where σ′ is nearest to `slope`, on bounds where σ″ has that `sign`.
+
+    Any point within them gives a valid bound.
+    """
+    lo, hi = np.arcsinh(z.lo), np.arcsinh(z.hi)  # so that huge ranges take no longer
     for _ in range(_HALVINGS):
-        middle = lo / 2 + hi / 2
+        middle = (lo + hi) / 2
         is_past = sign * (row.slope(np.sinh(middle)) - slope) > 0
         lo, hi = np.where(is_past, lo, middle), np.where(is_past, middle, hi)
-    return np.clip(np.sinh(lo / 2 + hi / 2), sides.lo, sides.hi)
+    lo, hi = np.sinh(lo), np.sinh(hi)
+    share = np.nan_to_num((slope - row.slope(lo)) / (row.slope(hi) - row.slope(lo)))
+    points: Floats = np.clip(lo + np.clip(share, 0, 1) * (hi - lo), z.lo, z.hi)
+    return points

@@ -1,9 +1,12 @@
-"""Until optimize/milp/regions.py has moved to `rigor.bisection.halve`."""
+"""Until optimize/milp has moved to `rigor.bisection.halve`."""
 
 import numpy as np
 
 from netwright.arrays import Ints
 from netwright.rigor.interval import Interval
+from netwright.verify.bounds.substitution import MAX_INPUTS
+
+__all__ = ["MAX_INPUTS", "halved", "stacked"]
 
 
 def halved(cells: Interval, axes: Ints) -> Interval:

@@ -33,9 +33,9 @@ _FAR = 1e300
 # From cells and an order, 1 or 2, to a function's Taylor coefficients on each cell.
 Expansion = Callable[[Interval, int], Jet]
 
-# The columns of `cells`: the left edge, the centre, and f and f′ there with their radii.
+# The columns of `Table.cells`: the left edge, the centre, and f and f′ there with their radii.
 EDGE, CENTRE, VALUE, VALUE_RADIUS, SLOPE, SLOPE_RADIUS = range(6)
-# The columns of `tree`: lower bounds on f, -f, f″/2 and -f″/2 over a run of cells.
+# The columns of `Table.tree`: lower bounds on f, -f, f″/2 and -f″/2 over a run of cells.
 LEAST, MINUS_MOST, LEAST_BEND, MINUS_MOST_BEND = range(4)
 
 Relaxation = tuple[float, float, float, float, float, float, float]

@@ -191,7 +191,6 @@ class TapeWriter:
                 return self.node([(of(base), 1)], 0, SQUARE if exponent == 2 else RECIPROCAL)
             return look_up(multiply([(ARGUMENT, exponent)]), of(base), ranges.tight(base))
 
-        first = node.args[0]
         match node.op:
             case "add":
                 return self.node([(of(arg), c) for arg, c in node.terms])
@@ -201,14 +200,15 @@ class TapeWriter:
                     product = self.node([(product, 1), (factor, 1)], 0, PRODUCT)
                 return product
             case "pow" if node.args[1].variables:
-                logarithm = look_up(call("log", ARGUMENT), of(first), ranges.tight(first))
+                base = node.args[0]
+                logarithm = look_up(call("log", ARGUMENT), of(base), ranges.tight(base))
                 exponent = self.node([(logarithm, 1), (of(node.args[1]), 1)], 0, PRODUCT)
-                span = ranges.tight(multiply([(call("log", first), 1), (node.args[1], 1)]))
+                span = ranges.tight(multiply([(call("log", base), 1), (node.args[1], 1)]))
                 return look_up(call("exp", ARGUMENT), exponent, span)
         if node.operator.branches:
             return self._maximum([of(arg) for arg in node.args], node.operator.branches)
-        moving, *others = {arg for arg in node.args if arg.variables}
-        if others:
+        moving, *rest = {arg for arg in node.args if arg.variables}
+        if rest:
             raise InputError(
                 f"{node.op} cannot be verified while several of its arguments vary; write it "
                 "with functions of one argument"

@@ -75,7 +75,7 @@ class TaylorModel:
         pieces, block, middle = self._pieces, piece // BLOCK, cells.middle
         unit, coefficients = self._unit[block], self._coefficients[:, block]
         radius = np.maximum(cells.hi - middle, middle - cells.lo)
-        r = radius / unit * (1 + 2.0**-50) + _FLOOR
+        r = radius / unit * (1 + 8 * UNIT_ROUNDOFF) + _FLOOR
         t = (middle - self._centre[block]) / unit
         height, slope = pieces.height[piece], pieces.slope[piece]
         run = middle - pieces.anchor[piece]
