@@ -2,15 +2,13 @@
 
 import json
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from netwright.cli.options import idle_seed_option, json_option, on_option
 from netwright.cli.printing import rounded_up
-
-if TYPE_CHECKING:
-    from netwright.optimize.milp.files import Written
+from netwright.cli.streams import as_options
 
 
 @click.command("export")
@@ -52,51 +50,26 @@ def command(
     from netwright.formula.box import parse_box
     from netwright.optimize.exporting import format_of, write
 
-    facts: dict[str, Any] = {"file": output, "format": format_of(output)[1:]}
+    facts: dict[str, Any] = {"file": output, "format": format_of(output).suffix[1:]}
     domain = parse_box(ranges) if ranges else None
     network = load(network_file)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.filterwarnings("default", category=UserWarning, module="netwright")
         written = write(network, output, domain=domain, **options)
-    facts["warnings"] = [str(warning.message) for warning in caught]
-    lines = []
-    if isinstance(written, str):
-        facts["function"] = written
-        lines = [f"function: {written}"]
-    elif written is not None:
-        facts |= _facts(written)
-        certificate = None if facts["error_bound"] is None else network.certificate
-        facts["evidence"] = certificate and certificate.evidence
-        facts["assumptions"] = certificate.assumptions if certificate else ()
-        facts["clamped"] = certificate.clamped if certificate else ()
-        facts["warnings"] += written.encoded.cautions
-        lines = _words(facts)
+    facts["warnings"] = [*(str(warning.message) for warning in caught), *written.cautions]
+    facts |= written.facts
+    if "encoding" in facts:
+        lines = _milp_words(facts)
+    else:
+        lines = [f"{key}: {value}" for key, value in written.facts.items()]
     for warning in facts["warnings"]:
-        click.echo(f"warning: {warning}", err=True)
+        click.echo(f"warning: {as_options(warning)}", err=True)
     lines.append(f"wrote {output}")
     click.echo(json.dumps(facts) if as_json else "\n".join(lines))
 
 
-def _facts(milp: "Written") -> dict[str, Any]:
-    program, bounds = milp.encoded.program, milp.encoded.error_bounds
-    return {
-        "encoding": milp.encoded.form.name,
-        "objective": milp.objective,
-        "domain": milp.encoded.box,
-        "inputs": milp.inputs,
-        "outputs": milp.outputs,
-        "variables": len(program.binary),
-        "binaries": int(program.binary.sum()),
-        "integers": int((program.integer & ~program.binary).sum()),
-        "constraints": len(program.sides),
-        "error_bound": bounds and max(bounds),
-        "encoding_error": float(milp.encoded.loss.max()),
-        "solver_error": float(milp.encoded.blur.max()),
-    }
-
-
-def _words(facts: dict[str, Any]) -> list[str]:
+def _milp_words(facts: dict[str, Any]) -> list[str]:
     others = f", {facts['integers']:,} integer" * bool(facts["integers"])
     lines = [
         "{encoding} encoding: {variables:,} variables ({binaries:,} binary{others}), "

@@ -1,24 +1,88 @@
 """`netwright.export`: a network as a file for another tool, chosen by the file's extension."""
 
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from netwright.errors import InputError
 from netwright.network.network import Network, check_network
 
 if TYPE_CHECKING:
     from netwright.optimize.milp.encoding import Encoding
-    from netwright.optimize.milp.files import Written
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+
+class Exported(Protocol):
+    """What a writer says about its file."""
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """What it holds, in values that JSON takes."""
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        """What its user should be warned of."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of file: its suffix, the options of `export` that it takes, and its writer.
+
+    The writer takes the network, the path and those options. It writes all of the file or nothing,
+    and imports what it needs when it is called.
+    """
+
+    suffix: str
+    options: tuple[str, ...]
+    writer: Callable[..., Exported]
+
+
+@dataclass(frozen=True)
+class _Plain:
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()
+
+
+def _milp(network: Network, path: _Path, **options: Any) -> Exported:
+    from netwright.optimize.milp.files import write_milp
+
+    return write_milp(network, path, **options)
+
+
+def _c(network: Network, path: _Path, name: str | None = None) -> Exported:
+    from netwright.formats.c_source import write_c
+
+    return _Plain({"function": write_c(network, path, name=name)})
+
+
+def _torch(network: Network, path: _Path) -> Exported:
+    from netwright.formats.torch_files import write_torch
+
+    write_torch(network, path)
+    return _Plain()
+
+
+def _breakpoints(network: Network, path: _Path, domain: Any = None) -> Exported:
+    from netwright.optimize.breakpoints import write_breakpoints
+
+    write_breakpoints(network, path, domain)
+    return _Plain()
+
 
 _MILP_OPTIONS = ("objective", "of", "domain", "encoding")
-_OPTIONS = {
-    ".mps": _MILP_OPTIONS,
-    ".lp": _MILP_OPTIONS,
-    ".c": ("name",),
-    ".pt2": (),
-    ".csv": ("domain",),
-}
+_ROWS = (
+    Format(".mps", _MILP_OPTIONS, partial(_milp, suffix=".mps")),
+    Format(".lp", _MILP_OPTIONS, partial(_milp, suffix=".lp")),
+    Format(".c", ("name",), _c),
+    Format(".pt2", (), _torch),
+    Format(".csv", ("domain",), _breakpoints),
+)
+FORMATS: Mapping[str, Format] = MappingProxyType({row.suffix: row for row in _ROWS})
 
 
 def export(
@@ -59,48 +123,31 @@ def export(
     written = write(
         network, path, objective=objective, of=of, domain=domain, encoding=encoding, name=name
     )
-    if written is not None and not isinstance(written, str):
-        written.encoded.warn()
+    for caution in written.cautions:
+        warnings.warn(caution, stacklevel=2)
 
 
-def format_of(path: str | os.PathLike[str]) -> str:
-    """The extension, in lower case."""
+def format_of(path: _Path) -> Format:
+    """The row for the path's extension, in any letter case."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the name of a file, not {type(path).__name__}")
     suffix = os.path.splitext(path)[1].lower()
-    if suffix not in _OPTIONS:
+    if suffix not in FORMATS:
+        *others, last = FORMATS
         raise InputError(
             f"cannot tell what to write from the name {os.fspath(path)!r}; "
-            "end it in .mps, .lp, .c, .pt2 or .csv"
+            f"end it in {', '.join(others)} or {last}"
         )
-    return suffix
+    return FORMATS[suffix]
 
 
-def write(network: Network, path: str | os.PathLike[str], **options: Any) -> "Written | str | None":
-    """`export`, giving a MILP's description in place of its warnings, or a C function's name."""
+def write(network: Network, path: _Path, **options: Any) -> Exported:
+    """`export`, giving the file's description in place of its warnings."""
     check_network(network)
-    suffix = format_of(path)
+    row = format_of(path)
     options = {key: value for key, value in options.items() if value is not None}
     for key in options:
-        if key not in _OPTIONS[suffix]:
-            option = "a box (--on)" if key == "domain" else f"--{key}"
-            formats = ", ".join(each for each, keys in _OPTIONS.items() if key in keys)
-            raise InputError(f"{option} is for {formats} files, not {suffix}; leave it out")
-    match suffix:
-        case ".c":
-            from netwright.formats.c_source import write_c
-
-            return write_c(network, path, **options)
-        case ".pt2":
-            from netwright.formats.torch_files import write_torch
-
-            write_torch(network, path)
-        case ".csv":
-            from netwright.optimize.breakpoints import write_breakpoints
-
-            write_breakpoints(network, path, **options)
-        case _:
-            from netwright.optimize.milp.files import write_milp
-
-            return write_milp(network, path, suffix, **options)
-    return None
+        if key not in row.options:
+            suffixes = ", ".join(other.suffix for other in _ROWS if key in other.options)
+            raise InputError(f"`{key}` is for {suffixes} files, not {row.suffix}; leave it out")
+    return row.writer(network, path, **options)

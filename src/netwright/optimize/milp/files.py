@@ -11,6 +11,7 @@ import numpy as np
 
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
+from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.optimize.milp.encoding import Encoded, Encoding, encode
 from netwright.optimize.milp.forms import Curve
@@ -28,6 +29,32 @@ class Written:
     inputs: dict[str, str]
     outputs: list[str]
     objective: str | None
+    certificate: Certificate | None  # if it holds for the file
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        return self.encoded.cautions
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        program, bounds, claim = self.encoded.program, self.encoded.error_bounds, self.certificate
+        return {
+            "encoding": self.encoded.form.name,
+            "objective": self.objective,
+            "domain": self.encoded.box,
+            "inputs": self.inputs,
+            "outputs": self.outputs,
+            "variables": len(program.binary),
+            "binaries": int(program.binary.sum()),
+            "integers": int((program.integer & ~program.binary).sum()),
+            "constraints": len(program.sides),
+            "error_bound": bounds and max(bounds),
+            "encoding_error": float(self.encoded.loss.max()),
+            "solver_error": float(self.encoded.blur.max()),
+            "evidence": claim and claim.evidence,
+            "assumptions": claim.assumptions if claim else (),
+            "clamped": claim.clamped if claim else (),
+        }
 
 
 def write_milp(
@@ -50,7 +77,8 @@ def write_milp(
     notes = [f"A network from netwright, in the {encoded.form.name} encoding."]
     notes += [f"Note: {caution}." for caution in encoded.cautions]
     notes += [f"{new} is the input {_quoted(old)}" for old, new in inputs.items() if new != old]
-    if (certificate := network.certificate) and encoded.error_bounds is not None:
+    certificate = None if encoded.error_bounds is None else network.certificate
+    if certificate and encoded.error_bounds is not None:
         claims = zip(outputs, encoded.error_bounds, certificate.formulas, strict=True)
         notes += [
             f"{name} is within {bound!r} ({certificate.evidence}) of {_quoted(formula)}"
@@ -68,7 +96,7 @@ def write_milp(
             "for those two, export a .lp file"
         )
     aim = None if target is None else f"{objective} {outputs[target]}"
-    return Written(encoded, inputs, outputs, aim)
+    return Written(encoded, inputs, outputs, aim, certificate)
 
 
 def _objective(encoded: Encoded, target: int | None, *, maximise: bool) -> Objective:
@@ -90,17 +118,17 @@ def _target(network: Network, objective: str | None, of: str | None) -> int | No
         raise InputError(f"the objective must be min or max, not {objective!r:.40}")
     if objective is None:
         if of is not None:
-            raise InputError("--of names the objective's output; give --objective min or max too")
+            raise InputError("`of` names the objective's output; give `objective` min or max too")
         return None
     names = output_names(len(network.outputs))
     choices = names[0] if len(names) == 1 else f"one of output1 to {names[-1]}"
     if of is None and len(names) > 1:
-        raise InputError(f"the network has {len(names)} outputs; give --of with {choices}")
+        raise InputError(f"the network has {len(names)} outputs; give `of` with {choices}")
     for known in (names, network.outputs):
         if of is not None and of in known:
             return known.index(of)
     if of is not None:
-        raise InputError(f"the network has no output {of!r:.40}; give --of with {choices}")
+        raise InputError(f"the network has no output {of!r:.40}; give `of` with {choices}")
     return 0
 
 
