@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 import webencodings
 
 from netwright.errors import InputError
-from netwright.rigor.interval import LARGEST
+from netwright.rigor.roundoff import LARGEST
 
 MAX_NESTING = 100
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from typing import Any
 
 from netwright.network.certificate import Certificate
 from netwright.rigor.decimals import rounded_up
@@ -42,18 +41,6 @@ def claim_words(claim: Certificate) -> list[str]:
     if claim.side:
         words.append(f"network {'≥' if claim.side.sign > 0 else '≤'} formula")
     return words
-
-
-def network_facts(network: Any) -> dict[str, str]:
-    names = sorted({name for layer in network.layers[:-1] for name in layer.names})
-    return {
-        "Inputs": shown_list(network.inputs),
-        "Outputs": shown_list(network.outputs),
-        "Size": f"depth {network.depth:,}, width {network.width:,}, "
-        f"{counted(network.units, 'unit')}, {counted(network.weights, 'weight')}",
-        "Activations": ", ".join(names) or "none",
-        "Arithmetic": str(network.dtype),
-    }
 
 
 def html_table(title: str, facts: Mapping[str, str]) -> str:

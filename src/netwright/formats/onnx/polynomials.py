@@ -21,7 +21,8 @@ from netwright.formats.symbolic.balls import Ball
 from netwright.formats.symbolic.blocks import cancellation
 from netwright.formats.symbolic.signals import Tensor, is_signal
 from netwright.network.layer import MAX_DEGREE
-from netwright.rigor.interval import LARGEST, float_bounds
+from netwright.rigor.interval import float_bounds
+from netwright.rigor.roundoff import LARGEST
 
 _Terms: TypeAlias = NDArray[Any]  # fractions, the constant first
 _Forms: TypeAlias = dict[int, _Terms]  # by the `id` of a signal, the latest first

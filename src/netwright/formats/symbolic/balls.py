@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Bools, Floats
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import round_up
 
 _LEAST_NORMAL = 2.0**-1022
 

@@ -13,7 +13,7 @@ from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.balls import Ball
 from netwright.network.layer import Layer, shared_coefficients
 from netwright.network.source import Radii
-from netwright.rigor.interval import round_up
+from netwright.rigor.roundoff import round_up
 
 _OBJECT_BYTES = 1024  # about what a block or a term takes beyond its numbers
 _MAX_NARROW_CANCELLATION = 2.0**8
