@@ -150,7 +150,7 @@ def unwrapped(turns: Floats, points: Floats) -> Floats:
     tracks = trajectories(points) or [np.arange(count)]
     pairs += [np.stack([rows[:-1], rows[1:]]) for rows in tracks]
     pairs.append(np.array([[rows[0] for rows in part] for part in (tracks[:-1], tracks[1:])], int))
-    a, b = np.unique(np.hstack(pairs), axis=1)
+    a, b = np.unique(np.hstack(pairs), axis=1).astype(np.int32)  # csgraph before SciPy 1.17.1
     changes = np.abs((turns[a] - turns[b] + 0.5) % 1 - 0.5)
     costs = np.linalg.norm(points[a] - points[b], axis=1) + 0.1 * changes + 1e-12
     tree = minimum_spanning_tree(coo_array((costs, (a, b)), (count, count)))
