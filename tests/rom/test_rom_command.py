@@ -72,7 +72,7 @@ def test_files_of_version_1_open(name, exact):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"u": np.where(np.arange(9)[:, None] == 4, np.nan, front(TIMES))}, "Snapshot 4"),
+        ({"u": np.where(np.arange(9)[:, None] == 4, np.nan, front(TIMES))}, "snapshot 4"),
         ({"x": X[:-3]}, "45"),
         ({"params": np.minimum(TIMES, 0.8)}, "differ"),
         ({"x": np.roll(X, 5)}, "order"),

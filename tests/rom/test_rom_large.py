@@ -12,8 +12,7 @@ from _transport import CASES, relative_error
 
 from netwright import InputError, UnreachableError, rom
 from netwright.rom.fitting.thinning import kept_rows
-from netwright.rom.snapshots.scanning import loaded
-from netwright.rom.snapshots.stored import Stored
+from netwright.rom.snapshots.snapshots import Stored, loaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:A large set", "ignore:Consolidated metadata")
 
@@ -66,7 +65,7 @@ def write(kind, chunks):
 )
 def test_parts_add_up_to_the_array(kind, chunks, monkeypatch):
     monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 400)
-    monkeypatch.setattr("netwright.rom.snapshots.reading.netcdf_files.memory_limit", lambda: 1000)
+    monkeypatch.setattr("netwright.rom.snapshots.reading.datasets._LARGEST_READ_WHOLE", 1000)
     write(kind, chunks)
     data = rom.read_snapshots("set", u=("u", "v") if kind == "netcdf3" else ())
     u = loaded(data, 1).u
@@ -193,7 +192,7 @@ def test_the_command_holds_little_and_says_what_it_dropped(cli, monkeypatch):
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [(np.nan, r"Snapshot 8 .* NaN .* x = 0.3, y = 0.5"), (1j, "complex"), (1.0, "Repeated")],
+    [(np.nan, r"snapshot 8 .* NaN .* x = 0.3, y = 0.5"), (1j, "complex"), (1.0, "repeated")],
 )
 def test_faults_are_found_in_every_snapshot(fault, cause):
     u, params = U.reshape(24, 11, 9).astype(type(fault)), PARAMS.copy()
@@ -211,9 +210,8 @@ def test_damage_change_and_lack_of_memory_are_named(tmp_path, monkeypatch):
     data = rom.read_snapshots("set")
     with monkeypatch.context() as patch:
         patch.setattr("netwright.rom.snapshots.lazy.memory_limit", lambda: 10**4)
-        with pytest.raises(InputError, match="chunks take"):
+        with pytest.raises(InputError, match="chunks can only be read whole"):
             rom.fit(data)
-        patch.setattr("netwright.rom.snapshots.scanning.memory_limit", lambda: 10**4)
         with pytest.raises(InputError, match="fewer snapshots"):
             rom.widths(data)
     (tmp_path / "set/u/c/0/0/0/1").write_bytes(b"torn")

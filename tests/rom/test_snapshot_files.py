@@ -12,7 +12,7 @@ import scipy.io
 import xarray as xr
 from waves import CUBE, MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
-from netwright.cli.rom.snapshot_options import snapshot_options
+from netwright.cli.rom.options import snapshot_options
 from netwright.errors import InputError
 from netwright.rom.snapshots.reading import read_params, read_snapshots
 
@@ -79,7 +79,7 @@ def test_two_axes_and_two_fields(path):
 def test_a_square_array_needs_a_layout(path):
     WRITERS[path](path, {"x": X, "t": X, "u": wave(X[:, None]).T})
 
-    with pytest.raises(InputError, match=r"ambiguous.*--layout n,x or --layout x,n"):
+    with pytest.raises(InputError, match=r'ambiguous.*`layout="n,x"` or `layout="x,n"`'):
         read_snapshots(path)
     assert_wave(read_snapshots(path, layout="x,n"), 8)
 
@@ -110,7 +110,7 @@ def test_a_bare_array_takes_its_grid_and_parameters_from_other_files(tmp_path):
     np.savetxt("p.csv", PARAMS[:, ::-1], delimiter=",", header="mu,t")
 
     assert_wave(read_snapshots("u.npy", x=tmp_path / "grid.npy", params="p.csv"))
-    with pytest.raises(InputError, match="--x FILE"):
+    with pytest.raises(InputError, match="`x=FILE`"):
         read_snapshots("u.npy")
     with pytest.raises(InputError, match="neither a variable nor a file"):
         read_snapshots("u.npy", x="absent.npy")
@@ -143,7 +143,7 @@ def test_unwritten_netcdf_records_are_reported():
             file.createVariable(name, "f8", name)[:] = values
         file.createVariable("u", "f4", ("mu", "t", "x"))[:1] = CUBE[:1]
 
-    with pytest.raises(InputError, match=r"Snapshot 3 .*fill value"):
+    with pytest.raises(InputError, match=r"snapshot 3 .*fill value"):
         read_snapshots("a.nc")
 
 
@@ -186,7 +186,7 @@ def test_a_missing_extra_gets_its_install_command(module, path, monkeypatch):
     hdf5(path, {"x": X})
     monkeypatch.setitem(sys.modules, module, None)
 
-    with pytest.raises(InputError, match=r'pip install "netwright\[data\]"'):
+    with pytest.raises(InputError, match=f"pip install {module}$"):
         read_snapshots(path)
 
 

@@ -10,9 +10,9 @@ import xarray as xr
 import zarr
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.reading import read_snapshots
-from netwright.rom.snapshots.scanning import loaded
+from netwright.rom.snapshots.snapshots import loaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -21,7 +21,7 @@ COUNTS = np.arange(30).reshape(5, 6)  # holds a true zero
 DIMS = {"x": ("x",), "t": ("t",), "u": ("t", "x")}
 NETCDF = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA", "NETCDF4"]
 KINDS = [*NETCDF, "hdf5", "zarr2", "zarr3", "plain zarr2", "xarray"]
-GAP = r"Snapshot 3 .* missing"
+GAP = r"snapshot 3 .* missing"
 
 
 @pytest.fixture(autouse=True)
@@ -286,7 +286,7 @@ def test_absent_chunks_of_zeros_are_noted_unless_they_would_be_the_offset(caplog
 
 
 def test_a_large_classic_file_that_lacks_its_last_value(monkeypatch, tmp_path):
-    monkeypatch.setattr("netwright.rom.snapshots.reading.netcdf_files.memory_limit", lambda: 100)
+    monkeypatch.setattr("netwright.rom.snapshots.reading.datasets._LARGEST_READ_WHOLE", 100)
     path = tmp_path / write("NETCDF3_CLASSIC", "u", COUNTS.astype(float))
     path.write_bytes(path.read_bytes()[:-8])
 

@@ -9,9 +9,9 @@ import zarr
 from waves import CUBE, MU, PARAMS, T, U, X, Y, assert_wave, wave
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.reading import read_snapshots
-from netwright.rom.snapshots.scanning import loaded
+from netwright.rom.snapshots.snapshots import loaded
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +76,7 @@ def test_a_matlab_file_flattened_by_rows_needs_its_layout(save):
     mesh = np.meshgrid(X, Y)
     save(X=mesh[0], Y=mesh[1], params=PARAMS, u=on_mesh(*mesh, "C"))
 
-    with pytest.raises(InputError, match="smooth with --layout yx,n"):
+    with pytest.raises(InputError, match='smooth with `layout="yx,n"`'):
         read_snapshots("a.mat")
     assert_wave(read_snapshots("a.mat", layout="yx,n"), axes=(X, Y))
 
@@ -84,7 +84,7 @@ def test_a_matlab_file_flattened_by_rows_needs_its_layout(save):
 def test_vectors_do_not_say_how_matlab_flattened_a_square_grid(save):
     save(x=X, y=X / 2, params=PARAMS, u=on_mesh(*np.meshgrid(X, X / 2), "F"))
 
-    with pytest.raises(InputError, match="--layout xy,n or --layout yx,n"):
+    with pytest.raises(InputError, match='`layout="xy,n"` or `layout="yx,n"`'):
         read_snapshots("a.mat")
 
 
@@ -104,7 +104,7 @@ def test_a_mesh_in_fortran_order_does_not_say_how_it_was_flattened():
 def test_values_that_contradict_the_documented_flattening_are_refused():
     u = on_mesh(*np.meshgrid(X, Y, indexing="ij"), "F").T
 
-    with pytest.raises(InputError, match="smooth with --layout n,yx"):
+    with pytest.raises(InputError, match='smooth with `layout="n,yx"`'):
         gather((X, Y), PARAMS, u)
 
 
@@ -155,7 +155,7 @@ def test_runs_may_have_time_last():
     np.savez("a.npz", x=X, t=X, mu=MU, u=square)
 
     assert_wave(gather(X, {"t": T, "mu": MU}, CUBE.swapaxes(1, 2)))
-    with pytest.raises(InputError, match="--layout mu,t,x or --layout mu,x,t"):
+    with pytest.raises(InputError, match='`layout="mu,t,x"` or `layout="mu,x,t"`'):
         read_snapshots("a.npz")
     assert_wave(read_snapshots("a.npz", layout="mu,x,t"), 16)
 
@@ -276,5 +276,5 @@ def test_one_of_two_like_netcdf_groups_is_never_guessed(tmp_path):
         data.to_netcdf(path, mode=mode, group=f"run{k}", engine="h5netcdf")
 
     assert read_snapshots(path, u="run1/u").u.min() == 1
-    with pytest.raises(InputError, match=r"groups /run0, /run1.*--u run0/u"):
+    with pytest.raises(InputError, match=r'groups /run0, /run1.*`u="run0/u"`'):
         read_snapshots(path)

@@ -61,7 +61,7 @@ def test_a_column_for_each_time(saved):
 
     unnamed = saved(SERIES.rename_axis(None).to_csv())
     assert_wave(read_snapshots(unnamed, layout="x,n"), 5)
-    with pytest.raises(InputError, match=r"ambiguous.*--layout x,n"):
+    with pytest.raises(InputError, match=r'ambiguous.*`layout="x,n"`'):
         read_snapshots(unnamed)
 
 
@@ -81,7 +81,7 @@ def test_tables_without_coordinates_take_them_from_files(saved):
 
     assert_wave(read_snapshots(saved(WIDE.to_csv(index=False, header=False)), x=x, params=params))
     assert_wave(read_snapshots(saved(counted), x=x))
-    with pytest.raises(InputError, match="--x FILE"):
+    with pytest.raises(InputError, match="`x=FILE`"):
         read_snapshots(saved(counted))
 
 
@@ -90,13 +90,13 @@ def test_tables_without_coordinates_take_them_from_files(saved):
     [
         (LONG.drop(9).to_csv(), r"x = 0.25 has 5 row\(s\) where others have 6"),
         (LONG.drop(columns="x").to_csv(), "cannot find the grid"),
-        (LONG.assign(u=LONG.u.mask(LONG.index == 9)).to_csv(na_rep="nan"), "Snapshot 1 .*NaN"),
+        (LONG.assign(u=LONG.u.mask(LONG.index == 9)).to_csv(na_rep="nan"), "snapshot 1 .*NaN"),
         (LONG.assign(u=LONG.u.mask(LONG.index == 0)).to_csv(), r"line 2, column 5 \(u\).*empty"),
         (LONG.assign(t=LONG.t.mask(LONG.index == 9, 0.3)).to_csv(), "one row for each point"),
         (LONG.drop(columns="mu").to_csv(), "different data"),
         (WIDE.iloc[:, [0, 2, 1, 3, 4]].to_csv(), "out of order"),
         (WIDE.rename(columns={0.0: "n/a"}).to_csv(), "the heading 'n/a'"),
-        (WIDE.rename(columns={0.5: "half"}).to_csv(), "Correct the header"),
+        (WIDE.rename(columns={0.5: "half"}).to_csv(), "correct the header"),
         (SERIES.rename(columns={1.0: "last"}).to_csv(), "neither the grid nor a snapshot"),
         (SERIES.mask(SERIES.notna() & (Y == 1)).to_csv(), "column 6 .*empty"),
         ("only words\n", "no rows of numbers"),

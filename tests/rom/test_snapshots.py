@@ -7,7 +7,7 @@ import xarray as xr
 from waves import CUBE, MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.assembly import gather
+from netwright.rom.snapshots.gather import gather
 
 COLUMNS = {"mu": PARAMS[:, 1], "t": PARAMS[:, 0]}
 LABELLED = xr.DataArray(CUBE, {"mu": MU, "time": T, "x": X})
@@ -110,6 +110,21 @@ def test_several_fields(given, names, axis):
     assert (data.field_names, data.field_axis) == (names, axis)
 
 
+@pytest.mark.parametrize("most_held", [10, 10**6], ids=["large", "small"])
+@pytest.mark.parametrize(("axes", "u"), [((X,), U), ((X, Y), U2)], ids=["line", "plane"])
+def test_points_and_fields_have_one_form_on_any_grid(axes, u, most_held, monkeypatch):
+    monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", most_held)
+    meshes = np.meshgrid(*axes, indexing="ij")
+    data = gather(axes, PARAMS, {"h": u, "place": np.broadcast_to(meshes[-1], u.shape)})
+
+    assert data.points.shape == (u[0].size, len(axes))
+    np.testing.assert_array_equal(data.points[:, 0], meshes[0].ravel())
+    np.testing.assert_array_equal(data.fields["place"], np.tile(data.points[:, -1], (6, 1)))
+    np.testing.assert_array_equal(data.fields["h"], u.reshape(6, -1))
+    assert list(gather(axes, PARAMS, u).fields) == ["u"]
+    assert list(gather(axes, PARAMS, np.stack([u, u], 1)).fields) == ["u1", "u2"]
+
+
 def test_pymor_arrays_know_their_orientation():
     from pymor.parameters.base import Mu
     from pymor.vectorarrays.block import BlockVectorSpace
@@ -134,10 +149,10 @@ def test_data_in_order_is_not_copied_and_other_types_are_widened():
 
 
 REFUSED = [
-    ((X, COLUMNS, changed(U, (4, 2), np.nan)), r"Snapshot 4 .*t = 0.25, mu = 2.5.*NaN.*x = 0.5"),
-    ((X, PARAMS, changed(U, (1, 0), -np.inf)), "Snapshot 1 .* -inf"),
-    ((X, PARAMS, changed(U + 0j, (1, 0), np.nan)), "Snapshot 1 .* NaN"),
-    ((X, PARAMS, np.ma.masked_equal(changed(U, (2, 0), -999), -999)), "Snapshot 2 .* masked"),
+    ((X, COLUMNS, changed(U, (4, 2), np.nan)), r"snapshot 4 .*t = 0.25, mu = 2.5.*NaN.*x = 0.5"),
+    ((X, PARAMS, changed(U, (1, 0), -np.inf)), "snapshot 1 .* -inf"),
+    ((X, PARAMS, changed(U + 0j, (1, 0), np.nan)), "snapshot 1 .* NaN"),
+    ((X, PARAMS, np.ma.masked_equal(changed(U, (2, 0), -999), -999)), "snapshot 2 .* masked"),
     ((X, changed(PARAMS, (3, 0), np.nan), U), "parameters of snapshot 3"),
     ((X, PARAMS, U + 0.1j), "complex"),
     ((X[:-1], PARAMS, U), r"disagree: u has shape \(6, 8\), but x has 7 points"),
@@ -149,16 +164,16 @@ REFUSED = [
     (((X, changed(Y, 1, -1)), PARAMS, U2), r"y\[0\].*repeated point"),
     ((changed(X, 3, np.nan), PARAMS, U), "x is nan at index 3"),
     (((MESH[0] + MESH[1], MESH[1]), PARAMS, U2), "curved"),
-    ((X, PARAMS[[0, 1, 2, 2]], U[[0, 1, 2, 2]]), "Too few snapshots: there are 3"),
-    ((X, PARAMS[:1], U[0]), "Too few snapshots: there are 1"),
-    ((X, PARAMS[:0], U[:0]), "Too few snapshots: there are 0"),
+    ((X, PARAMS[[0, 1, 2, 2]], U[[0, 1, 2, 2]]), "too few snapshots: there are 3"),
+    ((X, PARAMS[:1], U[0]), "too few snapshots: there are 1"),
+    ((X, PARAMS[:0], U[:0]), "too few snapshots: there are 0"),
     ((X[:3], PARAMS, U[:, :3]), "3 point"),
     ((X, PARAMS, [[1, 2], [3]]), "not an array of numbers"),
     ((X, list("abcdef"), U), "params holds text"),
     ((X, PARAMS), "u is missing"),
     ((U,), "or an xarray object"),
     ((LABELLED.drop_vars("mu"),), "along the dimension mu"),
-    ((LABELLED.drop_vars("x"),), "No coordinate"),
+    ((LABELLED.drop_vars("x"),), "no coordinate"),
 ]
 
 

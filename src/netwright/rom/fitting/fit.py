@@ -18,9 +18,8 @@ from netwright.rom.fitting.problem import Problem, layout_of, normalise, paramet
 from netwright.rom.fitting.search import Limits, Progress, chosen, model_of, search
 from netwright.rom.fitting.thinning import kept_rows, thinned
 from netwright.rom.grid import check_values, sampling_of
-from netwright.rom.snapshots.assembly import gather
-from netwright.rom.snapshots.snapshots import Snapshots
-from netwright.rom.snapshots.stored import Stored
+from netwright.rom.snapshots.gather import gather
+from netwright.rom.snapshots.snapshots import Snapshots, Stored
 
 _LIMITS = {
     1: Limits(modes=20, frames=12, clear=1e-2, enough=3e-4),

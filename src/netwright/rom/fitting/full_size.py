@@ -12,8 +12,7 @@ from netwright.rom.fitting.parts import PodModes, affine, evaluate_all
 from netwright.rom.fitting.problem import Normalised, noise_of
 from netwright.rom.fitting.thinning import RUN, Thinned
 from netwright.rom.grid import Grid, Scatter
-from netwright.rom.snapshots.snapshots import Snapshots
-from netwright.rom.snapshots.stored import Piece
+from netwright.rom.snapshots.snapshots import Piece, Snapshots
 
 _MOST_STORED = 3 * 2**24  # values, in the modes of a POD model
 _MOST_EVALUATED = 2**27  # values, for each of the two kinds of check

@@ -8,9 +8,7 @@ from scipy.stats import rankdata
 
 from netwright.arrays import Floats, Ints
 from netwright.rom.grid import edges_around
-from netwright.rom.snapshots.scanning import scan
-from netwright.rom.snapshots.snapshots import Snapshots
-from netwright.rom.snapshots.stored import Piece
+from netwright.rom.snapshots.snapshots import Piece, Snapshots, scan
 from netwright.rom.tuning import spread_out, trajectories
 
 # For a line and for a plane. None depends on the machine, since the model depends on them.

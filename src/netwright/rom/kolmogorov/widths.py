@@ -22,9 +22,8 @@ from netwright.rom.grid import check_values, edges_around, sampling_of
 from netwright.rom.kolmogorov.bounds import bracket, principal_coordinates, tails
 from netwright.rom.kolmogorov.laws import model_laws, sampled_solutions
 from netwright.rom.kolmogorov.result import Widths, fitted_decay, modes_for, verdict
-from netwright.rom.snapshots.assembly import gather
-from netwright.rom.snapshots.scanning import loaded
-from netwright.rom.snapshots.snapshots import Snapshots
+from netwright.rom.snapshots.gather import gather
+from netwright.rom.snapshots.snapshots import Snapshots, loaded
 
 _SHARES = (1e-1, 1e-2, 1e-3, 1e-4)  # the default tolerances, of the spread; the second is judged
 _MOST_RESOLVED = 128

@@ -1,4 +1,4 @@
-"""The values that a stored array stands for: unpacked, and NaN wherever one is missing.
+"""The real numbers that an array of any library stands for: unpacked, and NaN where missing.
 
 The attributes are those of the NetCDF User's Guide (appendix A) and the CF conventions, in
 whichever format they are found. xarray unpacks. The gaps are found here, since xarray knows neither
@@ -16,9 +16,18 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.atomic import spare
+
+Array: TypeAlias = NDArray[Any]
+
+MISSING = "NaN or missing (unwritten, masked, a fill value, or outside the valid range)"
+
+# Spectral solvers leave an imaginary part of the size of their truncation error, not of rounding.
+_NEGLIGIBLE = 1e-4
 
 Block: TypeAlias = tuple[slice, ...]
 Reader: TypeAlias = Callable[[Block], Any]
@@ -40,12 +49,90 @@ _DEFAULT_FILLS = {
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 
 
-def extra(module: str, kind: str) -> Any:
+def real(value: Any, name: str) -> Array:
+    """View `value` as real numbers of any width; missing entries become NaN."""
+    value = _without_masks(value)
+    try:
+        array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+        if array.dtype.kind == "O" and value is not None:
+            array = array.astype(complex)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} is not an array of numbers; give numbers only, in rows of one length"
+        ) from None
+    if array.dtype.kind not in "biufc":
+        kind = "text" if array.dtype.kind in "SUT" else array.dtype
+        raise InputError(
+            f"{name} is missing; give the grid, the parameters and the snapshots"
+            if value is None
+            else f"{name} holds {kind}, not numbers; give an array of numbers"
+        )
+    return _real_part(array, name) if array.dtype.kind == "c" else array
+
+
+def _without_masks(value: Any) -> Any:
+    """Put NaN for what is missing, in nested lists too, whose masks NumPy would drop."""
+    if isinstance(value := decoded(value), list | tuple):
+        return value if all(map(np.isscalar, value)) else list(map(_without_masks, value))
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biufcO" and value.mask.any():
+        return np.where(value.mask, np.nan, value.data)
+    return value
+
+
+def floats(value: Any, name: str) -> Floats:
+    """Give coordinates or parameters, among which NetCDF's fill value counts as missing."""
+    values = real(value, name).astype(np.float64, copy=False)
+    return np.where(gaps, np.nan, values) if (gaps := values == FLOAT_FILL).any() else values
+
+
+def seconds_or_floats(value: Any, name: str) -> Floats:
+    """Like `floats`, with durations in seconds and dates in seconds after the earliest."""
+    value = decoded(value)
+    kind = getattr(getattr(value, "dtype", None), "kind", "")
+    if kind == "O" and hasattr(next(np.asarray(value).flat, None), "year"):  # such as cftime's
+        dates = np.asarray(value)
+        value, kind = (dates - dates.min()).astype("timedelta64[us]"), "m"
+    if kind in ("m", "M"):
+        times = np.asarray(value, dtype=getattr(value.dtype, "base", None))
+        if np.ma.is_masked(value):
+            times = np.where(np.ma.getmaskarray(value), np.array("NaT", times.dtype), times)
+        if times.dtype.kind == "M":
+            times = times - np.fmin.reduce(times, axis=None, initial=np.datetime64("NaT"))
+        return np.asarray(times / np.timedelta64(1, "s"), dtype=np.float64)
+    return floats(value, name)
+
+
+def _real_part(array: Array, name: str) -> Array:
+    if not (finite := np.isfinite(array)).all():
+        return np.where(finite, array.real, np.nan)  # reported later, with its snapshot
+    check_real(name, _largest(array.real), _largest(array.imag))
+    return array.real
+
+
+def check_real(name: str, size: float, imaginary: float) -> None:
+    """Judge by the largest real and imaginary parts."""
+    if imaginary > _NEGLIGIBLE * size:
+        raise InputError(
+            f"{name} is complex: its imaginary part reaches {imaginary:.3g} and its real part "
+            f"{size:.3g}; give the real part, the modulus, or both parts as two fields"
+        )
+
+
+def _largest(array: Array) -> float:
+    return float(max(array.max(initial=0), -array.min(initial=0)))
+
+
+# Readers for the arrays of each library
+
+
+def optional_module(module: str, kind: str) -> Any:
+    """Import a library that only some `kind` of work needs."""
     try:
         return import_module(module)
     except ImportError:
+        package = module.partition(".")[0]
         raise InputError(
-            f'{kind} needs {module}. Install it: pip install "netwright[data]"'
+            f"{kind} needs {package}; install it with: pip install {package}"
         ) from None
 
 
@@ -102,7 +189,7 @@ def zarr_reader(array: Any, *, is_zero_missing: bool = False) -> Reader:
     """Zarr stores no chunk that holds only the fill value, so its default of 0 is no gap."""
     attrs = dict(array.attrs)
     if isinstance(text := attrs.get("_FillValue"), str) and text.endswith("="):  # base64
-        coder = extra("xarray.backends.zarr", "reading this Zarr store").FillValueCoder
+        coder = optional_module("xarray.backends.zarr", "reading this Zarr store").FillValueCoder
         attrs["_FillValue"] = coder.decode(text, array.dtype)
     fills = [array.fill_value] if array.fill_value or is_zero_missing else []
     # xarray packs into version 3 so: what was never written would be read as the offset.
@@ -110,7 +197,7 @@ def zarr_reader(array: Any, *, is_zero_missing: bool = False) -> Reader:
     if has_offset and not fills and array.nchunks_initialized < array.nchunks:
         raise InputError(
             f"{array.basename} has missing chunks, and the store's fill value is not its "
-            f"_FillValue. Write every chunk, with write_empty_chunks=True."
+            f"_FillValue; write every chunk, with write_empty_chunks=True"
         )
     return _decoding(array.__getitem__, array, attrs, fills)
 
@@ -185,12 +272,12 @@ def _check_sources(dataset: Any) -> None:
         if not is_found:
             raise InputError(
                 f"{dataset.name} takes values from {source.dset_name} in {source.file_name}, "
-                f"which is missing. Put that file beside this one."
+                f"which is missing; put that file beside this one"
             )
     if sum(source.vspace.get_select_npoints() for source in sources) < dataset.size:
         raise InputError(
-            f"a part of the virtual dataset {dataset.name} has no source, and is missing. "
-            f"Map all of it, or make it smaller."
+            f"a part of the virtual dataset {dataset.name} has no source, and is missing; "
+            f"map all of it, or make it smaller"
         )
 
 
@@ -280,7 +367,7 @@ def _packing(attrs: Attributes) -> dict[str, Any]:
             if len(numbers := _numbers(attrs, name)) != 1:
                 raise InputError(
                     f"{name} is {np.ravel(attrs[name]).tolist()[:4]}, so the values cannot be "
-                    f"unpacked. Make it one number."
+                    f"unpacked; make it one number"
                 )
             packing[name] = np.float64(numbers[0])
     if "_Unsigned" in attrs:
@@ -296,7 +383,7 @@ def _unpacked(stored: Any, packing: Attributes) -> Any:
         return stored
     if stored.dtype.kind == "c":  # xarray would drop the imaginary part
         return _unpacked(stored.real, packing) + 1j * stored.imag * packing.get("scale_factor", 1)
-    xarray = extra("xarray", "unpacking values")
+    xarray = optional_module("xarray", "unpacking values")
     packed = xarray.Dataset({"values": ("index", stored.ravel(), packing)})
     return xarray.decode_cf(packed)["values"].values.reshape(stored.shape)
 

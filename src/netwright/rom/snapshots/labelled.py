@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.decoding import decoded
-from netwright.rom.snapshots.grid import Grid
+from netwright.rom.snapshots.coordinates import Grid, time_name
+from netwright.rom.snapshots.decoding import decoded, real, seconds_or_floats
 from netwright.rom.snapshots.lazy import as_lazy, is_large, is_sliceable
-from netwright.rom.snapshots.parameters import time_name
-from netwright.rom.snapshots.values import real, seconds_or_floats
 
 _AXIS_NAMES = (("x", "lon", "longitude"), ("y", "lat", "latitude"), ("z", "r"))
 _FIELD_NAMES = re.compile(r"(field|comp|component|var|variable|channel)s?|species", re.IGNORECASE)
@@ -87,8 +85,8 @@ def unpack(
     for dim in spare:
         if len(spare) > 1 or len(fields) > 1 or not _counts_fields(sample, dim):
             raise InputError(
-                f"No parameter varies along the dimension {dim}. Give it a coordinate, or name "
-                f"the parameters with --params."
+                f"no parameter varies along the dimension {dim}; give it a coordinate, or in a "
+                f"file name the parameters with `params`"
             )
 
     sizes = {dim: sample.sizes[dim] for dim in outer}
@@ -99,8 +97,8 @@ def unpack(
     for name, field in fields.items():
         if set(field.dims) != set(sample.dims):
             raise InputError(
-                f"The fields have different dimensions: {name} has {field.dims}, the first "
-                f"{sample.dims}. Give fields on one grid."
+                f"the fields have different dimensions: {name} has {field.dims}, the first "
+                f"{sample.dims}; give fields on one grid"
             )
         if is_lazy:
             lazy = view(name) if view else as_lazy(field)
@@ -144,7 +142,10 @@ def _widest(data: Any, params: Sequence[str]) -> dict[str, Any]:
         if name not in params and array.ndim > 1 and array.dtype.kind in "biufc"
     }
     if not arrays:
-        raise InputError("No variable has dimensions for both the snapshots and the grid.")
+        raise InputError(
+            "no variable has dimensions for both the snapshots and the grid; "
+            "store the snapshots as one array"
+        )
     dims = set(max(arrays.values(), key=lambda array: (array.size, array.ndim)).dims)
     return {name: array for name, array in arrays.items() if set(array.dims) == dims}
 
@@ -167,8 +168,8 @@ def _find_axes(variables: dict[str, Any], sample: Any) -> list[Any]:
         axes = [sample[others[0]]]
     if not axes:
         raise InputError(
-            f"No coordinate is recognised as the grid of the dimensions {sample.dims}. "
-            f"Call it x, or name it with --x."
+            f"no coordinate is recognised as the grid of the dimensions {sample.dims}; "
+            f"call it x, or in a file name it with `x`"
         )
     return axes
 
@@ -183,8 +184,8 @@ def _dims_along(axis: Any, sample: Any) -> list[Any]:
     if len(found) != 1:
         cause = "is ambiguous" if found else "disagrees"
         raise InputError(
-            f"The grid's length {cause}: {axis.name} has {axis.size} points, and the snapshots "
-            f"have the dimensions {dict(sample.sizes)}. Name their own coordinate with --x."
+            f"the grid's length {cause}: {axis.name} has {axis.size} points, and the snapshots "
+            f"have the dimensions {dict(sample.sizes)}; name their own coordinate with `x`"
         )
     return found
 

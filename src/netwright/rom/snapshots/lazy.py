@@ -1,7 +1,9 @@
-"""Arrays too large to hold, which are rearranged on paper and read a block at a time."""
+"""Arrays too large to hold, as views that are rearranged unread and then read in blocks."""
 
 import itertools
 import math
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -12,7 +14,6 @@ import numpy as np
 from netwright.arrays import Bools, Ints
 from netwright.errors import InputError
 from netwright.rom.snapshots.decoding import Block, Reader, reader
-from netwright.rom.snapshots.memory import memory_limit
 
 MOST_HELD = 2**24  # values. It does not depend on the machine, since the model depends on it.
 _BLOCK = 2**21  # values read at once, unless a chunk is larger
@@ -21,6 +22,22 @@ _CHUNK_COPIES = 3  # as stored, decoded and delivered
 
 def is_large(shapes: Iterable[Sequence[int]]) -> bool:
     return sum(map(math.prod, shapes)) > MOST_HELD
+
+
+def memory_limit() -> int:
+    """Give the machine's physical memory in bytes, or 1 TiB on Windows, which has no sysconf."""
+    if sys.platform == "win32":
+        return 2**40
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def check_memory(size: int, subject: str, remedy: str) -> None:
+    """Refuse to allocate `size` bytes if the machine has fewer. `subject` ends in its verb."""
+    if size > (memory := memory_limit()):
+        raise InputError(
+            f"{subject} {size / 2**30:,.1f} GiB, and this machine has {memory / 2**30:,.1f} GiB; "
+            f"{remedy}"
+        )
 
 
 @dataclass(frozen=True)
@@ -79,11 +96,11 @@ class Lazy:
         """Whole chunks, in the order of storage; in small lots where that spares most of them."""
         fixed, source = dict(self.fixed), self.source
         size = source.itemsize * math.prod(map(min, source.chunks, source.shape))
-        if _CHUNK_COPIES * size > memory_limit():
-            raise InputError(
-                f"its chunks take {size / 2**30:,.1f} GiB each, too much for this memory, and can "
-                f"only be read whole. Store it in chunks of some megabytes."
-            )
+        check_memory(
+            _CHUNK_COPIES * size,
+            "its chunks can only be read whole, and reading one takes",
+            "store it in chunks of some megabytes",
+        )
         whole = tuple(
             slice(fixed[k], fixed[k] + 1) if k in fixed else slice(0, length)
             for k, length in enumerate(source.shape)

@@ -11,10 +11,9 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.snapshots.grid import Grid
+from netwright.rom.snapshots.coordinates import Grid, Sampling, samplings
+from netwright.rom.snapshots.decoding import Array
 from netwright.rom.snapshots.lazy import Lazy
-from netwright.rom.snapshots.parameters import Sampling, samplings
-from netwright.rom.snapshots.values import Array
 
 MAX_FIELDS = 16  # a longer spare axis is more likely a coordinate that was left out
 _FLAT = ("xy", "yx")
@@ -90,8 +89,7 @@ def orient(
         chosen = [o for o in found if tuple(map(str.casefold, o.labels)) == wanted]
         if not chosen:
             raise InputError(
-                f"The layout {layout} does not fit {name}, of shape {shape}. "
-                f"Give {_options(found)}."
+                f'`layout="{layout}"` does not fit {name}, of shape {shape}; give {_layouts(found)}'
             )
         return chosen[0]
     found = [o for o in found if _agrees(o, known or {})]
@@ -104,17 +102,17 @@ def orient(
         raise InputError(_disagreement(name, shape, grid, tables))
     if len(found) > 1 and not conventional:
         raise InputError(
-            f"The orientation of {name} is ambiguous: its shape {shape} fits the grid and the "
-            f"parameters in {len(found)} ways. Name its axes in order with {_options(found)}, "
-            f"where {_legend(found)}."
+            f"the orientation of {name} is ambiguous: its shape {shape} fits the grid and the "
+            f"parameters in {len(found)} ways; name its axes in order with {_layouts(found)}, "
+            f"where {_legend(found)}"
         )
     if grid.mesh and by_columns and _is_flat(found[0]):
         logging.getLogger("netwright").warning(
-            "%s is read as MATLAB flattens a mesh, by columns (%s). If it was flattened by rows, "
-            "give %s.",
+            "%s is read as MATLAB flattens a mesh, by columns (%s); if it was flattened by rows, "
+            "give %s",
             name,
-            _options(found),
-            _options([_other_order(found[0])]),
+            _layouts(found),
+            _layouts([_other_order(found[0])]),
         )
     return found[0]
 
@@ -139,9 +137,9 @@ def check_flattening(name: str, u: Array, orientation: Orientation, grid: Grid) 
     other = _other_order(orientation)
     if u.size and roughness(orientation) > _ROUGHER * roughness(other) + 1e-9:
         raise InputError(
-            f"The order of the flattened grid is in doubt: {name} is jagged when read with "
-            f"{_options([orientation])}, and smooth with {_options([other])}. Give the right one; "
-            f"the second letter of xy or yx varies fastest."
+            f"the order of the flattened grid is in doubt: {name} is jagged when read with "
+            f"{_layouts([orientation])}, and smooth with {_layouts([other])}; give the right one, "
+            f"where the second letter of xy or yx varies fastest"
         )
 
 
@@ -221,8 +219,9 @@ def _space_order(orientation: Orientation) -> str:
     return "".join(label for label in orientation.labels if label in _SPACE)
 
 
-def _options(found: list[Orientation]) -> str:
-    return " or ".join(f"--layout {','.join(o.labels)}" for o in found[:4])
+def _layouts(found: list[Orientation]) -> str:
+    layouts = (",".join(orientation.labels) for orientation in found[:4])
+    return " or ".join(f'`layout="{labels}"`' for labels in layouts)
 
 
 def _legend(found: list[Orientation]) -> str:
@@ -244,6 +243,6 @@ def _disagreement(name: str, shape: tuple[int, ...], grid: Grid, tables: dict[st
     expected = (*(counts if len(set(counts)) > 1 else counts[:1]), *sizes)
     spare = ", or the coordinates of its other axis" if len(shape) > len(expected) else ""
     return (
-        f"The shapes disagree: {name} has shape {shape}, but {' and '.join(given)}. "
-        f"Give {name} the shape {expected}{spare}."
+        f"the shapes disagree: {name} has shape {shape}, but {' and '.join(given)}; "
+        f"give {name} the shape {expected}{spare}"
     )

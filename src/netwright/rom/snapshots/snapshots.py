@@ -1,15 +1,33 @@
-"""Snapshots of a solver, checked and in one layout."""
+"""The snapshots of a solver in one layout, and the checks that they have passed.
 
-from dataclasses import dataclass
+A small set is held as one array and is checked when it is gathered. A large set stays where it is
+stored, and `scan` makes the same checks each time that it reads the set through.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from netwright.arrays import Floats
+import numpy as np
+
+from netwright.arrays import Floats, Ints
+from netwright.errors import InputError
+from netwright.rom.snapshots.coordinates import check_length
+from netwright.rom.snapshots.decoding import FLOAT_FILL, MISSING, Array, check_real
+from netwright.rom.snapshots.lazy import Lazy, as_lazy, check_memory
+
+MIN_SNAPSHOTS = 4
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
 class Snapshots:
     """Finite float64 data with no repeated row of parameters.
 
+    `points` and `fields` give the data in a form that does not depend on the kind of grid.
     In a large set `u` only stands for the values, which are checked when they are read.
     """
 
@@ -20,3 +38,217 @@ class Snapshots:
     param_names: tuple[str, ...] | None = None
     field_names: tuple[str, ...] | None = None  # if the fields came as a mapping
     field_axis: int | None = None  # 1 or -1, if they came as an extra axis of one array
+
+    @property
+    def points(self) -> Floats:
+        """The m points of the grid, of shape (m, dimensions), with the last axis fastest."""
+        return np.stack(np.meshgrid(*self.axes, indexing="ij"), -1).reshape(-1, len(self.axes))
+
+    @cached_property
+    def fields(self) -> dict[str, Floats]:
+        """The values of each field at `points`, of shape (n, m). A large set is read for this.
+
+        Fields that came without names are called u, or u1, u2 and so on.
+        """
+        u = loaded(self, 1).u
+        count = u.shape[1]
+        names = self.field_names or (["u"] if count == 1 else [f"u{k + 1}" for k in range(count)])
+        return {name: u[:, k].reshape(len(u), -1) for k, name in enumerate(names)}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some snapshots of one field, on some cells of the flat grid."""
+
+    rows: Ints
+    field: int
+    cells: Ints
+    values: Floats  # (rows, cells); NaN where masked
+    imaginary: float  # the largest imaginary part, which `values` lacks
+
+    @property
+    def span(self) -> slice | Ints:
+        """`cells`, as a slice if they are consecutive."""
+        first, last = self.cells[[0, -1]]
+        is_run = last - first + 1 == len(self.cells) and (np.diff(self.cells) == 1).all()
+        return slice(first, last + 1) if is_run else self.cells
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Stands for an array (n, fields, *grid) whose values have been neither read nor checked."""
+
+    arrays: dict[str, Lazy]  # each (stored rows, fields, cells), with the fields side by side
+    grid: tuple[int, ...]
+    cells: Ints | None  # where each stored cell lies on the flat grid, unless they are in order
+    rows: Ints  # the stored row of each snapshot
+    repeats: tuple[Ints, Ints] | None = None  # rows left out, and those that they must equal
+
+    @staticmethod
+    def of(u: Floats) -> "Stored":
+        flat = as_lazy(u.reshape(*u.shape[:2], -1))
+        return Stored({"u": flat}, u.shape[2:], None, np.arange(len(u)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), sum(array.shape[1] for array in self.arrays.values()), *self.grid
+
+    @property
+    def stored_rows(self) -> int:
+        return next(iter(self.arrays.values())).shape[0]
+
+    def pieces(self, wanted: Ints) -> Iterator[Piece]:
+        """The distinct stored rows `wanted`, in the order of storage. `rows` count among them."""
+        places, offset = np.full(self.stored_rows, -1), 0
+        places[wanted] = np.arange(len(wanted))
+        for array in self.arrays.values():
+            for (rows, fields, cells), block in array.parts(places >= 0):
+                kept = np.flatnonzero(places[rows] >= 0)
+                cells = cells if self.cells is None else self.cells[cells]
+                for k, field in enumerate(fields if len(kept) else ()):
+                    values = block[:, k] if len(kept) == len(rows) else block[kept, k]
+                    yield Piece(places[rows[kept]], int(offset + field), cells, *_split(values))
+            offset += array.shape[1]
+
+
+def _split(values: Any) -> tuple[Floats, float]:
+    imaginary = float(np.abs(values.imag).max()) if np.iscomplexobj(values) else 0.0
+    real = np.ma.filled(values.real.astype(np.float64, copy=False), np.nan)
+    return (
+        real if np.isfinite(imaginary) else np.where(np.isfinite(values), real, np.nan)
+    ), imaginary
+
+
+# The checks, for a set in memory
+
+
+def checked(data: Snapshots) -> Snapshots:
+    """Check `data`, and drop the snapshots that repeat an earlier one."""
+    for axis, name in zip(data.axes, "xy", strict=False):
+        check_length(axis, name)
+    _check_finite(data)
+    data = _without_repeats(data)
+    if len(data.params) < MIN_SNAPSHOTS:
+        raise InputError(
+            f"too few snapshots: there are {len(data.params)} with distinct parameters; "
+            f"give at least {MIN_SNAPSHOTS}"
+        )
+    return data
+
+
+def _check_finite(data: Snapshots) -> None:
+    if len(rows := np.flatnonzero(~np.isfinite(data.params).all(axis=1))):
+        raise InputError(
+            f"the parameters of snapshot {_described(data, rows[0])} hold a value that is "
+            f"infinite, {MISSING}; correct them or remove that snapshot"
+        )
+    if isinstance(data.u, Stored):
+        return
+    within = tuple(range(1, data.u.ndim))
+    if len(rows := np.flatnonzero(_is_faulty(data.u.min(axis=within), data.u.max(axis=within)))):
+        values = data.u[rows[0]].reshape(data.u.shape[1], -1)
+        field, point = np.argwhere(_is_faulty(values, values))[0]
+        snapshot = _described(data, rows[0])
+        raise _not_finite(data, snapshot, field, point, values[field, point], len(rows) - 1)
+
+
+def _is_faulty(lows: Array, highs: Array) -> Array:
+    """Which of some ranges of values hold one that is not finite, or was never written."""
+    return np.asarray(~np.isfinite(lows) | ~np.isfinite(highs) | (highs == FLOAT_FILL))
+
+
+def _not_finite(
+    data: Snapshots, snapshot: str, field: int, point: int, value: float, later: int
+) -> InputError:
+    what = MISSING if np.isnan(value) or value == FLOAT_FILL else value
+    where = [f"{name} = {at:.6g}" for name, at in zip("xy", data.points[point], strict=False)]
+    if data.u.shape[1] > 1:
+        where.append(f"in field {data.field_names[field] if data.field_names else field}")
+    others = f"; so are values in {later} later snapshot(s)" if later else ""
+    return InputError(
+        f"snapshot {snapshot} is not finite: it is {what} at "
+        f"{', '.join(where)}{others}; remove or recompute what is affected"
+    )
+
+
+def _repeated(first: int, second: str, detail: str = "") -> InputError:
+    return InputError(
+        f"repeated parameters: snapshots {first} and {second} have the same ones but different "
+        f"data{detail}; add the parameter that tells them apart, or remove one"
+    )
+
+
+def _without_repeats(data: Snapshots) -> Snapshots:
+    _, firsts, groups = np.unique(data.params, axis=0, return_index=True, return_inverse=True)
+    if len(firsts) == len(data.params):
+        return data
+    originals, kept = firsts[groups.ravel()], np.sort(firsts)
+    repeats = np.flatnonzero(originals != np.arange(len(originals)))
+    if isinstance(data.u, Stored):
+        u = replace(data.u, rows=kept, repeats=(repeats, originals[repeats]))
+        return replace(data, params=data.params[kept], u=u)
+    for row in repeats.tolist():
+        if not np.array_equal(first := data.u[originals[row]], data.u[row]):
+            gap = np.abs(first - data.u[row]).max()
+            raise _repeated(originals[row], _described(data, row), f", by up to {gap:.3g}")
+    return replace(data, params=data.params[kept], u=data.u[kept])
+
+
+def _described(data: Snapshots, row: int, number: int | None = None) -> str:
+    """`number` is its place in the file, if repeats before it have been dropped."""
+    values = [f"{value:.6g}" for value in data.params[row]]
+    if data.param_names:
+        values = [f"{n} = {value}" for n, value in zip(data.param_names, values, strict=True)]
+    row = row if number is None else number
+    return f"{row} (counted from 0; {'' if data.param_names else 'params '}{', '.join(values)})"
+
+
+# The same checks for a large set, as it is read
+
+
+def scan(data: Snapshots) -> Iterator[Piece]:
+    """Every piece of the stored values, by stored rows; an `InputError` at the first fault."""
+    u: Stored = data.u
+    numbers = np.zeros(u.stored_rows, int)  # of the snapshot that each stored row is, or repeats
+    numbers[u.rows] = np.arange(len(u.rows))
+    repeats, originals = u.repeats or (u.rows[:0], u.rows[:0])
+    numbers[repeats] = numbers[originals]
+    is_compared = np.isin(np.arange(u.stored_rows), [repeats, originals])
+    digests, size, imaginary = np.zeros(u.stored_rows, np.uint64), *np.zeros((2, u.shape[1]))
+
+    for piece in u.pieces(np.arange(u.stored_rows)):
+        low, high = piece.values.min(), piece.values.max()
+        if _is_faulty(low, high):
+            i, j = np.argwhere(_is_faulty(piece.values, piece.values))[0]
+            snapshot = _described(data, numbers[piece.rows[i]], piece.rows[i])
+            raise _not_finite(data, snapshot, piece.field, piece.cells[j], piece.values[i, j], 0)
+        size[piece.field] = max(size[piece.field], high, -low)
+        imaginary[piece.field] = max(imaginary[piece.field], piece.imaginary)
+        if (rows := is_compared[piece.rows]).any():
+            places = (piece.cells * u.shape[1] + piece.field).astype(np.uint64)
+            mixed = (piece.values[rows] + 0.0).view(np.uint64) ^ places * _MIXER
+            mixed = (mixed ^ mixed >> 32) * _MIXER
+            digests[piece.rows[rows]] += (mixed ^ mixed >> 32).sum(1)
+        yield piece
+
+    for field in range(u.shape[1]):
+        check_real(
+            data.field_names[field] if data.field_names else "u", size[field], imaginary[field]
+        )
+    for k in np.flatnonzero(digests[repeats] != digests[originals])[:1]:
+        raise _repeated(originals[k], _described(data, numbers[repeats[k]], repeats[k]))
+
+
+def loaded(data: Snapshots, copies: int) -> Snapshots:
+    """With the values in memory, if that many `copies` of them fit."""
+    if not isinstance(u := data.u, Stored):
+        return data
+    check_memory(
+        8 * copies * math.prod(u.shape),
+        f"snapshots of shape {u.shape} need",
+        "give fewer snapshots or a coarser grid",
+    )
+    values = np.empty((u.stored_rows, u.shape[1], math.prod(u.grid)))
+    for piece in scan(data):
+        values[:, piece.field][np.ix_(piece.rows, piece.cells)] = piece.values
+    return replace(data, u=(values[u.rows] if u.repeats else values).reshape(u.shape))

@@ -1,18 +1,35 @@
-"""Recognise a file's format by its first bytes, and open it."""
+"""Recognise a file's format by its first bytes, and open it as named variables.
+
+The view of a large array outlasts the open file: it opens the file again whenever it is read.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.reading.hdf5_files import hdf5_kind, open_hdf5
-from netwright.rom.snapshots.reading.matlab_files import open_mat, open_mat73
-from netwright.rom.snapshots.reading.netcdf_files import open_dataset
-from netwright.rom.snapshots.reading.numpy_files import open_npy, open_npz
+from netwright.rom.snapshots.decoding import Reader
+from netwright.rom.snapshots.lazy import Lazy
+from netwright.rom.snapshots.reading.array_files import (
+    hdf5_kind,
+    open_hdf5,
+    open_mat,
+    open_mat73,
+    open_npy,
+    open_npz,
+)
+from netwright.rom.snapshots.reading.datasets import (
+    has_dimensions,
+    is_zarr,
+    open_dataset,
+    open_zarr,
+)
 from netwright.rom.snapshots.reading.stacks import with_steps_stacked
-from netwright.rom.snapshots.reading.variables import Variable
-from netwright.rom.snapshots.reading.zarr_stores import has_dimensions, is_zarr, open_zarr
+from netwright.rom.snapshots.reading.variables import Variable, damage_reported
 
 DATASETS = ("netcdf", "zarr dataset")  # the kinds whose dimensions have names
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -33,7 +50,7 @@ def blamed_on(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -42,7 +59,7 @@ def format_of(path: Path) -> str:
     """Give npy, npz, mat, mat 7.3, hdf5, netcdf, zarr, zarr dataset or table."""
     if path.is_dir():
         if not is_zarr(path):
-            raise InputError("it is a folder, and no Zarr store. Name a file in it.")
+            raise InputError("it is a folder, and no Zarr store; name a file in it")
         return "zarr dataset" if has_dimensions(path) else "zarr"
     if path.exists() and not path.is_file():  # a pipe can be read only once
         return "table"
@@ -50,7 +67,7 @@ def format_of(path: Path) -> str:
         start = stream.read(4096 + len(_HDF5))
     suffix = path.suffix.lower()
     if not start:
-        raise InputError("it is empty. Save or copy it again.")
+        raise InputError("it is empty; save or copy it again")
     for kind, starts in _STARTS.items():
         if start.startswith(starts):
             return kind
@@ -58,14 +75,14 @@ def format_of(path: Path) -> str:
         return "netcdf" if suffix in _NETCDF_SUFFIXES else hdf5_kind(path)
     if start.startswith(_PICKLES):
         raise InputError(
-            "it is a pickle, which is never opened because that can run code. Save it as .npz."
+            "it is a pickle, which is never opened because that can run code; save it as .npz"
         )
     if start.startswith(b"# Created by Octave"):
-        raise InputError("it is in Octave's text format. Save it with save -v7.")
+        raise InputError("it is in Octave's text format; save it with save -v7")
     if suffix == ".mat" and b"\0" in start:  # version 4 has no signature
         return "mat"
     if suffix in (".npy", ".npz", ".mat", ".h5", ".hdf5", *_NETCDF_SUFFIXES):
-        raise InputError(f"it is damaged, or is not a {suffix} file. Save or copy it again.")
+        raise InputError(f"it is damaged, or is not a {suffix} file; save or copy it again")
     return "table"
 
 
@@ -85,3 +102,32 @@ def open_variables(path: Path, kind: str, u: Sequence[str] = ()) -> Iterator[dic
         }
         with openers[kind](path) as variables:
             yield with_steps_stacked(variables)
+
+
+def reopening(
+    variables: dict[str, Variable], path: Path, kind: str, u: Sequence[str]
+) -> dict[str, Variable]:
+    place, stamp = path.resolve(), _stamp(path)
+
+    @contextmanager
+    def opened(name: str) -> Iterator[Reader]:
+        with blamed_on(path), open_variables(place, kind, u) as found:
+            if _stamp(place) != stamp or found[name].shape != variables[name].shape:
+                raise InputError("it has changed since it was opened; let its writer finish")
+            with found[name].lazy().source.opened() as read:
+                yield damage_reported()(read)
+
+    def lasting(name: str) -> Any:
+        if not isinstance(lazy := variables[name].lazy(), Lazy):
+            return lazy
+        return replace(lazy, source=replace(lazy.source, opened=partial(opened, name)))
+
+    return {
+        name: replace(variable, view=partial(lasting, name)) if variable.view else variable
+        for name, variable in variables.items()
+    }
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns

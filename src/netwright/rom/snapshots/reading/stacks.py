@@ -111,7 +111,7 @@ def _in_order(variables: dict[str, Variable], steps: dict[str, re.Match[str]]) -
             return refusing(
                 len(names),
                 f"the step {name} has shape {shape}, but {names[0]} has "
-                f"{variables[names[0]].shape}. Save every step on one grid.",
+                f"{variables[names[0]].shape}; save every step on one grid",
             )
     readings, is_counted, is_certain = _readings(list(steps.values()))
     order = np.argsort(readings[0], kind="stable")
@@ -120,7 +120,7 @@ def _in_order(variables: dict[str, Variable], steps: dict[str, re.Match[str]]) -
         return refusing(
             len(names),
             f"the steps {names[k]} and {names[k + 1]} have the same number, so their order is "
-            f"unknown. Rename or remove one.",
+            f"unknown; rename or remove one",
         )
     found = Steps(tuple(names), tuple(r[order] for r in readings), is_counted, is_certain)
     return replace(stacked([variables[name] for name in names]), steps=found)
@@ -187,8 +187,8 @@ def _check_same_steps(one: Steps, other: Steps) -> None:
     if len(one.names) == len(other.names) and not _is_same(one, other):
         k = int(np.argmax(one.readings[0] != other.readings[0]))
         raise InputError(
-            f"the steps differ: {one.names[k]} would go with {other.names[k]}. "
-            f"Save every variable at the same steps."
+            f"the steps differ: {one.names[k]} would go with {other.names[k]}; "
+            f"save every variable at the same steps"
         )
 
 
@@ -211,8 +211,8 @@ def _order_of_steps(steps: Steps, columns: list[Floats]) -> Ints | None:
         return None
     raise InputError(
         f"the order of the steps {', '.join(steps.names[:3])}, … is unknown: their numbers are "
-        f"the values of {'several parameters' if orders else 'no parameter'}. Name each step by "
-        f"its time, or by its row of the parameters."
+        f"the values of {'several parameters' if orders else 'no parameter'}; name each step by "
+        f"its time, or by its row of the parameters"
     )
 
 

@@ -1,7 +1,8 @@
-"""The arrays of a file, known by name and shape before any is read."""
+"""The arrays of a file, known by name and shape before any is read, and found by name."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +12,18 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.rom.snapshots.decoding import Block, Reader, whole
-from netwright.rom.snapshots.lazy import Lazy, Source, already_open, chunks_of
-from netwright.rom.snapshots.memory import memory_limit
+from netwright.rom.snapshots.lazy import (
+    Lazy,
+    Source,
+    already_open,
+    check_memory,
+    chunks_of,
+)
 
 _LISTED = 12
 _MOST_VALUES = 2**37
+
+ARRAY = "the array"  # the name of the only variable of a .npy file
 
 
 @dataclass(frozen=True)
@@ -85,7 +93,7 @@ class Variable:
         return sum(length > 1 for length in self.shape) > 1
 
     def read(self) -> Any:
-        check_memory(self.shape)
+        check_size(self.shape)
         with damage_reported():
             return self.reader()
 
@@ -94,7 +102,7 @@ class Variable:
         if self.size > _MOST_VALUES:
             raise InputError(
                 f"it declares an array of shape {self.shape}, which has {self.size:,} values; "
-                f"the limit is {_MOST_VALUES:,}, or 1,024 GiB in float64. Save fewer snapshots."
+                f"the limit is {_MOST_VALUES:,}, or 1,024 GiB in float64; save fewer snapshots"
             )
         with damage_reported():
             return self.view() if self.view else self.read()
@@ -120,31 +128,32 @@ def visible(variables: Mapping[str, Variable]) -> dict[str, Variable]:
     return {name: variable for name, variable in variables.items() if not variable.is_hidden}
 
 
-def find(variables: Mapping[str, Variable], name: str, option: str) -> str | None:
+def find(variables: Mapping[str, Variable], name: str, argument: str) -> str | None:
     if len(found := matches(variables, name)) > 1:
-        raise InputError(f"{found[0]} and {found[1]} both match {name}. Name one with {option}.")
+        raise InputError(f"{found[0]} and {found[1]} both match {name}; name one with `{argument}`")
     return found[0] if found else None
 
 
-def require(variables: Mapping[str, Variable], name: str, option: str) -> str:
-    if (key := find(variables, name, option)) is None:
-        kind = "no variable" if option == "--u" else "neither a variable nor a file"
-        raise InputError(f"{option} {name} names {kind}. {contents(variables)}")
+def require(variables: Mapping[str, Variable], name: str, argument: str) -> str:
+    if (key := find(variables, name, argument)) is None:
+        kind = "no variable" if argument == "u" else "neither a variable nor a file"
+        raise InputError(f'`{argument}="{name}"` names {kind}; {contents(variables)}')
     return key
 
 
 def contents(variables: Mapping[str, Variable]) -> str:
     listed = [f"{name} {variable.shape}" for name, variable in visible(variables).items()]
     more = f" and {len(listed) - _LISTED} more" if len(listed) > _LISTED else ""
-    return f"The file holds {', '.join(listed[:_LISTED]) or 'no arrays of numbers'}{more}."
+    return f"the file holds {', '.join(listed[:_LISTED]) or 'no arrays of numbers'}{more}"
 
 
-def check_memory(shape: tuple[int, ...]) -> None:
-    if (needed := 8 * math.prod(map(int, shape))) > (memory := memory_limit()):
-        raise InputError(
-            f"it declares an array of shape {shape}, which takes {needed / 2**30:,.0f} GiB; this "
-            f"machine has {memory / 2**30:,.1f} GiB. Save fewer snapshots or a coarser grid."
-        )
+def check_size(shape: tuple[int, ...]) -> None:
+    """Refuse an array that would not fit in memory as float64."""
+    check_memory(
+        8 * math.prod(map(int, shape)),
+        f"it declares an array of shape {shape}, which takes",
+        "save fewer snapshots or a coarser grid",
+    )
 
 
 @contextmanager
@@ -155,7 +164,30 @@ def damage_reported() -> Iterator[None]:
     except InputError:
         raise
     except MemoryError:
-        raise InputError("it declares more data than fits in memory. Save less of it.") from None
+        raise InputError("it declares more data than fits in memory; save less of it") from None
     except Exception as error:
         cause = " ".join(str(error).split())[:100] or type(error).__name__
-        raise InputError(f"it is damaged or cut short ({cause}). Save or copy it again.") from None
+        raise InputError(f"it is damaged or cut short ({cause}); save or copy it again") from None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The variables or other files that the caller of `read_snapshots` has named."""
+
+    x: str | None
+    y: str | None
+    params: Sequence[str]
+    u: Sequence[str]
+    layout: str | None
+
+    def names_files(self, names: Iterable[str]) -> bool:
+        known = dict.fromkeys(names)
+        return any(is_file(name, known) for name in (self.x, self.y, *self.params) if name)
+
+
+def is_file(name: str, variables: dict[str, Any]) -> bool:
+    return not matches(variables, name) and os.path.exists(name)
+
+
+def as_variables(columns: dict[str, Floats]) -> dict[str, Variable]:
+    return {name: Variable(column.shape, column.view) for name, column in columns.items()}

@@ -1,4 +1,4 @@
-"""Put the grid, the parameters and the fields together."""
+"""Gather a grid, parameters and fields, in whatever arrays they come, into `Snapshots`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.checks import checked
-from netwright.rom.snapshots.grid import Grid, read_grid
+from netwright.rom.snapshots.coordinates import Grid, read_grid, read_tables
+from netwright.rom.snapshots.decoding import Array, real
 from netwright.rom.snapshots.labelled import axes_of, is_labelled, unpack
 from netwright.rom.snapshots.lazy import Lazy, as_lazy, is_large, is_sliceable
 from netwright.rom.snapshots.orientation import Orientation, check_flattening, orient
-from netwright.rom.snapshots.parameters import read_tables
-from netwright.rom.snapshots.snapshots import Snapshots
-from netwright.rom.snapshots.stored import Stored
-from netwright.rom.snapshots.values import Array, real
+from netwright.rom.snapshots.snapshots import Snapshots, Stored, checked
 
 
 def gather(x: Any, params: Any = None, u: Any = None, *, layout: str | None = None) -> Snapshots:
@@ -48,7 +45,8 @@ def gather(x: Any, params: Any = None, u: Any = None, *, layout: str | None = No
             return x
         if not is_labelled(x):
             raise InputError(
-                "Give the grid, the parameters and the snapshots, or an xarray object."
+                "`params` and `u` are missing; give the grid, the parameters and the snapshots, "
+                "or an xarray object"
             )
         x, params, u = unpack(x)
     return assemble(x, params, u, layout=layout, conventional=True)
@@ -71,7 +69,7 @@ def assemble(
     grid, tables = read_grid(x), read_tables(params)
     fields = {str(name): u[name] for name in u} if isinstance(u, Mapping) else {"u": u}
     if not fields:
-        raise InputError("u has no fields. Give at least one array of snapshots.")
+        raise InputError("`u` has no fields; give at least one array of snapshots")
     is_lazy = is_large(getattr(field, "shape", ()) for field in fields.values())
     found = {name: _values(field, name, grid, is_lazy) for name, field in fields.items()}
     is_lazy = is_large(array.shape for array, _ in found.values())
@@ -97,8 +95,8 @@ def assemble(
         orientations.append(orientation)
         if len(fields) > 1 and (arrays[-1].shape != arrays[0].shape or orientation.field_axis):
             raise InputError(
-                f"The shapes disagree: the field {name} has shape {array.shape}. Give each field "
-                f"one value for each snapshot and point of one grid."
+                f"the shapes disagree: the field {name} has shape {array.shape}; give each field "
+                f"one value for each snapshot and point of one grid"
             )
 
     first = orientations[0]
@@ -106,7 +104,7 @@ def assemble(
     values: Any
     if is_lazy:
         if len({(tuple(o.sampling.axes), "yx" in o.labels) for o in orientations}) > 1:
-            raise InputError("The fields list their values in different orders. Store them alike.")
+            raise InputError("the fields list their values in different orders; store them alike")
         shape = tuple(len(axis) - first.on_edges for axis in grid.axes)
         named = dict(zip(fields, arrays, strict=True))
         values = Stored(named, shape, first.cells(grid), np.arange(len(rows)))
