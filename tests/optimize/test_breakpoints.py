@@ -70,7 +70,7 @@ def test_a_sawtooth_is_exact_and_a_deep_one_is_refused():
     [
         (Layer([[1, 1]], [0]), None, "one input"),
         (Layer([[1]], [0], "tanh"), (0, 1), "smooth or step"),
-        (Layer([[1]], [0]), None, "--on x=0:1"),
+        (Layer([[1]], [0]), None, "range for x.*`domain`"),
         (Layer([[1]], [0]), {"t": (0, 1)}, "input, x"),
         (Layer([[1]], [0]), (1, 1), "single point"),
     ],
