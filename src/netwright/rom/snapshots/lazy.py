@@ -25,17 +25,21 @@ def is_large(shapes: Iterable[Sequence[int]]) -> bool:
 
 
 def memory_limit() -> int:
-    """Give the machine's physical memory in bytes, or 1 TiB on Windows, which has no sysconf."""
+    """Bytes: the machine's memory or `ulimit -v`, whichever is less; on Windows 1 TiB."""
     if sys.platform == "win32":
         return 2**40
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import resource
+
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)
 
 
 def check_memory(size: int, subject: str, remedy: str) -> None:
     """Refuse to allocate `size` bytes if the machine has fewer. `subject` ends in its verb."""
     if size > (memory := memory_limit()):
         raise InputError(
-            f"{subject} {size / 2**30:,.1f} GiB, and this machine has {memory / 2**30:,.1f} GiB; "
+            f"{subject} {size / 2**30:,.1f} GiB, and this process may take {memory / 2**30:,.1f} GiB; "
             f"{remedy}"
         )
 
