@@ -291,7 +291,8 @@ def _parsed(formula: str, z: "Expr") -> "Expr":
 
 def _sigmoid(z: Floats) -> Floats:
     small = np.exp(-np.abs(z))
-    value: Floats = np.maximum(small, z >= 0) / (1 + small)  # the top is 1 where z ≥ 0
+    top = small * (z < 0) + (z >= 0)  # compiled, np.maximum would branch, and take twice as long
+    value: Floats = top / (1 + small)
     return value
 
 
