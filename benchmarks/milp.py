@@ -14,7 +14,7 @@ from scipy import optimize, sparse
 import netwright
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 
 CURVE = "sin(x) + sin(10*x/3)", {"x": (2.7, 7.5)}, -1.899599349152113
 RIVAL_LIMIT = 8  # seconds; the default encoding of a landscape gets the 60 of its target

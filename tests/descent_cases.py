@@ -85,7 +85,7 @@ def least_loss(features, y, rank=None):
 
 def walk(path, x, y, points):
     """The loss, by our own forward pass, and all weights at equally spaced t."""
-    from netwright.network.activating import activate
+    from netwright.network.layer import activate
 
     losses, weights = [], []
     for network in map(path, np.linspace(0, 1, points)):

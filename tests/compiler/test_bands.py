@@ -15,12 +15,12 @@ from click.testing import CliRunner
 
 import netwright
 from netwright import verify
+from netwright.circuit.algebra import add, compose, pad, side_by_side
 from netwright.cli.compile import command as compile_command
 from netwright.cli.eval import command as eval_command
 from netwright.cli.inspect import command as inspect_command
 from netwright.cli.verify import command as verify_command
 from netwright.compiler.relative.decoding import BASE, code
-from netwright.constructions.algebra import add, compose, pad, side_by_side
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable

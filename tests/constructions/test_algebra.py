@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from netwright import Certificate, Evidence, InputError, Layer, Network
-from netwright.constructions.algebra import add, compose, pad, side_by_side
+from netwright.circuit.algebra import add, compose, pad, side_by_side
 
 
 def network(rng, *sizes, last="identity", dtype=np.float64, **names):

@@ -24,7 +24,7 @@ DECLARED = "(declare-const X_0 Real) (declare-const Y_0 Real)"
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     """A graph that takes one point at a time is searched for as long as the clock allows."""
-    monkeypatch.setattr("netwright.verify.floating._SECONDS", 0.1)
+    monkeypatch.setattr("netwright.verify.witnesses._SECONDS", 0.1)
 
 
 @pytest.fixture

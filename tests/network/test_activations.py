@@ -21,7 +21,7 @@ from onnx_graphs import Graph, assert_agrees
 
 import netwright
 from netwright import InputError, Layer, Network
-from netwright.constructions import algebra
+from netwright.circuit import algebra
 from netwright.convert.activation import convert
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
@@ -31,7 +31,7 @@ from netwright.rigor.balls import ball_bounds, precision
 from netwright.rigor.interval import Interval
 from netwright.rom import reduce_networks
 from netwright.verify import Verdict, check_formula, check_property, inspect
-from netwright.verify.bounds.links import Link
+from netwright.verify.bounds.relaxation import RelaxedLayer
 
 TERMS, SLOPE = (0.5, -1.0, 0.25, 0.375), 0.125
 FORMULAS = {
@@ -246,7 +246,7 @@ def test_enclosures_and_lines_hold_on_ranges_of_every_size(name):
     lo = random.normal(size=(300, 1)) * 3
     cells = Interval(lo, lo + 10 ** random.uniform(-6, 1.3, lo.shape) * (lo < 4))
     z = np.linspace(cells.lo, cells.hi, 200).clip(cells.lo, cells.hi).astype(np.longdouble)
-    values, slopes, link = activate(layer, z), derivative(layer, z), Link(layer)
+    values, slopes, link = activate(layer, z), derivative(layer, z), RelaxedLayer(layer)
     lines, noise = link.lines(cells), 1e-17 * (1 + abs(z) ** 6)
 
     for found, bounds in ((values, link.activate(cells)), (slopes, link.derivative(cells))):

@@ -9,7 +9,7 @@ import pytest
 
 import netwright
 from netwright import InputError, Layer, Network
-from netwright.formats.tables.data_sets import read_data_set
+from netwright.formats.tables.columns import read_data_set
 from netwright.formats.tables.reader import read_table
 from netwright.rom.queries import Parameters
 from netwright.rom.snapshots.reading import read_params

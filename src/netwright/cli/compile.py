@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 import netwright
-from netwright.cli.claims import band_words
 from netwright.cli.options import (
     FormulaCommand,
     dtype_option,
@@ -17,13 +16,13 @@ from netwright.cli.options import (
     idle_seed_option,
     json_option,
     on_option,
+    read_bytes,
 )
-from netwright.cli.printing import rounded_up
-from netwright.cli.progress import steps
+from netwright.cli.printing import band_words, steps
 from netwright.cli.streams import as_options
-from netwright.cli.table_input import read_bytes
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError
+from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:
     from netwright.compiler.batch import BatchResult

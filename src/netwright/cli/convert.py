@@ -8,7 +8,7 @@ import click
 
 import netwright
 from netwright.cli.options import json_option, on_option
-from netwright.cli.printing import rounded_up
+from netwright.rigor.decimals import rounded_up
 
 
 @click.command("convert")

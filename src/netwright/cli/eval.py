@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from netwright.cli.claims import band_words
-from netwright.cli.options import json_option
-from netwright.cli.table_input import MARKS, decimal_option, read_bytes, sheet_option
+from netwright.cli.options import MARKS, decimal_option, json_option, read_bytes, sheet_option
+from netwright.cli.printing import band_words
 from netwright.errors import InputError
 
 if TYPE_CHECKING:

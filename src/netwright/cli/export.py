@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from netwright.cli.options import idle_seed_option, json_option, on_option
-from netwright.cli.printing import rounded_up
 from netwright.cli.streams import as_options
+from netwright.rigor.decimals import rounded_up
 
 
 @click.command("export")

@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from netwright.cli.options import idle_seed_option, json_option
-from netwright.cli.printing import rounded_up
-from netwright.cli.table_input import MARKS, decimal_option, read_bytes, sheet_option
+from netwright.cli.options import (
+    MARKS,
+    decimal_option,
+    idle_seed_option,
+    json_option,
+    read_bytes,
+    sheet_option,
+)
 from netwright.errors import InputError, UnreachableError
+from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:
     from netwright.formats.tables.columns import CurveTable

@@ -8,9 +8,9 @@ import click
 
 import netwright
 from netwright.cli.options import FormulaCommand, formula_text, json_option, seed_option, tol_option
-from netwright.cli.printing import rounded_up
-from netwright.cli.progress import steps
+from netwright.cli.printing import steps
 from netwright.errors import InputError
+from netwright.rigor.decimals import rounded_up
 
 
 @click.command("flatten", cls=FormulaCommand)

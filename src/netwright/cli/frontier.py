@@ -16,9 +16,9 @@ from netwright.cli.options import (
     seed_option,
     tol_option,
 )
-from netwright.cli.printing import rounded_up
-from netwright.cli.progress import steps
+from netwright.cli.printing import steps
 from netwright.cli.workers import workers, workers_options
+from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:
     from netwright.compiler.frontier import Frontier, Point

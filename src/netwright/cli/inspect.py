@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from netwright.cli.claims import band_words
 from netwright.cli.options import idle_seed_option, json_option, on_option
-from netwright.cli.printing import json_ready
+from netwright.cli.printing import band_words, json_ready
 from netwright.errors import InputError, listed
 from netwright.rigor.decimals import rounded_down, rounded_up
 

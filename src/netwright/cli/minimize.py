@@ -13,8 +13,7 @@ from netwright.cli.options import (
     json_option,
     on_option,
 )
-from netwright.cli.printing import json_ready
-from netwright.cli.progress import steps
+from netwright.cli.printing import json_ready, steps
 
 if TYPE_CHECKING:
     from netwright.optimize.minimum import Minimum

@@ -1,19 +1,16 @@
-"""Numbers as the commands print them."""
+"""What the commands print beside their own words: JSON values, claims and progress."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from netwright.rigor.decimals import rounded_up
+
+if TYPE_CHECKING:
+    from netwright.network.certificate import Certificate
 
 _MAX_BITS = 14_000  # a longer integer is more than Python's JSON reader accepts
-
-
-def rounded_up(bound: float) -> str:
-    """An upper bound to four digits, still an upper bound."""
-    return f"{float(Context(4, ROUND_CEILING).plus(Decimal(bound))):.4g}"
-
-
-def rounded_down(bound: float) -> str:
-    return f"{float(Context(4, ROUND_FLOOR).plus(Decimal(bound))):.4g}"
 
 
 def json_ready(value: Any) -> Any:
@@ -27,3 +24,29 @@ def json_ready(value: Any) -> Any:
     if isinstance(value, int) and value.bit_length() > _MAX_BITS:
         return None
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def band_words(certificate: "Certificate") -> str | None:
+    """The claim beyond the error bound, as an inequality; None if there is none."""
+    if certificate.rtol is not None:
+        allowed = f"{certificate.rtol!r}*|f|"
+        if certificate.atol:
+            allowed = f"({certificate.atol!r} + {allowed})"
+    elif certificate.side:
+        allowed = rounded_up(certificate.error_bound)
+    else:
+        return None
+    if certificate.side is None:
+        return f"|net - f| <= {allowed.strip('()')}"
+    return (
+        f"f <= net <= f + {allowed}" if certificate.side.sign > 0 else f"f - {allowed} <= net <= f"
+    )
+
+
+@contextmanager
+def steps() -> Iterator[Callable[[str], None]]:
+    """Show the name of the current step, on standard error if that is a terminal."""
+    from tqdm import tqdm
+
+    with tqdm(bar_format="{elapsed} {desc}", disable=None, leave=False) as bar:
+        yield bar.set_description_str

@@ -8,9 +8,9 @@ import click
 
 import netwright
 from netwright.cli.options import json_option, seed_option
-from netwright.cli.printing import rounded_down, rounded_up
-from netwright.cli.progress import steps
+from netwright.cli.printing import steps
 from netwright.errors import InputError, UnreachableError
+from netwright.rigor.decimals import rounded_down, rounded_up
 
 if TYPE_CHECKING:
     from netwright.separation.families.separate import Separation

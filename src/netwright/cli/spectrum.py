@@ -10,8 +10,8 @@ import click
 
 import netwright
 from netwright.cli.options import FormulaCommand, formula_text, json_option, seed_option
-from netwright.cli.printing import rounded_down, rounded_up
 from netwright.errors import InputError
+from netwright.rigor.decimals import rounded_down, rounded_up
 
 if TYPE_CHECKING:
     from netwright.harmonics.analysis import Spectrum

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from netwright.cli.claims import band_words
 from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option, seed_option
-from netwright.cli.printing import json_ready
+from netwright.cli.printing import band_words, json_ready
 from netwright.errors import InputError, UndecidedError
 from netwright.rigor.decimals import rounded_down, rounded_up
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification

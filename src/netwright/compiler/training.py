@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from netwright.arguments import whole_number
 from netwright.arrays import Floats
-from netwright.errors import InputError
+from netwright.formats.torch_files import torch_library
 from netwright.formula.box import Box
 from netwright.formula.evaluate import evaluate, sample_step
 from netwright.formula.expr import variable
@@ -37,7 +36,7 @@ class Trained:
 def check_ready(seed: object) -> None:
     """Raise now what `train` would raise after everything has been compiled."""
     whole_number(seed, "the seed")
-    _torch()
+    torch_library()
 
 
 def is_affordable(sizes: Sequence[int]) -> bool:
@@ -52,7 +51,7 @@ def train(
 
     Inputs and outputs are normalised. The result depends on `seed` and on no global state.
     """
-    torch, random = _torch(), np.random.default_rng(seed)
+    torch, random = torch_library(), np.random.default_rng(seed)
     x, y = _data(formulas, box, _POINTS, random)
     centre = y.min(axis=0) / 2 + y.max(axis=0) / 2
     spread = float(abs(y - centre).max()) or 1.0
@@ -107,13 +106,6 @@ def train(
     errors = abs(fitted - (y - centre) / spread)
     rms = np.sqrt(np.square(errors).mean(axis=0)).max()
     return Trained(spread * float(errors.max()), spread * float(rms), len(x), steps)
-
-
-def _torch() -> Any:
-    try:
-        return import_module("torch")
-    except ImportError:
-        raise InputError("training needs PyTorch; install it with: pip install torch") from None
 
 
 def _data(

@@ -1,6 +1,6 @@
 """Networks built by hand from mathematics, each with its bound, and an algebra to join them."""
 
-from netwright.constructions.algebra import add, compose, pad, side_by_side
+from netwright.circuit.algebra import add, compose, pad, side_by_side
 from netwright.constructions.classic import (
     infinity_norm,
     interpolant,

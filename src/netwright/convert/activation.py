@@ -26,7 +26,7 @@ from netwright.rigor.interval import ZERO, Interval
 from netwright.rigor.roundoff import half_ulp, quiet, round_up
 from netwright.verify.bounds.deviation import folding_error
 from netwright.verify.bounds.unit_bounds import bound_units
-from netwright.verify.naming import box_for
+from netwright.verify.request import box_for
 
 _TRIES = ((0.97, 1.0), (0.5, 16.0), (0.15, 1000.0))  # the gaps' share, and the caution in weights
 

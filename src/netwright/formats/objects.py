@@ -16,12 +16,12 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.symbolic.allowance import Allowance
-from netwright.formats.symbolic.balls import normalising_scale, reciprocal
 from netwright.formats.symbolic.signals import Tensor
 from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
 from netwright.network.activations import ACTIVATIONS
 from netwright.network.network import Network
 from netwright.network.source import Runtime
+from netwright.rigor.midpoint_radius import normalising_scale, reciprocal
 
 # What a call or a prediction passes through. A subclass that replaces one is another function.
 _TORCH_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl", "forward")

@@ -26,7 +26,7 @@ def to_torch(network: Network) -> Any:
         If PyTorch is not installed.
     """
     check_network(network)
-    torch = _torch()
+    torch = torch_library()
     modules = []
     for layer in network.layers:
         linear = torch.nn.Linear(1, 1, device="meta")  # draws no random numbers
@@ -41,7 +41,7 @@ def to_torch(network: Network) -> Any:
 
 def write_torch(network: Network, path: str | os.PathLike[str]) -> None:
     """Write a file for `torch.export.load(path).module()`, which takes batches of any size."""
-    module, torch, buffer = to_torch(network), _torch(), io.BytesIO()
+    module, torch, buffer = to_torch(network), torch_library(), io.BytesIO()
     example = torch.tensor(np.zeros((2, len(network.inputs)), network.dtype))
     batch = {0: torch.export.Dim("batch")}
     program = torch.export.export(module, (example,), dynamic_shapes=(batch,))
@@ -51,7 +51,7 @@ def write_torch(network: Network, path: str | os.PathLike[str]) -> None:
     write_atomically(path, [buffer.getvalue()])
 
 
-def _torch() -> Any:
+def torch_library() -> Any:
     try:
         return import_module("torch")
     except ImportError:

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netwright.arguments import checked_tolerance as checked_tolerance
 from netwright.errors import InputError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample

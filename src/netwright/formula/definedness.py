@@ -14,7 +14,7 @@ from netwright.arrays import Floats
 from netwright.errors import InputError, UndecidedError
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, add, call, walk
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.formula.spellings import maximum
 from netwright.rigor.interval import Interval

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
-from netwright.formula.box import checked_tolerance
 from netwright.harmonics.budgets import Verdict, variation, verdict
 from netwright.harmonics.projection import MAX_DEGREE, BasisParts, Components, exact_components
 from netwright.harmonics.ridge_sums import RidgeSum, is_ridge_sum

@@ -15,11 +15,10 @@ from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
-from netwright.formula.conditions import Condition, conditions, vanishing_factors
+from netwright.formula.definedness import Condition, conditions, vanishing_factors
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, variable, walk
-from netwright.formula.formula import Formula
-from netwright.formula.parser import CONSTANTS, NAME, check_length, parse
+from netwright.formula.parser import CONSTANTS, NAME, Formula, check_length, parse
 from netwright.formula.ranges import Ranges
 from netwright.harmonics.sphere import checked_dimension, climb, landmarks, sample_coordinates
 from netwright.network.layer import forward

@@ -1,6 +1,6 @@
 from .descent.descend import descent_path as descent_path
 from .descent.path import DescentPath as DescentPath
-from .teacher.result import teacher_student as teacher_student
+from .teacher.experiment import teacher_student as teacher_student
 from .valleys.valley import Valley as Valley, valley as valley
 from .verdicts import check as check
 from .wide.features import (

@@ -16,11 +16,10 @@ from netwright.formula.box import make_box
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network, check_network
 from netwright.network.runtime.table import Dyadic
-from netwright.rigor.interval import quiet
-from netwright.verify.line.chain import Chain, along
-from netwright.verify.line.integers import nearest, wide
+from netwright.rigor.roundoff import quiet
+from netwright.verify.line.chain import Chain, along, nearest, wide
 from netwright.verify.line.sweep import Segments, sweep
-from netwright.verify.points import is_smooth
+from netwright.verify.request import is_smooth
 
 MAX_PIECES = 200_000
 _MAX_WORK = 2**24  # segments times units, summed over the layers

@@ -9,19 +9,19 @@ from typing import Any, Literal
 
 import numpy as np
 
+from netwright.arguments import checked_tolerance
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.formula.box import Box, make_box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import Expr, variable
-from netwright.formula.formula import Formula
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.optimize.bracketing.search import Search
 from netwright.optimize.milp import highs
 from netwright.rigor.interval import Interval
-from netwright.verify.clock import Clock
+from netwright.verify.request import Clock
 
 _MAX_PARTS = 64
 

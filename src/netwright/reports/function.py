@@ -12,7 +12,7 @@ from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.network.network import Network
 from netwright.rigor.roundoff import quiet
-from netwright.verify.bounds.links import links_of
+from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.inspection import Inspection, Line
 
 _MAX_CURVES, _MAX_MAPS = 10, 3
@@ -121,7 +121,7 @@ def _point(point: Sequence[float]) -> str:
 @quiet
 def _sample(network: Network, points: Floats, outputs: int) -> tuple[Floats, Ints]:
     """The first `outputs` in float64, NaN if too large to draw, and a hash of the units' phases."""
-    links, random = links_of(network), np.random.default_rng(0)
+    links, random = relaxed_layers(network), np.random.default_rng(0)
     keys = [random.integers(2**63, size=len(link.bias)) * link.kinked for link in links]
     block = max(1, 200_000 // max(network.width, len(network.inputs), len(network.outputs)))
     results, phases = [], np.zeros(len(points), np.int64)

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from netwright.landscape.teacher.result import LEVEL, STUCK, TeacherRuns
+from netwright.landscape.teacher.experiment import LEVEL, STUCK, TeacherRuns
 
 _COLOURS = {"solved": "tab:blue", "stuck": "tab:red", "unfinished": "tab:orange"}
 _MOST_POINTS = 5000  # of one outcome

@@ -14,21 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Bools, Floats
-from netwright.rigor.roundoff import EPSILON, LARGEST, TINY, quiet, ratio_bounds, round_up
-
-__all__ = [
-    "ENTIRE",
-    "LARGEST",
-    "ONE",
-    "PI",
-    "TINY",
-    "ZERO",
-    "Interval",
-    "Operand",
-    "float_bounds",
-    "quiet",
-    "round_up",
-]
+from netwright.rigor.roundoff import EPSILON, LARGEST, quiet, ratio_bounds
 
 _LOW_BITS = np.int64(2**27 - 1)
 _SMALL, _LARGE = 1e-290, 1e300  # between these, nothing here underflows or overflows

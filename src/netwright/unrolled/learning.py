@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.torch_files import _torch
+from netwright.formats.torch_files import torch_library
 from netwright.network.network import Network
 from netwright.unrolled.checks import matrix
 from netwright.unrolled.thresholding import Dictionary, Iteration, ista
@@ -132,7 +132,7 @@ _RATE, _FINE_RATE = 0.06, 0.004
 @contextmanager
 def _own_settings() -> Iterator[None]:
     """Set aside the caller's settings of PyTorch, on which the result would depend."""
-    torch = _torch()
+    torch = torch_library()
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     torch.set_num_threads(1)  # it fixes the order of summation
     torch.set_default_dtype(torch.float32)
@@ -159,7 +159,7 @@ def train(
 
     `dictionary` has norm 1.
     """
-    torch = _torch()
+    torch = torch_library()
     inverse = _analytic_weight(dictionary, signals, codes)
     # A threshold that silences every unit would get no gradient, and zero has no logarithm.
     typical = float(abs(signals @ dictionary).max(axis=1).mean())

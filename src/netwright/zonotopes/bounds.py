@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from netwright.arrays import Floats
-from netwright.rigor.norms import spectral_norm
+from netwright.rigor.matrices import spectral_norm
 from netwright.rigor.roundoff import dot_error, round_up
 from netwright.zonotopes.support import SupportDifference, half_turn, lengths, normalised
 

@@ -6,10 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import frozen_array
 from netwright.errors import InputError
-from netwright.formula.box import checked_tolerance
 from netwright.network.network import Network
 from netwright.zonotopes.candidates import by_magnitude, candidates
 from netwright.zonotopes.distances import Distance, DistanceSearch

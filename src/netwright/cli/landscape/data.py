@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from netwright.cli.table_input import MARKS, read_bytes
+from netwright.cli.options import MARKS, read_bytes
 
 if TYPE_CHECKING:
     from netwright.formats.tables.columns import DataSet

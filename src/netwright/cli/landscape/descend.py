@@ -7,8 +7,7 @@ import click
 
 import netwright
 from netwright.cli.landscape.data import read_data, target_option, x_option
-from netwright.cli.options import idle_seed_option, json_option
-from netwright.cli.table_input import decimal_option, sheet_option
+from netwright.cli.options import decimal_option, idle_seed_option, json_option, sheet_option
 from netwright.errors import InputError
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netwright.cli.options import json_option, seed_option
-from netwright.cli.progress import steps
+from netwright.cli.printing import steps
 from netwright.cli.workers import workers, workers_options
 
 if TYPE_CHECKING:
-    from netwright.landscape.teacher.result import TeacherRuns
+    from netwright.landscape.teacher.experiment import TeacherRuns
 
 
 @click.command("teacher-student")
@@ -50,7 +50,7 @@ def command(
     \b
     netwright landscape teacher-student --teacher 10 --width 10 --runs 200
     """
-    from netwright.landscape.teacher.result import teacher_student
+    from netwright.landscape.teacher.experiment import teacher_student
 
     if plot is not None:
         from netwright.reports.figures import figure_format, save_figure
@@ -78,7 +78,7 @@ def command(
 def _facts(found: "TeacherRuns") -> dict[str, Any]:
     import numpy as np
 
-    from netwright.landscape.teacher.result import LEVEL
+    from netwright.landscape.teacher.experiment import LEVEL
 
     return {
         "teacher": found.teacher,

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from netwright.cli.options import json_option, seed_option
-from netwright.cli.printing import rounded_down
+from netwright.rigor.decimals import rounded_down
 
 
 @click.command("valley")

@@ -5,7 +5,7 @@ import json
 import click
 
 from netwright.cli.options import json_option
-from netwright.cli.progress import steps
+from netwright.cli.printing import steps
 
 
 @click.command("export")

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import click
 
 from netwright.cli.options import json_option, seed_option
-from netwright.cli.progress import steps
+from netwright.cli.printing import steps
 from netwright.cli.rom.options import snapshot_options, values_option
 from netwright.cli.workers import workers, workers_options
 

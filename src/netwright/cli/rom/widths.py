@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from netwright.cli.options import json_option
-from netwright.cli.progress import steps
+from netwright.cli.printing import steps
 from netwright.cli.rom.options import built, equation_options, snapshot_options, values_option
 from netwright.errors import InputError, UnreachableError
 from netwright.rigor.decimals import rounded_down, rounded_up
@@ -87,7 +87,7 @@ def _facts(widths: "Widths") -> dict[str, Any]:
 def _source(file: str | None, tol: float | None, options: dict[str, Any]) -> Any:
     """The snapshots or the model in `file`, or else the model of the equation in `options`."""
     from netwright import rom
-    from netwright.formula.box import checked_tolerance
+    from netwright.arguments import checked_tolerance
     from netwright.rom.archive import is_model_file
 
     context = click.get_current_context()

@@ -10,9 +10,9 @@ import numpy as np
 
 from netwright.errors import InputError
 from netwright.formats.onnx.node import Node, Operator
-from netwright.formats.symbolic.balls import Ball, normalising_scale, reciprocal
 from netwright.formats.symbolic.signals import Tensor, is_signal
 from netwright.network.activations import ACTIVATIONS, Smooth
+from netwright.rigor.midpoint_radius import Ball, normalising_scale, reciprocal
 
 _NEAR = 2.0**12  # b + relu(a - b) loses as many of the digits of a as b is larger
 _NOT_LINEAR = (

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from netwright.errors import InputError
 from netwright.formats.onnx.arithmetic import OPERATORS, pair
 from netwright.formats.onnx.node import Node
-from netwright.formats.symbolic.balls import Ball
 from netwright.formats.symbolic.blocks import cancellation
 from netwright.formats.symbolic.signals import Tensor, is_signal
 from netwright.network.layer import MAX_DEGREE
 from netwright.rigor.interval import float_bounds
+from netwright.rigor.midpoint_radius import Ball
 from netwright.rigor.roundoff import LARGEST
 
 _Terms: TypeAlias = NDArray[Any]  # fractions, the constant first

@@ -10,9 +10,9 @@ from numpy.polynomial.polynomial import polyder, polyroots, polyval
 
 from netwright.arrays import Floats, Ints
 from netwright.formats.symbolic.allowance import Allowance
-from netwright.formats.symbolic.balls import Ball
 from netwright.network.layer import Layer, shared_coefficients
 from netwright.network.source import Radii
+from netwright.rigor.midpoint_radius import Ball
 from netwright.rigor.roundoff import round_up
 
 _OBJECT_BYTES = 1024  # about what a block or a term takes beyond its numbers

@@ -19,7 +19,6 @@ from numpy.typing import ArrayLike
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.formats.symbolic.allowance import Allowance
-from netwright.formats.symbolic.balls import Ball
 from netwright.formats.symbolic.blocks import Block, Term, to_layers
 from netwright.formats.symbolic.signals import (
     EVERY_POINT,
@@ -34,6 +33,7 @@ from netwright.formats.symbolic.signals import (
 from netwright.network.activations import ACTIVATIONS, Polynomial
 from netwright.network.network import Network
 from netwright.network.source import Runtime, Source
+from netwright.rigor.midpoint_radius import Ball
 
 _ORDINARY = 2.0**20  # a tensor is folded while its largest value is within this factor of 1
 _MAX_NARROW_SHIFT = 16.0  # multiplied out, a larger one would cost float32 its last digits

@@ -13,10 +13,11 @@ from netwright.formula.box import Box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.optimize.bracketing.relaxation import floor_of, relax
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
 
 _STARTS = 3
 _CUTS = 4096  # in a turn of the intervals, divided by the number of variables
@@ -162,15 +163,16 @@ def _groups(cells: Interval) -> list[Ints]:
     return done + waiting
 
 
-# Local descent on a formula. It is a heuristic: only enclosures at its points are claimed.
-
 _STEP = 1e-6  # of a variable's range, for central differences
 _HUGE = 1e300
 
 
 @quiet
 def descend(root: Expr, inputs: Sequence[Expr], limits: Interval, start: Floats) -> Floats:
-    """A point of the box that is near a local minimum below `start`."""
+    """A point of the box that is near a local minimum below `start`.
+
+    This is a heuristic: only enclosures at its points are claimed.
+    """
     lo, hi, count = limits.lo[:, None], limits.hi[:, None], len(inputs)
 
     def place(shares: Floats) -> Floats:

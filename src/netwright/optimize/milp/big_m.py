@@ -9,8 +9,7 @@ from netwright.network.network import Network
 from netwright.optimize.milp import regions
 from netwright.optimize.milp.program import SLACK, Affine, Builder, cells_for
 from netwright.optimize.milp.sensitivity import Units
-from netwright.rigor.interval import round_up
-from netwright.rigor.roundoff import dot_error
+from netwright.rigor.roundoff import dot_error, round_up
 
 _OWN_ROUNDINGS = 4  # of a term, beside its sum: two for an input's range, a slope, and an offset
 

@@ -10,9 +10,10 @@ from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.formula.parser import NAME
 from netwright.network.network import Network
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
 from netwright.verify.bounds.unit_bounds import bound_units
-from netwright.verify.naming import box_for
+from netwright.verify.request import box_for
 
 
 def chosen_box(network: Network, domain: Mapping[Any, Any] | None) -> Box:

@@ -19,7 +19,8 @@ from netwright.optimize.milp.bounds import chosen_box, entering_bounds, is_certi
 from netwright.optimize.milp.forms import BigM, Curve, Form
 from netwright.optimize.milp.program import LOOSEST, TOLERANCE, Affine, Builder, Program, cells_for
 from netwright.optimize.milp.sensitivity import units_of
-from netwright.rigor.interval import ENTIRE, Interval, quiet
+from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.roundoff import quiet
 from netwright.verify.bounds.deviation import folding_error
 
 Encoding: TypeAlias = Literal["auto", "big-m", "log"]

@@ -29,7 +29,8 @@ from netwright.optimize.milp.program import (
 )
 from netwright.optimize.milp.regions import Regions
 from netwright.optimize.milp.sensitivity import Units, amplification, local_amplification
-from netwright.rigor.interval import Interval, round_up
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import round_up
 
 _FINEST = 2.0**-25  # of a value's magnitude: float64 still resolves 1e-7 of such a cell
 _LEAST_CELL = 1e-5  # of an input; SCIP rounds a variable at 1e-9 in its own unit, whatever the rows

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.rigor.interval import round_up
+from netwright.rigor.roundoff import round_up
 
 Sparse: TypeAlias = Any  # a SciPy CSR array
 

@@ -13,14 +13,15 @@ import numpy as np
 from netwright.errors import InputError
 from netwright.formula import evaluate
 from netwright.formula.expr import Expr, variable, walk
-from netwright.formula.formula import parse_all
-from netwright.formula.space import mean_value
+from netwright.formula.parser import parse_all
+from netwright.formula.ranges import mean_value
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network
 from netwright.optimize.milp.bounds import is_certified
 from netwright.optimize.milp.program import Affine, Builder
 from netwright.rigor.bisection import halve
-from netwright.rigor.interval import Interval, quiet
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
 from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.bounds.substitution import cost, enclose
 

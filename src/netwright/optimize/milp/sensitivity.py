@@ -14,8 +14,8 @@ from netwright.arrays import Bools, Floats
 from netwright.network.network import Network
 from netwright.optimize.milp.program import NEGLIGIBLE
 from netwright.rigor.bisection import halve
-from netwright.rigor.interval import Interval, quiet, round_up
-from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf, quiet, round_up
 from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.bounds.substitution import MAX_INPUTS, cost, enclose
 

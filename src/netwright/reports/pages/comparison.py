@@ -9,8 +9,7 @@ from netwright.errors import InputError
 from netwright.formula.box import Box
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, variable
-from netwright.formula.formula import Formula
-from netwright.formula.parser import check_length, deep_recursion
+from netwright.formula.parser import Formula, check_length, deep_recursion
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.reports.function import affordable

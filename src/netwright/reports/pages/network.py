@@ -31,7 +31,7 @@ from netwright.reports.pages.comparison import Comparison, Samples, compared, is
 from netwright.reports.pages.rendering import Chart, chart, new_axes, rendered
 from netwright.reports.pages.searches import growing_frontier
 from netwright.rigor.roundoff import quiet
-from netwright.verify.naming import box_for
+from netwright.verify.request import box_for
 
 _MOST_DRAWN = 4
 _MOST_ROWS = 14

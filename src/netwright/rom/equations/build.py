@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from netwright.arguments import checked_tolerance
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import checked_tolerance, make_box
+from netwright.formula.box import make_box
 from netwright.numerics.tensor_train import Unresolved
 from netwright.rom.equations.advection import solve_advection
 from netwright.rom.equations.burgers import solve_burgers

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.formula.box import Box, make_box
 from netwright.network.network import Network
 from netwright.network.summary import box_words, html_table, shown
 from netwright.numerics.tensor_train import TensorTrain, Unresolved

@@ -11,8 +11,7 @@ from netwright.formula.box import Box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, constant, variable
-from netwright.formula.formula import Formula
-from netwright.formula.parser import deep_recursion, parse
+from netwright.formula.parser import Formula, deep_recursion, parse
 from netwright.formula.ranges import Ranges
 from netwright.formula.spellings import SPELLINGS, Spelling
 from netwright.numerics.tensor_train import probes

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from netwright.arguments import checked_tolerance
 from netwright.errors import UnreachableError
-from netwright.formula.box import checked_tolerance
 from netwright.parallel import Workers, checked_executor
 from netwright.rom.fitting.candidate import Trial
 from netwright.rom.fitting.full_size import at_full_size, most_modes

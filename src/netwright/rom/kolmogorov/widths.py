@@ -13,9 +13,9 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.formula.box import checked_tolerance
 from netwright.rom.equations.model import EquationModel
 from netwright.rom.fitting.model import FittedModel
 from netwright.rom.grid import check_values, edges_around, sampling_of

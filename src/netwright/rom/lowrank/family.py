@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import checked_tolerance
 from netwright.network.layer import Layer
 from netwright.network.network import Network
 from netwright.rom.lowrank.network import (

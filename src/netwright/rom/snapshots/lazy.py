@@ -39,7 +39,7 @@ def check_memory(size: int, subject: str, remedy: str) -> None:
     """Refuse to allocate `size` bytes if the machine has fewer. `subject` ends in its verb."""
     if size > (memory := memory_limit()):
         raise InputError(
-            f"{subject} {size / 2**30:,.1f} GiB, and this process may take {memory / 2**30:,.1f} GiB; "
+            f"{subject} {size / 2**30:,.1f} GiB, and there is room for {memory / 2**30:,.1f} GiB; "
             f"{remedy}"
         )
 

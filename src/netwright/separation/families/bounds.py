@@ -21,10 +21,9 @@ from flint import arb
 from scipy.fft import fht
 from scipy.special import betainc, jv
 
-from netwright.arguments import positive_number, whole_number
+from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formula.box import checked_tolerance
 from netwright.harmonics.counting import dimension
 from netwright.network.certificate import Evidence
 from netwright.rigor.balls import ball_bounds, precision

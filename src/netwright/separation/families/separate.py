@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats
 from netwright.constructions.classic import sawtooth
 from netwright.errors import UnreachableError
-from netwright.formula.box import checked_tolerance
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network
 from netwright.separation.families.bounds import ShallowBound, separating_dimension, shallow_bound

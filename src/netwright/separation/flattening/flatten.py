@@ -10,11 +10,11 @@ import numpy as np
 from flint import arb
 from numpy.typing import DTypeLike
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats
 from netwright.compiler.smooth import runtime
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box, checked_tolerance, make_box
+from netwright.formula.box import Box, make_box
 from netwright.network.activations import Hinge, Polynomial
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Layer, Network, check_network
@@ -26,7 +26,7 @@ from netwright.separation.flattening.fitting import MAX_RANK
 from netwright.separation.flattening.regions import Ball, Gaussian, Region
 from netwright.separation.flattening.search import Search, Task, settle
 from netwright.verify.bounds.deviation import folding_error
-from netwright.verify.naming import box_for
+from netwright.verify.request import box_for
 
 MAX_UNITS = 100_000
 

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import DTypeLike
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import checked_tolerance
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, expand, sample
 from netwright.formula.expr import variable
-from netwright.formula.formula import Formula
+from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer, Network
 from netwright.rigor.bisection import SETTLED, bisect

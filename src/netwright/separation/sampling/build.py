@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import checked_tolerance
 from netwright.network.network import Network
 from netwright.separation.sampling.greedy import MARGIN, Candidates, meets, search
 from netwright.separation.sampling.problem import Problem, Sampler, refitted

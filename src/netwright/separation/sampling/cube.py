@@ -14,15 +14,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats, Ints, real_array
 from netwright.errors import InputError
-from netwright.formula.box import checked_tolerance
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
-from netwright.formula.formula import Formula
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Network
 from netwright.separation.sampling.build import (

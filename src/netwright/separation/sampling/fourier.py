@@ -16,8 +16,7 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, add, call, multiply, walk
-from netwright.formula.formula import Formula
-from netwright.formula.parser import deep_recursion
+from netwright.formula.parser import Formula, deep_recursion
 from netwright.separation.sampling import measures
 from netwright.separation.sampling.measures import Atoms, Measure
 

@@ -10,10 +10,9 @@ import numpy as np
 from flint import fmpq
 from numpy.typing import ArrayLike
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import checked_tolerance
 from netwright.harmonics.counting import dimension
 from netwright.harmonics.polynomials import normalised
 from netwright.harmonics.sphere import checked_points

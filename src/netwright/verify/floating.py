@@ -1,5 +1,0 @@
-"""Until its importers have moved."""
-
-from netwright.verify.witnesses import _SECONDS
-
-__all__ = ["_SECONDS"]
