@@ -89,9 +89,7 @@ def test_the_source_paths_on_a_page_exist(page):
 def test_the_pages_that_the_code_names_exist():
     files = [file for part in ("src", "examples") for file in (ROOT / part).rglob("*.py")]
     named = {
-        name
-        for file in files
-        for name in re.findall(r"docs/[\w/-]+\.\w+", file.read_text("utf-8"))
+        name for file in files for name in re.findall(r"docs/[\w/-]+\.\w+", file.read_text("utf-8"))
     }
 
     assert not [name for name in named if not (ROOT / name).exists()]
