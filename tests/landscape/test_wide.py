@@ -14,7 +14,6 @@ from netwright.landscape.wide.kernels import limiting_kernel, moments, tangent_k
 from netwright.landscape.wide.networks import random_network
 from netwright.landscape.wide.regimes import train_wide
 from netwright.landscape.wide.training import gradient_descent, step_bound
-from netwright.network.activations import ACTIVATIONS
 from netwright.network.layer import activate, derivative
 from netwright.network.network import Layer, Network
 
@@ -23,7 +22,13 @@ X = np.random.default_rng(0).standard_normal((12, 3))
 Y = np.column_stack([np.sin(X[:, 0]) + X[:, 1], abs(X[:, 2])])
 
 
-def mixed(widths, names=tuple(ACTIVATIONS), outputs=2):
+NAMES = (
+    *("identity", "relu", "leaky_relu", "tanh", "sigmoid", "step"),
+    *("abs", "square", "cos", "sin", "polynomial"),
+)  # those whose Gaussian moments are known
+
+
+def mixed(widths, names=NAMES, outputs=2):
     """Hidden layers that cycle through the activations."""
     *hidden, last = random_network(3, widths, outputs=outputs, bias=0.5).layers
     cycles = [tuple(names[k % len(names)] for k in range(width)) for width in widths]
@@ -34,7 +39,7 @@ def mixed(widths, names=tuple(ACTIVATIONS), outputs=2):
 def in_torch(network):
     """The parameters, and the outputs at X as a function of them."""
     torch = pytest.importorskip("torch")
-    functions = {name: getattr(torch, name, None) for name in ACTIVATIONS} | {
+    functions = {name: getattr(torch, name, None) for name in NAMES} | {
         "identity": lambda z: z,
         "leaky_relu": lambda z: torch.where(z > 0, z, 0.2 * z),
         "step": lambda z: (z > 0).double(),
@@ -69,7 +74,7 @@ def test_the_tangent_kernel_matches_autograd(widths):
     np.testing.assert_allclose(scaled, np.tensordot(scales, grams, 1), atol=1e-12)
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("name", NAMES)
 def test_gaussian_moments_match_quadrature(name):
     """In polar coordinates, with the angle split at every kink."""
     layer = Layer(np.ones((1, 1)), np.zeros(1), name, **EXTRAS)

@@ -176,7 +176,7 @@ def _by_unit(
 
 
 def digest_of(layers: Iterable[Layer]) -> str:
-    """SHA-256 of everything that decides the layers' values. Files store it: see docs/files.md."""
+    """SHA-256 of all that decides the layers' values, as docs/reference/files.md defines it."""
     digest = hashlib.sha256()
     for layer in layers:
         head = [layer.bias.dtype.name, layer.weight.shape, layer.activation]

@@ -67,4 +67,5 @@ def phasor(z: Floats) -> tuple[Floats, Floats]:
     cos, sin, d = nearest_phasor(z)
     square = d * d
     even, odd = 1 - square * (0.5 - square / 24), d * (1 - square / 6)
-    return cos * even - sin * odd, sin * even + cos * odd
+    # Past 2^55 the reduced argument is no longer small, and the allowance is above 2.
+    return np.clip(cos * even - sin * odd, -1, 1), np.clip(sin * even + cos * odd, -1, 1)
