@@ -46,6 +46,7 @@ FORMULAS = {
     "cos": "cos(z)",
     "sin": "sin(z)",
     "polynomial": "0.5 - z + z**2/4 + 0.375*z**3",
+    "softplus": "log(1 + exp(z))",
 }
 HINGES = {name for name, row in ACTIVATIONS.items() if isinstance(row, Hinge)}
 BOX = {"x1": (-1.0, 1.5), "x2": (-1.0, 1.0)}

@@ -413,6 +413,32 @@ _ROWS = (
                     z = ${name}_barrier(z * at + ${name}_coefficients[--k]);
             }""",
     ),
+    Smooth(
+        "softplus",
+        formula="log(1 + exp(z))",
+        slope_formula="sigmoid(z)",
+        numpy=lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))),
+        numpy_slope=_sigmoid,
+        arb=lambda z: z.exp().log1p(),
+        is_rising=True,
+        lipschitz=1.0,
+        image=(0.0, math.inf),
+        onnx="Softplus",
+        onnx_float64=lambda node, z: node(  # max(z, 0) − log sigmoid |z|
+            "Sub",
+            node("Relu", z, stem="ramp"),
+            node("Log", node("Sigmoid", node("Abs", z, stem="size"), stem="gate"), stem="excess"),
+        ),
+        c="""
+            double scale, series = 0; /* log(1 + s) = 2 atanh(t), where t = s / (2 + s) <= 1/3 */
+            const double rest = ${name}_decay(z < 0 ? -z : z, &scale);
+            const double small = scale + scale * rest, t = small / (2 + small);
+            int n;
+            for (n = 35; n > 0; n -= 2) series = 1.0 / n + t * t * series;
+            return (z < 0 ? 0 : z) + 2 * t * series;
+        """,
+        torch=lambda z: z.logaddexp(0 * z),  # nn.Softplus is z itself beyond a threshold
+    ),
 )
 
 ACTIVATIONS: Mapping[str, Activation] = MappingProxyType({row.name: row for row in _ROWS})
