@@ -25,6 +25,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import onnxruntime
+from _cases import published_formulas
 
 import netwright
 from netwright.arrays import Floats
@@ -167,12 +168,32 @@ def networks() -> Iterator[tuple[str, netwright.Network]]:
         yield "shallow", netwright.compile(formula, box, tol=tol, dtype=dtype, depth=1)
 
 
+def on_published_formulas(count: int, repeats: int) -> None:
+    """The speed-up on one thread, in float64, for each formula that takes any unit."""
+    ratios = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for case in published_formulas():
+            network = netwright.compile(case["formula"], case["domain"], case["tol"])
+            if network.units:
+                netwright.save(network, path := Path(folder) / "network.onnx")
+                ours, theirs, _ = compare(network, path, count, 1, repeats)
+                ratios[case["formula"]] = theirs / ours
+    print(f"{len(ratios)} formulas; the median speed-up is {np.median([*ratios.values()]):.1f}")
+    for extreme in (min, max):
+        formula = extreme(ratios, key=ratios.get)
+        print(f"{extreme.__name__} {ratios[formula]:.1f}: {formula}")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--published", action="store_true", help="only the published formulas")
     arguments = parser.parse_args()
     count = arguments.points
+    if arguments.published:
+        on_published_formulas(count, arguments.repeats)
+        return 0
     thread_counts = [n for n in (1, 2) if n <= numba.config.NUMBA_NUM_THREADS]
 
     print(f"{count:,} points, onnxruntime {onnxruntime.__version__}, {native.host().name}\n")
