@@ -55,6 +55,7 @@ def test_both_limits_are_kept_together():
 
 
 @pytest.mark.parametrize("limits", [{"depth": 1}, {"width": 2}, {"depth": 3, "width": 6}], ids=str)
+@pytest.mark.long
 def test_a_budget_out_of_reach_names_budgets_that_are_met(limits):
     formula, box = "x*y*z", dict.fromkeys("xyz", (1, 2))
     with pytest.raises(UnreachableError, match="nearest budget") as refusal:

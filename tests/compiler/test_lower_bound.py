@@ -97,6 +97,7 @@ def random_formula(random, names, levels):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.long
 def test_no_built_network_is_below_its_bound(seed):
     random = np.random.default_rng(seed)
     box = SQUARE if seed % 3 == 0 else {"x": (-1, 2)}

@@ -113,6 +113,7 @@ def test_the_known_fewest_pieces(text, function, lo, hi, counts):
         ("log(x)", mp.log, 1, 32, 867),
     ],
 )
+@pytest.mark.long
 def test_hundreds_of_pieces(text, function, lo, hi, count):
     compiled = build(text, lo, hi, 1e-6)
     assert units(compiled) == count

@@ -36,6 +36,7 @@ def largest_error(network, f):
         (2, 2, 1, (1.5e-3, 1e-3, 6e-4)),
     ],
 )
+@pytest.mark.long
 def test_units_grow_as_the_error_to_the_minus_d_over_k(d, k, frequency, tols):
     networks = [wave(d, k, frequency, tol) for tol in tols]
     bounds = [network.certificate.error_bound for network in networks]

@@ -34,6 +34,7 @@ CURVES = {
     "sigmoid": each(lambda z: (1 + mp.tanh(z / 2)) / 2),
     "sin": each(mp.sin),
     "cos": each(mp.cos),
+    "softplus": each(lambda z: max(z, 0) + mp.log1p(mp.exp(-min(abs(z), 10**4)))),
     "step": each(lambda z: mp.mpf(z > 0)),
     "square": each(lambda z: z * z),
 }
@@ -129,6 +130,7 @@ class Case:
         if g.dtype == np.float32:  # onnxruntime has these in no other type
             steps += [
                 convolution,
+                lambda: (g("Softplus", x), CURVES["softplus"](v)),
                 lambda: (g("LeakyRelu", x, alpha=alpha), np.where(v < 0, v * alpha, v)),
                 lambda: (g("PRelu", x, c), np.where(v < 0, v * ce, v)),
                 lambda: (

@@ -37,6 +37,7 @@ def in_runtime(path):
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.long
 def test_a_saved_model_and_its_deep_network_meet_the_tolerance(name, tmp_path):
     problem = PROBLEMS[name]
     rom.save(built(name), tmp_path / "m.nwr")

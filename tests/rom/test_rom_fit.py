@@ -49,6 +49,7 @@ def test_unseen_parameters(name, sizes, method, frames, error):
 
 
 @pytest.mark.parametrize(("name", "error"), [("KdV", 1e-3), ("Burgers", 2e-3), ("airfoil", 5e-3)])
+@pytest.mark.long
 def test_published_simulations(shared, name, error):
     case = CASES[name]()
 

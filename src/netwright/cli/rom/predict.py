@@ -48,7 +48,7 @@ def command(file: str, queries: str, output: str, points: int | None, as_json: b
         warnings.simplefilter("always", rom.OutsideRangeWarning)
         u = model(params, None if points is None else axes[0] if len(axes) == 1 else axes)
     for warning in caught:
-        click.echo(f"Warning: {warning.message}", err=True)
+        click.echo(f"warning: {warning.message}", err=True)
 
     arrays: dict[str, Any] = dict(zip("xy", axes, strict=False)) | {"params": params}
     fields = u if isinstance(u, dict) else {"u": u}
