@@ -82,8 +82,8 @@ def _against_formulas(
     if not formulas and (claim is None or (not ranges and tol is None)):
         result = verify.check_certificate(network, output=output, timeout=timeout, seed=seed)
         assert claim is not None
-        is_whole = result.output is None
-        return result, claim.error_bound if is_whole else claim.error_bounds[result.output or 0]
+        k = result.output
+        return result, claim.error_bound if k is None else claim.error_bounds[k]
     texts = [formula_text(text) for text in formulas]
     if claim is not None:
         texts = texts or [t for k, t in enumerate(claim.formulas) if output in (None, k)]

@@ -224,8 +224,8 @@ def _scalar_sum_below(a: float, b: float) -> float:
 
 @quiet
 def _sums(x: Ends, y: Ends) -> Ends:
-    lo, below = _two_sum(x[0], y[0])
-    hi, above = _two_sum(x[1], y[1])
+    lo, below = two_sum(x[0], y[0])
+    hi, above = two_sum(x[1], y[1])
     return (
         np.where(below >= 0, lo, np.nextafter(lo, -np.inf)),
         np.where(above <= 0, hi, np.nextafter(hi, np.inf)),
@@ -268,7 +268,7 @@ def _roots(x: Ends) -> Ends:
     )
 
 
-def _two_sum(a: Floats, b: Floats) -> Ends:
+def two_sum(a: Floats, b: Floats) -> Ends:
     """The rounded sum and exactly what it lost (Knuth); the loss is NaN after an overflow."""
     total = a + b
     part = total - a

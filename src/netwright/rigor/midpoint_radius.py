@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Bools, Floats
-from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import round_up
-
-_LEAST_NORMAL = 2.0**-1022
+from netwright.rigor.interval import Interval, two_sum
+from netwright.rigor.roundoff import TINY, UNIT_ROUNDOFF, round_up
 
 
 class Ball(NamedTuple):
@@ -38,9 +36,7 @@ class Ball(NamedTuple):
 
     def plus(self, other: "Ball") -> "Ball":
         a, b = self.middle, other.middle
-        total = a + b
-        part = total - a
-        lost = (a - (total - part)) + (b - part)  # exactly, by Knuth's two-sum
+        total, lost = two_sum(a, b)
         total = np.where(b == 0, np.where(np.signbit(b) & (a == 0), b, a), total)  # -0.0 survives
         radius = self.radius + other.radius + abs(lost)
         return Ball(total, np.where(radius == 0, 0.0, round_up(radius)))
@@ -49,9 +45,10 @@ class Ball(NamedTuple):
         (a, r), (b, s) = self, other
         product = np.multiply(a, b, dtype=np.float64)
         fits = (_has_bits(a, 26) & _has_bits(b, 27)) | _has_bits(a, 1) | _has_bits(b, 1)
-        is_exact = fits & (abs(product) > _LEAST_NORMAL)
+        is_exact = fits & (abs(product) > TINY)
         is_zero = (a == 0) & (r == 0) | (b == 0) & (s == 0)
-        radius = np.where(is_exact, 0.0, abs(product) * 2.0**-53) + abs(a) * s + (abs(b) + s) * r
+        lost = np.where(is_exact, 0.0, abs(product) * UNIT_ROUNDOFF)
+        radius = lost + abs(a) * s + (abs(b) + s) * r
         is_sharp = is_zero | is_exact & (r == 0) & (s == 0)
         return Ball(product, np.where(is_sharp, 0.0, round_up(radius)))
 

@@ -122,12 +122,11 @@ class _Check:
         margin provable, such as that a last ReLU is never negative.
         """
         self._folding = deviation.outputs
-        eased, most = {}, {}
+        eased, most, anywhere = {}, {}, Condition({}, {}, Fraction(LARGEST), False)
         for key, c in self._conditions.items():
             top = float(_side(c, self.outer, deviation.values, Interval.of).hi)  # type: ignore[arg-type]
             most[key] = top if top < 0 or (top == 0 and c.strict) else math.inf
             slack = _reach(c, self._folding)
-            anywhere = Condition({}, {}, Fraction(LARGEST), False)
             eased[key] = (
                 replace(c, constant=c.constant + Fraction(slack)) if slack < 1e300 else anywhere
             )
