@@ -87,8 +87,9 @@ def pad(network: Network, depth: int) -> Network:
     """Build the same function with `depth` hidden layers, the new ones all ReLU.
 
     They copy whichever is narrowest: a layer of ReLUs, or else the inputs or the outputs as pairs
-    (v₊, (-v)₊). The certificate is kept, though pairs cost it its `unit_bounds`: copies are exact,
-    and a pair of outputs summed in two different orders gives a value between the two sums.
+    (v₊, (-v)₊). The certificate is kept, without its `proof`, and pairs cost it its `unit_bounds`.
+    Its bounds still hold: copies are exact, and a pair of outputs summed in two different orders
+    gives a value between the two sums.
     """
     _check([network], "pad")
     depth = whole_number(depth, "the padded depth", network.depth, max(network.depth, _MAX_DEPTH))
@@ -113,7 +114,7 @@ def pad(network: Network, depth: int) -> Network:
     elif extra:
         start = Layer(np.eye(inputs, dtype=network.dtype), np.zeros(inputs, network.dtype))
         layers[:1] = _through_pairs(start, layers[0], extra)
-    certificate = certificate and replace(certificate, unit_bounds=bounds)
+    certificate = certificate and replace(certificate, unit_bounds=bounds, proof=None)
     return replace(network, layers=tuple(layers), certificate=certificate)
 
 

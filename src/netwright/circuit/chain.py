@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.checker.rounding import half_ulp
 from netwright.network.network import Layer
 from netwright.network.rounding import dense_rounding, storable
 from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import half_ulp, round_up
+from netwright.rigor.roundoff import round_up
 
 
 @dataclass(frozen=True)

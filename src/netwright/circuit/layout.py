@@ -2,51 +2,23 @@
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from netwright.circuit.circuit import Exact, Row, Stage, exact
-from netwright.rigor.roundoff import TINY, float_above, round_up
+from netwright.checker.circuit import Stage, Vector, add_multiple
+from netwright.checker.intervals import exact
+from netwright.checker.layers import Matching, Sum, Wire
+from netwright.rigor.roundoff import TINY, round_up
 
 # Past these, laying out one layer takes more than several seconds.
 _MAX_WEIGHTS, _MAX_DISTINCT_WEIGHTS = 4_000_000, 500_000
 
 
-Vector: TypeAlias = dict[int, Exact]
-
-
 class TooDense(Exception):
     """Two wide layers meet, and would take too many weights."""
-
-
-class ExactRow(NamedTuple):
-    """`vector` · (the previous layer's values) + `bias`, which lies in [lo, hi].
-
-    A unit that is not much smaller than `kin` is scaled as if it were that large, so that the
-    units of one fold get equal weights, which evaluation can share.
-    """
-
-    vector: Vector
-    bias: Exact
-    lo: float
-    hi: float
-    kin: float = 0.0
-
-
-@dataclass(eq=False)
-class Wire:
-    """A form on its way to the units that read it, with `missing` terms still to be computed.
-
-    The others equal `vector` · (the latest layer) + `offset`, to within `debt`.
-    """
-
-    missing: int
-    offset: Exact
-    vector: Vector = field(default_factory=dict)
-    debt: float = 0.0
 
 
 @dataclass(eq=False)
@@ -63,37 +35,47 @@ class Task:
 
 
 class Layout:
-    """The next `count` rows of each chosen task, over a layer whose values lie in [lo, hi].
+    """The next `count` rows of each chosen task, over the latest layer of `matching`.
 
-    `rows` start with those of the units `items`, each within its `debts` of the exact form. Every
-    live wire that is still needed equals its entry of `mixes` · (the vectors of `rows`).
+    `rows` start with those of the units `items`; `largest` has for each the top of the ranges in
+    its stage. Every live wire that is still needed equals its entry of `mixes` · (the vectors of
+    `rows`).
     """
 
     def __init__(
         self,
         chosen: Sequence[tuple[Task, int]],
-        live: Collection[Wire],
-        lo: list[float],
-        hi: list[float],
+        matching: Matching,
         dtype: np.dtype[Any],
         precise: bool,
     ) -> None:
-        self.chosen, self._lo, self._hi, self._dtype = chosen, lo, hi, dtype
+        self.chosen, self._dtype = chosen, dtype
+        self._lo, self._hi = matching.values.lo.tolist(), matching.values.hi.tolist()
         self.items: list[int] = []
-        self.rows: list[ExactRow] = []
-        self.debts: list[float] = []
-        self._weights = self._distinct_weights = 0
+        self.largest: list[float] = []
         for task, count in chosen:
             first = task.stage.first + task.done
             self.items += range(first, first + count)
-            self._spell_out(task.stage.rows[task.done : task.done + count], task.wires)
+            self.largest += [
+                max(row.hi for row in task.stage.rows[task.done : task.done + count])
+            ] * count
+        self.rows: list[Sum] = []
+        weights = distinct_weights = 0
+        for row in matching.sums(self.items):
+            weights += len(row.vector)
+            distinct_weights += len(row.vector) * (
+                not self.rows or row.vector is not self.rows[-1].vector
+            )
+            if weights > _MAX_WEIGHTS or distinct_weights > _MAX_DISTINCT_WEIGHTS:
+                raise TooDense
+            self.rows.append(row)
 
         basis = Basis(self._size, cancellation=2.0 if precise else 64.0)
         carriers = [i for i, row in enumerate(self.rows) if row.lo >= 0 and row.vector]
         for i in carriers:
             basis.offer(self.rows[i].vector, self.rows[i].hi)
         spent = {wire for task, count in chosen if count == task.left for wire in task.wires}
-        needed = [wire for wire in live if wire.vector and wire not in spent]
+        needed = [wire for wire in matching.live if wire.vector and wire not in spent]
         mixes: dict[Wire, Vector] = {}
         for wire in sorted(needed, key=lambda wire: len(wire.vector)):
             mixes[wire] = {}
@@ -103,31 +85,6 @@ class Layout:
             carriers.append(len(self.rows))
             self.rows.append(self._carry(vector))
         self.mixes = {w: {carriers[k]: share for k, share in mixes[w].items()} for w in needed}
-
-    def _spell_out(self, rows: Sequence[Row], wires: list[Wire]) -> None:
-        """Append units' rows over the previous layer. Equal vectors are one object."""
-        kin = max(row.hi for row in rows)
-        known: list[Exact] | None = None
-        for row in rows:
-            pairs = list(zip(row.weights, wires, strict=True))
-            if (weights := [weight for weight, wire in pairs if wire.vector]) != known:
-                known = weights
-                vector: Vector = {}
-                for weight, wire in pairs:
-                    add_multiple(vector, weight, wire.vector)
-                self._distinct_weights += len(vector)
-            self._weights += len(vector)
-            if self._weights > _MAX_WEIGHTS or self._distinct_weights > _MAX_DISTINCT_WEIGHTS:
-                raise TooDense
-            bias = sum((weight * wire.offset for weight, wire in pairs), row.bias)
-            lo, hi = row.lo, row.hi
-            if debt := sum(
-                float_above(abs(weight)) * wire.debt for weight, wire in pairs if wire.debt
-            ):
-                debt = round_up(debt)
-                lo, hi = math.nextafter(lo - debt, -math.inf), math.nextafter(hi + debt, math.inf)
-            self.rows.append(ExactRow(vector, bias, lo, hi, kin))
-            self.debts.append(debt)
 
     def _size(self, vector: Vector) -> float:
         """Bounds the vector's values, with room for a weight that underflows as a float."""
@@ -142,19 +99,19 @@ class Layout:
             return [{lead: vector[lead]}, rest]
         return [vector]
 
-    def _carry(self, vector: Vector) -> ExactRow:
+    def _carry(self, vector: Vector) -> Sum:
         """A row that is `vector` plus whatever keeps it non-negative."""
         ends = [(float(w) * self._lo[i], float(w) * self._hi[i]) for i, w in vector.items()]
         lo, hi = math.fsum(map(min, ends)), math.fsum(map(max, ends))
         size = self._size(vector)
         slack = round_up(size * 2.0**-50)  # for the three roundings in each of lo and hi
         if all(w > 0 and self._lo[i] >= 0 for i, w in vector.items()) and lo <= 4 * (hi - lo):
-            return ExactRow(vector, exact(0), max(lo - 2 * slack, 0.0), hi + 2 * slack)
+            return Sum(vector, exact(0), max(lo - 2 * slack, 0.0), hi + 2 * slack)
         # The room above zero is for the rounding of the sum, so that the unit never switches.
         rounding = 4 * (len(vector) + 2) * float(np.finfo(self._dtype).eps) * size
         grid = 2.0 ** math.frexp(max((hi - lo) / 256, rounding, slack))[1]
         bias = (2 - math.floor(lo / grid)) * grid
-        return ExactRow(vector, exact(bias), lo + bias - grid / 2, hi + bias + grid / 2)
+        return Sum(vector, exact(bias), lo + bias - grid / 2, hi + bias + grid / 2)
 
 
 # Choose the fewest units that carry pending sums across one layer.
@@ -224,12 +181,3 @@ class Basis:
                 add_multiple(rest, -factor, row)
                 add_multiple(mix, factor, recipe)
         return rest, mix
-
-
-def add_multiple(target: Vector, factor: Exact, source: Vector) -> None:
-    """target += factor · source, keeping no zeros."""
-    for item, weight in source.items():
-        if total := target.get(item, 0) + factor * weight:
-            target[item] = total
-        else:
-            target.pop(item, None)

@@ -5,6 +5,7 @@ whatever a later layer reads is carried as one more function, the identity, to b
 like the others.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -12,7 +13,6 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.circuit.circuit import combined_terms
 from netwright.formula.expr import Expr, variable
 from netwright.rigor.interval import ZERO, Interval
 from netwright.rigor.roundoff import round_up
@@ -68,12 +68,14 @@ class Univariate(Quantity):
 
 def combine(parts: Iterable[tuple[ApproximateForm, Fraction]]) -> ApproximateForm:
     """Σ coefficient·form."""
-    parts, constant, slip = list(parts), Fraction(0), 0.0
+    terms, constant, slip = defaultdict[Quantity, Fraction](Fraction), Fraction(0), 0.0
     for form, scale in parts:
         constant += scale * form.constant
+        for quantity, weight in form.terms.items():
+            terms[quantity] += scale * weight
         if form.slip:
             slip = round_up(slip + float(Interval.of(scale).magnitude) * form.slip)
-    return ApproximateForm(combined_terms((c, form.terms) for form, c in parts), constant, slip)
+    return ApproximateForm({quantity: c for quantity, c in terms.items() if c}, constant, slip)
 
 
 _Sum = tuple[tuple[Quantity, Fraction], ...]

@@ -3,19 +3,21 @@
 The normal form shows a formula's parts in one variable.
 Every rule keeps the value wherever the original is defined, and leaves the result defined there.
 In normal form a sum or a product is flat, except that terms or factors that depend on the same
-single quantity are grouped, and constants are pulled outside.
+single quantity are grouped, and constants are pulled outside. `Derivations` records why each result
+equals what it came from, in the rules of `checker.identities`.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from netwright.errors import UndecidedError
 from netwright.formula.definedness import Condition, conditions, sign_of, stays_beyond
-from netwright.formula.evaluate import enclose_step, evaluate
+from netwright.formula.evaluate import evaluate
 from netwright.formula.expr import ONE, Expr, add, call, constant, rational_power, walk
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
@@ -29,8 +31,9 @@ class SignedRanges(Ranges):
     range is narrowed to near its least absolute value before anything is built on it.
     """
 
-    def __init__(self, box: Mapping[str, tuple[float, float]]) -> None:
-        super().__init__(box)
+    def __init__(self, earlier: Ranges) -> None:
+        super().__init__(earlier.box)
+        self.partitions = earlier.partitions  # one proof uses those of both
         self._prepared: set[Expr] = set()
         self._edges: dict[Condition, bool] = {}
         self._signs: dict[Expr, int] = {}
@@ -85,17 +88,60 @@ def signed_range(root: Expr, ranges: Ranges) -> Interval:
     for _ in range(60):
         if not partition.refine(least / 2 - partition.values.clearance, 64):
             break
+    ranges.partitions.setdefault(root, []).append(partition)
     return span.clip(partition.values.lo.min(), partition.values.hi.max())
 
 
 Terms = Iterable[tuple[Expr, Fraction | int]]
+Pair = tuple[Expr, Expr]
+
+
+class Derivations:
+    """Why pairs of nodes are equal. A pair that is not recorded is equal by the rule "algebra"."""
+
+    def __init__(self) -> None:
+        self._reasons: dict[Pair, tuple[Sequence[Pair], tuple[Any, ...]]] = {}
+
+    def rule(self, a: Expr, b: Expr, rule: str, *others: Expr, needs: Sequence[Pair] = ()) -> Expr:
+        """b is a by a rule, which takes the `others` too, once the pairs that it `needs` are equal."""
+        self._reasons.setdefault((a, b), (needs, (rule, a, *others)))
+        return b
+
+    def chain(self, *nodes: Expr) -> Expr:
+        """The last node is the first, since each is the one before."""
+        if len(distinct := list(dict.fromkeys(nodes))) > 2:
+            self._reasons.setdefault((nodes[0], nodes[-1]), (list(pairwise(distinct)), ()))
+        return nodes[-1]
+
+    def with_args(self, node: Expr, args: Sequence[Expr]) -> Expr:
+        """A node on arguments that equal its own."""
+        pairs = [(old, new) for old, new in zip(node.args, args, strict=True) if old is not new]
+        others = (each for pair in pairs for each in pair)
+        return self.rule(node, node.with_args(args), "arguments", *others, needs=pairs)
+
+    def explain(self, pairs: Iterable[Pair]) -> list[tuple[Any, ...]]:
+        """Equations, each a rule and its nodes, that lead to the pairs."""
+        equations, seen = [], set()
+
+        def visit(pair: Pair) -> None:
+            if pair[0] is not pair[1] and pair not in seen:
+                seen.add(pair)
+                needs, equation = self._reasons.get(pair, ((), ("algebra", *pair)))
+                for need in needs:
+                    visit(need)
+                if equation:
+                    equations.append(equation)
+
+        for pair in pairs:
+            visit(pair)
+        return equations
 
 
 class Algebra:
     """Constructors that return normal forms, using the signs that `ranges` proves."""
 
     def __init__(self, ranges: SignedRanges) -> None:
-        self.ranges = ranges
+        self.ranges, self.why = ranges, Derivations()
         self._sealed: set[Expr] = set()  # nonlinear sums that are used twice, and so kept whole
         self._chains: dict[Expr, tuple[Expr, ...]] = {}
 
@@ -109,43 +155,47 @@ class Algebra:
                 terms = self.terms(result)
                 if len(terms) > 1 and any(term.args and term.variables for term in terms):
                     self._sealed.add(result)
-        if not all(may_be_equal(root, done[root], self.ranges) for root in roots):
-            raise UndecidedError("simplifying changed the formula's value; please report this bug")
         return [done[root] for root in roots]
 
     def rebuild(self, node: Expr, args: list[Expr]) -> Expr:
-        """`node` on new arguments, which are in normal form."""
+        """`node` on new arguments, which equal its own and are in normal form."""
+        result = changed = self.why.with_args(node, args)
         if node.op in ("add", "mul"):
             combine = self.sum if node.op == "add" else self.product
-            return combine(zip(args, node.numbers, strict=True))
-        if args and node.numbers:  # `apply` has no rule for a function with parameters
-            return node.with_args(args)
-        return self.apply(node.op, *args) if args else node
+            result = combine(zip(args, node.numbers, strict=True))
+        elif args and not node.numbers:  # `apply` has no rule for a function with parameters
+            result = self.apply(node.op, *args)
+        return self.why.chain(node, changed, result)
 
     def apply(self, op: str, *args: Expr) -> Expr:
-        x = args[0]
-        if (op, x.op) in (("log", "exp"), ("exp", "log")):
+        node, x, why = call(op, *args), args[0], self.why
+        if (op, x.op) == ("log", "exp"):
             return x.args[0]
-        if op == "abs" and self.ranges.of(x).lo >= 0:
-            return x
-        if op == "abs" and self.ranges.of(x).hi <= 0:
-            return self.sum([(x, -1)])
+        if (op, x.op) == ("exp", "log"):
+            return why.rule(node, x.args[0], "logarithms", x.args[0])
+        if op == "abs" and (size := self._size(x)) is not node:
+            return x if size is x else self.sum([(x, -1)])
         if op == "max":
-            lead = self.ranges.of(self.sum([(x, 1), (args[1], -1)]))
-            if lead.lo >= 0 or lead.hi <= 0:
-                return x if lead.lo >= 0 else args[1]
-        if (
-            op == "pow"
-            and x.op == "mul"
-            and len(x.args) == 1
-            and x.numbers[0] % 2 == 0 < x.numbers[0]
-        ):
-            return self.apply(op, self.apply("abs", *x.args), self.sum([(args[1], x.numbers[0])]))
-        if op == "pow" and args[1].op == "const" and self.ranges.of(x).lo > 0:
-            return self.product([(x, args[1].numbers[0])])
-        if op == "pow" and args[1].variables and self.ranges.sign(x) > 0:
-            return self.apply("exp", self.product([(args[1], 1), (self.apply("log", x), 1)]))
-        return call(op, *args)
+            lead = self.sum([(x, 1), (args[1], -1)])
+            for sign, larger, smaller in ((1, *args), (-1, *reversed(args))):
+                if (self.ranges.of(lead) * sign).lo >= 0:
+                    margin = add([(larger, 1), (smaller, -1)]), add([(lead, sign)])
+                    return why.rule(node, larger, "larger", larger, needs=[margin])
+        return self._power(node) if op == "pow" else node
+
+    def _power(self, node: Expr) -> Expr:
+        (x, y), why = node.args, self.why
+        if x.op == "mul" and len(x.args) == 1 and x.numbers[0] % 2 == 0 < x.numbers[0]:
+            even = call("pow", call("abs", *x.args), add([(y, x.numbers[0])]))
+            args = [self.apply("abs", *x.args), self.sum([(y, x.numbers[0])])]
+            return why.chain(node, why.rule(node, even, "even base"), self.rebuild(even, args))
+        if y.op == "const" and self.ranges.of(x).lo > 0:
+            result = self.product([(x, y.numbers[0])])
+        elif y.variables and self.ranges.sign(x) > 0:
+            result = self.apply("exp", self.product([(y, 1), (self.apply("log", x), 1)]))
+        else:
+            return node
+        return why.rule(node, result, "logarithms", result)
 
     def chain(self, root: Expr) -> tuple[Expr, ...]:
         """The node, then each deeper node of which it is a kink-free function of one variable."""
@@ -214,12 +264,17 @@ class Algebra:
                 stack += [(arg, p * power) for arg, p in node.terms]
             elif node.op == "mul" and single:  # (x²)^(1/2) is |x|
                 base, inner = node.terms[0]
-                stack.append((self.apply("abs", base) if inner % 2 == 0 else base, inner * power))
+                stack.append((self._size(base) if inner % 2 == 0 else base, inner * power))
             elif node.op == "abs" and power % 2 == 0:
                 stack.append((node.args[0], power))
             elif node is not ONE:
                 flat[node] = power
         return scale, flat
+
+    def _size(self, x: Expr) -> Expr:
+        """|x|, as a multiple of x if its sign is known."""
+        span = self.ranges.of(x)
+        return x if span.lo >= 0 else add([(x, -1)]) if span.hi <= 0 else call("abs", x)
 
     def product(self, factors: Terms) -> Expr:
         scale, flat = self._flatten(factors)
@@ -259,19 +314,12 @@ class Algebra:
         return groups
 
     def replace(self, root: Expr, old: Expr, new: Expr) -> Expr:
-        """`root` in normal form, with `new` for `old`."""
+        """`root` in normal form, with `new` for `old`, which it equals."""
         done = {old: new}
         for node in walk([root], {old}):
-            args = [done[arg] for arg in node.args]
-            done[node] = node if tuple(args) == node.args else self.rebuild(node, args)
-        return done[root]
-
-
-def may_be_equal(a: Expr, b: Expr, ranges: SignedRanges) -> bool:
-    """False if the two are proved to differ at one of a few inner points: a guard on the rules."""
-    points = zip(ranges.variables, ranges.points[:, -4:], strict=True)
-    first, second = evaluate([a, b], {v: Interval(x) for v, x in points}, enclose_step)
-    return not ((first.lo > second.hi) | (first.hi < second.lo)).any()
+            if any(arg in done for arg in node.args):
+                done[node] = self.rebuild(node, [done.get(arg, arg) for arg in node.args])
+        return done.get(root, root)
 
 
 def _raw_product(factors: list[tuple[Expr, Fraction]]) -> Expr:

@@ -1,5 +1,6 @@
-"""`netwright.compile`: check the request, choose a path, and attach the certificate."""
+"""`netwright.compile`: check the request, choose a path, and have the checker judge the result."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -7,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netwright.checker.claim import Claim, check_claim
+from netwright.checker.untrusted import BadFile, Rejected
 from netwright.compiler.refusals import obstacle, refusal
 from netwright.compiler.relative.compile import compile_relative
 from netwright.compiler.request import (
@@ -20,12 +23,14 @@ from netwright.compiler.result import Compiled, EstimatedErrors, Unmet
 from netwright.compiler.search import search
 from netwright.compiler.sides import compile_sided
 from netwright.compiler.smooth.runtime import with_assumptions
-from netwright.errors import UndecidedError
+from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.definedness import check_defined
 from netwright.formula.parser import deep_recursion, parse_all
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
+
+_PORTABLE = 1 + 2.0**-40  # room for another machine's checker to differ in the last places
 
 
 def compile(
@@ -119,7 +124,41 @@ def _from_formulas(texts: list[str], request: Request) -> Network:
             if not (found := obstacle(request)):
                 raise
             raise refusal(Unmet(request.dtype), request, found) from None
-    return _certified(compiled, request, [each.text for each in formulas], clamped)
+        texts = [each.text for each in formulas]
+        return _certified(
+            _checked(compiled, request, texts, bool(clamped)), request, texts, clamped
+        )
+
+
+def _checked(compiled: Compiled, request: Request, texts: list[str], is_clamped: bool) -> Compiled:
+    """Layers that come with a proof, with the bounds that the checker finds in place of theirs."""
+    if compiled.proof is None:
+        return compiled
+    most = math.inf if request.rtol else request.tol
+    claim = Claim(
+        formulas=texts,
+        box=dict(request.ranges.box),
+        error_bounds=[most] * len(texts),
+        is_conditional=is_clamped,
+        side=request.side.sign if request.side else 0,
+        band=(max(request.tol, compiled.atol), request.rtol) if request.rtol else None,
+    )
+    layers = [(layer.weight, layer.bias) for layer in compiled.layers]
+    try:
+        shown = check_claim(layers, claim, compiled.proof.text())
+    except Rejected as failure:
+        raise UndecidedError(
+            f"the checker rejects the network that was built: {failure}; please report this bug"
+        ) from None
+    except BadFile as failure:
+        raise UnreachableError(
+            f"the network cannot be checked: {failure}; raise the tolerance or split the formula"
+        ) from None
+    return replace(
+        compiled,
+        error_bounds=tuple(min(float(error.magnitude) * _PORTABLE, most) for error in shown.errors),
+        unit_bounds=tuple(np.column_stack([each.lo, each.hi]) for each in shown.unit_bounds),
+    )
 
 
 def _from_samples(source: object, request: Request) -> Network:
@@ -151,5 +190,6 @@ def _certified(
         rtol=request.rtol or None,
         atol=max(request.tol, compiled.atol) if request.rtol else 0.0,
         unit_bounds=compiled.unit_bounds,
+        proof=compiled.proof.text() if compiled.proof and not estimate else None,
     )
     return Network(compiled.layers, certificate=certificate)

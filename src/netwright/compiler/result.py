@@ -8,6 +8,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.circuit.chain import StoredChain
+from netwright.compiler.witness import Proof
 from netwright.errors import UnreachableError
 from netwright.network.network import Layer
 from netwright.rigor.roundoff import round_up
@@ -17,8 +18,10 @@ MAX_UNITS = 10_000_000
 
 @dataclass(frozen=True)
 class Compiled:
-    """Layers, with a proved error bound for each output and proved bounds for each unit.
+    """Layers, with an error bound for each output and bounds for each unit.
 
+    With a `proof`, these are what the checker is expected to find, and `compile` takes its word.
+    Without one, the path has proved them itself.
     A relative bound needs an absolute part of at least `atol`, which covers underflow.
     """
 
@@ -26,6 +29,7 @@ class Compiled:
     error_bounds: tuple[float, ...]
     unit_bounds: tuple[Floats, ...]
     atol: float = 0.0
+    proof: Proof | None = None
 
     @staticmethod
     def of_chain(chain: StoredChain, gaps: Floats | float) -> "Compiled":

@@ -1,6 +1,6 @@
 """Identities that offer the planner another expression for a node.
 
-Each holds wherever the node is defined.
+Each holds wherever the node is defined, and tells `algebra.why` how the checker can see that.
 """
 
 import math
@@ -10,8 +10,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from netwright.compiler.algebra import Algebra, parity
-from netwright.formula.expr import PI, Expr, call, constant, substitute
+from netwright.compiler.algebra import Algebra, Pair, parity
+from netwright.formula.expr import PI, Expr, add, call, constant, multiply, substitute
 
 _MAX_FACTORED = 60  # terms
 _HALF = Fraction(1, 2)
@@ -21,12 +21,16 @@ def fold_period(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     """F(sin u) = F(sin(wave u)), and cos u = sin(u + π/2)."""
     for inner in algebra.chain(node):
         if (phase := inner.operator.phase) is not None and inner.args[0].op != "wave":
-            angle = inner.args[0]
+            written = angle = inner.args[0]
             if phase != _HALF:
-                angle = algebra.sum([(angle, 1), (PI, _HALF - phase)])
+                terms = [(angle, Fraction(1)), (PI, _HALF - phase)]
+                written, angle = add(terms), algebra.sum(terms)
             turns = algebra.ranges.samples(angle) / math.pi - 0.5
             if turns.max() > turns.min() // 1 + 1.01:  # it passes a crest or a trough
-                yield algebra.replace(node, inner, call("sin", call("wave", angle)))
+                why, wave = algebra.why, call("wave", written)
+                sine = why.rule(inner, call("sin", wave), "period")
+                folded = why.chain(inner, sine, why.with_args(sine, [why.with_args(wave, [angle])]))
+                yield algebra.replace(node, inner, folded)
 
 
 def fold_even(node: Expr, algebra: Algebra) -> Iterator[Expr]:
@@ -34,7 +38,7 @@ def fold_even(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     for base in algebra.chain(node)[1:][-2:]:
         values = algebra.ranges.samples(base)
         if values.min() < 0 < values.max() and parity(node, base) > 0:
-            yield substitute(node, {base: call("abs", base)})
+            yield algebra.why.rule(node, substitute(node, {base: call("abs", base)}), "even", base)
 
 
 def through_logarithms(node: Expr, algebra: Algebra) -> Iterator[Expr]:
@@ -48,17 +52,26 @@ def through_logarithms(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     ):
         total = algebra.sum((algebra.apply("log", a), p) for a, p in factors)
         if total.op == "add":
-            yield algebra.replace(node, base, call("exp", total))
+            power = call("exp", total)
+            yield algebra.replace(node, base, algebra.why.rule(base, power, "logarithms", power))
 
 
 def merge_exponentials(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     """exp(a)^p·exp(b)^q = exp(p·a + q·b)."""
     if node.op == "mul":
         factors = algebra.factors(node)
-        powers = [(a.args[0], p) for a, p in factors.items() if a.op == "exp" and a.variables]
+        powers = [(a, p) for a, p in factors.items() if a.op == "exp" and a.variables]
         if len(powers) > 1:
-            others = [(a, p) for a, p in factors.items() if a.op != "exp" or not a.variables]
-            yield algebra.product([(call("exp", algebra.sum(powers)), 1), *others])
+            apart, merged = (
+                multiply(powers),
+                call("exp", algebra.sum((a.args[0], p) for a, p in powers)),
+            )
+            algebra.why.rule(apart, merged, "logarithms", merged)
+            bases, exponents = zip(
+                *(f for f in factors.items() if f not in powers), (apart, Fraction(1)), strict=True
+            )
+            grouped = Expr("mul", bases, exponents)
+            yield algebra.why.chain(node, grouped, algebra.rebuild(grouped, [*bases[:-1], merged]))
 
 
 def power_of_root(node: Expr, algebra: Algebra) -> Iterator[Expr]:
@@ -183,8 +196,8 @@ RULES: tuple[Rule, ...] = (
 )
 
 
-def floored_power(node: Expr, algebra: Algebra, error: float) -> tuple[Expr, float] | None:
-    """x^y with its base kept above a tiny δ, and the δ^(least y) by which that may differ."""
+def floored_power(node: Expr, algebra: Algebra, error: float) -> tuple[Expr, int, Pair] | None:
+    """x^y with its base kept above a tiny 2^−k; that k; and why it is what the checker expects."""
     if node.op != "pow" or not all(arg.variables for arg in node.args):
         return None
     base, power = node.args
@@ -192,6 +205,7 @@ def floored_power(node: Expr, algebra: Algebra, error: float) -> tuple[Expr, flo
     if least <= 0:
         return None
     bits = min(max(math.ceil(-math.log2(error / 16) / least), 1), 900)
-    floor = call("max", base, constant(2.0**-bits))
-    equal = call("exp", algebra.product([(power, 1), (call("log", floor), 1)]))
-    return equal, 2.0 ** -min(math.floor(bits * Fraction(least)), 1000)
+    factors = [(power, 1), (call("log", call("max", base, constant(2.0**-bits))), 1)]
+    written = call("exp", multiply(factors))
+    floored = algebra.why.with_args(written, [algebra.product(factors)])
+    return floored, bits, (written, floored)

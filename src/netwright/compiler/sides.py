@@ -52,4 +52,7 @@ def compile_sided(request: Request, path: Path) -> Compiled:
                 break
     pairs = zip(shifts, best.error_bounds, strict=True)
     bounds = tuple(float_bounds(Fraction(c) + Fraction(e))[1] for c, e in pairs)
-    return replace(best, error_bounds=bounds)
+    offsets = [str(Fraction(side.sign * c)) for c in shifts]
+    return replace(
+        best, error_bounds=bounds, proof=best.proof and best.proof.updated(offsets=offsets)
+    )

@@ -13,15 +13,15 @@ from numpy.typing import ArrayLike
 
 from netwright.arguments import whole_number
 from netwright.arrays import Floats, real_array
+from netwright.checker.circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, interpolate
+from netwright.checker.folds import Squarer, multiply
+from netwright.checker.intervals import Interval, exact
 from netwright.circuit.assembly import assemble
-from netwright.circuit.circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, exact
-from netwright.constructions.fold import Squarer, multiply, polarise
-from netwright.constructions.hinges import interpolate
+from netwright.constructions.fold import polarise
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Layer, Network
-from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import round_up
 
 _FLOAT64 = np.dtype(np.float64)
@@ -50,6 +50,7 @@ def sawtooth(levels: int) -> Network:
         domain={"x": (0.0, 1.0)},
         error_bounds=(0.0,),
         evidence=Evidence.PROVED,
+        assumptions=("the runtime does not flush subnormal numbers to zero",),
         unit_bounds=(np.array([[0.0, 1.0], [-0.5, 0.5]]),) * levels,
     )
     return Network(tuple(layers), certificate=certificate)
@@ -97,7 +98,7 @@ def quotient(levels: int, x: Range = _UNIT, y: Range = (1.0, 2.0)) -> Network:
     if bottom.lo <= 0 <= bottom.hi:
         raise InputError(f"x/y is undefined at y=0, which is in {box['y']}; shrink that range")
     if bottom.hi < 0:
-        top, bottom = (Signal(s.form * -1, -s.hi, -s.lo) for s in (top, bottom))
+        top, bottom = top.negated(), bottom.negated()
     return _certified(circuit, _times(circuit, top, UNIT_SIGNAL, bottom, levels), "x/y", box)
 
 
@@ -124,9 +125,7 @@ def polynomial(coefficients: ArrayLike, levels: int, x: Range = _UNIT) -> Networ
         margin = float(span.magnitude) * 2.0**-30  # for rounding so far
         wide = span.widen(round_up(error + margin))
         if steps or form.terms:
-            part = _times(
-                circuit, Signal(form, float(wide.lo), float(wide.hi)), z, UNIT_SIGNAL, levels
-            )
+            part = _times(circuit, Signal.within(form, wide), z, UNIT_SIGNAL, levels)
             steps.append((part, margin))
             form, error = part.form, round_up(error * reach + part.error)
         else:
@@ -183,7 +182,7 @@ def _certified(circuit: Circuit, part: Part, formula: str, box: Box) -> Network:
         domain=box,
         error_bounds=(bound,),
         evidence=Evidence.PROVED,
-        unit_bounds=assembly.unit_bounds(),
+        unit_bounds=assembly.unit_bounds,
     )
     return Network(assembly.layers(), certificate=certificate)
 

@@ -16,19 +16,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.circuit.circuit import (
+from netwright.checker.circuit import (
     UNIT_SIGNAL,
     Circuit,
-    Exact,
     Form,
     Part,
     Signal,
-    exact,
+    interpolate,
     margin_for,
     unit,
 )
-from netwright.constructions.fold import multiply, polarise, radices_for
-from netwright.constructions.hinges import interpolate
+from netwright.checker.folds import multiply
+from netwright.checker.intervals import exact
+from netwright.checker.untrusted import Exact
+from netwright.constructions.fold import polarise, radices_for
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.rigor.interval import Interval

@@ -13,8 +13,8 @@ from flint import fmpq_mat
 
 from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
+from netwright.checker.circuit import Circuit
 from netwright.circuit.assembly import Assembly, assemble
-from netwright.circuit.circuit import Circuit
 from netwright.constructions.sobolev_cells import Axis, Index, Ledger, blend, cut_box
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
@@ -120,7 +120,7 @@ def sobolev(
         evidence=Evidence.PROVED,
         clamped=tuple(clamped),
         assumptions=tuple(assumptions),
-        unit_bounds=assembly.unit_bounds(),
+        unit_bounds=assembly.unit_bounds,
     )
     network = Network(assembly.layers(), certificate=certificate)
     gaps = (probed - Interval(network(ranges.points.T)[:, 0])).clearance

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats
+from netwright.checker.rounding import half_ulp
 from netwright.circuit.schedule import Stage
 from netwright.compiler.request import Activation, check_activation, checked_dtype
 from netwright.compiler.result import Compiled, rounding_remedy
@@ -23,7 +24,7 @@ from netwright.network.activations import ACTIVATIONS, Smooth
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.rigor.interval import ZERO, Interval
-from netwright.rigor.roundoff import half_ulp, quiet, round_up
+from netwright.rigor.roundoff import quiet, round_up
 from netwright.verify.bounds.deviation import folding_error
 from netwright.verify.bounds.unit_bounds import bound_units
 from netwright.verify.request import box_for

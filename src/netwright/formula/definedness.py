@@ -270,7 +270,7 @@ def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: 
     for turn in range(120 if strict and len(inputs) <= 64 else 24):
         shortfall = -room(partition.values)
         if clear(partition.values):
-            ranges.narrow(node, partition.values.lo.min(), partition.values.hi.max())
+            ranges.narrow_by(node, partition)
             return Finding("proved", limits.lo)
         worst = np.argsort(-shortfall)[:64]
         tries = np.column_stack([best, partition.cells[: len(inputs), worst].middle])

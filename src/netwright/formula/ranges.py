@@ -30,7 +30,8 @@ class Ranges:
     """What is known of every node on one box.
 
     Each range holds wherever its node is defined. Samples only say where to look and when to
-    stop; they never enter a range.
+    stop; they never enter a range. `partitions` has the subdivisions behind each node's range,
+    from which the checker can prove it again.
     """
 
     def __init__(self, box: Mapping[str, tuple[float, float]]) -> None:
@@ -41,6 +42,7 @@ class Ranges:
         self._proved = {node: self.limits[i] for i, node in enumerate(self.variables)}
         self._sampled = dict(zip(self.variables, self.points, strict=True))
         self._tight: set[Expr] = set()
+        self.partitions: dict[Expr, list[Partition]] = {}
 
     def samples(self, root: Expr) -> Floats:
         """The node's floating-point values at `points`."""
@@ -57,6 +59,13 @@ class Ranges:
     def narrow(self, node: Expr, lo: float, hi: float) -> None:
         """Record a proved fact about a node."""
         self._proved[node] = self.of(node).clip(lo, hi)
+
+    def narrow_by(self, node: Expr, partition: Partition) -> None:
+        """Record the range that a partition proves, and the partition if that is any narrower."""
+        known, hull = self.of(node), partition.hull
+        if hull.lo > known.lo or hull.hi < known.hi:
+            self.partitions.setdefault(node, []).append(partition)
+        self.narrow(node, float(hull.lo), float(hull.hi))
 
     @quiet
     def tight(self, root: Expr) -> Interval:
@@ -93,7 +102,7 @@ class Ranges:
                 np.fmin.reduce(values, initial=least),
                 np.fmax.reduce(values, initial=most),
             )
-        self.narrow(node, partition.values.lo.min(), partition.values.hi.max())
+        self.narrow_by(node, partition)
 
     def inputs_of(self, node: Expr) -> list[Expr]:
         return [v for v in self.variables if v.name in node.variables]
@@ -112,7 +121,7 @@ class Ranges:
             return Interval.where(empty, EMPTY, value)
 
         sharpen = partial(mean_value, root, inputs) if len(inputs) <= _MAX_GRADIENT else None
-        return Partition(space.box, natural, sharpen)
+        return Partition(space.box, natural, sharpen, labels=space.directions)
 
 
 def _excess(values: Interval, least: float, most: float) -> Floats:
@@ -163,7 +172,8 @@ class Space:
             if count > 1 and len(node.variables) > 1 and np.isfinite(known(node).magnitude)
         ][-_MAX_SHARED:]
         self._rows = {node: len(inputs) + i for i, node in enumerate(shared)}
-        spans = [known(node) for node in (*inputs, *shared)]
+        self.directions = [*inputs, *shared]
+        spans = [known(node) for node in self.directions]
         self.box = Interval([span.lo for span in spans], [span.hi for span in spans])
 
     def enclose(self, cells: Interval) -> tuple[list[Interval], Bools]:

@@ -66,6 +66,8 @@ class Certificate:
     unit_bounds
         For each hidden layer, an array (units, 2) of lower and upper bounds on the values that
         enter its activations, wherever the claim holds.
+    proof
+        JSON text from which `netwright.checker` proves this whole claim again, if there is one.
     digest
         Of the layers that it was first given to. A `Network` of other layers drops it.
     """
@@ -81,6 +83,7 @@ class Certificate:
     rtol: float | None = None
     atol: float = 0.0
     unit_bounds: tuple[Floats, ...] | None = field(default=None, repr=False, compare=False)
+    proof: str | None = field(default=None, repr=False, compare=False)
     digest: str | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -90,6 +93,8 @@ class Certificate:
         store("assumptions", texts(self.assumptions, "assumptions"))
         if not isinstance(self.method, str):
             raise InputError(f"method must be a string, not {self.method!r:.80}")
+        if not isinstance(self.proof, str | None):
+            raise InputError(f"proof must be JSON text or None, not {self.proof!r:.80}")
         store("domain", _checked_domain(self.domain))
         store("error_bounds", _checked_errors(self.error_bounds, len(self.formulas)))
         if self.evidence not in tuple(Evidence):

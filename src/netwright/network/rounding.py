@@ -1,16 +1,7 @@
-"""How far floating-point evaluation of one layer can stray, in any order of summation.
+"""The rounding of one layer, for callers that hold it dense or know only the sizes of its sums.
 
-Write a unit's sum as P - N, its positive and its negative terms. No partial sum, in any order,
-exceeds max(P, N) by more than rounding does, so each of the n - 1 additions errs by at most half
-a unit in the last place of that figure. A product errs by half a unit in its own last place, or
-not at all if its weight is a power of two or it is fused into an addition. A zero weight adds an
-exact zero. Subnormal numbers may be flushed to zero.
-
-Behind a ReLU the bound is sharper: once N clearly exceeds P, the exact sum and the computed one
-are both negative and the unit is exactly zero, so only N up to about P counts.
-
-`layer_rounding` and `dense_rounding` take ranges of the values that a layer reads. `sum_rounding`
-is the same argument in closed form, for callers that know only a size or a norm of each sum.
+`checker.rounding` has the argument: with a unit's sum written as P - N, its positive and its
+negative terms, no partial sum in any order exceeds max(P, N) by more than rounding does.
 """
 
 from dataclasses import dataclass
@@ -19,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.checker import intervals, rounding
 from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import TINY, gamma, half_ulp, quiet, round_up
+from netwright.rigor.roundoff import TINY, gamma, quiet, round_up
 
 
 @dataclass(frozen=True)
@@ -54,13 +46,9 @@ def sum_rounding(
     The bound is affine in M, so an L² norm of M gives one of the error. The caller must rule out
     overflow. The result is not finite where (n + 1)·u reaches 1/2.
     """
-    return round_up(gamma(summands + 1, dtype) * size + _flushed(summands, weights, dtype))
-
-
-def _flushed(summands: Ints | int, weights: Floats | float, dtype: np.dtype[Any]) -> Floats:
-    """What a sum loses if each value read, product and partial sum is flushed to zero."""
-    count = np.asarray(weights, np.float64) + 2 * summands + 1
-    return float(np.finfo(dtype).tiny) * count
+    # Each value read, product and partial sum may be flushed to zero.
+    flushed = float(np.finfo(dtype).tiny) * (np.asarray(weights, np.float64) + 2 * summands + 1)
+    return round_up(gamma(summands + 1, dtype) * size + flushed)
 
 
 @quiet
@@ -89,49 +77,12 @@ def dense_rounding(
     return Rounding(before, after, own.never_negative & ~has_subnormal)
 
 
-@quiet
-def layer_rounding(
-    rows: Ints,
-    weights: Floats,
-    values: Interval,
-    bias: Floats,
-    *,
-    weight_slips: Floats | float = 0.0,
-    bias_slips: Floats | float = 0.0,
-) -> Rounding:
+def layer_rounding(rows: Ints, weights: Floats, values: Interval, bias: Floats) -> Rounding:
     """Bound the rounding in every unit of a layer, in the dtype of `bias`.
 
-    Entry i of the layer adds `weights[i]`, not zero or subnormal, times a value within
-    `values[i]` to unit `rows[i]`. The slips bound how far each intended weight and bias lies from
-    the stored one; a weight's is at most one unit in its last place.
+    Entry i of the layer adds `weights[i]`, not zero or subnormal, times a value within `values[i]`
+    to unit `rows[i]`.
     """
-    dtype, count = bias.dtype, len(bias)
-    info = np.finfo(dtype)
-    weight, offset = weights.astype(np.float64), bias.astype(np.float64)
-
-    def total(parts: Floats) -> Floats:
-        return np.bincount(rows, parts, count).astype(np.float64)
-
-    terms = values * Interval(weight)
-    up, down = np.maximum(terms.hi, 0.0), np.maximum(-terms.lo, 0.0)
-    positive = round_up(total(up) + np.maximum(offset, 0.0) + bias_slips)
-    negative = round_up(total(down) + np.maximum(-offset, 0.0) + bias_slips)
-    summands = np.bincount(rows, minlength=count) + (offset != 0)
-    growth = round_up(np.exp2(np.minimum((summands + 4) * 2.0 * float(info.eps), 900.0)))
-    inexact = abs(np.frexp(weight)[0]) != 0.5
-    flushed = _flushed(summands, total(abs(weight)), dtype)
-
-    def error(cap: Floats) -> Floats:
-        size = np.maximum(up, np.minimum(down, cap[rows]))
-        products = np.where(inexact, half_ulp(size, dtype), 0.0) + weight_slips / abs(weight) * size
-        largest = round_up(np.maximum(positive, np.minimum(negative, cap)) * growth)
-        additions = np.maximum(summands - 1, 0) * half_ulp(largest, dtype)
-        bound = round_up(total(products) + additions + bias_slips + flushed)
-        safe = np.maximum(positive, negative) * growth < float(info.max) / 2
-        return np.where(safe, bound, np.inf)
-
-    return Rounding(
-        before=error(negative),
-        after=error(round_up((positive + 2 * flushed) * growth * growth)),
-        never_negative=(total(down) == 0) & (offset >= 0),
-    )
+    layer = rounding.Layer(rows, np.arange(len(rows)), weights.astype(np.float64), bias)
+    found = rounding.layer_rounding(layer, intervals.Interval(values.lo, values.hi))
+    return Rounding(found.before, found.after, found.never_negative)

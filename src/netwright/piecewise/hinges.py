@@ -1,4 +1,4 @@
-"""A piecewise-linear function stored as one layer of ReLUs, and what is proved about it."""
+"""A piecewise-linear function stored as one layer of ReLUs."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.checker.hinges import Polyline
+from netwright.checker.intervals import Interval
 from netwright.network.layer import Layer
-from netwright.network.rounding import layer_rounding, storable
+from netwright.network.rounding import storable
 from netwright.network.runtime.table import Dyadic
-from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import ceil_to, half_ulp, quiet, round_up
+from netwright.rigor.roundoff import ceil_to, quiet
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,6 @@ class Hinges:
         return 0.0 - self.hidden_weights * self.knots[:-1]
 
     @cached_property
-    def preactivations(self) -> Interval:
-        """The range of each unit before its ReLU, whether exact or computed in the dtype."""
-        ends = np.sort(self.hidden_weights * self.knots[[[0], [-1]]], axis=0)
-        exact = Interval(*ends) + Interval(self.hidden_biases)
-        dtype = self.weights.dtype
-        return Interval(-ceil_to(-exact.lo, dtype), ceil_to(exact.hi, dtype))
-
-    @cached_property
     def nearest_values(self) -> Floats:
         """The function at each knot, summed exactly in integers and then rounded once."""
         at, weights = Dyadic.of(self.knots * self.scale), Dyadic.of(self.weights)
@@ -76,10 +69,12 @@ class Hinges:
         return exact.nearest(np.dtype(np.float64))
 
     @cached_property
-    def values(self) -> Interval:
-        """Enclosures of the function at each knot."""
-        nearest = self.nearest_values
-        return Interval(np.nextafter(nearest, -np.inf), np.nextafter(nearest, np.inf))
+    def polyline(self) -> Polyline:
+        """What the checker proves of it. Raises `Rejected` if a sum may overflow."""
+        used, span = self.weights != 0, Interval(self.knots[0], self.knots[-1])
+        terms = self.hidden_weights, self.hidden_biases, self.weights.astype(np.float64)
+        scales, offsets, weights = (each[used] for each in terms)
+        return Polyline(scales, offsets, weights, self.bias, span)
 
     @property
     def bends(self) -> Floats:
@@ -94,41 +89,9 @@ class Hinges:
 
     def sample(self, x: Floats) -> Floats:
         """Values in plain floating point: for planning, never for proof."""
-        y: Floats = np.interp(x * self.scale, self.knots * self.scale, self.values.middle)
+        line = self.polyline
+        y: Floats = np.interp(x * self.scale, line.knots * self.scale, line.values.middle)
         return y
-
-    @cached_property
-    @quiet
-    def evaluation_error(self) -> float:
-        """Bound the rounding of both layers, at any input of the dtype between the end knots."""
-        dtype, count = self.weights.dtype, len(self.weights)
-        # A hidden unit has one exact product and one addition, so it errs by half a unit in the
-        # last place of its own value, and by flushed subnormals. Rounding is monotone, so a unit
-        # that is off is exactly zero and adds nothing. Only one side of the anchor is ever on.
-        tops = self.preactivations.hi
-        slips = half_ulp(tops, dtype) + float(np.finfo(dtype).tiny) * (self.scale + 2)
-        units = np.append(np.arange(count), 0)
-        side = np.append(np.arange(count) > self.anchor, True).astype(np.intp)
-        used = self.weights[units] != 0
-        units, side = units[used], side[used]
-        weights = self.weights[units].astype(np.float64)
-        sums = layer_rounding(side, weights, Interval(0.0, tops[units]), np.repeat(self.bias, 2))
-        inherited = np.bincount(side, abs(weights) * slips[units], 2)
-        return float(round_up(sums.before + inherited).max())
-
-    @cached_property
-    @quiet
-    def input_error(self) -> float:
-        """Bound the effect of rounding the input to float32; a float64 input is exact.
-
-        The knots are float32, so the rounded input is on the same piece as the real one.
-        """
-        if self.weights.dtype == np.float64:
-            return 0.0
-        knots = Interval(self.knots)
-        slopes = (self.values[1:] - self.values[:-1]) / (knots[1:] - knots[:-1])
-        moves = half_ulp(knots[1:].hull(knots[:-1]).magnitude, self.weights.dtype)
-        return float(round_up(slopes.magnitude * moves).max())
 
 
 @quiet
@@ -165,6 +128,6 @@ def store(x: Floats, y: Floats, dtype: np.dtype[Any], centre: float | None = Non
         anchor = int(np.searchsorted(knots[1:-1], centre))
     stored = storable(np.array([intercepts[anchor], slopes[anchor], *turns[1:].tolist()]), dtype)
     largest = abs(stored).sum(dtype=np.float64) * max(at[-1], 1.0)
-    if not (largest < float(info.max) / 4 and np.isfinite(at[-1])):
+    if not (largest < float(info.max) / 8 and np.isfinite(at[-1])):
         return None
     return Hinges(knots, scale, anchor, stored[1:], stored[:1])

@@ -1,33 +1,23 @@
 """The bridge to Arb's ball arithmetic, which proves every transcendental value."""
 
 import math
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx, fmpq  # noqa: TID251 (the one use, under the lock)
+from flint import arb, fmpq
 
 from netwright.arrays import Floats
+from netwright.checker.intervals import precision
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, TINY, quiet
 
-_BITS = 128
-_SHARP, _EXACT = 60, 2 * _BITS  # bits of relative accuracy
+_SHARP, _EXACT = 60, 256  # bits of relative accuracy
 _FEW = 48  # points, up to which plain Python is quicker than NumPy
 _UNKNOWN = (-math.inf, math.inf)
-_precision = threading.RLock()  # Arb's working precision is one global, shared by threads
 
 BallFunction = Callable[[Any], Any]
-
-
-@contextmanager
-def precision(bits: int = _BITS) -> Iterator[None]:
-    """Hold Arb's working precision for a while."""
-    with _precision, ctx.workprec(bits):
-        yield
 
 
 def at_points(function: BallFunction, points: Floats) -> Interval:
@@ -104,10 +94,3 @@ def power(x: Interval, exponent: Fraction) -> Interval:
         x.clip(0.0, np.inf),
         rising=exponent > 0,
     ).clip(0.0, np.inf)
-
-
-def rational_pi() -> Any:
-    """A rational within 2^-120 of π."""
-    with precision():
-        mantissa, exponent = arb.pi().mid().man_exp()
-    return fmpq(mantissa) * fmpq(2) ** int(exponent)

@@ -6,11 +6,13 @@ settled, and so proves a claim. A `Partition` keeps all its cells and cuts the m
 tightens an enclosure for as long as its caller likes (branch and bound).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.checker.ranges import cut_points
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, quiet
 
@@ -59,7 +61,7 @@ class Partition:
     trying them. Without, it is halved along its longest side relative to the box.
     `sharpen`, a costlier second enclosure, is applied only to the cells that are kept.
     The search starts from the whole box, or from `cells` that cover it; give their `values` if
-    they are known.
+    they are known. `labels` say what the directions are.
     """
 
     def __init__(
@@ -71,12 +73,30 @@ class Partition:
         *,
         values: Interval | None = None,
         try_cuts: bool = True,
+        labels: Sequence[Any] = (),
     ) -> None:
         self._enclose, self._sharpen, self._try_cuts = enclose, sharpen, try_cuts
         self._size = (box.hi / 2 - box.lo / 2)[:, None]
         self._random = np.random.default_rng(0)
         self.cells = box[:, None] if cells is None else cells
         self.values = self._sharpened(self.cells, enclose(self.cells) if values is None else values)
+        self.box, self.labels = box, labels
+        # Cells are numbered as they are made. Each cut is its direction and its two halves.
+        self._numbers = np.arange(self.cells.lo.shape[1])
+        self._made, self._cuts = len(self._numbers), dict[int, tuple[int, int, int]]()
+
+    def restart(self, enclose: Encloser) -> None:
+        """Go on with other functions, from the same cells."""
+        self._enclose, self.values = enclose, enclose(self.cells)
+
+    def cuts(self) -> list[int | None]:
+        """From the whole box on, a generation at a time: each cell's direction, if it was cut."""
+        directions, generation = list[int | None](), [0]
+        while generation:
+            cuts = [self._cuts.get(number) for number in generation]
+            directions += [cut and cut[0] for cut in cuts]
+            generation = [cut[half] for half in (1, 2) for cut in cuts if cut]
+        return directions
 
     @property
     def hull(self) -> Interval:
@@ -89,7 +109,7 @@ class Partition:
         urgent = np.flatnonzero(urgency > 0)
         urgent = urgent[np.argsort(-urgency[urgent], kind="stable")[:most]]
         parents = self.cells[:, urgent]
-        cuts = _cuts(parents) if self._try_cuts else parents.middle
+        cuts = cut_points(parents.lo, parents.hi) if self._try_cuts else parents.middle
         shares = (parents.hi / 2 - parents.lo / 2) / self._size
         shares = np.where((parents.lo < cuts) & (cuts < parents.hi), shares, 0.0)
         divisible = shares.any(axis=0)
@@ -99,9 +119,9 @@ class Partition:
         cuts, shares = cuts[:, divisible], shares[:, divisible]
 
         if self._try_cuts:
-            halves, values = self._best_halves(parents, cuts, shares)
+            directions, halves, values = self._best_halves(parents, cuts, shares)
         else:
-            halves = halve(parents, shares.argmax(axis=0), cuts)
+            halves = halve(parents, directions := shares.argmax(axis=0), cuts)
             values = self._enclose(halves)
         values = self._sharpened(halves, values.meet(self.values[..., np.tile(urgent, 2)]))
         kept = np.ones(self.cells.lo.shape[1], bool)
@@ -109,14 +129,18 @@ class Partition:
         inhabited = ~(values.lo > values.hi).reshape(-1, 2 * urgent.size).any(axis=0)
         if not (kept.any() or inhabited.any()):
             return False
+        numbers, self._made = self._made + np.arange(2 * urgent.size), self._made + 2 * urgent.size
+        made = zip(directions.tolist(), *numbers.reshape(2, -1).tolist(), strict=True)
+        self._cuts.update(zip(self._numbers[urgent].tolist(), made, strict=True))
+        self._numbers = np.append(self._numbers[kept], numbers[inhabited])
         self.cells = Interval.concatenate([self.cells[:, kept], halves[:, inhabited]])
         self.values = Interval.concatenate([self.values[..., kept], values[..., inhabited]])
         return True
 
     def _best_halves(
         self, parents: Interval, cuts: Floats, shares: Floats
-    ) -> tuple[Interval, Interval]:
-        """The halves, and their enclosures, from the best of several directions for each cell."""
+    ) -> tuple[Ints, Interval, Interval]:
+        """The best of several directions for each cell, its halves, and their enclosures."""
         count = shares.shape[1]
         column = np.arange(count)
         draws = shares * self._random.uniform(0.5, 1, shares.shape)
@@ -132,14 +156,7 @@ class Partition:
         best = np.where(shares > 0, narrowing + _WIDTH_MERIT * shares, -1.0).argmax(axis=0)
         lower = best * count + column
         chosen = np.concatenate([lower, lower + copies.size])
-        return halves[:, chosen], values[..., chosen]
+        return tried[best, column], halves[:, chosen], values[..., chosen]
 
     def _sharpened(self, cells: Interval, values: Interval) -> Interval:
         return values if self._sharpen is None else values.meet(self._sharpen(cells))
-
-
-def _cuts(cells: Interval) -> Floats:
-    """Where to cut: at the middle, or at the geometric mean of a range that spans decades."""
-    near, far = cells.clearance, cells.magnitude
-    geometric = np.sign(cells.hi) * np.sqrt(near) * np.sqrt(far)
-    return np.where((near > 0) & (far > 16 * near), geometric, cells.middle)

@@ -1,125 +1,18 @@
-"""Prove the largest gap between a function of one variable and a piecewise model of it."""
+"""Bound the gap between a function of one variable and a piecewise model of it, cell by cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
-from netwright.rigor.roundoff import LARGEST, TINY, UNIT_ROUNDOFF, quiet, round_up
+from netwright.rigor.roundoff import LARGEST, TINY, UNIT_ROUNDOFF, round_up
 
-_CHUNK = 4096
-_MAX_ROUNDS = 600
 _PARABOLA_ERROR = 32 * UNIT_ROUNDOFF  # `parabola` rounds at most 8 times on the way to a result
 
 # The jet of the variable on some cells, and the piece of each, to the jet of function - model.
 Difference = Callable[[Jet, Ints], Jet]
-
-
-@dataclass(frozen=True)
-class Gap:
-    """`upper` is a proved bound on the gap; about `seen` of it occurs at the point `where`."""
-
-    upper: float
-    seen: float
-    where: float
-
-
-@dataclass(frozen=True)
-class Breaches:
-    """`upper` is a proved bound on the gap; around each of `points` it is only the one in `bounds`.
-
-    Those are past the limit that was asked for. If `exhausted`, the search ran out of cells.
-    """
-
-    upper: float
-    points: Floats
-    bounds: Floats
-    exhausted: bool
-
-
-@quiet
-def largest_gap(
-    difference: Difference,
-    edges: Floats,
-    *,
-    order: int,
-    parts: int,
-    enough: float = 0.0,
-    hopeless: float = np.inf,
-    slack: float = 0.01,
-) -> Gap:
-    """Bound |function - model| between the first and the last of `edges`, by Taylor's theorem.
-
-    Piece i lies between edges i and i + 1, and starts as `parts` cells. Cells are cut until the
-    bound is below `enough` or within `slack` of the gap seen. Once that gap passes `hopeless`,
-    the search stops with an infinite bound.
-    """
-    pieces = len(edges) - 1
-    stack: list[tuple[Floats, Floats, Ints, int]] = [
-        (edges[:-1][i : i + step], edges[1:][i : i + step], np.arange(pieces)[i : i + step], 0)
-        for step in [max(1, _CHUNK // parts)]
-        for i in range(0, pieces, step)
-    ]
-    allowance = 200_000 + 40 * pieces * parts
-    upper = seen = 0.0
-    where = float(edges[0])
-    while stack:
-        lo, hi, piece, rounds = stack.pop()
-        lo, hi, piece = cut(lo, hi, piece, 4 if rounds else parts)
-        middle, at_middle, bounds = _bound(difference, Interval(lo, hi), piece, order)
-        allowance -= len(lo)
-        finite = np.where(np.isfinite(at_middle), at_middle, 0.0)
-        if finite.max() > seen:
-            seen, where = float(finite.max()), float(middle[finite.argmax()])
-        if seen > hopeless:
-            return Gap(np.inf, seen, where)
-        loose = (bounds > max(enough, seen * (1 + slack))) & (lo < middle) & (middle < hi)
-        loose &= allowance > 0 and rounds < _MAX_ROUNDS
-        upper = max(upper, float(bounds[~loose].max(initial=0.0)))
-        index = np.flatnonzero(loose)
-        for start in range(0, len(index), _CHUNK // 4):
-            some = index[start : start + _CHUNK // 4]
-            stack.append((lo[some], hi[some], piece[some], rounds + 1))
-    return Gap(upper, seen, where)
-
-
-@quiet
-def find_breaches(
-    difference: Difference, edges: Floats, limit: float, *, order: int, spare: int = 100_000
-) -> Breaches:
-    """Prove |function - model| <= `limit` between the edges, or find all places where that fails.
-
-    Each piece starts as one cell, and `spare` cells may be used beyond a few dozen a piece. The
-    variable's jet is in units of the cell's width, which keeps derivatives in range on huge and
-    tiny cells.
-    """
-    cells: tuple[Floats, Floats, Ints] = edges[:-1], edges[1:], np.arange(len(edges) - 1)
-    allowance = spare + 40 * len(edges)
-    upper, exhausted, failed = 0.0, False, []
-    for rounds in range(_MAX_ROUNDS + 1):
-        lo, hi, piece = cells
-        chunks = (slice(i, i + _CHUNK) for i in range(0, len(lo), _CHUNK))
-        results = [
-            _bound(difference, Interval(lo[some], hi[some]), piece[some], order, rescale=True)
-            for some in chunks
-        ]
-        middle, at_middle, bounds = map(np.concatenate, zip(*results, strict=True))
-        # A cell that is seen to fail is still cut until it is clear by about how much.
-        seen = np.where((at_middle > limit) & np.isfinite(at_middle), 1.25 * at_middle, 0.0)
-        loose = (bounds > np.maximum(limit, seen)) & (lo < middle) & (middle < hi)
-        allowance -= 4 * int(loose.sum())
-        exhausted = allowance < 0
-        loose &= not exhausted and rounds < _MAX_ROUNDS
-        upper = max(upper, float(bounds[~loose].max(initial=0.0)))
-        failed.append(np.array([middle, bounds])[:, ~loose & (bounds > limit)])
-        if not loose.any():
-            break
-        cells = cut(lo[loose], hi[loose], piece[loose], 4)
-    points, bounds = np.concatenate(failed, axis=1)
-    return Breaches(upper, points, bounds, exhausted)
 
 
 def cut(lo: Floats, hi: Floats, piece: Ints, parts: int) -> tuple[Floats, Floats, Ints]:
@@ -128,13 +21,6 @@ def cut(lo: Floats, hi: Floats, piece: Ints, parts: int) -> tuple[Floats, Floats
     cuts = np.minimum(np.maximum.accumulate(cuts, axis=1), hi[:, None])
     cuts[:, 0], cuts[:, -1] = lo, hi
     return cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), np.repeat(piece, parts)
-
-
-def _bound(
-    difference: Difference, cells: Interval, piece: Ints, order: int, *, rescale: bool = False
-) -> tuple[Floats, Floats, Floats]:
-    middle, gaps, bounds = taylor_bounds(difference, cells, piece, order, rescale=rescale)
-    return middle, gaps.magnitude, bounds
 
 
 def taylor_bounds(

@@ -51,15 +51,6 @@ def dot_error(terms: int) -> float:
     return (terms + 8) * EPSILON
 
 
-def half_ulp(size: Floats | float, dtype: np.dtype[Any]) -> Floats:
-    """The most that rounding to `dtype`, or flushing to zero, moves a number up to `size`."""
-    info = np.finfo(dtype)
-    fraction, exponent = np.frexp(size)
-    binade = np.ldexp(1.0, exponent - np.where(fraction == 0.5, 2, 1))
-    error = np.where(np.equal(size, 0), 0.0, binade * unit_roundoff(dtype)) + float(info.tiny)
-    return np.where(np.less_equal(size, float(info.max)), error, np.inf)
-
-
 def round_up(value: _Real) -> _Real:
     """Bound a result of up to 2^24 rounded sums, products and quotients of non-negative float64s.
 

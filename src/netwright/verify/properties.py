@@ -12,7 +12,7 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats
-from netwright.circuit.circuit import exact
+from netwright.checker.intervals import exact
 from netwright.errors import InputError
 from netwright.formats.vnnlib import Case, Condition, read_property
 from netwright.network.network import Network

@@ -1,18 +1,21 @@
 """Share the tolerance among the gadgets by sensitivity. This is planning, from samples."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.compiler.deep.prove import Step, Values
+from netwright.checker.steps import Lemma
 from netwright.compiler.gadgets.base import Gadget, Style
 from netwright.compiler.request import Request
+from netwright.compiler.witness import to_checker
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
+
+Values = dict[Expr, Interval]
 
 
 class Budget:
@@ -29,12 +32,12 @@ class Budget:
         styles: Mapping[Expr, Style],
         values: Values,
         fixed: Mapping[Expr, float],
-        built: Sequence[Step] = (),
+        lemmas: Mapping[Expr, Lemma] | None = None,
     ) -> None:
-        """The proved gains of the steps that were `built` take the place of estimates."""
+        """The proved gains of `lemmas` take the place of estimates."""
         self._plan, self._roots, self._ranges = plan, request.roots, request.ranges
         self._styles, self._values, self._fixed = styles, values, fixed
-        self._lemmas = {step.node: step.lemma for step in built}
+        self._lemmas = lemmas or {}
         self._free = [gadget for gadget in plan if not gadget.is_exact]
         self._count = max((value.lo.size for value in values.values()), default=1)
         self.errors = {gadget.node: 0.0 for gadget in self._free}
@@ -64,10 +67,12 @@ class Budget:
         gains = {}
         for gadget in self._plan:
             node, errors = gadget.node, [strays[arg] for arg in gadget.args]
-            find = self._lemmas[node].gains if node in self._lemmas else gadget.estimate_gains
-            gains[node] = [
-                np.nan_to_num(gain, posinf=1e300) for gain in find(self._arguments(gadget), errors)
-            ]
+            values = self._arguments(gadget)
+            if lemma := self._lemmas.get(node):
+                found = lemma.gains([to_checker(value) for value in values], errors)
+            else:
+                found = gadget.estimate_gains(values, errors)
+            gains[node] = [np.nan_to_num(gain, posinf=1e300) for gain in found]
             total = np.full(self._count, self._fixed.get(node, 0.0))
             if not gadget.is_exact:
                 total += self.errors[node] * self._share(gadget)

@@ -7,21 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from netwright.checker.rounding import half_ulp
+from netwright.checker.untrusted import Rejected
 from netwright.circuit.assembly import Assembly
 from netwright.circuit.chain import input_stray
 from netwright.circuit.layout import TooDense
 from netwright.compiler.algebra import Algebra, SignedRanges
 from netwright.compiler.deep.budget import Budget, measured_arguments, sampled_values
-from netwright.compiler.deep.build import build
+from netwright.compiler.deep.build import Construction, build
 from netwright.compiler.deep.plan import Planner, allot_layers
-from netwright.compiler.deep.prove import Construction, Prover
+from netwright.compiler.deep.prove import Prover
 from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
 from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled, OverBudget, TooTight
-from netwright.errors import UnreachableError
+from netwright.compiler.witness import Proof, Witness
+from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.expr import Expr, walk
 from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import half_ulp
 
 _PLANS, _NOISY_PLANS = 8, 3
 _FEW_NODES, _FEW_GADGETS, _RIVALS = 40, 3, 2
@@ -47,9 +49,10 @@ class DeepPath:
     def __init__(self, request: Request) -> None:
         # Where only switching units matter, always-active ones count for almost nothing.
         dtype, switching = request.dtype, request.minimize == "switching"
-        self._ranges = SignedRanges(dict(request.ranges.box))
+        self._ranges = SignedRanges(request.ranges)
         algebra = Algebra(self._ranges)
         self.roots, self._planner = algebra.simplify(request.roots), Planner(algebra)
+        self._given, self._why = request.roots, algebra.why
         self._style = Style(float(np.finfo(dtype).eps), carry_price=0.02 if switching else 1.0)
         sizes = [abs(self._ranges.samples(root)).max() for root in self.roots]
         self._floor = 8 * float(half_ulp(max(sizes), dtype))
@@ -181,13 +184,35 @@ class DeepPath:
             if not (allotted := self._allot(plan, request, layers)):
                 raise OverBudget
             styles = {node: replace(self._style, layers=n) for node, n in allotted[0].items()}
-        assembly, bounds = _build_and_prove(plan, request, styles)
+        assembly, bounds, proof = _build_and_prove(plan, request, self._witness(plan), styles)
         if assembly.dense_bytes > _MAX_BYTES:
             raise UnreachableError(
                 f"the network's {sum(assembly.widths):,} units need more than the 2 GiB of "
                 "weights that an ONNX file holds; raise the tolerance or split the formula"
             )
-        return Compiled(assembly.layers(), bounds, assembly.unit_bounds())
+        return Compiled(assembly.layers(), bounds, assembly.unit_bounds, proof=proof)
+
+    def _witness(self, plan: list[Gadget]) -> Witness:
+        """The plan's nodes and equations. A gadget with an equation that fails is unbuildable."""
+
+        def witness(gadgets: list[Gadget]) -> Witness:
+            nodes = [node for gadget in gadgets for node in (gadget.node, *gadget.mentions)]
+            # From the outputs down, since an equation shows where its result's parts are defined.
+            pairs = [pair for gadget in reversed(gadgets) for pair in gadget.equations]
+            pairs[:0] = zip(self._given, self.roots, strict=True)
+            nodes += self._ranges.variables
+            return Witness(self._ranges, self._given, nodes, pairs, self._why)
+
+        with suppress(Rejected):
+            return witness(plan)
+        for first in [len(plan), *(k for k in reversed(range(len(plan))) if plan[k].equations)]:
+            try:
+                witness(plan[first:])
+            except Rejected as failure:
+                if first < len(plan):
+                    raise Unbuildable(plan[first]) from failure
+                break
+        raise UndecidedError("the checker rejects the simplified formula; please report this bug")
 
     def _errors(self, plan: list[Gadget], request: Request) -> dict[Expr, float]:
         styles = dict.fromkeys((gadget.node for gadget in plan), self._style)
@@ -210,14 +235,14 @@ class DeepPath:
 
 
 def _build_and_prove(
-    plan: list[Gadget], request: Request, styles: Mapping[Expr, Style]
-) -> tuple[Assembly, tuple[float, ...]]:
-    """Layers for one plan, and the proved bounds of their outputs.
+    plan: list[Gadget], request: Request, witness: Witness, styles: Mapping[Expr, Style]
+) -> tuple[Assembly, tuple[float, ...], Proof]:
+    """Layers for one plan, the bounds of their outputs, and the proof of those.
 
     Rounding is known only once a network is laid out, so each attempt informs the next.
     """
     ranges, tol = request.ranges, request.tol
-    prover = Prover(request, measured_arguments(plan))
+    prover = Prover(request, witness, measured_arguments(plan))
     values = sampled = sampled_values(plan, ranges)
     at_inputs = {v: float(input_stray(ranges.of(v), request.dtype)) for v in ranges.variables}
     fixed, aim, caution, reached = at_inputs, 0.995 * tol, 1.0, math.inf
@@ -225,19 +250,23 @@ def _build_and_prove(
     for attempt in range(_ATTEMPTS):
         styles = {node: replace(style, precise=precise) for node, style in styles.items()}
         aimed = replace(request, tol=aim)
-        built = build(plan, request, styles, Budget(plan, aimed, styles, values, fixed), caution)
+        budget = Budget(plan, aimed, styles, values, fixed)
+        built = build(plan, request, witness, styles, budget, caution)
         widths = built.assembly.widths
         if not request.admits(len(widths), max(widths, default=0)):
             raise OverBudget(max(widths))
-        steps = zip(plan, built.steps, strict=True)
-        culprit = next((gadget for gadget, step in steps if not math.isfinite(step.noise)), None)
+        noises = (built.noises[built.numbers[gadget.node]] for gadget in plan)
+        culprit = next(
+            (g for g, noise in zip(plan, noises, strict=True) if not noise < math.inf), None
+        )
         if culprit:
             if precise:
                 break
             precise = True
             continue
         fixed = at_inputs | _rounding(plan, built, request.roots)
-        informed = Budget(plan, aimed, styles, values, fixed, built.steps)
+        lemmas = {gadget.node: built.step(gadget.node).lemma for gadget in plan}
+        informed = Budget(plan, aimed, styles, values, fixed, lemmas)
         rounding = informed.rounding
         culprit = max(plan, key=lambda gadget: informed.blame.get(gadget.node, 0.0), default=None)
         if rounding > tol * (1.1 if precise else 300):
@@ -246,12 +275,12 @@ def _build_and_prove(
         bound = max(verdict.bounds)
         if verdict.overreach <= 1:
             if bound <= tol:
-                return built.assembly, verdict.bounds
+                return built.assembly, verdict.bounds, prover.proof(built)
             reached = min(reached, bound)
         elif attempt:
             caution *= min(2 * verdict.overreach, 100.0)
 
-        values = {n: Interval.concatenate([v, verdict.hardest[n]]) for n, v in sampled.items()}
+        values = {n: Interval.concatenate([sampled[n], v]) for n, v in prover.hardest().items()}
         if rounding > 0.6 * tol and not precise:
             precise = True
             hope = min(0.25, 0.3 * tol / rounding)
@@ -263,12 +292,13 @@ def _build_and_prove(
 
 def _rounding(plan: list[Gadget], built: Construction, roots: list[Expr]) -> dict[Expr, float]:
     """The error at each node that no allowance changes, with a little to spare."""
-    steps = zip(plan, built.steps, strict=True)
-    errors = {s.node: s.noise + s.lemma.part.error * gadget.is_exact for gadget, s in steps}
-    for step in built.steps:
-        for arg, operand in zip(step.args, step.operands, strict=True):
-            if operand.slip:
-                errors[arg] = errors.get(arg, 0.0) + operand.slip
+    errors: dict[Expr, float] = {}
+    for gadget in plan:
+        step, noise = built.step(gadget.node), built.noises[built.numbers[gadget.node]]
+        errors[gadget.node] = noise + step.lemma.part.error * gadget.is_exact
+        for arg, operand in zip(gadget.args, step.operands, strict=True):
+            if operand.holder is not None:
+                errors[arg] = errors.get(arg, 0.0) + built.assembly.unit_errors[operand.holder]
     for root, error in zip(roots, built.assembly.output_errors.tolist(), strict=True):
         errors[root] = errors.get(root, 0.0) + error
     return {node: 1.1 * error for node, error in errors.items() if node.op != "var"}

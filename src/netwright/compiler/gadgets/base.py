@@ -1,20 +1,23 @@
-"""What every gadget offers to planning, and what it hands to the proof once it is built.
+"""What every gadget offers to planning, and how it becomes a step of the proof.
 
-Planning reads `Gadget.estimate`, `demands` and `estimate_gains`, which may rest on samples. The
-proof reads only a `Lemma`, whose gains have a type of their own, so no estimate can enter it.
+`Gadget.estimate`, `demands` and `estimate_gains` may rest on samples. `design` only chooses the
+parameters of a rule in `checker.steps`, so no estimate can enter a bound.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, NewType
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.circuit.circuit import Circuit, Part, Signal
-from netwright.compiler.algebra import SignedRanges
+from netwright.checker.circuit import Signal
+from netwright.checker.steps import Gains
+from netwright.checker.untrusted import Record
+from netwright.compiler.algebra import Pair, SignedRanges
+from netwright.compiler.witness import Witness, to_checker
 from netwright.constructions.fold import fold_price, radices_for
 from netwright.formula.expr import Expr
 from netwright.rigor.interval import Interval
@@ -98,25 +101,6 @@ class Style:
         return size.units + self.layer_price * size.layers if size.units < math.inf else math.inf
 
 
-# Lipschitz bounds of a gadget's function, one for each argument. From enclosures of the arguments,
-# and from their errors, they hold between the exact and the computed arguments.
-ProvedGains = NewType("ProvedGains", list[Floats])
-
-
-@dataclass(frozen=True)
-class Lemma:
-    """What is proved of a gadget's units, whose node equals a function g of its arguments.
-
-    The form of `part` is within `share`·error + noise of g(signals), and g moves by at most
-    Σ gains[k]·(error of argument k). `share` takes enclosures of the arguments and the ranges
-    of the signals.
-    """
-
-    part: Part
-    gains: Callable[[list[Interval], list[Floats]], ProvedGains]
-    share: Callable[[list[Interval], list[Interval]], Floats | float]
-
-
 class Unbuildable(Exception):
     """A gadget that looked possible in planning is not; the planner tries without it."""
 
@@ -131,6 +115,9 @@ class Gadget(ABC):
     is_exact: ClassVar[bool] = False  # whether its error is all rounding, whatever it is allowed
     is_affine: ClassVar[bool] = False
     repeats_errors: ClassVar[bool] = False  # whether its arguments count one error several times
+    gains: Gains  # those of its lemma, where they are known before it is designed
+    mentions: tuple[Expr, ...] = ()  # the other nodes that its step names
+    equations: tuple[Pair, ...] = ()  # what its step needs to be shown beforehand
 
     def __init__(self, node: Expr, args: Sequence[Expr], ranges: SignedRanges) -> None:
         self.node, self.args, self.ranges = node, tuple(args), ranges
@@ -154,9 +141,9 @@ class Gadget(ABC):
         gains = self.estimate_gains(spans, [np.zeros(())] * len(spans))
         return [error / max(float(gain), 1e-300) for gain in gains]
 
-    @abstractmethod
     def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        """About what the gains of its `Lemma` will be."""
+        """About what the gains of its lemma will be."""
+        return self.gains([to_checker(value) for value in values], errors)
 
     def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
         """The share of its error that it makes within `values`, if built on `signals`' ranges."""
@@ -175,25 +162,5 @@ class Gadget(ABC):
         return False
 
     @abstractmethod
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
-        """Add units that err by at most `error`."""
-
-
-class ClosedForm(Gadget):
-    """A gadget whose g is known before it is built, so that planning can use the proved gains."""
-
-    @abstractmethod
-    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
-        """Lipschitz bounds between exact and computed arguments, all within `values`."""
-
-    @abstractmethod
-    def add_units(
-        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
-    ) -> Part:
-        """Add units that err by at most `error`."""
-
-    def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
-        return self.gains(values, errors)
-
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
-        return Lemma(self.add_units(circuit, signals, error, style), self.gains, self.share)
+    def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
+        """The rule, and its parameters, for a step that errs by at most `error`."""

@@ -7,25 +7,18 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.circuit.circuit import Circuit, Part, Signal
+from netwright.checker.circuit import Signal
+from netwright.checker.steps import length_gains
+from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets.base import (
-    IMPOSSIBLE,
-    ClosedForm,
-    Estimate,
-    Gadget,
-    Lemma,
-    ProvedGains,
-    Style,
-    Unbuildable,
-)
+from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.rewrites import legs_of
+from netwright.compiler.witness import Witness, from_checker
 from netwright.constructions import conic
-from netwright.constructions.hinges import absolute
 from netwright.formula.definedness import Condition
 from netwright.formula.expr import Expr
 from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import quiet, round_up
+from netwright.rigor.roundoff import quiet
 
 _HALF = Fraction(1, 2)
 _MAX_RADIX = 600  # the rays are exact powers, whose digits grow with it
@@ -36,8 +29,10 @@ def _radices(size: float, error: float, style: Style, reserved: int = 0) -> tupl
     return None if radices is None or max(radices, default=0) > _MAX_RADIX else radices
 
 
-class Hypot(ClosedForm):
+class Hypot(Gadget):
     """√(a² + b²), without squaring either."""
+
+    gains = staticmethod(length_gains)
 
     def _plan(self, spans: list[Interval], error: float, style: Style) -> tuple[int, ...] | None:
         """With K sectors the error is the radius times tan²(angle/4K)."""
@@ -59,38 +54,24 @@ class Hypot(ClosedForm):
         )
 
     @quiet
-    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
-        a, b = values
-        return ProvedGains(
-            [
-                np.fmin(round_up(x.magnitude / np.hypot(x.magnitude, y.clearance)), 1.0)
-                for x, y in ((a, b), (b, a))
-            ]
-        )
-
-    @quiet
     def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
         here, most = (np.hypot(a.magnitude, b.magnitude) for a, b in (values, signals))
-        return np.fmin(round_up(here / most), 1.0)
+        return np.fmin(here / most, 1.0)
 
-    def add_units(
-        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
-    ) -> Part:
-        radices = self._plan([signal.span for signal in signals], error, style)
-        if radices is None or any(signal.span.magnitude == 0 for signal in signals):
+    def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
+        spans = [from_checker(signal.span) for signal in signals]
+        if (radices := self._plan(spans, error, style)) is None:
             raise Unbuildable(self)
-        legs = [absolute(circuit, signal) for signal in signals]
-        a, b = (
-            Signal(leg.form, float(signal.span.clearance), float(signal.span.magnitude))
-            for leg, signal in zip(legs, signals, strict=True)
-        )
-        return conic.length(
-            circuit, a, b, radices, lambda e: round_up(sum(x.noise(e) for x in legs))
-        )
+        a, b = ((float(span.clearance), float(span.magnitude)) for span in spans)
+        return {
+            "rule": "length",
+            "radices": [radices],
+            "angles": conic.length_angles(a, b, radices),
+        }
 
 
 class Root(Gadget):
-    """Its g is the concave function that it builds, which continues straight below zero."""
+    """√z, as the least of some tangents, which continues straight below zero."""
 
     def span(self, k: int) -> Interval:
         self.ranges.reaches_edge(Condition(self.args[0], 0.0, 1, strict=False))
@@ -125,20 +106,13 @@ class Root(Gadget):
         least = values[0].lo if self.span(0).lo > 0 else np.zeros(())
         return [np.fmin(0.5 / np.sqrt(least), 1.05 / np.sqrt(errors[0]))]
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
-        needed = signals[0].span.hull(self.span(0))
-        z = signals[0]._replace(lo=float(needed.lo), hi=float(needed.hi))
+    def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
+        (z,) = signals
         least, radices = self._plan(z.lo, z.hi, error, style)
         if radices is None:
             raise Unbuildable(self)
-        root = conic.root(circuit, z, least, radices)
-
-        @quiet
-        def gains(values: list[Interval], errors: list[Floats]) -> ProvedGains:
-            slope = round_up(root.excess / 2 / np.sqrt(values[0].lo + 0.0))
-            return ProvedGains([np.fmin(slope, root.steepest)])
-
-        return Lemma(root.part, gains, self.share)
+        angles = conic.root_angles(least, z.hi, radices)
+        return {"rule": "root", "least": least, "radices": [radices], "angles": angles}
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:

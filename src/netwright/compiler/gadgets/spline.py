@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
-from netwright.circuit.circuit import Circuit, Signal
+from netwright.arrays import Floats
+from netwright.checker.circuit import Signal
+from netwright.checker.splines import Bend, Modulus, Spline, subdivided
+from netwright.checker.steps import spline_gap
+from netwright.checker.untrusted import Record, Rejected
 from netwright.compiler.algebra import Algebra, SignedRanges
-from netwright.compiler.gadgets.base import (
-    IMPOSSIBLE,
-    Estimate,
-    Gadget,
-    Lemma,
-    ProvedGains,
-    Style,
-    Unbuildable,
-)
+from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.gadgets.spline_fit import (
     LINEAR,
     QUADRATIC,
@@ -35,26 +29,22 @@ from netwright.compiler.gadgets.spline_fit import (
     relax,
     survey,
 )
-from netwright.constructions.spline import Spline, build_spline
+from netwright.compiler.witness import Witness, bisect_gap
 from netwright.formula.definedness import conditions
-from netwright.formula.evaluate import expand, sample
+from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, walk
-from netwright.rigor.gap import Gap, largest_gap
 from netwright.rigor.interval import Interval
-from netwright.rigor.jet import Jet
-from netwright.rigor.roundoff import quiet, round_up
+from netwright.rigor.roundoff import quiet
 
 LONG_SUM = 8  # terms
 _BASES_TRIED = 3
+_SMALL_GAP = 0.004  # of the error allowed: a bound below this needs no finer cells
+_GAP_SLACK = 1.02  # nor does one within this factor of the gap that is seen
 _MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is cheaper
 
 
 class SplineGadget(Gadget):
-    """`node` as a spline of `base`.
-
-    Its g is the spline itself, which is defined past the range of `base`; the proved gap between
-    the two, on that range, is part of its error.
-    """
+    """`node` as a spline of `base`."""
 
     def __init__(
         self, node: Expr, base: Expr, ranges: SignedRanges, error: float, steep: bool
@@ -108,7 +98,7 @@ class SplineGadget(Gadget):
     @quiet
     def _sampled(self) -> Modulus:
         assert self.survey is not None
-        edges = _subdivide(self.survey.knots)
+        edges = subdivided(self.survey.knots)
         if self._steep:
             near = (edges[-1] - edges[0]) * np.geomspace(1e-18, 1e-2, 80)
             edges = np.unique([*edges, *(edges[0] + near), *(edges[-1] - near)])
@@ -121,63 +111,39 @@ class SplineGadget(Gadget):
 
     def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         # Samples do not find the place where the slope is infinite.
-        return [self._sampled.gain(self.span(0) if self._steep else values[0], errors[0])]
+        span = self.span(0) if self._steep else values[0]
+        return [self._sampled.gain(span.lo, span.hi, errors[0])]
 
-    def build(self, circuit: Circuit, signals: list[Signal], error: float, style: Style) -> Lemma:
-        (z,) = signals
-        aim = error
+    def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
+        (z,), aim, nodes = signals, error, map(witness.node, (self.node, *self.args))
+        gap_of = partial(spline_gap, witness.facts, *nodes)
+
+        def goal(_: Floats, seen: float) -> float:
+            return math.inf if seen > error else max(_SMALL_GAP * error, _GAP_SLACK * seen)
+
         for _ in range(5):
             spline = self._designer.design(aim, (z.lo, z.hi), style)
-            needed = z.span.hull(self.span(0))
-            if spline is None or spline.knots[0] > needed.lo or spline.knots[-1] < needed.hi:
+            if spline is None:
                 break
-            gap = self._prove(spline, error)
-            radices, size = squarers(spline, error - gap.upper, style)
-            if size.units < math.inf and gap.upper < error * (0.995 if spline.bends else 1):
-                part = build_spline(circuit, z.form, spline, radices)
-                part = replace(part, error=round_up(part.error + gap.upper))
-                return Lemma(part, _proved_gains(spline), self.share)
-            if gap.seen > 2 * error:
-                self._designer.look_at(gap.where)
+            # A long sum costs by the cell, and a higher order takes fewer of them.
+            order = 6 if len(self.node.args) > LONG_SUM else 4 if spline.bends else 2
+            cover = bisect_gap(gap_of(spline, order), goal, halvings=4 if spline.bends else 2)
+            radices, size = squarers(spline, error - cover.upper, style)
+            if size.units < math.inf and cover.upper < error * (0.995 if spline.bends else 1):
+                return {
+                    "rule": "spline",
+                    "knots": spline.knots.tolist(),
+                    "values": spline.values.tolist(),
+                    "bends": [[table.tolist() for table in bend] for bend in spline.bends],
+                    "radices": radices,
+                    "order": order,
+                    "tree": cover.tree,
+                }
+            if cover.seen > 2 * error:
+                self._designer.look_at(cover.where)
             else:
                 aim *= 0.7
         raise Unbuildable(self)
-
-    def _prove(self, spline: Spline, error: float) -> Gap:
-        edges = np.clip(spline.knots, self._designer.lo, self._designer.hi)
-        inside = np.flatnonzero(edges[:-1] < edges[1:])
-
-        def difference(x: Jet, piece: Ints) -> Jet:
-            chord, *sags = spline.terms(x, inside[piece])
-            return expand(self.node, {self.args[0]: x}) - sum(sags, chord)
-
-        return largest_gap(
-            difference,
-            edges[inside[0] : inside[-1] + 2],
-            # A long sum costs by the cell, and a higher order takes fewer of them.
-            order=6 if len(self.node.args) > LONG_SUM else 4 if spline.bends else 2,
-            parts=16 if spline.bends else 4,
-            enough=0.004 * error,
-            hopeless=error,
-            slack=0.02,
-        )
-
-
-def _subdivide(knots: Floats) -> Floats:
-    inner = knots[:-1, None] + np.diff(knots)[:, None] * np.array(
-        [0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]
-    )
-    return np.unique(np.concatenate([knots, np.clip(inner.ravel(), knots[0], knots[-1])]))
-
-
-def _proved_gains(spline: Spline) -> Callable[[list[Interval], list[Floats]], ProvedGains]:
-    """Over a cell, each term's slope lies between those at the ends."""
-    edges = _subdivide(spline.knots)
-    piece = np.searchsorted(spline.knots, edges[:-1], "right") - 1
-    ends = Jet.variable(Interval(np.array([edges[:-1], edges[1:]])), 1)
-    slopes = [term[1].broadcast((2, len(piece))) for term in spline.terms(ends, piece)]
-    modulus = Modulus(edges, sum((s[0].hull(s[1]) for s in slopes), Interval(0.0)).magnitude)
-    return lambda values, errors: ProvedGains([modulus.gain(values[0], errors[0])])
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
@@ -215,49 +181,6 @@ def _touches_edge(node: Expr, base: Expr, ranges: SignedRanges) -> bool | None:
     return touches
 
 
-class Modulus:
-    """A modulus of continuity: how far a function can move when its argument does.
-
-    The function is continuous, and its slope on cell i of `edges` is at most `slopes[i]`.
-    """
-
-    @quiet
-    def __init__(self, edges: Floats, slopes: Floats) -> None:
-        self._edges = edges
-        # Row k holds the largest slope of every run of 2^k cells.
-        runs = [slopes]
-        while (half := 2 ** (len(runs) - 1)) * 2 <= len(slopes):
-            runs.append(np.maximum(runs[-1], np.roll(runs[-1], -half)))
-        self._runs = np.array(runs)
-        order = np.argsort(-slopes)
-        widths = round_up(np.diff(edges)[order])
-        self._steepest = slopes[order]
-        self._lengths = np.cumsum(widths) - widths
-        self._rises = np.concatenate([[0.0], round_up(np.cumsum(widths * self._steepest))[:-1]])
-
-    @quiet
-    def rise(self, step: Floats) -> Floats:
-        """The most that the function moves over any `step`.
-
-        Whatever cells are set aside, it is at most their rises plus the step at the steepest
-        slope among the rest. Setting aside the steepest keeps a root cheap at zero.
-        """
-        count = np.maximum(np.searchsorted(self._lengths, step) - 1, 0)
-        bound: Floats = round_up(self._rises[count] + self._steepest[count] * step)
-        return bound
-
-    @quiet
-    def gain(self, values: Interval, step: Floats) -> Floats:
-        """A bound on (how far it moves)/`step`, between points of `values` that close."""
-        top = len(self._edges) - 2
-        first = np.clip(np.searchsorted(self._edges, values.lo, "right") - 1, 0, top)
-        last = np.clip(np.searchsorted(self._edges, values.hi, "left") - 1, first, top)
-        k = np.frexp(last - first + 1)[1] - 1
-        local = np.maximum(self._runs[k, first], self._runs[k, last + 1 - 2**k])
-        gain: Floats = np.fmin(local, round_up(self.rise(step) / step))
-        return gain
-
-
 # Choose a spline's family and its number of pieces, for the least cost in all.
 
 _SAFETY = 1.03  # the proved error of a fit lies about this far above its sampled one
@@ -265,6 +188,12 @@ MOST_STRAIGHT = 50_000  # pieces, where nothing but one layer will do
 WORTH_TWO_TERMS = 30  # pieces, below which a second squarer never pays
 
 Radices = list[tuple[int, ...]]
+
+
+def _size(bend: Bend) -> float:
+    """With K pieces, its squarer errs by at most about size/K²."""
+    room = 1 + bend.is_rational * float(bend.scales.min() / bend.scales.max()) / 64
+    return float(np.ptp(bend.ratios) ** 2 * bend.scales.max() / 8) * room
 
 
 def squarers(
@@ -284,7 +213,7 @@ def squarers(
         if bend.scales.min() < 1e4 * len(spline.knots) * style.epsilon:
             return [], IMPOSSIBLE
         carries = 1 + bend.is_rational + bend.is_mixed + 1 / count
-        size, reserved = bend.size * 1.001 / shrink**2, has_hinges + bend.is_mixed
+        size, reserved = _size(bend) * 1.001 / shrink**2, has_hinges + bend.is_mixed
         levels = style.radices(size, spare / (count - k), carries, reserved=reserved, sharers=count)
         if levels is None:
             return [], IMPOSSIBLE
@@ -331,7 +260,7 @@ class Designer:
         for order, knots in least.items():
             is_open = order <= style.order and 0.9 * knots < min(best[0], self._limit(order))
             if is_open and (found := self.survey(order, error)):
-                with suppress(ValueError):  # the function overflows, or knots meet
+                with suppress(Rejected):  # the function overflows, or knots meet
                     options = self._options(found, error, reach, style, best[0])
                     best = min([best, *options], key=lambda option: option[0])
         return best[1]

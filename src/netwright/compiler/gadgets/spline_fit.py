@@ -1,6 +1,6 @@
 """Fit a spline of rational pieces, and place its knots, in floating point.
 
-Nothing here enters a bound: `spline` proves the gap of whatever is found.
+Nothing here enters a bound: the checker proves the gap of whatever is found.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.constructions.spline import Bend, Spline
+from netwright.checker.splines import Bend, Spline
 from netwright.rigor.roundoff import quiet
 
 Function = Callable[[Floats], Floats]

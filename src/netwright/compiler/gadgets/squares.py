@@ -9,27 +9,22 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.circuit.circuit import UNIT_SIGNAL, Circuit, Part, Signal
+from netwright.checker.circuit import UNIT_SIGNAL, Signal
+from netwright.checker.steps import product_gains, square_gains
+from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra, SignedRanges
-from netwright.compiler.gadgets.base import (
-    IMPOSSIBLE,
-    ClosedForm,
-    Estimate,
-    Gadget,
-    ProvedGains,
-    Style,
-    Unbuildable,
-)
-from netwright.constructions.fold import multiply, polarise, square_over
+from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
+from netwright.compiler.witness import Witness
+from netwright.constructions.fold import polarise
 from netwright.formula.expr import Expr
 from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import quiet, round_up
+from netwright.rigor.roundoff import quiet
 
 _EVERY_SPLIT = 5  # with more factors than this, only a few splits are tried
 _Factors = Sequence[tuple[Expr, Fraction]]
 
 
-class _Over(ClosedForm):
+class _Over(Gadget):
     """A numerator over an optional divisor of constant sign, which is the last argument."""
 
     def __init__(
@@ -62,17 +57,21 @@ class _Over(ClosedForm):
 
     @quiet
     def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
-        return round_up(values[-1].magnitude / signals[-1].magnitude) if self.divisor else 1.0
+        return values[-1].magnitude / signals[-1].magnitude if self.divisor else 1.0
 
     def positive_divisor(self, signals: list[Signal]) -> Signal:
         if not self.divisor:
             return UNIT_SIGNAL
-        d = signals[-1]
-        return d if self.side > 0 else Signal(d.form * -1, -d.hi, -d.lo)
+        d = signals[-1] if self.side > 0 else signals[-1].negated()
+        if not d.lo > 0:
+            raise Unbuildable(self)
+        return d
 
 
 class Square(_Over):
     """z² or z²/d: one squarer."""
+
+    gains = staticmethod(square_gains)
 
     @quiet
     def _size(self, z: tuple[float, float], d: tuple[float, float]) -> float:
@@ -83,24 +82,18 @@ class Square(_Over):
         carries = 1 + len(self.args)
         return style.size(style.radices(size, error, carries), carries)
 
-    @quiet
-    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
-        ratio = round_up(values[0].magnitude / (values[1].clearance if self.divisor else 1.0))
-        return ProvedGains([2 * ratio, round_up(ratio * ratio)][: len(values)])
-
-    def add_units(
-        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
-    ) -> Part:
+    def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
         z, d = signals[0], self.positive_divisor(signals)
         radices = style.radices(self._size(z[1:], d[1:]), error, 1 + len(signals))
         if radices is None:
             raise Unbuildable(self)
-        squarer = square_over(circuit, z, d, radices)
-        return Part(squarer.form * self.side, round_up(squarer.truncation * d.hi), squarer.noise)
+        return {"rule": "square", "radices": [radices]}
 
 
 class Product(_Over):
     """xy or xy/d: two squarers side by side."""
+
+    gains = staticmethod(product_gains)
 
     def _plan(
         self, sizes: Sequence[float], error: float, style: Style, shares: Sequence[float]
@@ -127,23 +120,14 @@ class Product(_Over):
     def estimate(self, error: float, style: Style) -> Estimate:
         return self._plan(self._seen_sizes, error, style, [0.5])[0]
 
-    @quiet
-    def gains(self, values: list[Interval], errors: list[Floats]) -> ProvedGains:
-        least = values[2].clearance if self.divisor else 1.0
-        x, y = (round_up(value.magnitude / least) for value in values[:2])
-        return ProvedGains([y, x, round_up(x * y)][: len(values)])
-
-    def add_units(
-        self, circuit: Circuit, signals: list[Signal], error: float, style: Style
-    ) -> Part:
+    def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
         x, y, d = signals[0], signals[1], self.positive_divisor(signals)
         choice = polarise(x[1:], y[1:], d[1:])
         sizes = [size * d.hi * 1.001 for size in choice.sizes]
         radices = self._plan(sizes, error, style, [0.5, 0.4, 0.6, 0.7])[1]
         if not radices:
             raise Unbuildable(self)
-        part = multiply(circuit, x, y, d, choice.alpha, radices)
-        return Part(part.form * self.side, part.error, part.noise)
+        return {"rule": "product", "alpha": choice.alpha, "radices": radices}
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:

@@ -18,6 +18,7 @@ from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
 from netwright.compiler.shallow.compile import fit_curve
 from netwright.compiler.shallow.plan import Curve, estimate_size
+from netwright.compiler.witness import from_checker
 from netwright.formula.expr import ONE, ZERO, Expr, add, multiply
 from netwright.formula.ranges import Ranges
 from netwright.piecewise.hinges import Hinges
@@ -141,7 +142,10 @@ def _polygons(
             hinges = fit.hinges
             bend = _bends(hinges) * float(length)
             bends[:, k, np.searchsorted(places, hinges.knots[:-1])] = bend.lo, bend.hi
-            bases[k], gaps[k] = bases[k] + hinges.values[0], round_up(gaps[k] + fit.gap)
+            bases[k], gaps[k] = (
+                bases[k] + from_checker(hinges.polyline.values[0]),
+                round_up(gaps[k] + fit.error_bound),
+            )
         all_knots.append((Interval(places) - float(start)) / float(length))
         all_bends.append(Interval(*bends))
     return _Polygons(all_knots, all_bends, Interval.concatenate([b[None] for b in bases]), gaps)

@@ -8,6 +8,9 @@ from itertools import product
 
 import numpy as np
 
+from netwright.checker.claim import show_outputs
+from netwright.checker.hinges import Polyline
+from netwright.checker.untrusted import Rejected
 from netwright.compiler.algebra import signed_range
 from netwright.compiler.narrow.compile import below_minimal
 from netwright.compiler.relative.decoding import compile_decoded
@@ -15,13 +18,16 @@ from netwright.compiler.relative.pieces import compile_pieces
 from netwright.compiler.request import Path, Request
 from netwright.compiler.result import Compiled, Unmet, rounding_remedy
 from netwright.compiler.search import attempt
+from netwright.compiler.shallow.compile import column_of
 from netwright.compiler.sides import compile_sided
+from netwright.compiler.witness import Proof, Witness, from_checker
 from netwright.errors import UnreachableError
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ZERO, Expr
 from netwright.network.network import Layer
+from netwright.network.rounding import storable
 from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import ceil_to, quiet, round_up
+from netwright.rigor.roundoff import quiet
 
 _WIDE = 100  # a band that varies less than this is nearly as cheap to meet at its narrowest
 _DECODER = 30  # units; a code and its decoder take about this many at least
@@ -121,50 +127,48 @@ _NUDGE = 32  # units in the last place by which a one-sided weight is moved
 def compile_rays(request: Request, spans: Sequence[Interval]) -> Compiled | None:
     """f(1)·x₊ + f(-1)·(-x)₊ for each root, with an `atol` that covers underflow.
 
-    One term is zero. The other is off by its stored weight, and by rounding input and product.
-    For a side, roots must be clear of zero; their weights are then moved by more than that.
+    For a side, roots must be clear of zero; their weights are then moved by more than they round.
     """
-    roots, ranges, dtype = request.roots, request.ranges, request.dtype
+    roots, ranges, dtype, side = request.roots, request.ranges, request.dtype, request.side
     if not all(len(root.variables) <= 1 and _scales(root) for root in roots):
         return None
-    info, count = np.finfo(dtype), len(ranges.box)
-    signs, eps = np.array([1.0, -1.0]), float(info.eps)
-    nudge = _NUDGE * eps if request.side else 0.0
-    weight, bounds, tol = np.zeros((len(roots), count, 2), dtype), [], request.tol
+    count, signs, eps = len(ranges.box), np.array([1.0, -1.0]), float(np.finfo(dtype).eps)
+    weight, tol = np.zeros((len(roots), count, 2), dtype), request.tol
     for row, (root, span) in enumerate(zip(roots, spans, strict=True)):
-        slope = enclose(root, dict.fromkeys(ranges.variables, Interval(signs)))
-        if request.side:
-            slope = slope * (1 + nudge * request.side.sign * (1 if span.lo > 0 else -1))
-        if not max(slope.magnitude.max(), span.magnitude) < float(info.max) / 16:
-            return None
-        column = ranges.variables.index((ranges.inputs_of(root) or ranges.variables)[0])
-        weight[row, column] = stored = slope.middle.astype(dtype)
-        slips = (slope - Interval(stored)).magnitude
-        share = round_up(2 * float(np.where(slips > 0, slips / slope.clearance, 0).max()) + 3 * eps)
-        underflow = 8 * float(info.tiny) * (float(slope.magnitude.max()) + 1)
-        if not underflow < eps * span.clearance:  # otherwise it is inside `share`
-            if request.side:
+        slopes = (
+            enclose(root, dict.fromkeys(ranges.variables, Interval(signs))).broadcast((2,)).middle
+        )
+        if side:
+            slopes = slopes * (1 + _NUDGE * eps * side.sign * (1 if span.lo > 0 else -1))
+        weight[row, column_of(root, ranges)] = storable(slopes, dtype)
+        underflow = 2 * Polyline.underflow(signs, slopes, dtype)
+        if not underflow < eps * span.clearance:  # otherwise it is a small part of the band
+            if side or not underflow < math.inf:
                 return None
             tol = max(tol, float(f"1e{math.ceil(math.log10(underflow))}"))
-        is_normal = ((stored == 0) | (abs(stored) >= info.tiny)).all()
-        most = nudge / 2 if request.side else 0.5
-        if not (is_normal and share <= most and nudge + 2 * share <= request.rtol):
-            return None
-        bounds.append(round_up((nudge + 2 * share) * float(span.magnitude) + underflow))
-    reach = ranges.limits[:, None] * Interval(signs)
-    ends = np.column_stack([-ceil_to(-reach.lo.ravel(), dtype), ceil_to(reach.hi.ravel(), dtype)])
-    weight = weight.reshape(len(roots), -1) * (ends[:, 1] > 0)
+    weight = weight.reshape(len(roots), -1) * ((ranges.limits[:, None] * signs).hi.ravel() > 0)
     used = np.flatnonzero(weight.any(axis=0)) if weight.any() else np.arange(1)
-    if len(used) > (request.width or np.inf) or not np.isfinite(ends).all():
+    if len(used) > (request.width or np.inf) or not np.isfinite(weight).all():
         return None
     hidden = np.kron(np.eye(count), signs[:, None])[used] + 0.0
     layers = (
         Layer(hidden.astype(dtype), np.zeros(len(hidden), dtype)),
         Layer(weight[:, used] + 0.0, np.zeros(len(roots), dtype), "identity"),
     )
-    # A subnormal input may be flushed to zero.
-    ends = np.where(abs(ends) < info.tiny, np.array([-1, 1]) * float(info.tiny) * (ends != 0), ends)
-    return Compiled(layers, tuple(bounds), (ends[used] + 0.0,), atol=tol)
+    witness = Witness(ranges, roots)
+    proof = Proof(witness, {"hinges": [[column_of(root, ranges), 1, None] for root in roots]})
+    dense, nodes = [(each.weight, each.bias) for each in layers], list(map(witness.node, roots))
+    try:
+        shown = show_outputs(witness.facts, dense, nodes, (tol, request.rtol), proof.record)
+    except (Rejected, OverflowError):
+        return None
+    shares = [from_checker(share) for share in shown.shares]
+    if not all(float((share - request.shift).magnitude) <= request.reach for share in shares):
+        return None
+    allowed = map(replace(request, tol=tol).allowed, spans)
+    bounds = tuple(float((a * b).magnitude) for a, b in zip(shares, allowed, strict=True))
+    unit_bounds = tuple(np.column_stack([each.lo, each.hi]) for each in shown.unit_bounds)
+    return Compiled(layers, bounds, unit_bounds, tol, proof)
 
 
 def _scales(node: Expr) -> bool:

@@ -1,63 +1,51 @@
-"""Compile each formula's floating-point code to an absolute error, and decode it in one layer.
+"""Compile each formula's floating-point code to an absolute error, and add layers that decode it.
 
-The code
---------
-Let G be the piecewise-linear function through (j, Bʲ) for j = 0, 1, 2, …. The code of a value
-Bᵗ, t >= 0, is the q with G(q) = Bᵗ:
-
-    q = t + p(t mod 1),   p(u) = (Bᵘ - 1)/(B - 1) - u.
-
-With w the distance from t to the nearest integer, p(t mod 1) is p(w) on the first half of each
-period and p(1 - w) on the second. Their half difference E = (p(w) - p(1 - w))/2 is concave, is 0
-at w = 0 and 1/2, and has slopes within ±1 for B <= 16. So 0 <= E <= |s| for the triangular wave s
-of slope ±1 that is positive on first halves, and
-
-    p(t mod 1) = p(1 - w) + (s + E)₊ - (s - E)₊.
-
-The decoder
------------
-The decoder is G(q) = 1 + (B - 1)·q + Σ (B - 1)²·Bʲ⁻¹·(q - j)₊, times ± a power of two.
-
-- G' <= (B - 1)·G for q >= 0, so an error δ in the code is a factor within exp(±(B - 1)·δ).
-- The code is summed once, in a ReLU of its own; as q >= 0, that ReLU adds no error.
-- The decoder's n weights are exact. Its terms share one sign, and each is rounded at most n + 2
-  times in any order of summation, so rounding is a factor within exp(±(n + 2)·eps/2), nearly.
-- The bias is far above the subnormal numbers, so flushing them counts for less than one rounding.
-
-With y the sum of those exponents, the relative error is at most eʸ - 1 <= y/(1 - y).
+`checker.decoder` defines the code and the decoder, and has their lemma.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
+from netwright.checker.decoder import code, decoded, decoder_layers
+from netwright.checker.untrusted import Rejected
 from netwright.compiler.algebra import signed_range
 from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
 from netwright.compiler.search import attempt
-from netwright.formula.expr import ONE, ZERO, Expr, add, call, constant, multiply
+from netwright.compiler.witness import from_checker
+from netwright.formula.expr import Expr, add, call, constant, multiply
+from netwright.formula.parser import parse
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer
 from netwright.rigor.interval import Interval, float_bounds
-from netwright.rigor.roundoff import ceil_to
-
-BASE = 4
-_HALF, _QUARTER = Fraction(1, 2), Fraction(1, 4)
-_LOG_BASE = call("log", constant(BASE))
 
 
 @dataclass(frozen=True)
 class _Output:
-    """`scale`·G(`code`) is the band's centre, and may err by a share `rtol` of itself."""
+    """The band's centre is `factor` times the root: `scale` times a value up to 4^`steps`.
 
-    code: Expr
+    It may err by a share `rtol` of itself. `logarithm` is that of the root's size.
+    """
+
+    root: Expr
+    span: Interval
+    logarithm: Expr
+    factor: Fraction
     scale: float
     steps: int
     rtol: Fraction
-    largest: Fraction  # of the formula's magnitude
+
+    @property
+    def code(self) -> Expr:
+        def parsed(text: str, names: Mapping[str, Expr]) -> Expr:
+            return parse(text, names)[0]
+
+        shift = call("log", constant(self.factor / Fraction(abs(self.scale))))
+        return code(parsed, add([(self.logarithm, 1), (shift, 1)]), self.steps)
 
 
 def compile_decoded(request: Request, spans: Sequence[Interval]) -> Compiled | None:
@@ -73,18 +61,13 @@ def compile_decoded(request: Request, spans: Sequence[Interval]) -> Compiled | N
     room = min(o.rtol / (1 + o.rtol) - r for o, r in zip(outputs, roundings, strict=True))
     if room <= 0:
         return None
-    tol, depth = float_bounds(room / (BASE - 1))[0], request.depth and request.depth - 2
+    tol, depth = float_bounds(room / 3)[0], request.depth and request.depth - 2
     codes = [output.code for output in outputs]
     coder = attempt(replace(request.absolute(tol), roots=codes, side=None, depth=depth))
-    if coder is None:
+    try:
+        return coder and _with_decoder(coder, outputs)
+    except Rejected:
         return None
-
-    bounds = []
-    for output, error, rounding in zip(outputs, coder.error_bounds, roundings, strict=True):
-        y = (BASE - 1) * Fraction(error) + rounding
-        used = abs(request.shift) + request.reach * y / (1 - y) / output.rtol
-        bounds.append(float_bounds(used * Fraction(request.rtol) * output.largest)[1])
-    return _with_decoder(coder, outputs, tuple(bounds))
 
 
 def _output(request: Request, root: Expr, span: Interval) -> _Output | None:
@@ -97,66 +80,31 @@ def _output(request: Request, root: Expr, span: Interval) -> _Output | None:
         return None
     scale = Fraction(2) ** (math.frexp(float_bounds(least * factor)[0])[1] - 1)
     steps = 1
-    while scale * BASE**steps < largest * factor:
+    while scale * 4**steps < largest * factor:
         steps += 1
     if (logarithm := log_size(root, request.ranges)) is None:
         return None
-    logarithm = add([(logarithm, 1), (call("log", constant(factor / scale)), 1)])
     rtol = request.reach * Fraction(request.rtol) / factor
-    return _Output(code(logarithm, steps), sign * float(scale), steps, rtol, largest)
+    return _Output(root, span, logarithm, factor, sign * float(scale), steps, rtol)
 
 
-def _with_decoder(coder: Compiled, outputs: list[_Output], bounds: tuple[float, ...]) -> Compiled:
-    *hidden, last = coder.layers
-    dtype, count = last.bias.dtype, len(outputs)
-    owner = np.repeat(np.arange(count), [each.steps for each in outputs])
-    knots = np.concatenate([np.arange(each.steps) for each in outputs])
-    reads = np.eye(count)[owner]
-    scales = np.array([each.scale for each in outputs])
-    turns = [
-        float(Fraction(scale) * ((BASE - 1) ** 2 * BASE ** (j - 1) if j else BASE - 1))
-        for scale, j in zip(scales[owner].tolist(), knots.tolist(), strict=True)
-    ]
-    layers = (
-        *hidden,
-        Layer(last.weight, last.bias),
-        Layer(reads.astype(dtype), (-knots).astype(dtype)),
-        Layer((reads.T * turns + 0.0).astype(dtype), scales.astype(dtype), "identity"),
+def _with_decoder(coder: Compiled, outputs: list[_Output]) -> Compiled:
+    (*hidden, last), steps = coder.layers, [each.steps for each in outputs]
+    hinges, sums = decoder_layers([each.scale for each in outputs], steps, last.bias.dtype)
+    layers = (*hidden, Layer(last.weight, last.bias), Layer(*hinges), Layer(*sums, "identity"))
+    growth, units = decoded(np.array(coder.error_bounds), steps, last.bias.dtype)
+    errors = (
+        (from_checker(growth[k]) * each.factor - 1) * each.span for k, each in enumerate(outputs)
     )
-    codes = Interval(0.0, [each.steps for each in outputs]).widen(np.array(coder.error_bounds))
-    tops = ceil_to((codes[owner] - Interval(knots)).hi, dtype)
-    units = np.column_stack([codes.lo, codes.hi]), np.column_stack([-knots, tops])
-    return Compiled(layers, bounds, (*coder.unit_bounds, *units))
-
-
-def code(logarithm: Expr, steps: int) -> Expr:
-    """The code of a value between 1 and BASE^`steps`, from its natural logarithm."""
-    t = multiply([(logarithm, 1), (_LOG_BASE, -1)])
-    w = _to_integer(t, Fraction(0), Fraction(steps))
-    ahead = _to_integer(add([(t, 1), (ONE, _QUARTER)]), _QUARTER, steps + _QUARTER)
-    wave = add([(ahead, 1), (ONE, -_QUARTER)])
-    rising, falling = _bump(w), _bump(add([(ONE, 1), (w, -1)]))
-    half_gap = add([(rising, _HALF), (falling, -_HALF)])
-    above, below = (call("max", add([(wave, 1), (half_gap, k)]), ZERO) for k in (1, -1))
-    return add([(t, 1), (falling, 1), (above, 1), (below, -1)])
-
-
-def _bump(u: Expr) -> Expr:
-    power, share = call("exp", multiply([(u, 1), (_LOG_BASE, 1)])), Fraction(1, BASE - 1)
-    return add([(power, share), (ONE, -share), (u, -1)])
-
-
-def _to_integer(value: Expr, lo: Fraction, hi: Fraction) -> Expr:
-    """The distance to the nearest integer, for a value in [lo, hi] with lo >= 0.
-
-    That distance is even about every multiple of 1/2, so the value is folded at those.
-    """
-    phase = Fraction(0)
-    while hi > _HALF:
-        crease = Fraction(math.ceil(lo + hi), 2)
-        value = call("abs", add([(value, 1), (ONE, -crease)]))
-        lo, hi, phase = Fraction(0), crease - lo, (phase + crease) % 1
-    return add([(ONE, _HALF), (value, -1)]) if phase else value
+    unit_bounds = (*coder.unit_bounds, *(np.column_stack([each.lo, each.hi]) for each in units))
+    if proof := coder.proof:
+        row = proof.witness.row
+        for each in outputs:
+            row(each.root)  # for the trees of its ranges
+        proof = proof.updated(
+            decoder=[[row(o.logarithm), o.scale, str(o.factor), o.steps] for o in outputs]
+        )
+    return Compiled(layers, tuple(float(e.magnitude) for e in errors), unit_bounds, proof=proof)
 
 
 def log_size(node: Expr, ranges: Ranges) -> Expr | None:

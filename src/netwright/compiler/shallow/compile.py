@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
+from netwright.checker import rounding
+from netwright.checker.hinges import hinge_bounds, polyline
+from netwright.checker.untrusted import Rejected
 from netwright.compiler.request import Request
 from netwright.compiler.result import MAX_UNITS, Compiled, TooTight
 from netwright.compiler.shallow.plan import Curve, SizeEstimate, TubePlanner, estimate_size
+from netwright.compiler.witness import Proof, Witness, bisect_gap, to_checker, within
 from netwright.errors import UndecidedError, UnreachableError
-from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer
-from netwright.network.rounding import layer_rounding, storable
+from netwright.network.rounding import storable
 from netwright.piecewise.hinges import Hinges
-from netwright.rigor.gap import Breaches, find_breaches
-from netwright.rigor.interval import Interval
-from netwright.rigor.jet import Jet
-from netwright.rigor.roundoff import TINY, quiet, round_up
+from netwright.rigor.roundoff import quiet
 
 _QUICK_PIECES = 20_000  # up to here, measuring the rounding is as quick as it is more exact
 
@@ -57,40 +57,78 @@ def compile_shallow(request: Request) -> Compiled:
         except TooTight as error:
             raise TooTight(min(error.floor, flat_from[root])) from None
 
-    columns = {root: ranges.variables.index(curve.variable) for root, curve in curves.items()}
     if all(len(fit.hinges.weights) == 1 for fit in fits.values()):
         weight = np.zeros((len(roots), len(ranges.box)), dtype)
-        bias, errors = np.zeros(len(roots), dtype), np.zeros(len(roots))
+        bias = np.array([constants[root][0] for root in roots], dtype)
         for row, root in enumerate(roots):
             if root in fits:
-                weight[row, columns[root]], bias[row], errors[row] = _line(fits[root])
-            else:
-                bias[row], errors[row] = constants[root]
-        if (errors <= tol).all():
-            return Compiled((Layer(weight, bias, "identity"),), tuple(errors.tolist()), ())
+                weight[row, column_of(root, ranges)], bias[row] = _line(fits[root].hinges)
+        if np.isfinite(weight).all() and np.isfinite(bias).all():
+            with suppress(Rejected):
+                lines = _proved(request, [Layer(weight, bias, "identity")], {})
+                if max(lines.error_bounds) <= tol:
+                    return lines
+    if not fits:  # constants that rounding only just allows
+        raise TooTight(1.25 * tol)
+    compiled = hinge_network(request, fits, {root: value for root, (value, _) in constants.items()})
+    if (bound := max(compiled.error_bounds)) > tol:
+        raise TooTight(1.25 * bound)
+    return compiled
 
-    return hinge_network(request, fits, constants, columns)
+
+def column_of(root: Expr, ranges: Ranges) -> int:
+    """The input on which a root depends, or any one if it is constant."""
+    return ranges.variables.index((ranges.inputs_of(root) or ranges.variables)[0])
 
 
 def hinge_network(
-    request: Request,
-    fits: Mapping[Expr, Fit],
-    constants: Mapping[Expr, tuple[float, float]],
-    columns: Mapping[Expr, int],
+    request: Request, fits: Mapping[Expr, Fit], constants: Mapping[Expr, float]
 ) -> Compiled:
-    """Each root as its fit in the input `columns[root]`, or else as its constant and error."""
+    """Each root as its fit, or else as its constant."""
     roots, dtype = request.roots, request.dtype
-    hidden, unit_bounds, places = _hidden_layer(fits, columns, len(request.ranges.box), dtype)
-    weight = np.zeros((len(roots), len(hidden.bias)), dtype)
-    bias, errors = np.zeros(len(roots), dtype), np.zeros(len(roots))
+    units: dict[tuple[float, ...], int] = {}  # equal units are shared
+    places = {}
+    for root, fit in fits.items():
+        rows = zip(
+            fit.hinges.hidden_weights.tolist(), fit.hinges.hidden_biases.tolist(), strict=True
+        )
+        column = column_of(root, request.ranges)
+        places[root] = [units.setdefault((column, *row), len(units)) for row in rows]
+    columns, scales, offsets = np.array(list(units)).reshape(-1, 3).T
+    hidden = np.zeros((len(units), len(request.ranges.box)), dtype)
+    hidden[np.arange(len(units)), columns.astype(np.intp)] = scales
+    weight, bias = np.zeros((len(roots), len(units)), dtype), np.zeros(len(roots), dtype)
     for row, root in enumerate(roots):
+        if root in fits:
+            weight[row, places[root]] = fits[root].hinges.weights
+        bias[row] = fits[root].hinges.bias[0] if root in fits else constants[root]
+    layers = [Layer(hidden, offsets.astype(dtype)), Layer(weight, bias, "identity")]
+    try:
+        return _proved(request, layers, fits)
+    except Rejected as failure:
+        raise UnreachableError(f"one hidden layer does not fit in {dtype}: {failure}") from None
+
+
+def _proved(request: Request, layers: Sequence[Layer], fits: Mapping[Expr, Fit]) -> Compiled:
+    """Roots that have no fit are a line or a constant in `layers`, and are proved here."""
+    ranges, witness = request.ranges, Witness(request.ranges, request.roots)
+    box, dense = to_checker(ranges.limits), [(layer.weight, layer.bias) for layer in layers]
+    records, bounds = [], []
+    for k, root in enumerate(request.roots):
+        column = column_of(root, ranges)
         if fit := fits.get(root):
-            weight[row, places[root]] = fit.hinges.weights
-            bias[row], errors[row] = fit.hinges.bias[0], fit.error_bound
-        else:
-            bias[row], errors[row] = constants[root]
-    layers = hidden, Layer(weight, bias, "identity")
-    return Compiled(layers, tuple(errors.tolist()), (unit_bounds,))
+            records.append([column, int(fit.is_relative), fit.tree])
+            bounds.append(fit.error_bound)
+            continue
+        gap = polyline(dense, box, k, column).gap(witness.facts, witness.node(root), column, None)
+        cover = bisect_gap(gap, lambda _, seen: min(1.01 * seen, request.tol), spare=2000)
+        records.append([column, 0, cover.tree])
+        bounds.append(cover.upper)
+    sums = [hinge_bounds(rounding.Layer.of(*layer), box) for layer in dense[:-1]]
+    unit_bounds = tuple(np.column_stack([each.lo, each.hi]) for each in sums)
+    return Compiled(
+        tuple(layers), tuple(bounds), unit_bounds, proof=Proof(witness, {"hinges": records})
+    )
 
 
 @quiet
@@ -130,82 +168,46 @@ def _tolerance_that_fits(
 
 
 @quiet
-def _line(fit: Fit) -> tuple[float, float, float]:
-    """The slope and intercept of a single piece with no hidden unit, and a bound on its error."""
-    hinges, dtype = fit.hinges, fit.hinges.weights.dtype
+def _line(hinges: Hinges) -> list[float]:
+    """The slope and intercept of a single piece."""
     slope = float(hinges.weights[0]) * hinges.scale
-    stored = storable(np.array([slope, float(hinges.bias[0]) - slope * hinges.knots[0]]), dtype)
-    if not np.isfinite(stored).all():
-        return 0.0, 0.0, math.inf
-    slope, intercept = stored.tolist()
-    # Two lines differ most at an end.
-    ends = Interval(hinges.knots) * slope + intercept
-    shift = (ends - hinges.values).magnitude.max()
-    used = np.flatnonzero(stored[:1])
-    inputs = Interval(hinges.knots[used], hinges.knots[used + 1])
-    rounding = layer_rounding(used, stored[used], inputs, stored[1:]).before[0]
-    return slope, intercept, float(round_up(fit.gap + hinges.input_error + shift + rounding))
-
-
-def _hidden_layer(
-    fits: Mapping[Expr, Fit], columns: Mapping[Expr, int], inputs: int, dtype: np.dtype[Any]
-) -> tuple[Layer, Floats, dict[Expr, list[int]]]:
-    """The layer, the bounds (units, 2) of its pre-activations, and the units of each root."""
-    units: dict[tuple[float, ...], int] = {}  # equal units are shared
-    places = {}
-    for root, fit in fits.items():
-        hinges, reach = fit.hinges, fit.hinges.preactivations
-        rows = np.array([hinges.hidden_weights, hinges.hidden_biases, reach.lo, reach.hi]).T
-        places[root] = [units.setdefault((columns[root], *r), len(units)) for r in rows.tolist()]
-    table = np.array(list(units))
-    weight = np.zeros((len(units), inputs), dtype)
-    weight[np.arange(len(units)), table[:, 0].astype(np.intp)] = table[:, 1]
-    return Layer(weight, table[:, 2].astype(dtype)), table[:, 3:] + 0.0, places
+    line = np.array([slope, float(hinges.bias[0]) - slope * hinges.knots[0]])
+    stored: list[float] = storable(line, hinges.weights.dtype).tolist()
+    return stored
 
 
 # The fewest pieces for one curve: plan them on a polygon, store them, prove them.
 
 _MAX_PROOFS = 12
-_ORDER = 3
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Proved: `hinges` are within `gap` of the curve, and within `error_bound` as evaluated."""
+    """The `tree` proves `hinges`, as evaluated, within `error_bound` of the curve; if it
+    `is_relative`, by proving them inside the request's band."""
 
     hinges: Hinges
-    gap: float
+    tree: str
     error_bound: float
+    is_relative: bool = False
 
 
 def fit_curve(curve: Curve, tol: float, dtype: np.dtype[Any], pieces: float) -> Fit:
     """Fit a curve that is expected to take about `pieces`, or raise `TooTight`."""
-    planner = TubePlanner(curve, tol, dtype, pieces)
+    planner, limit = TubePlanner(curve, tol, dtype, pieces), tol * (1 - 2.0**-26)
+    witness = Witness(Ranges({curve.variable.name: (curve.lo, curve.hi)}), [], [curve.root])
     for attempt in range(_MAX_PROOFS):
         hinges = planner.fewest()
-        rounding = hinges.evaluation_error + hinges.input_error
-        limit = tol * (1 - 2.0**-26) - rounding - 2 * TINY
-        breaches = _prove(curve, hinges, limit, planner.effort)
-        if (bound := round_up(breaches.upper + rounding)) <= tol:
-            return Fit(hinges, breaches.upper, bound)
-        if not planner.learn(hinges, breaches, limit, attempt):
+        gap = hinges.polyline.gap(witness.facts, witness.node(curve.root), 0, None)
+        cover = bisect_gap(gap, within(limit), spare=planner.effort)
+        if cover.upper <= limit:
+            return Fit(hinges, cover.tree, cover.upper)
+        if not planner.learn(hinges, cover, limit, attempt):
             break
-    if breaches.exhausted or not math.isfinite(bound):
+    if cover.is_exhausted or not math.isfinite(cover.upper):
         raise UndecidedError(
             "cannot prove the error bound at depth 1 near "
-            f"{curve.variable.name}={breaches.points[breaches.bounds.argmax()]:.15g}; "
+            f"{curve.variable.name}={cover.points[cover.bounds.argmax()]:.15g}; "
             "allow more depth, loosen the tolerance, shrink the box or rewrite the formula"
         )
-    raise TooTight(max(bound - tol, 1.25 * tol))
-
-
-def _prove(curve: Curve, hinges: Hinges, limit: float, effort: int) -> Breaches:
-    knots, values = Interval(hinges.knots), hinges.values
-    widths, rises = knots[1:] - knots[:-1], values[1:] - values[:-1]
-
-    def difference(x: Jet, piece: Ints) -> Jet:
-        rise = (x - knots[piece]) / widths[piece] * rises[piece]
-        return expand(curve.root, {curve.variable: x}) - values[piece] - rise
-
-    edges = np.clip(hinges.knots, curve.lo, curve.hi)
-    return find_breaches(difference, edges, limit, order=_ORDER, spare=effort)
+    raise TooTight(max(cover.upper - tol, 1.25 * tol))

@@ -13,12 +13,12 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.result import TooTight
+from netwright.compiler.witness import Cover
 from netwright.errors import UnreachableError
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr
 from netwright.piecewise.hinges import Hinges, store
 from netwright.piecewise.min_link import INTERPRETED_UP_TO, min_link_path
-from netwright.rigor.gap import Breaches
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 
@@ -282,7 +282,7 @@ class TubePlanner:
         at = np.concatenate([x, hinges.knots[1:-1]])
         planned = np.interp(at * hinges.scale, x * hinges.scale, y)
         shift = float(abs(hinges.sample(at) - planned).max())
-        return hinges, shift + hinges.evaluation_error + hinges.input_error
+        return hinges, shift + float(hinges.polyline.uniform.max())
 
     def _floor(self) -> float:
         """Minimise room + rounding, taking rounding for a power of the room between trials."""
@@ -301,18 +301,19 @@ class TubePlanner:
         return 1.03 * (best + self.margin)
 
     @quiet
-    def learn(self, hinges: Hinges, breaches: Breaches, limit: float, attempt: int) -> bool:
+    def learn(self, hinges: Hinges, cover: Cover, limit: float, attempt: int) -> bool:
         """Look closer, and leave more room, where a proof failed. False once nothing is left."""
-        points, bounds, polygon = breaches.points, breaches.bounds, self.polygon
+        failed, polygon = cover.bounds > limit, self.polygon
+        points, bounds = cover.points[failed], cover.bounds[failed]
         values = self.curve(points)
         missed = abs(values - np.interp(points, polygon.x, polygon.y)) > 2 * self._bulge(self.tol)
-        if breaches.exhausted:
+        if cover.is_exhausted:
             self.margin = max(4 * self.margin, self.tol / 128)
             self.effort = min(2 * self.effort, 400_000)
             depths = np.full(len(points), 4 * self.margin)
         else:
             # Where the polygon was right, it is the enclosures that need room.
-            looseness = bounds - abs(values - hinges.sample(points))
+            looseness = bounds - self.rounding - abs(values - hinges.sample(points))
             if not missed.any() and looseness.max() > 2 * self.tol:
                 return False
             depths = np.where(missed, 0.0, np.fmax(looseness, 2 * (bounds - limit)) * 1.5**attempt)

@@ -60,7 +60,7 @@ def compile_smooth(request: Request) -> Compiled:
 class _Builder:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._algebra = Algebra(SignedRanges(dict(request.ranges.box)))
+        self._algebra = Algebra(SignedRanges(request.ranges))
         self._roots = self._algebra.simplify(request.roots)
         nodes = walk(self._roots)
         has_products = any(

@@ -125,12 +125,13 @@ def _certificate_record(certificate: Certificate) -> dict[str, Any]:
         **further_claims(certificate),
         "unit_bounds": None if bounds is None else [_packed(layer) for layer in bounds],
         "layers_sha256": certificate.digest,
+        "proof": certificate.proof and json.loads(certificate.proof),
     }
     return claim | {"claim_sha256": _claim_digest(claim)}
 
 
 def _certificate(record: dict[str, Any], network: Network) -> Certificate:
-    packed = record["unit_bounds"]
+    packed, proof = record["unit_bounds"], record.get("proof")
     bounds = None if packed is None else tuple(map(_unpacked, packed))
     hidden = [len(layer.bias) for layer in network.layers[:-1]]
     if bounds is not None and list(map(len, bounds)) != hidden:
@@ -147,6 +148,7 @@ def _certificate(record: dict[str, Any], network: Network) -> Certificate:
         rtol=record.get("rtol"),
         atol=record["atol"] if "rtol" in record else 0.0,
         unit_bounds=bounds,
+        proof=None if proof is None else json.dumps(proof, separators=(",", ":")),
     )
 
 

@@ -14,11 +14,12 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 from netwright.arrays import Floats
+from netwright.checker.rounding import half_ulp
 from netwright.network.network import Network
 from netwright.network.rounding import dense_rounding
 from netwright.rigor.interval import Interval
 from netwright.rigor.matrices import sharp_image
-from netwright.rigor.roundoff import FLOOR, finite_or_inf, half_ulp, quiet, round_up
+from netwright.rigor.roundoff import FLOOR, finite_or_inf, quiet, round_up
 from netwright.verify.bounds.relaxation import relaxed_layers
 
 _Cause = Callable[[int, Interval], Floats]  # from a layer's number and the values that it reads

@@ -1,0 +1,258 @@
+"""The claim, and the replay of its proof from the formulas' text to the stored weights.
+
+The claim is that at every real point of the box, rounded to the dtype, every evaluation of the
+layers in that dtype keeps within the bounds of `Claim`.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .decoder import MAX_STEPS, code, decoded, decoder_layers
+from .formulas import MAX_CHARACTERS, Graph, Node, parse
+from .hinges import at_ends, hinge_bounds, polyline
+from .identities import Facts
+from .intervals import ENTIRE, ONE, ZERO, Interval, exact, round_up
+from .layers import Matching
+from .ranges import batches
+from .rounding import Dense, Layer
+from .steps import Steps
+from .untrusted import (
+    BadFile,
+    Record,
+    Rejected,
+    pick,
+    rational,
+    real,
+    require,
+    whole,
+    work_limit,
+)
+
+MAX_INPUTS = 1000
+# The limit on work, in steps of about a microsecond: so many, and so many for each byte of the
+# weights and of the proof.
+WORK, WORK_A_BYTE = 6e7, 200
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Output k is within `error_bounds[k]` of `formulas[k]`, which is defined on the whole `box`.
+
+    Attributes
+    ----------
+    is_conditional
+        If set, all is claimed only where the formulas are defined.
+    side
+        If 1, no output is below its formula; if −1, none is above.
+    band
+        If set, it is (atol, rtol), and each output is also within atol + rtol·|formula|.
+    unit_bounds
+        If given, they enclose the computed sums of each hidden layer.
+    """
+
+    formulas: Sequence[str]
+    box: dict[str, tuple[float, float]]
+    error_bounds: Sequence[float]
+    is_conditional: bool = False
+    side: int = 0
+    band: tuple[float, float] | None = None
+    unit_bounds: Sequence[Interval] | None = None
+
+
+class Shown(NamedTuple):
+    """What a proof shows. For each output, `errors` encloses it minus its formula, and `shares`
+    that as a share of the claim's band, if the proof is about it."""
+
+    errors: list[Interval]
+    shares: list[Interval]
+    unit_bounds: list[Interval]
+
+
+@contextmanager
+def refusing_damage() -> Iterator[None]:
+    """A value of the wrong shape is damage, and a number that overflows is a failed proof."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except ArithmeticError as error:
+        raise Rejected(f"its arithmetic fails ({error})") from None
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RecursionError,
+        MemoryError,
+    ) as error:
+        raise BadFile(f"it is malformed ({type(error).__name__}: {error!s:.80})") from None
+
+
+def check_claim(layers: Sequence[Dense], claim: Claim, proof: str) -> Shown:
+    """Return only if the proof shows the whole claim about ReLU layers and a last affine one."""
+    with refusing_damage():
+        size = len(proof) + sum(weight.nbytes + bias.nbytes for weight, bias in layers)
+        with work_limit(WORK + WORK_A_BYTE * size):
+            shown = _replay(layers, claim, json.loads(proof))
+        for k, (error, share) in enumerate(zip(shown.errors, shown.shares, strict=True)):
+            name = f"output {k}" if len(shown.errors) > 1 else "the output"
+            failure = f"{name} is only proved within {float(error.magnitude):.6g}"
+            require(error.magnitude <= claim.error_bounds[k], failure)
+            require((error * claim.side).lo >= 0, f"{name} is not proved to keep its side")
+            require(not claim.band or share.magnitude <= 1, f"{name} is not proved in its band")
+        if claim.unit_bounds is not None:
+            for proved, claimed in zip(shown.unit_bounds, claim.unit_bounds, strict=True):
+                is_inside = proved.lo.shape == claimed.lo.shape and proved.is_within(claimed)
+                require(is_inside, "the bounds on a hidden layer are not proved")
+        return shown
+
+
+def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
+    _check_chain(layers, len(claim.box), len(claim.formulas))
+    whole(sum(map(len, claim.formulas)), 1, MAX_CHARACTERS)
+    graph = Graph(whole(len(claim.box), 1, MAX_INPUTS))
+    facts = Facts(graph, Interval(*np.array(list(claim.box.values()), np.float64).T), proof)
+    ranges = zip(claim.box.items(), graph.variables, strict=True)
+    names = {name: v if lo < hi else graph.constant(lo) for (name, (lo, hi)), v in ranges}
+    roots = [parse(graph, text, names) for text in claim.formulas]
+    for root in roots:
+        facts.define(root, is_given=claim.is_conditional)
+    shown = (_decoder if "decoder" in proof else show_outputs)(
+        facts, layers, roots, claim.band, proof
+    )
+    if claim.band is None:
+        return shown
+    # Whichever of an error and a share the proof gives, the formula's range gives the other.
+    allowed = [abs(facts.of(root)) * claim.band[1] + claim.band[0] for root in roots]
+    triples = list(zip(shown.errors, shown.shares, allowed, strict=True))
+    return shown._replace(
+        errors=[
+            (share * width if share is not ENTIRE else error) for error, share, width in triples
+        ],
+        shares=[
+            (share if share is not ENTIRE else error / width) for error, share, width in triples
+        ],
+    )
+
+
+def _check_chain(layers: Sequence[Dense], inputs: int, outputs: int) -> None:
+    dtype = layers[0][0].dtype
+    for weight, bias in layers:
+        is_typed = weight.dtype == bias.dtype == dtype and dtype in (np.float32, np.float64)
+        if not (is_typed and bias.ndim == 1 and weight.shape == (len(bias), inputs)):
+            raise BadFile("its layers do not fit each other and the box")
+        sizes, inputs = abs(np.append(weight[weight != 0], bias[bias != 0])), len(bias)
+        require(
+            (sizes >= np.finfo(dtype).tiny) & (sizes < np.inf), "a weight is subnormal or infinite"
+        )
+    if inputs != outputs:
+        raise BadFile("it does not have one output for each formula")
+
+
+def show_outputs(
+    facts: Facts, layers: Sequence[Dense], roots: list[Node], band: Any, proof: Record
+) -> Shown:
+    """The layers are shown close to each root plus an offset, which keeps them on one side."""
+    offsets = [rational(text) for text in proof["offsets"]]
+    shifted = [
+        facts.define(facts.graph.add([(root, 1), (facts.graph.one, c)]) if c else root)
+        for root, c in zip(roots, offsets, strict=True)
+    ]
+    facts.replay(proof["equations"])
+    if "hinges" in proof:
+        shown = _one_layer(facts, layers, shifted, None if any(offsets) else band, proof["hinges"])
+    else:
+        shown = _deep(facts, layers, shifted, proof)
+    return shown._replace(errors=[e + c for e, c in zip(shown.errors, offsets, strict=True)])
+
+
+def _deep(facts: Facts, layers: Sequence[Dense], roots: list[Node], proof: Record) -> Shown:
+    steps = Steps(facts, layers[0][0].dtype)
+    for record in proof["steps"]:
+        steps.add(record)
+    outputs = [pick(steps.steps, number) for number in proof["outputs"]]
+    for output, root in zip(outputs, roots, strict=True):
+        require(facts.are_equal(output.node, root), "an output is not its formula")
+
+    matching = Matching(steps.circuit, [output.lemma.part.form for output in outputs])
+    numbers = [rational(text) for text in proof["shares"]]
+    for (weight, bias), (units, shifts, mixes) in zip(layers[:-1], proof["layers"], strict=True):
+        whole(len(units), 0, len(bias))
+        matching.hidden(
+            Layer.of(weight, bias),
+            [whole(unit, 0, steps.circuit.count - 1) for unit in units],
+            [whole(shift, -1000, 1000) for shift in shifts],
+            {
+                wire: {
+                    whole(i, 0, len(bias) - 1): pick(numbers, k)
+                    for i, k in zip(mix[::2], mix[1::2], strict=True)
+                }
+                for wire, *mix in mixes
+            },
+        )
+    rounding = matching.output(Layer.of(*layers[-1]))
+
+    noises = [step.lemma.part.noise(matching.errors) for step in steps.steps]
+    require(np.isfinite(noises), "rounding may take a unit out of its stated range")
+    directions, cells = facts.cells(*proof["cells"])
+    largest = np.zeros(len(outputs))
+    for batch in batches(cells.lo.shape[1], len(facts.defined)):
+        strays, overreach = steps.propagate(matching.errors, noises, directions, cells[:, batch])
+        require(overreach <= 1, "an argument may leave its stated range")
+        largest = np.maximum(largest, [strays[number].max() for number in proof["outputs"]])
+    errors = [ZERO.widen(bound) for bound in round_up(largest + rounding)]
+    return Shown(errors, [ENTIRE] * len(errors), matching.unit_bounds)
+
+
+def _one_layer(
+    facts: Facts, layers: Sequence[Dense], roots: list[Node], band: Any, records: Any
+) -> Shown:
+    whole(len(layers), 1, 2)
+    shown = Shown([], [], [hinge_bounds(Layer.of(*layer), facts.box) for layer in layers[:-1]])
+    for k, (root, (column, is_relative, tree)) in enumerate(zip(roots, records, strict=True)):
+        require(not is_relative or band is not None, "the proof is for a band, and none is claimed")
+        line = polyline(layers, facts.box, k, whole(column, 0, len(facts.box.lo) - 1))
+        gap = line.gap(facts, root, column, band if is_relative else None)
+        found = at_ends(gap) if tree is None else gap.replay(tree)
+        shown.errors.append(ENTIRE if is_relative else found)
+        shown.shares.append(found if is_relative else ENTIRE)
+    return shown
+
+
+def _decoder(
+    facts: Facts, layers: Sequence[Dense], roots: list[Node], band: Any, proof: Record
+) -> Shown:
+    """Output k decodes the code of `factor`·root/`scale`, whose logarithm the proof names."""
+    graph, dtype = facts.graph, layers[0][0].dtype
+    scales, factors, counts, codes = [], [], [], []
+    for root, (row, scale, factor, steps) in zip(roots, proof["decoder"], strict=True):
+        scales.append(real(scale))
+        factors.append(rational(factor))
+        counts.append(whole(steps, 1, MAX_STEPS))
+        ratio, span = factors[-1] / exact(scales[-1]), facts.of(root)
+        ends = [exact(float(end)) * ratio for end in (span.lo, span.hi)]
+        require(
+            factors[-1] > 0 and min(ends) >= 1 and max(ends) <= 4**steps,
+            "a formula is outside its code's range",
+        )
+        logarithm = graph.call("log", graph.call("abs", root))
+        require(facts.are_equal(facts.node(row), logarithm), "a code is not that of its formula")
+        shifted = [(facts.node(row), 1), (graph.call("log", graph.constant(abs(ratio))), 1)]
+        codes.append(code(partial(parse, graph), graph.add(shifted), steps))
+    require(len(layers) > 2 and len(layers[-2][1]) == sum(counts), "the decoder is missing")
+    _check_chain(layers[:-2], len(graph.variables), len(roots))
+    for wanted, stored in zip(decoder_layers(scales, counts, dtype), layers[-2:], strict=True):
+        require(all(map(np.array_equal, wanted, stored)), "the last layers are not the decoder")
+    coder = show_outputs(facts, layers[:-2], codes, None, proof)
+    growth, unit_bounds = decoded(np.array([e.magnitude for e in coder.errors]), counts, dtype)
+    # The output is (1 + excess)·f, and |f|/(atol + rtol·|f|) is between 0 and 1/rtol.
+    shares = []
+    for k, (factor, scale) in enumerate(zip(factors, scales, strict=True)):
+        excess = (growth[k] * factor - ONE) * (1 if scale > 0 else -1)
+        shares.append(excess / Interval(band[1]) * Interval(0.0, 1.0))
+    return Shown([ENTIRE] * len(roots), shares, coder.unit_bounds + unit_bounds)

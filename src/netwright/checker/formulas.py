@@ -1,0 +1,324 @@
+"""Formulas as graphs: reading them from text and from a proof, and enclosing them on cells."""
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from flint import fmpq
+
+from .intervals import PI, Interval, exact
+from .taylor import FUNCTIONS, Function, Jet
+from .untrusted import BadFile, Exact, Rejected, counted, pick, rational, spend, whole
+
+MAX_CHARACTERS = 100_000  # in all the formulas of a claim
+_FOLDED_BITS = 4096  # a larger power of a number stays a node
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A real number that depends on the inputs whose bits are set in `inputs`.
+
+    | op | value |
+    |---|---|
+    | "const", "var", "pi" | `numbers[0]`, the input of that number, π |
+    | "add", "mul" | Σ numbers[i]·args[i], Π args[i]^numbers[i] |
+    | "pow", "max", "abs" | args[0]^args[1], the larger argument, the absolute value |
+    | any other | `function` of the argument |
+
+    A fractional power needs a base ≥ 0, a negative one a base ≠ 0, and u⁰ is 1. "pow" needs a base
+    ≥ 0, and an exponent > 0 where the base is 0. A node's `index` is above those of its arguments.
+    """
+
+    op: str
+    args: tuple["Node", ...]
+    numbers: tuple[Exact, ...]
+    function: Function | None
+    inputs: int
+    index: int
+
+    @property
+    def terms(self) -> list[tuple["Node", Exact]]:
+        return list(zip(self.args, self.numbers, strict=True))
+
+
+Terms = Iterable[tuple[Node, Exact]]
+
+
+def rational_power(base: Exact, exponent: Exact) -> Exact | None:
+    """base^exponent, if that is a rational of moderate size."""
+    if exponent.denominator != 1 or (base == 0 and exponent < 0):
+        return None
+    if base.height_bits() <= 1:  # 0 and ±1 repeat
+        return base ** (2 - int(exponent.numerator % 2) if exponent else 0)
+    is_moderate = (base.height_bits() - 1) * abs(exponent) <= _FOLDED_BITS
+    return base ** int(exponent.numerator) if is_moderate else None
+
+
+class Graph:
+    """Makes each node once, so that nodes with the same terms are one object.
+
+    Making a node only merges equal terms and works out constants. That changes neither its value
+    nor where it is defined: a term with coefficient 0 stays, and x/x is not 1.
+    """
+
+    def __init__(self, inputs: int, functions: Mapping[str, Function] = FUNCTIONS) -> None:
+        self._functions, self._nodes = functions, dict[Any, Node]()
+        self.variables = [self.make("var", (), (fmpq(i),)) for i in range(inputs)]
+        self.one, self.pi = self.constant(1), self.make("pi", ())
+
+    def make(self, op: str, args: Sequence[Node], numbers: Sequence[Exact] = ()) -> Node:
+        spend(20 + 5 * len(args))
+        ratios = [(int(counted(n).numerator), int(n.denominator)) for n in numbers]
+        places = [arg.index for arg in args]
+        is_unordered = op in ("add", "mul")
+        key = op, *(sorted(zip(places, ratios, strict=True)) if is_unordered else places + ratios)
+        if key not in self._nodes:
+            inputs = 1 << ratios[0][0] if op == "var" else 0
+            inputs = reduce(operator.or_, (arg.inputs for arg in args), inputs)
+            function, index = self._functions.get(op), len(self._nodes)
+            self._nodes[key] = Node(op, tuple(args), tuple(numbers), function, inputs, index)
+        return self._nodes[key]
+
+    def constant(self, value: Any) -> Node:
+        return self.make("const", (), (exact(value),))
+
+    def call(self, op: str, *args: Node) -> Node:
+        arity = 1 if op in self._functions else {"pi": 0, "abs": 1, "max": 2, "pow": 2}.get(op)
+        if arity != len(args):
+            raise BadFile(f"there is no function {op!r:.40} of {len(args)} argument(s)")
+        return self.make(op, args)
+
+    def add(self, terms: Terms) -> Node:
+        merged: dict[Node, Exact] = {}
+        for node, coefficient in terms:
+            merged[node] = counted(merged.get(node, fmpq(0)) + coefficient)
+        if all(node.op == "const" for node in merged):
+            parts = (node.numbers[0] * coefficient for node, coefficient in merged.items())
+            return self.constant(reduce(lambda a, b: counted(a + b), parts, fmpq(0)))
+        return self._combine("add", list(merged.items()))
+
+    def multiply(self, factors: Terms) -> Node:
+        scale, merged, others = fmpq(1), dict[Node, Exact](), []
+        for node, exponent in ((node, exact(p)) for node, p in factors):
+            value = rational_power(node.numbers[0], exponent) if node.op == "const" else None
+            if value is not None:
+                scale = counted(scale * value)
+            elif exponent.denominator == 1 and exponent > 0:
+                merged[node] = merged.get(node, 0) + exponent
+            else:
+                others.append((node, exponent))
+        terms = [*merged.items(), *others]
+        return self.add([(self._combine("mul", terms) if terms else self.one, scale)])
+
+    def _combine(self, op: str, terms: list[tuple[Node, Exact]]) -> Node:
+        if len(terms) == 1 and terms[0][1] == 1:
+            return terms[0][0]
+        return self.make(op, [node for node, _ in terms], [number for _, number in terms])
+
+    def rebuild(self, op: str, args: Sequence[Node], numbers: Sequence[Exact]) -> Node:
+        if op in ("add", "mul"):
+            return (self.add if op == "add" else self.multiply)(zip(args, numbers, strict=True))
+        return self.constant(numbers[0]) if op == "const" else self.call(op, *args)
+
+    def read(self, rows: Any) -> list[Node]:
+        """A proof's table. Each row is an op, its arguments as earlier rows, and its numbers."""
+        table: list[Node] = []
+        for op, args, numbers in rows:
+            if op == "var":
+                table.append(self.variables[whole(args[0], 0, len(self.variables) - 1)])
+            else:
+                nodes = [pick(table, arg) for arg in args]
+                table.append(self.rebuild(op, nodes, [rational(text) for text in numbers]))
+        return table
+
+
+def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """Every node under `roots` once, arguments first, passing over what is `known`."""
+    found, stack = set[Node](), list(roots)
+    while stack:
+        if (node := stack.pop()) not in found and node not in known:
+            spend(2 + len(node.args))
+            found.add(node)
+            stack += node.args
+    return sorted(found, key=lambda node: node.index)
+
+
+def cost(nodes: Iterable[Node], cells: int, order: int, operations: int = 0) -> float:
+    """About the steps that `evaluate` takes, with so many `operations` on jets besides."""
+    for node in nodes:
+        operations += len(node.args) + 4 * (node.function is not None or node.op == "pow")
+        if node.op == "mul":  # by repeated squaring, or by Arb
+            operations += sum(p.height_bits() if p.q <= 2 else 4 for p in node.numbers)
+    return operations * (order + 1) * (order + 2) * (15 + cells / 20)
+
+
+def evaluate(
+    roots: Sequence[Node],
+    given: Mapping[Node, Jet],
+    order: int,
+    narrow: Callable[[Node, Jet], Jet] = lambda node, value: value,
+) -> list[Jet]:
+    """The jets of `roots` as functions of the `given` nodes. The caller counts the `cost`."""
+    nodes, values = walk(roots, given), dict(given)
+    uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+    for node in nodes:
+        values[node] = narrow(node, expand(node, [values[arg] for arg in node.args], order))
+        for arg in node.args:
+            uses[arg] -= 1
+            if not uses[arg]:
+                del values[arg]
+    return [values[root] for root in roots]
+
+
+def expand(node: Node, args: list[Jet], order: int) -> Jet:
+    """The jet of one node, from those of its arguments."""
+    if node.function is not None:
+        return node.function.expand(*args)
+    if node.op == "var":
+        raise Rejected("a function of one quantity depends on another")
+    if node.op in ("const", "pi"):
+        return Jet([Interval.of(*node.numbers) if node.numbers else PI], order)
+    if node.op == "add":
+        return reduce(operator.add, map(operator.mul, args, node.numbers))  # type: ignore[no-any-return]
+    if node.op == "mul":  # with one division at most, which keeps x/y tight
+        top = [x**p for x, p in zip(args, node.numbers, strict=True) if p >= 0]
+        bottom = [x**-p for x, p in zip(args, node.numbers, strict=True) if p < 0]
+        if not top:
+            return reduce(Jet.__mul__, bottom) ** -1
+        product = reduce(Jet.__mul__, top)
+        return product / reduce(Jet.__mul__, bottom) if bottom else product
+    if node.op == "pow":  # a base of 0 lies in [0, 5e-324], where the logarithm has an upper bound
+        base, exponent = args
+        value = Interval(base[0].lo, np.maximum(base[0].hi, 5e-324))
+        logarithm = FUNCTIONS["log"].expand(Jet([value, *base.terms[1:]], order))
+        return FUNCTIONS["exp"].expand(exponent * logarithm).rough_where(value.lo <= 0)
+    return abs(args[0]) if node.op == "abs" else args[0].maximum(args[1])
+
+
+_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
+_TOKEN = re.compile(
+    rf"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[^\W\d{_RAISED}][^\W{_RAISED}]*"
+    rf"|⁻?[{_RAISED}]+|\*\*|\S"
+)
+_SYMBOLS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"}
+_SHORTHANDS = {
+    "sqrt": "x^(1/2)",
+    "relu": "max(x, 0)",
+    "ln": "log(x)",
+    "log2": "log(x)/log(2)",
+    "log10": "log(x)/log(10)",
+    "log1p": "log(x + 1)",
+    "expm1": "exp(x) - 1",
+    "erfc": "1 - erf(x)",
+    "tan": "sin(x)/cos(x)",
+    "cot": "cos(x)/sin(x)",
+    "coth": "1/tanh(x)",
+    "sec": "1/cos(x)",
+    "sech": "1/cosh(x)",
+    "csc": "1/sin(x)",
+    "csch": "1/sinh(x)",
+    "acot": "atan(1/x)",
+    "acoth": "atanh(1/x)",
+    "asec": "acos(1/x)",
+    "asech": "acosh(1/x)",
+    "acsc": "asin(1/x)",
+    "acsch": "asinh(1/x)",
+}
+
+
+def parse(graph: Graph, text: str, names: Mapping[str, Node]) -> Node:
+    """Read a formula by recursive descent. Numbers are exact, and `names` hide the constants."""
+    parser = _Parser(graph, text, names)
+    node = parser.sum()
+    parser.expect("")
+    return node
+
+
+class _Parser:
+    def __init__(self, graph: Graph, text: str, names: Mapping[str, Node]) -> None:
+        self.graph, self.names, self.e = graph, names, graph.call("exp", graph.one)
+        self.tokens = ["", *(_SYMBOLS.get(word, word) for word in reversed(_TOKEN.findall(text)))]
+
+    def take(self, *wanted: str) -> str:
+        return self.tokens.pop() if self.tokens[-1] in wanted else ""
+
+    def expect(self, wanted: str) -> None:
+        if (found := self.tokens.pop()) != wanted:
+            raise BadFile(f"a formula has {found!r:.40} where {wanted or 'its end'} should be")
+
+    def sum(self) -> Node:
+        terms = [(self.product(), 1)]
+        while sign := self.take("+", "-"):
+            terms.append((self.product(), 1 if sign == "+" else -1))
+        return self.graph.add(terms)
+
+    def product(self) -> Node:
+        factors = [(self.signed(), 1)]
+        while sign := self.take("*", "/"):
+            factors.append((self.signed(), 1 if sign == "*" else -1))
+        return self.graph.multiply(factors)
+
+    def signed(self) -> Node:
+        """A power with its signs: -x^2 is -(x^2), and a^b^c is a^(b^c)."""
+        sign = 1
+        while word := self.take("+", "-"):
+            sign *= 1 if word == "+" else -1
+        if (word := self.tokens.pop()) == "(":
+            node = self.sum()
+            self.expect(")")
+        elif self.take("("):
+            args = [self.sum()]
+            while self.take(","):
+                args.append(self.sum())
+            self.expect(")")
+            node = self.function(word.lower(), args)
+        else:
+            node = self.leaf(word)
+        if self.take("^"):
+            node = self.function("pow", [node, self.signed()])
+        elif re.fullmatch(f"⁻?[{_RAISED}]+", self.tokens[-1]):
+            digits = self.tokens.pop().translate(str.maketrans(_RAISED + "⁻", "0123456789-"))
+            node = self.function("pow", [node, self.leaf(digits)])
+        return self.graph.add([(node, sign)])
+
+    def leaf(self, word: str) -> Node:
+        if re.match(r"-?\.?[0-9]", word):
+            if not Decimal(word.lower().partition("e")[0]):
+                return self.graph.constant(0)
+            if not 0 < abs(float(word)) < np.inf:
+                raise BadFile(f"the number {word:.40} is outside the range of float64")
+            return self.graph.constant(Decimal(word))
+        if word in self.names:
+            return self.names[word]
+        if word not in ("e", "pi", "Pi", "PI", "π"):
+            raise BadFile(f"a formula has {word!r:.40} where a number or a variable should be")
+        return self.e if word == "e" else self.graph.pi
+
+    def function(self, name: str, args: list[Node]) -> Node:
+        graph, half = self.graph, len(args) // 2
+        name = re.sub("^arc?(?=sin|cos|tan|cot|sec|csc)", "a", name)
+        if name in _SHORTHANDS and len(args) == 1:
+            return parse(graph, _SHORTHANDS[name], {"x": args[0]})
+        if name == "log" and len(args) == 2:
+            return parse(graph, "log(x)/log(b)", {"x": args[0], "b": args[1]})
+        if name == "hypot":
+            squares = graph.add((graph.multiply([(x, 2)]), 1) for x in args)
+            return graph.multiply([(squares, fmpq(1, 2))])
+        if name == "min":
+            return graph.add([(self.function("max", [graph.add([(x, -1)]) for x in args]), -1)])
+        if name == "max":
+            halves = (self.function(name, part) for part in (args[:half], args[half:]))
+            return graph.call(name, *halves) if half else args[0]
+        if name == "pow" and len(args) == 2 and args[0] is self.e:
+            return graph.call("exp", args[1])
+        if name == "pow" and len(args) == 2 and args[1].op == "const":
+            return graph.multiply([(args[0], args[1].numbers[0])])
+        if name == "wave":
+            raise BadFile("a formula names the function wave, which is for proofs alone")
+        return graph.call(name, *args)

@@ -1,0 +1,196 @@
+"""One hidden layer in which each unit reads one input, with a weight of ± a power of two.
+
+Each output is then a polyline in one input, whose values at its knots are summed exactly.
+
+A unit has an exact product and one rounded addition. Rounding is monotone, so on a piece where m
+units are on, the others are exactly zero. Write P and N for the output's positive and negative
+terms, which are linear on the piece, and u for the unit roundoff. Two bounds on the rounding hold:
+
+- each term is rounded at most m + 2 times, which gives γ(m + 2)·(P + N) at each point;
+- or units and products give γ(2)·(P + N), and each addition half an ulp of max(P, N).
+
+Underflow may move a unit of weight w by |w| + 2 least normal numbers, whether it is on or off.
+That counts twice, since adding such a term may round by as much again.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .formulas import Node, walk
+from .gaps import Gap
+from .identities import Facts
+from .intervals import ENTIRE, ZERO, Interval, quiet, round_up
+from .rounding import Dense, Layer, gamma, half_ulp
+from .taylor import Jet
+from .untrusted import Floats, require, spend
+
+
+@quiet
+def as_computed(values: Interval, dtype: np.dtype[Any]) -> Interval:
+    """Enclose values that are rounded to `dtype`, and flushed to zero or not if they are subnormal."""
+    ends = np.array([-values.lo, values.hi])
+    near, tiny = ends.astype(dtype), float(np.finfo(dtype).tiny)
+    ends = np.where(near < ends, np.nextafter(near, dtype.type(np.inf)), near).astype(np.float64)
+    ends = np.where((-tiny < ends) & (ends < 0), 0.0, ends)
+    return Interval(0.0 - ends[0], ends[1])
+
+
+def hinge_bounds(layer: Layer, box: Interval) -> Interval:
+    """Enclose the computed sums of a layer of hinges."""
+    is_single = np.array_equal(layer.rows, np.arange(len(layer.bias)))
+    require(is_single and (abs(np.frexp(layer.weights)[0]) == 0.5).all(), "a unit is not a hinge")
+    dtype = layer.bias.dtype
+    products = as_computed(as_computed(box, dtype)[layer.columns] * layer.weights, dtype)
+    sums = as_computed(products + layer.bias, dtype)
+    is_finite = np.isfinite(as_computed(box, dtype).magnitude).all() & np.isfinite(sums.magnitude)
+    require(is_finite, "a sum may overflow")
+    return sums
+
+
+class Polyline:
+    """bias + Σ weights[j]·(scales[j]·x + offsets[j])₊ for x in `span`, in the dtype of `bias` (1,).
+
+    Attributes
+    ----------
+    knots, values
+        The ends of its pieces, which cover the span, and enclosures of its exact values there.
+    pointwise, uniform
+        Each has the values (2, pieces) at the ends of each piece of a line that bounds all rounding
+        on it, that of the input included. The first is small where the terms are.
+    """
+
+    @quiet
+    def __init__(
+        self, scales: Floats, offsets: Floats, weights: Floats, bias: Floats, span: Interval
+    ) -> None:
+        spend(20 * len(weights) + 2000)
+        dtype, places, ends = bias.dtype, -offsets / scales, as_computed(span, bias.dtype)
+        is_exact = (places * scales == -offsets) & (places.astype(dtype) == places)
+        require(is_exact.all() and np.isfinite(ends.magnitude), "a knot is no number of the dtype")
+        inner = places[(ends.lo < places) & (places < ends.hi)]
+        self.knots = knots = np.concatenate([[ends.lo], np.unique(inner), [ends.hi]])
+
+        terms = [_whole(each) for each in (knots, places, weights, abs(scales), bias)]
+        (x, power), (at, _) = _aligned(*terms[:2])
+        slopes, slope_power = terms[2][0] * terms[3][0], terms[2][1] + terms[3][1]
+        parts, counts = [], np.zeros(len(knots) - 1)
+        for sign in (1, -1):
+            total = np.zeros(len(knots), object)
+            for facing in (1, -1):
+                some = np.flatnonzero((weights * sign > 0) & (scales * facing > 0))
+                some = some[np.argsort(facing * places[some], kind="stable")]
+                on = np.searchsorted(facing * places[some], facing * knots, "right")
+                slope, moment = (
+                    np.cumsum(np.append(0, v))[on] for v in (slopes[some], slopes[some] * at[some])
+                )
+                total += (slope * x - moment) * (facing * sign)
+                counts += on[:-1] if facing > 0 else on[1:]
+            constant = np.maximum(terms[4][0] * sign, 0), terms[4][1]
+            (total, least), (constant, _) = _aligned((total, power + slope_power), constant)
+            parts.append(total + constant)
+        self.values = _enclosed(parts[0] - parts[1], least)
+        positive, negative = (_enclosed(part, least).hi for part in parts)
+
+        info, size = np.finfo(dtype), round_up(positive + negative)
+        growth = gamma(counts + 2, dtype)
+        sizes, peaks = (np.array([v[:-1], v[1:]]) for v in (size, np.maximum(positive, negative)))
+        underflow = self.underflow(scales, weights, dtype) * (1 + growth.max())
+        largest = round_up(peaks.max(axis=0) * (1 + growth) + underflow)
+        require(largest < float(info.max) / 2, "a sum may overflow")
+        pointwise = growth * sizes + underflow
+        uniform = (
+            gamma(2, dtype) * sizes.max(axis=0) + counts * half_ulp(largest, dtype) + underflow
+        )
+        if dtype != np.float64:
+            # The knots are numbers of the dtype, so the rounded input is on the same piece.
+            widths, reach = Interval(knots[1:]) - knots[:-1], abs(np.array([knots[:-1], knots[1:]]))
+            slope = ((self.values[1:] - self.values[:-1]) / widths).magnitude
+            climb = round_up(sizes.max(axis=0) / widths.lo)  # bounds the slope of P + N
+            slope, climb = (np.where(widths.hi > 0, each, 0.0) for each in (slope, climb))
+            moves = float(info.eps) / 2 * reach + float(info.tiny)
+            pointwise = pointwise + (slope + growth * climb) * moves
+            uniform = uniform + slope * half_ulp(reach.max(axis=0), dtype)
+        self.pointwise, self.uniform = round_up(pointwise), round_up(np.array([uniform, uniform]))
+
+    @staticmethod
+    def underflow(scales: Floats, weights: Floats, dtype: np.dtype[Any]) -> float:
+        tiny = float(np.finfo(dtype).tiny)
+        moved = (abs(weights) * round_up((abs(scales) + 2) * tiny)).sum()
+        return float(round_up(2 * moved + (2 * len(weights) + 2) * tiny))
+
+    def gap(self, facts: Facts, node: Node, column: int, band: tuple[float, float] | None) -> Gap:
+        """Computed output minus `node`; as a share of atol + rtol·|node| if a `band` is given."""
+        rounding, known = (self.pointwise, facts.of(node)) if band else (self.uniform, ENTIRE)
+        spread, knots = Interval(-rounding, rounding), self.knots
+
+        def difference(x: Jet, value: Jet, piece: Any) -> Jet:
+            width = Interval(knots[piece + 1]) - knots[piece]
+            before, after = (x - knots[piece]) / width, (-x + knots[piece + 1]) / width
+            if band is None:  # this way round, the rise is rounded and not the values
+                rise = self.values[piece + 1] - self.values[piece]
+                return before * rise + (-value + self.values[piece]) + spread[0, piece]
+            line = before * self.values[piece + 1] + after * self.values[piece]
+            error = line - value + before * spread[1, piece] + after * spread[0, piece]
+            size = value if known.lo >= 0 else -value if known.hi <= 0 else abs(value)
+            return error / (size * band[1] + band[0])
+
+        return Gap(node, facts.graph.variables[column], facts.box[column], knots, difference, 6, 3)
+
+
+def polyline(layers: Sequence[Dense], box: Interval, output: int, column: int) -> Polyline:
+    """An output that reads only the input `column`, through one hidden layer of hinges or none."""
+    weights, bias = layers[-1][0][output].astype(np.float64), layers[-1][1][output : output + 1]
+    used = np.flatnonzero(weights)
+    spend(len(weights) / 100 + len(used) * len(box.lo) / 100)
+    if len(layers) == 1:  # w·x is computed as w·x₊ − w·(−x)₊ is, since one of those is zero
+        require(np.isfinite(as_computed(box, bias.dtype).magnitude), "an input may overflow")
+        require(used == column, "an output reads two inputs")
+        signs = np.array([1.0, -1.0])[: 2 * len(used)]
+        return Polyline(signs, 0 * signs, weights[column] * signs, bias, box[column])
+    scales, offsets = (each[used].astype(np.float64) for each in layers[0])
+    require(scales[:, column] != 0, "an output reads two inputs")
+    return Polyline(scales[:, column], offsets, weights[used], bias, box[column])
+
+
+def at_ends(gap: Gap) -> Interval:
+    """For a node with f(c·x) = c·f(x) for all c ≥ 0, which is linear on each side of 0.
+
+    A quotient of linear functions is monotone, so its values at 0 and at the knots enclose it.
+    """
+    scaling = {gap.base}
+    for node in walk([gap.node], scaling):
+        factors = [(arg, p) for arg, p in node.terms if arg.inputs] if node.op == "mul" else []
+        if (
+            (node.op in ("add", "max", "abs") and scaling.issuperset(node.args))
+            or (len(factors) == 1 and factors[0][0] in scaling and factors[0][1] == 1)
+            or (node.op == "const" and node.numbers[0] == 0)
+        ):
+            scaling.add(node)
+    cells, piece = gap.pieces()
+    require(gap.node in scaling, "a formula is not two rays from the origin")
+    points = np.hstack([cells.lo[0], ZERO.clip(cells).lo[0], cells.hi[0]])
+    values = gap.enclose(Interval(points), np.tile(piece, 3))[0]
+    return Interval(values.lo.min(), values.hi.max())
+
+
+# Exact sums of many floats, as Python's integers times a power of two.
+
+
+def _whole(values: Floats) -> tuple[Any, int]:
+    fractions, exponents = np.frexp(values.astype(np.float64))
+    least = int(exponents[fractions != 0].min(initial=1024))
+    digits = np.ldexp(fractions, 53).astype(np.int64).astype(object)
+    return digits << np.maximum(exponents - least, 0).astype(object), least - 53
+
+
+def _aligned(*numbers: tuple[Any, int]) -> list[tuple[Any, int]]:
+    least = min(power for _, power in numbers)
+    return [(digits << (power - least), least) for digits, power in numbers]
+
+
+def _enclosed(digits: Any, power: int) -> Interval:
+    """Python divides integers with correct rounding."""
+    nearest = ((digits << max(power, 0)) / (1 << max(-power, 0))).astype(np.float64)
+    return Interval(np.nextafter(nearest, -np.inf), np.nextafter(nearest, np.inf))

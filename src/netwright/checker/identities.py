@@ -1,0 +1,263 @@
+"""Equations between nodes. Each holds on D, the set where the claim's formulas are defined.
+
+A *comparison* decides that two given nodes are equal, by exact arithmetic on their terms. A
+*rewrite* makes from one node another that is equal to it, and is defined wherever it is.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from flint import fmpq
+
+from .formulas import Graph, Node, Terms, rational_power, walk
+from .intervals import Interval
+from .ranges import Ranges
+from .untrusted import Exact, Record, counted, require, spend
+
+_SPARE_TERMS = 20_000  # that multiplying out one equation may make, beyond 50 for each of its own
+_LOG_SIZE = "log|·|"  # an op of this module alone: log|u|, for a u that is never zero
+
+Monomial = tuple[tuple[Node, Exact], ...]
+
+
+class Facts(Ranges):
+    """Ranges, and classes of nodes that are proved equal."""
+
+    def __init__(self, graph: Graph, box: Interval, proof: Record) -> None:
+        super().__init__(graph, box, proof)
+        self._parents: dict[Node, Node] = {}
+
+    def replay(self, equations: Any) -> None:
+        """Each equation is the name of its rule, its left side, and the rule's other nodes."""
+        for rule, *rows in equations:
+            left, *others = map(self.node, rows)
+            self.define(left)
+            if rule in _REWRITES:
+                right = self.define(_REWRITES[rule](self, left, *others), is_given=True)
+            else:
+                (right,) = map(self.define, others)
+                require(_COMPARISONS[rule](self, left, right), f"an equation by {rule} is false")
+            self.share(left, right)
+            if (a := self._class(left)) is not (b := self._class(right)):
+                self._parents[a] = b
+
+    def _class(self, node: Node) -> Node:
+        while node in self._parents:
+            spend(1)
+            node = self._parents[node]
+        return node
+
+    def are_equal(self, a: Node, b: Node) -> bool:
+        """Whether two nodes are defined and equal, by the equations so far or by algebra."""
+        self.define(a), self.define(b)
+        return self._class(a) is self._class(b) or _is_zero(self, [(a, 1), (b, -1)])
+
+
+# Comparisons.
+
+
+def _same_logarithm(facts: Facts, a: Node, b: Node) -> bool:
+    """Positive numbers are equal if their logarithms are."""
+    terms = [(_log_size(facts.graph, a), 1), (_log_size(facts.graph, b), -1)]
+    return facts.is_positive(a) and facts.is_positive(b) and _is_zero(facts, terms)
+
+
+def _is_zero(facts: Facts, terms: Terms) -> bool:
+    """Whether Σ coefficient·node cancels as a polynomial, as sums in it are multiplied out.
+
+    The outermost sum goes first, so that common parts cancel unopened. Its least power is divided
+    out beforehand: that is a common factor, or it is negative and the sum is never zero.
+    """
+    total: dict[Monomial, Exact] = defaultdict(fmpq)
+    queue = _Queue(terms)
+    for node, coefficient in queue:
+        if node.op == "add":
+            queue.add((arg, coefficient * c) for arg, c in node.terms)
+        else:
+            scale, monomial = _monomial(facts, [(node, 1)])
+            total[monomial] += counted(coefficient * scale)
+    allowance = _SPARE_TERMS + 50 * len(total)
+    while polynomial := [(dict(monomial), c) for monomial, c in total.items() if c]:
+        powers = defaultdict(list)
+        for atom, power in (factor for factors, _ in polynomial for factor in factors.items()):
+            powers[atom].append(power)
+        for atom in sorted(powers, key=lambda node: -node.index):
+            least = min(powers[atom] + [0] * (len(powers[atom]) < len(polynomial)))
+            if (
+                max(powers[atom]) >= least + 1
+                and (parts := _summands(facts.graph, atom)) is not None
+            ):
+                break
+        else:
+            return False
+        total = defaultdict(fmpq)
+        for factors, coefficient in polynomial:
+            power = factors.pop(atom, 0) - least
+            opened = [([(atom, power - 1), (part, 1)], c) for part, c in parts if power >= 1]
+            for more, c in opened if power >= 1 else [([(atom, power)], 1)]:
+                if (allowance := allowance - 1) < 0:
+                    return False
+                scale, monomial = _monomial(facts, [*factors.items(), *more])
+                total[monomial] = counted(total[monomial] + coefficient * c * scale)
+    return True
+
+
+def _log_size(graph: Graph, node: Node) -> Node:
+    return graph.make(_LOG_SIZE, [node])
+
+
+def _summands(graph: Graph, node: Node) -> list[tuple[Node, Exact]] | None:
+    """A node as a sum, if it is one: a logarithm turns products and powers into sums."""
+    if node.op in ("add", "log"):
+        return node.terms if node.op == "add" else [(_log_size(graph, *node.args), 1)]
+    if node.op != _LOG_SIZE:
+        return None
+    (u,) = node.args
+    if u.op == "exp":
+        return [(u.args[0], 1)]
+    if u.op == "pow":
+        return [(graph.multiply([(u.args[1], 1), (_log_size(graph, u.args[0]), 1)]), 1)]
+    if u.op == "mul" or u.op == "abs":
+        factors = u.terms if u.op == "mul" else [(u.args[0], 1)]
+        return [(_log_size(graph, base), power) for base, power in factors if power]
+    if u.op == "add" and len(u.args) == 1:
+        return [
+            (_log_size(graph, part), 1) for part in (graph.constant(abs(u.numbers[0])), *u.args)
+        ]
+    return [] if u is graph.one else None
+
+
+def _monomial(facts: Facts, factors: Terms) -> tuple[Exact, Monomial]:
+    """Π node^power as a rational times powers of nodes that are no products.
+
+    Powers of one base merge, since each is defined. A whole power passes to a product's factors.
+    For a fractional p, (c·u)ᵖ = cᵖ·uᵖ if c > 0, and (uᵏ)ᵖ is |u|ᵏᵖ for an even k and else uᵏᵖ.
+    """
+    graph, scale, atoms = facts.graph, fmpq(1), dict[Node, Exact]()
+    queue = _Queue(factors)
+    for node, power in queue:
+        power += atoms.pop(node, 0)
+        taken, is_single = fmpq(power.floor()), len(node.args) == 1
+        if node.op == "const" and (value := rational_power(node.numbers[0], taken)) is not None:
+            scale, taken = counted(scale * value), power if node is graph.one else taken
+        elif node.op == "add" and is_single:
+            taken = power if node.numbers[0] > 0 else taken
+            queue.add([(graph.constant(node.numbers[0]), taken), (node.args[0], taken)])
+        elif node.op == "mul" and is_single and power != taken:
+            (base, k), taken = node.terms[0], power
+            queue.add([(graph.call("abs", base) if (k / 2).q == 1 else base, k * power)])
+        elif node.op == "mul":
+            queue.add((base, k * taken) for base, k in node.terms)
+        elif node.op == "abs":
+            value = facts.of(base := node.args[0])
+            sign = 1 if value.lo >= 0 else -1 if value.hi <= 0 else 0
+            taken = power if sign else 2 * fmpq((power / 2).floor())
+            queue.add([(graph.add([(base, sign or 1)]), taken)])
+        else:
+            taken = 0
+        if power != taken:
+            atoms[node] = power - taken
+    return scale, tuple(sorted(atoms.items(), key=lambda factor: factor[0].index))
+
+
+class _Queue:
+    """Nodes with numbers, the latest node first. The numbers of one node add up; zeros drop out."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._numbers, self._heap = dict[Node, Exact](), list[tuple[int, Node]]()
+        self.add(terms)
+
+    def add(self, terms: Terms) -> None:
+        for node, number in terms:
+            spend(15)
+            if node not in self._numbers:
+                heapq.heappush(self._heap, (-node.index, node))
+            self._numbers[node] = counted(self._numbers.get(node, fmpq(0)) + number)
+
+    def __iter__(self) -> Iterator[tuple[Node, Exact]]:
+        while self._heap:
+            if number := self._numbers.pop(node := heapq.heappop(self._heap)[1]):
+                yield node, number
+
+
+_COMPARISONS: dict[str, Callable[[Facts, Node, Node], bool]] = {
+    "algebra": Facts.are_equal,
+    "logarithms": _same_logarithm,
+}
+
+
+# Rewrites.
+
+
+def _arguments(facts: Facts, node: Node, *pairs: Node) -> Node:
+    """f(u) = f(v) if u = v. The pairs are u₁, v₁, u₂, v₂, …."""
+    new = dict(zip(pairs[::2], pairs[1::2], strict=True))
+    require(all(facts.are_equal(*pair) for pair in new.items()), "an argument is replaced wrongly")
+    return facts.graph.rebuild(node.op, [new.get(arg, arg) for arg in node.args], node.numbers)
+
+
+def _larger(facts: Facts, node: Node, larger: Node) -> Node:
+    """max(u, v) = u if u − v ≥ 0."""
+    require(node.op == "max" and larger in node.args, "a maximum is rewritten wrongly")
+    lead = facts.graph.add([(larger, 1), (node.args[larger is node.args[0]], -1)])
+    require(facts.of(lead).lo >= 0, "an argument of a maximum may not be the larger")
+    return larger
+
+
+def _even_base(facts: Facts, node: Node) -> Node:
+    """(uᵏ)^v = |u|^(k·v) for an even k > 0."""
+    require(node.op == "pow" and node.args[0].op == "mul", "a power is rewritten wrongly")
+    graph, ((u, k),) = facts.graph, node.args[0].terms
+    require(k > 0 and (k / 2).q == 1, "the base of a power is not an even power")
+    return graph.call("pow", graph.call("abs", u), graph.add([(node.args[1], k)]))
+
+
+def _period(facts: Facts, node: Node) -> Node:
+    """sin u = sin(wave u), and cos u = sin(u + π/2)."""
+    require(node.op in ("sin", "cos"), "only a sine or a cosine has this period")
+    graph, (angle,) = facts.graph, node.args
+    if node.op == "cos":
+        angle = graph.add([(angle, 1), (graph.pi, fmpq(1, 2))])
+    return graph.call("sin", graph.call("wave", angle))
+
+
+def _even(facts: Facts, node: Node, base: Node) -> Node:
+    """f(t) = f(|t|) for an even f."""
+    return mirrored(facts.graph, node, base, 1)
+
+
+def mirrored(graph: Graph, root: Node, base: Node, parity: int) -> Node:
+    """`root` with |base| for `base`, once it is shown even (1) or odd (−1) in it.
+
+    Every part must be even or odd too, so that it is defined at −t wherever it is at t.
+    """
+    images, parities = {base: graph.call("abs", base)}, {base: -1}
+    for node in walk([root], images):
+        parities[node] = _parity(node, [parities[arg] for arg in node.args])
+        require(parities[node] != 0, "a function is neither even nor odd")
+        args = [images[arg] for arg in node.args]
+        images[node] = graph.rebuild(node.op, args, node.numbers) if args else node
+    require(parities[root] == parity, "a function has the wrong parity")
+    return images[root]
+
+
+def _parity(node: Node, args: Iterable[int]) -> int:
+    if -1 not in args:
+        return 1
+    if node.op == "add":
+        return 0 if 1 in args else -1
+    if node.op == "mul":
+        powers = [power for arg, power in zip(args, node.numbers, strict=True) if arg < 0]
+        return 0 if any(p.q > 1 for p in powers) else -1 if sum(p.p for p in powers) % 2 else 1
+    return node.function.parity if node.function else int(node.op == "abs")
+
+
+_REWRITES: dict[str, Callable[..., Node]] = {
+    "arguments": _arguments,
+    "larger": _larger,
+    "even base": _even_base,
+    "period": _period,
+    "even": _even,
+}

@@ -1,0 +1,225 @@
+"""Where nodes are defined, and what values they take, by replaying bisections of the box.
+
+Let D be the set of points of the box at which the claim's formulas are defined. Every node in
+`Ranges.defined` is defined on all of D, and every range holds on the part of D where its node is.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .formulas import Graph, Node, cost, evaluate, expand, walk
+from .intervals import ENTIRE, NON_NEGATIVE, ZERO, Interval, quiet
+from .taylor import Jet
+from .untrusted import BadFile, Floats, Record, pick, reals, require, spend
+
+LEAF, FIRST_DIRECTION = ".", "0"
+_MAX_GRADIENT = 16  # inputs, up to which the mean value theorem is used
+_BATCH = 2**19  # nodes × cells that are evaluated at once
+
+
+@quiet
+def cut_points(lo: Floats, hi: Floats) -> Floats:
+    """Where a cell is cut: at the middle, or at the geometric mean if it spans decades."""
+    cells = Interval(lo, hi)
+    near, far = cells.clearance, cells.magnitude
+    geometric = np.sign(cells.hi) * np.sqrt(near) * np.sqrt(far)
+    return np.where((near > 0) & (far > 16 * near), geometric, cells.middle)
+
+
+def halves(cells: Interval, directions: Any) -> Interval:
+    """The lower halves of cells (directions, n), each along its direction; then the upper ones."""
+    is_cut, cuts = np.arange(len(cells.lo))[:, None] == directions, cut_points(cells.lo, cells.hi)
+    return Interval(
+        np.hstack([cells.lo, np.where(is_cut, cuts, cells.lo)]),
+        np.hstack([np.where(is_cut, cuts, cells.hi), cells.hi]),
+    )
+
+
+def leaves(cells: Interval, tree: str) -> tuple[Interval, Any]:
+    """The leaves of a tree of cuts, which cover `cells`, and the cell that each is a part of.
+
+    The tree has one character for each cell, a generation at a time: `LEAF`, or the direction in
+    which to cut it, counted from `FIRST_DIRECTION`.
+    """
+    spend(len(tree) * (1 + len(cells.lo)))
+    codes = np.array([ord(character) for character in tree], np.intp)
+    origins, start, found = np.arange(cells.lo.shape[1]), 0, []
+    while len(origins):
+        spend(100)
+        these, start = codes[start : start + len(origins)], start + len(origins)
+        if len(these) < len(origins):
+            raise BadFile("a tree of cuts ends early")
+        is_cut = these != ord(LEAF)
+        found.append((cells.lo[:, ~is_cut], cells.hi[:, ~is_cut], origins[~is_cut]))
+        cells = halves(cells[:, is_cut], these[is_cut] - ord(FIRST_DIRECTION))
+        origins = np.tile(origins[is_cut], 2)
+    lo, hi, origins = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+    return Interval(lo, hi), origins
+
+
+def batches(cells: int, nodes: int) -> Iterator[slice]:
+    size = min(max(_BATCH // (nodes + 1), 16), 2048)
+    return (slice(start, start + size) for start in range(0, cells, size))
+
+
+class Ranges:
+    """A graph with a proof's table of nodes, and what is known of them."""
+
+    def __init__(self, graph: Graph, box: Interval, proof: Record) -> None:
+        self.graph, self.box, self.table = graph, box, graph.read(proof["nodes"])
+        self.defined, self._nonzero, self._divisors = set[Node](), set[Node](), set[Node]()
+        self._known = {variable: box[i] for i, variable in enumerate(graph.variables)}
+        self._trees: dict[Node, list[Any]] = {}
+        for node, *cover in proof["ranges"]:
+            self._trees.setdefault(self.node(node), []).append(cover)
+
+    def node(self, row: Any) -> Node:
+        return pick(self.table, row)
+
+    def of(self, root: Node) -> Interval:
+        """A node's range: from those of its arguments, and then from each of its trees."""
+        for node in walk([root], self._known):
+            spend(cost([node], 1, 0))
+            self._known[node] = expand(node, [Jet([self._known[a]], 0) for a in node.args], 0)[0]
+            for cover in self._trees.get(node, ()):
+                self._known[node] = self._on_cells(node, *self.cells(*cover)).clip(
+                    self._known[node]
+                )
+            if self._is_nonzero_by_form(node):
+                self._nonzero.add(node)
+        return self._known[root]
+
+    def cells(self, sides: Any, tree: str) -> tuple[list[Node], Interval]:
+        """Some nodes, and cells that cover all their values: the outermost have no outer end."""
+        nodes = [self.node(node) for node, _, _ in sides]
+        box = Interval(*(reals(side[k] for side in sides)[:, None] for k in (1, 2)))
+        require(box.lo <= box.hi, "a tree starts from an empty cell")
+        cells = leaves(box, tree)[0]
+        lo = np.where(cells.lo == box.lo, -np.inf, cells.lo)
+        return nodes, Interval(lo, np.where(cells.hi == box.hi, np.inf, cells.hi))
+
+    def enclose(
+        self, roots: Sequence[Node], directions: Sequence[Node], cells: Interval
+    ) -> tuple[list[Interval], Any]:
+        """The roots where the `directions` lie in each cell, and which cells hold no such point."""
+        count, sides = cells.lo.shape[1], {node: cells[i] for i, node in enumerate(directions)}
+        is_empty = np.zeros(count, bool)
+
+        def narrow(node: Node, jet: Jet) -> Jet:
+            value = jet[0].clip(self.of(node))
+            if (side := sides.get(node)) is not None:
+                is_empty[(value.lo > side.hi) | (value.hi < side.lo)] = True
+                value = value.clip(side)
+            return Jet([value], 0)
+
+        nodes = walk(roots)
+        spend(cost(nodes, count, 0))
+        given = {n: narrow(n, Jet([self.of(n)], 0)) for n in nodes if n.op == "var" or not n.inputs}
+        return [jet[0].broadcast(count) for jet in evaluate(roots, given, 0, narrow)], is_empty
+
+    def _on_cells(self, root: Node, directions: list[Node], cells: Interval) -> Interval:
+        nodes = walk([root])
+        inputs = [node for node in nodes if node.op == "var"]
+        lo, hi = np.inf, -np.inf
+        for batch in batches(cells.lo.shape[1], len(nodes) * min(len(inputs), _MAX_GRADIENT)):
+            (value, *sides), is_empty = self.enclose([root, *inputs], directions, cells[:, batch])
+            if 0 < len(inputs) <= _MAX_GRADIENT:
+                spend(3 * cost(nodes, len(is_empty) * len(inputs), 1))
+                value = _mean_value(root, inputs, sides).clip(value)
+            lo = min(lo, value.lo[~is_empty].min(initial=np.inf))
+            hi = max(hi, value.hi[~is_empty].max(initial=-np.inf))
+        require(lo <= hi, "a part of the formula is defined nowhere")
+        return Interval(lo, hi)
+
+    def is_nonzero(self, node: Node) -> bool:
+        return bool(self.of(node).clearance > 0) or node in self._nonzero or node in self._divisors
+
+    def is_positive(self, node: Node) -> bool:
+        return bool(self.of(node).lo >= 0) and self.is_nonzero(node)
+
+    def _is_nonzero_by_form(self, node: Node) -> bool:
+        """These hold however small the value is, where a range would reach zero by underflow."""
+        if node.op == "add" and len(node.args) > 1:
+            is_sum_of_sizes = all(c > 0 and self.of(arg).lo >= 0 for arg, c in node.terms)
+            return is_sum_of_sizes and any(map(self.is_nonzero, node.args))
+        if factors := _factors(node):
+            return all(map(self.is_nonzero, factors))
+        return node.op in ("exp", "sigmoid") or (node.op == "pow" and self.is_nonzero(node.args[0]))
+
+    def define(self, root: Node, *, is_given: bool = False) -> Node:
+        """Prove that a node is defined on D, unless that `is_given`; and learn what follows."""
+        for node in walk([root], self.defined):
+            for arg, domain, is_nonzero in _conditions(node):
+                holds = self.of(arg).is_within(domain) and (not is_nonzero or self.is_nonzero(arg))
+                require(is_given or holds, f"an argument of {node.op} may be outside its domain")
+                self._learn(arg, domain, is_nonzero)
+            if node.op == "pow" and not is_given:
+                either = (*node.args, self.graph.call("max", *reversed(node.args)))
+                require(any(map(self.is_positive, either)), "a power may be 0 to the 0 or less")
+            if node.op == "atanh" and not is_given:
+                require(self.of(*node.args).magnitude < 1, "an argument of atanh may be ±1")
+            self.defined.add(node)
+        return root
+
+    def _learn(self, node: Node, domain: Interval, is_nonzero: bool) -> None:
+        """No factor of a non-zero node is zero; and if c·u or u^odd is ≥ 0, for c > 0, so is u."""
+        stack = [node] if is_nonzero else []
+        while stack:
+            if (factor := stack.pop()) not in self._divisors:
+                self._divisors.add(factor)
+                stack += _factors(factor)
+        self._known[node] = self.of(node).clip(domain)
+        while domain is NON_NEGATIVE and len(node.args) == len(node.numbers) == 1:
+            number = node.numbers[0]
+            if not (number > 0 if node.op == "add" else number.q == 1 and number.p % 2 == 1):
+                break
+            node = node.args[0]
+            self._known[node] = self.of(node).clip(domain)
+
+    def share(self, a: Node, b: Node) -> None:
+        """Two nodes that are equal on D have the same range."""
+        self._known[a] = self._known[b] = self.of(a).clip(self.of(b))
+        if self.is_nonzero(a) or self.is_nonzero(b):
+            self._nonzero.update((a, b))
+
+
+def _factors(node: Node) -> list[Node]:
+    """Nodes of which one is zero just where `node` is, if it is defined."""
+    if node.op == "mul":
+        return [arg for arg, exponent in node.terms if exponent]
+    is_multiple = node.op == "add" and len(node.args) == 1 and node.numbers[0] != 0
+    return list(node.args) if is_multiple or node.op == "abs" else []
+
+
+def _conditions(node: Node) -> Iterator[tuple[Node, Interval, bool]]:
+    """Each argument that is restricted, with a closed domain, and whether it must not be zero."""
+    if node.op == "mul":
+        for base, exponent in node.terms:
+            if exponent.denominator > 1 or exponent < 0:
+                yield base, NON_NEGATIVE if exponent.denominator > 1 else ENTIRE, exponent < 0
+    elif node.op == "pow":
+        yield node.args[0], NON_NEGATIVE, False
+    elif node.function and node.function.domain.lo > -np.inf:
+        yield node.args[0], node.function.domain, node.op == "log"
+
+
+@quiet
+def _mean_value(root: Node, inputs: list[Node], sides: list[Interval]) -> Interval:
+    """f(x) lies in f(c) + ∇f(cell)·(x − c), for any centre c in the cell.
+
+    Baumann's two centres are the best for the lower and for the upper end.
+    """
+    cells = Interval([side.lo for side in sides], [side.hi for side in sides])
+    axes = np.eye(len(inputs))[:, :, None]
+    jets = {v: Jet([cells[i], Interval(axes[i])], 1) for i, v in enumerate(inputs)}
+    slopes = evaluate([root], jets, 1)[0][1].broadcast(*cells.lo.shape)
+    falling = np.nan_to_num(np.clip(slopes.lo / (slopes.lo - slopes.hi), 0, 1), nan=0.5)
+    falling = np.where(slopes.lo >= 0, 0.0, np.where(slopes.hi <= 0, 1.0, falling))
+    shares = np.array([falling, 1 - falling])
+    centres = Interval(cells.lo * (1 - shares) + cells.hi * shares).clip(cells)
+    value = evaluate([root], {v: Jet([centres[:, i]], 0) for i, v in enumerate(inputs)}, 0)[0][0]
+    changes = slopes * (cells - centres)
+    both = value + sum((changes[:, i] for i in range(len(inputs))), ZERO)
+    return Interval(both.lo[0], both.hi[1])

@@ -1,0 +1,212 @@
+"""A spline of rational pieces, for one layer of hinges and a squarer for each of its bends.
+
+With P₁ and P₂ piecewise linear and P₂ > 0, S = P₁²/P₂ is convex on each piece, and P₀ ± S is any
+continuous spline of one curvature sign whose pieces are a line plus t²/(1 + bt). For mixed
+curvature, P₀ − S + 2(S − G)₊ is P₀ − S where the piecewise-linear G lies above S, and
+P₀ − 2G + S where it lies below. Either way an error in S passes on unmagnified.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .circuit import Circuit, Form, Part, Signal, interpolate, margin_for, unit
+from .folds import Squarer
+from .intervals import ONE, ZERO, Interval, above, exact, quiet, round_up
+from .taylor import Jet
+from .untrusted import Exact, Floats, require, spend
+
+_SUBDIVISION = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])  # any shares of a piece would do
+
+
+class Bend(NamedTuple):
+    """One term S. At the knots P₁/P₂ is `ratios` and P₂ is `scales`. `signs` is 1 on the pieces
+    where the spline takes it as convex, and −1 on the others."""
+
+    ratios: Floats
+    scales: Floats
+    signs: Floats
+
+    @property
+    def is_rational(self) -> bool:
+        return bool((self.scales != self.scales[0]).any())
+
+    @property
+    def is_mixed(self) -> bool:
+        return bool((self.signs != self.signs[0]).any())
+
+    def sag(self, t: Jet, piece: Any) -> Jet:
+        """How far ±S lies below its chord at the share t of a piece: ±(Δratio)²·d₀·d₁·t(1 − t)/P₂."""
+        before, after = Interval(self.scales[piece]), Interval(self.scales[piece + 1])
+        height = (Interval(self.ratios[piece + 1]) - self.ratios[piece]) ** 2 * before * after
+        bump = (-((t - 0.5) ** 2) + 0.25) * (height * self.signs[piece])
+        return bump / (t * (after - before) + before if self.is_rational else before)
+
+
+@dataclass(frozen=True)
+class Spline:
+    """It takes `values` at `knots`; between them it is the chord less the sags of `bends`."""
+
+    knots: Floats
+    values: Floats
+    bends: tuple[Bend, ...]
+
+    def __post_init__(self) -> None:
+        count = len(self.knots)
+        require(count > 1 and len(self.values) == count, "a spline has the wrong size")
+        require(np.diff(self.knots) > 0, "the knots do not increase")
+        for ratios, scales, signs in self.bends:
+            require(
+                len(ratios) == len(scales) == len(signs) + 1 == count, "a bend has the wrong size"
+            )
+            require((scales > 0).all() and (abs(signs) == 1).all(), "a bend has a wrong sign")
+        tables = [self.knots, self.values, *(table for bend in self.bends for table in bend)]
+        require(np.isfinite(np.concatenate(tables)), "a spline is not finite")
+
+    def terms(self, x: Jet, piece: Any) -> list[Jet]:
+        """Jets that add up to the spline's. Each has a monotone slope on a piece."""
+        start, value = self.knots[piece], self.values[piece]
+        t = (x - start) / (Interval(self.knots[piece + 1]) - start)
+        chord = t * (Interval(self.values[piece + 1]) - value) + value
+        return [chord, *(-bend.sag(t, piece) for bend in self.bends)]
+
+    def modulus(self) -> "Modulus":
+        """Over a cell, each term's slope lies between those at the ends."""
+        spend(100 * len(self.knots) * (1 + len(self.bends)))
+        edges = subdivided(self.knots)
+        piece = np.searchsorted(self.knots, edges[:-1], "right") - 1
+        ends = Jet([Interval([edges[:-1], edges[1:]]), ONE], 1)
+        slopes = [term[1].broadcast(2, len(piece)) for term in self.terms(ends, piece)]
+        return Modulus(edges, sum((slope[0].hull(slope[1]) for slope in slopes), ZERO).magnitude)
+
+    def build(self, circuit: Circuit, z: Form, radices: Sequence[Sequence[int]]) -> Part:
+        """The spline of z, which must lie between its first and last knots."""
+        spend(50 * len(self.knots) * (1 + len(self.bends)))
+        base, groups = [exact(value) for value in self.values.tolist()], []
+        for bend in self.bends:
+            u, d = ([exact(v) for v in table.tolist()] for table in (bend.ratios, bend.scales))
+            p1 = [a * b for a, b in zip(u, d, strict=True)]
+            s = [a * b for a, b in zip(u, p1, strict=True)]
+            if bend.is_mixed:
+                g = _switch(u, p1, d, bend.signs.tolist())
+                # At a knot (S − G)₊ = S − G, since G is never above S there.
+                base = [y - a + 2 * b for y, a, b in zip(base, s, g, strict=True)]
+                # S − G is convex on each piece, so it is largest at a knot; and S ≥ 0.
+                most = max(a - b for a, b in zip(s, g, strict=True))
+                groups.append(([p1, d, g], Interval(-above(max(g)), above(most))))
+            else:
+                base = [y - int(bend.signs[0]) * a for y, a in zip(base, s, strict=True)]
+                groups.append(([p1, d], ZERO))
+        tables = [base, *(table for group, _ in groups for table in group)]
+        lines = iter(interpolate(circuit, z, self.knots.tolist(), tables))
+        parts = [next(lines)]
+        for bend, (group, gap), levels in zip(self.bends, groups, radices, strict=True):
+            top, bottom, *switch = islice(lines, len(group))
+            square = _square(circuit, bend, top, bottom, levels)
+            signed = Part(square.form * int(bend.signs[0]), square.error, square.noise)
+            parts.append(_turn(circuit, square, switch[0], gap) if switch else signed)
+        return Part(
+            Form.combine((1, part.form) for part in parts),
+            round_up(sum(part.error for part in parts)),
+            lambda errors: round_up(sum(part.noise(errors) for part in parts)),
+        )
+
+
+def _square(circuit: Circuit, bend: Bend, top: Part, bottom: Part, radices: Sequence[int]) -> Part:
+    """S = P₁²/P₂."""
+    least, most = float(bend.scales.min()), float(bend.scales.max())
+    room = margin_for(least) if bend.is_rational else 0.0
+    divisor = Signal.within(bottom.form, Interval(least, most).widen(room))
+    ratio = Interval(bend.ratios.min(), bend.ratios.max())
+    squarer = Squarer(circuit, top.form, divisor, ratio, radices)
+
+    def noise(errors: Floats) -> float:
+        slip_top = top.noise(errors)
+        slip_bottom = bottom.noise(errors) if bend.is_rational else 0.0  # or it reads no unit
+        if not slip_bottom <= room:
+            return math.inf
+        overshoot = round_up(slip_top + float(ratio.magnitude) * slip_bottom)
+        reach = round_up(float(ratio.magnitude) + overshoot / divisor.lo)  # bounds |P₁/P₂|
+        moved = 2 * reach * slip_top + reach * round_up(reach * slip_bottom)
+        return float(round_up(moved + squarer.noise(errors, overshoot)))
+
+    return Part(squarer.form, round_up(squarer.truncation * divisor.hi), noise)
+
+
+def _turn(circuit: Circuit, square: Part, switch: Part, gap: Interval) -> Part:
+    """2(S − G)₊ − S, where S − G lies in `gap`."""
+    margin = margin_for(float(gap.hi - gap.lo))
+    span = gap.widen(round_up(square.error + margin))
+    turn = circuit.relu(Signal.within(square.form - switch.form, span))
+
+    def noise(errors: Floats) -> float:
+        moved, gate = square.noise(errors), switch.noise(errors)
+        if not round_up(moved + gate) <= margin:
+            return math.inf
+        return float(round_up(moved + 2 * gate + 2 * float(errors[turn])))
+
+    return Part(unit(turn) * 2 - square.form, square.error, noise)
+
+
+def _switch(u: list[Exact], p1: list[Exact], d: list[Exact], signs: list[float]) -> list[Exact]:
+    """G at the knots: the chord of S on concave pieces, and under a tangent on convex ones."""
+    sides = [1, *signs, 1]
+    inner = [min(sides[j : j + 2]) > 0 for j in range(len(u))]
+    has_tangents = all(sign < 0 or inner[j] or inner[j + 1] for j, sign in enumerate(signs))
+    require(has_tangents, "a convex piece lies between two concave ones")
+    return [
+        min(
+            2 * u[k] * p1[j] - u[k] * u[k] * d[j]  # the tangent of S at knot k; S itself at k = j
+            for k in (range(max(j - 1, 0), min(j + 2, len(u))) if inner[j] else [j])
+        )
+        for j in range(len(u))
+    ]
+
+
+def subdivided(knots: Floats) -> Floats:
+    inner = knots[:-1, None] + np.diff(knots)[:, None] * _SUBDIVISION
+    return np.unique(np.concatenate([knots, np.clip(inner.ravel(), knots[0], knots[-1])]))
+
+
+class Modulus:
+    """How far a continuous function can move, if its slope on cell i of `edges` is at most
+    `slopes[i]`."""
+
+    @quiet
+    def __init__(self, edges: Floats, slopes: Floats) -> None:
+        runs = [slopes]  # row k holds the largest slope of every run of 2ᵏ cells
+        while (half := 2 ** (len(runs) - 1)) * 2 <= len(slopes):
+            runs.append(np.maximum(runs[-1], np.roll(runs[-1], -half)))
+        order = np.argsort(-slopes, kind="stable")
+        widths = round_up(np.diff(edges)[order])
+        self._edges, self._runs, self._steepest = edges, np.array(runs), slopes[order]
+        self._lengths = np.cumsum(widths) - widths
+        self._rises = np.concatenate([[0.0], round_up(np.cumsum(widths * self._steepest))[:-1]])
+
+    @quiet
+    def rise(self, step: Floats) -> Floats:
+        """The most that the function moves over any `step`.
+
+        Whatever cells are set aside, it is at most their rises plus the step at the steepest
+        slope among the rest. Setting aside the steepest keeps a root cheap at zero.
+        """
+        count = np.maximum(np.searchsorted(self._lengths, step) - 1, 0)
+        return np.asarray(round_up(self._rises[count] + self._steepest[count] * step))
+
+    @quiet
+    def gain(self, lo: Floats, hi: Floats, step: Floats) -> Floats:
+        """A bound on (how far it moves)/`step`, between points of [lo, hi] that close."""
+        first, last = pieces_between(self._edges, lo, hi)
+        k = np.frexp(last - first + 1)[1] - 1
+        local = np.maximum(self._runs[k, first], self._runs[k, last + 1 - 2**k])
+        return np.asarray(np.fmin(local, round_up(self.rise(step) / step)))
+
+
+def pieces_between(edges: Floats, lo: Any, hi: Any) -> tuple[Any, Any]:
+    """The first and the last of the pieces that [lo, hi] needs."""
+    first = np.clip(np.searchsorted(edges, lo, "right") - 1, 0, len(edges) - 2)
+    return first, np.clip(np.searchsorted(edges, hi, "left") - 1, first, len(edges) - 2)

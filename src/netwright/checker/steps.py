@@ -1,0 +1,372 @@
+"""Deep networks: replay each step's gadget on a circuit, and propagate the errors to the outputs.
+
+A step builds a form for a node from the forms of earlier steps, its arguments. Its rule checks that
+the node equals a function g of their nodes, and gives a `Lemma`. Then, by induction along the
+steps, on each cell of a cover of the box the form is within `stray` of the node:
+
+    stray(node) = Σ gain·stray(argument) + share·error + noise.
+
+A lemma holds only while each argument's form stays in the range that the step states for it, which
+is checked on the same cells.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from flint import fmpq
+
+from . import conics, folds
+from .circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, absolute, maximum, unit
+from .formulas import Node, cost, evaluate, walk
+from .gaps import MAX_ORDER, Gap
+from .identities import Facts, mirrored
+from .intervals import ENTIRE, NON_NEGATIVE, ONE, Interval, above, exact, quiet, round_up
+from .rounding import half_ulp
+from .splines import Bend, Spline
+from .taylor import Jet
+from .untrusted import Floats, Record, pick, rational, real, reals, require, spend, whole
+
+MAX_LEVELS, MAX_RADIX = 64, 100_000
+_ODD_CELLS = 128
+
+# From enclosures of the arguments, exact and computed together, and from their errors.
+Gains: TypeAlias = Callable[[Sequence[Interval], Sequence[Floats]], list[Any]]
+
+
+class Lemma(NamedTuple):
+    """`part` is within share·error + noise of g(signals), and g moves by at most Σ gain·error."""
+
+    part: Part
+    gains: Gains
+    share: Callable[[Sequence[Interval]], Any] = lambda values: 1.0
+
+
+class Operand(NamedTuple):
+    """The form of step `source`, with a range that may be known to hold whatever its error.
+
+    If it has a `holder`, it was first summed in that always-active unit.
+    """
+
+    source: int
+    signal: Signal
+    is_sure: bool = True
+    holder: int | None = None
+
+
+class Step(NamedTuple):
+    node: Node
+    operands: list[Operand]
+    lemma: Lemma
+
+
+class Steps:
+    """The inputs, as the first steps, and then those that are added."""
+
+    def __init__(self, facts: Facts, dtype: np.dtype[Any]) -> None:
+        self.facts = facts
+        self.circuit = Circuit(zip(facts.box.lo, facts.box.hi, strict=True), dtype)
+        inputs = zip(facts.graph.variables, self.circuit.inputs, strict=True)
+        self.steps = [Step(v, [], Lemma(Part(x.form), constant_gains([]))) for v, x in inputs]
+
+    @quiet
+    def add(self, record: Record) -> Step:
+        spend(500)
+        facts, rule = self.facts, record["rule"]
+        node, sources = facts.define(facts.node(record["node"])), record["args"]
+        args = [pick(self.steps, source) for source in sources]
+        signals = [Signal(arg.lemma.part.form, -np.inf, np.inf) for arg in args]
+        operands = list(map(Operand, sources, signals))
+        if rule not in AFFINE:
+            stated = zip(operands, record["ranges"], strict=True)
+            operands = [self._stated(operand, *ends) for operand, ends in stated]
+        gadget = _Gadget(facts, self.circuit, node, [a.node for a in args], operands, record)
+        self.steps.append(Step(node, operands, RULES[rule](gadget)))
+        return self.steps[-1]
+
+    def _stated(self, operand: Operand, lo: Any, hi: Any, is_held: Any) -> Operand:
+        signal = Signal(operand.signal.form, real(lo), real(hi))
+        require(signal.lo <= signal.hi, "a stated range is empty")
+        if not is_held:
+            reach = self.circuit.range_over_inputs(signal.form) or ENTIRE
+            return Operand(operand.source, signal, reach.is_within(signal.span))
+        start, width = exact(signal.lo), above(exact(signal.hi) - exact(signal.lo))
+        holder = self.circuit.relu(Signal(signal.form.shift(-start), 0.0, width))
+        return Operand(
+            operand.source, signal._replace(form=unit(holder).shift(start)), False, holder
+        )
+
+    @property
+    def measured(self) -> list[Node]:
+        """The nodes on whose values the gains and the stated ranges depend."""
+        operands = (operand for step in self.steps for operand in step.operands)
+        return list({self.steps[o.source].node: 0 for o in operands if o.signal.hi < np.inf})
+
+    @quiet
+    def propagate(
+        self, errors: Floats, noises: Sequence[float], directions: list[Node], cells: Interval
+    ) -> tuple[list[Floats], Floats]:
+        """Each step's stray on each cell, given the units' `errors` and the steps' `noises`; and
+        how far a form may go towards an end of its stated range, as a share of the way there.
+
+        The strays hold if no share is above 1. All are 0 on a cell that holds no point.
+        """
+        nodes = [*self.facts.graph.variables, *self.measured]
+        enclosures, is_empty = self.facts.enclose(nodes, directions, cells)
+        ideal, dtype = dict(zip(nodes, enclosures, strict=True)), self.circuit.dtype
+        spend(sum(1 + len(step.operands) for step in self.steps) * (200 + len(is_empty) / 2))
+        # A float64 input is taken as it is; any other is rounded.
+        strays = [
+            half_ulp(ideal[v].magnitude, dtype) * (dtype != np.float64)
+            for v in self.facts.graph.variables
+        ]
+        overreach = np.zeros(len(is_empty))
+        for step, noise in list(zip(self.steps, noises, strict=True))[len(strays) :]:
+            moves, values = [], []
+            for source, signal, is_sure, holder in step.operands:
+                moves.append(
+                    move := round_up(strays[source] + (0 if holder is None else errors[holder]))
+                )
+                if signal.hi < np.inf:
+                    value = ideal[self.steps[source].node]
+                    values.append(value.widen(move).clip(signal.span).hull(value))
+                if not is_sure:
+                    room = np.minimum((value - signal.lo).lo, (-value + signal.hi).lo)
+                    overreach = np.maximum(overreach, round_up(move / room))
+            total = (
+                np.zeros(len(is_empty)) + step.lemma.share(values) * step.lemma.part.error + noise
+            )
+            for gain, move in zip(step.lemma.gains(values, moves), moves, strict=True):
+                total += gain * move
+            strays.append(round_up(total))
+        return [np.where(is_empty, 0.0, stray) for stray in strays], np.where(
+            is_empty, 0, overreach
+        )
+
+
+@dataclass(frozen=True)
+class _Gadget:
+    """What a rule works with. `args` are the nodes of the arguments."""
+
+    facts: Facts
+    circuit: Circuit
+    node: Node
+    args: list[Node]
+    operands: list[Operand]
+    record: Record
+
+    @property
+    def signals(self) -> list[Signal]:
+        return [operand.signal for operand in self.operands]
+
+    def computes(self, node: Node, other: Node | None = None) -> None:
+        failure = f"a step by the rule {self.record['rule']} does not compute its node"
+        require(self.facts.are_equal(other or self.node, node), failure)
+
+    def radices(self, k: int = 0) -> list[int]:
+        levels = self.record["radices"][k]
+        whole(len(levels), 0, MAX_LEVELS)
+        return [whole(radix, 2, MAX_RADIX) for radix in levels]
+
+
+def constant_gains(gains: Sequence[Any]) -> Gains:
+    return lambda values, errors: list(gains)
+
+
+def _linear(g: _Gadget) -> Lemma:
+    """Σ cᵢ·argᵢ + c₀ for constant nodes cᵢ, with a rational wᵢ for each. That errs by |wᵢ − cᵢ|·|argᵢ|."""
+    graph, error, gains = g.facts.graph, 0.0, []
+    constants = [g.facts.node(row) for row in g.record["constants"]]
+    weights, args = [rational(text) for text in g.record["weights"]], [*g.args, graph.one]
+    g.computes(
+        graph.add(
+            (graph.multiply([(c, 1), (a, 1)]), 1) for c, a in zip(constants, args, strict=True)
+        )
+    )
+    for constant, weight, arg in zip(constants, weights, args, strict=True):
+        if g.facts.define(constant) is not graph.constant(weight):
+            error += float(((g.facts.of(constant) - weight) * g.facts.of(arg)).magnitude)
+        gains.append(above(abs(weight)))
+    form = Form.combine(
+        zip(weights, (signal.form for signal in [*g.signals, UNIT_SIGNAL]), strict=True)
+    )
+    return Lemma(Part(form, round_up(error)), constant_gains(gains[:-1]))
+
+
+def _floored_power(g: _Gadget) -> Lemma:
+    """u^v as exp(v·log(max(u, δ))), for δ = 2^−k ≤ 1. Where they differ both lie in [0, δ^v]."""
+    graph, (arg,), k = g.facts.graph, g.args, whole(g.record["bits"], 0, 1000)
+    require(g.node.op == "pow", "only a power can be floored")
+    (u, v), least = g.node.args, float(g.facts.of(g.node.args[1]).lo)
+    logarithm = graph.call("log", graph.call("max", u, graph.constant(2.0**-k)))
+    g.computes(graph.call("exp", graph.multiply([(v, 1), (logarithm, 1)])), arg)
+    error = 2.0 ** -min(int((exact(least) * k).floor()), 1000)
+    require(least > 0, "a floored power has an exponent that may not be positive")
+    return Lemma(Part(g.signals[0].form, error), constant_gains([1.0]))
+
+
+def kink_gains(values: Sequence[Interval], errors: Sequence[Floats]) -> list[Any]:
+    """An argument that is surely the smaller does not matter."""
+    a, b = values[0], values[-1]
+    return [np.where(a.hi < b.lo, 0.0, 1.0), np.where(b.hi < a.lo, 0.0, 1.0)][: len(values)]
+
+
+def _kink(g: _Gadget) -> Lemma:
+    """|a|, or max(a, b) with a constant, if there is one, as the argument that is carried."""
+    g.computes(g.facts.graph.call("abs" if len(g.args) == 1 else "max", *g.args))
+    if len(g.args) == 1:
+        return Lemma(
+            absolute(g.circuit, *g.signals, two_sided=bool(g.record["two_sided"])), kink_gains
+        )
+    return Lemma(maximum(g.circuit, *sorted(g.signals, key=lambda s: not s.form.terms)), kink_gains)
+
+
+def odd_slopes(node: Node, base: Node, span: Interval, side: int) -> float:
+    """An M with 0 ≤ side·f(s) ≤ M·s for s up to the size of `span`; infinite if none is seen.
+
+    f is odd, so f(0) = 0. It stays ≥ 0 as long as it rises, and after that if its values say so.
+    """
+    edges = np.linspace(0, float(span.magnitude), _ODD_CELLS + 1)
+    require(np.diff(edges) >= 0, "an odd function has no finite range")
+    spend(cost(walk([node], {base}), _ODD_CELLS, 1))
+    (jet,) = evaluate([node], {base: Jet([Interval(edges[:-1], edges[1:]), ONE], 1)}, 1)
+    values, slopes = (jet[k].broadcast(_ODD_CELLS) * side for k in (0, 1))
+    holds = np.logical_and.accumulate(slopes.lo >= 0) | (values.lo >= 0)
+    return float(slopes.hi.max()) if holds.all() else np.inf
+
+
+def _odd(g: _Gadget) -> Lemma:
+    """An odd f(t) is ±(h − 2(h − M·t₊)₊), where h = ±f(|t|) lies in [0, M·|t|].
+
+    The arguments are f(|t|) and 2t₊, and `slope` is ±M. For t > 0 the hinge is zero.
+    """
+    facts, graph, slope = g.facts, g.facts.graph, real(g.record["slope"])
+    base, side = facts.define(facts.node(g.record["base"])), 1 if slope > 0 else -1
+    g.computes(facts.define(mirrored(graph, g.node, base, -1), is_given=True), g.args[0])
+    g.computes(graph.add([(graph.call("abs", base), 1), (base, 1)]), g.args[1])
+    require(
+        odd_slopes(g.node, base, facts.of(base), side) <= abs(slope), "an odd function is too steep"
+    )
+    (h, rising), half = g.signals, exact(abs(slope)) / 2
+    form = h.form * side - rising.form * half
+    hinge = g.circuit.relu(Signal.within(form, h.span * side - rising.span * half))
+    part = Part(h.form - unit(hinge) * (2 * side), 0.0, lambda errors: 2 * float(errors[hinge]))
+    return Lemma(part, constant_gains([1.0, abs(slope)]))
+
+
+def _wave(g: _Gadget) -> Lemma:
+    g.computes(g.facts.graph.call("wave", *g.args))
+    return Lemma(folds.wave(g.circuit, g.signals[0], g.radices()), constant_gains([1.0]))
+
+
+@quiet
+def square_gains(values: Sequence[Interval], errors: Sequence[Floats]) -> list[Any]:
+    """The slopes of z²/d are 2z/d and (z/d)²."""
+    ratio = round_up(values[0].magnitude / (values[1].clearance if values[1:] else 1.0))
+    return [2 * ratio, round_up(ratio * ratio)][: len(values)]
+
+
+@quiet
+def product_gains(values: Sequence[Interval], errors: Sequence[Floats]) -> list[Any]:
+    """The slopes of xy/d are y/d, x/d and (x/d)·(y/d)."""
+    x, y = (
+        round_up(v.magnitude / (values[2].clearance if values[2:] else 1.0)) for v in values[:2]
+    )
+    return [y, x, round_up(x * y)][: len(values)]
+
+
+def _quadratic(g: _Gadget) -> Lemma:
+    """z² or xy, over a divisor of constant sign if there is one more argument."""
+    exponents = [2, -1] if g.record["rule"] == "square" else [1, 1, -1]
+    whole(len(g.args), len(exponents) - 1, len(exponents))
+    g.computes(g.facts.graph.multiply(zip(g.args, exponents, strict=False)))
+    *tops, d = [*g.signals, UNIT_SIGNAL][: len(exponents)]
+    side, d = (1, d) if d.lo > 0 else (-1, d.negated())
+    if len(tops) == 1:
+        part, gains = folds.square(g.circuit, tops[0], d, g.radices()), square_gains
+    else:
+        alpha, radices = real(g.record["alpha"]), [g.radices(0), g.radices(1)]
+        part, gains = folds.multiply(g.circuit, tops[0], tops[1], d, alpha, radices), product_gains
+    lemma = Lemma(replace(part, form=part.form * side), gains)
+    if len(g.args) == len(tops):
+        return lemma
+    return lemma._replace(share=lambda values: round_up(values[-1].magnitude / d.hi))
+
+
+@quiet
+def length_gains(values: Sequence[Interval], errors: Sequence[Floats]) -> list[Any]:
+    """The slope of √(a² + b²) in a is |a|/√(a² + b²)."""
+    pairs = zip(values, reversed(values), strict=True)
+    return [
+        np.fmin(round_up(a.magnitude / np.hypot(a.magnitude, b.clearance)), 1.0) for a, b in pairs
+    ]
+
+
+def _length(g: _Gadget) -> Lemma:
+    graph = g.facts.graph
+    require(g.node.op == "mul" and g.node.numbers == (fmpq(1, 2),), "a length is no square root")
+    g.computes(graph.add((graph.multiply([(arg, 2)]), 1) for arg in g.args), g.node.args[0])
+    part = conics.length(g.circuit, g.signals, g.radices(), reals(g.record["angles"]).tolist())
+    most = np.hypot(*(signal.span.magnitude for signal in g.signals))
+
+    def share(values: Sequence[Interval]) -> Any:
+        return np.fmin(round_up(np.hypot(values[0].magnitude, values[1].magnitude) / most), 1.0)
+
+    return Lemma(part, length_gains, share)
+
+
+def _root(g: _Gadget) -> Lemma:
+    """Its g is the concave φ. Along φ's last line φ(z) − √z is convex, so it is largest at an end."""
+    (arg,), (signal,) = g.args, g.signals
+    g.computes(g.facts.graph.multiply([(arg, fmpq(1, 2))]))
+    angles, least = reals(g.record["angles"]).tolist(), real(g.record["least"])
+    root, span = conics.root(g.circuit, signal, least, g.radices(), angles), g.facts.of(arg)
+    require(exact(float(span.hi)) <= root.most, "a root is built for too short a range")
+    lowest = Interval(span.clip(NON_NEGATIVE).lo)
+    miss = (Interval.of(root.value(float(lowest.lo))) - lowest ** fmpq(1, 2)).hi
+
+    def gains(values: Sequence[Interval], errors: Sequence[Floats]) -> list[Any]:
+        return [np.fmin(round_up(root.excess / 2 / np.sqrt(values[0].lo + 0.0)), root.steepest)]
+
+    return Lemma(replace(root.part, error=max(root.part.error, float(miss))), gains)
+
+
+def spline_gap(facts: Facts, node: Node, base: Node, spline: Spline, order: int) -> Gap:
+    def difference(x: Jet, value: Jet, piece: Any) -> Jet:
+        chord, *sags = spline.terms(x, piece)
+        return value - sum(sags, chord)
+
+    return Gap(
+        node, base, facts.of(base), spline.knots, difference, 2 + 4 * len(spline.bends), order
+    )
+
+
+def _spline(g: _Gadget) -> Lemma:
+    """Its g is the spline. The gap from the node, on the argument's range, is part of the error."""
+    (base,), (z,), record = g.args, g.signals, g.record
+    bends = tuple(Bend(*map(reals, bend)) for bend in record["bends"])
+    spline = Spline(reals(record["knots"]), reals(record["values"]), bends)
+    require(z.span.is_within(Interval(*spline.knots[[0, -1]])), "a spline ends too soon")
+    order = whole(record["order"], 0, MAX_ORDER)
+    gap = spline_gap(g.facts, g.node, base, spline, order).replay(record["tree"])
+    part = spline.build(g.circuit, z.form, [g.radices(k) for k in range(len(bends))])
+    gain = spline.modulus().gain
+    return Lemma(
+        replace(part, error=round_up(part.error + float(gap.magnitude))),
+        lambda values, errors: [gain(values[0].lo, values[0].hi, errors[0])],
+    )
+
+
+# The rules that add no unit, and so state no ranges.
+AFFINE: dict[str, Callable[[_Gadget], Lemma]] = {"linear": _linear, "floored power": _floored_power}
+RULES: dict[str, Callable[[_Gadget], Lemma]] = AFFINE | {
+    "kink": _kink,
+    "odd": _odd,
+    "wave": _wave,
+    "square": _quadratic,
+    "product": _quadratic,
+    "length": _length,
+    "root": _root,
+    "spline": _spline,
+}

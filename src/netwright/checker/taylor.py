@@ -1,0 +1,223 @@
+"""Truncated Taylor series of intervals, the elementary functions on them, and Taylor's theorem."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from flint import arb, fmpq
+
+from .intervals import ENTIRE, NON_NEGATIVE, ONE, PI, ZERO, Interval, Operand, quiet, round_up
+from .untrusted import Exact, Floats
+
+
+class Jet:
+    """`jet[k]` encloses f⁽ᵏ⁾(x)/k! for every x in a cell, up to `order`; those left out are zero.
+
+    `jet[0]` holds wherever f is defined. On a cell where f may be undefined the other coefficients
+    are unbounded. Across a kink `jet[1]` encloses every difference quotient, and the rest are
+    unbounded.
+    """
+
+    def __init__(self, terms: Sequence[Interval], order: int) -> None:
+        self.terms, self.order = tuple(terms[: order + 1]), order
+
+    def __getitem__(self, k: int) -> Interval:
+        return self.terms[k] if k < len(self.terms) else ZERO
+
+    def _lift(self, other: "Jet | Operand") -> "Jet":
+        return other if isinstance(other, Jet) else Jet([Interval.of(other)], self.order)
+
+    def __neg__(self) -> "Jet":
+        return self * -1
+
+    def __add__(self, other: "Jet | Operand") -> "Jet":
+        pairs = zip_longest(self.terms, self._lift(other).terms, fillvalue=ZERO)
+        return Jet([a + b for a, b in pairs], self.order)
+
+    def __sub__(self, other: "Jet | Operand") -> "Jet":
+        return self + -self._lift(other)
+
+    def __mul__(self, other: "Jet | Operand") -> "Jet":
+        if not isinstance(other, Jet):
+            return Jet([term * other for term in self.terms], self.order)
+        count = min(len(self.terms) + len(other.terms) - 1, self.order + 1)
+        terms = [sum((self[i] * other[k - i] for i in range(k + 1)), ZERO) for k in range(count)]
+        return Jet(terms, self.order)
+
+    def __truediv__(self, divisor: "Jet | Operand") -> "Jet":
+        other, terms = self._lift(divisor), list[Interval]()
+        for k in range(self.order + 1 if other.terms[1:] else len(self.terms)):
+            known = sum((other[i] * terms[k - i] for i in range(1, k + 1)), ZERO)
+            terms.append((self[k] + known * -1) / other[0])
+        return Jet(terms, self.order).rough_where(other[0].clearance == 0)
+
+    def __pow__(self, p: Exact) -> "Jet":
+        x, series, binomial = self[0], [self[0] ** p], fmpq(1)
+        if p == 1 or not self.terms[1:]:
+            return self if p == 1 else Jet(series, self.order)
+        for k in range(1, self.order + 1):
+            if not (binomial := binomial * (p - k + 1) / k):
+                break
+            is_cheap = p.denominator <= 2 or k == 1  # other powers call Arb
+            series.append(
+                x ** (p - k) * binomial if is_cheap else series[-1] / x * ((p - k + 1) / k)
+            )
+        is_outside = ((p < 0) & (x.clearance == 0)) | ((p.denominator > 1) & (x.lo < 0))
+        return self.compose(series).rough_where(is_outside)
+
+    def compose(self, series: Sequence[Interval]) -> "Jet":
+        """The jet of g(self), given the Taylor coefficients of g over `self[0]`."""
+        result, power = Jet(series[:1], self.order), Jet([ZERO, *self.terms[1:]], self.order)
+        change = power
+        for k in range(1, len(series)):
+            power = power * change if k > 1 else power
+            result = result + power * series[k]
+        return result
+
+    def rough_where(self, is_rough: Any, start: int = 1) -> "Jet":
+        """Give up the coefficients from `start` on, in the cells where the function is rough."""
+        if not np.any(is_rough):
+            return self
+        higher = [ENTIRE.where(is_rough, self[k]) for k in range(start, self.order + 1)]
+        return Jet([*(self[k] for k in range(start)), *higher], self.order)
+
+    def maximum(self, other: "Jet") -> "Jet":
+        a, b = self[0], other[0]
+        first, second = a.lo > b.hi, b.lo > a.hi
+        terms = [Interval(np.maximum(a.lo, b.lo), np.maximum(a.hi, b.hi))]
+        for k in range(1, max(len(self.terms), len(other.terms))):
+            terms.append(self[k].where(first, other[k].where(second, self[k].hull(other[k]))))
+        return Jet(terms, self.order).rough_where(~(first | second), start=2)
+
+    def __abs__(self) -> "Jet":
+        return Jet([abs(self[0]), *self.maximum(-self).terms[1:]], self.order)
+
+
+@dataclass(frozen=True)
+class Function:
+    """A real function of one argument.
+
+    Attributes
+    ----------
+    ball
+        Its value on an Arb ball.
+    slope
+        Its derivative, from the jets of its argument and of itself. For f″ = ±f it is instead the
+        name of g and the signs in f′ = ±g and g′ = ±f; and None for a function with kinks.
+    shape
+        "rising", "falling" or "valley" (even, and rising from zero); or else the p for which it is
+        monotone between crests at (p + 2k)·π and troughs midway between them.
+    domain, image
+        Closed intervals. `ranges` leaves the ends out of the domains of log and atanh.
+    parity
+        1 if it is even, −1 if it is odd. Either way its domain is symmetric.
+    """
+
+    ball: Callable[[Any], Any]
+    slope: Callable[[Jet, Jet], Jet] | tuple[str, int, int] | None
+    shape: str | float = "rising"
+    domain: Interval = ENTIRE
+    image: Interval = ENTIRE
+    parity: int = 0
+
+    def enclose(self, x: Interval) -> Interval:
+        x = abs(x) if self.shape == "valley" else x.clip(self.domain)
+        ends = x.at_ends(self.ball)
+        if isinstance(self.shape, str):
+            least, most = (1, 0) if self.shape == "falling" else (0, 1)
+            return Interval(ends.lo[least], ends.hi[most]).clip(self.image)
+        crests = (x / PI - self.shape) * 0.5
+        has_trough, has_crest = (np.ceil(turns.lo) <= turns.hi for turns in (crests - 0.5, crests))
+        lo, hi = ends.lo.min(axis=0), ends.hi.max(axis=0)
+        value = Interval(np.where(has_trough, -np.inf, lo), np.where(has_crest, np.inf, hi))
+        return value.clip(self.image)
+
+    def expand(self, x: Jet) -> Jet:
+        series = [self.enclose(x[0])]
+        if not x.terms[1:] or self.slope is None:
+            return Jet(series, x.order).rough_where(len(x.terms) > 1)
+        if isinstance(self.slope, tuple):
+            name, first, second = self.slope
+            series.append(FUNCTIONS[name].enclose(x[0]) * first)
+            for k in range(2, x.order + 1):
+                series.append(series[k - 2] * fmpq(first * second, k * (k - 1)))
+        else:  # each coefficient of the derivative gives the next one of the function
+            for k in range(x.order):
+                slope = self.slope(Jet([x[0].clip(self.domain), ONE], k), Jet(series, k))
+                series.append(slope[k] * fmpq(1, k + 1))
+        is_outside = (x[0].lo < self.domain.lo) | (x[0].hi > self.domain.hi)
+        return x.compose(series).rough_where(is_outside)
+
+
+def _logistic(_: Jet, y: Jet) -> Jet:
+    """y(1 − y), which is tighter as 1/4 − (y − 1/2)² unless y is tiny."""
+    centred = -((y - 0.5) ** 2) + 0.25
+    return Jet([centred[0].clip(y[0] * (ONE - y[0])), *centred.terms[1:]], y.order)
+
+
+def _triangle(ball: Any) -> Any:
+    return arb.atan2(ball.sin(), abs(ball.cos()))
+
+
+_ROOT = fmpq(-1, 2)
+_UNIT, _FROM_ONE = Interval(-1.0, 1.0), Interval(1.0, math.inf)
+_QUARTER, _GAUSS = _UNIT * PI * 0.5, Interval(2.0) / PI ** fmpq(1, 2)
+
+FUNCTIONS: dict[str, Function] = {
+    "exp": Function(arb.exp, ("exp", 1, 1), image=NON_NEGATIVE),
+    "log": Function(arb.log, lambda x, y: x**-1, domain=NON_NEGATIVE),
+    "sin": Function(arb.sin, ("cos", 1, -1), 0.5, image=_UNIT, parity=-1),
+    "cos": Function(arb.cos, ("sin", -1, 1), 0.0, image=_UNIT, parity=1),
+    "asin": Function(arb.asin, lambda x, y: (-(x**2) + 1) ** _ROOT, domain=_UNIT, parity=-1),
+    "acos": Function(arb.acos, lambda x, y: -((-(x**2) + 1) ** _ROOT), "falling", _UNIT),
+    "atan": Function(arb.atan, lambda x, y: (x**2 + 1) ** -1, image=_QUARTER, parity=-1),
+    "sinh": Function(arb.sinh, ("cosh", 1, 1), parity=-1),
+    "cosh": Function(arb.cosh, ("sinh", 1, 1), "valley", image=_FROM_ONE, parity=1),
+    "tanh": Function(arb.tanh, lambda x, y: -(y**2) + 1, image=_UNIT, parity=-1),
+    "asinh": Function(arb.asinh, lambda x, y: (x**2 + 1) ** _ROOT, parity=-1),
+    "acosh": Function(arb.acosh, lambda x, y: (x**2 - 1) ** _ROOT, domain=_FROM_ONE),
+    "atanh": Function(arb.atanh, lambda x, y: (-(x**2) + 1) ** -1, domain=_UNIT, parity=-1),
+    "erf": Function(
+        arb.erf, lambda x, y: FUNCTIONS["exp"].expand(-(x**2)) * _GAUSS, image=_UNIT, parity=-1
+    ),
+    "sigmoid": Function(lambda ball: 1 / (1 + (-ball).exp()), _logistic, image=Interval(0.0, 1.0)),
+    # The triangle wave that has the same sine as its argument. No formula's text can name it.
+    "wave": Function(_triangle, None, 0.5, image=_QUARTER, parity=-1),
+}
+
+
+@quiet
+def taylor_enclosure(
+    function: Callable[[Jet], Jet], cells: Interval, order: int
+) -> tuple[Interval, Interval]:
+    """Enclose a function at the middle of each cell, and on the whole of it.
+
+    With x = middle + h·radius and |h| ≤ 1, f(x) is its Taylor polynomial of degree below k at the
+    middle, plus hᵏ times a value of coefficient k on the cell, for any k at which that is bounded.
+    `function` gets the jet of x, of shape (2, cells): at the middles, and on the cells.
+    """
+    middle = cells.middle
+    x = Interval([middle, cells.lo], [middle, cells.hi])
+    jet = function(Jet([x, Interval((cells - middle).magnitude)], order))
+    terms = [jet[k].broadcast(*x.lo.shape) for k in range(order + 1)]
+    enclosures, polynomial = [terms[0][1]], terms[0][0]
+    for k, term in enumerate(terms[1:], start=1):
+        # The last coefficient counts at the middle in row 0, and on the cell in row 1.
+        sums = polynomial.widen(term.magnitude)
+        if k == 2:
+            slope = terms[1][0].magnitude
+            rise = Interval(-_peak(slope, -term.lo), _peak(slope, term.hi))
+            sums = (terms[0][0] + rise).where(np.isfinite(term.magnitude), ENTIRE)
+        enclosures.append(sums[1])
+        polynomial = sums[0]
+    return terms[0][0], reduce(Interval.clip, enclosures)
+
+
+def _peak(slope: Floats, bend: Floats) -> Floats:
+    """Bound slope·h + bend·h² on [0, 1], for a slope that is not negative."""
+    at_end = (Interval(slope) + bend).hi
+    return np.where(slope < -2 * bend, round_up(slope * (slope / -bend / 4)), at_end)
