@@ -127,17 +127,14 @@ def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
     )
     if claim.band is None:
         return shown
-    # Whichever of an error and a share the proof gives, the formula's range gives the other.
-    allowed = [abs(facts.of(root)) * claim.band[1] + claim.band[0] for root in roots]
-    triples = list(zip(shown.errors, shown.shares, allowed, strict=True))
-    return shown._replace(
-        errors=[
-            (share * width if share is not ENTIRE else error) for error, share, width in triples
-        ],
-        shares=[
-            (share if share is not ENTIRE else error / width) for error, share, width in triples
-        ],
-    )
+    # The formula's range turns a share into an error, and an error into a share.
+    for k, root in enumerate(roots):
+        allowed = abs(facts.of(root)) * claim.band[1] + claim.band[0]
+        error, share = shown.errors[k], shown.shares[k]
+        shown.errors[k] = error if share is ENTIRE else (share * allowed).clip(error)
+        shown.shares[k] = error / allowed if share is ENTIRE else share
+        require(allowed.lo > 0, "the band has no width where a formula may be zero")
+    return shown
 
 
 def _check_chain(layers: Sequence[Dense], inputs: int, outputs: int) -> None:
@@ -217,10 +214,15 @@ def _one_layer(
     for k, (root, (column, is_relative, tree)) in enumerate(zip(roots, records, strict=True)):
         require(not is_relative or band is not None, "the proof is for a band, and none is claimed")
         line = polyline(layers, facts.box, k, whole(column, 0, len(facts.box.lo) - 1))
-        gap = line.gap(facts, root, column, band if is_relative else None)
-        found = at_ends(gap) if tree is None else gap.replay(tree)
-        shown.errors.append(ENTIRE if is_relative else found)
-        shown.shares.append(found if is_relative else ENTIRE)
+        gap = partial(line.gap, facts, root, column)
+        if tree is None:
+            error, share = at_ends(gap(None)), at_ends(gap(band)) if is_relative else ENTIRE
+        elif is_relative:
+            error, share = ENTIRE, gap(band).replay(tree)
+        else:
+            error, share = gap(None).replay(tree), ENTIRE
+        shown.errors.append(error)
+        shown.shares.append(share)
     return shown
 
 

@@ -175,23 +175,17 @@ def constant_gains(gains: Sequence[Any]) -> Gains:
 
 
 def _linear(g: _Gadget) -> Lemma:
-    """Σ cᵢ·argᵢ + c₀ for constant nodes cᵢ, with a rational wᵢ for each. That errs by |wᵢ − cᵢ|·|argᵢ|."""
-    graph, error, gains = g.facts.graph, 0.0, []
-    constants = [g.facts.node(row) for row in g.record["constants"]]
-    weights, args = [rational(text) for text in g.record["weights"]], [*g.args, graph.one]
-    g.computes(
-        graph.add(
-            (graph.multiply([(c, 1), (a, 1)]), 1) for c, a in zip(constants, args, strict=True)
-        )
-    )
+    """Σ cᵢ·argᵢ + c₀ for nodes cᵢ, with a rational wᵢ in place of each: off by |wᵢ − cᵢ|·|argᵢ|."""
+    facts, graph, args = g.facts, g.facts.graph, [*g.args, g.facts.graph.one]
+    constants = [facts.define(facts.node(row)) for row in g.record["constants"]]
+    weights, error = [rational(text) for text in g.record["weights"]], 0.0
+    terms = [graph.multiply([(c, 1), (a, 1)]) for c, a in zip(constants, args, strict=True)]
+    g.computes(graph.add((term, 1) for term in terms if term is not graph.constant(0)))
     for constant, weight, arg in zip(constants, weights, args, strict=True):
-        if g.facts.define(constant) is not graph.constant(weight):
-            error += float(((g.facts.of(constant) - weight) * g.facts.of(arg)).magnitude)
-        gains.append(above(abs(weight)))
-    form = Form.combine(
-        zip(weights, (signal.form for signal in [*g.signals, UNIT_SIGNAL]), strict=True)
-    )
-    return Lemma(Part(form, round_up(error)), constant_gains(gains[:-1]))
+        if constant is not graph.constant(weight):
+            error += float(((facts.of(constant) - weight) * facts.of(arg)).magnitude)
+    form = Form.combine(zip(weights[:-1], (s.form for s in g.signals), strict=True), weights[-1])
+    return Lemma(Part(form, round_up(error)), constant_gains([above(abs(w)) for w in weights[:-1]]))
 
 
 def _floored_power(g: _Gadget) -> Lemma:

@@ -88,8 +88,9 @@ def signed_range(root: Expr, ranges: Ranges) -> Interval:
     for _ in range(60):
         if not partition.refine(least / 2 - partition.values.clearance, 64):
             break
-    ranges.partitions.setdefault(root, []).append(partition)
-    return span.clip(partition.values.lo.min(), partition.values.hi.max())
+    if partition.hull.clearance > span.clearance:
+        ranges.narrow_by(root, partition)
+    return ranges.of(root)
 
 
 Terms = Iterable[tuple[Expr, Fraction | int]]

@@ -56,9 +56,7 @@ class Budget:
         return [] if gadget.is_affine else [self._values[arg] for arg in gadget.args]
 
     def _share(self, gadget: Gadget) -> Floats | float:
-        return gadget.share(
-            self._arguments(gadget), [gadget.span(k) for k in range(len(gadget.args))]
-        )
+        return gadget.share(self._arguments(gadget), gadget.spans())
 
     @quiet
     def _forward(self) -> tuple[dict[Expr, Floats], dict[Expr, list[Floats]]]:

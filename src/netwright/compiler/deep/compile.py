@@ -203,6 +203,8 @@ class DeepPath:
             nodes += self._ranges.variables
             return Witness(self._ranges, self._given, nodes, pairs, self._why)
 
+        for gadget in plan:
+            gadget.spans()
         with suppress(Rejected):
             return witness(plan)
         for first in [len(plan), *(k for k in reversed(range(len(plan))) if plan[k].equations)]:

@@ -153,6 +153,10 @@ class Gadget(ABC):
         """The proved range of argument k."""
         return self.ranges.tight(self.args[k])
 
+    def spans(self) -> list[Interval]:
+        """The ranges on which its step relies. Finding them adds their proofs to `ranges`."""
+        return [self.span(k) for k in range(len(self.args))]
+
     def room(self, k: int) -> float:
         """How far argument k may stray outside its range."""
         return math.inf

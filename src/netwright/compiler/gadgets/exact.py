@@ -39,6 +39,10 @@ class Linear(Gadget):
     def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         return [self.ranges.of(coefficient).magnitude for coefficient in self.mentions[:-1]]
 
+    def spans(self) -> list[Interval]:
+        is_rational = all(number.op == "const" for number in self.mentions[:-1])
+        return [] if is_rational else super().spans()
+
     def _rational(self, number: Expr) -> Fraction:
         if number.op == "const":
             return number.numbers[0]

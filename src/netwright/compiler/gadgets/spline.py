@@ -260,7 +260,7 @@ class Designer:
         for order, knots in least.items():
             is_open = order <= style.order and 0.9 * knots < min(best[0], self._limit(order))
             if is_open and (found := self.survey(order, error)):
-                with suppress(Rejected):  # the function overflows, or knots meet
+                with suppress(Rejected, ValueError):  # the function overflows, or knots meet
                     options = self._options(found, error, reach, style, best[0])
                     best = min([best, *options], key=lambda option: option[0])
         return best[1]

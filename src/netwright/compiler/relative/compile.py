@@ -165,8 +165,7 @@ def compile_rays(request: Request, spans: Sequence[Interval]) -> Compiled | None
     shares = [from_checker(share) for share in shown.shares]
     if not all(float((share - request.shift).magnitude) <= request.reach for share in shares):
         return None
-    allowed = map(replace(request, tol=tol).allowed, spans)
-    bounds = tuple(float((a * b).magnitude) for a, b in zip(shares, allowed, strict=True))
+    bounds = tuple(float(error.magnitude) for error in shown.errors)
     unit_bounds = tuple(np.column_stack([each.lo, each.hi]) for each in shown.unit_bounds)
     return Compiled(layers, bounds, unit_bounds, tol, proof)
 
