@@ -1,1 +1,1 @@
-"""Approximation in plain floating point. Nothing here is proved, and nothing above is imported."""
+"""Approximation in plain floating point, and SIMD vectors. Nothing here proves a bound."""

@@ -183,7 +183,7 @@ def _walk(
     threads: int = 1,
 ) -> _Endings:
     from netwright.landscape.teacher.kernel import descend, start
-    from netwright.landscape.teacher.simd import LANES
+    from netwright.numerics.simd import LANES
 
     show("compiling")  # in this thread, where Ctrl-C can end it
     next(descend(iter([(0, np.ones((1, 1)))]), 1, 1, step, 0))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.numerics.simd import LANES, load, splat, store
 from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
 from netwright.verify.box.arithmetic import above, below, kernel, two_product, two_sum, unsigned
 from netwright.verify.box.curves import centred
@@ -29,8 +30,8 @@ class Work(NamedTuple):
 
     A cell is a box, or with two inputs a polygon: then `corners` are its vertices' offsets from
     `centre`, and it reaches past them by `blur`. For each symbol, `lines` holds the linear form
-    that was relaxed, its constant last. A form is zero past its length.
-    `floor` is the tape's, and the last two fields are for summing one node.
+    that was relaxed, its constant last. A form is zero past its length, which is a whole number of
+    vectors. `floor` is the tape's, and the last two fields are for summing one node.
     """
 
     centre: Floats
@@ -50,6 +51,7 @@ class Work(NamedTuple):
 def new_work(tape: Tape, corners: int) -> Work:
     inputs, count = tape.inputs, len(tape.operations)
     symbols = min(2 * count, 1024, max(8, 10_000_000 // count - inputs))
+    symbols += -(inputs + symbols) % LANES
     terms = int(np.diff(tape.starts).max(initial=0))
     return Work(
         np.zeros(inputs),
@@ -68,24 +70,40 @@ def new_work(tape: Tape, corners: int) -> Work:
 
 
 @kernel
+def padded(length: int) -> int:
+    """The length, raised to a whole number of vectors."""
+    return (length + LANES - 1) & -LANES
+
+
+@kernel
 def _add_forms(work: Work, node: int, live: int, length: int) -> None:
-    """Set a node's form to the sum of the first `live` of `work.live`, times `work.factors`."""
-    forms, sources, factors, own = work.forms, work.live, work.factors, unsigned(node)
-    for column in range(max(length, work.lengths[node])):
-        forms[own, unsigned(column)] = 0.0
+    """Set a node's form to the sum of the first `live` of `work.live`, times `work.factors`.
+
+    Most of a dense network's time is spent here, so the sums stay in vector registers.
+    """
+    forms, sources, factors = work.forms, work.live, work.factors
+    for column in range(length, work.lengths[node]):
+        forms[node, unsigned(column)] = 0.0
     work.lengths[node] = length
-    # Most of a dense network's time is spent here. Four terms at once save most of the stores.
-    for k in range(0, live - 3, 4):
-        a, b = unsigned(sources[k]), unsigned(sources[k + 1])
-        c, d = unsigned(sources[k + 2]), unsigned(sources[k + 3])
-        p, q, r, s = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
-        for column in range(length):
-            j = unsigned(column)
-            forms[own, j] += p * forms[a, j] + q * forms[b, j] + r * forms[c, j] + s * forms[d, j]
-    for k in range(live - live % 4, live):
-        a, p = unsigned(sources[k]), factors[k]
-        for column in range(length):
-            forms[own, unsigned(column)] += p * forms[a, unsigned(column)]
+    stride, vectors, done = forms.shape[1] // LANES, length // LANES, 0
+    while done + 4 <= vectors:
+        a = b = c = d = splat(0.0)
+        for k in range(live):
+            at, factor = sources[unsigned(k)] * stride + done, factors[unsigned(k)]
+            a, b = a + factor * load(forms, at), b + factor * load(forms, at + 1)
+            c, d = c + factor * load(forms, at + 2), d + factor * load(forms, at + 3)
+        at = node * stride + done
+        store(forms, at, a)
+        store(forms, at + 1, b)
+        store(forms, at + 2, c)
+        store(forms, at + 3, d)
+        done += 4
+    while done < vectors:
+        a = splat(0.0)
+        for k in range(live):
+            a = a + factors[unsigned(k)] * load(forms, sources[unsigned(k)] * stride + done)
+        store(forms, node * stride + done, a)
+        done += 1
 
 
 @kernel
@@ -98,7 +116,7 @@ def gather(tape: Tape, work: Work, node: int, first: float, second: float) -> No
     error = tape.bias_slacks[node]
     low, high = head - error, head + error
     low_size = high_size = abs(head) + error
-    length, spread, lost, live = inputs, 0.0, abs(tail), 0
+    length, spread, lost, live = padded(inputs), 0.0, abs(tail), 0
     for entry in range(begin, end):
         source = unsigned(tape.sources[unsigned(entry)])
         a, b = nodes[source, LOW], nodes[source, HIGH]
@@ -202,7 +220,7 @@ def rescale(work: Work, node: int, slope: float, pivot: float, value: float) -> 
     for column in range(work.lengths[node]):
         work.forms[node, column] = work.forms[node, column] * slope if slope else 0.0
     if slope == 0:
-        work.lengths[node] = len(work.centre)
+        work.lengths[node] = padded(len(work.centre))
 
 
 @kernel
@@ -212,7 +230,7 @@ def add_noise(work: Work, node: int, symbol: int, size: float) -> int:
         work.nodes[node, ERROR] = (work.nodes[node, ERROR] + size) * GROWTH
         return symbol
     work.forms[node, symbol] = size
-    work.lengths[node] = max(work.lengths[node], symbol + 1)
+    work.lengths[node] = max(work.lengths[node], padded(symbol + 1))
     work.nodes[node, SPREAD] = (work.nodes[node, SPREAD] + size) * GROWTH
     return symbol + 1
 

@@ -21,6 +21,7 @@ from netwright.arrays import Floats, Ints
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr, variable
 from netwright.network.activations import Smooth
+from netwright.rigor.gap import cut
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
 from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF, quiet
@@ -104,10 +105,7 @@ def tabulate(
         coarse = np.argsort(-excess)[: min(np.count_nonzero(excess > 1), room // 4)]
         room -= 3 * len(coarse) + 100
         done.append(np.delete(rows, coarse, axis=1))
-        cuts = lo[coarse, None] + (hi - lo)[coarse, None] * np.linspace(0, 1, 5)
-        cuts = np.minimum(cuts, hi[coarse, None])
-        cuts[:, -1] = hi[coarse]
-        lo, hi = cuts[:, :-1].ravel(), cuts[:, 1:].ravel()
+        lo, hi, _ = cut(lo[coarse], hi[coarse], coarse, 4)
         lo, hi = lo[lo < hi], hi[lo < hi]
         room = max(room, 0) if time.monotonic() < deadline else 0
 

@@ -16,8 +16,19 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.numerics.simd import LANES, load, store
 from netwright.rigor.roundoff import GROWTH, UNIT_ROUNDOFF
-from netwright.verify.box.affine import ERROR, HEAD, HIGH, LOW, SPREAD, TAIL, Work, relax_hinge
+from netwright.verify.box.affine import (
+    ERROR,
+    HEAD,
+    HIGH,
+    LOW,
+    SPREAD,
+    TAIL,
+    Work,
+    padded,
+    relax_hinge,
+)
 from netwright.verify.box.arithmetic import SLOPE_FLOOR, kernel, rough_kernel, subroutine, unsigned
 from netwright.verify.box.tape import Tape
 
@@ -78,8 +89,10 @@ def at_point(forms: Floats, index: int, point: Floats, columns: int) -> float:
 
 @kernel
 def add_to_row(row: Floats, factor: float, forms: Floats, index: int, columns: int) -> None:
-    for column in range(columns):
-        row[unsigned(column)] += factor * forms[unsigned(index), unsigned(column)]
+    """Add a multiple of a form that is zero from `columns` to the end of that vector."""
+    start = index * (forms.shape[1] // LANES)
+    for k in range(padded(columns) // LANES):
+        store(row, k, load(row, k) + factor * load(forms, start + k))
 
 
 @kernel
@@ -167,13 +180,13 @@ def slack_and_mass(nodes: Floats, node: int) -> tuple[float, float]:
 
 
 @kernel
-def _highest(work: Work, kinks: Kinks, node: int, sign: float) -> float:
+def _highest(work: Work, kinks: Kinks, node: int, sign: float, columns: int) -> float:
     """An upper bound on `sign` times a node, or NaN after an overflow.
 
     The slopes suit the corner where the node's linear part is largest.
     """
     row, facts, point = kinks.row, kinks.facts, kinks.point
-    inputs, columns = len(kinks.radius), work.lengths[node]
+    inputs = len(kinks.radius)
     for column in range(columns):
         row[unsigned(column)] = sign * work.forms[node, unsigned(column)]
     for axis in range(inputs):
@@ -196,17 +209,18 @@ def relax_tightly(
 ) -> int:
     """`relax_hinge` on a range that back-substitution has narrowed, noting the new kink's facts."""
     nodes, facts = work.nodes, kinks.facts
-    most = _highest(work, kinks, node, 1.0)
+    columns = min(work.lengths[node], symbol)
+    most = _highest(work, kinks, node, 1.0, columns)
     if -math.inf < most < nodes[node, HIGH]:
         nodes[node, HIGH] = most
-    least = -_highest(work, kinks, node, -1.0)
+    least = -_highest(work, kinks, node, -1.0, columns)
     if math.inf > least > nodes[node, LOW]:
         nodes[node, LOW] = least
     if symbol < len(facts):  # relaxing overwrites z
-        for column in range(symbol):
+        for column in range(padded(symbol)):
             kinks.forms[symbol, unsigned(column)] = work.forms[node, unsigned(column)]
         facts[symbol, SLACK], facts[symbol, MASS] = slack_and_mass(nodes, node)
-        facts[symbol, CENTRE], facts[symbol, LENGTH] = nodes[node, HEAD], work.lengths[node]
+        facts[symbol, CENTRE], facts[symbol, LENGTH] = nodes[node, HEAD], columns
         facts[symbol, WIDTH] = nodes[node, HIGH] - nodes[node, LOW]
     following, slope, middle = relax_hinge(work, node, left, symbol, len(kinks.radius), seen)
     if following > symbol and left <= slope <= 1:

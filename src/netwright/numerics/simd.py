@@ -1,10 +1,10 @@
 """A SIMD vector of doubles for compiled code, with +, -, * and / lane by lane.
 
-Numba vectorises only loops, and does it badly when they are short: benchmarks/teacher.py times
-the kernel against a plain Numba loop, which takes over twice as long.
+Numba vectorises only loops, and does it badly when they are short. With plain loops, the kernel of
+the teacher experiment takes over twice as long, and the verifier's search a quarter longer.
 
 No operation here mixes lanes or reorders a sum, so a lane's result depends on that lane alone.
-Floats stand for constant vectors.
+Each rounds as it does on floats, and floats stand for constant vectors.
 """
 
 import operator
@@ -91,6 +91,6 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> None:
     builder.store(values[2], _row(context, builder, signature, values), align=8)
 
 
-# Row `index` of a C-contiguous float64 array of shape (..., LANES), counted as if it were flat.
+# Vector `index` of a C-contiguous float64 array, which is counted as if it were flat.
 load = intrinsic(lambda context, array, index: (_lanes(array, types.intp), _load))
 store = intrinsic(lambda context, array, index, a: (types.none(array, types.intp, _lanes), _store))
