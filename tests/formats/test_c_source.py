@@ -193,6 +193,7 @@ def test_layers_are_not_merged_where_the_compiler_may_reassociate(tmp_path, comp
         ("gcc", np.float32, "-O2 -fsingle-precision-constant"),
         ("gcc", np.float64, f"{UNSAFE} -fno-reciprocal-math"),
         ("clang", np.float64, UNSAFE),
+        ("clang", np.float64, "-O3 -march=native -freciprocal-math -mrecip=all"),
         ("gcc", np.float32, "-O2 -Ddouble=float -w"),  # a 32-bit double, as on AVR
     ],
 )
@@ -208,6 +209,14 @@ def test_smooth_units_keep_their_accuracy_under_those_flags(tmp_path, compiler, 
     values = in_c(network, tmp_path / "f.c", z[:, None], *flags.split(), compiler=compiler)
 
     assert abs(values - exact).max() <= accuracy(network.dtype) / 4
+
+
+def test_a_bound_of_zero_states_that_it_needs_subnormal_numbers(tmp_path, product):
+    write_c(netwright.constructions.sawtooth(3), tmp_path / "exact.c")
+    write_c(product, tmp_path / "f.c")
+
+    assert "not flushed to zero" in (tmp_path / "exact.c").read_text()
+    assert "flushed" not in (tmp_path / "f.c").read_text()
 
 
 def test_an_unchecked_claim_is_not_shown_as_proved(tmp_path):

@@ -91,6 +91,9 @@ REFUSED = {
     "total in another language": (LABELLED + "Razem,15,7.25\n", "line 6 holds the sum"),
     "total without a label": (LABELLED + ",15,7.25\n", "line 6 holds the sum"),
     "mean in another language": (FRAME.to_csv() + "Snitt,3.75,1.8125\n", "line 6.*(mean|Snitt)"),
+    "total of numbers alone": (f"x,y\n{BODY}15,7.25\n", "line 6 holds the sum"),
+    "mean of numbers alone": (f"x,y\n{BODY}\n3.75,1.8125\n", "line 7 holds the mean"),
+    "total, then mean": (f"x,y\n{BODY}15,7.25\n3.75,1.8125\n", "line 6 holds the sum"),
     "max": (LABELLED + "Max,9,7.25\n", "line 6 holds the largest"),
     "min and max": (LABELLED + "Max,9,7.25\nMin,0.5,-3\n", "line 7 holds the least"),
     "describe": (FRAME.describe().to_csv(), "line 3 is headed 'mean'"),
@@ -167,6 +170,58 @@ def test_the_numbers_that_pandas_gives_to_columns_are_no_point():
     with pytest.raises(InputError, match="line 1 may be a row of data"):
         read(unnamed.to_csv(index=False))
     assert read("0,1\n1,2.5\n2,3.5\n3,4.5\n")[0] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[[0.0], [0.5], [1.0]], [[-1.0], [0.0], [1.0]], [[2 / 3], [1 / 3]], [[0.5, 1.0]], [[1 / 3, 2]]],
+)
+def test_those_numbers_above_one_column_or_a_tiny_table(values):
+    frame, names = pd.DataFrame(values, dtype=float), "xy"[: len(values[0])]
+
+    with pytest.raises(InputError, match="line 1 may be a row of data"):
+        read(frame.to_csv(index=False), names)
+    assert read(frame.set_axis([*names], axis=1).to_csv(index=False), names) == values
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 0.5 1.0",
+        "0 0.5 -0.3 1.7",
+        "0 0.3333333333333333 0.6666666666666666",
+        "0,1 0.5,2.0",
+        "1 2 3 4 10",
+        "0.1 0.2 0.3 0.4 1",
+        " ".join(str(2.0**k) for k in range(-40, 1)),
+        "0,0 1,0 0,1 1,1",
+        "0,0 1,2.513 2,5.026 3,7.539",
+        "0.137,2.51 0.291,2.51 0.137,3.87 0.291,3.87 0.214,3.19",
+        "0,0 1,0 0,1 0.333333,0.333333",
+        "1.001 1.237 1.763 1.999 1.5",
+        "1e308 1e308 1e308 1e308",
+        "5e-324 1e-323 2e-323 3.5e-323",
+        "1 inf 2 3 0",
+    ],
+)
+def test_ordinary_points_are_neither_a_header_nor_a_summary(text):
+    rows = [[*map(float, row.split(","))] for row in text.split()]
+
+    assert read(text.replace(" ", "\n"), "xy"[: len(rows[0])]) == rows
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_measurements_are_told_from_their_rounded_summaries(width):
+    random, names = np.random.default_rng(0), "abcde"[:width]
+    for _ in range(30):
+        frame = pd.DataFrame(random.gamma(2, 50, (12, width)).round(3), columns=[*names])
+        text = frame.to_csv(index=False)
+
+        assert read(text, names) == frame.to_numpy().tolist()
+        with pytest.raises(InputError, match="line 14 holds the sum"):
+            read(text + ",".join(map(str, frame.sum())), names)
+        with pytest.raises(InputError, match="line 14 holds the mean"):
+            read(text + ",".join(map(str, frame.mean().round(3))), names)
 
 
 def test_one_column_with_row_names():

@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from _transport import relative_error
 
@@ -49,6 +50,33 @@ def test_fit_then_predict(cli):
     assert Path("fit.svg").stat().st_size > 10_000
     assert "regression" in cli("rom", "fit", "s.npz", "-o", "again.nwr")[1]
     assert Path("again.nwr").read_bytes() == Path("m.nwr").read_bytes()
+
+
+def test_predict_takes_the_tables_that_eval_takes(cli, monkeypatch):
+    def predicted(*words):
+        status, _, err = cli("rom", "predict", DATA / "version1_mesh.nwr", *words, "-o", "out.npz")
+        return err if status else np.load("out.npz")["params"].ravel().tolist()
+
+    with pd.ExcelWriter("p.xlsx") as book:
+        for name, times in {"early": [0.25], "late": [0.75, 1]}.items():
+            pd.DataFrame({"t": times}).to_excel(book, sheet_name=name, index=False)
+    Path("p.csv").write_text("t\tnote\n1,000\ta\n")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"t\n0.5\n")))
+
+    assert "--sheet" in predicted("p.xlsx")
+    assert predicted("p.xlsx", "--sheet", "late") == [0.75, 1]
+    assert "--decimal" in predicted("p.csv")
+    assert predicted("p.csv", "--decimal", "comma") == [1]
+    assert predicted("-") == [0.5]
+    assert "no table" in predicted("s.npz", "--sheet", "late")
+
+
+def test_snapshots_in_a_workbook():
+    pd.DataFrame(front(TIMES), pd.Index(TIMES, name="t"), X).to_excel("s.xlsx")
+    data = rom.read_snapshots("s.xlsx")
+
+    np.testing.assert_allclose(data.axes[0], X, rtol=1e-14)
+    np.testing.assert_allclose(data.u[:, 0], front(data.params), atol=1e-14)
 
 
 def test_a_plane_on_a_finer_grid(cli):

@@ -190,8 +190,8 @@ def test_an_unwritten_contiguous_dataset_and_a_virtual_one_without_its_source():
         ("NETCDF4", holding(255, "u1")),
         ("hdf5", holding(-32767, "i2")),
         ("xarray", holding(65535, "u2")),
-        ("zarr2", holding(0, "f8", slice(3, None))),
-        ("zarr3", holding(0, "i2", slice(3, None))),
+        ("zarr2", holding(0, "f8", slice(3))),
+        ("zarr3", holding(0, "i2", slice(3))),
     ],
 )
 def test_values_that_only_look_like_fill_values_stay(kind, stored):
@@ -276,13 +276,55 @@ def test_several_scale_factors_are_refused():
         read(write("hdf5", "u", COUNTS, {"scale_factor": [1, 2]}))
 
 
-def test_absent_chunks_of_zeros_are_noted_unless_they_would_be_the_offset(caplog):
-    stored = COUNTS[:3].astype("i2")
-
-    assert not read(write("zarr3", "u", stored)).u[3:].any()
-    assert "1 of the 2 chunks of u are not stored" in caplog.text
+def test_absent_chunks_are_not_read_as_the_offset():
     with pytest.raises(InputError, match="u has missing chunks"):
-        read(write("zarr3", "u", stored, {"add_offset": 273.0, "_FillValue": -1}))
+        read(write("zarr3", "u", COUNTS[:3].astype("i2"), {"add_offset": 273.0, "_FillValue": -1}))
+
+
+def in_zarr(u, **config):
+    """Three runs of five times, in chunks of half a snapshot."""
+    group = zarr.create_group("set", overwrite=True)
+    for name, values in {"x": X, "t": T, "mu": np.arange(3.0)}.items():
+        group.create_array(name, data=values, config=config)
+    return group.create_array("u", data=u, chunks=(1, 1, 3), config=config)
+
+
+def zeroed(index):
+    return holding(0, float, index, 1 + np.random.default_rng(0).random((3, 5, 6)) / 4)
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize(
+    "u",
+    [
+        zeroed(np.s_[:, 0]),
+        zeroed(np.s_[1, :3]),
+        zeroed(np.s_[0]),
+        zeroed(np.s_[:, 2:, 3:]),
+        zeroed(()) + (2 * T[:, None] <= X),
+    ],
+    ids=["from rest", "a late source", "no amplitude", "a patch", "a front that leaves"],
+)
+def test_zeros_that_zarr_omits_are_read(u, caplog):
+    in_zarr(u)
+
+    np.testing.assert_array_equal(read().u.reshape(u.shape), u)
+    assert "of the 30 chunks of u are not stored" in caplog.text
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize(
+    ("index", "first"), [(np.s_[2, 3:], 13), (np.s_[:, 4], 4), (np.s_[1], 5), (np.s_[1, 2], 7)]
+)
+def test_snapshots_that_zarr_lacks_are_refused_until_they_are_written(index, first):
+    array = in_zarr(u := zeroed(index))
+
+    with pytest.raises(InputError, match=f"snapshot {first} .* missing.*write_empty_chunks"):
+        read()
+    with pytest.raises(InputError, match=f"snapshot {first} .* missing"):
+        loaded(gather(X, {"t": T, "mu": np.arange(3.0)}, array), 1)
+    in_zarr(u, write_empty_chunks=True)
+    np.testing.assert_array_equal(read().u.reshape(u.shape), u)
 
 
 def test_a_large_classic_file_that_lacks_its_last_value(monkeypatch, tmp_path):

@@ -53,7 +53,13 @@ def matlab73(path, arrays):
         stream.write(b"MATLAB 7.3 MAT-file")
 
 
-@pytest.fixture(params=[scipy.io.savemat, matlab73], ids=["version 7", "version 7.3"])
+def matlab7(path, arrays):
+    scipy.io.savemat(path, arrays)
+    with open(path, "r+b") as stream:
+        stream.write(b"MATLAB 5.0 MAT-file, Platform: GLNXA64".ljust(116))
+
+
+@pytest.fixture(params=[matlab7, matlab73], ids=["version 7", "version 7.3"])
 def save(request):
     return lambda **arrays: request.param("a.mat", arrays)
 
@@ -79,6 +85,32 @@ def test_a_matlab_file_flattened_by_rows_needs_its_layout(save):
     with pytest.raises(InputError, match='smooth with `layout="yx,n"`'):
         read_snapshots("a.mat")
     assert_wave(read_snapshots("a.mat", layout="yx,n"), axes=(X, Y))
+
+
+@pytest.mark.parametrize("indexing", ["xy", "ij"])
+@pytest.mark.parametrize("order", "CF")
+def test_scipy_may_flatten_either_way(read, indexing, order):
+    def save(y):
+        mesh = np.meshgrid(X, y, indexing=indexing)
+        u = on_mesh(*mesh, order)
+        scipy.io.savemat("a.mat", {"X": mesh[0], "Y": mesh[1], "params": PARAMS, "u": u})
+
+    save(Y)
+    assert_wave(read("a.mat"), axes=(X, Y))
+    save(X / 2)
+    with pytest.raises(InputError, match='`layout="xy,n"` or `layout="yx,n"`'):
+        read("a.mat")
+    layout = "xy,n" if (indexing, order) in [("ij", "C"), ("xy", "F")] else "yx,n"
+    assert_wave(read("a.mat", layout=layout), axes=(X, X / 2))
+
+
+def test_a_jump_across_a_narrow_grid_does_not_decide_for_the_wrong_order():
+    x, y = np.meshgrid(X, np.linspace(0, 1, 64), indexing="ij")
+    u = np.array([(x > 0.4 + t).ravel() * mu for t, mu in PARAMS])
+    scipy.io.savemat("a.mat", {"X": x, "Y": y, "params": PARAMS, "u": u})
+
+    with pytest.raises(InputError, match="ambiguous"):
+        read_snapshots("a.mat")
 
 
 def test_vectors_do_not_say_how_matlab_flattened_a_square_grid(save):
@@ -139,6 +171,28 @@ def test_cells_follow_parameters_that_fit_them_in_only_one_way(save, read):
     for params in ({"params": np.column_stack([t.ravel(), mu.ravel()])}, {"t": T, "mu": MU}):
         save(x=X, u=cells_of(t, mu), **params)
         assert_wave(read("a.mat"))
+
+
+def test_cells_by_rows_where_one_side_divides_the_other(save):
+    t, mu = np.meshgrid(T[:2], [1.0, 1.5, 2, 2.5], indexing="ij")
+    save(x=X, u=cells_of(t, mu), params=np.column_stack([t.ravel(), mu.ravel()]))
+
+    assert_wave(read_snapshots("a.mat", layout="n,x"), 8)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_square_cells_from_scipy_need_their_parameters_as_meshes(order):
+    def saved(t, mu, **params):
+        params = params or {"params": np.column_stack([t.ravel(order), mu.ravel(order)])}
+        scipy.io.savemat("a.mat", {"x": X, "u": cells_of(t, mu), **params})
+        return read_snapshots("a.mat")
+
+    t, mu = np.meshgrid(T, T + 1, indexing="ij")
+
+    assert_wave(saved(*np.meshgrid(T, MU, indexing="ij")))
+    with pytest.raises(InputError, match=r"cells of u is ambiguous.*shape \(3, 3\)"):
+        saved(t, mu)
+    assert_wave(saved(t, mu, T=t, MU=mu), 9)
 
 
 def test_an_empty_cell_is_named():

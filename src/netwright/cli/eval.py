@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from netwright.cli.options import MARKS, decimal_option, json_option, read_bytes, sheet_option
+from netwright.cli.options import decimal_option, json_option, read_bytes, sheet_option
 from netwright.cli.printing import band_words
 from netwright.errors import InputError
 
@@ -43,9 +43,7 @@ def command(
     network = load(network_file)
     data = read_bytes(points_file)
     source = "standard input" if points_file == "-" else points_file
-    points = read_table(
-        data, network.inputs, source=source, decimal=MARKS.get(decimal or ""), sheet=sheet
-    )
+    points = read_table(data, network.inputs, source=source, decimal=decimal, sheet=sheet)
     outside = _warn_outside(network, points)
     if not as_json and (claim := network.certificate) and (band := band_words(claim)):
         click.echo(f"note: inside its box, the file claims {band} ({claim.evidence})", err=True)

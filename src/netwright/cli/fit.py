@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netwright.cli.options import (
-    MARKS,
     decimal_option,
     idle_seed_option,
     json_option,
@@ -70,8 +69,8 @@ def command(
         from netwright.reports.figures import figure_format, save_figure
 
         figure_format(plot)
-    source, mark = "standard input" if file == "-" else file, MARKS.get(decimal or "")
-    table = read_curve(read_bytes(file), x, y, source=source, decimal=mark, sheet=sheet)
+    source = "standard input" if file == "-" else file
+    table = read_curve(read_bytes(file), x, y, source=source, decimal=decimal, sheet=sheet)
     try:
         curve = fit_curve(table.x, table.y, tol, pieces=pieces, names=table.names)
     except ConflictError as error:

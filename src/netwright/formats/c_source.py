@@ -68,7 +68,8 @@ _FORMATS = {
         "sse": "__SSE2_MATH__",
     },
 }
-# It lets a processor's estimate of a reciprocal stand for a division, and only the series divide.
+# Only the series divide. GCC may then let a processor's estimate of a reciprocal stand for a
+# division. Clang, which does not announce the flag, adds one rounding, for which there is room.
 _DIVISION = """\
 #ifdef __RECIPROCAL_MATH__
 #error "The error bound does not cover -freciprocal-math. Pass -fno-reciprocal-math for this file."
@@ -273,6 +274,8 @@ def _comment(network: Network, prototype: str) -> str:
             lines.append(f"Each is also within {claim.atol!r} + {claim.rtol!r} * |its formula|.")
         notes = [("Method:", claim.method)] * bool(claim.method)
         notes += [("Assumed:", text) for text in claim.assumptions]
+        if 0 in claim.error_bounds:  # any other bound allows for flushing
+            notes.append(("Assumed:", "subnormal numbers are not flushed to zero"))
         notes += [("Only where defined:", text) for text in claim.clamped]
         lines += [line for note in notes for line in _quoted(*note)]
     else:

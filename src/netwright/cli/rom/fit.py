@@ -42,8 +42,9 @@ def command(
 ) -> None:
     """Fit a model that predicts unseen times and parameters.
 
-    SNAPSHOTS is .npz, .npy, .mat, HDF5, NetCDF, Zarr or CSV. An .npz holds x (and y), params (n, p)
-    with time first, and u (n, nx) or (n, nx, ny). A large set is read in chunks and thinned.
+    SNAPSHOTS is .npz, .npy, .mat, HDF5, NetCDF, Zarr, CSV or .xlsx. An .npz holds x (and y),
+    params (n, p) with time first, and u (n, nx) or (n, nx, ny). A large set is read in chunks and
+    thinned.
 
     \b
     netwright rom fit snapshots.npz -o model.nwr --values cells --plot fit.png

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from netwright.cli.options import json_option
+from netwright.cli.options import decimal_option, json_option, sheet_option
 from netwright.errors import InputError
 
 
@@ -24,8 +24,20 @@ from netwright.errors import InputError
     "[default: the training grid, or 1024]",
 )
 @json_option
-def command(file: str, queries: str, output: str, points: int | None, as_json: bool) -> None:
+@decimal_option
+@sheet_option
+def command(
+    file: str,
+    queries: str,
+    output: str,
+    points: int | None,
+    as_json: bool,
+    decimal: str | None,
+    sheet: str | None,
+) -> None:
     """Evaluate MODEL at each row of PARAMS, a table or an .npy file, time first.
+
+    The table is text or .xlsx; give - to read standard input.
 
     \b
     netwright rom predict model.nwr params.csv -o out.npz
@@ -40,7 +52,9 @@ def command(file: str, queries: str, output: str, points: int | None, as_json: b
     if Path(output).suffix.lower() not in (".npz", ""):
         raise InputError(f"cannot write {output}: predictions are saved as .npz; end the name so")
     model = rom.load(file)
-    params = read_params(queries, len(model.ranges), model.param_names)
+    params = read_params(
+        queries, len(model.ranges), model.param_names, decimal=decimal, sheet=sheet
+    )
     axes = model.x if isinstance(model.x, tuple) else (model.x,)
     if points is not None:
         axes = tuple(np.linspace(axis[0], axis[-1], points) for axis in axes)

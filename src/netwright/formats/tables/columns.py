@@ -4,15 +4,16 @@ A curve has two columns, a data set has inputs and targets, and a sheet has ever
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, listed
-from netwright.formats.tables.cells import is_number
+from netwright.formats.tables.cells import ChoiceError, DoubtfulMarkError, is_number
 from netwright.formats.tables.layout import Layout, Wanted
 from netwright.formats.tables.names import bare_name, counts_from_zero, matching_columns
-from netwright.formats.tables.reader import Table, naming, without_options
+from netwright.formats.tables.reader import Table, naming
 
 _UNNAMED = re.compile(r"^(Unnamed: \d+)?$", re.IGNORECASE)  # as pandas reads an empty heading
 
@@ -159,7 +160,7 @@ def read_sheet(data: bytes, *, likely: Sequence[str] = ()) -> Sheet:
     The `likely` headings tell the header from other rows of words, such as a title. A data frame's
     index keeps its column, under an empty heading.
     """
-    with without_options():
+    with _without_options():
         table = Table.of(data, Wanted(likely=likely, numeric_headings=True))
         layout = table.layout
         if not layout.sample:
@@ -173,6 +174,17 @@ def read_sheet(data: bytes, *, likely: Sequence[str] = ()) -> Sheet:
         values = table.values(columns)
     headers = [[_UNNAMED.sub("", header[k]) for k in columns] for header in layout.headers]
     return Sheet(headers, values, layout.delimiter)
+
+
+@contextmanager
+def _without_options() -> Iterator[None]:
+    """Give remedies that suit a caller that takes neither `decimal` nor `sheet`."""
+    try:
+        yield
+    except DoubtfulMarkError as error:
+        raise InputError(f"{error.args[0]}; write decimal points and no grouping") from None
+    except ChoiceError as error:
+        raise InputError(f"{error.args[0]}; save the one that you mean on its own") from None
 
 
 def _holds_numbers(layout: Layout, column: int) -> bool:

@@ -18,6 +18,7 @@ from netwright.formats.tables.cells import (
     is_missing,
     is_number,
     is_unit,
+    read_number,
 )
 from netwright.formats.tables.names import bare_name, matching_columns
 
@@ -27,6 +28,7 @@ _DELIMITERS = ("\t", ";", ",", "|", " ")  # the earlier wins a tie
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 20_000
 _TELLING_ROWS = 3  # so many in one pattern are taken to be no chance
+_MOST_TYPED_DIGITS = 12
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,7 @@ class _Splitting:
             body.insert(0, above.pop())
         title = above[-1] if above else None
         layout = Layout(self.delimiter, [], title[0] if title else 0, width, title, body)
-        if width > 1 and _numbers_columns(body[0][1]) and _are_all_decimals(body[1:]):
+        if _numbers_columns(body[0][1]) and _look_like_a_frame(body[1:], width):
             doubt = InputError(
                 f"line {body[0][0]} may be a row of data, or the numbers that pandas gives to "
                 "unnamed columns; name the columns in a header"
@@ -419,10 +421,22 @@ def _numbers_columns(cells: list[str]) -> bool:
     return bool(cells) and cells == [str(k) for k in range(len(cells))]
 
 
-def _are_all_decimals(rows: list[Row]) -> bool:
-    """Whether no cell is written as a whole number, as none is where pandas writes floats."""
-    cells = (cell.strip("+- ") for _, row in rows for cell in row)
-    return len(rows) >= _TELLING_ROWS and not any(map(str.isdecimal, cells))
+def _look_like_a_frame(rows: list[Row], width: int) -> bool:
+    """Whether a first row 0, 1, … would be out of keeping with these, as pandas writes floats.
+
+    It writes none as a whole number. A single column and a tiny table must show more than that,
+    since people type 0, 0.5, 1.0 too.
+    """
+    cells = [cell.strip() for _, row in rows for cell in row]
+    if any(cell.strip("+-").isdecimal() for cell in cells):
+        return False
+    if width > 1 and len(cells) >= 2 * _TELLING_ROWS:
+        return True
+    if any(cell.strip() == f"{k}.0" for _, row in rows for k, cell in enumerate(row)):
+        return True  # one number would be spelled in two ways in one column
+    is_computed = any(sum(map(str.isdigit, cell)) > _MOST_TYPED_DIGITS for cell in cells)
+    column = [0.0, *(read_number(cell.replace(",", "."), ".") or 0.0 for cell in cells)]
+    return is_computed and (width > 1 or column not in (sorted(column), sorted(column)[::-1]))
 
 
 def _is_letter(cell: str) -> bool:

@@ -17,7 +17,7 @@ import webencodings
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, listed
-from netwright.formats.tables.cells import ChoiceError, DoubtfulMarkError, is_number
+from netwright.formats.tables.cells import ChoiceError, is_number
 from netwright.formats.tables.layout import Layout, Wanted, find_layout
 from netwright.formats.tables.names import (
     counts_from_zero,
@@ -26,6 +26,7 @@ from netwright.formats.tables.names import (
     note_pairing,
 )
 from netwright.formats.tables.rows import data_rows, read_values
+from netwright.formats.tables.summaries import refuse_unlabelled_summary
 
 _BATCH_ROWS = 4096
 _MARKS = {"point": ".", "comma": ","}
@@ -53,7 +54,7 @@ class Table:
     def of(data: bytes, wanted: Wanted, sheet: str | None = None) -> "Table":
         """Lay out text, or a workbook in which `sheet` chooses."""
         wanted = replace(wanted, decimal=_MARKS.get(wanted.decimal or "", wanted.decimal))
-        if _is_workbook(data):
+        if data.startswith(_WORKBOOK_STARTS):
             lines = _sheet_lines(data, wanted.names, sheet, wanted.decimal)
         elif sheet is not None:
             raise InputError("this is no workbook, so it has no sheets; leave out `sheet`")
@@ -168,7 +169,9 @@ class Table:
 
     def values(self, columns: list[int]) -> Floats:
         """The numbers in these columns, of shape (rows, columns)."""
-        return read_values(self.lines, self.layout, columns, self.decimal)
+        values = read_values(self.lines, self.layout, columns, self.decimal)
+        refuse_unlabelled_summary(values, self.line_numbers)
+        return values
 
     def finite_values(self, columns: list[int]) -> Floats:
         """`values`, of which none may be NaN or infinite."""
@@ -213,17 +216,6 @@ def naming(source: str) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from None
 
 
-@contextmanager
-def without_options() -> Iterator[None]:
-    """Give remedies that suit a caller that takes neither `decimal` nor `sheet`."""
-    try:
-        yield
-    except DoubtfulMarkError as error:
-        raise InputError(f"{error.args[0]}; write decimal points and no grouping") from None
-    except ChoiceError as error:
-        raise InputError(f"{error.args[0]}; save the one that you mean on its own") from None
-
-
 def csv_chunks(names: Sequence[str], values: Floats) -> Iterator[bytes]:
     """Write a header and rows of `values` that read back exactly, as UTF-8.
 
@@ -255,10 +247,6 @@ def _single(matches: list[list[int]], names: Sequence[str], header: list[str]) -
                 f"name the columns {listed(names)}"
             )
     return list(owners)
-
-
-def _is_workbook(data: bytes) -> bool:
-    return data.startswith(_WORKBOOK_STARTS)
 
 
 def _sheet_lines(
@@ -301,7 +289,8 @@ def _read_sheets(data: bytes, sheet: str | None) -> dict[str, _Cells]:
             chosen = [tab.name for tab in tabs if tab.visible == SheetVisibleEnum.Visible]
         else:
             chosen = [_named_sheet([tab.name for tab in tabs], sheet)]
-        return {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in chosen}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen}
+        return {name: tab.to_python(skip_empty_area=False) for name, tab in sheets.items()}
     except CalamineError as error:
         raise InputError(
             f"this is not a text table, nor a workbook that can be opened ({error!s:.80}); save it "

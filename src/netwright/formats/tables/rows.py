@@ -1,6 +1,5 @@
 """Convert the rows of a table, once its layout is known, into numbers."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -9,20 +8,11 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.tables.cells import checked_number, decimal_mark, is_number
+from netwright.formats.tables.cells import checked_number, decimal_mark
 from netwright.formats.tables.layout import Layout, Row, is_comment, split_rows
+from netwright.formats.tables.summaries import refuse_labelled_summary, refuse_summary_words
 
 _BATCH_ROWS = 256
-_SUMMARY = re.compile(
-    r"\W*(?:(?P<extreme>(?:min|max)(?:imum)?\W*)"
-    r"|(?:(?:grand|sub|overall|column|weighted)[ -]?)?"
-    r"(?:totals?|sums?|summe|gesamt|somme|suma|totale|totaal|σ|∑|合计|合計|means?|averages?|avg"
-    r"|median|mittelwert|moyenne|promedio|std|stdev|std\.? ?dev|standard deviation|variance)"
-    r"(?:\W*|\s*\(.*\)\W*|(?: of| for|:) .*| values?| \d+)"
-    r"|.+ (?:sub)?total\W*)",
-    re.IGNORECASE,
-)
-_LEAST_SUMMED = 3  # rows; that fewer add up to the next is too often chance
 
 
 def data_rows(lines: list[str], layout: Layout) -> Iterator[Row]:
@@ -73,58 +63,11 @@ def _read_cells(
                 batches.append(np.array(rows))
     finally:  # a summary is the cause to name, even if it has an empty cell
         for k, column in labels.items():
-            _refuse_summary_words(column, numbers, is_leading=k < min(columns, default=0))
+            refuse_summary_words(column, numbers, is_leading=k < min(columns, default=0))
     values = np.concatenate(batches)
-    if len(values) > 2 and values.size and np.isfinite(values).all():
-        _refuse_summary_values(list(labels.values()), values, numbers[-1])
+    if numbers:
+        refuse_labelled_summary(list(labels.values()), values, numbers[-1])
     return values
-
-
-def _refuse_summary_words(labels: list[str], lines: list[int], *, is_leading: bool) -> None:
-    """Refuse a row labelled Total, Mean or the like, unless every row has such a label.
-
-    In a column that follows the numbers, such a word above other words is a category, as `average`
-    is between `good` and `poor`.
-    """
-    distinct = set(labels)
-    found = {cell: match for cell in distinct if (match := _SUMMARY.fullmatch(cell))}
-    words = [cell for cell, match in found.items() if not match["extreme"]]
-    if words and len(found) < len(distinct):
-        row = min(map(labels.index, words))
-        if is_leading or all(cell in found or not cell.strip() for cell in labels[row:]):
-            raise InputError(
-                f"line {lines[row]} is headed {labels[row].strip()!r:.60}, as a summary is; "
-                "remove it, or label it otherwise"
-            )
-
-
-def _refuse_summary_values(labels: list[list[str]], values: Floats, line: int) -> None:
-    """Refuse a last row whose numbers show it to be a summary of those above.
-
-    Min and Max may label measurements, and Total may be in any language or have no label.
-    """
-    above, last = values[:-1], values[-1]
-    stands_out = any(_kind(c[0]) == _kind(c[-2]) != _kind(c[-1]) for c in labels)
-    is_extreme = any(_SUMMARY.fullmatch(c[-1]) and c[-1] != c[-2] for c in labels)
-    summaries: dict[str, Floats] = {}
-    with np.errstate(over="ignore", invalid="ignore"):
-        if is_extreme:
-            summaries |= {"least": above.min(axis=0), "largest": above.max(axis=0)}
-        if stands_out or (values.shape[1] > 1 and len(above) >= _LEAST_SUMMED):
-            summaries["sum"] = above.sum(axis=0)
-        if stands_out:
-            summaries["mean"] = above.mean(axis=0)
-    is_labelled = stands_out or any(_kind(column[-1]) == "text" for column in labels)
-    for name, summary in summaries.items():
-        if is_labelled and last.any() and np.allclose(last, summary, rtol=1e-9, atol=0):
-            raise InputError(
-                f"line {line} holds the {name} of the rows above it, as a summary does; "
-                "remove it, or move it up if it is a measurement"
-            )
-
-
-def _kind(cell: str) -> str:
-    return "number" if is_number(cell) else "text" if cell.strip() else "empty"
 
 
 def _gap(lines: list[str], layout: Layout) -> int | None:

@@ -194,12 +194,19 @@ def zarr_reader(array: Any, *, is_zero_missing: bool = False) -> Reader:
     fills = [array.fill_value] if array.fill_value or is_zero_missing else []
     # xarray packs into version 3 so: what was never written would be read as the offset.
     has_offset = any(_numbers(attrs, "add_offset")) and "_FillValue" in attrs
-    if has_offset and not fills and array.nchunks_initialized < array.nchunks:
+    if has_offset and not fills and absent_chunks(array):
         raise InputError(
             f"{array.basename} has missing chunks, and the store's fill value is not its "
             f"_FillValue; write every chunk, with write_empty_chunks=True"
         )
     return _decoding(array.__getitem__, array, attrs, fills)
+
+
+def absent_chunks(array: Any) -> int:
+    """Count the chunks that a Zarr array does not store, and reads as zeros. Others have none."""
+    if not hasattr(type(array), "nchunks_initialized") or array.fill_value:
+        return 0
+    return int(array.nchunks - array.nchunks_initialized)
 
 
 def hdf5_reader(dataset: Any, *, is_netcdf: bool = False) -> Reader:

@@ -7,11 +7,11 @@ import numpy as np
 
 from netwright.errors import InputError
 from netwright.rom.snapshots.coordinates import Grid, read_grid, read_tables
-from netwright.rom.snapshots.decoding import Array, real
+from netwright.rom.snapshots.decoding import Array, absent_chunks, real
 from netwright.rom.snapshots.labelled import axes_of, is_labelled, unpack
 from netwright.rom.snapshots.lazy import Lazy, as_lazy, is_large, is_sliceable
-from netwright.rom.snapshots.orientation import Orientation, check_flattening, orient
-from netwright.rom.snapshots.snapshots import Snapshots, Stored, checked
+from netwright.rom.snapshots.orientation import Orientation, orient
+from netwright.rom.snapshots.snapshots import Snapshots, Stored, checked, with_absent_chunks
 
 
 def gather(x: Any, params: Any = None, u: Any = None, *, layout: str | None = None) -> Snapshots:
@@ -78,7 +78,7 @@ def assemble(
     for k, (name, (array, own)) in enumerate(found.items()):
         orientation = orient(
             name,
-            array.shape,
+            array,
             grid,
             tables,
             layout=layout,
@@ -89,8 +89,6 @@ def assemble(
         if is_lazy:
             arrays.append(orientation.regroup(array if isinstance(array, Lazy) else as_lazy(array)))
         else:
-            if layout is None:
-                check_flattening(name, array, orientation, grid)
             arrays.append(orientation.arrange(array, grid))
         orientations.append(orientation)
         if len(fields) > 1 and (arrays[-1].shape != arrays[0].shape or orientation.field_axis):
@@ -112,7 +110,7 @@ def assemble(
         values = _joined(arrays, len(first.sampling.axes), len(rows))
     centres = tuple((axis[:-1] + axis[1:]) / 2 for axis in grid.axes)
     is_named = isinstance(u, Mapping) and first.field_axis is None
-    return checked(
+    data = checked(
         Snapshots(
             axes=centres if first.on_edges else grid.axes,
             params=rows,
@@ -123,6 +121,7 @@ def assemble(
             field_axis=first.field_axis,
         )
     )
+    return with_absent_chunks(data) if any(map(absent_chunks, fields.values())) else data
 
 
 def _joined(arrays: list[Array], outer: int, count: int) -> Array:
@@ -140,7 +139,8 @@ def _values(field: Any, name: str, grid: Grid, is_lazy: bool) -> tuple[Any, dict
     if isinstance(field, Lazy):
         return field, {}
     if is_lazy and is_sliceable(field):
-        return as_lazy(field), axes_of(field, grid) if is_labelled(field) else {}
+        array = field if isinstance(field, np.ndarray) else as_lazy(field)
+        return array, axes_of(field, grid) if is_labelled(field) else {}
     if hasattr(field, "space") and hasattr(field, "to_numpy"):
         return real(_pymor_rows(field), name), {0: "n"}
     array = real(field, name)

@@ -1,6 +1,5 @@
 """Tell which axis of an array is which, from the lengths of the grid and the parameters."""
 
-import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -68,7 +67,7 @@ class Orientation:
 
 def orient(
     name: str,
-    shape: tuple[int, ...],
+    u: Array | Lazy,
     grid: Grid,
     tables: dict[str, Floats],
     *,
@@ -77,12 +76,13 @@ def orient(
     conventional: bool = False,
     by_columns: bool = False,
 ) -> Orientation:
-    """Find the one orientation that fits `shape`.
+    """Find the one orientation that fits `u`.
 
     `known` labels some axes: x, y, and for an axis of snapshots its parameter or "n". Of several
     that fit, the first in the order of `fitting` is taken if the array is `conventional`. An array
     from MATLAB is flattened `by_columns`.
     """
+    shape = u.shape
     found = fitting(shape, grid, tables)
     if layout is not None and found:
         wanted = tuple(re.findall(r"[^\s,()]+", layout.casefold()))
@@ -95,6 +95,10 @@ def orient(
     found = [o for o in found if _agrees(o, known or {})]
     if grid.mesh and any(map(_is_flat, found)) and grid.is_fortran != by_columns:
         conventional = False  # the mesh and the snapshots come from different conventions
+        # A jump across the short axis can look rougher by the ratio of the sides, and be right.
+        sides = [len(axis) for axis in grid.axes]
+        margin = _ROUGHER * max(sides) / min(sides)
+        found = [o for o in found if not _is_jagged(u, o, grid, margin)]
     elif grid.mesh:
         orders = {False: grid.mesh, True: grid.mesh[::-1] if by_columns else grid.mesh}
         found = [o for o in found if _space_order(o) == orders[_is_flat(o)]] or found
@@ -106,41 +110,34 @@ def orient(
             f"parameters in {len(found)} ways; name its axes in order with {_layouts(found)}, "
             f"where {_legend(found)}"
         )
-    if grid.mesh and by_columns and _is_flat(found[0]):
-        logging.getLogger("netwright").warning(
-            "%s is read as MATLAB flattens a mesh, by columns (%s); if it was flattened by rows, "
-            "give %s",
-            name,
-            _layouts(found),
-            _layouts([_other_order(found[0])]),
+    if _is_jagged(u, found[0], grid, _ROUGHER):
+        raise InputError(
+            f"the order of the flattened grid is in doubt: {name} is jagged when read with "
+            f"{_layouts(found)}, and smooth with {_layouts([_other_order(found[0])])}; give the "
+            f"right one, where the second letter of xy or yx varies fastest"
         )
     return found[0]
 
 
-def check_flattening(name: str, u: Array, orientation: Orientation, grid: Grid) -> None:
-    """Refuse a flattened grid whose values contradict the order that convention gives it.
+def _is_jagged(u: Array | Lazy, orientation: Orientation, grid: Grid, margin: float) -> bool:
+    """Whether a flattened grid is rougher in this order than in the other, by the factor `margin`.
 
-    This is a heuristic, which can only refuse: unless the grid is square, the wrong order cuts
-    the rows at the wrong places, and shows as large second differences.
+    This is a heuristic. Unless the grid is square, the wrong order cuts the rows at the wrong
+    places, and shows as large second differences.
     """
-    if not _is_flat(orientation) or grid.order is not None:
-        return
+    if isinstance(u, Lazy) or not u.size or not _is_flat(orientation) or grid.order is not None:
+        return False
 
     def roughness(order: Orientation) -> float:
         values = order.arrange(u, grid)
         counts = values.shape[: len(order.sampling.axes)]
-        sample = np.array([values[*(k * (n - 1) // 2 for n in counts)] for k in range(3)], float)
+        sample = np.array([values[*(k * (n - 1) // 2 for n in counts)] for k in range(3)])
+        sample = sample.real.astype(float)
         with np.errstate(all="ignore"):  # values that are not finite are reported later
             sample /= np.abs(sample).max()
             return sum(float(np.square(np.diff(sample, 2, axis)).sum()) for axis in (-2, -1))
 
-    other = _other_order(orientation)
-    if u.size and roughness(orientation) > _ROUGHER * roughness(other) + 1e-9:
-        raise InputError(
-            f"the order of the flattened grid is in doubt: {name} is jagged when read with "
-            f"{_layouts([orientation])}, and smooth with {_layouts([other])}; give the right one, "
-            f"where the second letter of xy or yx varies fastest"
-        )
+    return roughness(orientation) > margin * roughness(_other_order(orientation)) + 1e-9
 
 
 def _is_flat(orientation: Orientation) -> bool:

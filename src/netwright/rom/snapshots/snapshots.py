@@ -20,6 +20,7 @@ from netwright.rom.snapshots.lazy import Lazy, as_lazy, check_memory
 
 MIN_SNAPSHOTS = 4
 
+_FADING = 2 / 3  # of the size before; at a half or less, one more such step would reach zero
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -83,6 +84,7 @@ class Stored:
     cells: Ints | None  # where each stored cell lies on the flat grid, unless they are in order
     rows: Ints  # the stored row of each snapshot
     repeats: tuple[Ints, Ints] | None = None  # rows left out, and those that they must equal
+    has_absent_chunks: bool = False
 
     @staticmethod
     def of(u: Floats) -> "Stored":
@@ -194,6 +196,40 @@ def _without_repeats(data: Snapshots) -> Snapshots:
     return replace(data, params=data.params[kept], u=data.u[kept])
 
 
+def with_absent_chunks(data: Snapshots) -> Snapshots:
+    """Check `data`, now or when it is read, as coming from a store that omits chunks of zeros."""
+    if isinstance(data.u, Stored):
+        return replace(data, u=replace(data.u, has_absent_chunks=True))
+    _check_zeros(data, np.array([np.abs(u).reshape(len(u), -1).sum(axis=1) for u in data.u]))
+    return data
+
+
+def _check_zeros(data: Snapshots, sizes: Floats) -> None:
+    """Refuse a field that is zero throughout a snapshot, unless the others show why.
+
+    `sizes` has the L¹ norm of each snapshot and field. A solution may vanish wherever a parameter
+    is zero, start from rest, and fade or leave the domain. A writer that stops leaves no such sign.
+    """
+    params, order = data.params, np.lexsort(data.params.T)  # by trajectory, then time
+    tracks = np.split(order, 1 + np.flatnonzero(np.diff(params[order, 1:], axis=0).any(axis=1)))
+    for size in sizes.T[sizes.any(axis=0)]:
+        is_explained = size > 0
+        for rows in (*(params == 0).T, params[:, 0] == params[:, 0].min()):
+            is_explained |= rows & (not size[rows].any())
+        for rows in tracks:
+            if len(held := np.flatnonzero(size[rows])):
+                first, last = held[[0, -1]]
+                is_explained[rows[:first]] = True
+                if last and size[rows[last]] <= _FADING * size[rows[last - 1]]:
+                    is_explained[rows[last:]] = True
+        if not is_explained.all():
+            raise InputError(
+                f"snapshot {_described(data, int(is_explained.argmin()))} seems to be missing: it "
+                f"is all zeros, as Zarr reads the chunks that were never written; let the writer "
+                f"finish, or if the zeros are right, write them with write_empty_chunks=True"
+            )
+
+
 def _described(data: Snapshots, row: int, number: int | None = None) -> str:
     """`number` is its place in the file, if repeats before it have been dropped."""
     values = [f"{value:.6g}" for value in data.params[row]]
@@ -215,6 +251,7 @@ def scan(data: Snapshots) -> Iterator[Piece]:
     numbers[repeats] = numbers[originals]
     is_compared = np.isin(np.arange(u.stored_rows), [repeats, originals])
     digests, size, imaginary = np.zeros(u.stored_rows, np.uint64), *np.zeros((2, u.shape[1]))
+    norms = np.zeros((u.stored_rows, u.shape[1]))
 
     for piece in u.pieces(np.arange(u.stored_rows)):
         low, high = piece.values.min(), piece.values.max()
@@ -224,6 +261,8 @@ def scan(data: Snapshots) -> Iterator[Piece]:
             raise _not_finite(data, snapshot, piece.field, piece.cells[j], piece.values[i, j], 0)
         size[piece.field] = max(size[piece.field], high, -low)
         imaginary[piece.field] = max(imaginary[piece.field], piece.imaginary)
+        if u.has_absent_chunks:
+            norms[piece.rows, piece.field] += np.abs(piece.values).sum(axis=1)
         if (rows := is_compared[piece.rows]).any():
             places = (piece.cells * u.shape[1] + piece.field).astype(np.uint64)
             mixed = (piece.values[rows] + 0.0).view(np.uint64) ^ places * _MIXER
@@ -237,6 +276,8 @@ def scan(data: Snapshots) -> Iterator[Piece]:
         )
     for k in np.flatnonzero(digests[repeats] != digests[originals])[:1]:
         raise _repeated(originals[k], _described(data, numbers[repeats[k]], repeats[k]))
+    if u.has_absent_chunks:
+        _check_zeros(data, norms[u.rows])
 
 
 def loaded(data: Snapshots, copies: int) -> Snapshots:

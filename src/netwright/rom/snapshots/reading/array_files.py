@@ -4,6 +4,7 @@ Nothing is unpickled. SciPy reads MATLAB files up to version 7, and version 7.3 
 """
 
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,7 @@ def open_npz(path: Path) -> Iterator[dict[str, Variable]]:
         names = [name for name in archive.namelist() if name.endswith(".npy")]
         if archive.namelist() and not names:
             raise InputError(
-                "it is an archive without NumPy arrays, such as a workbook or a PyTorch file; "
+                "it is an archive without NumPy arrays, such as a PyTorch file; "
                 "save the data as .npz or CSV"
             )
         with damage_reported():
@@ -155,7 +156,7 @@ def open_mat(path: Path) -> Iterator[dict[str, Variable]]:
                 variables[name] = Variable(shape, reader, by_columns=True)
             elif kind in ("struct", "cell"):
                 variables |= _members(name, Variable(shape, reader).read())
-    yield variables
+    yield _as_written(path, variables)
 
 
 @contextmanager
@@ -166,7 +167,17 @@ def open_mat73(path: Path) -> Iterator[dict[str, Variable]]:
             for name, node in file.items():
                 if not name.startswith("#"):  # what the cells refer to
                     variables |= _hdf5_members(name, node)
-        yield variables
+        yield _as_written(path, variables)
+
+
+def _as_written(path: Path, variables: dict[str, Variable]) -> dict[str, Variable]:
+    """The header tells MATLAB's own files from those of Python, which may flatten either way.
+
+    MATLAB spells its platform in capitals, as GLNXA64, where SciPy has posix or nt.
+    """
+    with path.open("rb") as file:
+        is_foreign = re.match(rb"MATLAB \S+ MAT-file,? Platform: \w*[a-z]", file.read(116))
+    return {k: replace(v, by_columns=False) if is_foreign else v for k, v in variables.items()}
 
 
 def _load(path: Path, name: str) -> Any:

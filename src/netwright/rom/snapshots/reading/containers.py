@@ -4,6 +4,7 @@ The view of a large array outlasts the open file: it opens the file again whenev
 """
 
 import os
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from netwright.errors import InputError
+from netwright.formats.tables.reader import naming
 from netwright.rom.snapshots.decoding import Reader
 from netwright.rom.snapshots.lazy import Lazy
 from netwright.rom.snapshots.reading.array_files import (
@@ -48,11 +50,10 @@ _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 def blamed_on(path: str | os.PathLike[str]) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong."""
     try:
-        yield
+        with naming(str(path)):
+            yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def format_of(path: Path) -> str:
@@ -68,6 +69,8 @@ def format_of(path: Path) -> str:
     suffix = path.suffix.lower()
     if not start:
         raise InputError("it is empty; save or copy it again")
+    if start.startswith(_STARTS["npz"]) and _is_workbook(path):
+        return "table"
     for kind, starts in _STARTS.items():
         if start.startswith(starts):
             return kind
@@ -84,6 +87,12 @@ def format_of(path: Path) -> str:
     if suffix in (".npy", ".npz", ".mat", ".h5", ".hdf5", *_NETCDF_SUFFIXES):
         raise InputError(f"it is damaged, or is not a {suffix} file; save or copy it again")
     return "table"
+
+
+def _is_workbook(path: Path) -> bool:
+    """Like .npz, the formats .xlsx and .ods are ZIP archives, but each has a fixed member."""
+    with damage_reported(), zipfile.ZipFile(path) as archive:
+        return not {"[Content_Types].xml", "META-INF/manifest.xml"}.isdisjoint(archive.namelist())
 
 
 @contextmanager

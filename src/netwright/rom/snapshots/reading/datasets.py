@@ -18,6 +18,7 @@ import numpy as np
 
 from netwright.errors import InputError, listed
 from netwright.rom.snapshots.decoding import (
+    absent_chunks,
     hdf5_reader,
     optional_module,
     xarray_reader,
@@ -192,18 +193,20 @@ def _zarr_groups(path: Path) -> dict[str, Any]:
     return {name: xarray.decode_cf(xarray.Dataset(group)) for name, group in groups.items()}
 
 
-def note_absent_chunks(path: Path) -> None:
-    """Nothing in a store tells a chunk of zeros from one that was never written."""
+def note_absent_chunks(path: Path) -> bool:
+    """Say whether there are any. Nothing tells a chunk of zeros from one that was never written."""
+    is_any = False
     for name, array in _arrays(path).items():
-        if array.ndim > 1 and array.dtype.kind in _NUMERIC and not array.fill_value:
-            with damage_reported():
-                absent = array.nchunks - array.nchunks_initialized
-            if absent > 0:
-                logging.getLogger("netwright").warning(
-                    "%s: %d of the %d chunks of %s are not stored, which in Zarr means zeros; "
-                    "check that its writer has finished",
-                    *(path, absent, array.nchunks, name),
-                )
+        with damage_reported():
+            absent = absent_chunks(array) if array.dtype.kind in _NUMERIC else 0
+        is_any |= absent > 0
+        if absent and array.ndim > 1:
+            logging.getLogger("netwright").warning(
+                "%s: %d of the %d chunks of %s are not stored, which in Zarr means zeros; "
+                "check that its writer has finished",
+                *(path, absent, array.nchunks, name),
+            )
+    return is_any
 
 
 def _declares_fill_values(arrays: dict[str, Any]) -> bool:

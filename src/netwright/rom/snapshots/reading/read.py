@@ -27,15 +27,10 @@ from netwright.rom.snapshots.reading.containers import (
     open_variables,
     reopening,
 )
-from netwright.rom.snapshots.reading.datasets import (
-    note_absent_chunks,
-    open_dataset,
-)
+from netwright.rom.snapshots.reading.datasets import note_absent_chunks, open_dataset
 from netwright.rom.snapshots.reading.side_files import read_axis, read_parameters
 from netwright.rom.snapshots.reading.stacks import listed_by_cell, paired
-from netwright.rom.snapshots.reading.tables import (
-    from_table,
-)
+from netwright.rom.snapshots.reading.tables import from_table
 from netwright.rom.snapshots.reading.variables import (
     ARRAY,
     Selection,
@@ -50,7 +45,7 @@ from netwright.rom.snapshots.reading.variables import (
     require,
     visible,
 )
-from netwright.rom.snapshots.snapshots import Snapshots
+from netwright.rom.snapshots.snapshots import Snapshots, with_absent_chunks
 
 Name: TypeAlias = str | os.PathLike[str]
 
@@ -66,7 +61,7 @@ def read_snapshots(
     u: str | Sequence[str] = (),
     layout: str | None = None,
 ) -> Snapshots:
-    """Read .npz, .npy, .mat, HDF5, NetCDF, Zarr or CSV. Nothing is ever unpickled.
+    """Read .npz, .npy, .mat, HDF5, NetCDF, Zarr, CSV or a workbook. Nothing is ever unpickled.
 
     The values of a large set stay in the file, until `fit` reads and checks them in parts.
 
@@ -88,25 +83,28 @@ def read_snapshots(
     """
     x, y = os.fspath(x) if x else None, os.fspath(y) if y else None
     selection = Selection(x, y, _names(params), _names(u), layout)
-    file = Path(path)
     with blamed_on(path):
-        kind = format_of(file)
-        if kind == "table":
-            sheet = read_sheet(file.read_bytes(), likely=[x or "x", "t", "time", "mu"])
-            if sheet.header:
-                return from_table(sheet, selection)
-            return _by_names(as_variables({ARRAY: sheet.values}), selection)
-        if kind.startswith("zarr"):
-            note_absent_chunks(file)
-        if kind not in DATASETS:
-            with open_variables(file, kind) as variables:
-                variables = reopening(variables, file, kind, selection.u)
-                return _by_names(variables, selection, is_npz=kind in ("npz", "zarr"))
-        with open_dataset(file, selection.u) as (data, variables):
+        kind = format_of(file := Path(path))
+        has_absent_chunks = kind.startswith("zarr") and note_absent_chunks(file)
+        data = _read(file, kind, selection)
+        return with_absent_chunks(data) if has_absent_chunks else data
+
+
+def _read(file: Path, kind: str, selection: Selection) -> Snapshots:
+    if kind == "table":
+        sheet = read_sheet(file.read_bytes(), likely=[selection.x or "x", "t", "time", "mu"])
+        if sheet.header:
+            return from_table(sheet, selection)
+        return _by_names(as_variables({ARRAY: sheet.values}), selection)
+    if kind not in DATASETS:
+        with open_variables(file, kind) as variables:
             variables = reopening(variables, file, kind, selection.u)
-            if layout or selection.names_files(map(str, data.variables)) or not _is_linked(data):
-                return _by_names(variables, selection)
-            return _by_dimensions(data, variables, selection)
+            return _by_names(variables, selection, is_npz=kind in ("npz", "zarr"))
+    with open_dataset(file, selection.u) as (data, variables):
+        variables = reopening(variables, file, kind, selection.u)
+        if selection.layout or selection.names_files(variables) or not _is_linked(data):
+            return _by_names(variables, selection)
+        return _by_dimensions(data, variables, selection)
 
 
 def _names(given: Name | Sequence[Name]) -> list[str]:

@@ -1,6 +1,7 @@
 """Files that hold only a grid or parameters, those at which a model is to predict among them."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from netwright.errors import InputError
 from netwright.formats.tables.columns import Sheet, read_sheet
 from netwright.formats.tables.layout import Wanted
 from netwright.formats.tables.names import bare_name, matching_columns
-from netwright.formats.tables.reader import Table, without_options
+from netwright.formats.tables.reader import Table
 from netwright.rom.queries import check_time_is_first, numbered
 from netwright.rom.snapshots.decoding import floats
 from netwright.rom.snapshots.labelled import PARAMETER_NAMES
@@ -20,14 +21,26 @@ from netwright.rom.snapshots.reading.containers import blamed_on, format_of, ope
 from netwright.rom.snapshots.reading.variables import contents, matches, visible
 
 
-def read_params(path: str | os.PathLike[str], count: int, names: Sequence[str] | None) -> Floats:
+def read_params(
+    path: str | os.PathLike[str],
+    count: int,
+    names: Sequence[str] | None,
+    *,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Floats:
     """Read finite parameters of shape (n, `count`) from a table, a .npy, or `params` in a .npz.
 
     A table's columns go by `names` if its header has them all, and by position if it has none.
+    `decimal` and `sheet` are as in `read_table`. The path - stands for a table on standard input.
     """
-    with blamed_on(path):
-        if (kind := format_of(Path(path))) == "table":
-            values = _from_table(Path(path).read_bytes(), count, names)
+    with blamed_on("standard input" if path == "-" else path):
+        if (kind := "table" if path == "-" else format_of(Path(path))) == "table":
+            data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+            wanted = Wanted(names or (), () if names else ("t",), count, decimal)
+            values = _from_table(Table.of(data, wanted, sheet), count, names)
+        elif decimal or sheet:
+            raise InputError("it is no table; leave out `decimal` and `sheet`")
         else:
             values = floats(_read_array(Path(path), kind, "params"), "params")
         if not values.size:
@@ -45,16 +58,14 @@ def read_params(path: str | os.PathLike[str], count: int, names: Sequence[str] |
     return np.ascontiguousarray(values)
 
 
-def _from_table(data: bytes, count: int, names: Sequence[str] | None) -> Floats:
-    with without_options():
-        table = Table.of(data, Wanted(names or (), () if names else ("t",), count))
-        if names:
-            return table.finite_values(table.columns_for(names))
-        columns = table.number_columns(count)
-        table.require_columns(columns, count, f"give the model's {count} parameter(s) in order")
-        check_time_is_first([bare_name(table.heading(k)) for k in columns])
-        table.note_positions(columns, numbered(count))
-        return table.finite_values(columns)
+def _from_table(table: Table, count: int, names: Sequence[str] | None) -> Floats:
+    if names:
+        return table.finite_values(table.columns_for(names))
+    columns = table.number_columns(count)
+    table.require_columns(columns, count, f"give the model's {count} parameter(s) in order")
+    check_time_is_first([bare_name(table.heading(k)) for k in columns])
+    table.note_positions(columns, numbered(count))
+    return table.finite_values(columns)
 
 
 def read_axis(path: str, role: str) -> Any:

@@ -172,8 +172,10 @@ def paired(
                 _check_same_steps(field.steps, series[key])
             is_paired = any(_is_same(field.steps, series[key]) for key in series if key in params)
             order = _order_of_steps(field.steps, columns) if columns and not is_paired else None
-        elif len(field.cells) > 1 and not any(v.cells == field.cells for v in params.values()):
-            order = _order_of_cells(field.cells, columns)
+        elif len(field.cells) > 1:
+            meshes = (v.cells or tuple(n for n in v.shape if n != 1) for v in params.values())
+            if columns and field.cells not in meshes:
+                order = _order_of_cells(name, field, columns)
         if order is not None:
             result[name] = field.reordered(order)
     return result
@@ -216,14 +218,22 @@ def _order_of_steps(steps: Steps, columns: list[Floats]) -> Ints | None:
     )
 
 
-def _order_of_cells(cells: tuple[int, ...], columns: list[Floats]) -> Ints | None:
-    """Cells go by columns, as u(:) lists them, unless the parameters only fit them by rows."""
+def _order_of_cells(name: str, field: Variable, columns: list[Floats]) -> Ints | None:
+    """Go by the order in which more parameters form a mesh, or else by columns, as u(:) does."""
+    cells = field.cells
 
-    def fits(order: Any) -> bool:
-        meshes = [column.reshape(cells, order=order) for column in columns if np.ptp(column)]
-        return any(not np.ptp(mesh, axis=k).any() for mesh in meshes for k in range(len(cells)))
+    def meshes(order: Any) -> int:
+        arrays = [column.reshape(cells, order=order) for column in columns if np.ptp(column)]
+        return sum(not np.ptp(array, axis=k).any() for array in arrays for k in range(len(cells)))
 
-    if fits("F") or not fits("C"):
+    by_rows, by_columns = meshes("C"), meshes("F")
+    if by_rows == by_columns and not field.by_columns:
+        raise InputError(
+            f"the order of the cells of {name} is ambiguous: MATLAB did not write the file, and "
+            f"the parameters may list them by rows or by columns; save each parameter as an array "
+            f"of the shape {cells}, or the cells as one list"
+        )
+    if by_rows <= by_columns:
         return None
     return np.arange(np.prod(cells)).reshape(cells, order="F").ravel()
 

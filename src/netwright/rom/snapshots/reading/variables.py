@@ -42,7 +42,7 @@ class Variable:
     reader: Callable[[], Any]
     view: Callable[[], Lazy] | None = None  # if it can be read in parts
     dims: tuple[str, ...] = ()  # if its dimensions have names
-    by_columns: bool = False  # whether it is MATLAB's
+    by_columns: bool = False  # whether MATLAB wrote it, and so flattens by columns
     steps: Steps | None = None  # if its first axis runs over numbered arrays
     cells: tuple[int, ...] = ()  # the shape of the cell array that its first axis runs over
     is_hidden: bool = False  # whether it is found only by its name, as one step of a stack is
