@@ -71,6 +71,12 @@ def test_predict_takes_the_tables_that_eval_takes(cli, monkeypatch):
     assert "no table" in predicted("s.npz", "--sheet", "late")
 
 
+def test_a_model_takes_the_records_that_fit_takes():
+    model = rom.load(DATA / "version1_mesh.nwr")
+
+    np.testing.assert_array_equal(model([{"t": 0.25}, {"t": 0.5}]), model([0.25, 0.5]))
+
+
 def test_snapshots_in_a_workbook():
     pd.DataFrame(front(TIMES), pd.Index(TIMES, name="t"), X).to_excel("s.xlsx")
     data = rom.read_snapshots("s.xlsx")

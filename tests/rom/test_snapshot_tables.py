@@ -141,6 +141,14 @@ def test_bad_queries_name_their_cause(text, cause, saved):
         read_params(saved(text), 2, ("t", "mu"))
 
 
+@pytest.mark.parametrize("header", ["x,n/a,0.5,1,2", "x,0,0.5,#DIV/0!,2,3"])
+def test_a_broken_heading_is_named_however_few_are_left(header, saved):
+    rows = (",".join([str(x)] + [str(x * x + 0.5)] * header.count(",")) for x in range(5))
+
+    with pytest.raises(InputError, match=r"the heading '(n/a|#DIV/0!)'"):
+        read_snapshots(saved("\n".join([header, *rows])))
+
+
 @pytest.mark.parametrize("form", ["wide", "long"])
 def test_a_row_of_units_is_not_the_header(form, saved):
     header, rows = TABLES[form].split("\n", 1)

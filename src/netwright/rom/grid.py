@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.rom.snapshots.snapshots import Snapshots
 
@@ -64,6 +64,11 @@ class Scatter:
 def edges_around(centres: Floats) -> Floats:
     middles = (centres[1:] + centres[:-1]) / 2
     return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
+
+
+def evenly(length: int, most: int) -> Ints:
+    """At most `most` indices below `length`, evenly spread from the first to the last."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(np.int64)
 
 
 def wrapped(offsets: Floats, periods: tuple[float, ...]) -> Floats:

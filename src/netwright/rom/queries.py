@@ -79,7 +79,11 @@ class Parameters:
     def checked(self, params: Any) -> tuple[Floats, bool]:
         """A query as rows (n, p), and whether it was one row without a batch axis."""
         count = len(self.lows)
-        if (columns := _named_columns(params, count)) is not None:
+        # A row of a frame is a Series, which for one parameter is a column instead.
+        is_row = count > 1 and hasattr(params, "keys") and getattr(params, "ndim", 2) == 1
+        if is_row and any(isinstance(name, str) for name in params.index):
+            params = dict(params)
+        if (columns := named_columns(params)) is not None:
             params = self._by_name(columns)
         rows = real_array(params, "params")
         is_single = rows.shape == ((count,) if count > 1 else ())
@@ -125,18 +129,28 @@ class Parameters:
             )
 
 
-def _named_columns(params: Any, count: int) -> Mapping[str, Any] | None:
-    """The parts of a mapping, a data frame, one row of a frame, or a named tuple or array."""
-    if isinstance(params, Mapping) or hasattr(params, "columns"):
+def named_columns(params: Any) -> dict[str, Any] | None:
+    """The columns of a mapping, a data frame, a named tuple or array, or a list of records."""
+    if _is_record(params) or hasattr(params, "columns"):
         return {str(name): params[name] for name in getattr(params, "columns", params)}
     if hasattr(params, "_asdict"):
         return dict(params._asdict())
     if fields := getattr(getattr(params, "dtype", None), "names", None):
         return {name: params[name] for name in fields}
-    is_row = count > 1 and hasattr(params, "keys")  # for one parameter, a Series is a column
-    if is_row and any(isinstance(name, str) for name in params.index):
-        return {str(name): value for name, value in params.items()}
-    return None
+    if not (isinstance(params, list | tuple) and params and all(map(_is_record, params))):
+        return None
+    for k, record in enumerate(params):
+        if set(record) != set(params[0]):
+            raise InputError(
+                f"row {k} has the parameters {sorted(record)} but row 0 has {sorted(params[0])}; "
+                "give each the same ones"
+            )
+    return {str(name): [record[name] for record in params] for name in params[0]}
+
+
+def _is_record(value: Any) -> bool:
+    """Recognise a dict or pyMOR's Mu."""
+    return hasattr(value, "keys") and not hasattr(value, "ndim")
 
 
 def parameter_names(parameters: Parameters) -> list[str]:

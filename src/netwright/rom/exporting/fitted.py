@@ -23,6 +23,7 @@ from netwright.rom.fitting.parts import PodModes
 from netwright.rom.fitting.warped_spline import WarpedSpline
 from netwright.rom.queries import FARTHEST, parameter_names
 from netwright.rom.regression import POWER, Kernel, Regressor
+from netwright.rom.snapshots.snapshots import numbered_fields
 
 _CHUNK = 128  # rows at once: their tensors stay in the cache, and memory does not grow with n
 _FRAMING_BYTES = 512  # more than one node takes with the names and shapes of its constants
@@ -37,7 +38,8 @@ def fitted_onnx(model: FittedModel) -> onnx.ModelProto:
 
     The two differ by rounding alone, which the regression's weights magnify in both alike.
     """
-    inputs, outputs = _names(model)
+    inputs = [*"xy"[: len(model._layout.axes)], *parameter_names(model._parameters)]
+    outputs = list(model._layout.field_names or numbered_fields(len(model._scaling.levels)))
     inner, outer = Graph("chunk_"), Graph("")
     solution = _solution(model, Value(inner, "chunk"))
     _check_size(inner)
@@ -64,14 +66,6 @@ def fitted_onnx(model: FittedModel) -> onnx.ModelProto:
     }
     result.metadata_props.add(key=metadata.KEY, value=json.dumps(record, separators=(",", ":")))
     return result
-
-
-def _names(model: FittedModel) -> tuple[list[str], list[str]]:
-    fields = len(model._scaling.levels)
-    parameters = parameter_names(model._parameters)
-    unnamed = ["u"] if fields == 1 else [f"u{k + 1}" for k in range(fields)]
-    space = "xy"[: len(model._layout.axes)]
-    return [*space, *parameters], list(model._layout.field_names or unnamed)
 
 
 def _solution(model: FittedModel, rows: Value) -> Value:

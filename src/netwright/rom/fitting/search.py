@@ -17,12 +17,19 @@ from netwright.rom.fitting.candidate import Trial, judge, pod
 from netwright.rom.fitting.frames import Frame
 from netwright.rom.fitting.initial_guesses import starts
 from netwright.rom.fitting.model import Errors, Example, FittedModel
-from netwright.rom.fitting.outliers import polished, repaired
 from netwright.rom.fitting.parts import evaluate_all
 from netwright.rom.fitting.polylines import Polyline, polylines_of
 from netwright.rom.fitting.problem import Level, Normalised, Problem
 from netwright.rom.fitting.rearrangement import anchor_sets, rearranged
-from netwright.rom.fitting.transport import State, candidate_of, grid_hierarchy, grow, initialised
+from netwright.rom.fitting.transport import (
+    State,
+    candidate_of,
+    grid_hierarchy,
+    grow,
+    initialised,
+    polished,
+    repaired,
+)
 from netwright.rom.grid import Scaling
 from netwright.rom.queries import Parameters
 from netwright.rom.regression import Regressor

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.grid import edges_around
+from netwright.rom.grid import edges_around, evenly
 from netwright.rom.snapshots.snapshots import Piece, Snapshots, scan
 from netwright.rom.tuning import spread_out, trajectories
 
@@ -42,7 +42,7 @@ def thinned(whole: Snapshots, rows: Ints) -> Thinned:
         axes = tuple(axis[pick] for axis, pick in zip(axes, picks, strict=True))
         edges = edges if kind == 0 else None
     runs = [_runs(length, (64, 4)[kind]) for length in u.grid]
-    close = _Picks(whole, stored[_evenly(len(rows), (256, 64)[kind])], runs)
+    close = _Picks(whole, stored[evenly(len(rows), (256, 64)[kind])], runs)
     for piece in scan(whole):
         coarse.add(piece)
         close.add(piece)
@@ -64,7 +64,7 @@ def kept_rows(points: Floats, dimensions: int, times: int) -> Ints:
     if len(tracks) > (count := max(most // min(times, typical), 2)):
         tracks = [tracks[k] for k in _spread(points[[rows[0] for rows in tracks], 1:], count)]
     tracks = [rows[np.argsort(points[rows, 0])] for rows in tracks]
-    return np.sort(np.concatenate([r[_evenly(len(r), most // len(tracks))] for r in tracks]))
+    return np.sort(np.concatenate([r[evenly(len(r), most // len(tracks))] for r in tracks]))
 
 
 def _spread(points: Floats, count: int) -> Ints:
@@ -74,10 +74,6 @@ def _spread(points: Floats, count: int) -> Ints:
         order = order[np.sort(np.random.default_rng(0).permutation(len(order))[:_CANDIDATES])]
     ranks = rankdata(points[order], axis=0) / len(order)
     return np.asarray(np.sort(order[spread_out(ranks, count)]))
-
-
-def _evenly(length: int, most: int) -> Ints:
-    return np.linspace(0, length - 1, min(length, most)).round().astype(np.int64)
 
 
 def _steps(shape: tuple[int, ...], room: int) -> list[int]:
@@ -92,7 +88,7 @@ def _runs(length: int, count: int) -> Ints:
     count = min(count, length // RUN)
     if count < 2:
         return np.arange(length)
-    return (_evenly(length - RUN + 1, count)[:, None] + np.arange(RUN)).ravel()
+    return (evenly(length - RUN + 1, count)[:, None] + np.arange(RUN)).ravel()
 
 
 def _places(count: int, chosen: Ints) -> Ints:

@@ -1,7 +1,8 @@
 """Fit frames to the snapshots, from a coarse grid to the finest, and from few terms to more.
 
 Frames grow by the terms that their residual asks for: a higher degree, or one more mode. Fitted
-frames become a candidate once their coefficients are in principal coordinates.
+frames become a candidate once their coefficients are in principal coordinates. Outliers are
+coefficients that Gauss-Newton left in a wrong minimum, or could not decide.
 """
 
 from collections.abc import Iterator
@@ -20,15 +21,17 @@ from netwright.rom.fitting.least_squares import (
     solve_templates,
     step,
     templates_without,
+    with_coefficients,
 )
 from netwright.rom.fitting.parts import Part
 from netwright.rom.fitting.problem import Level, Problem
+from netwright.rom.regression import robust_fit
 
 _ROUNDS = 6
 _COARSE_MODES = 0.02  # below this error a mode on a coarse grid may only mimic its cells
 _GOOD_ENOUGH = 5e-5
 _COARSE_ENOUGH = 2.5e-3  # below this, averaging over coarse cells is what the maps would fit
-_FEW_UNKNOWNS = 600
+_FEW_UNKNOWNS, _MANY_UNKNOWNS = 600, 2200
 
 _MOST_MODES = 6
 _MODE_HANDICAP = 2.5  # a mode can mimic a term of the map, but regresses worse
@@ -233,3 +236,64 @@ def sure_rows(hessians: Floats, energies: Floats) -> Bools:
     doubts = np.trace(np.linalg.solve(hessians + 1e-6 * mean, mean[None]), axis1=1, axis2=2)
     is_sure = (doubts < 30 * np.median(doubts)) & (energies < 30 * energies.mean())
     return np.asarray(is_sure | (is_sure.sum() < 4))
+
+
+# Outliers
+
+
+def repaired(problem: Problem, frames: list[Frame], level: Level) -> list[Frame] | None:
+    """Put back on the common trend the snapshots that have locked on to the wrong crest."""
+    time, others = (
+        problem.points[:, :1],
+        np.column_stack([np.ones(len(level.u)), problem.points[:, 1:]]),
+    )
+    design, result = np.hstack([others, time * others, time**2 * others]), []
+    if len(design) < 3 * design.shape[1]:
+        return None
+    for frame in frames:
+        scales = np.append(frame.plausible(), np.full(len(frame.templates), 3.0))
+        fit, is_stray = robust_fit(design, frame.coefficients / scales, 0.1)
+        trend = design @ fit * scales
+        result.append(
+            frame.with_coefficients(np.where(is_stray[:, None], trend, frame.coefficients))
+        )
+    if np.array_equal(coefficients_of(result), coefficients_of(frames)):
+        return None
+    return initialised(problem, result, level)
+
+
+def polished(problem: Problem, frames: list[Frame]) -> list[Frame]:
+    """Settle again under the prior that the coefficients themselves suggest."""
+    frames = _reseeded(problem, frames)
+    for _ in range(2):
+        scores = candidate_of(problem, frames).coefficients[:, :3]
+        spectrum = problem.tuner.spectrum(problem.tuner.tune(scores))
+        nugget = max(float(spectrum.evidence(scores)[0].min()) / 10, 1e-10)
+        frames, _ = settled(frames, problem.data, Prior(spectrum, _MANY_UNKNOWNS, nugget), 2)
+    return frames
+
+
+def _reseeded(problem: Problem, frames: list[Frame]) -> list[Frame]:
+    """Predict from the others the snapshots that leave their coefficients open, or fit badly.
+
+    Gauss-Newton cannot follow the curved valley of two equal waves that lie on top of each other.
+    """
+    data, raw = problem.data, coefficients_of(frames)
+    hessians, energies = sensitivities(frames, data)
+    is_sure, mean = sure_rows(hessians, energies), hessians.mean(0)
+    if is_sure.all():
+        return frames
+    tuner, centre = problem.tuner.on(np.flatnonzero(is_sure)), raw[is_sure].mean(0)
+    scores = principal_components((raw[is_sure] - centre) * np.sqrt(mean.diagonal()), raw.shape[1])
+    tuner.tune(scores[:, :3])
+    predicted = tuner.regressor(scores, tuner.settings(scores, search=False))(
+        problem.points[~is_sure]
+    )
+    raw[~is_sure] = centre + predicted @ np.linalg.lstsq(scores, raw[is_sure] - centre)[0]
+    moved, prior = with_coefficients(frames, raw), generic_prior(problem)
+    for _ in range(2):
+        moved, residual = step(moved, data, residual_of(moved, data), prior)
+    is_worse = energies_of(residual) > np.maximum(energies, 30 * energies.mean())
+    return with_coefficients(
+        frames, np.where(is_worse[:, None], coefficients_of(frames), coefficients_of(moved))
+    )

@@ -14,11 +14,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from netwright.arguments import checked_tolerance
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError
 from netwright.rom.equations.model import EquationModel
 from netwright.rom.fitting.model import FittedModel
-from netwright.rom.grid import check_values, edges_around, sampling_of
+from netwright.rom.grid import check_values, edges_around, evenly, sampling_of
 from netwright.rom.kolmogorov.bounds import bracket, principal_coordinates, tails
 from netwright.rom.kolmogorov.laws import model_laws, sampled_solutions
 from netwright.rom.kolmogorov.result import Widths, fitted_decay, modes_for, verdict
@@ -119,10 +119,10 @@ def measure(
     decay, rate, constant, fit_range = fit or (None,) * 4
     return Widths(
         n=range(1, len(lower)),
-        lower=_frozen(lower[1:]),
-        upper=_frozen(upper[1:]),
-        continuum_lower=_frozen(unit * np.maximum.accumulate(floor[::-1])[::-1]),
-        continuum_upper=_frozen(unit * np.minimum.accumulate(ceiling)),
+        lower=frozen_array(lower[1:]),
+        upper=frozen_array(upper[1:]),
+        continuum_lower=frozen_array(unit * np.maximum.accumulate(floor[::-1])[::-1]),
+        continuum_upper=frozen_array(unit * np.minimum.accumulate(ceiling)),
         decay=decay,
         rate=rate,
         constant=constant,
@@ -145,11 +145,6 @@ def _resolved(lower: Floats, size: int) -> int:
     if lower[rank - 1] > 1e-4 * lower[0]:
         size = min(size, rank)
     return int(np.clip(size // 4, 1, _MOST_RESOLVED))
-
-
-def _frozen(array: Floats) -> Floats:
-    array.flags.writeable = False
-    return array
 
 
 def cell_sizes(snapshots: Snapshots, has_cells: bool, periodic: tuple[bool, ...]) -> list[Floats]:
@@ -185,7 +180,7 @@ def between_snapshots(coordinates: Floats, params: Floats, count: int) -> Floats
 
     A step midway between two others is half their distance from their mean, at right angles.
     """
-    rows = _spread(len(params), 4 * _ROWS)
+    rows = evenly(len(params), 4 * _ROWS)
     points = (params - params.min(0)) / np.where(np.ptp(params, 0) > 0, np.ptp(params, 0), 1)
     distances = sum((column[rows, None] - column) ** 2 for column in points.T)
     largest = np.zeros(count)
@@ -204,7 +199,7 @@ def within_cells(vectors: Floats, coordinates: Floats, roots: Floats, count: int
     """
     leading = coordinates[:, :count]
     modes = np.tensordot((leading / np.maximum((leading**2).sum(0), 1e-300)).T, vectors, 1) / roots
-    rows = _spread(len(vectors), _ROWS)
+    rows = evenly(len(vectors), _ROWS)
     residuals, changes = _steps(vectors[rows] / roots, roots), _steps(modes, roots)
     largest = np.zeros(count)
     for k in range(count):
@@ -220,7 +215,3 @@ def _steps(values: Floats, roots: Floats) -> Floats:
         weights = np.maximum(np.delete(roots, 0, axis), np.delete(roots, -1, axis))
         steps.append((np.diff(values, axis=axis) * weights).reshape(len(values), -1))
     return np.hstack(steps)
-
-
-def _spread(count: int, most: int) -> Ints:
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int))

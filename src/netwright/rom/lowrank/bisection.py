@@ -10,10 +10,10 @@ All the comparisons are one layer, and the hinges differ only in that increment.
 """
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from netwright.arrays import Floats
 from netwright.rom.lowrank.network import Core, ReducedLayer, ReducedNetwork
@@ -41,9 +41,9 @@ def transported(
     # The hinge units are σ·(1, 1, 1, …) - (0, σ₀, σ₁, …), which spans two dimensions.
     offsets = np.append(0.0, np.arange(knots - 1) / (knots - 1))
     plane, coordinates = np.linalg.qr(np.column_stack([np.ones(knots), -offsets]))
-    left, state = _diagonal([np.eye(1), plane] * count), np.eye(3 * count)
-    maps = _diagonal([block for frame in frames for block in (np.eye(2), frame.places.basis)])
-    profiles = _diagonal([np.pad(frame.values.basis, ((2, 0), (0, 0))) for frame in frames])
+    left, state = block_diag(*[np.eye(1), plane] * count), np.eye(3 * count)
+    maps = block_diag(*(block for frame in frames for block in (np.eye(2), frame.places.basis)))
+    profiles = block_diag(*(np.pad(frame.values.basis, ((2, 0), (0, 0))) for frame in frames))
 
     comparison = ReducedLayer(state, maps, ("relu", "relu", "step") * count)
     layers = (
@@ -55,7 +55,9 @@ def transported(
     moves = []
     for k in range(1, bisections + 1):
         gamma = np.column_stack([[1.0, 0.0, 0.0], slope, slope * 2.0**-k])
-        moves.append((_diagonal([gamma] * count), np.tile(offset - slope * 2.0 ** -(k + 1), count)))
+        moves.append(
+            (block_diag(*[gamma] * count), np.tile(offset - slope * 2.0 ** -(k + 1), count))
+        )
     cores = _Cores(curves, parameters, frames, offset + slope / 2, tuple(moves))
     return ReducedNetwork(layers, names[:1], names[1:], error, "L² in x", parameters, cores)
 
@@ -79,7 +81,7 @@ class _Cores:
             profiles.append(frame.values.coordinates(values[0]))
             level += values[0, 0]
         count = len(self.frames)
-        comparison = _diagonal(comparisons), np.zeros(3 * count)
+        comparison = block_diag(*comparisons), np.zeros(3 * count)
         return [
             (np.tile([[1.0], [0.0], [0.0]], (count, 1)), np.concatenate(starts)),
             *(core for move in self.moves for core in (comparison, move)),
@@ -97,11 +99,3 @@ class _Cores:
                 RuntimeWarning,
                 stacklevel=4,
             )
-
-
-def _diagonal(blocks: Sequence[Floats]) -> Floats:
-    ends = np.cumsum([(0, 0), *(block.shape for block in blocks)], axis=0)
-    matrix = np.zeros(ends[-1])
-    for block, (top, left), (bottom, right) in zip(blocks, ends, ends[1:], strict=False):
-        matrix[top:bottom, left:right] = block
-    return matrix

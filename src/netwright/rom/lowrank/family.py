@@ -21,9 +21,10 @@ from netwright.rom.lowrank.network import (
     ReducedLayer,
     ReducedNetwork,
     checked_points,
+    needed_rank,
     propagated,
 )
-from netwright.rom.queries import Parameters, real_array
+from netwright.rom.queries import Parameters, named_columns, real_array
 from netwright.rom.regression import Regressor
 from netwright.rom.tuning import Holdout, Tuner
 
@@ -41,15 +42,13 @@ class Stack:
         self.tables = np.array([np.column_stack([a.weight, a.bias]) for a in layers], float)
         self.norms = floored(np.linalg.norm(self.tables, axis=(1, 2)))
         scaled = self.tables / self.norms[:, None, None]
-        self._left, self._left_tails = _row_space(scaled.mT)
-        self._right, self._right_tails = _row_space(scaled[:, :, :-1])
+        self._left, self._left_energies = _row_space(scaled.mT)
+        self._right, self._right_energies = _row_space(scaled[:, :, :-1])
 
     def truncated(self, tol: float) -> tuple[ReducedLayer, Floats]:
         """The bases that keep every member within `tol`, and the members' [Γ c] in them."""
-        left, right = (
-            vectors[:, : max(int(np.count_nonzero(tails > tol / np.sqrt(2))), 1)]
-            for vectors, tails in ((self._left, self._left_tails), (self._right, self._right_tails))
-        )
+        left = self._left[:, : needed_rank(self._left_energies, tol / np.sqrt(2))]
+        right = self._right[:, : needed_rank(self._right_energies, tol / np.sqrt(2))]
         projected = left.T @ self.tables
         cores = np.concatenate([projected[:, :, :-1] @ right, projected[:, :, -1:]], axis=2)
         first = self._first
@@ -67,12 +66,11 @@ def floored(norms: Floats) -> Floats:
 
 
 def _row_space(tables: Floats) -> tuple[Floats, Floats]:
-    """Singular vectors of all the rows, and the most that a member has from each one on."""
+    """Singular vectors of all the rows, and each member's energy in each."""
     count, rows, columns = tables.shape
     triangle = np.linalg.qr(tables.reshape(count * rows, columns), mode="r")
     vectors = np.linalg.svd(triangle, full_matrices=False)[2].T
-    energies = ((tables @ vectors) ** 2).sum(axis=1)
-    return vectors, np.sqrt(np.cumsum(energies[:, ::-1], axis=1).max(axis=0))[::-1]
+    return vectors, ((tables @ vectors) ** 2).sum(axis=1)
 
 
 def reduce_networks(
@@ -175,8 +173,7 @@ class _Modes:
         scales = np.repeat([s.norms.mean() for s in stacks], [table[0].size for table in tables])
         mean = flat.mean(axis=0)
         left, sizes, right = np.linalg.svd((flat - mean) / scales, full_matrices=False)
-        tails = np.sqrt(np.cumsum(((left * sizes) ** 2)[:, ::-1], axis=1).max(axis=0))
-        rank = max(int(np.count_nonzero(tails > max(tol, _FINEST))), 1)
+        rank = needed_rank((left * sizes) ** 2, max(tol, _FINEST))
         shapes = tuple(table.shape[1:] for table in tables)
         return _Modes(mean, right[:rank] * scales, shapes), (left * sizes)[:, :rank]
 
@@ -229,9 +226,8 @@ def checked_networks(networks: Any) -> list[Network]:
 def checked_parameters(params: Any, count: int) -> tuple[Floats, Parameters]:
     """Rows (count, p), and their ranges. A mapping or a data frame names its columns."""
     names = None
-    if isinstance(params, Mapping) or hasattr(params, "columns"):
-        names = tuple(map(str, params))
-        columns = [real_array(params[name], str(name)) for name in params]
+    if (named := named_columns(params)) is not None:
+        names, columns = tuple(named), [real_array(named[name], name) for name in named]
         if {column.shape for column in columns} != {(count,)}:
             raise InputError(f"each column of params needs {count} numbers, one for each network")
         params = np.column_stack(columns)

@@ -57,6 +57,12 @@ class ReducedLayer:
         return Layer(zeros[:, None], zeros, self.activation, **options)
 
 
+def needed_rank(energies: Floats, tol: float) -> int:
+    """How many leading directions keep every row within `tol`, given its energy in each; not 0."""
+    tails = np.sqrt(np.cumsum(energies[:, ::-1], axis=1).max(axis=0))
+    return max(int(np.count_nonzero(tails > tol)), 1)
+
+
 def expanded(layer: ReducedLayer, core: Core) -> Layer:
     weight = np.linalg.multi_dot([layer.left, core[0], layer.right.T])
     bias = layer.left @ core[1]

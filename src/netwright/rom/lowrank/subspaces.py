@@ -12,6 +12,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.rigor.roundoff import EPSILON
+from netwright.rom.lowrank.network import needed_rank
 from netwright.rom.queries import Parameters
 
 Curves: TypeAlias = Callable[[Floats], Sequence[tuple[Floats, Floats]]]
@@ -54,8 +55,7 @@ class Subspace:
         """
         allowed = max(allowed, 8 * rounding(samples))
         left, sizes, right = np.linalg.svd(samples - samples[:, :1], full_matrices=False)
-        tails = np.sqrt(np.cumsum(((left * sizes) ** 2)[:, ::-1], axis=1).max(axis=0))
-        rank = int(np.clip(np.count_nonzero(tails > allowed / 8), 1, samples.shape[1] - 1))
+        rank = min(needed_rank((left * sizes) ** 2, allowed / 8), samples.shape[1] - 1)
         modes = right[:rank].T.copy()
         basis, change = np.linalg.qr(hinges(modes.T).T)
         return Subspace(modes, basis, change, allowed)

@@ -14,6 +14,7 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
+from netwright.rom.queries import named_columns
 from netwright.rom.snapshots.decoding import MISSING, floats, seconds_or_floats
 
 MIN_POINTS = 4
@@ -161,7 +162,9 @@ def time_name(names: Iterable[str]) -> str | None:
 
 def read_tables(params: Any) -> dict[str, Floats]:
     """Give each named parameter as a matrix, time first. An unnamed table is called params."""
-    columns = _columns(params)
+    if (columns := named_columns(params)) is None:
+        own = getattr(params, "name", None)  # of a pandas Series or a DataArray
+        columns = {own if isinstance(own, str) else "params": params}
     if not columns:
         raise InputError("there are no parameters; give the time or parameters of each snapshot")
     time = time_name(columns)
@@ -176,28 +179,6 @@ def read_tables(params: Any) -> dict[str, Floats]:
         is_vector = table.ndim < 2 or (len(table) == 1 and len(columns) > 1)
         tables[name] = table.reshape(-1, 1) if is_vector else table
     return tables
-
-
-def _columns(params: Any) -> dict[str, Any]:
-    if hasattr(params, "keys") and getattr(params, "ndim", 2) == 2:  # a mapping or a frame
-        return {str(name): params[name] for name in params}
-    if names := getattr(getattr(params, "dtype", None), "names", None):
-        return {name: params[name] for name in names}
-    if isinstance(params, list | tuple) and params and all(map(_is_record, params)):
-        for k, record in enumerate(params):
-            if set(record) != set(params[0]):
-                raise InputError(
-                    f"snapshot {k} has the parameters {sorted(record)} but snapshot 0 has "
-                    f"{sorted(params[0])}; give each the same ones"
-                )
-        return {str(name): [record[name] for record in params] for name in params[0]}
-    name = getattr(params, "name", None)  # of a pandas Series or a DataArray
-    return {name if isinstance(name, str) else "params": params}
-
-
-def _is_record(value: Any) -> bool:
-    """Recognise a dict or pyMOR's Mu."""
-    return hasattr(value, "keys") and not hasattr(value, "ndim")
 
 
 def samplings(tables: dict[str, Floats]) -> Iterator[list[Sampling]]:

@@ -47,14 +47,15 @@ class Snapshots:
 
     @cached_property
     def fields(self) -> dict[str, Floats]:
-        """The values of each field at `points`, of shape (n, m). A large set is read for this.
-
-        Fields that came without names are called u, or u1, u2 and so on.
-        """
+        """The values of each field at `points`, of shape (n, m). A large set is read for this."""
         u = loaded(self, 1).u
-        count = u.shape[1]
-        names = self.field_names or (["u"] if count == 1 else [f"u{k + 1}" for k in range(count)])
+        names = self.field_names or numbered_fields(u.shape[1])
         return {name: u[:, k].reshape(len(u), -1) for k, name in enumerate(names)}
+
+
+def numbered_fields(count: int) -> list[str]:
+    """What fields that came without names are called."""
+    return ["u"] if count == 1 else [f"u{k + 1}" for k in range(count)]
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,10 @@ _WITH_UNIT = re.compile(rf"{_NUMBER} ?[^\W\d_]+")
 
 def from_table(sheet: Sheet, selection: Selection) -> Snapshots:
     """Read a table that has a header, as wide or as long."""
-    run = _numbered_columns(sheet.header)
-    if len(run) >= MIN_POINTS and not _lists_points_again(sheet, selection):
+    # A broken heading cuts the run of numbers short, and is then the cause to name.
+    is_numbered = sum(map(is_number, sheet.header)) >= MIN_POINTS - 1
+    is_numbered |= len(_numbered_columns(sheet.header)) >= MIN_POINTS
+    if is_numbered and not _lists_points_again(sheet, selection):
         return _from_wide(sheet, selection)
 
     columns = dict(zip(column_names(sheet.header), sheet.values.T, strict=True))

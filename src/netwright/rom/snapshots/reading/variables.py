@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -180,12 +180,11 @@ class Selection:
     u: Sequence[str]
     layout: str | None
 
-    def names_files(self, names: Iterable[str]) -> bool:
-        known = dict.fromkeys(names)
+    def names_files(self, known: Mapping[str, Any]) -> bool:
         return any(is_file(name, known) for name in (self.x, self.y, *self.params) if name)
 
 
-def is_file(name: str, variables: dict[str, Any]) -> bool:
+def is_file(name: str, variables: Mapping[str, Any]) -> bool:
     return not matches(variables, name) and os.path.exists(name)
 
 
