@@ -1,6 +1,12 @@
-"""Bracket the largest absolute error of one output against one formula."""
+"""Bracket the largest absolute error of one output against one formula.
+
+`OutputCheck` holds what this shares with the check of a relative claim: the rule for the verdict,
+and the searches of the network's evaluation and of its box.
+"""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +32,7 @@ from netwright.verify.witnesses import (
     exact_outputs,
     feedable,
     find_failure,
-    input_type,
+    held,
     sample_count,
 )
 
@@ -37,11 +43,81 @@ _CELLS_FOR_A_BOUND = 2000  # once refuted, only to give the bracket a finite top
 _NEARLY_EXACT = 1e-5  # a sampled error below this share of the values may be rounded weights alone
 
 
-class AbsoluteCheck:
+class OutputCheck(ABC):
+    """A claim that one output stays within a band throughout a box.
+
+    A `witness` breaks it for the exact function, and a `failure` in floating point. A claim that
+    `is_certified` covers every order of summation, and the rounding of the input.
+    """
+
+    def __init__(
+        self, network: Network, ranges: Ranges, output: int, clock: Clock, *, is_certified: bool
+    ) -> None:
+        self.network, self.ranges, self.output, self.clock = network, ranges, output, clock
+        self.is_certified = is_certified
+        self.witness: tuple[float, ...] | None = None
+        self.failure: Failure | None = None
+        self.rounding_covered = False
+        self._suspects: list[Floats] = []
+        self._search: Search | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.witness is not None or (self.failure and self.failure.is_certain):
+            return Verdict.REFUTED
+        return Verdict.PROVED if self._is_proved() and not self.failure else Verdict.UNDECIDED
+
+    @abstractmethod
+    def _is_proved(self) -> bool:
+        """Whether the claim is proved for the exact function."""
+
+    @abstractmethod
+    def _fails(self, point: Floats, values: Floats) -> bool:
+        """Whether these values of the outputs certainly break the claim at a point."""
+
+    def _shows(self, point: Floats) -> bool:
+        """Whether evaluation in the file's types breaks the claim at a point."""
+        return self._fails(point, evaluated(self.network, point[None])[0])
+
+    def _search_evaluation(self, excess: Callable[[Floats, Floats], Floats], seed: int) -> None:
+        """Set `failure` if rounding breaks the claim; `excess` is as in `find_failure`.
+
+        One order of summation is enough to refute a certificate. A simulated tanh is not, since it
+        may be less accurate than the certificate assumes, so then real evaluation has to fail.
+        """
+        network, limits = self.network, self.ranges.limits
+        self.failure = find_failure(network, limits, excess, self._fails, self._suspects, seed)
+        if not self.is_certified:
+            return
+        if self.failure and not is_smooth(network):
+            self.failure = self.failure._replace(is_certain=True)
+            return
+        # The suspects are not rounded to the input's type, so they test that rounding too.
+        points = [np.array(self.failure.point), *self._suspects] if self.failure else self._suspects
+        if shown := [point for point in points if self._shows(point)]:
+            self.failure = Failure(tuple(shown[0].tolist()), is_certain=True)
+
+    def _new_search(self, ceiling: Expr, floor: Expr, share: float) -> "Search":
+        """For how far the output passes either edge, to well within that `share` of their size."""
+        from netwright.verify.box.search import Search
+        from netwright.verify.box.tape import TapeWriter
+
+        accuracy = float(np.clip(np.nan_to_num(1e-4 * share), 1e-15, 1e-7))
+        writer = TapeWriter(self.ranges.limits, accuracy, self.clock.deadline)
+        net = writer.network(self.network, [self.output])[self.output]
+        high = writer.formula(ceiling, self.ranges)
+        low = high if floor is ceiling else writer.formula(floor, self.ranges)
+        goals = [[writer.node([(net, 1), (high, -1)])], [writer.node([(net, -1), (low, 1)])]]
+        search = Search(writer.finish(goals), self.ranges.limits, writer.varying)
+        with self.clock.stopped():
+            search.warm_up()
+        return search
+
+
+class AbsoluteCheck(OutputCheck):
     """One output against one formula, whose largest error is between `lower` and `upper`.
 
     The searches bound the error of the stored layers, which are within `folding` of the model.
-    A claim that `is_certified` covers every order of summation, and the rounding of the input.
     """
 
     def __init__(
@@ -55,27 +131,18 @@ class AbsoluteCheck:
         *,
         is_certified: bool,
     ) -> None:
-        self.network, self.ranges, self.output = network, ranges, output
-        self.root, self.tol, self.clock = root, tol, clock
-        self.is_certified = is_certified
+        super().__init__(network, ranges, output, clock, is_certified=is_certified)
+        self.root, self.tol = root, tol
         self.lower, self.upper = 0.0, math.inf
-        self.witness: tuple[float, ...] | None = None
-        self.failure: Failure | None = None
         self.evaluation_error: float | None = None
-        self.rounding_covered = False
         self.folding = float(folding_error(network, ranges.limits)[output])
         room = float((Interval(tol) - self.folding).lo)
         self._goal = room if room > 0 else tol
-        self._suspects: list[Floats] = []
         # Of the witness: whether evaluation shows it, whether float32 holds it, and its error.
         self._merit = (False, False, 0.0)
-        self._search: Search | None = None
 
-    @property
-    def verdict(self) -> Verdict:
-        if self.witness is not None or (self.failure and self.failure.is_certain):
-            return Verdict.REFUTED
-        return Verdict.PROVED if self.upper <= self.tol and not self.failure else Verdict.UNDECIDED
+    def _is_proved(self) -> bool:
+        return self.upper <= self.tol
 
     @property
     def result(self) -> Verification:
@@ -113,13 +180,7 @@ class AbsoluteCheck:
             self.evaluation_error = float(np.fmax.reduce(errors, initial=self.evaluation_error))
             return errors - self.tol
 
-        self.failure = find_failure(self.network, limits, excess, self._fails, self._suspects, seed)
-        if not self.is_certified:
-            return
-        if self.failure and not is_smooth(self.network):  # no tanh was simulated
-            self.failure = self.failure._replace(is_certain=True)
-        elif shown := [point for point in self._suspects if self._shows(point)]:
-            self.failure = Failure(tuple(shown[0].tolist()), is_certain=True)
+        self._search_evaluation(excess, seed)
 
     def _errors(self, points: Floats, values: Floats | None = None) -> Floats:
         exact = sample(self.root, dict(zip(self.ranges.variables, points.T, strict=True)))
@@ -138,10 +199,6 @@ class AbsoluteCheck:
         value = float(values[self.output])
         return not math.isfinite(value) or self._distance(arb(value), point) > self.tol
 
-    def _shows(self, point: Floats) -> bool:
-        """Whether evaluation in the file's types misses the tolerance at a point."""
-        return self._fails(point, evaluated(self.network, point[None])[0])
-
     def _consider(self, point: Floats) -> None:
         self._suspects.append(point)
         for option in feedable(point, self.ranges.limits):
@@ -149,8 +206,7 @@ class AbsoluteCheck:
             error = max(float((Interval(self._distance(value, option)) - self.folding).lo), 0.0)
             self.lower = max(self.lower, error)
             if error > self.tol:
-                is_held = (option.astype(input_type(self.network)) == option).all()
-                shows = is_held and self._shows(option)
+                shows = (held(self.network, option) == option).all() and self._shows(option)
                 is_single = (option.astype(np.float32) == option).all()
                 if (merit := (bool(shows), bool(is_single), error)) > self._merit:
                     self._merit, self.witness = merit, tuple(option.tolist())
@@ -173,7 +229,8 @@ class AbsoluteCheck:
                 self._learn(bracket)
             if self.upper <= self.tol:
                 return
-        search = self._search = self._search or self._new_search(size)
+        share = float(max(self.tol, self.lower) / np.float64(size))
+        search = self._search = self._search or self._new_search(self.root, self.root, share)
         goal = self._goal
         while self.witness is None:
             self._learn(bracket := search.run(goal, self.clock.turn))
@@ -182,18 +239,3 @@ class AbsoluteCheck:
             goal = bracket.seen + (bracket.seen - self._goal) * 3  # it was within rounding of that
         goal = max(2 * self.lower, self.tol)
         self._learn(search.run(goal, self.clock.turn, search.visited + _CELLS_FOR_A_BOUND))
-
-    def _new_search(self, size: float) -> "Search":
-        from netwright.verify.box.search import Search
-        from netwright.verify.box.tape import TapeWriter
-
-        share = max(self.tol, self.lower) / np.float64(size)
-        accuracy = float(np.clip(np.nan_to_num(1e-4 * share), 1e-15, 1e-7))
-        writer = TapeWriter(self.ranges.limits, accuracy, self.clock.deadline)
-        net = writer.network(self.network, [self.output])[self.output]
-        target = writer.formula(self.root, self.ranges)
-        goals = [[writer.node([(net, side), (target, -side)])] for side in (1, -1)]
-        search = Search(writer.finish(goals), self.ranges.limits, writer.varying)
-        with self.clock.stopped():
-            search.warm_up()
-        return search

@@ -14,12 +14,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from netwright.arrays import Floats
 from netwright.circuit.circuit import Exact, exact
-from netwright.formula.expr import Expr, multiply, walk
+from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval
+from netwright.verify.linear_forms import LinearForm, linear_forms
 from netwright.verify.outcome import Bracket
 
 # Key 0 holds the constant, and key k the coefficient of variable k.
@@ -95,10 +95,6 @@ class _Step(NamedTuple):
     left: Exact = ONE
 
 
-class _NotLinear(Exception):
-    pass
-
-
 def exact_error(
     network: Network, output: int, root: Expr, ranges: Ranges, tol: float, deadline: float
 ) -> Bracket | None:
@@ -107,10 +103,10 @@ def exact_error(
     Stops at the first error above `tol`, or at `deadline`, with an infinite upper end. Returns
     None unless the formula is piecewise linear.
     """
-    try:
-        steps, doubt = _difference(network, output, root, ranges)
-    except _NotLinear:
+    reaches = dict(zip(ranges.variables, ranges.limits.magnitude.tolist(), strict=True))
+    if (forms := linear_forms(root, reaches)) is None:
         return None
+    steps, doubt = _difference(network, output, forms), exact(forms[-1].error)
     lows = [exact(lo) for lo, _ in ranges.box.values()]
     widths = [exact(hi) - exact(lo) for lo, hi in ranges.box.values()]
     inputs = [{0: lo, k: ONE} if widths[k - 1] else {0: lo} for k, lo in enumerate(lows, start=1)]
@@ -201,56 +197,19 @@ class _Terms:
         return kinks[::-1]
 
 
-def _difference(
-    network: Network, output: int, root: Expr, ranges: Ranges
-) -> tuple[list[_Step], Exact]:
-    """Steps that end in network - formula, and how far irrational constants may move that."""
+def _difference(network: Network, output: int, forms: list[LinearForm]) -> list[_Step]:
+    """Steps that end in the network's output less the formula that has these `linear_forms`."""
     steps: list[_Step] = []
-    count = len(ranges.variables)
+    count = len(network.inputs)
 
     def write(terms: list[tuple[int, Exact]], left: Exact = ONE) -> int:
         steps.append(_Step(terms, left))
         return count + len(steps)
 
-    done = {v: (k, ZERO) for k, v in enumerate(ranges.variables, start=1)}
-
-    def of(node: Expr) -> tuple[int, Exact]:
-        if node.variables:
-            return done[node]
-        middle, radius = _constant(node, ranges)
-        return write([(0, middle)]), radius
-
-    def maximum(args: list[tuple[int, Exact]], forms: Sequence[Sequence[int]]) -> tuple[int, Exact]:
-        """max(a, b) = b + (a - b)₊, and it moves no farther than one of a and b does."""
-        branches, doubt = [], ZERO
-        for form in forms:
-            terms = [(k, d, exact(c)) for (k, d), c in zip(args, form, strict=True) if c]
-            branches.append(write([(k, c) for k, _, c in terms]))
-            doubt = max(doubt, sum((d * abs(c) for _, d, c in terms), ZERO))
-        top = branches.pop()
-        for branch in branches:
-            top = write([(top, ONE), (write([(branch, ONE), (top, -ONE)], ZERO), ONE)])
-        return top, doubt
-
-    for node in walk([root], done):
-        if not node.variables:
-            continue
-        moving = [arg for arg in node.args if arg.variables]
-        if node.op == "add":
-            terms = [(*of(arg), exact(c)) for arg, c in node.terms]
-            doubt = sum((d * abs(c) for _, d, c in terms), ZERO)
-            done[node] = write([(k, c) for k, _, c in terms]), doubt
-        elif node.op == "mul" and [p for arg, p in node.terms if arg.variables] == [1]:
-            factor = multiply([(arg, p) for arg, p in node.terms if not arg.variables])
-            (middle, radius), (k, doubt) = _constant(factor, ranges), of(moving[0])
-            size = _finite(ranges.of(moving[0]).magnitude)
-            done[node] = write([(k, middle)]), abs(middle) * doubt + radius * size
-        elif node.operator.branches:
-            done[node] = maximum([of(arg) for arg in node.args], node.operator.branches)
-        else:
-            raise _NotLinear
-    target, doubt = of(root)
-
+    *arguments, whole = ([(k, exact(c)) for k, c in form.weights.items()] for form in forms)
+    for terms in arguments:
+        write(terms, -ONE)
+    target = write(whole)
     values = list(range(1, count + 1))
     for layer in network.layers:
         values = [
@@ -261,19 +220,4 @@ def _difference(
             for row, bias, left in zip(layer.weight, layer.bias, layer.slopes, strict=True)
         ]
     write([(values[output], ONE), (target, -ONE)])
-    return steps, doubt
-
-
-def _constant(node: Expr, ranges: Ranges) -> tuple[Exact, Exact]:
-    """A rational, and a bound on its distance from a node without variables."""
-    if node.op == "const":
-        return exact(node.numbers[0]), ZERO
-    span = ranges.of(node)
-    lo, hi = _finite(span.lo), _finite(span.hi)
-    return (lo + hi) / 2, (hi - lo) / 2
-
-
-def _finite(value: Floats) -> Exact:
-    if not np.isfinite(value):
-        raise _NotLinear
-    return exact(float(value))
+    return steps

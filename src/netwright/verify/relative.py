@@ -3,7 +3,7 @@
 import math
 import time
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from flint import arb
@@ -15,30 +15,17 @@ from netwright.rigor.balls import ball_bounds, precision
 from netwright.rigor.gap import cut, taylor_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
-from netwright.verify.absolute import AbsoluteCheck
-from netwright.verify.line.chain import along
+from netwright.verify.absolute import AbsoluteCheck, OutputCheck
+from netwright.verify.line.chain import along_axis
 from netwright.verify.line.sweep import Pieces, sweep
-from netwright.verify.outcome import Verdict
 from netwright.verify.request import is_smooth
-from netwright.verify.witnesses import (
-    BITS,
-    Failure,
-    climb,
-    evaluated,
-    exact_outputs,
-    feedable,
-    find_failure,
-    sample_count,
-)
-
-if TYPE_CHECKING:
-    from netwright.verify.box.search import Search
+from netwright.verify.witnesses import BITS, climb, exact_outputs, feedable, sample_count
 
 _CELLS = 2048  # at a time
 _SPARE = 400_000  # cells beyond a few dozen a piece; a claim that needs more is within rounding
 
 
-class RelativeCheck:
+class RelativeCheck(OutputCheck):
     """One output against its certificate's relative claim, as |net - centre| <= radius."""
 
     def __init__(self, absolute: AbsoluteCheck) -> None:
@@ -46,8 +33,8 @@ class RelativeCheck:
         claim = network.certificate
         assert claim is not None
         assert claim.rtol is not None
-        self.network, self.ranges, self._absolute = network, ranges, absolute
-        self.output, self.clock = absolute.output, absolute.clock
+        super().__init__(network, ranges, absolute.output, absolute.clock, is_certified=True)
+        self._absolute = absolute
         span = ranges.tight(root)
         size = root if span.lo >= 0 else add([(root, -1)]) if span.hi <= 0 else call("abs", root)
         allowed = add([(size, Fraction(claim.rtol)), (ONE, Fraction(claim.atol))])
@@ -55,18 +42,10 @@ class RelativeCheck:
         self.centre = add([(root, 1), (self.radius, claim.side.sign)]) if claim.side else root
         # An absolute error up to this settles the claim.
         self._least = -1.0 if claim.side else float((abs(span) * claim.rtol + claim.atol).lo)
-        self.witness: tuple[float, ...] | None = None
-        self.failure: Failure | None = None
-        self.rounding_covered = False
-        self._suspects: list[Floats] = []
-        self._is_proved = False
-        self._search: Search | None = None
+        self._holds = False
 
-    @property
-    def verdict(self) -> Verdict:
-        if self.witness is not None or self.failure:
-            return Verdict.REFUTED
-        return Verdict.PROVED if self._is_proved else Verdict.UNDECIDED
+    def _is_proved(self) -> bool:
+        return self._holds
 
     def sample(self, seed: int) -> None:
         """Look for a counterexample, evenly and then evenly in the logarithm of each input."""
@@ -89,19 +68,11 @@ class RelativeCheck:
 
     def evaluate(self, seed: int) -> None:
         """Look for a point where evaluation leaves the band, in any order of summation."""
+        self._search_evaluation(lambda points, values: self._shares(points, values) - 1, seed)
 
-        def excess(points: Floats, values: Floats) -> Floats:
-            return self._shares(points, values) - 1
-
-        def fails(point: Floats, values: Floats) -> bool:
-            value = float(values[self.output])
-            return not math.isfinite(value) or self._is_outside(arb(value), point)
-
-        network, limits = self.network, self.ranges.limits
-        self.failure = find_failure(network, limits, excess, fails, self._suspects, seed)
-        for point in self._suspects:  # as they are, for the rounding of the input
-            if self.failure is None and fails(point, evaluated(network, point[None])[0]):
-                self.failure = Failure(tuple(point.tolist()), is_certain=True)
+    def _fails(self, point: Floats, values: Floats) -> bool:
+        value = float(values[self.output])
+        return not math.isfinite(value) or self._is_outside(arb(value), point)
 
     def _shares(self, points: Floats, values: Floats | None = None) -> Floats:
         given = dict(zip(self.ranges.variables, points.T, strict=True))
@@ -129,25 +100,26 @@ class RelativeCheck:
     def run(self) -> None:
         limits = self.ranges.limits
         if self._absolute.upper <= self._least:
-            self._is_proved = True
+            self._holds = True
             return
         if self._absolute.folding:  # the searches below are of the stored layers alone
             return
         if not is_smooth(self.network) and np.count_nonzero(limits.hi > limits.lo) == 1:
-            self._is_proved = self._along(int((limits.hi > limits.lo).argmax()))
+            self._holds = self._along(int((limits.hi > limits.lo).argmax()))
             return
-        self._search = self._search or self._new_search()
+        if self._search is None:
+            ceiling, floor = (add([(self.centre, 1), (self.radius, sign)]) for sign in (1, -1))
+            radii, centres = map(self.ranges.samples, (self.radius, self.centre))
+            self._search = self._new_search(ceiling, floor, radii.min() / abs(centres).max())
         bracket = self._search.run(0.0, self.clock.turn)
-        self._is_proved = bracket.upper <= 0
+        self._holds = bracket.upper <= 0
         if bracket.seen > 0:
             self._consider(bracket.point)
 
     def _along(self, axis: int) -> bool:
         """Whether the claim is proved on every exact piece along the one input that varies."""
         limits = self.ranges.limits
-        origin, target = limits.lo.copy(), limits.lo.copy()
-        origin[axis], target[axis] = 0.0, 1.0
-        chain, reached = along(self.network, origin, target, [self.output]), False
+        chain, reached = along_axis(self.network, limits.lo, axis, self.output), False
         for batch, final in sweep(chain, float(limits.lo[axis]), float(limits.hi[axis])):
             if time.monotonic() > self.clock.turn:
                 return False
@@ -164,8 +136,7 @@ class RelativeCheck:
         def share(x: Jet, piece: Ints) -> Jet:
             given = {v: Jet([limits[i]], x.order) for i, v in enumerate(variables)}
             given[variables[axis]] = x
-            line = Jet([pieces.values(x[0], piece), x[1] * pieces.slopes(piece)], x.order)
-            return (line - expand(self.centre, given)) / expand(self.radius, given)
+            return (pieces.jet(x, piece) - expand(self.centre, given)) / expand(self.radius, given)
 
         whole = pieces.outer.lo, pieces.outer.hi, np.arange(len(pieces))
         stack: list[tuple[Floats, Floats, Ints]] = [whole]
@@ -189,21 +160,3 @@ class RelativeCheck:
             if loose.any():
                 stack.append(cut(lo[loose], hi[loose], piece[loose], 4))
         return True
-
-    def _new_search(self) -> "Search":
-        from netwright.verify.box.search import Search
-        from netwright.verify.box.tape import TapeWriter
-
-        ranges = self.ranges
-        share = ranges.samples(self.radius).min() / abs(ranges.samples(self.centre)).max()
-        accuracy = float(np.clip(np.nan_to_num(1e-4 * share), 1e-15, 1e-7))
-        writer = TapeWriter(ranges.limits, accuracy, self.clock.deadline)
-        net = writer.network(self.network, [self.output])[self.output]
-        goals = []
-        for sign in (1, -1):
-            edge = writer.formula(add([(self.centre, 1), (self.radius, sign)]), ranges)
-            goals.append([writer.node([(net, sign), (edge, -sign)])])
-        search = Search(writer.finish(goals), ranges.limits, writer.varying)
-        with self.clock.stopped():
-            search.warm_up()
-        return search

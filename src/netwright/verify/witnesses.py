@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb
 
-from netwright.arrays import Floats
+from netwright.arrays import Bools, Floats
+from netwright.formats.symbolic.wiring import MixedSource
 from netwright.network.activations import Hinge, Smooth
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
@@ -121,9 +122,17 @@ class Failure(NamedTuple):
     is_certain: bool
 
 
-def input_type(network: Network) -> np.dtype[Any]:
-    """The type that the network's file takes, which the layers may exceed after folding."""
-    return network.source.dtype if network.source else network.dtype
+def _single_inputs(network: Network) -> Bools | bool:
+    """Which inputs the network's file takes in float32. Folded layers may be in float64 anyway."""
+    if isinstance(network.source, MixedSource):
+        return network.source.singles
+    return bool((network.source or network).dtype == np.float32)
+
+
+@quiet
+def held(network: Network, points: Floats) -> Floats:
+    """The points with each input rounded to the type in which the network's file takes it."""
+    return np.where(_single_inputs(network), points.astype(np.float32), points)
 
 
 def evaluated(network: Network, points: Floats) -> Floats:
@@ -141,13 +150,13 @@ def find_failure(
     seed: int,
     share: float = 1.0,
 ) -> Failure | None:
-    """Search the points of `box` that the input type holds, and most closely around `suspects`.
+    """Search the points of `box` that the inputs' types hold, and most closely around `suspects`.
 
     `excess(points, values)` is roughly how far the claim fails at each point, and guides the
     search. `fails(point, values)` decides it exactly. `share` scales the effort.
     """
     run = network.source.run if network.source else partial(_forward, network)
-    snapped, random = _snapping(box, input_type(network)), np.random.default_rng(seed)
+    snapped, random = _snapping(network, box), np.random.default_rng(seed)
     cost = sum(layer.weight.size + 10 * len(layer.bias) for layer in network.layers)
     count = int(np.clip(share * _WORK / cost, 64, 2**16))
 
@@ -197,10 +206,12 @@ def find_failure(
     return None
 
 
-def _snapping(box: Interval, dtype: np.dtype[Any]) -> Callable[[Floats], Floats]:
-    """To the nearest points of the box that `dtype` holds, on each axis that has any."""
-    lo, hi = ceil_to(box.lo, dtype), 0.0 - ceil_to(-box.hi, dtype)
-    return lambda points: np.where(lo <= hi, np.clip(points.astype(dtype), lo, hi), box.lo)
+def _snapping(network: Network, box: Interval) -> Callable[[Floats], Floats]:
+    """To the nearest points of the box that the inputs' types hold, on each axis that has any."""
+    single = np.dtype(np.float32)
+    inner = ceil_to(box.lo, single), 0.0 - ceil_to(-box.hi, single)
+    lo, hi = np.where(_single_inputs(network), inner, (box.lo, box.hi))
+    return lambda points: np.where(lo <= hi, np.clip(held(network, points), lo, hi), box.lo)
 
 
 def _forward(network: Network, points: Floats, runtime: Runtime) -> Floats:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -20,7 +21,7 @@ from netwright.formats.onnx.polynomials import POLYNOMIAL, Powers
 from netwright.formats.onnx.tensors import DTYPES, Tensors, type_name
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import MixedPointsError, Tensor, is_signal
-from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
+from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, MixedSource, Wiring
 from netwright.network.network import Network
 from netwright.network.source import Runtime
 
@@ -124,7 +125,12 @@ class _Graph:
             values.update(zip(step.outputs, results, strict=False))
         outputs = [_value(name, values) for name in self._outputs]
         self._points_last = [wiring.at_one_point(output)[1] for output in outputs]
-        return wiring.network(outputs, self._dtype, self.run)
+        network = wiring.network(outputs, self._dtype, self.run)
+        singles = np.repeat([dtype != self._dtype for dtype in self._types.values()], self._sizes)
+        if (source := network.source) is None or not singles.any():
+            return network
+        mixed = MixedSource(source.layers, source.radii, source.run, source.dtype, singles)
+        return replace(network, source=mixed)
 
     def run(self, points: Floats, runtime: Runtime) -> Floats:
         """Compute each node as the file says, in its types: (n, inputs) -> (n, outputs)."""

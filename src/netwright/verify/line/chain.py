@@ -198,6 +198,13 @@ def along(network: Network, origin: Floats, target: Floats, outputs: Sequence[in
     return Chain(tuple(steps), 1 << power)
 
 
+def along_axis(network: Network, point: Floats, axis: int, output: int) -> Chain:
+    """One output as a function of the input `axis`, with the others as they are at `point`."""
+    is_moving = np.arange(len(point)) == axis
+    origin, target = (np.where(is_moving, t, point) for t in (0.0, 1.0))
+    return along(network, origin, target, [output])
+
+
 def _step(
     slopes: Floats, rows: Ints, columns: Ints, weights: Floats, bias: Floats, power: int
 ) -> tuple[Step, int]:

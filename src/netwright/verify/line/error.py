@@ -17,7 +17,7 @@ from netwright.network.layer import forward
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval, float_bounds
 from netwright.rigor.roundoff import quiet
-from netwright.verify.line.chain import Chain, along, nearest, subtract
+from netwright.verify.line.chain import Chain, along_axis, nearest, subtract
 from netwright.verify.line.formula import linear_chain
 from netwright.verify.line.search import OutOfTime, Search
 from netwright.verify.line.sweep import Pieces, sweep
@@ -43,9 +43,7 @@ def line_error(
         raise InputError("pieces cover one input at a time; fix every other input to one value")
     axis = int(varies.argmax())
     x, lo, hi = variable(list(box)[axis]), float(lows[axis]), float(highs[axis])
-    origin, target = lows.copy(), lows.copy()
-    origin[axis], target[axis] = 0.0, 1.0
-    chain = along(network, origin, target, [output])
+    chain = along_axis(network, lows, axis, output)
     linear = linear_chain(root, x, max(-lo, hi))
     if linear:
         chain = subtract(chain, linear[0])

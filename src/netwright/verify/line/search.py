@@ -180,8 +180,7 @@ class Search:
 
     def _refine(self, cells: _Cells, pieces: Pieces) -> list[_Cells]:
         def difference(x: Jet, piece: Ints) -> Jet:
-            line = Jet([pieces.values(x[0], piece), x[1] * pieces.slopes(piece)], x.order)
-            return self._expand(x) - line
+            return self._expand(x) - pieces.jet(x, piece)
 
         span, piece = cells.span, cells.piece
         self._spare -= len(piece)

@@ -18,6 +18,7 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
 from netwright.rigor.interval import Interval
+from netwright.rigor.jet import Jet
 from netwright.verify.line.chain import Chain, Step, Whole, narrow, nearest, over_one_power, wide
 
 BATCH = 2**15  # segments times units
@@ -225,6 +226,10 @@ class Pieces:
         """Enclose the lines of these pieces, which go on beyond their ends."""
         run = x - Interval(self.anchor[piece])
         return run * self.slopes(piece) + _around(self.height[piece])
+
+    def jet(self, x: Jet, piece: Ints) -> Jet:
+        """The same lines, of a variable whose jet is linear."""
+        return Jet([self.values(x[0], piece), x[1] * self.slopes(piece)], x.order)
 
     def within(self, x: Floats, piece: Ints) -> Floats:
         """The nearest floats that truly lie on these pieces; NaN where there is none."""
