@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from fractions import Fraction
 from pathlib import Path
 
 import mpmath
@@ -12,7 +13,7 @@ import pytest
 
 import netwright
 from netwright.errors import UnreachableError
-from netwright.separation.families import laws
+from netwright.separation.families import deep, laws
 from netwright.separation.families.deep import Shells, fit_square
 from netwright.separation.families.separate import separate
 from netwright.separation.families.targets import HardTarget
@@ -107,6 +108,32 @@ def test_the_bound_on_a_sum_of_squares_holds_and_is_close(d):
     assert 0.55 * bound < np.sqrt(np.mean(errors**2)) < bound <= 2e-4
 
 
+def exact_polyline(line, z):
+    """Its first output at a rational, with its end pieces continued."""
+    k = np.clip(np.searchsorted(line.knots, float(z)), 1, len(line.knots) - 1)
+    a, b, p, q = map(Fraction, (*line.knots[k - 1 : k + 1], *line.values[k - 1 : k + 1, 0]))
+    return p + (q - p) * (z - a) / (b - a)
+
+
+@pytest.mark.parametrize("family", ["oscillatory", "inner-product", "radial"])
+@pytest.mark.parametrize("d", [2, 4])
+def test_the_bound_on_rounding_holds_against_exact_arithmetic(family, d):
+    target = HardTarget(family, d)
+    plan, points = deep.design(target, 0.05), target.sample(300)
+    law, scale = deep._setting(target, 0.05)[1], Fraction(deep._scale(target))
+    ends, errors = [Fraction(knot) for knot in plan.outer.knots[[0, -1]]], []
+    for point, value in zip(points, plan.network()(points)[:, 0], strict=True):
+        if plan.inner is None:
+            z = sum(map(Fraction, point.clip(0)))
+        else:
+            u = [scale * sum(map(Fraction, column)) for column in point.reshape(-1, d).T]
+            z = sum(exact_polyline(plan.inner, abs(each)) for each in u)
+        errors.append(float(Fraction(value) - exact_polyline(plan.outer, np.clip(z, *ends))))
+    bound, estimate = deep.output_rounding(plan.outer, plan.inner, law, d)
+
+    assert 0 < np.sqrt(np.mean(np.square(errors))) < estimate < bound < 1e-6
+
+
 def test_the_sawtooth_is_exact_and_its_rival_may_be_deep(cli, tmp_path):
     path = tmp_path / "deep.onnx"
     options = ["--shallow-units", 20, "--shallow-depth", 2, "-o", path, "--json"]
@@ -132,10 +159,10 @@ def test_a_network_past_the_limit_is_refused_and_the_bounds_remain(cli, tmp_path
 
 
 def test_a_tight_radial_tolerance_keeps_the_first_layer_small():
-    deep = separate("radial", 2, 0.001, shallow_units=1).deep
+    found = separate("radial", 2, 0.001, shallow_units=1).deep
 
-    assert deep.sampled_error < deep.error <= 0.001
-    assert deep.units < 10_000
+    assert found.sampled_error < found.error <= 0.001
+    assert found.units < 10_000
 
 
 def test_the_reverse_query_says_what_is_proved(cli):

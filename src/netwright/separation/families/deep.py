@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, Ints
 from netwright.errors import UnreachableError
 from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network
+from netwright.network.rounding import sum_rounding
 from netwright.rigor.roundoff import UNIT_ROUNDOFF, round_up
 from netwright.separation.families.laws import (
     Law,
@@ -114,7 +115,7 @@ def design(target: HardTarget, tol: float) -> Design:
             inner, added = fit_square(shells, outer, (tol - reserve - error) * (1 - 1e-6))
             error += added
         first, evidence = _first_width(d, inner), Evidence.PROVED
-        rounding, likely = output_rounding(outer, inner, law, first, d)
+        rounding, likely = output_rounding(outer, inner, law, d)
         if rounding > _MOST_ROUNDING * tol:
             rounding, evidence = likely, Evidence.ESTIMATED
         if (error := round_up(error + rounding)) <= tol:
@@ -275,45 +276,69 @@ def square_error(shells: Shells, outer: Polyline, line: Polyline) -> float:
 
 # What float64 adds to the error of a network with two hidden layers.
 #
-# A sum of n terms that are not zero errs by at most n roundoffs of their absolute sum, in any
-# order, and typically by √n of them. A few roundoffs more cover the inputs, the stored weights and
-# biases, and the first layer.
+# Each step is taken to first order in the unit roundoff u. A unit that is off both exactly and as
+# computed adds no error, so the sizes below need only hold where it is on or nearly so.
 
-
-# The absolute sum of a second-layer unit's terms. Without `inner` it is knot + z, at most twice the
-# knot where the unit is on. With it, bias and sum each lie within R² - z of 0, for the last inner
-# knot R and the lowest z. Both factors are raised from 2, for units that only rounding turns on.
-_KNOTS_IN_A_SUM, _SPANS_IN_A_SUM = 2.1, 3
-# The roundoffs of that absolute sum beyond one for each first-layer unit. Without `inner` the first
-# layer is exact, which leaves the input and the bias. With it, there is also an allowance for the
-# first layer's own sums, and for its stored weights and biases.
-_ROUNDOFFS_WITHOUT_INNER, _ROUNDOFFS_WITH_INNER = 2, 66
-_ROUNDOFFS_OF_OUTPUT_WEIGHTS = 8  # an allowance for storing differences of divided differences
-_HIGHER_ORDERS = 1.01  # γₙ over n·u, with the rounding of this bound itself
+_FLOAT64 = np.dtype(np.float64)
+# A slope is a rounded quotient of two rounded differences. The differences of the stored slopes
+# telescope, so these roundings move a polyline by that many u times its variation.
+_ROUNDINGS_OF_A_SLOPE = 3
+# A first-layer unit sums s·x_i, s·y_i and -knot. With a = s·(|x_i| + |y_i|) the knot is at most a,
+# so by `sum_rounding` the sum errs by 4u·2a. Rounding the input and s adds u·a each.
+_ROUNDINGS_OF_A_HINGE = 4 * 2 + 2
+# What is left out is a few times n·u of the bound, for sums of n terms, and n is below 2^40.
+_HIGHER_ORDERS = 1.01
+_NEARLY_ON = 1e-9  # of z: more than the (d + 3)·u by which rounding can move it past a knot
 
 
 def output_rounding(
-    outer: Polyline, inner: Polyline | None, law: Law, first: int, d: int
+    outer: Polyline, inner: Polyline | None, law: Law, d: int
 ) -> tuple[float, float]:
-    """A bound on its L² norm, and an estimate; `first` is the width of the first layer."""
-    knots = outer.knots
-    bends = np.sqrt(np.square(np.diff(outer.slopes, axis=0)).sum(axis=1))
-    if inner is None:  # z has the law; a unit is off, whatever the rounding, past its knot
-        z, masses = np.r_[0, law.edges[:-1]], np.r_[law.atoms[0][2], law.masses]
-    else:  # z at its lowest, where every unit is on
-        z, masses = d * inner.values[0], np.ones(1)
-    # Over the `count` units that are on, `last` is the output's absolute sum, and `second` is those
-    # of the second layer, each times the size of its output weight.
-    start = np.searchsorted(knots, z - 1e-9 * abs(z))
-    total, moment = (np.r_[np.cumsum(x[::-1])[::-1], 0][start] for x in (bends, bends * knots))
-    count, last = len(knots) - start, moment - z * total + 1e-9 * (moment + abs(z) * total)
+    """A bound on its L² norm, and an estimate in which n terms round as √n do at worst."""
+    knots, first = outer.knots, _first_width(d, inner)
+    bends = np.linalg.norm(np.diff(outer.slopes, axis=0), axis=1)  # the output weights' sizes
     if inner is None:
-        second, extra = _KNOTS_IN_A_SUM * moment, _ROUNDOFFS_WITHOUT_INNER
+        # Unit j is on while z <= knot j. The first layer is exact but for rounding the input.
+        z, masses = np.r_[0, law.edges], np.r_[law.atoms[0][2], law.masses, law.beyond]
+        sizes, slips, weights = knots, UNIT_ROUNDOFF * knots, float(d)
     else:
-        second, extra = _SPANS_IN_A_SUM * (inner.knots[-1] ** 2 - z) * total, _ROUNDOFFS_WITH_INNER
+        # Every unit is on at the lowest z, and stays so until its other terms outweigh its bias.
+        z, masses = d * inner.values[0], np.ones(1)
+        sizes, weights = knots - z, 2 * d * float(inner.slopes.max())
+        # Its weights are rounded differences of slopes, and its bias is a rounded knot - d·q(0).
+        stored = (_ROUNDINGS_OF_A_SLOPE + 1) * sizes + sizes + abs(z)
+        slips = UNIT_ROUNDOFF * stored + _first_layer_rounding(inner, d)
+    start = np.searchsorted(knots, z - _NEARLY_ON * abs(z))
+
+    def over_units_on(values: Floats) -> Floats:
+        return np.asarray(np.r_[np.cumsum((bends * values)[::-1])[::-1], 0][start])
+
+    total, moment = over_units_on(np.ones_like(knots)), over_units_on(knots)
+    last = moment - z * total + _NEARLY_ON * (moment + abs(z) * total)  # the output's Σ|terms|
     variation = abs(np.diff(outer.values, axis=0)).sum()
-    fixed = _ROUNDOFFS_OF_OUTPUT_WEIGHTS * (variation + last) + extra * second
-    bound = fixed + first * second + count * last
-    likely = fixed + math.sqrt(first) * second + np.sqrt(count) * last
-    worst, typical = (UNIT_ROUNDOFF * math.sqrt(masses @ np.square(x)) for x in (bound, likely))
-    return _HIGHER_ORDERS * worst, typical
+    of_weights = UNIT_ROUNDOFF * (_ROUNDINGS_OF_A_SLOPE * variation + last)
+
+    def norm(second_terms: int, last_terms: Ints) -> float:
+        second = slips + sum_rounding(second_terms, sizes, _FLOAT64, weights)
+        errors = over_units_on(second) + sum_rounding(last_terms, last, _FLOAT64, total)
+        return math.sqrt(masses @ np.square(errors + of_weights))
+
+    count = len(knots) - start
+    likely = norm(math.isqrt(first) + 1, np.ceil(np.sqrt(count)).astype(np.int64))
+    return _HIGHER_ORDERS * norm(first + 1, count), likely
+
+
+def _first_layer_rounding(inner: Polyline, d: int) -> float:
+    """Bound what rounding in the first layer does to Σ q(|u_i|), with R the last knot of q.
+
+    The units of coordinate i err by at most a multiple of u·a_i. The weights of those that are on
+    add up to q′(|u_i|), and the first unit of the other sign may be on too. With q′(t) <= q′(0) +
+    κt, and ‖a‖ and ‖u‖ at most R, Σ a_i·(q′(|u_i|) + q′(0)) is at most R·(2√d·q′(0) + κR).
+
+    A radial point may lie past R, where every unit of the second layer is exactly off. Rounding is
+    monotone, so those units are then no further on than at the point scaled back to R.
+    """
+    slopes, radius = inner.slopes[1:-1, 0], float(inner.knots[-1])
+    kappa = ((slopes[1:] - slopes[0]) / inner.knots[1:-1]).max(initial=0.0)
+    reach = radius * (2 * math.sqrt(d) * slopes[0] + kappa * radius)
+    return float(_ROUNDINGS_OF_A_HINGE * UNIT_ROUNDOFF * reach)

@@ -4,10 +4,10 @@ Rules cover sums, products, waves, Gaussians and their mixtures. Any other smoot
 affine form is extended beyond the cube to a short Fourier series.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,18 +106,18 @@ class _Reader:
             form = self._forms.affine(node.args[0])
             form[0] -= np.pi * float(phase)
             return self._wave(form)
-        if node.op == "exp":
-            if bowl := self._forms.bowl(node.args[0], -1):
-                return measures.total([(_gaussian(*bowl[:2]), np.exp(-bowl[2]))])
-            if extend and len(terms := _terms(node.args[0])) > 1:
-                factors = [call("exp", add([term])) for term in terms]
-                return measures.product([self.read(f, extend=True) for f in factors])
+        if measure := self._by_row(node, Fraction(1), extend):
+            return measure
         raise _UnknownError(node)
+
+    def _by_row(self, base: Expr, power: Fraction, extend: bool) -> Measure | None:
+        rule = _RULES.get(base.op)
+        return rule.transform(self, base.args[0], power, extend) if rule else None
 
     def _product(self, node: Expr, extend: bool) -> Measure:
         if len(node.args) == 1:
             return self._power(node, *node.terms[0], extend)
-        bells = [(a, p) for a, p in node.terms if a.op == "exp"]
+        bells = [(a, p) for a, p in node.terms if a.op in _RULES and _RULES[a.op].is_exponential]
         joined = add((a.args[0], p) for a, p in bells)
         if len(bells) > 1 and self._forms.bowl(joined, -1):
             factors = [call("exp", joined), *(multiply([t]) for t in node.terms if t not in bells)]
@@ -126,8 +126,8 @@ class _Reader:
         return measures.product([self.read(factor, extend=extend) for factor in factors])
 
     def _power(self, node: Expr, base: Expr, power: Fraction, extend: bool) -> Measure:
-        if base.op == "exp":
-            return self.read(call("exp", add([(base.args[0], power)])), extend=extend)
+        if measure := self._by_row(base, power, extend):
+            return measure
         if base.op == "mul" and (power.denominator == 1 or self._is_root(base)):
             return self.read(multiply((a, p * power) for a, p in base.terms), extend=extend)
         for sign in (1, -1) if power.denominator == 1 else (1,):
@@ -135,13 +135,26 @@ class _Reader:
                 root = np.sqrt(bowl[2])
                 part = _gaussian(bowl[0] / root, bowl[1] / root, float(-power))
                 return measures.total([(part, (sign * bowl[2]) ** float(power))])
-        if power.denominator == 1 and 0 < abs(power) <= _MAX_POWER:
-            if power > 0:
-                return measures.product([self.read(base, extend=extend)] * int(power))
-            if base.op == "cosh" and self._forms.degree(base.args[0]) == 1:
-                form = self._forms.affine(base.args[0])
-                return measures.product([measures.secant(form[1:], form[0])] * int(-power))
+        if power.denominator == 1 and 0 < power <= _MAX_POWER:
+            return measures.product([self.read(base, extend=extend)] * int(power))
         raise _UnknownError(node)
+
+    def exponential(self, argument: Expr, power: Fraction, extend: bool) -> Measure | None:
+        """A Gaussian; or else, on the cube, a factor for each term of the exponent."""
+        exponent = add([(argument, power)])
+        if bowl := self._forms.bowl(exponent, -1):
+            return measures.total([(_gaussian(*bowl[:2]), np.exp(-bowl[2]))])
+        if not extend or len(terms := _terms(exponent)) < 2:
+            return None
+        return measures.product([self.read(call("exp", add([t])), extend=True) for t in terms])
+
+    def hyperbolic_cosine(self, argument: Expr, power: Fraction, _: bool) -> Measure | None:
+        """A whole power of the hyperbolic secant of an affine form."""
+        is_whole = power.denominator == 1 and 0 < -power <= _MAX_POWER
+        if not is_whole or self._forms.degree(argument) != 1:
+            return None
+        form = self._forms.affine(argument)
+        return measures.product([measures.secant(form[1:], form[0])] * int(-power))
 
     @staticmethod
     def _is_root(node: Expr) -> bool:
@@ -154,6 +167,23 @@ class _Reader:
     def _wave(form: Floats) -> Atoms:
         """The cosine of an affine form."""
         return Atoms(np.outer([1, -1], form[1:]), np.exp(1j * form[0] * np.array([1, -1])) / 2)
+
+
+class _Rule(NamedTuple):
+    """For a function f, `transform(reader, u, p, extend)` reads f(u)^p, or gives None.
+
+    Factors of a product whose rule `is_exponential` may be joined by adding their arguments.
+    """
+
+    transform: Callable[[_Reader, Expr, Fraction, bool], Measure | None]
+    is_exponential: bool = False
+
+
+# By the name of the operator. A sinusoid needs no row, since its operator gives its phase.
+_RULES = {
+    "exp": _Rule(_Reader.exponential, is_exponential=True),
+    "cosh": _Rule(_Reader.hyperbolic_cosine),
+}
 
 
 def _gaussian(matrix: Floats, shift: Floats, power: float | None = None) -> Measure:

@@ -91,12 +91,17 @@ def shallow_on_sphere(
             f"sampled units use all {d:,} variables, and a refit takes at most "
             f"{MAX_VARIABLES:,}; pass `greedy=True` or `refit=False`"
         )
+    return by_sampling(_whole_problem(target, random), request, sampler)
+
+
+def _whole_problem(target: Target, random: np.random.Generator) -> Problem:
+    """The problem in all d variables, on uniform points."""
 
     def draw(count: int) -> tuple[Floats, Floats]:
-        points = sample_sphere(d, count, random)
+        points = sample_sphere(target.d, count, random)
         return points, target(points)
 
-    return by_sampling(Problem(d, np.arange(d), draw, random), request, sampler)
+    return Problem(target.d, np.arange(target.d), draw, random)
 
 
 # Sample the density over units whose mean is a given function on the sphere.
@@ -210,11 +215,6 @@ def local_problem(target: Target, random: np.random.Generator) -> tuple[Problem,
     if target.size < target.d:
         problem = _widened(target, random)
         return problem, gradients(target.local, 0.999 * problem.draw(GRADIENTS)[0])
-
-    def draw(count: int) -> tuple[Floats, Floats]:
-        points = sample_sphere(target.d, count, random)
-        return points, target(points)
-
     points = sample_sphere(target.d, GRADIENTS, random)
     slopes = gradients(lambda x: target(x / np.linalg.norm(x, axis=1, keepdims=True)), points)
     if found := _span(slopes, points):
@@ -228,7 +228,7 @@ def local_problem(target: Target, random: np.random.Generator) -> tuple[Problem,
         again, values = problem.draw(4000)
         if (small.local(again) - values).std() <= 1e-5 * values.std():
             return problem, found[1]
-    return Problem(target.d, np.arange(target.d), draw, random), slopes
+    return _whole_problem(target, random), slopes
 
 
 def _widened(target: Target, random: np.random.Generator) -> Problem:
