@@ -34,8 +34,8 @@ from netwright.verify.box.tape import Tape
 
 # The columns of `Kinks.facts`. z is within SLACK of CENTRE plus its form, and MASS bounds the sum
 # of those terms' sizes. The form is zero past LENGTH. SIZE is 0 for a symbol that is not a convex
-# hinge's.
-CENTRE, SLACK, MASS, LENGTH, SLOPE, MIDDLE, SIZE, LEFT, WIDTH, ALPHA = range(10)
+# hinge's. TURN is how far α turns at first for each unit of z.
+CENTRE, SLACK, MASS, LENGTH, SLOPE, MIDDLE, SIZE, LEFT, TURN, ALPHA = range(10)
 _STRIDE = 2.0  # how far α turns at first, for a z as large as its range is wide
 
 
@@ -43,12 +43,16 @@ class Kinks(NamedTuple):
     """For each symbol, the form of its z and its facts.
 
     `row` is the form being bounded, and `point` the inputs and symbols at which it is largest.
+    `gradients` repeats the inputs' columns of `forms`, transposed, and `offsets` holds each z's
+    linear part at one corner of the cell.
     """
 
     forms: Floats
     facts: Floats
     row: Floats
     point: Floats
+    gradients: Floats
+    offsets: Floats
     radius: Floats
     floor: float
 
@@ -71,8 +75,9 @@ def new_backward(tape: Tape, work: Work) -> Backward | None:
         return None
     columns = len(work.kinds)
     forms, facts = np.zeros((columns, columns)), np.zeros((columns, ALPHA + 1))
+    (row, point, offsets), gradients = np.zeros((3, columns)), np.zeros((tape.inputs, columns))
     return Backward(
-        Kinks(forms, facts, np.zeros(columns), np.zeros(columns), work.radius, tape.floor),
+        Kinks(forms, facts, row, point, gradients, offsets, work.radius, tape.floor),
         np.zeros(len(tape.goals)),
         np.zeros((4, tape.inputs)),
         np.zeros(columns),
@@ -89,7 +94,7 @@ def at_point(forms: Floats, index: int, point: Floats, columns: int) -> float:
 
 @kernel
 def add_to_row(row: Floats, factor: float, forms: Floats, index: int, columns: int) -> None:
-    """Add a multiple of a form that is zero from `columns` to the end of that vector."""
+    """Add a multiple of a form's first `columns`, and of the rest of the last vector in them."""
     start = index * (forms.shape[1] // LANES)
     for k in range(padded(columns) // LANES):
         store(row, k, load(row, k) + factor * load(forms, start + k))
@@ -145,7 +150,9 @@ def substitute(kinks: Kinks, columns: int, constant: float, mass: float, terms: 
 def _set_slope(facts: Floats, symbol: int, alpha: float) -> None:
     """Written so that NaN, too, gives a slope between the hinge's own."""
     s = unsigned(symbol)
-    facts[s, ALPHA] = min(alpha, 1.0) if alpha > facts[s, LEFT] else facts[s, LEFT]
+    left = facts[s, LEFT]
+    alpha = alpha if alpha > left else left
+    facts[s, ALPHA] = min(alpha, 1.0)
 
 
 @subroutine
@@ -159,7 +166,7 @@ def improve_slopes(kinks: Kinks, columns: int, step: int) -> None:
         if row[s] < 0 < facts[s, SIZE]:
             z = facts[s, CENTRE] + at_point(kinks.forms, symbol, point, int(facts[s, LENGTH]))
             alpha = facts[s, ALPHA]
-            _set_slope(facts, symbol, alpha + _STRIDE / (1 + step) * z / facts[s, WIDTH])
+            _set_slope(facts, symbol, alpha + facts[s, TURN] / (1 + step) * z)
             point[s] = ((alpha - facts[s, SLOPE]) * z - facts[s, MIDDLE]) / facts[s, SIZE]
         else:
             point[s] = math.copysign(1.0, row[s])
@@ -183,19 +190,15 @@ def slack_and_mass(nodes: Floats, node: int) -> tuple[float, float]:
 def _highest(work: Work, kinks: Kinks, node: int, sign: float, columns: int) -> float:
     """An upper bound on `sign` times a node, or NaN after an overflow.
 
-    The slopes suit the corner where the node's linear part is largest.
+    The slopes suit the corner of `kinks.offsets`, or for a negative sign the opposite one.
     """
-    row, facts, point = kinks.row, kinks.facts, kinks.point
-    inputs = len(kinks.radius)
+    row, facts, inputs = kinks.row, kinks.facts, len(kinks.radius)
     for column in range(columns):
         row[unsigned(column)] = sign * work.forms[node, unsigned(column)]
-    for axis in range(inputs):
-        point[axis] = math.copysign(kinks.radius[axis], row[axis])
     for symbol in range(inputs, columns):
         s = unsigned(symbol)
-        if facts[s, SIZE] > 0:
-            z = facts[s, CENTRE] + at_point(kinks.forms, symbol, point, inputs)
-            _set_slope(facts, symbol, facts[s, SLOPE] + _STRIDE * z / facts[s, WIDTH])
+        z = facts[s, CENTRE] + sign * kinks.offsets[s]
+        _set_slope(facts, symbol, facts[s, SLOPE] + facts[s, TURN] * z)
     slack, mass = slack_and_mass(work.nodes, node)
     bound = substitute(kinks, columns, slack + sign * work.nodes[node, HEAD], mass, 1)
     for axis in range(inputs):  # the allowance for rounding covers this sum too
@@ -210,6 +213,11 @@ def relax_tightly(
     """`relax_hinge` on a range that back-substitution has narrowed, noting the new kink's facts."""
     nodes, facts = work.nodes, kinks.facts
     columns = min(work.lengths[node], symbol)
+    for column in range(padded(columns)):
+        kinks.offsets[unsigned(column)] = 0.0
+    for axis in range(len(kinks.radius)):  # at the corner where the node's linear part is largest
+        corner = math.copysign(kinks.radius[axis], work.forms[node, axis])
+        add_to_row(kinks.offsets, corner, kinks.gradients, axis, columns)
     most = _highest(work, kinks, node, 1.0, columns)
     if -math.inf < most < nodes[node, HIGH]:
         nodes[node, HIGH] = most
@@ -221,7 +229,9 @@ def relax_tightly(
             kinks.forms[symbol, unsigned(column)] = work.forms[node, unsigned(column)]
         facts[symbol, SLACK], facts[symbol, MASS] = slack_and_mass(nodes, node)
         facts[symbol, CENTRE], facts[symbol, LENGTH] = nodes[node, HEAD], columns
-        facts[symbol, WIDTH] = nodes[node, HIGH] - nodes[node, LOW]
+        facts[symbol, TURN] = _STRIDE / (nodes[node, HIGH] - nodes[node, LOW])
+        for axis in range(len(kinks.radius)):
+            kinks.gradients[axis, symbol] = work.forms[node, axis]
     following, slope, middle = relax_hinge(work, node, left, symbol, len(kinks.radius), seen)
     if following > symbol and left <= slope <= 1:
         facts[symbol, SLOPE], facts[symbol, LEFT] = slope, left
