@@ -12,7 +12,7 @@ from oracles import mp
 import netwright
 from netwright.errors import InputError, UnreachableError
 from netwright.network.network import Layer, Network
-from netwright.separation.flattening import expansion, fitting, search
+from netwright.separation.flattening import expansion, search
 from netwright.separation.flattening.activations import SMOOTH
 from netwright.separation.flattening.distance import prove_on_cells
 from netwright.separation.flattening.flatten import flatten, gaussian_norms, gaussian_tail
@@ -151,7 +151,7 @@ def test_a_spike_between_the_samples_is_not_missed():
 
 
 def test_relus_follow_a_cosine_fit_at_fine_tolerances(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "_MAX_PARAMETERS", 120)
+    monkeypatch.setattr(search, "_MAX_PARAMETERS", 120)
     monkeypatch.setattr(search, "PLANS", ())
     done, _ = check(deep([9, 2, 3, 2], "tanh"), CUBE, 5e-4, tmp_path, "relu")
     assert done.method == "fit"
@@ -299,6 +299,7 @@ def test_bad_sources():
         flatten_radial("1/r", 3, 0.1)
 
 
+@pytest.mark.long
 def test_a_radial_refusal_in_many_dimensions_takes_no_svd_and_names_the_weights(monkeypatch):
     monkeypatch.setattr("netwright.separation.flattening.search.rank_chart", None)
     with pytest.raises(UnreachableError, match="20,000,000 weights allow 99,502 units"):

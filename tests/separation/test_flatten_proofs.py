@@ -10,7 +10,7 @@ from test_flatten import CUBE, check, deep, values
 
 from netwright.errors import UnreachableError
 from netwright.network.network import Layer, Network
-from netwright.separation.flattening import fitting, search
+from netwright.separation.flattening import search
 from netwright.separation.flattening.activations import SMOOTH
 from netwright.separation.flattening.distance import (
     Outcome,
@@ -96,7 +96,7 @@ def test_a_grid_counts_the_stray_and_takes_no_kinks():
     ],
 )
 def test_no_point_breaks_the_bound_from_a_grid(sizes, names, domain, tol, tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "prove_on_cells", lambda *_: Outcome(None, np.empty((0, 1)), 0.0))
+    monkeypatch.setattr(search, "prove_on_cells", lambda *_: Outcome(None, np.empty((0, 1)), 0.0))
     monkeypatch.setattr(search, "PLANS", ())
     done, seen = check(deep(sizes, names, norm=2), domain, tol, tmp_path)
     assert seen > done.error_bound / 10
@@ -120,7 +120,7 @@ def test_a_shallow_network_of_many_inputs_needs_no_square_matrix():
 
 def test_a_fit_whose_proof_is_too_long_is_named_as_the_cause(monkeypatch):
     monkeypatch.setattr(search, "_within_reach", lambda *_: "")
-    monkeypatch.setattr(fitting, "_PROOF_WORK", 100)
+    monkeypatch.setattr(search, "_PROOF_WORK", 100)
     monkeypatch.setattr(search, "PLANS", ())
 
     with pytest.raises(UnreachableError, match=r"a fit of \d+ units meets it on samples"):

@@ -22,9 +22,8 @@ from netwright.rigor.balls import ball_bounds, precision
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet, round_up
 from netwright.separation.flattening.activations import check_activations, grouped
-from netwright.separation.flattening.fitting import MAX_RANK
 from netwright.separation.flattening.regions import Ball, Gaussian, Region
-from netwright.separation.flattening.search import Search, Task, settle
+from netwright.separation.flattening.search import MAX_RANK, Search, Task, settle
 from netwright.verify.bounds.deviation import folding_error
 from netwright.verify.request import box_for
 
