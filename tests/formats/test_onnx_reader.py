@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+from long_run import quick_then_long
 from onnx_graphs import Graph, assert_agrees
 
 from netwright import load
@@ -194,7 +195,7 @@ def random_step(g, x, n, earlier):
     return (rng.choice(to_m)(), m) if rng.random() < 0.35 else (rng.choice(to_n)(), n)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", quick_then_long(range(200), 60))
 def test_random_graphs_agree_with_onnxruntime(seed, path):
     g = Graph(dtype=np.float32 if seed % 4 else np.float64, seed=seed)
     batch, widths = ["n", 1, 3][g.rng.integers(3)], g.rng.integers(1, 5, 2).tolist()

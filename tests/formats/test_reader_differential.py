@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from long_run import quick_then_long
 from onnx_graphs import Graph
 
 from netwright import InputError, load
@@ -193,7 +194,7 @@ def judged(case, path):
     return int(fair.sum())
 
 
-@pytest.mark.parametrize("first", SEEDS[::50])
+@pytest.mark.parametrize("first", quick_then_long(SEEDS[::50], 2))
 def test_what_is_read_is_the_function_in_the_file(first, tmp_path):
     compared = [judged(Case(seed), tmp_path / f"{seed}.onnx") for seed in range(first, first + 50)]
     assert sum(compared) > 0.5 * 50 * POINTS * WIDTH

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from long_run import quick_then_long
 from scipy.integrate import lebedev_rule
 from scipy.special import eval_legendre, ive
 
@@ -136,7 +137,7 @@ def test_huge_units_that_cancel_are_sampled_instead():
     assert found.energies[1] == pytest.approx(1 / 3, rel=0.03)
 
 
-@pytest.mark.parametrize("formula", ["exp(8*x1)", "abs(x1 - 0.05)"])
+@pytest.mark.parametrize("formula", quick_then_long(["exp(8*x1)", "abs(x1 - 0.05)"], 1))
 def test_standard_errors_cover_the_truth_and_are_not_idle(formula):
     if "exp" in formula:
         truth = exponential_energies(100, 8, 5)

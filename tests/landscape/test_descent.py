@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from descent_cases import STARTS, all_features, least_loss, make_case, make_data, make_network, walk
+from long_run import quick_then_long
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -24,17 +25,18 @@ def example(activation, sizes, rows, start="random", bias=True):
     return make_network(random, start, sizes, activation, bias, x, y), x, y
 
 
+@pytest.mark.parametrize("points", quick_then_long([200, 1000], 1))
 @pytest.mark.parametrize("seed", range(len(STARTS)))
 @pytest.mark.parametrize("family", ["wide", "linear", "quadratic"])
-def test_the_path_falls_continuously_to_the_optimum(family, seed):
+def test_the_path_falls_continuously_to_the_optimum(family, seed, points):
     network, x, y, bias, best = make_case(family, seed)
     path = descent_path(network, x, y, bias=bias)
-    losses, weights = walk(path, x, y, 1000)
+    losses, weights = walk(path, x, y, points)
 
     assert path.is_global
     assert rise(losses) <= 1e-9
     assert losses[-1] == pytest.approx(best, abs=1e-8) == path.loss(1)
-    assert abs(np.diff(weights, axis=0)).max() <= 0.1 * abs(weights).max()
+    assert abs(np.diff(weights, axis=0)).max() <= 100 / points * abs(weights).max()
     for ours, given in zip(path(0).layers, network.layers, strict=True):
         assert np.array_equal(ours.weight, given.weight)
     for k in range(len(path.stages)):  # where one stage hands over to the next

@@ -77,7 +77,9 @@ def test_whole_runs_match_numpy(teacher, width):
     np.testing.assert_array_equal(found.outcomes == "stuck", losses > 1e-3)
 
 
-@pytest.mark.parametrize(("width", "runs"), [(6, 1000), (10, 500), (20, 24)])
+@pytest.mark.parametrize(
+    ("width", "runs"), [(6, 1000), pytest.param(10, 500, marks=pytest.mark.long), (20, 24)]
+)
 def test_shares_match_the_published_ones(width, runs):
     counts = teacher_student(width, width, runs).counts
     table = [[counts["stuck"], counts["solved"]], [PUBLISHED[width], 1000 - PUBLISHED[width]]]

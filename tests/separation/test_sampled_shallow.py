@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from long_run import quick_then_long
 from scipy.integrate import quad
 
 import netwright
@@ -95,7 +96,7 @@ def test_the_transform_inverts_to_the_formula(formula, order):
     assert abs(terms.mean() - target(x) @ stencil) < 5 * terms.std() / np.sqrt(count)
 
 
-@pytest.mark.parametrize("d", [10, 100])
+@pytest.mark.parametrize("d", quick_then_long([10, 100], 1))
 @pytest.mark.parametrize("build", [shallow_on_cube, shallow_on_sphere])
 def test_sampled_networks_converge_like_one_over_root_n(build, d):
     formula = bell(d) if build is shallow_on_cube else "x1*x2*x3 + x1*x4/5 + x2 + 1"

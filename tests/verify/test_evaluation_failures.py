@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import onnxruntime
 import pytest
+from long_run import quick_then_long
 from onnx_graphs import Graph
 
 import netwright
@@ -14,6 +15,11 @@ from netwright.network.certificate import Certificate, Evidence
 
 SQUARE = {"x": (0, 1), "y": (0, 1)}
 DOUBLE, SINGLE = 11, 1  # ONNX's codes
+
+
+@pytest.fixture(autouse=True)
+def short_searches(monkeypatch):
+    monkeypatch.setattr("netwright.verify.witnesses._SECONDS", 0.1)
 
 
 @pytest.fixture
@@ -124,7 +130,7 @@ def test_a_real_failure_refutes_any_certificate(claim, activation):
     assert (found.verdict, found.fails_by_rounding) == ("refuted", True)
 
 
-@pytest.mark.parametrize("limits", [(-1.1, 2.3), (-2.3, 0.7), (-0.3, 1e9)])
+@pytest.mark.parametrize("limits", quick_then_long([(-1.1, 2.3), (-2.3, 0.7), (-0.3, 1e9)], 2))
 def test_every_claim_covers_what_a_near_limit_rounds_away(limits, path, unsafe):
     """The file gives 1e-30 at 0, which the stored layers lose beside the limit."""
     g = Graph(dtype=np.float64)
@@ -134,10 +140,11 @@ def test_every_claim_covers_what_a_near_limit_rounds_away(limits, path, unsafe):
 
     assert lo <= 1e-30 <= hi < 1e-14
     for formula, wrong in (("0", "proved"), ("1e-30", "refuted")):
-        found = verify.check_formula(network, formula, origin, 1e-31, timeout=1)
+        found = verify.check_formula(network, formula, origin, 1e-31, timeout=0.2)
         assert found.verdict != wrong
         assert found.error_lower <= 1e-30 - float(formula) <= found.error_upper
     for condition, wrong in (("(>= Y_0 5e-31)", "proved"), ("(<= Y_0 5e-31)", "refuted")):
-        assert verify.check_property(network, unsafe(condition, (0, 0)), timeout=1).verdict != wrong
+        found = verify.check_property(network, unsafe(condition, (0, 0)), timeout=0.2)
+        assert found.verdict != wrong
     with pytest.raises(UnreachableError):
         netwright.separation.flatten(network, origin, 1e-31, "relu")

@@ -5,6 +5,7 @@ from math import inf
 import numpy as np
 import pytest
 from layered import LINEAR, exact, exact_pass, random_network
+from long_run import quick_then_long
 from scipy import sparse
 from scipy.optimize import linprog
 
@@ -71,7 +72,7 @@ def _problem(seed):
     return network, box, lambda margin: clauses(margin - best)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", quick_then_long(range(16), 6))
 def test_agrees_with_enumerating_the_phases(seed, monkeypatch):
     network, box, clauses = _problem(seed)
     assert -1e-4 - 1e-7 <= phase_search(network, box, clauses(-1e-4), inf).upper < 0

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from long_run import quick_then_long
 
 from netwright import InputError, Layer, Network, UnreachableError, constructions
 from netwright.verify.line import counting as pieces, sweep as pieces_sweep
@@ -66,12 +67,13 @@ def shallow(weight, bias, outputs):
     return Network([hidden, Layer(outputs, np.zeros(len(outputs)), "identity")])
 
 
+@pytest.mark.parametrize("networks", quick_then_long([15, 60], 1))
 @pytest.mark.parametrize("batch", [5, pieces_sweep.BATCH])
 @pytest.mark.parametrize("kind", DRAWS)
-def test_counts_equal_those_of_a_plain_enumerator(kind, batch, monkeypatch):
+def test_counts_equal_those_of_a_plain_enumerator(kind, batch, networks, monkeypatch):
     monkeypatch.setattr(pieces_sweep, "BATCH", batch)
     rng = np.random.default_rng(batch)
-    for _ in range(60):
+    for _ in range(networks):
         inputs, outputs = rng.integers(1, 3, 2)
         network = random_network(rng, DRAWS[kind], inputs, outputs)
         start, end = rng.choice([-7, -1, 0, 0.1, 1, 5], (2, inputs))

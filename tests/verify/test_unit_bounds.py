@@ -5,6 +5,7 @@ import mpmath
 import numpy as np
 import pytest
 from layered import EVERY, LINEAR, exact, exact_pass, float_pass, random_network
+from long_run import quick_then_long
 
 import netwright
 from netwright import Layer, Network, constructions
@@ -27,7 +28,7 @@ def _domain(box):
     return {f"v{k}": ends for k, ends in enumerate(zip(box.lo, box.hi, strict=True))}
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", quick_then_long(range(24), 10))
 def test_bounds_and_lipschitz_constants_hold_on_samples(seed):
     random = np.random.default_rng(seed)
     inputs = [1, 2, 3, 12][seed % 4]

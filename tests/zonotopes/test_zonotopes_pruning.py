@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from flint import fmpq
+from long_run import quick_then_long
 from pruning import largest, made, seen, shallow
 
 from netwright.zonotopes import Zonotope, hausdorff, prune, sphere_distance
@@ -78,7 +79,7 @@ def test_the_bound_holds_on_awkward_networks(seed):
     assert result.error.lower <= result.magnitude_error.lower
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", quick_then_long(range(20), 6))
 def test_each_prover_alone_is_above_the_exact_error(seed):
     random = np.random.default_rng(seed)
     d = random.integers(3, 6)
