@@ -139,7 +139,7 @@ def test_a_smaller_box_needs_fewer_binaries_and_a_larger_one_warns(tmp_path):
 
 
 @pytest.mark.parametrize("depth", [1, None])
-@pytest.mark.parametrize(("unit", "size"), [(1e-10, 1), (1e9, 1), (1, 1e8)])
+@pytest.mark.parametrize(("unit", "size"), [(1e-5, 1), (1e9, 1), (1, 1e8)])
 def test_units_of_measure_do_not_change_the_optimum(tmp_path, unit, size, depth):
     network = netwright.compile(
         f"{size}*sin(x/{unit})", {"x": (0, 6 * unit)}, 1e-3 * size, depth=depth

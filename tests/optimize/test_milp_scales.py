@@ -9,14 +9,17 @@ from functools import cache
 
 import numpy as np
 import pytest
-from solvers import SOLVERS, highs, scip
+from solvers import SOLVERS, cbc, glpk, highs, scip
 
 import netwright
 from netwright import InputError, Layer, Network, UnreachableError
 from netwright.network.certificate import Evidence
 from netwright.optimize.bracketing.relaxation import floor_of, relax
-from netwright.optimize.breakpoints import breakpoints, polyline
+from netwright.optimize.breakpoints import Polyline, breakpoints, polyline
 from netwright.optimize.exporting import write
+from netwright.optimize.milp.encoding import big_m_form
+from netwright.optimize.milp.polylines import without_slivers
+from netwright.optimize.milp.program import Builder
 from netwright.optimize.milp.sensitivity import units_of
 from netwright.rigor.interval import Interval
 
@@ -40,18 +43,25 @@ def at(path, point, sign, solve):
     return solve(fixed)["output"]
 
 
+def between(path, lo, hi, solve):
+    """Solve an LP file with narrower bounds on x."""
+    text = re.sub(r" \S+ <= x <= \S+", f" {float(lo)!r} <= x <= {float(hi)!r}", path.read_text())
+    (narrowed := path.with_name("narrowed.lp")).write_text(text)
+    return solve(narrowed)
+
+
 @pytest.mark.parametrize("solve", SOLVERS)
 @pytest.mark.parametrize("depth", [1, pytest.param(None, marks=pytest.mark.long)])
 @pytest.mark.parametrize(
     ("formula", "ends", "tol", "goal", "best"),
     [
-        (SPIKE, (0, 1e9), 1e-3, "max", 1),
-        ("log(x)", (1e-12, 1), 1e-1, "min", math.log(1e-12)),
-        ("1e-4*log(x/1e9 + 1e-6)", (0, 1e9), 1e-6, "max", 0),
+        (SPIKE, (2.995e8, 3.005e8), 1e-3, "max", 1),
+        ("log(x)", (1e-6, 1), 1e-1, "min", math.log(1e-6)),
+        ("1e-4*log(x/1e5 + 1e-3)", (0, 1e5), 1e-6, "max", 1e-4 * math.log(1.001)),
         ("1e-8*sin(x)", (0, 6), 1e-11, "min", -1e-8),
         ("1e11*sin(x)", (0, 6), 1e8, "min", -1e11),
-        ("1e6 + x*sin(x)", (0, 12), 1e-2, "min", 1e6 - 11.040708),
-        ("sin(1e10*x)", (0, 6e-10), 1e-3, "min", -1),
+        ("1e3 + x*sin(x)", (0, 12), 1e-2, "min", 1e3 - 11.040708),
+        ("sin(1e5*x)", (0, 6e-5), 1e-3, "min", -1),
         ("sin(x-1e9)", (1e9, 1e9 + 6), 1e-3, "min", -1),
         ("x/1.5e9 - max(0, 0.002-abs(x-5e5)/1e7)", (0, 1e6), 1e-6, "max", 1e6 / 1.5e9),
     ],
@@ -64,6 +74,58 @@ def test_optima(tmp_path, formula, ends, tol, goal, best, depth, solve):
     assert bound <= 1.1 * tol
     for value in found["output"], found["obj"], network([np.clip(found["x"], *ends)])[0, 0]:
         assert value == pytest.approx(best, abs=1.01 * bound, rel=0)
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize(
+    ("formula", "ends", "tol", "goal", "part", "best"),
+    [
+        (SPIKE, (2.995e8, 3.005e8), 1e-3, "max", (2.996e8, 3e8 - 0.25), 0.75),
+        (SPIKE, (2.995e8, 3.005e8), 1e-3, "max", (3e8 + 2, 3.005e8), 0),
+        ("log(x)", (1e-6, 1), 1e-1, "min", (1e-4, 1), math.log(1e-4)),
+        ("1e-8*sin(x)", (0, 6), 1e-11, "min", (1, 2), 1e-8 * math.sin(1)),
+        ("4e-5*max(x, 0)", (-3, 1), 1e-8, "max", (-3, -2.5), 0),
+    ],
+)
+def test_optima_under_added_bounds(tmp_path, formula, ends, tol, goal, part, best, solve):
+    write(compiled(formula, tol, 1, x=ends), path := tmp_path / "m.lp", objective=goal)
+
+    assert between(path, *part, solve)["output"] == pytest.approx(best, abs=3 * tol, rel=0)
+
+
+def test_a_steeper_objective_is_the_one_that_is_stated(tmp_path):
+    network = compiled("1e-8*sin(x)", 1e-11, 1, x=(0, 6))
+    sense, words = write(network, tmp_path / "m.lp", objective="min").objective.split(" ", 1)
+    found = between(tmp_path / "m.lp", 1, 2, highs)
+
+    assert sense == "min"
+    assert found["obj"] == pytest.approx(eval(words, found), rel=1e-5)  # noqa: S307
+    with pytest.warns(UserWarning, match="steeper"), pytest.warns(UserWarning, match="outside"):
+        netwright.export(network, tmp_path / "m.lp", objective="min", domain={"x": (0, 7)})
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+def test_a_product_of_small_numbers_is_right(tmp_path, solve):
+    network, path = compiled("x*y", 1e-6, x=(0, 0.01), y=(0, 0.01)), tmp_path / "m.lp"
+    stated = write(network, path, objective="max").facts["solver_error"]
+
+    assert solve(path)["output"] == pytest.approx(1e-4, abs=1e-6)
+    assert stated == 1e-5  # the least improvement that CBC looks for
+    write(network, path)
+    for x, y in [(0.002, 0.007), (0.01, 0.005)]:
+        assert at(path, {"x": x, "y": y}, 1, solve) == pytest.approx(x * y, abs=1e-6)
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize("x", [0.0002, 0.0008, 0.9995])
+def test_an_input_may_be_fixed_near_an_end(tmp_path, x, solve):
+    """GLPK's presolver would drop the rows that hold a unit so near its kink."""
+    network = compiled("abs(x-0.0001) + abs(x-0.9999) + abs(y)", 1e-6, x=(0, 1), y=(-1, 1))
+    write(network, tmp_path / "m.lp")
+
+    for sign in (1, -1):
+        found = at(tmp_path / "m.lp", {"x": x, "y": 0.5}, sign, solve)
+        assert found == pytest.approx(1.4998, abs=5e-5)
 
 
 @pytest.mark.parametrize("solve", SOLVERS)
@@ -109,7 +171,12 @@ def test_pyomo_guesses_no_order_for_an_indexed_variable():
 @pytest.mark.parametrize(
     ("formula", "tol", "box", "options", "words"),
     [
-        (SPIKE, 1e-3, {"x": (0, 1e9)}, [], "--objective for the optimum alone"),
+        (SPIKE, 1e-3, {"x": (0, 1e9)}, [], "too steep"),
+        (SPIKE, 1e-3, {"x": (0, 1e9)}, ["--objective=max"], "use minimize"),
+        ("log(x)", 1e-1, {"x": (1e-12, 1)}, ["--objective=min"], "use minimize"),
+        ("1e6 + sin(x)", 1e-2, {"x": (0, 6)}, ["--objective=min"], "constant part"),
+        ("1e-4*sin(x/1e9)", 1e-6, {"x": (0, 6e9)}, ["--objective=min"], "larger units"),
+        ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, ["--objective=min"], "smaller units"),
         (RIDGE, 1e-2, {"x": (0, 1), "y": (0, 1)}, ["--objective=min"], "too steep"),
         ("1e-8*sin(x)", 1e-11, {"x": (0, 6)}, [], "multiply it by 1e8"),
         ("1e-8*x*y", 1e-10, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "multiply it"),
@@ -150,12 +217,35 @@ def test_a_maximising_mps_file_names_the_format_for_cbc_and_glpk(cli, tmp_path):
 
 
 def test_what_is_dropped_is_counted_in_the_stated_error(cli, tmp_path):
-    layers = [Layer(np.eye(2), [0.0, 0.0]), Layer([[1.0, 1e-10]], [0.0], "identity")]
+    layers = [Layer(np.eye(2), [0.0, 0.0]), Layer([[1.0, 1e-9]], [0.0], "identity")]
     netwright.save(Network(layers, inputs=("x", "y")), tmp_path / "f.onnx")
     box = ["--on=x=-1:1", "--on=y=-1:1"]
     out = cli("export", tmp_path / "f.onnx", "-o", tmp_path / "m.lp", *box, "--json")[1]
 
-    assert 1e-10 <= json.loads(out)["encoding_error"] <= 1.01e-10
+    assert 1e-9 <= json.loads(out)["encoding_error"] <= 1.2e-9
+
+
+def test_a_dropped_term_cuts_off_no_point_of_the_graph():
+    """Without its small term, the second unit's input would pass its bound at x = 1."""
+    layers = [Layer([[1.0], [1.0]], [0.0, 0.0]), Layer([[1.0, -(2.0**-31)]], [-0.5])]
+    network, limits = Network(layers), Interval(np.array([-1.0]), np.array([1.0]))
+    bounds = [Interval(-np.ones(2), np.ones(2)), Interval(np.array([-0.5]), 0.5 - 2.0**-31)]
+    builder = Builder(0, slack=0.0, residual=1e-11)
+    body = big_m_form(network, limits, bounds, np.ones(1)).build(builder)
+    program = builder.finish(np.zeros((0, 2)))
+    rows = program.matrix @ np.array(["neg" not in name for name in program.names], float)
+
+    assert np.all((program.sides[:, 0] - 1e-11 <= rows) & (rows <= program.sides[:, 1] + 1e-11))
+    assert body.loss[0] >= 2 * 2.0**-31
+
+
+def test_slivers_are_removed_and_counted():
+    x, y = np.array([0, 0.5, 0.5 + 1e-9, 1]), np.array([[0], [0], [3e-8], [1]])
+    line = without_slivers(Polyline(x, y, np.zeros(1)))
+    missed = abs(np.interp(x, line.x, line.y[:, 0]) - y[:, 0]).max()
+
+    assert len(line.x) == 3
+    assert 0 < missed <= line.loss[0] <= 1.01 * missed
 
 
 def test_an_unchecked_claim_excuses_nothing(tmp_path):
@@ -198,17 +288,29 @@ def test_a_table_keeps_a_relative_error():
     np.testing.assert_allclose(np.interp(points, x, y), np.exp(points), rtol=5.01e-2)
 
 
+@pytest.mark.parametrize(
+    ("formula", "ends", "least"),
+    [(f"-{SPIKE}", (0, 1e9), -1), ("log(x)", (1e-12, 1), math.log(1e-12))],
+)
+def test_minimize_finds_the_optima_that_export_refuses(formula, ends, least):
+    found = netwright.minimize(formula, {"x": ends}, 1e-6)
+
+    assert least - 2e-6 <= found.lower <= least <= found.upper <= least + 2e-6
+
+
 @pytest.mark.long
 def test_minimize_takes_no_solvers_word_on_a_narrow_ridge():
     box = {"x": (0, 1), "y": (0, 1)}
 
     assert relax(RIDGE, box, 3e-3) is None
-    assert netwright.minimize(RIDGE, box, 1e-2, timeout=1.5).lower <= -2.6876
+    found = netwright.minimize(RIDGE, box, 1e-2)
+    assert (found.converged, found.rests_on_solver) == (True, False)
+    assert found.lower <= 0.31234567891 - 3 <= found.upper
     with pytest.raises(UnreachableError, match="cannot resolve"):
         netwright.minimize(RIDGE, box, 1e-2, method="milp")
 
 
-@pytest.mark.parametrize(("unit", "size"), [(1e-12, 1), (1e10, 1), (1, 1e-12), (1, 1e10)])
+@pytest.mark.parametrize(("unit", "size"), [(1e-18, 1), (1e10, 1), (1, 1e-12), (1, 1e10)])
 def test_a_solvers_floor_does_not_depend_on_units(unit, size):
     relaxation = relax(f"{size}*sin(x/{unit})", {"x": (0, 6 * unit)}, 1e-3 * size)
     floor = floor_of(relaxation, 0.0, math.inf)
@@ -238,15 +340,16 @@ def featured(seed):
     return text, box, height, points, eval(text, names)  # noqa: S307
 
 
-SEEDS = [pytest.param(k, marks=[pytest.mark.long] * (k not in (3, 6, 12))) for k in range(26)]
+SEEDS = [pytest.param(k, marks=[pytest.mark.long] * (k not in (3, 6, 12, 16))) for k in range(26)]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, pytest.param(69, marks=pytest.mark.long)])
 def test_exports_are_right_or_refused(tmp_path, seed):
+    """Seeds 16 and 69 fix an input where, with too little slack in the rows, CBC aborts."""
     text, box, height, points, values = featured(seed)
     tol, path = 1e-2 * height, tmp_path / "m.lp"
     network = netwright.compile(text, box, 10 * tol if seed % 13 > 10 else tol)
-    for goal, best in (("min", values.min()), ("max", values.max()), (None, None)):
+    for goal, best in (("min", np.min), ("max", np.max), (None, None)):
         try:
             encoded, refused = write(network, path, objective=goal).encoded, False
         except UnreachableError:
@@ -254,10 +357,17 @@ def test_exports_are_right_or_refused(tmp_path, seed):
         if refused:
             assert seed % 13 > 4 or height < 1e-3  # ordinary formulas are never refused
             continue
-        stated = encoded.error_bounds[0] + min(encoded.blur[0], tol)
-        for solve in (highs, scip)[: 1 + (seed >= 13)]:
+        for solve in (highs, scip, cbc, glpk):
+            blur = encoded.blur[0] * (10 if solve is glpk else 1)  # for its looser tolerance
+            stated = encoded.error_bounds[0] + min(blur, tol)
             if goal:
-                assert abs(solve(path)["output"] - best) <= stated
+                assert abs(solve(path)["output"] - best(values)) <= stated
+                # Past the feature, and by more than a solver may miss the bound.
+                last = points[:, 0] >= np.unique(points[:, 0])[-2]
+                if points[last, 0].min() - points[~last, 0].max() < 1e-5:
+                    continue
+                found = between(path, points[last, 0].min(), box["x"][1], solve)["output"]
+                assert abs(found - best(values[last])) <= stated
                 continue
             for k, (point, value) in enumerate(zip(points, values, strict=True)):
                 found = at(path, dict(zip(box, point, strict=True)), (-1) ** k, solve)
@@ -273,7 +383,9 @@ def test_minima_are_right_or_refused(seed):
         except UnreachableError:
             found = None
         if found is None:
+            assert method == "milp"  # the intervals answer every one
             assert seed % 13 > 4
         else:
+            assert found.converged
             assert found.lower <= values.min() + 1e-9 * height
             assert found.upper >= values.min() - 1e-2 * height

@@ -13,7 +13,7 @@ from _landscapes import LANDSCAPES
 
 from netwright import InputError, UnreachableError
 from netwright.optimize.bracketing import search
-from netwright.optimize.bracketing.relaxation import relax
+from netwright.optimize.bracketing.relaxation import Floor, relax
 from netwright.optimize.milp import highs
 from netwright.optimize.minimum import minimize
 
@@ -43,6 +43,22 @@ def test_the_solver_alone_finds_a_well_that_samples_miss():
     found = minimize("x/10 - exp(-1e8*(x-0.7)^2) + x - x*x", {"x": (0, 1)}, 1e-2, method="milp")
 
     assert found.lower <= -0.72 <= found.upper + 1e-6 <= found.lower + 1e-2
+
+
+def test_a_solver_that_a_point_contradicts_is_believed_nowhere(monkeypatch):
+    """It rules out the whole box, and points to the shallower of two wells that samples miss."""
+    formula = "x*y - exp(-1e10*(x-0.3123)^2) - 2*exp(-1e10*(x-0.7123)^2)"
+
+    def wrong(_, enough, deadline):
+        return Floor(enough, np.array([0.3123, 0.0]), True)
+
+    monkeypatch.setattr(search, "relax", lambda *_: object())
+    monkeypatch.setattr(search, "floor_of", wrong)
+    found = search.Search(formula, {"x": (0, 1), "y": (0, 1)}, 1e-2, intervals=False)
+    found.advance(math.inf)
+
+    assert found.upper == pytest.approx(-1)
+    assert (found.lower <= -2, found.used_solver) == (True, False)
 
 
 def test_the_command_says_what_the_bracket_rests_on(cli):
@@ -100,7 +116,7 @@ def test_ctrl_c_stops_a_solve(request):
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     formula, box, _ = LANDSCAPES["camel"]
     solver = highs.loaded(relax(formula, box, 1e-3).program)
-    solver.changeColCost(2, 1.0)
+    solver.changeColCost(0, 1.0)
     once = threading.Lock()
     solver.cbMipInterrupt.subscribe(lambda _: once.acquire(False) and _thread.interrupt_main())
 

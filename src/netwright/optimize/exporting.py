@@ -113,7 +113,7 @@ def export(
     -----
     UserWarning
         If a MILP's error bound is below a solver's tolerance, or does not hold on `domain`, or
-        `encoding` had to be changed, or the file serves for its optimum alone.
+        `encoding` had to be changed, or its objective had to be made steeper.
 
     Raises
     ------

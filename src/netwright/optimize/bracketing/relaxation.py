@@ -1,10 +1,9 @@
 """A lower bound on a formula over one box, from its network's MILP."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from netwright.arrays import Floats
 from netwright.compiler.compile import compile
@@ -12,12 +11,14 @@ from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.box import Box
 from netwright.optimize.milp import highs
 from netwright.optimize.milp.bounds import entering_bounds, limits_of
-from netwright.optimize.milp.encoding import assemble, big_m_form
-from netwright.optimize.milp.program import TOLERANCE, Program
+from netwright.optimize.milp.encoding import big_m_form
+from netwright.optimize.milp.program import TOLERANCE, Affine, Builder, Program
 from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import EPSILON
 
 _FINEST = 1e-9  # the least feasibility tolerance at which HiGHS is still dependable
 _SHARE = 0.1  # of a network's error, for each of the program's loss, the tolerance and the gap
+_ROUNDINGS = 16  # more than the output goes through on its way to a share and back
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Floor:
 
 @dataclass(frozen=True)
 class Relaxation:
-    """A program whose inputs and output are shares of `ranges`, whatever their units.
+    """A program whose first columns, the output and then the inputs, are shares of `ranges`.
 
     Solved to `feasibility`, its output is within `error` of the formula.
     """
@@ -52,33 +53,31 @@ def relax(text: str, box: Box, error: float) -> Relaxation | None:
         bounds = entering_bounds(network, limits, tighten=False)
         form = big_m_form(network, limits, bounds, np.array([error]))
         form = form.sharpened(np.array([_SHARE * error / _FINEST]))
-        encoded = assemble(network, box, form)
     except (UnreachableError, UndecidedError):
         return None
-    ranges = Interval.concatenate([limits, form.reach.widen(2 * error)])
-    loss = float(encoded.loss[0]) + 1e-13 * float(ranges.magnitude[-1])
-    gain = max(float(form.blur(1.0)[0]), float(ranges.hi[-1] - ranges.lo[-1]))
-    if not max(loss, _FINEST * gain) <= _SHARE * error or encoded.error_bounds is None:
+    reach = form.reach.widen(2 * error)
+    span = float(reach.hi[0] - reach.lo[0])
+    gain = max(float(form.blur(1.0)[0]), span)
+    if not _FINEST * gain <= _SHARE * error or network.certificate is None:
         return None
     feasibility = min(_SHARE * error / gain, TOLERANCE)
-    total = encoded.error_bounds[0] + loss + feasibility * gain
-    return Relaxation(_in_shares(encoded.program, ranges), ranges, feasibility, total)
-
-
-def _in_shares(program: Program, ranges: Interval) -> Program:
-    """Let the public columns run from 0 to 1. A fixed input's column is left empty."""
-    public = len(ranges.lo)
-    scales = np.append(ranges.hi - ranges.lo, np.ones(len(program.names)))
-    matrix = program.matrix @ sparse.diags_array(scales)
-    sides = program.sides - (program.matrix[:, :public] @ ranges.lo)[:, None]
-    bounds = np.vstack([np.tile([0.0, 1.0], (public, 1)), program.bounds[public:]])
-    return replace(program, matrix=matrix, sides=sides, bounds=bounds)
+    # The user's own variables, with whatever units they have, never enter this program.
+    builder = Builder(1, slack=0.0, residual=feasibility / 100)
+    body = form.build(builder)
+    tie = body.outputs + -Affine.of(np.array([0]), span, reach.lo)
+    loss = float((body.loss + builder.equate(tie, span))[0])
+    loss += _ROUNDINGS * EPSILON * float(builder.size(body.outputs)[0] + reach.magnitude[0])
+    if not loss <= _SHARE * error:
+        return None
+    total = network.certificate.error_bounds[0] + loss + feasibility * gain
+    program = builder.finish(np.array([[0.0, 1.0]]))
+    return Relaxation(program, Interval.concatenate([reach, limits]), feasibility, total)
 
 
 def floor_of(relaxation: Relaxation, enough: float, deadline: float) -> Floor:
     """Minimise the network until the formula is known to be at least `enough`, or time is up."""
     ranges, error = relaxation.ranges, relaxation.error
-    output, statuses = len(ranges.lo) - 1, highs.library().HighsModelStatus
+    output, statuses = 0, highs.library().HighsModelStatus
     widths = ranges.hi - ranges.lo
     cutoff = (enough + error - ranges.lo[output]) / widths[output]
     if cutoff <= 0:
@@ -95,12 +94,18 @@ def floor_of(relaxation: Relaxation, enough: float, deadline: float) -> Floor:
     }.items():
         solver.setOptionValue(option, value)
     highs.solve(solver)
+    if solver.getModelStatus() == statuses.kInfeasible:
+        # Presolve is where a solver loses feasible points, and no solution is there to show it.
+        solver.clearSolver()
+        solver.setOptionValue("presolve", "off")
+        solver.setOptionValue("time_limit", max(deadline - time.monotonic(), 0.01))
+        highs.solve(solver)
     status, info, solution = solver.getModelStatus(), solver.getInfo(), solver.getSolution()
     if status == statuses.kInfeasible:
         return Floor(enough, None, True)
     point = None
     if solution.value_valid:
-        point = (ranges.lo + widths * solution.col_value[: output + 1])[:output]
+        point = (ranges.lo + widths * solution.col_value[: len(widths)])[1:]
     least = 0.0  # above the output's lower bound, in units of the error
     if relaxation.program.integer.any() and status in (statuses.kOptimal, statuses.kTimeLimit):
         least = max(least, info.mip_dual_bound)

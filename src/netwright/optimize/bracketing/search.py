@@ -3,16 +3,17 @@
 import math
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Bools, Floats, Ints
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
-from netwright.formula.expr import Expr
+from netwright.formula.expr import Expr, walk
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.optimize.bracketing.relaxation import floor_of, relax
@@ -24,6 +25,8 @@ _CUTS = 4096  # in a turn of the intervals, divided by the number of variables
 _TURN = 40  # rounds of cutting
 _MAX_CELLS = 2**22  # times the number of variables
 _MAX_GROUPS = 8
+_BISECTIONS = 60
+_MAX_KINKS, _SEGMENTS = 16, 256  # that are searched in a turn
 
 
 class Search:
@@ -35,12 +38,13 @@ class Search:
         check_defined(formula, ranges)
         self._root, self._inputs = formula.root, ranges.inputs_of(formula.root)
         self._limits = ranges.limits[[name in formula.root.variables for name in box]]
-        self._cells = ranges.partition(formula.root)
+        self._ranges, self._cells = ranges, ranges.partition(formula.root)
         self._discarded = math.inf  # the least bound on a cell that has been dropped
+        self._floors: list[tuple[Interval, float]] = []  # the solver's, each with its box
+        self._trusts_solver, self._random = True, np.random.default_rng(0)
         self._patience = 1.0  # seconds for each method's next turn
         self._compiling = 0.0  # the seconds that the last network took
         self._point, self._value = self._limits.middle, Interval(-np.inf, np.inf)
-        self.used_solver = False
         points = ranges.points_of(formula.root)
         for start in np.argsort(ranges.samples(formula.root), kind="stable")[:_STARTS]:
             self._try(points[:, start])
@@ -63,12 +67,17 @@ class Search:
         return not self._cells.values.lo.size
 
     @property
+    def used_solver(self) -> bool:
+        return bool(self._floors)
+
+    @property
     def _enough(self) -> float:
         return self.upper - 0.98 * self._tol
 
     def advance(self, deadline: float) -> None:
         """Take one turn of each method, twice as long as the last."""
         began = time.monotonic()
+        self._try_kinks()
         while self._intervals and self._cut(deadline):
             if time.monotonic() - began > self._patience:
                 break
@@ -79,9 +88,34 @@ class Search:
                 f"float64 fixes the formula near its minimum only to within "
                 f"{self._value.hi - self._value.lo:.2g}; give a larger tolerance, or a smaller box"
             )
-        if not self.is_closed and time.monotonic() < deadline:
+        if self._trusts_solver and not self.is_closed and time.monotonic() < deadline:
             self._solve(deadline)
+        if self._is_solver_wrong:
+            # Cells that were dropped on its word are gone, so the intervals begin again.
+            self._cells, self._discarded = self._ranges.partition(self._root), math.inf
+            self._floors, self._trusts_solver = [], False
+            self._discard()
         self._patience *= 2
+
+    @property
+    def _is_solver_wrong(self) -> bool:
+        """Whether the formula itself, at the best point, is below one of the solver's floors."""
+        return any(
+            self.upper < floor and np.all((box.lo <= self._point) & (self._point <= box.hi))
+            for box, floor in self._floors
+        )
+
+    def _try_kinks(self) -> None:
+        """Start from the lowest point found on a kink, in the cells that may go lowest."""
+        if self.is_closed or not self._inputs:
+            return
+        lowest = np.resize(np.argsort(self._cells.values.lo, kind="stable"), _SEGMENTS)
+        cells = self._cells.cells[: len(self._inputs), lowest]
+        points = on_kinks(self._root, self._inputs, cells, self._random)
+        values = sample(self._root, dict(zip(self._inputs, points, strict=True)))
+        if np.any(is_lower := values < self._value.lo - 0.01 * self._tol):
+            self._try(points[:, np.where(is_lower, values, np.inf).argmin()])
+            self._discard()
 
     def _try(self, start: Floats) -> None:
         start = np.clip(start, self._limits.lo, self._limits.hi)
@@ -118,8 +152,8 @@ class Search:
         floors = self._cells.values.lo.copy()
         end = min(deadline, time.monotonic() + self._patience * (1 if self._intervals else 1e9))
         for group in sorted(_groups(cells), key=lambda group: floors[group].min()):
-            ends = zip(cells.lo[:, group].min(axis=1), cells.hi[:, group].max(axis=1), strict=True)
-            hull = self._box | dict(zip(names, ends, strict=True))
+            box = Interval(cells.lo[:, group].min(axis=1), cells.hi[:, group].max(axis=1))
+            hull = self._box | dict(zip(names, zip(box.lo, box.hi, strict=True), strict=True))
             while floors[group].min() < self._enough and time.monotonic() < end:
                 gap = self.upper - floors[group].min()
                 error = max(0.3 * self._tol, min(gap / 100, 1e3 * self._tol))
@@ -133,12 +167,8 @@ class Search:
                 floor = floor_of(relaxation, min(self._enough, self.upper - 3 * error), end)
                 if floor.point is not None:
                     self._try(floor.point[[name in names for name in hull]])
-                at_best = zip(names, self._point, strict=True)
-                if floor.lower > self.upper and all(
-                    hull[k][0] <= v <= hull[k][1] for k, v in at_best
-                ):
-                    break  # the solver is wrong: the formula itself goes lower
-                self.used_solver |= bool(floor.lower > floors[group].min())
+                if floor.lower > floors[group].min():
+                    self._floors.append((box, floor.lower))
                 floors[group] = np.maximum(floors[group], floor.lower)
                 if not floor.finished or not self.upper - floors[group].min() < 0.9 * gap:
                     break
@@ -161,6 +191,35 @@ def _groups(cells: Interval) -> list[Ints]:
         else:
             done.append(group)
     return done + waiting
+
+
+@quiet
+def on_kinks(
+    root: Expr, inputs: Sequence[Expr], cells: Interval, random: np.random.Generator
+) -> Floats:
+    """Points (variables, n) where two branches of an abs, max or the like meet, in `cells`.
+
+    A ridge along a kink can be too narrow for any sample, but the difference of the branches
+    changes sign across it, which bisection follows. This is a heuristic too.
+    """
+    kinks = [pair for node in walk([root]) if node.variables for pair in pairwise(node.branches)]
+    shares = random.uniform(-0.5, 1.5, cells.lo.shape).clip(0, 1)
+    ends = cells.lo * (1 - shares) + cells.hi * shares, cells.lo * shares + cells.hi * (1 - shares)
+
+    def is_above(kink: tuple[Expr, Expr], points: Floats) -> Bools:
+        given = dict(zip(inputs, points, strict=True))
+        return np.broadcast_to(sample(kink[0], given) > sample(kink[1], given), points.shape[1:])
+
+    found = [ends[0]]
+    for index in random.permutation(len(kinks))[:_MAX_KINKS]:
+        first, second = (is_above(kinks[index], end) for end in ends)
+        above, below = (np.where(side, *ends)[:, first != second] for side in (first, second))
+        for _ in range(_BISECTIONS if above.size else 0):
+            middle = above / 2 + below / 2
+            side = is_above(kinks[index], middle)
+            above, below = np.where(side, middle, above), np.where(side, below, middle)
+        found += [above, below]
+    return np.hstack(found)
 
 
 _STEP = 1e-6  # of a variable's range, for central differences

@@ -1,8 +1,7 @@
-"""Turn a network on a box into a program whose feasible set is the network's graph."""
+"""Choose a form in which solvers resolve a network on a box, or refuse it."""
 
-import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -14,78 +13,40 @@ from netwright.network.activations import Step
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network, check_network
 from netwright.optimize.breakpoints import Polyline, polyline
-from netwright.optimize.milp import regions
+from netwright.optimize.milp import polylines, regions
+from netwright.optimize.milp.assembly import HUGE, Encoded, assemble, check_size
 from netwright.optimize.milp.bounds import chosen_box, entering_bounds, is_certified, limits_of
 from netwright.optimize.milp.forms import BigM, Curve, Form
-from netwright.optimize.milp.program import LOOSEST, TOLERANCE, Affine, Builder, Program, cells_for
+from netwright.optimize.milp.program import (
+    MAX_CELLS,
+    TOLERANCE,
+)
 from netwright.optimize.milp.sensitivity import units_of
-from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
-from netwright.verify.bounds.deviation import folding_error
 
 Encoding: TypeAlias = Literal["auto", "big-m", "log"]
 
 _MANY_BINARIES, _FEW_INPUTS = 80, 3  # where regions repay the rows that they add
-_ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
-_LARGEST = 1e12  # of an input or output; past it, coefficients leave the range that solvers read
-_NARROW, _NARROWEST = 1e-7, 1e-10  # an input's least range: in a larger model, and for an optimum
+_NARROW = 1e-7  # an input's least range
+_ZERO = 1e-9  # SCIP takes an input within this of zero for zero
+_GENTLEST = 1e-10  # an output's range over an input's; at less, solvers see no gain in moving it
 _FLATTEST = 2e-9  # an objective's least range; SCIP reads smaller numbers as zero
-_LONGEST = 2.0**27  # of a row's sizes; its reciprocal is a coefficient that solvers still read
 _GAP = 1e-4  # the relative gap at which HiGHS and Gurobi stop by default
-_FLAT = 1e-2  # of an objective's range: a larger gap makes the objective flat
-_HUGE = 1e9  # an output's range past which Gurobi misses optima if the output has bounds
-_COPY = 2.0**-16  # the unit in which a tiny input's copy is measured
+_INCREMENT = 1e-5  # the least improvement that CBC looks for by default
+_FLAT = 2e-2  # of an objective's range: a larger gap makes the objective flat
 _FINE, _FINE_ABSOLUTE = 1e-4, 1e-3  # a blur below this share of the range, and this, is left alone
 _COARSE = 1e-3  # of an output's range: a blur above this, and above the error bound, is refused
 _LOOSE = 10.0  # plain big-M is allowed this much more, since its blur comes from upper bounds
+_LOOSE_CELLS = 4.0  # and a form in cells this, since its blur has two cells slip in every amount
 _MAX_COUNTED, _MAX_INCREMENTS = 32, 2000  # units in cells, and pieces; more make solvers slow
-_LEAST_COUNTED = 0.1  # of an output's range; below it, solvers take one cell's share for zero
+_LEAST_SHARE = 6e-6  # of an output for one cell; solvers take a slope near 1e-7 for zero
 _SAMPLES = 256
 
-_STEEP = (
-    "the optimum of this file is the network's, but the network is too steep for a solver to tell "
-    "the output from a given input; give a smaller box before adding constraints"
-)
 _STEEPENED = (
-    "the output varies too little for a solver, so the objective is a steeper function of it with "
-    "the same optimum and optimal value; set your own objective if you add constraints"
+    "the output varies too little for a solver, so the objective is a steeper, increasing "
+    "function of it; if you add constraints, read the optimum from the output's variable"
 )
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """A network's program.
-
-    Attributes
-    ----------
-    input_units
-        The size of the row that holds each input.
-    loss
-        For each output, a proved bound on how far the program is from the network.
-    blur
-        For each output, about how far a solver's default tolerances can move it.
-    error_bounds
-        The certificate's, if it holds on `box`, with the loss added.
-    steepened
-        Whether the target is too flat to be the objective as it is. The form is then logarithmic.
-    cautions
-        What the user should be told.
-    """
-
-    program: Program
-    box: Box
-    form: Form
-    input_units: Floats
-    loss: Floats
-    blur: Floats
-    error_bounds: tuple[float, ...] | None
-    steepened: bool = False
-    cautions: tuple[str, ...] = ()
-
-    def warn(self) -> None:
-        """Give the cautions to the caller of a public function."""
-        for caution in self.cautions:
-            warnings.warn(caution, stacklevel=3)
 
 
 @quiet
@@ -108,15 +69,15 @@ def encode(
     chosen = _chosen(network, encoding)
     box = chosen_box(network, domain)
     limits = limits_of(box)
-    _check_size(limits, "an input's range")
-    _check_widths(limits, _NARROW if target is None else _NARROWEST)
+    check_size(limits, "an input's range")
+    _check_widths(limits)
     claims = np.zeros(len(network.outputs))
     claim = network.certificate
     if claim and claim.evidence != Evidence.UNCHECKED and is_certified(network, limits):
         claims = np.array(claim.error_bounds)
 
     found = _chosen_form(network, box, chosen, claims, target)
-    cautions = found.cautions or _cautions(network, found)
+    cautions = _cautions(network, found)
     if encoding not in ("auto", found.form.name):
         cautions += (
             f"a solver could not resolve this network in the {encoding} encoding, "
@@ -128,57 +89,106 @@ def encode(
 def _chosen_form(
     network: Network, box: Box, encoding: Encoding, claims: Floats, target: int | None
 ) -> Encoded:
-    """The first form that is as fine as is aimed for, or else the finest that is not too coarse."""
-    tried: list[Encoded] = []
-    usable: list[Encoded] = []
-    is_curve = sum(lo < hi for lo, hi in box.values()) == 1
-    for form, ranges in _forms(network, limits_of(box), encoding, claims):
-        tried.append(found := assemble(network, box, form))
-        tiny = (_COARSE * ranges < TOLERANCE) & (claims < TOLERANCE)
-        if target is None and np.all(tiny & (_COARSE * form.reach.magnitude < TOLERANCE)):
-            raise _too_flat(ranges.max(), TOLERANCE)
-        if target is not None:
-            # Solvers stop within a gap, and so take any value of a flat objective for the best.
-            size, gap = ranges[target], max(TOLERANCE, _GAP * form.reach.clearance[target])
-            flat = bool(tiny[target] or gap > max(claims[target], _FLAT * size))
-            if flat and size < _FLATTEST:
-                raise _too_flat(size, gap)
-            if flat or (size > _HUGE and is_curve):
-                continue
-        errors, looseness = found.loss + found.blur, _looseness(form)
-        if np.all(errors <= _aim(claims, ranges, looseness)):
-            return found
-        if np.all(errors <= np.maximum(claims, looseness * _COARSE * ranges)):
-            usable.append(found)
+    """The first form that is as fine as is aimed for, or else the finest that is not too coarse.
 
-    # Each vertex of the logarithmic form's relaxation is a knot, so its optimum needs no tolerance.
-    allowed = np.maximum(claims, _COARSE * ranges)
-    curves = [each for each in tried if each.form.name == "log" and np.all(each.loss <= allowed)]
-    if curves and target is not None:
-        steep = bool(np.any(curves[0].blur > allowed))
-        notes = ((_STEEP, steep), (_STEEPENED, flat))
-        return replace(curves[0], steepened=flat, cautions=tuple(n for n, due in notes if due))
-    if target is not None and (flat or size > _HUGE) and not usable:
-        first = tried[0]
-        if tiny[target] or (flat and claims[target] and gap > 10 * _FLAT * size):
-            raise _too_flat(size, gap)
-        if np.all(first.loss + first.blur <= np.maximum(claims, _LOOSE * _COARSE * ranges)):
-            return replace(first, blur=first.blur + gap * (np.arange(len(ranges)) == target))
+    An objective excuses no coarser form, since the user may add constraints to it.
+    """
+    limits = limits_of(box)
+    is_curve = np.count_nonzero(limits.hi > limits.lo) == 1
+    usable: list[Encoded] = []
+    refusal, least = None, np.full(len(claims), np.inf)
+    for form, ranges in _forms(network, limits, encoding, claims):
+        found = assemble(network, box, form)
+        blur = np.maximum(found.blur, _blur_at_zero(network, limits, form))
+        errors = found.loss + blur
+        if isinstance(form, Curve):
+            errors -= np.minimum(form.unclimbed, 2 * claims)  # the tilt of a formula's level part
+        try:
+            found = _against_gaps(replace(found, blur=blur), ranges, claims, target)
+        except UnreachableError as error:
+            refusal = error
+            continue
+        is_plain = isinstance(form, BigM) and not form.in_whole_cells
+        is_fine = bool(np.all(errors <= _aim(claims, ranges, _LOOSE if is_plain else 1.0)))
+        if is_plain and is_curve and target is not None and (found.gap or ranges[target] > HUGE):
+            is_fine = False  # branching stops short of such an optimum, and a polyline needs none
+        if is_fine:
+            return found
+        allowed = np.maximum(claims, _looseness(found) * _COARSE * ranges)
+        if np.all(errors <= allowed):
+            usable.append(found)
+        least = np.fmin(least, errors)
+        refusal = _too_steep(least[(least / allowed).argmax()], target)
     if usable:
         return min(usable, key=lambda each: ((each.loss + each.blur) / ranges).max())
-    errors = np.fmin.reduce([each.loss + each.blur for each in tried])
-    raise UnreachableError(
+    assert refusal is not None
+    raise refusal
+
+
+def _looseness(found: Encoded) -> float:
+    """About how much a form's blur overstates what solvers do with it."""
+    if found.form.in_whole_cells:
+        return _LOOSE_CELLS
+    is_large = isinstance(found.form, BigM) and found.program.binary.sum() > _MAX_COUNTED
+    return _LOOSE if is_large else 1.0
+
+
+def _against_gaps(found: Encoded, ranges: Floats, claims: Floats, target: int | None) -> Encoded:
+    """Count the values of an output that a solver takes for equal, in an objective or a constraint.
+
+    Raises
+    ------
+    UnreachableError
+        If they are a noticeable share of its range, and a steeper objective is no remedy.
+    """
+    reach, gaps = found.form.reach, np.full(len(ranges), TOLERANCE)
+    if target is not None:
+        gaps[target] = max(TOLERANCE, _GAP * reach.clearance[target])
+    is_flat = gaps > np.maximum(claims, _FLAT * ranges)
+    if target is None and np.all(is_flat & (_FLAT * reach.magnitude < TOLERANCE)):
+        raise _too_flat(ranges.max(), TOLERANCE)
+    size = ranges.max() if target is None else ranges[target]
+    if target is not None and is_flat[target]:
+        if found.form.name != "log" or size < _FLATTEST or gaps[target] > TOLERANCE:
+            raise _too_flat(size, gaps[target])
+        size, found = 1.0, replace(found, steepened=True)
+    else:
+        gap = TOLERANCE if target is None else max(gaps[target], _INCREMENT)
+        found = replace(found, gap=float(gap) if gap > _COARSE * size else 0.0)
+    if size < _GENTLEST * (width := max(hi - lo for lo, hi in found.box.values())):
+        raise UnreachableError(
+            f"the output varies by only about {size / width:.1g} for each unit of an input, "
+            "which solvers take for level; use larger units of measure for that input"
+        )
+    return found
+
+
+def _blur_at_zero(network: Network, limits: Interval, form: Form) -> Floats:
+    """How far the outputs move if an input near zero is taken for zero, where that is the most."""
+    widths, blur = limits.hi - limits.lo, np.zeros(len(network.outputs))
+    is_fine = (widths > 0) & (form.in_whole_cells | (TOLERANCE * widths < _ZERO))
+    for axis in np.flatnonzero(is_fine & (limits.clearance <= _ZERO)):
+        edge = np.where(np.arange(len(widths)) == axis, _ZERO, np.inf)
+        bounds = entering_bounds(network, limits.clip(-edge, edge), tighten=True)
+        blur = np.maximum(blur, _ZERO * units_of(network, bounds, 0 * blur)[1][:, axis])
+    return blur
+
+
+def _too_steep(error: float, target: int | None) -> UnreachableError:
+    alone = "" if target is None else ", or use minimize for a formula's optimum"
+    return UnreachableError(
         "the network is too steep on this box for a MILP solver, whose tolerances could move "
-        f"the output by {errors[np.nan_to_num(errors / allowed, nan=np.inf).argmax()]:.1g}; "
-        f"give a smaller box{', or `objective` for the optimum alone' * bool(curves)}"
+        f"the output by {error:.1g}; give a smaller box{alone}"
     )
 
 
 def _too_flat(size: float, gap: float) -> UnreachableError:
-    remedy = f"multiply it by 1e{-int(np.floor(np.log10(size)))}"
+    remedy = "subtract its constant part, or leave out `objective` and lower the solver's gap"
+    if gap <= TOLERANCE:
+        remedy = f"multiply it by 1e{-int(np.floor(np.log10(size)))}"
     return UnreachableError(
         f"the output varies by only about {size:.1g}, and solvers take values within {gap:.1g} of "
-        f"each other for equal; {remedy if gap <= TOLERANCE else 'subtract its constant part'}"
+        f"each other for equal; {remedy}"
     )
 
 
@@ -187,10 +197,6 @@ def _aim(claims: Floats, ranges: Floats, looseness: float = 1.0) -> Floats:
     fine = np.maximum(np.minimum(_FINE * ranges, _FINE_ABSOLUTE), 1e-9 * ranges)
     aim: Floats = np.maximum(claims, looseness * fine)
     return aim
-
-
-def _looseness(form: Form) -> float:
-    return _LOOSE if isinstance(form, BigM) and form.aim is None else 1.0
 
 
 def _forms(
@@ -203,20 +209,25 @@ def _forms(
         bounds = entering_bounds(network, limits, tighten=True)
         ranges = _sampled_ranges(network, limits, bounds[-1])
         plain = big_m_form(network, limits, bounds, _aim(claims, ranges))
-        counted = replace(plain, aim=_aim(claims, ranges))
+        counted = replace(plain, aim=_aim(claims, ranges), most_cells=_most_cells(ranges))
         goal = _aim(claims, ranges, _LOOSE)
         if len(varying) > 1 and counted.counted > _MAX_COUNTED:
             goal = np.maximum(goal, _LOOSE * _COARSE * ranges)
         yield plain.sharpened(0.9 * goal / TOLERANCE), ranges
         if encoding == "log" or (line := _line(network, limits)) is None:
-            if counted.counted <= _MAX_COUNTED and ranges.min() >= _LEAST_COUNTED:
+            if counted.counted <= _MAX_COUNTED:
                 yield counted, ranges
             return
     curve = Curve(line, limits, int(varying[0]))
     ranges = _nonzero(np.ptp(line.y, axis=0), curve.reach)
     yield curve, ranges
     if len(line.x) <= _MAX_INCREMENTS or np.any(curve.blur(TOLERANCE) > _COARSE * ranges):
-        yield curve.in_cells(_aim(claims, ranges)), ranges
+        yield curve.in_cells(_aim(claims, ranges), _most_cells(ranges)), ranges
+
+
+def _most_cells(ranges: Floats) -> float:
+    """To reach a peak, a solver must see a gain in each cell on the way to it."""
+    return float(np.clip(ranges.min() / _LEAST_SHARE, 1, MAX_CELLS))
 
 
 def _line(network: Network, limits: Interval) -> Polyline | None:
@@ -225,9 +236,10 @@ def _line(network: Network, limits: Interval) -> Polyline | None:
         return None
     axis = int(varying[0])
     try:
-        return polyline(network, limits.lo, axis, float(limits.lo[axis]), float(limits.hi[axis]))
+        line = polyline(network, limits.lo, axis, float(limits.lo[axis]), float(limits.hi[axis]))
     except UnreachableError:
         return None
+    return polylines.without_slivers(line)
 
 
 def _sampled_ranges(network: Network, limits: Interval, reach: Interval) -> Floats:
@@ -259,67 +271,6 @@ def big_m_form(network: Network, limits: Interval, bounds: list[Interval], aim: 
     return BigM(network, limits, layers, gains, parts)
 
 
-def assemble(network: Network, box: Box, form: Form) -> Encoded:
-    """Build a form, and tie it to the user's variables."""
-    limits, inputs, outputs = limits_of(box), len(box), len(network.outputs)
-    _check_size(reach := form.reach, "the proved bound on an output")
-    builder = Builder(inputs + outputs)
-    body = form.build(builder)
-    # A wide input's row is written in shares of its range: in its own unit, SCIP finds it flat.
-    widths = limits.hi - limits.lo
-    units = np.where(widths > _ORDINARY, np.minimum(widths, _LONGEST), _row_size(limits))
-    units = np.minimum(units, body.input_cells)
-    moved = _tie_inputs(builder, body.inputs, limits, units)
-    # An optimum must not be cut off by a bound that it touches, once both have been rounded.
-    reach = reach.widen(body.loss + 1e-6 * (reach.hi - reach.lo) + 1e-12 * reach.magnitude)
-    # Large outputs come by way of [0, 1]: with them in the network's rows, HiGHS misses optima.
-    spans, values, loss = reach.hi - reach.lo, body.outputs, body.loss.copy()
-    large = np.flatnonzero(spans > _ORDINARY)
-    counts = cells_for(spans, body.output_cells)[large]
-    steps = spans[large] / counts
-    levels = Affine.of(builder.columns("level", large, top=counts), steps, reach.lo[large])
-    loss[large] += builder.equate(values[large] + -levels, steps)
-    loss[large] += 2.0**-52 * builder.size(values[large] + -levels)
-    values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
-    sizes = np.minimum(_row_size(reach), body.output_cells)
-    loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)
-    loss = (Interval(loss) + Interval(form.moved_by(moved)) + folding_error(network, limits)).hi
-    public = _resolvable(Interval.concatenate([limits, reach]))
-    huge = np.append(np.zeros(inputs, bool), spans > _HUGE)  # its level holds such an output
-    public = Interval.where(huge, ENTIRE, public)
-    program = builder.finish(np.column_stack([public.lo, public.hi]))
-
-    bounds = None
-    if network.certificate and is_certified(network, limits):
-        bounds = tuple((Interval(network.certificate.error_bounds) + Interval(loss)).hi.tolist())
-    return Encoded(program, box, form, units, loss, form.blur(TOLERANCE), bounds)
-
-
-def _tie_inputs(builder: Builder, inputs: Affine, limits: Interval, units: Floats) -> Floats:
-    """Equate the user's variables to `inputs`. Returns a bound on what dropped terms add to each.
-
-    SCIP fixes a variable once it has narrowed it to 1e-9. So a tiny input is tied to a larger
-    copy in the first rows, and is substituted away before that can happen.
-    """
-    widths, count = limits.hi - limits.lo, len(units)
-    is_tiny = (widths > 0) & (widths < TOLERANCE)
-    tiny, public = np.flatnonzero(is_tiny), Affine.of(np.arange(count))
-    copies = Affine.of(builder.columns("copy", tiny), _COPY, limits.lo[tiny])
-    builder.equate(public[tiny] + -copies, _COPY, first=True)
-    tied = public.times(1.0 * ~is_tiny) + copies.placed(tiny, count)
-    return builder.equate(inputs + -tied, units)
-
-
-def _resolvable(ranges: Interval) -> Interval:
-    """Solvers fix a variable whose bounds are within their tolerance, so those are moved apart.
-
-    The rows still hold it to its range.
-    """
-    least = 10 * LOOSEST * np.maximum(ranges.magnitude * 1e-3, 1)
-    close = (ranges.lo < ranges.hi) & (ranges.hi - ranges.lo < least)
-    return Interval.where(close, ranges.widen(least), ranges)
-
-
 def check_piecewise_linear(network: Network) -> None:
     check_network(network)
     for index, layer in enumerate(network.layers, start=1):
@@ -348,24 +299,9 @@ def _chosen(network: Network, encoding: Encoding) -> Encoding:
     return encoding if encoding != "auto" else "log" if is_curve else "big-m"
 
 
-def _row_size(ranges: Interval) -> Floats:
-    """Rows that hold a user's variable keep its unit, unless its range is small or very large."""
-    spans = np.maximum(ranges.hi - ranges.lo, 1e-6 * ranges.magnitude)
-    spans = np.where(spans > 0, np.maximum(spans, 1 / _LARGEST), 1.0)
-    return np.maximum(np.minimum(spans, 1.0), spans / _ORDINARY)
-
-
-def _check_size(ranges: Interval, what: str) -> None:
-    if not (size := ranges.magnitude.max()) <= _LARGEST:
-        raise UnreachableError(
-            f"{what} reaches {size:.3g}, and MILP solvers are not reliable past {_LARGEST:g}; "
-            "give a smaller box, or use larger units of measure"
-        )
-
-
-def _check_widths(limits: Interval, least: float) -> None:
+def _check_widths(limits: Interval) -> None:
     widths = limits.hi - limits.lo
-    if (narrow := (widths > 0) & (widths < least)).any():
+    if (narrow := (widths > 0) & (widths < _NARROW)).any():
         raise UnreachableError(
             f"an input's range is {widths[narrow].min():.3g} wide, and MILP solvers cannot tell "
             "its values apart; use smaller units of measure, or fix that input"
@@ -373,15 +309,16 @@ def _check_widths(limits: Interval, least: float) -> None:
 
 
 def _cautions(network: Network, found: Encoded) -> tuple[str, ...]:
-    if network.certificate is None:
-        return ()
-    if found.error_bounds is None:
-        return ("the box reaches outside the certificate's, where its error bound does not hold",)
-    bound, blur = max(found.error_bounds), max(float(found.blur.max()), TOLERANCE)
-    if bound < blur:
-        return (
-            f"the error bound {bound:.2g} is below the solver's own tolerance: a feasibility "
-            f"tolerance of {TOLERANCE:g} can move the output by about {blur:.1g}; "
-            "tighten the solver's tolerances, or expect that error",
+    cautions = [_STEEPENED] if found.steepened else []
+    blur = found.solver_error if found.steepened else max(found.solver_error, TOLERANCE)
+    if network.certificate and found.error_bounds is None:
+        cautions.append(
+            "the box reaches outside the certificate's, where its error bound does not hold"
         )
-    return ()
+    if found.error_bounds and (bound := max(found.error_bounds)) < blur:
+        cautions.append(
+            f"the error bound {bound:.2g} is below the solver's own tolerance: its default "
+            f"tolerances can move the output by about {blur:.1g}; "
+            "tighten the solver's tolerances, or expect that error"
+        )
+    return tuple(cautions)

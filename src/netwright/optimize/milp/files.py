@@ -13,7 +13,8 @@ from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
-from netwright.optimize.milp.encoding import Encoded, Encoding, encode
+from netwright.optimize.milp.assembly import Encoded
+from netwright.optimize.milp.encoding import Encoding, encode
 from netwright.optimize.milp.forms import Curve
 from netwright.optimize.milp.names import output_names, safe_names
 from netwright.optimize.milp.writers import Objective, lp_lines, mps_lines
@@ -50,7 +51,7 @@ class Written:
             "constraints": len(program.sides),
             "error_bound": bounds and max(bounds),
             "encoding_error": float(self.encoded.loss.max()),
-            "solver_error": float(self.encoded.blur.max()),
+            "solver_error": self.encoded.solver_error,
             "evidence": claim and claim.evidence,
             "assumptions": claim.assumptions if claim else (),
             "clamped": claim.clamped if claim else (),
@@ -71,10 +72,11 @@ def write_milp(
     outputs = output_names(len(network.outputs))
     target = _target(network, objective, of)
     encoded = encode(network, domain, encoding, target)
-    program, goal = encoded.program, _objective(encoded, target, maximise=objective == "max")
+    program, (goal, aim) = encoded.program, _objective(encoded, objective, target)
     names = safe_names(list(encoded.box), [*outputs, *program.names], suffix)
     inputs = dict(zip(encoded.box, names, strict=True))
     notes = [f"A network from netwright, in the {encoded.form.name} encoding."]
+    notes += [f"Objective: {aim}."] if encoded.steepened else []
     notes += [f"Note: {caution}." for caution in encoded.cautions]
     notes += [f"{new} is the input {_quoted(old)}" for old, new in inputs.items() if new != old]
     certificate = None if encoded.error_bounds is None else network.certificate
@@ -95,21 +97,30 @@ def write_milp(
             "CBC ignores an MPS file's sense of maximisation and GLPK rejects it; "
             "for those two, export a .lp file"
         )
-    aim = None if target is None else f"{objective} {outputs[target]}"
     return Written(encoded, inputs, outputs, aim, certificate)
 
 
-def _objective(encoded: Encoded, target: int | None, *, maximise: bool) -> Objective:
-    """The output, or where that is too flat, y + k·(output - y) for its known optimum y."""
+def _objective(
+    encoded: Encoded, sense: str | None, target: int | None
+) -> tuple[Objective, str | None]:
+    """The output, or where that is too flat, y + k·(output - y) for its known optimum y.
+
+    It comes with its words.
+    """
     costs, public = np.zeros(len(encoded.program.integer)), len(encoded.box) + len(encoded.loss)
+    if target is None:
+        return Objective(costs), None
+    words = output_names(len(encoded.loss))[target]
     if encoded.steepened and isinstance(encoded.form, Curve):
         heights = encoded.form.line.y[:, target]
-        best = heights.max() if maximise else heights.min()
+        best = float(heights.max() if sense == "max" else heights.min())
+        factor = 10.0 ** -np.floor(np.log10(np.ptp(heights) or 1.0))
         knots = public + np.flatnonzero(np.char.startswith(encoded.program.names, "_knot_"))
-        costs[knots] = best + (heights - best) * max(abs(best), 1) / (np.ptp(heights) or 1.0)
-    elif target is not None:
+        costs[knots] = best + factor * (heights - best)
+        words = f"{best!r} + {factor:g}*({words} {'+' if best < 0 else '-'} {abs(best)!r})"
+    else:
         costs[len(encoded.box) + target] = 1
-    return Objective(costs, maximise)
+    return Objective(costs, sense == "max"), f"{sense} {words}"
 
 
 def _target(network: Network, objective: str | None, of: str | None) -> int | None:

@@ -21,11 +21,11 @@ from netwright.optimize.milp.program import (
     DUAL_TOLERANCE,
     LOOSEST,
     MAX_CELLS,
-    SLACK,
     TOLERANCE,
     Affine,
     Builder,
     cells_for,
+    whole_cells,
 )
 from netwright.optimize.milp.regions import Regions
 from netwright.optimize.milp.sensitivity import Units, amplification, local_amplification
@@ -43,7 +43,7 @@ class Body:
 
     Attributes
     ----------
-    input_cells, output_cells
+    output_cells
         The lengths in which the rows that tie them to the user's variables are to be written.
         They are infinite where any will do.
     loss
@@ -52,7 +52,6 @@ class Body:
 
     inputs: Affine
     outputs: Affine
-    input_cells: Floats | float
     output_cells: Floats | float
     loss: Floats
 
@@ -65,6 +64,13 @@ class Form(Protocol):
     def reach(self) -> Interval:
         """Proved bounds on the outputs."""
 
+    @property
+    def in_whole_cells(self) -> bool: ...
+
+    @property
+    def input_cells(self) -> Floats | float:
+        """The lengths in which the inputs are counted; infinite where they are not."""
+
     def blur(self, tolerance: float) -> Floats:
         """About how far each output moves if one binary or one row is missed by `tolerance`."""
 
@@ -76,7 +82,10 @@ class Form(Protocol):
 
 @dataclass(frozen=True)
 class BigM:
-    """With an `aim` for the blur, the units and inputs that need it are counted in cells."""
+    """With an `aim` for the blur, the units and inputs that need it are counted in cells.
+
+    Each then has at most `most_cells`.
+    """
 
     network: Network
     limits: Interval
@@ -84,12 +93,17 @@ class BigM:
     input_gains: Floats
     parts: Regions | None
     aim: Floats | None = None
+    most_cells: float = MAX_CELLS
     local: Floats | None = None
     name: str = "big-m"
 
     @property
     def reach(self) -> Interval:
         return activated(self.layers[-1].bounds, self.network.layers[-1].slopes)
+
+    @property
+    def in_whole_cells(self) -> bool:
+        return self.aim is not None
 
     @cached_property
     def cells(self) -> list[Floats]:
@@ -99,22 +113,22 @@ class BigM:
     def counted(self) -> int:
         """How many units are counted in cells."""
         pairs = zip(self.layers, self.cells, strict=True)
-        return sum(int((u.switching & (u.bounds.magnitude > cell)).sum()) for u, cell in pairs)
+        return sum(int((u.switching & (u.bounds.magnitude > 2 * cell)).sum()) for u, cell in pairs)
 
     def _cell(self, ranges: Interval, gains: Floats) -> Floats:
         if self.aim is None:
             return np.full(ranges.lo.shape, np.inf)
-        wanted = np.fmin.reduce(self.aim[:, None] / (LOOSEST * gains), axis=0, initial=np.inf)
-        return np.maximum(wanted, _shortest_cell(ranges))
+        wanted = np.fmin.reduce(self.aim[:, None] / (2 * LOOSEST * gains), axis=0, initial=np.inf)
+        return np.maximum(wanted, _shortest_cell(ranges, self.most_cells))
 
     @property
-    def _input_cells(self) -> Floats:
+    def input_cells(self) -> Floats:
         return np.maximum(self._cell(self.limits, self.input_gains), _LEAST_CELL)
 
     @property
     def _big_m(self) -> list[Floats]:
         return [
-            np.minimum(units.bounds.magnitude, cell) * units.steepest * units.switching
+            np.minimum(units.bounds.magnitude, 2 * cell) * units.steepest * units.switching
             for units, cell in zip(self.layers, self.cells, strict=True)
         ]
 
@@ -124,7 +138,7 @@ class BigM:
         gain = amplification(self.layers, self._big_m) if self.local is None else self.local
         if self.aim is not None:
             widths = self.limits.hi - self.limits.lo
-            cells = np.minimum(self._input_cells, np.maximum(widths, _LEAST_CELL)) * (widths > 0)
+            cells = np.minimum(self.input_cells, np.maximum(widths, _LEAST_CELL)) * (widths > 0)
             gain = np.maximum(gain, (self.input_gains * cells).max(axis=1))
         return tolerance * np.maximum(spans, gain)
 
@@ -139,14 +153,14 @@ class BigM:
         return round_up(first.gains @ moves)
 
     def build(self, builder: Builder) -> Body:
-        widths, cell = self.limits.hi - self.limits.lo, self._input_cells
+        widths, cell = self.limits.hi - self.limits.lo, self.input_cells
         counts = cells_for(widths, cell)
         shares = builder.columns("share", np.arange(len(widths)), top=counts)
         inputs = Affine.of(shares, widths / counts, self.limits.lo)
         outputs, loss = big_m.layer_by_layer(
             builder, self.network, inputs, self.layers, self.cells, self.parts
         )
-        return Body(inputs, outputs, cell, self._cell(self.reach, np.eye(len(loss))), loss)
+        return Body(inputs, outputs, self._cell(self.reach, np.eye(len(loss))), loss)
 
 
 @dataclass(frozen=True)
@@ -167,38 +181,52 @@ class Curve:
         return Interval(self.line.y.min(axis=0), self.line.y.max(axis=0)).widen(self.line.loss)
 
     @property
+    def in_whole_cells(self) -> bool:
+        return self.cell is not None
+
+    @property
+    def input_cells(self) -> float:
+        return self.cell or np.inf
+
+    @property
     def _width(self) -> float:
         return float(self.line.x[-1] - self.line.x[0])
 
     def blur(self, tolerance: float) -> Floats:
         if self.cell is not None:
-            # A solver does not climb a piece whose cells each gain less than it takes for zero.
-            rises = abs(np.diff(self.line.y, axis=0))
-            counts = cells_for(np.diff(self.line.x), self.cell)[:, None]
-            unseen = rises * ((counts > 1) & (rises < DUAL_TOLERANCE * counts))
-            total: Floats = self._slipped(tolerance, self.cell) + unseen.sum(axis=0)
+            total: Floats = self._slipped(tolerance, self.cell) + self.unclimbed
             return total
         # Weight may leak to any knot, which moves the input along a steep piece too.
         leak = tolerance * np.ptp(self.line.y, axis=0)
         most: Floats = np.maximum(leak, self.line.swing(tolerance * self._width))
         return most
 
+    @property
+    def unclimbed(self) -> Floats:
+        """The greatest climb along pieces whose cells each gain what a solver takes for zero."""
+        rises = np.diff(self.line.y, axis=0)
+        counts = whole_cells(np.diff(self.line.x), self.input_cells)[:, None]
+        unseen = rises * ((counts > 1) & (abs(rises) < DUAL_TOLERANCE * counts))
+        climb: Floats = np.ptp(np.cumsum(np.pad(unseen, ((1, 0), (0, 0))), axis=0), axis=0)
+        return climb
+
     def _slipped(self, share: float, cell: float) -> Floats:
-        """A bound on each output's error if every amount is off by this share of a cell."""
+        """A bound on each output's error if every remainder is off by this share."""
         lengths = np.diff(self.line.x)
-        slip = max(float(np.minimum(lengths, cell).sum()), cell)
-        rises = abs(np.diff(self.line.y, axis=0)) / cells_for(lengths, cell)[:, None]
+        spans = 2 / (whole_cells(lengths, cell) + 1)  # of a remainder, as a share of its piece
+        slip = max(float(lengths @ spans), cell)
+        rises = abs(np.diff(self.line.y, axis=0)) * spans[:, None]
         total: Floats = self.line.swing(share * slip) + share * rises.sum(axis=0)
         return total
 
     def moved_by(self, steps: Floats) -> Floats:
         return self.line.swing(float(steps[self.axis]))
 
-    def in_cells(self, aim: Floats) -> "Curve":
-        """The coarsest incremental form whose blur is within `aim`, or else the least blurred."""
-        shortest = max(float(_shortest_cell(self.limits[self.axis])), _LEAST_CELL)
+    def in_cells(self, aim: Floats, most: float) -> "Curve":
+        """The coarsest incremental form within `aim`, or else the best of at most `most` cells."""
+        shortest = max(float(_shortest_cell(self.limits[self.axis], most)), _LEAST_CELL)
         cells = np.maximum(self._width * 0.5 ** np.arange(MAX_CELLS.bit_length()), shortest)
-        forms = [replace(self, cell=float(cell)) for cell in cells]
+        forms = [replace(self, cell=float(cell)) for cell in np.unique(cells)[::-1]]
         for form in forms:
             if np.all(form.blur(LOOSEST) <= aim):
                 return form
@@ -208,25 +236,24 @@ class Curve:
         line = self.line
         loss = line.loss + line.swing(_ROUNDING * self._width)
         loss += _ROUNDING * abs(np.diff(line.y, axis=0)).sum(axis=0)
-        cells: tuple[float, Floats | float]
+        rise: Floats | float
         if self.cell is None:
             share = builder.columns("share", np.array([self.axis]))
-            x, cells = Affine.of(share, self._width, line.x[0]), (np.inf, np.inf)
+            x, rise = Affine.of(share, self._width, line.x[0]), np.inf
             outputs, dropped = polylines.logarithmic(builder, line, Affine.of(share))
             loss += dropped
         else:
-            x, outputs = polylines.incremental(builder, line, self.cell)
+            x, outputs, dropped = polylines.incremental(builder, line, self.cell)
             rise = np.maximum(
                 self._slipped(TOLERANCE, self.cell) / TOLERANCE, _shortest_cell(self.reach)
             )
-            cells = self.cell, rise
-            loss += self._slipped(2 * SLACK, self.cell)
+            loss += dropped + self._slipped(2 * builder.slack, self.cell)
         held = self.limits.lo * (np.arange(count := len(self.limits.lo)) != self.axis)
-        return Body(x.placed(np.array([self.axis]), count).shifted(held), outputs, *cells, loss)
+        return Body(x.placed(np.array([self.axis]), count).shifted(held), outputs, rise, loss)
 
 
-def _shortest_cell(ranges: Interval) -> Floats:
+def _shortest_cell(ranges: Interval, most: float = MAX_CELLS) -> Floats:
     """Shorter cells would be too many, or float64 could not tell a solver's tolerance of one."""
-    shortest = np.maximum((ranges.hi - ranges.lo) / MAX_CELLS, _FINEST * ranges.magnitude)
+    shortest = np.maximum((ranges.hi - ranges.lo) / most, _FINEST * ranges.magnitude)
     cells: Floats = np.maximum(shortest, np.finfo(float).tiny)
     return cells

@@ -34,7 +34,7 @@ def loaded(program: Program) -> Any:
         model.integrality_ = [kinds.kInteger if b else kinds.kContinuous for b in program.integer]
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
-    if solver.passModel(model) == highspy.HighsStatus.kError:
+    if solver.passModel(model) != highspy.HighsStatus.kOk:  # it warns where it drops a coefficient
         raise UnreachableError(
             "the network's weights span more orders of magnitude than a MILP solver reads; "
             "give a smaller box, or rescale the network"

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.rigor.roundoff import round_up
+from netwright.rigor.roundoff import EPSILON, round_up
 
 Sparse: TypeAlias = Any  # a SciPy CSR array
 
@@ -16,8 +16,9 @@ NEGLIGIBLE = 2e-9  # solvers drop coefficients up to 1e-9 as they read them
 TOLERANCE = 1e-6  # the default of HiGHS and SCIP for integrality and for rows
 DUAL_TOLERANCE = 1e-7  # the default of HiGHS and SCIP for reduced costs
 LOOSEST = 1e-5  # the default of Gurobi and GLPK for integrality
-# With inputs fixed, CBC's preprocessing wrongly finds rows v <= b infeasible. Any slack cures it.
-SLACK = 2.0**-46
+# With inputs fixed, CBC's bound tightening crosses a column's bounds, and then aborts or reports
+# infeasibility, unless the rows v <= b have a slack that is larger than the rounding in the rows.
+SLACK = 2.0**-36
 MAX_CELLS = 2**14  # times the loosest tolerance, this is still far from one
 
 
@@ -87,8 +88,9 @@ class Amounts:
     """Numbers from 0 to 1, each counted in cells so that a binary can hold it at either end.
 
     A row v <= b with a binary b that is accepted at 1e-6 lets v reach 1e-6, whatever its scale.
-    So v is written (m + r)/cells, with a whole number m <= (cells - 1)·b and a remainder r <= b.
-    Then m must be zero, and v stays within 1e-6 of one cell.
+    So v is written (m + 2r)/(cells + 1), with a whole number m <= (cells - 1)·b and a remainder
+    r <= b. Then m must be zero, and v stays within 1e-6 of two cells. As r spans two cells, a
+    solver that rounds a bound on m the wrong way still finds every v.
     """
 
     cells: Floats
@@ -97,14 +99,19 @@ class Amounts:
 
     @property
     def values(self) -> Affine:
-        return (self.whole + self.rest).times(1 / self.cells)
+        overlap = 1.0 * (self.cells > 1)  # with one cell, v is r
+        return (self.whole + self.rest.times(1 + overlap)).times(1 / (self.cells + overlap))
 
 
 class Builder:
-    """Collects columns and rows. Columns that it makes run from 0 to their `top`."""
+    """Collects columns and rows. Columns that it makes run from 0 to their `top`.
 
-    def __init__(self, public: int) -> None:
-        self._public = public
+    The solver is taken to accept a row that is missed by `residual`.
+    """
+
+    def __init__(self, public: int, *, slack: float = SLACK, residual: float = 1e-9) -> None:
+        self.slack = slack
+        self._public, self._residual = public, residual
         self._names: list[str] = []
         self._integer: list[bool] = []
         self._tops: Floats = np.zeros(public)  # no coefficient of a public column is dropped
@@ -127,25 +134,33 @@ class Builder:
         return Amounts(cells, Affine.of(whole).placed(some, len(numbers)), rest)
 
     def cap(self, amounts: Amounts, ceilings: Affine) -> None:
-        """Each amount is at most `SLACK` of a cell above its ceiling, which is 0 or 1."""
-        self.limit((amounts.rest + -ceilings).shifted(-SLACK))
-        self.limit((amounts.whole + ceilings.times(1 - amounts.cells)).shifted(-SLACK))
+        """Each amount is at most `slack` of two cells above its ceiling, which is 0 or 1."""
+        self.limit((amounts.rest + -ceilings).shifted(-self.slack))
+        self.limit((amounts.whole + ceilings.times(1 - amounts.cells)).shifted(-self.slack))
 
     def fill(self, amounts: Amounts, floors: Affine) -> None:
-        """Each amount is at most `SLACK` of a cell below its floor, which is 0 or 1."""
-        self.limit((floors + -amounts.rest).shifted(-SLACK))
-        self.limit((floors.times(amounts.cells - 1) + -amounts.whole).shifted(-SLACK))
+        """Each amount is at most `slack` of two cells below its floor, which is 0 or 1."""
+        self.limit((floors + -amounts.rest).shifted(-self.slack))
+        self.limit((floors.times(amounts.cells - 1) + -amounts.whole).shifted(-self.slack))
 
     def size(self, values: Affine) -> Floats:
         """The most that the magnitudes of the terms add up to, public columns left aside."""
         total: Floats = abs(values.matrix) @ self._tops[: values.matrix.shape[1]]
         return total + abs(values.offset)
 
-    def equate(self, values: Affine, size: ArrayLike = 1.0, *, first: bool = False) -> Floats:
-        """values = 0. Returns a bound on what each value loses with its negligible terms.
+    def equate(
+        self,
+        values: Affine,
+        size: ArrayLike = 1.0,
+        *,
+        first: bool = False,
+        missed: Floats | None = None,
+    ) -> Floats:
+        """values = 0. Returns a bound on how far from zero the rows let each value be.
 
         A solver's residual in a row is worth `size` times as much in its value. With `first`, the
-        rows go before all others.
+        rows go before all others. If points whose values are within `missed` of zero must stay
+        feasible, a row that they could miss by more than the solver accepts is loosened.
         """
         scale = np.exp2(-np.round(np.log2(np.full(len(values.offset), size, float))))
         # A small coefficient still matters on a column that counts many cells.
@@ -153,10 +168,17 @@ class Builder:
         scale = np.where(self.size(small) > TOLERANCE, scale * MAX_CELLS, scale)
         scaled = values.times(scale)
         small = self._negligible(scaled)
+        matrix, side, dropped = scaled.matrix - small.matrix, -scaled.offset, self.size(small)
+        room = np.zeros(len(side)) if missed is None else round_up(dropped + missed * scale)
+        room = np.where(room > self._residual, round_up(room + EPSILON * abs(side)), 0.0)
+        exact, loose = np.flatnonzero(room == 0), np.flatnonzero(room)
         place = 0 if first else len(self._rows)
-        self._rows.insert(place, scaled.matrix - small.matrix)
-        self._sides.insert(place, np.column_stack([-scaled.offset, -scaled.offset]))
-        loss: Floats = round_up(self.size(small) / scale)
+        self._rows.insert(place, matrix[exact])
+        self._sides.insert(place, np.column_stack([side, side])[exact])
+        for sign in (1, -1):
+            self._add_upper(sign * matrix[loose], (sign * side + room)[loose])
+        rounded = EPSILON * (abs(side) + room) * (room > 0)
+        loss: Floats = round_up((dropped + room + rounded) / scale)
         return loss
 
     def limit(self, values: Affine) -> None:
@@ -165,8 +187,11 @@ class Builder:
         upper = self.size(small) - values.offset
         matrix = values.matrix - small.matrix
         needed = np.flatnonzero(np.diff(matrix.indptr))
-        self._rows.append(matrix[needed])
-        self._sides.append(np.column_stack([np.full(len(needed), -np.inf), upper[needed]]))
+        self._add_upper(matrix[needed], upper[needed])
+
+    def _add_upper(self, matrix: Sparse, upper: Floats) -> None:
+        self._rows.append(matrix)
+        self._sides.append(np.column_stack([np.full(len(upper), -np.inf), upper]))
 
     def _negligible(self, values: Affine) -> Affine:
         matrix = values.matrix.copy()
@@ -187,10 +212,35 @@ class Builder:
         )
 
 
+def without_singletons(program: Program) -> Program:
+    """The same program, with a column in every inequality that is zero, but not in plain sight.
+
+    Once a row has one column left, GLPK's presolver drops it if it moves that column's bound by
+    less than 1e-3 (`npp_implied_upper`). A unit near its kink is then free of its binary. The rows
+    z + a + b = 0 and a + b = 0, in free columns, give z no bound that this presolver can derive,
+    while the other solvers substitute all three away.
+    """
+    ones = sparse.csr_array(np.outer(np.isinf(program.sides[:, 0]), [1.0, 0.0, 0.0]))
+    own = sparse.csr_array([[1.0, 1.0, 1.0], [0.0, 1.0, 1.0]])
+    return Program(
+        matrix=sparse.block_array([[program.matrix, ones], [None, own]], format="csr"),
+        sides=np.vstack([program.sides, np.zeros((2, 2))]),
+        bounds=np.vstack([program.bounds, np.tile([-np.inf, np.inf], (3, 1))]),
+        integer=np.append(program.integer, [False] * 3),
+        names=(*program.names, "_zero", "_zero_a", "_zero_b"),
+    )
+
+
 def cells_for(lengths: Floats, longest: ArrayLike) -> Floats:
     """The least powers of two that cut `lengths` into cells no longer than `longest`."""
     cells: Floats = np.exp2(np.ceil(np.log2(np.maximum(lengths / np.asarray(longest), 1.0))))
     return cells
+
+
+def whole_cells(lengths: Floats, longest: ArrayLike) -> Floats:
+    """The same for an amount, whose remainder spans two cells with no count."""
+    cells = cells_for(lengths, longest)
+    return np.where(cells > 2, cells, 1.0)
 
 
 def _widened(matrix: Sparse, width: int) -> Sparse:

@@ -1,0 +1,160 @@
+"""Tie a form to the user's variables, in a program whose feasible set is the network's graph."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.errors import UnreachableError
+from netwright.formula.box import Box
+from netwright.network.network import Network
+from netwright.optimize.milp.bounds import is_certified, limits_of
+from netwright.optimize.milp.forms import Form
+from netwright.optimize.milp.program import (
+    SLACK,
+    TOLERANCE,
+    Affine,
+    Builder,
+    Program,
+    cells_for,
+    without_singletons,
+)
+from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.roundoff import EPSILON
+from netwright.verify.bounds.deviation import folding_error
+
+_ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
+_LARGEST = 1e12  # of an input or output; past it, coefficients leave the range that solvers read
+_LONGEST = 2.0**27  # of a row's sizes; its reciprocal is a coefficient that solvers still read
+HUGE = 1e9  # an output's range past which Gurobi misses optima if the output has bounds
+_MOST_SLACK = 2.0**-27  # well under the tolerance on a row
+_COPY = 2.0**-16  # the unit in which a tiny input's copy is measured
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A network's program.
+
+    Attributes
+    ----------
+    input_units
+        The size of the row that holds each input.
+    loss
+        For each output, a proved bound on how far the program is from the network.
+    blur
+        For each output, about how far a solver's default tolerances can move it.
+    error_bounds
+        The certificate's, if it holds on `box`, with the loss added.
+    steepened
+        Whether the target is too flat to be the objective as it is. The form is then logarithmic.
+    gap
+        Within which a solver takes values of the output for equal, if that is a noticeable share
+        of its range, and otherwise 0.
+    cautions
+        What the user should be told.
+    """
+
+    program: Program
+    box: Box
+    form: Form
+    input_units: Floats
+    loss: Floats
+    blur: Floats
+    error_bounds: tuple[float, ...] | None
+    steepened: bool = False
+    gap: float = 0.0
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def solver_error(self) -> float:
+        return max(float(self.blur.max()), self.gap)
+
+    def warn(self) -> None:
+        """Give the cautions to the caller of a public function."""
+        for caution in self.cautions:
+            warnings.warn(caution, stacklevel=3)
+
+
+def assemble(network: Network, box: Box, form: Form) -> Encoded:
+    """Build a form, and tie it to the user's variables."""
+    limits, inputs, outputs = limits_of(box), len(box), len(network.outputs)
+    check_size(reach := form.reach, "the proved bound on an output")
+    builder = Builder(inputs + outputs, slack=_slack(limits, form))
+    body = form.build(builder)
+    # A wide input's row is written in shares of its range: in its own unit, SCIP finds it flat.
+    widths = limits.hi - limits.lo
+    units = np.where(widths > _ORDINARY, np.minimum(widths, _LONGEST), _row_size(limits))
+    units = np.minimum(units, form.input_cells)
+    moved = _tie_inputs(builder, body.inputs, limits, units)
+    # An optimum must not be cut off by a bound that it touches, once both have been rounded.
+    reach = reach.widen(body.loss + 1e-6 * (reach.hi - reach.lo) + 1e-12 * reach.magnitude)
+    # Large outputs come by way of [0, 1]: with them in the network's rows, HiGHS misses optima.
+    spans, values, loss = reach.hi - reach.lo, body.outputs, body.loss.copy()
+    large = np.flatnonzero(spans > _ORDINARY)
+    counts = cells_for(spans, body.output_cells)[large]
+    steps = spans[large] / counts
+    levels = Affine.of(builder.columns("level", large, top=counts), steps, reach.lo[large])
+    loss[large] += builder.equate(values[large] + -levels, steps)
+    loss[large] += 2.0**-52 * builder.size(values[large] + -levels)
+    values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
+    sizes = np.minimum(_row_size(reach), body.output_cells)
+    loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)
+    loss = (Interval(loss) + Interval(form.moved_by(moved)) + folding_error(network, limits)).hi
+    public = _resolvable(Interval.concatenate([limits, reach]))
+    huge = np.append(np.zeros(inputs, bool), spans > HUGE)  # its level holds such an output
+    public = Interval.where(huge, ENTIRE, public)
+    program = without_singletons(builder.finish(np.column_stack([public.lo, public.hi])))
+
+    bounds = None
+    if network.certificate and is_certified(network, limits):
+        bounds = tuple((Interval(network.certificate.error_bounds) + Interval(loss)).hi.tolist())
+    return Encoded(program, box, form, units, loss, form.blur(TOLERANCE), bounds)
+
+
+def _slack(limits: Interval, form: Form) -> float:
+    """More of a cell than an input that is fixed at a kink may be rounded past it."""
+    cells = np.minimum(limits.hi - limits.lo, form.input_cells)
+    roundings = EPSILON * limits.magnitude[cells > 0] / cells[cells > 0]
+    return float(np.clip(SLACK * cells_for(8 * roundings, SLACK).max(initial=1), 0, _MOST_SLACK))
+
+
+def _tie_inputs(builder: Builder, inputs: Affine, limits: Interval, units: Floats) -> Floats:
+    """Equate the user's variables to `inputs`. Returns a bound on what dropped terms add to each.
+
+    SCIP fixes a variable once it has narrowed it to 1e-9. So a tiny input is tied to a larger
+    copy in the first rows, and is substituted away before that can happen.
+    """
+    widths, count = limits.hi - limits.lo, len(units)
+    is_tiny = (widths > 0) & (widths < TOLERANCE)
+    tiny, public = np.flatnonzero(is_tiny), Affine.of(np.arange(count))
+    copies = Affine.of(builder.columns("copy", tiny), _COPY, limits.lo[tiny])
+    builder.equate(public[tiny] + -copies, _COPY, first=True)
+    tied = public.times(1.0 * ~is_tiny) + copies.placed(tiny, count)
+    return builder.equate(inputs + -tied, units)
+
+
+def _resolvable(ranges: Interval) -> Interval:
+    """Move close bounds apart. The rows still hold the variable to its range.
+
+    Solvers fix a variable whose bounds are within their tolerance, and GLPK drops a constraint on
+    it that is within 1e-3, and 1e-6 of its size, of a bound.
+    """
+    least = 2e-3 + 2e-6 * ranges.magnitude
+    close = (ranges.lo < ranges.hi) & (ranges.hi - ranges.lo < 4 * least)
+    return Interval.where(close, ranges.widen(least), ranges)
+
+
+def _row_size(ranges: Interval) -> Floats:
+    """Rows that hold a user's variable keep its unit, unless its range is small or very large."""
+    spans = np.maximum(ranges.hi - ranges.lo, 1e-6 * ranges.magnitude)
+    spans = np.where(spans > 0, np.maximum(spans, 1 / _LARGEST), 1.0)
+    return np.maximum(np.minimum(spans, 1.0), spans / _ORDINARY)
+
+
+def check_size(ranges: Interval, what: str) -> None:
+    if not (size := ranges.magnitude.max()) <= _LARGEST:
+        raise UnreachableError(
+            f"{what} reaches {size:.3g}, and MILP solvers are not reliable past {_LARGEST:g}; "
+            "give a smaller box, or use larger units of measure"
+        )
