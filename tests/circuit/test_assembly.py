@@ -6,10 +6,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
+from netwright.circuit.circuit import Circuit, Form, Row, exact, unit
 from oracles import ORDERS, rational, sums_in_order
 
 from netwright.circuit.assembly import assemble
-from netwright.circuit.circuit import Circuit, Form, Row, exact, unit
 
 RANGES = [(0, 1), (-1, 1), (-0.3, 0.7), (1000, 1001), (-1e-6, 3e-6), (-5e4, -0.1), (2.5, 2.5)]
 

@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from netwright.circuit.circuit import Circuit
 from oracles import rational
 
-from netwright.circuit.circuit import Circuit
 from netwright.constructions import conic
 
 RADICES = [(), (2,), (7,), (2, 2, 2, 2, 2), (5, 4, 3), (7, 7, 7, 8)]

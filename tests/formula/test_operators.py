@@ -12,6 +12,7 @@ import scipy.special
 import sympy
 from flint import arb
 
+from netwright.checker.intervals import precision
 from netwright.errors import InputError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
@@ -21,7 +22,6 @@ from netwright.formula.parser import Formula, parse
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import formula_texts
 from netwright.formula.spellings import Spelling
-from netwright.rigor.balls import precision
 from netwright.rigor.interval import ENTIRE, Interval
 from netwright.rigor.jet import Jet
 

@@ -21,13 +21,14 @@ from onnx_graphs import Graph, assert_agrees
 
 import netwright
 from netwright import InputError, Layer, Network
+from netwright.checker.intervals import precision
 from netwright.circuit import algebra
 from netwright.convert.activation import convert
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
 from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial, Smooth, Step
 from netwright.network.layer import activate, derivative
-from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
 from netwright.rom import reduce_networks
 from netwright.verify import Verdict, check_formula, check_property, inspect

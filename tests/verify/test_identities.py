@@ -10,7 +10,7 @@ from scipy.optimize import linprog
 
 import netwright
 from netwright import Layer, Network, verify
-from netwright.circuit.circuit import exact
+from netwright.checker.intervals import exact
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.verify.identities import Polytope, exact_error

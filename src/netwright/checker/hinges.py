@@ -26,6 +26,8 @@ from .rounding import Dense, Layer, gamma, half_ulp
 from .taylor import Jet
 from .untrusted import Floats, require, spend
 
+_EITHER_WAY = Interval(-1.0, 1.0)
+
 
 @quiet
 def as_computed(values: Interval, dtype: np.dtype[Any]) -> Interval:
@@ -123,18 +125,20 @@ class Polyline:
     def gap(self, facts: Facts, node: Node, column: int, band: tuple[float, float] | None) -> Gap:
         """Computed output minus `node`; as a share of atol + rtol·|node| if a `band` is given."""
         rounding, known = (self.pointwise, facts.of(node)) if band else (self.uniform, ENTIRE)
-        spread, knots = Interval(-rounding, rounding), self.knots
+        knots, values = self.knots, self.values
 
         def difference(x: Jet, value: Jet, piece: Any) -> Jet:
-            width = Interval(knots[piece + 1]) - knots[piece]
-            before, after = (x - knots[piece]) / width, (-x + knots[piece + 1]) / width
-            if band is None:  # this way round, the rise is rounded and not the values
-                rise = self.values[piece + 1] - self.values[piece]
-                return before * rise + (-value + self.values[piece]) + spread[0, piece]
-            line = before * self.values[piece + 1] + after * self.values[piece]
-            error = line - value + before * spread[1, piece] + after * spread[0, piece]
+            # Each line starts from the end at which the output is smaller, and rounds less.
+            end = (values[piece + 1].magnitude < values[piece].magnitude).astype(np.intp)
+            near, far = piece + end, piece + 1 - end
+            t = (x - knots[near]) / (Interval(knots[far]) - knots[near])
+            error = t * (values[far] - values[near]) + (-value + values[near])
+            spread = Jet([Interval(rounding[end, piece])], x.order)
+            if band is None:
+                return error + spread * _EITHER_WAY
+            spread += t * (Interval(rounding[1 - end, piece]) - spread[0])
             size = value if known.lo >= 0 else -value if known.hi <= 0 else abs(value)
-            return error / (size * band[1] + band[0])
+            return (error + spread * _EITHER_WAY) / (size * band[1] + band[0])
 
         return Gap(node, facts.graph.variables[column], facts.box[column], knots, difference, 6, 3)
 

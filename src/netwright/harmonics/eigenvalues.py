@@ -17,11 +17,11 @@ from scipy.special import betainc, logsumexp
 
 from netwright.arguments import whole_number
 from netwright.arrays import Floats
+from netwright.checker.intervals import precision
 from netwright.errors import InputError, UnreachableError
 from netwright.harmonics.counting import log_dimension
 from netwright.harmonics.polynomials import MAX_NODES, log_normalised, orthonormal, quadrature
 from netwright.harmonics.sphere import checked_degrees, checked_dimension, density_constant
-from netwright.rigor.balls import precision
 
 NameOrFunction = str | Callable[[Any], ArrayLike]
 

@@ -43,12 +43,12 @@ def sum_rounding(
     `size` bounds M = max(P, N), and so may be Σ|terms|. `weights` is each sum's Σ|weight|. With u
     the unit roundoff and n summands, the products err by at most u·(P + N) ≤ 2u·M, and the k-th
     addition by at most u·M·(1 + u)ᵏ. That is no more than γₙ₊₁·M in all, where γₖ = ku/(1 - ku).
-    The bound is affine in M, so an L² norm of M gives one of the error. The caller must rule out
-    overflow. The result is not finite where (n + 1)·u reaches 1/2.
+    The bound is affine in M, so an L² norm of M gives one of the error. The caller must round it
+    up, and rule out overflow. The result is not finite where (n + 1)·u reaches 1/2.
     """
     # Each value read, product and partial sum may be flushed to zero.
     flushed = float(np.finfo(dtype).tiny) * (np.asarray(weights, np.float64) + 2 * summands + 1)
-    return round_up(gamma(summands + 1, dtype) * size + flushed)
+    return gamma(summands + 1, dtype) * size + flushed
 
 
 @quiet

@@ -13,11 +13,12 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats
+from netwright.checker.intervals import precision
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Network
-from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
 from netwright.verify.bounds.deviation import folding_error, rounding_error
 from netwright.verify.identities import exact_error

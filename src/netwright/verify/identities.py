@@ -14,7 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from netwright.circuit.circuit import Exact, exact
+from netwright.checker.intervals import exact
+from netwright.checker.untrusted import Exact
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Network

@@ -14,9 +14,9 @@ from typing import Any
 
 from flint import arb, fmpq
 
+from netwright.checker.intervals import precision
 from netwright.formula.evaluate import evaluate
 from netwright.formula.expr import Expr, rational_power
-from netwright.rigor.balls import precision
 
 CONSTANT = 0
 MAX_TERMS = 200_000  # nested maxima take quadratically many

@@ -12,11 +12,11 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats
-from netwright.checker.intervals import exact
+from netwright.checker.intervals import exact, precision
 from netwright.errors import InputError
 from netwright.formats.vnnlib import Case, Condition, read_property
 from netwright.network.network import Network
-from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, TINY
 from netwright.verify.bounds.deviation import Deviation, folding_deviation, rounding_error

@@ -9,9 +9,10 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Floats, Ints
+from netwright.checker.intervals import precision
 from netwright.formula.evaluate import enclose, expand, sample
 from netwright.formula.expr import ONE, add, call
-from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.balls import ball_bounds
 from netwright.rigor.gap import cut, taylor_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet

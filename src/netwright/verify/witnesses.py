@@ -14,12 +14,12 @@ import numpy as np
 from flint import arb
 
 from netwright.arrays import Bools, Floats
+from netwright.checker.intervals import precision
 from netwright.formats.symbolic.wiring import MixedSource
 from netwright.network.activations import Hinge, Smooth
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
 from netwright.network.source import Runtime
-from netwright.rigor.balls import precision
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, ceil_to, quiet
 

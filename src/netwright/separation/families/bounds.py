@@ -23,10 +23,11 @@ from scipy.special import betainc, jv
 
 from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
+from netwright.checker.intervals import precision
 from netwright.errors import InputError
 from netwright.harmonics.counting import dimension
 from netwright.network.certificate import Evidence
-from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.balls import ball_bounds
 from netwright.separation.families.targets import LANDAU, MAX_DIM, HardTarget, cutoff
 
 # The sources' own, weaker bounds.

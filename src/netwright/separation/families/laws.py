@@ -11,7 +11,8 @@ import numpy as np
 from flint import arb, fmpz_poly
 
 from netwright.arrays import Floats
-from netwright.rigor.balls import ball_bounds, precision
+from netwright.checker.intervals import precision
+from netwright.rigor.balls import ball_bounds
 from netwright.rigor.roundoff import round_up
 
 SINE_ERROR = 2e-15

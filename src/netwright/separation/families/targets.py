@@ -15,9 +15,9 @@ from scipy.special import jv
 
 from netwright.arguments import whole_number
 from netwright.arrays import Floats, real_array
+from netwright.checker.intervals import precision
 from netwright.errors import InputError, UnreachableError
 from netwright.harmonics.sphere import checked_points, sample_sphere
-from netwright.rigor.balls import precision
 
 FAMILIES = ("oscillatory", "inner-product", "radial", "sawtooth")
 MAX_DIM = 10**6

@@ -15,8 +15,8 @@ from scipy.linalg import solve_banded
 from scipy.special import betaincinv
 
 from netwright.arrays import Bools, Floats, Ints
+from netwright.checker.intervals import precision
 from netwright.errors import UnreachableError
-from netwright.rigor.balls import precision
 from netwright.rigor.roundoff import UNIT_ROUNDOFF, round_up
 from netwright.separation.families.laws import SINE_ERROR, Law, sine
 

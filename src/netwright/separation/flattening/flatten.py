@@ -12,13 +12,14 @@ from numpy.typing import DTypeLike
 
 from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats
+from netwright.checker.intervals import precision
 from netwright.compiler.smooth import runtime
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.network.activations import Hinge, Polynomial
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Layer, Network, check_network
-from netwright.rigor.balls import ball_bounds, precision
+from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet, round_up
 from netwright.separation.flattening.activations import check_activations, grouped
