@@ -11,6 +11,7 @@ from netwright.compiler.gadgets import roots, squares
 from netwright.compiler.rewrites import RULES
 from netwright.formula.expr import walk
 from netwright.formula.parser import Formula
+from netwright.formula.ranges import Ranges
 
 SHAPES = [
     "({a}+{k}*{b})",
@@ -29,7 +30,7 @@ SHAPES = [
 def draw(seed):
     choose = random.Random(seed).choice
     box = {name: choose([(0.5, 2), (-2, -0.5), (-1, 2)]) for name in "xyz"}
-    ranges, pool = SignedRanges(box), list(box)
+    ranges, pool = SignedRanges(Ranges(box)), list(box)
     for _ in range(6):
         text = choose(SHAPES).format(
             **{name: choose(pool + pool[-2:]) for name in "abc"},

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 from flint import arb
 
+from netwright.checker import intervals
 from netwright.formula.expr import variable
 from netwright.formula.operators import OPERATORS
 from netwright.formula.parser import parse_all
-from netwright.rigor import balls
 from netwright.verify.line import formula as line_formula
 
 
@@ -18,9 +18,9 @@ def is_free():
     answers = []
 
     def try_lock():
-        answers.append(balls._precision.acquire(blocking=False))
+        answers.append(intervals._precision.acquire(blocking=False))
         if answers[0]:
-            balls._precision.release()
+            intervals._precision.release()
 
     thread = threading.Thread(target=try_lock)
     thread.start()

@@ -1,4 +1,4 @@
-"""Print the claim that a file's proof shows. Exit 0 if it holds, 1 if it fails, 2 for a bad file."""
+"""Print the claim that a file's proof shows. Exit 0 if it holds, 1 if not, 2 for a bad file."""
 
 import argparse
 import sys

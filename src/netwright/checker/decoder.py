@@ -83,7 +83,7 @@ def decoder_layers(
 def decoded(
     errors: Floats, steps: Sequence[int], dtype: np.dtype[Any]
 ) -> tuple[Interval, list[Interval]]:
-    """For codes that err by `errors`: the factor on each output, and the two layers' unit bounds."""
+    """For codes that err by `errors`: the factor on each output, and two layers' unit bounds."""
     rest = ONE - (Interval(errors) * 3 + (np.array(steps) + 4) * float(np.finfo(dtype).eps))
     require(rest.lo > 0, "a code errs too much")
     codes = Interval(0.0, np.array(steps)).widen(errors)

@@ -1,4 +1,4 @@
-"""Read the layers, the claim and the proof from an ONNX file, and accept nothing but a bare chain."""
+"""Read the layers, the claim and the proof from an ONNX file that is a bare chain."""
 
 import base64
 import json

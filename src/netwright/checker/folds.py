@@ -103,7 +103,7 @@ class Squarer:
         self.truncation = above(width * width / (8 if centred else 4))
 
     def noise(self, errors: Floats, overshoot: float = 0.0) -> float:
-        """The effect of the units' errors, where z starts outside its range by up to `overshoot`."""
+        """The effect of the units' errors, where z starts outside its range by `overshoot`."""
         total = 0.0
         for level, width, step in self._levels:
             if not overshoot <= level.margin:
@@ -178,7 +178,7 @@ def wave(circuit: Circuit, u: Signal, radices: Sequence[int]) -> Part:
 
 
 def wave_start(u: Signal) -> tuple[int, Exact]:
-    """The last crest or trough before u is at (k + 1/2)·π: that k, and the half periods after it."""
+    """The k of the last crest or trough (k + 1/2)·π before u, and the half periods after it."""
     turn = int((exact(u.lo) / _PI - exact(0.5)).floor())
     return turn, exact(u.hi) / _PI - turn - exact(0.5)
 

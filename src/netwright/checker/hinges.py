@@ -31,7 +31,7 @@ _EITHER_WAY = Interval(-1.0, 1.0)
 
 @quiet
 def as_computed(values: Interval, dtype: np.dtype[Any]) -> Interval:
-    """Enclose values that are rounded to `dtype`, and flushed to zero or not if they are subnormal."""
+    """Enclose values that are rounded to `dtype`, and may be flushed to zero if subnormal."""
     ends = np.array([-values.lo, values.hi])
     near, tiny = ends.astype(dtype), float(np.finfo(dtype).tiny)
     ends = np.where(near < ends, np.nextafter(near, dtype.type(np.inf)), near).astype(np.float64)

@@ -311,7 +311,7 @@ def _length(g: _Gadget) -> Lemma:
 
 
 def _root(g: _Gadget) -> Lemma:
-    """Its g is the concave φ. Along φ's last line φ(z) − √z is convex, so it is largest at an end."""
+    """Its g is the concave φ. On its last line φ(z) − √z is convex, and so largest at an end."""
     (arg,), (signal,) = g.args, g.signals
     g.computes(g.facts.graph.multiply([(arg, fmpq(1, 2))]))
     angles, least = reals(g.record["angles"]).tolist(), real(g.record["least"])

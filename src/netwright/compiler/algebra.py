@@ -104,7 +104,7 @@ class Derivations:
         self._reasons: dict[Pair, tuple[Sequence[Pair], tuple[Any, ...]]] = {}
 
     def rule(self, a: Expr, b: Expr, rule: str, *others: Expr, needs: Sequence[Pair] = ()) -> Expr:
-        """b is a by a rule, which takes the `others` too, once the pairs that it `needs` are equal."""
+        """b is a by a rule, which takes the `others` too, given the pairs that it `needs`."""
         self._reasons.setdefault((a, b), (needs, (rule, a, *others)))
         return b
 

@@ -63,7 +63,7 @@ class Operator:
     enclose, expand
         The value on intervals and on jets, which holds wherever the operator is defined.
     ball
-        The value on Arb balls inside the domain, within `checker.intervals.precision`. It may be NaN.
+        The value on Arb balls inside the domain, at Arb's working precision. It may be NaN.
     domain
         The limits on the arguments, given the numbers.
     arb_calls
