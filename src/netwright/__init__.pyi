@@ -1,4 +1,5 @@
 from . import (
+    checker as checker,
     constructions as constructions,
     harmonics as harmonics,
     landscape as landscape,

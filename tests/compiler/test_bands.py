@@ -15,15 +15,16 @@ from click.testing import CliRunner
 
 import netwright
 from netwright import verify
+from netwright.checker.decoder import code
 from netwright.circuit.algebra import add, compose, pad, side_by_side
 from netwright.cli.compile import command as compile_command
 from netwright.cli.eval import command as eval_command
 from netwright.cli.inspect import command as inspect_command
 from netwright.cli.verify import command as verify_command
-from netwright.compiler.relative.decoding import BASE, code
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
+from netwright.formula.parser import parse
 
 WIDE = (1e-3, 1e3)
 NAMES = vars(mpmath) | {"abs": abs, "max": max}
@@ -138,9 +139,9 @@ def test_random_bands_hold(seed, tmp_path):
 @pytest.mark.parametrize("steps", [1, 2, 3, 7, 8, 21])
 def test_the_code_decodes_to_its_value(steps):
     x, t = variable("x"), np.linspace(0, steps, 2001)
-    codes = sample(code(x, steps), {x: t * math.log(BASE)})
+    codes = sample(code(lambda *args: parse(*args)[0], x, steps), {x: t * math.log(4)})
     knots = np.arange(steps + 2.0)
-    np.testing.assert_allclose(np.interp(codes, knots, BASE**knots), BASE**t, rtol=1e-12)
+    np.testing.assert_allclose(np.interp(codes, knots, 4**knots), 4**t, rtol=1e-12)
 
 
 @pytest.mark.parametrize("options", [{"tol": 1e-4, "side": "lower"}, {"rtol": 1e-4}])
@@ -211,7 +212,7 @@ def claiming(net, **changes):
 
 
 def test_verify_proves_and_refutes_a_relative_claim(relative):
-    result = verify.check_certificate(relative)
+    result = verify.check_certificate(relative, method="search")
     assert result.claims == {"error_bounds": "proved", "side_and_rtol": "proved"}
     for false in ({"side": "lower"}, {"rtol": 1e-3}, {"rtol": 1e-3, "side": None}):
         result = verify.check_certificate(claiming(relative, **false))
@@ -222,12 +223,15 @@ def test_verify_proves_and_refutes_a_relative_claim(relative):
 def test_verify_finds_a_breach_that_sampling_misses(relative):
     spike = netwright.compile("max(0, 1 - 1e9*abs(x - 0.7))", {"x": (0, 20)}, 1e-3)
     net = replace(add(relative, spike), certificate=replace(relative.certificate, unit_bounds=None))
-    assert verify.check_certificate(net).verdict == "refuted"
+    assert verify.check_certificate(net, method="search").verdict == "refuted"
 
 
 def test_verify_proves_and_refutes_a_side():
     net = netwright.compile("sin(x)", {"x": (0, 3)}, 1e-4, side="lower")
-    assert verify.check_certificate(net).claims == {"error_bounds": "proved", "side": "proved"}
+    assert verify.check_certificate(net, method="search").claims == {
+        "error_bounds": "proved",
+        "side": "proved",
+    }
     assert verify.check_certificate(claiming(net, side="upper")).verdict == "refuted"
 
 

@@ -13,7 +13,7 @@ from netwright.errors import UnreachableError
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.piecewise.hinges import store
-from netwright.rigor.gap import find_breaches, largest_gap
+from netwright.rigor.gap import largest_gap
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -223,8 +223,9 @@ def test_the_same_request_gives_the_same_weights():
 def test_values_enclose_what_the_stored_weights_define(dtype):
     random = np.random.default_rng(0)
     hinges = store(np.sort(random.uniform(-3, 40, 30)), random.normal(size=30), dtype)
+    line = hinges.polyline
     terms = np.array([hinges.weights, hinges.hidden_weights, hinges.hidden_biases]).T.tolist()
-    for x, lo, hi in zip(hinges.knots, hinges.values.lo, hinges.values.hi, strict=True):
+    for x, lo, hi in zip(line.knots, line.values.lo, line.values.hi, strict=True):
         value = Fraction(float(hinges.bias[0])) + sum(
             Fraction(c) * max(Fraction(w) * Fraction(x) + Fraction(b), 0) for c, w, b in terms
         )
@@ -242,7 +243,6 @@ def test_gap_bounds_hold_on_single_cells(order):
             return ((x * d + c) * x + b) * x + a
 
         largest = abs(cubic(np.linspace(*edges, 1001))).max()
-        assert find_breaches(cubic, edges, np.inf, order=order).upper >= largest
         assert largest_gap(cubic, edges, order=order, parts=1, enough=np.inf).upper >= largest
 
 

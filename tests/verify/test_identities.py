@@ -33,14 +33,14 @@ CUBE = dict.fromkeys("xyz", (-1.0, 1.0))
 def test_the_certificate_of_an_exact_network_is_proved(formula, dtype):
     network = netwright.compile(formula, CUBE, 1e-3, dtype=dtype)
 
-    assert verify.check_certificate(network).verdict == "proved"
+    assert verify.check_certificate(network, method="search").verdict == "proved"
 
 
 def test_many_inputs_cost_little_where_the_kinks_agree():
     box = {f"x{k}": (-1, 2) for k in range(30)}
     network = netwright.compile("+".join(f"abs({name})" for name in box), box, 1e-6)
 
-    assert verify.check_certificate(network).error_upper == 0
+    assert verify.check_certificate(network, method="search").error_upper == 0
 
 
 def test_a_differently_nested_maximum_is_the_same_function():

@@ -64,7 +64,7 @@ def test_every_published_formula_of_one_variable_has_its_certificate_proved(shar
     for case in cases:
         network = netwright.compile(case["formula"], case["domain"], case["tol"])
         netwright.save(network, tmp_path / "f.onnx")
-        status, out, _ = cli("verify", tmp_path / "f.onnx", "--json")
+        status, out, _ = cli("verify", tmp_path / "f.onnx", "--method=search", "--json")
 
         assert (status, json.loads(out)["verdict"]) == (0, "proved"), case["name"]
 
@@ -148,7 +148,9 @@ def test_outputs_are_checked_together_or_one_at_a_time():
 def test_running_out_of_time_is_undecided_with_a_bracket(cli, tmp_path):
     box = dict.fromkeys("abcd", (1, 2))
     netwright.save(netwright.compile("a*b*c*d", box, 1e-7), tmp_path / "f.onnx")
-    status, out, _ = cli("verify", tmp_path / "f.onnx", "--timeout", "0.3", "--json")
+    status, out, _ = cli(
+        "verify", tmp_path / "f.onnx", "--method=search", "--timeout", "0.3", "--json"
+    )
     answer = json.loads(out)
 
     assert (status, answer["verdict"], answer["witness"]) == (3, "undecided", None)

@@ -143,6 +143,7 @@ def _facts(network: "Network") -> dict[str, Any]:
         "error_bounds": certificate.error_bounds,
         "evidence": certificate.evidence,
         **further_claims(certificate),
+        "has_proof": certificate.proof is not None,
         "clamped": certificate.clamped,
         "scope": "wherever the formula is defined" if certificate.clamped else "on the whole box",
     }
@@ -154,6 +155,8 @@ def _words(facts: dict[str, Any], band: str | None) -> str:
         f"{facts['evidence']}: {claim} {facts['scope']}, {facts['dtype']} rounding included"
         for claim in claims
     ]
+    if not facts["has_proof"]:
+        lines.append("the file carries no proof for the checker; netwright verify can search")
     lines += [f"assumed: {text}" for text in facts["assumes"]]
     lines += [
         f"clamped: {part} may reach the edge of its function's domain" for part in facts["clamped"]

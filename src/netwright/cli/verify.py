@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -25,6 +25,11 @@ _STATUS = {Verdict.PROVED: 0, Verdict.REFUTED: 1, Verdict.UNDECIDED: 3}
 @click.option("--tol", type=float, help="The largest absolute error allowed.")
 @click.option("--output", type=int, metavar="K", help="Check only this output, counting from 0.")
 @click.option("--property", "vnnlib", metavar="FILE", help="A VNN-LIB file of unsafe conditions.")
+@click.option(
+    "--method",
+    type=click.Choice(["proof", "search"]),
+    help="Replay the proof in the file (the default, if there is one), or search independently.",
+)
 @click.option("--timeout", type=float, default=DEFAULT_TIMEOUT, show_default=True, help="Seconds.")
 @json_option
 @seed_option
@@ -35,6 +40,7 @@ def command(
     tol: float | None,
     output: int | None,
     vnnlib: str | None,
+    method: Literal["proof", "search"] | None,
     timeout: float,
     as_json: bool,
     seed: int,
@@ -53,12 +59,19 @@ def command(
 
     if vnnlib is not None and (formulas or ranges or tol is not None or output is not None):
         raise InputError("--property is a whole claim; give no formula, --on, --tol or --output")
+    if method == "proof" and (formulas or ranges or tol is not None or vnnlib is not None):
+        raise InputError("--method proof checks the file's own claim; give the file alone")
     network = load(network_file)
+    claim, options = network.certificate, dict[str, Any](timeout=timeout, seed=seed)
     try:
         if vnnlib is not None:
-            result = verify.check_property(network, vnnlib, timeout=timeout, seed=seed)
+            result = verify.check_property(network, vnnlib, **options)
+        elif not formulas and (claim is None or (not ranges and tol is None)):
+            result = verify.check_certificate(network, output=output, method=method, **options)
+            assert claim is not None
+            tol = claim.error_bound if result.output is None else claim.error_bounds[result.output]
         else:
-            result, tol = _against_formulas(network, formulas, ranges, tol, output, timeout, seed)
+            result = _against_formulas(network, formulas, ranges, tol, output, timeout, seed)
     except MemoryError:
         raise UndecidedError("out of memory; split the claim, or use a larger machine") from None
     click.echo(_as_json(result, tol) if as_json else _words(result, tol, network))
@@ -73,17 +86,12 @@ def _against_formulas(
     output: int | None,
     timeout: float,
     seed: int,
-) -> tuple[Verification, float]:
-    """Also gives the tolerance. What is not given comes from the certificate, if there is one."""
+) -> Verification:
+    """What is not given comes from the certificate, if there is one."""
     from netwright import verify
     from netwright.formula.box import parse_box
 
     claim = network.certificate
-    if not formulas and (claim is None or (not ranges and tol is None)):
-        result = verify.check_certificate(network, output=output, timeout=timeout, seed=seed)
-        assert claim is not None
-        k = result.output
-        return result, claim.error_bound if k is None else claim.error_bounds[k]
     texts = [formula_text(text) for text in formulas]
     if claim is not None:
         texts = texts or [t for k, t in enumerate(claim.formulas) if output in (None, k)]
@@ -98,7 +106,7 @@ def _against_formulas(
             f"note: the file's claim {unchecked} is not checked; give the file alone for that",
             err=True,
         )
-    return result, tol
+    return result
 
 
 def _as_json(result: Verification, tol: float | None) -> str:
@@ -107,7 +115,23 @@ def _as_json(result: Verification, tol: float | None) -> str:
     return json.dumps(json_ready(facts | {"tol": tol} | evidence))
 
 
+def _proof_words(result: Verification, network: "Network") -> str:
+    claim = network.certificate
+    assert claim is not None
+    scope = "wherever the formula is defined" if claim.clamped else "on the whole box"
+    claims = filter(None, [band_words(claim), f"error <= {rounded_up(result.error_upper)}"])
+    lines = [f"proved: {each} {scope}, by the proof in the file" for each in claims]
+    return "\n".join([*lines, *_rounding_words(result, network)])
+
+
 def _words(result: Verification, tol: float | None, network: "Network") -> str:
+    if result.method == "proof":
+        return _proof_words(result, network)
+    if result.proof_failure and result.verdict == Verdict.UNDECIDED and result.witness is None:
+        return (
+            f"undecided: the proof in the file fails: {result.proof_failure}\n"
+            "the search found no failing point; --method search judges the error without the proof"
+        )
     bracket = f"[{rounded_down(result.error_lower)}, {rounded_up(result.error_upper)}]"
     exactly = "in exact arithmetic " * result.fails_by_rounding
     if tol is None:
@@ -126,6 +150,8 @@ def _words(result: Verification, tol: float | None, network: "Network") -> str:
     if result.claims and network.certificate:
         lines.insert(0, f"{result.verdict}: the certificate as a whole")
         lines.append(f"{list(result.claims.values())[-1]}: {band_words(network.certificate)}")
+    if result.proof_failure:
+        lines.append(f"the proof in the file fails: {result.proof_failure}")
     lines += _rounding_words(result, network)
     if result.witness is not None:
         lines.append(f"witness: {', '.join(map(repr, result.witness))}")

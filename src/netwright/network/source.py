@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Bools, Floats
 from netwright.network.activations import Activation, Smooth
 from netwright.network.layer import Layer
 
@@ -72,9 +72,12 @@ class Source:
         Maps points (n, inputs) to values (n, outputs) by the model's own operations and types.
     dtype
         The widest type of the model's inputs.
+    singles
+        If their types differ, which inputs are float32.
     """
 
     layers: tuple[Layer, ...]
     radii: tuple[Radii, ...] | None
     run: Callable[[Floats, Runtime], Floats]
     dtype: np.dtype[Any]
+    singles: Bools | None = None

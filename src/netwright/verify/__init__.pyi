@@ -1,4 +1,5 @@
-from .formulas import check_certificate as check_certificate, check_formula as check_formula
+from .certificates import check_certificate as check_certificate
+from .formulas import check_formula as check_formula
 from .inspection import Inspection as Inspection, inspect as inspect
 from .line.counting import count_pieces as count_pieces
 from .outcome import Verdict as Verdict, Verification as Verification

@@ -1,6 +1,5 @@
 """Is a network within a tolerance of a formula?"""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -20,7 +19,7 @@ from netwright.network.network import Network
 from netwright.verify.absolute import AbsoluteCheck
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
 from netwright.verify.relative import RelativeCheck
-from netwright.verify.request import Clock, box_for, check_request
+from netwright.verify.request import Clock, box_for, check_request, chosen_outputs
 from netwright.verify.witnesses import warm_up
 
 _Check = AbsoluteCheck | RelativeCheck
@@ -46,7 +45,7 @@ def check_formula(
     tol = checked_tolerance(tol)
     box = box_for(network, domain)
     formulas = parse_all(formula_texts(formula, list(box)), box)
-    outputs = _chosen(network, output)
+    outputs = chosen_outputs(network, output)
     if len(formulas) != len(outputs):
         raise InputError(
             f"got {len(formulas)} formula(s) for {len(outputs)} output(s); give one for each "
@@ -56,41 +55,15 @@ def check_formula(
     return _check_all(network, claims, box, clock, seed, is_certified=False)
 
 
-def check_certificate(
-    network: Network,
-    *,
-    output: int | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
-    seed: int = 0,
+def search_certificate(
+    network: Network, outputs: list[int], clock: Clock, seed: int
 ) -> Verification:
-    """Prove or refute what a network's certificate claims: error bounds, side and relative error.
-
-    The claim also covers rounding during evaluation. Unless the result says that this is
-    covered, it is only searched: a point where evaluation breaks the bound refutes it.
-    """
-    clock = Clock(timeout)
-    check_request(network, seed)
+    """Judge the error bounds, side and relative error of some outputs, without the proof."""
     claim = network.certificate
-    if claim is None:
-        raise InputError(
-            "the network carries no certificate for its graph and weights; give a formula with "
-            "`domain` and `tol`, or a VNN-LIB property"
-        )
+    assert claim is not None
     box = make_box(claim.domain)
-    claims = [
-        (k, Formula.parse(claim.formulas[k], box), claim.error_bounds[k])
-        for k in _chosen(network, output)
-    ]
+    claims = [(k, Formula.parse(claim.formulas[k], box), claim.error_bounds[k]) for k in outputs]
     return _check_all(network, claims, box, clock, seed, is_certified=True)
-
-
-def _chosen(network: Network, output: int | None) -> list[int]:
-    count = len(network.outputs)
-    if output is None:
-        return list(range(count))
-    if not isinstance(output, numbers.Integral) or not 0 <= output < count:
-        raise InputError(f"there is no output {output!r:.40}; they run from 0 to {count - 1}")
-    return [int(output)]
 
 
 def _check_all(

@@ -57,6 +57,11 @@ class Verification:
         For a certificate with a side or a relative claim, the verdict on "error_bounds" and on
         "side", "rtol" or "side_and_rtol". The figures above are for the first; `verdict` is the
         worst of the two.
+    method
+        "proof" if the checker replayed the certificate's proof, which seeks no lower bound on the
+        error; otherwise "search".
+    proof_failure
+        Why the certificate's proof did not check, if it was tried. The verdict is then not proved.
     """
 
     verdict: Verdict
@@ -68,3 +73,5 @@ class Verification:
     output: int | None = None
     evaluation_error: float | None = None
     claims: dict[str, Verdict] | None = None
+    method: str = "search"
+    proof_failure: str | None = None

@@ -20,6 +20,16 @@ def has_steps(network: Network) -> bool:
     return any(layer.of_kind(Step).any() for layer in network.layers)
 
 
+def chosen_outputs(network: Network, output: int | None) -> list[int]:
+    """The output that is numbered, or else all of them."""
+    count = len(network.outputs)
+    if output is None:
+        return list(range(count))
+    if not isinstance(output, numbers.Integral) or not 0 <= output < count:
+        raise InputError(f"there is no output {output!r:.40}; they run from 0 to {count - 1}")
+    return [int(output)]
+
+
 def check_request(network: Network, seed: int) -> None:
     """The searches and their witnesses take the network to be continuous."""
     check_network(network)

@@ -15,7 +15,6 @@ from flint import arb
 
 from netwright.arrays import Bools, Floats
 from netwright.checker.intervals import precision
-from netwright.formats.symbolic.wiring import MixedSource
 from netwright.network.activations import Hinge, Smooth
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
@@ -124,7 +123,7 @@ class Failure(NamedTuple):
 
 def _single_inputs(network: Network) -> Bools | bool:
     """Which inputs the network's file takes in float32. Folded layers may be in float64 anyway."""
-    if isinstance(network.source, MixedSource):
+    if network.source and network.source.singles is not None:
         return network.source.singles
     return bool((network.source or network).dtype == np.float32)
 

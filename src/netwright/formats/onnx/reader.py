@@ -21,7 +21,7 @@ from netwright.formats.onnx.polynomials import POLYNOMIAL, Powers
 from netwright.formats.onnx.tensors import DTYPES, Tensors, type_name
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import MixedPointsError, Tensor, is_signal
-from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, MixedSource, Wiring
+from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
 from netwright.network.network import Network
 from netwright.network.source import Runtime
 
@@ -129,8 +129,7 @@ class _Graph:
         singles = np.repeat([dtype != self._dtype for dtype in self._types.values()], self._sizes)
         if (source := network.source) is None or not singles.any():
             return network
-        mixed = MixedSource(source.layers, source.radii, source.run, source.dtype, singles)
-        return replace(network, source=mixed)
+        return replace(network, source=replace(source, singles=singles))
 
     def run(self, points: Floats, runtime: Runtime) -> Floats:
         """Compute each node as the file says, in its types: (n, inputs) -> (n, outputs)."""

@@ -10,14 +10,13 @@ values is read again, and each scaling, shift and sum then gets units of its own
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Bools, Floats, Ints
+from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.blocks import Block, Term, to_layers
@@ -42,13 +41,6 @@ _MAX_NARROW_SHIFT = 16.0  # multiplied out, a larger one would cost float32 its 
 
 class ExtremeValuesError(Exception):
     """A value is too large or too small to fold; read the model again without folding."""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MixedSource(Source):
-    """A model that takes the inputs marked in `singles` as float32, and the others as float64."""
-
-    singles: Bools
 
 
 class _Part(NamedTuple):

@@ -31,6 +31,7 @@ from netwright.reports.pages.comparison import Comparison, Samples, compared, is
 from netwright.reports.pages.rendering import Chart, chart, new_axes, rendered
 from netwright.reports.pages.searches import growing_frontier
 from netwright.rigor.roundoff import quiet
+from netwright.verify.certificates import proof_failure
 from netwright.verify.request import box_for
 
 _MOST_DRAWN = 4
@@ -48,6 +49,10 @@ def network_page(
     progress: Callable[[str], None],
 ) -> str:
     claim, box = network.certificate, _box(network, domain)
+    has_proof = claim is not None and claim.proof is not None
+    if has_proof:
+        progress("checking the proof")
+    failure = proof_failure(network) if has_proof else None
     progress("sampling the network")
     samples = sampled(network, box)
     outputs = range(samples.values.shape[1])
@@ -68,6 +73,8 @@ def network_page(
         network=network,
         facts=network_facts(network),
         claim=claim,
+        is_checked=has_proof and not failure,
+        failure=failure,
         inequalities=claim_words(claim) if claim else [],
         has_labels=claim is not None and any(map(is_label, claim.formulas)),
         box=box_words(box),

@@ -27,7 +27,7 @@ def report(
 ) -> None:
     """Write one HTML page, which works offline, about a network or a reduced model.
 
-    The page repeats a certificate and samples the error; it proves nothing about the network.
+    The page checks the proof in a certificate, if there is one, and samples the error.
     If writing fails, `path` is left as it was.
 
     Parameters
