@@ -32,6 +32,7 @@ nav:
       - guides/constructions.md
       - guides/clusters.md
   - Guides to checking and using them:
+      - guides/checker.md
       - guides/verify.md
       - guides/inspect.md
       - guides/reports.md
@@ -60,6 +61,7 @@ nav:
       - reference/proved.md
       - reference/limits.md
       - reference/files.md
+      - reference/proof.md
       - reference/tables.md
       - reference/snapshots.md
       - reference/reduced-files.md
@@ -68,6 +70,7 @@ nav:
   - Mathematics:
       - mathematics/sources.md
       - mathematics/compiler.md
+      - mathematics/checker.md
       - mathematics/lower-bounds.md
       - mathematics/verification.md
       - mathematics/milp.md

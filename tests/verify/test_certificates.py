@@ -78,8 +78,8 @@ def test_a_file_says_that_it_has_no_proof_and_gets_the_search(build, cli, tmp_pa
     assert b'"proof":null' in path.read_bytes()
     with pytest.raises(checker.BadFile, match="no proof"):
         checker.check(path)
-    status, out, _ = cli("verify", path, "--json")
-    assert (status, json.loads(out)["method"]) == (0, "search")
+    found = json.loads(cli("verify", path, "--json")[1])
+    assert (found["method"], found["error_lower"] > 0) == ("search", True)
     status, _, err = cli("verify", path, "--method", "proof")
     assert (status, "no proof" in err) == (2, True)
 

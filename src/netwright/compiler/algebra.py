@@ -178,7 +178,7 @@ class Algebra:
             return x if size is x else self.sum([(x, -1)])
         if op == "max":
             lead = self.sum([(x, 1), (args[1], -1)])
-            for sign, larger, smaller in ((1, *args), (-1, *reversed(args))):
+            for sign, larger, smaller in ((1, x, args[1]), (-1, args[1], x)):
                 if (self.ranges.of(lead) * sign).lo >= 0:
                     margin = add([(larger, 1), (smaller, -1)]), add([(lead, sign)])
                     return why.rule(node, larger, "larger", larger, needs=[margin])

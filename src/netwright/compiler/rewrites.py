@@ -7,10 +7,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
-from netwright.compiler.algebra import Algebra, Pair, parity
+from netwright.compiler.algebra import Algebra, parity
 from netwright.formula.expr import PI, Expr, add, call, constant, multiply, substitute
 
 _MAX_FACTORED = 60  # terms
@@ -196,8 +197,19 @@ RULES: tuple[Rule, ...] = (
 )
 
 
-def floored_power(node: Expr, algebra: Algebra, error: float) -> tuple[Expr, int, Pair] | None:
-    """x^y with its base kept above a tiny 2^−k; that k; and why it is what the checker expects."""
+class Floored(NamedTuple):
+    """x^y as `near`, whose base is kept above 2^−`bits`, which changes it by at most `slack`.
+
+    The checker expects it as `written`.
+    """
+
+    near: Expr
+    written: Expr
+    bits: int
+    slack: float
+
+
+def floored_power(node: Expr, algebra: Algebra, error: float) -> Floored | None:
     if node.op != "pow" or not all(arg.variables for arg in node.args):
         return None
     base, power = node.args
@@ -207,5 +219,5 @@ def floored_power(node: Expr, algebra: Algebra, error: float) -> tuple[Expr, int
     bits = min(max(math.ceil(-math.log2(error / 16) / least), 1), 900)
     factors = [(power, 1), (call("log", call("max", base, constant(2.0**-bits))), 1)]
     written = call("exp", multiply(factors))
-    floored = algebra.why.with_args(written, [algebra.product(factors)])
-    return floored, bits, (written, floored)
+    near = algebra.why.with_args(written, [algebra.product(factors)])
+    return Floored(near, written, bits, 2.0 ** -min(math.floor(bits * Fraction(least)), 1000))

@@ -89,7 +89,9 @@ class Witness:
     def cover(self, partition: Partition) -> list[Any]:
         """The sides of a partition's box that it cuts, and its tree."""
         cuts = partition.cuts()
-        used = {direction: k for k, direction in enumerate(sorted(set(cuts) - {None}))}
+        used = {
+            direction: k for k, direction in enumerate(sorted({i for i in cuts if i is not None}))
+        }
         box, nodes = partition.box, partition.labels
         sides = [[self.row(nodes[i]), float(box.lo[i]), float(box.hi[i])] for i in used]
         first = ord(FIRST_DIRECTION)

@@ -11,9 +11,9 @@ from netwright.checker.circuit import Signal
 from netwright.checker.folds import wave_start
 from netwright.checker.steps import constant_gains, kink_gains, odd_slopes
 from netwright.checker.untrusted import Record, Rejected
-from netwright.compiler.algebra import Algebra, Pair, SignedRanges, parity
+from netwright.compiler.algebra import Algebra, SignedRanges, parity
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
-from netwright.compiler.rewrites import RULES, floored_power
+from netwright.compiler.rewrites import RULES, Floored, floored_power
 from netwright.compiler.witness import Witness, from_checker, to_checker
 from netwright.formula.expr import ONE, ZERO, Expr, add, call, multiply, substitute
 from netwright.rigor.interval import Interval
@@ -81,11 +81,11 @@ class Alias(Linear):
 
 
 class FlooredPower(Alias):
-    """A power computed with its base kept above 2^−`bits`."""
+    """A power computed with its base kept away from zero."""
 
-    def __init__(self, node: Expr, near: Expr, bits: int, why: Pair, ranges: SignedRanges) -> None:
-        super().__init__(node, near, ranges)
-        self._bits, self.equations = bits, (why,)
+    def __init__(self, node: Expr, floored: Floored, ranges: SignedRanges) -> None:
+        super().__init__(node, floored.near, ranges)
+        self._bits, self.equations = floored.bits, ((floored.written, floored.near),)
 
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
         return {"rule": "floored power", "bits": self._bits}
@@ -96,7 +96,7 @@ def alias_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gad
         for equal in rule(node, algebra):
             yield Alias(node, equal, algebra.ranges)
     if floored := floored_power(node, algebra, error):
-        yield FlooredPower(node, *floored, algebra.ranges)
+        yield FlooredPower(node, floored, algebra.ranges)
 
 
 class Kink(Gadget):

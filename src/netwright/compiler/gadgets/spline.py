@@ -115,8 +115,10 @@ class SplineGadget(Gadget):
         return [self._sampled.gain(span.lo, span.hi, errors[0])]
 
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
-        (z,), aim, nodes = signals, error, map(witness.node, (self.node, *self.args))
-        gap_of = partial(spline_gap, witness.facts, *nodes)
+        (z,), aim = signals, error
+        gap_of = partial(
+            spline_gap, witness.facts, witness.node(self.node), witness.node(*self.args)
+        )
 
         def goal(_: Floats, seen: float) -> float:
             return math.inf if seen > error else max(_SMALL_GAP * error, _GAP_SLACK * seen)

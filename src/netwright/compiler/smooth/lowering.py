@@ -76,8 +76,8 @@ class Lowering:
             excess = self._curve(call("max", lead, ZERO), lead)
             return combine([(self.form(node.args[1]), _ONE), (excess, _ONE)])
         if floored := floored_power(node, self._algebra, self._tol / 16):
-            form = self.form(floored[0])
-            return ApproximateForm(form.terms, form.constant, round_up(form.slip + floored[1]))
+            form = self.form(floored.near)
+            return ApproximateForm(form.terms, form.constant, round_up(form.slip + floored.slack))
         raise UnreachableError(
             "a power whose base and exponent can both reach 0 jumps there, so no network follows "
             "it; shrink the box"
