@@ -35,7 +35,7 @@ bench: $(VENV)/.installed-bench
 
 # In five rounds on one corpus, since atheris 3.0 never frees the result of a comparison that it traces.
 fuzz: $(VENV)/.installed-fuzz
-	for round in 1 2 3 4 5; do for reader in formula onnx model; do \
+	for round in 1 2 3 4 5; do for reader in formula onnx model checker; do \
 	  $(BIN)/python fuzz/run.py $$reader build/fuzz/$$reader -max_total_time=120 || exit; \
 	done; done
 	! ls build/fuzz/*/*.txt 2>/dev/null  # the findings

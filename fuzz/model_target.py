@@ -9,7 +9,7 @@ from pathlib import Path
 
 import atheris
 import numpy as np
-from values import FLOATS, INTEGERS, changed
+from _values import FLOATS, INTEGERS, changed
 
 import netwright.rom.equations.model  # noqa: F401  (loaded now, to be instrumented)
 from netwright.rom import archive, files

@@ -9,8 +9,8 @@ from pathlib import Path
 import atheris
 import numpy as np
 import onnx
+from _values import FLOATS, INTEGERS, changed
 from google.protobuf.message import DecodeError
-from values import FLOATS, INTEGERS, changed
 
 import netwright
 from netwright.formats import files

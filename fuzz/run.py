@@ -1,10 +1,11 @@
 """Fuzz one reader with atheris: anything but a result or netwright's own error is a finding.
 
-    python fuzz/run.py formula|onnx|model FOLDER [libFuzzer's options, such as -max_total_time=120]
+    python fuzz/run.py formula|onnx|model|checker FOLDER [libFuzzer's options, such as -runs=1000]
 
 FOLDER keeps the corpus, and one input for each distinct finding, with its traceback.
 """
 
+import importlib
 import sys
 import time
 import traceback
@@ -13,23 +14,23 @@ from pathlib import Path
 
 import atheris
 
+sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+
 # Numba cannot compile instrumented functions, so the modules that hold any are left out.
 WATCHED = ["formula", "formats", "network.layer", "network.network", "network.certificate", "rom"]
 KERNELS = ["rom.parts.plane", "rom.parts.sweep", "rom.equations.sweeps", "rom.fitting.templates"]
 SLOW = 10  # seconds of CPU
 
+reader, folder = sys.argv[1], Path(sys.argv[2])
+
 with atheris.instrument_imports(
-    include=[f"netwright.{name}" for name in WATCHED],
+    include=[f"netwright.{name}" for name in (["checker"] if reader == "checker" else WATCHED)],
     exclude=[f"netwright.{name}" for name in KERNELS],
 ):
-    import formula_target
-    import model_target
-    import onnx_target
+    target = importlib.import_module(f"{reader}_target")
 
     from netwright import NetwrightError
 
-name, folder = sys.argv[1], Path(sys.argv[2])
-target = {"formula": formula_target, "onnx": onnx_target, "model": model_target}[name]
 corpus = folder / "corpus"
 corpus.mkdir(parents=True, exist_ok=True)
 for number, seed in enumerate(target.seeds(folder)):
