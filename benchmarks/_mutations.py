@@ -281,7 +281,7 @@ class Mutant:
         self.claim["proof"] = changed(self.proof, self.chance)
 
     def formula_and_proof(self):
-        """A function or a whole number is replaced alike in the formulas and in the proof's nodes."""
+        """A function or a whole number is replaced alike in the formulas and the proof's nodes."""
         old = self.pick(
             *re.findall(r"[a-z]{3,}|(?<![.\d])\d(?![.\d])", str(self.claim["formulas"])), "2"
         )

@@ -177,7 +177,13 @@ class Author:
         parts = {name: self.within(part(), -6, 6) for name in "ABC"}
         parts |= {name: self.within(part(), 0.25, 3) for name in "PQ"}
         parts["k"] = self.pick(*COEFFICIENTS)
-        return re.sub(r"\b[ABCPQk]\b", lambda match: parts[match[0]], self.pick(*shapes))
+        shape = self.pick(*shapes)
+        parts |= {name: self.stretched(part(), 8) for name in "UV" if name in shape}
+        return re.sub(r"\b[ABCPQUVk]\b", lambda match: parts[match[0]], shape)
+
+    def stretched(self, text, length):
+        least, most = self.seen(text)
+        return f"({length / max(most - least, 1e-3):.2g}*({text} - ({least:.9g})))"
 
 
 def draw(seed):
@@ -202,7 +208,8 @@ def draw(seed):
 
 
 # Shapes that take a route of their own under a relative tolerance: a code, or two rays.
-WIDE = ("exp(A + B)", "-exp(2*A - B)", "exp(3*A)", "exp(2*A)*P")
+# U and V fill the range from 0 to 8.
+WIDE = ("exp(U + V)", "-exp(2*U - V/2)", "k*exp(-U - V)")
 RAYS = ("abs(x)", "k*x", "max(x, k*x)", "relu(x) - k*abs(x)")
 # Shapes that take no spline, which is the slowest gadget to design.
 PLAIN = (
@@ -214,17 +221,22 @@ PLAIN = (
     "A*B/P",
     "hypot(A, k*B)",
     "(A - k*B)^2",
+    "k*A^2/P - B",
+    "max(A*B, C)",
+    "sqrt(P + Q)",
 )
+# Shapes that are folded, by their period or their symmetry.
+FOLDED = ("sin(3*U)", "k*cos(2*U + k)", "tanh(U - 4)", "atan(2*U - 7)", "exp(-(U - 3)^2)")
 
 
 def draw_small(seed):
     """A request that is quick to compile, with any of the options."""
     author = Author(seed)
     pick, chance = author.pick, author.random.random
-    depths = [pick(*[1] * 6, 2)] if chance() < 0.93 else [1, 1]
-    is_relative, shapes = chance() < 0.12, None
-    if chance() < 0.22:
-        shapes = pick(WIDE, RAYS) if is_relative else PLAIN
+    depths = [pick(*[1] * 6, 2)] if chance() < 0.95 else [1, 1]
+    is_relative, shapes = chance() < 0.1, None
+    if chance() < (0.16 if is_relative else 0.42):
+        shapes = pick(WIDE, RAYS, RAYS) if is_relative else pick(*[PLAIN] * 9, FOLDED)
     formulas = tuple(
         author.idiom(lambda: pick(*author.box), shapes) if shapes else author.formula(depth)
         for depth in depths

@@ -13,13 +13,14 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from _cases import conclude
 from _faults import FAULTS
 from _mutations import specimens, trial_of
-from _requests import Request, draw_small
-from _trials import ACCEPTED, BROKEN, CRASHED, LATE, REFUSED, REJECTED, attempt, kind_of
+from _requests import Request, draw, draw_small
+from _trials import ACCEPTED, BROKEN, CRASHED, LATE, NO_PROOF, REFUSED, REJECTED, attempt, kind_of
 
 COUNTS = {"formulas": 20_000, "mutations": 10_000}
 TOTALS_EVERY = 500
@@ -33,12 +34,14 @@ def table(title: str, counts: Counter) -> None:
     print(f"{title}:", *(f"{count:8,}  {name}" for name, count in counts.most_common()), sep="\n")
 
 
-def formulas(seeds: range, seconds: float, path: Path) -> dict[str, bool]:
+def formulas(
+    seeds: range, drawn: Callable[[int], Request], seconds: float, path: Path
+) -> dict[str, bool]:
     outcomes, causes, rules, dropped, shares = Counter(), Counter(), Counter(), Counter(), []
     attempt(Request(("sin(x)",), {"x": (0, 3)}, 1e-2), path)  # loads the kernels, with no hurry
     start = time.process_time()
     for count, seed in enumerate(seeds, 1):
-        trial = attempt(request := draw_small(seed), path, seconds=seconds)
+        trial = attempt(request := drawn(seed), path, seconds=seconds)
         outcomes[trial.outcome] += 1
         rules.update(trial.rules)
         dropped.update(set(map(kind_of, trial.dropped)))
@@ -47,8 +50,8 @@ def formulas(seeds: range, seconds: float, path: Path) -> dict[str, bool]:
             shares.append(trial.share)
         elif trial.outcome == REFUSED:
             causes[trial.cause] += 1
-        elif trial.outcome in (BROKEN, REJECTED, CRASHED):
-            notes.append(f"{trial.outcome}: {trial.cause}")
+        elif trial.outcome != NO_PROOF:
+            notes.append(f"{trial.outcome}: {trial.cause}".removesuffix(": "))
         if notes:
             print(f"seed {seed}: {request}", *notes, sep="\n    ", flush=True)
         if count % TOTALS_EVERY == 0 or count == len(seeds):
@@ -131,6 +134,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="20,000 formulas or 10,000 mutations by default")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seconds", type=float, default=3.0, help="of CPU, to compile a formula")
+    parser.add_argument("--large", action="store_true", help="draw longer and finer formulas")
     options, targets = parser.parse_args(), {}
     seeds = {
         k: range(options.first, options.first + (options.count or n)) for k, n in COUNTS.items()
@@ -138,7 +142,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "f.onnx")
         if options.part in (None, "formulas"):
-            targets |= formulas(seeds["formulas"], options.seconds, path)
+            targets |= formulas(
+                seeds["formulas"], draw if options.large else draw_small, options.seconds, path
+            )
         if options.part in (None, "faults"):
             targets |= faults(path)
         if options.part in (None, "mutations"):
