@@ -11,8 +11,10 @@ from .untrusted import BadFile, Rejected
 def words(claim: Claim, dtype: str) -> list[str]:
     """The claim in full. Text from the file is escaped, so that it cannot pass for other lines."""
     where = " at which the formulas are defined" * claim.is_conditional
-    lines = [f"proved, with rounding in {dtype}, at every point{where} with"]
-    lines += [f"  {name!r} in [{lo!r}, {hi!r}]" for name, (lo, hi) in claim.box.items()]
+    kind = "float64" if dtype == "float64" else "real"
+    lines = [f"proved, with rounding in {dtype}, at every {kind} point{where} with"]
+    for k, (name, (lo, hi)) in enumerate(claim.box.items()):
+        lines.append(f"  input {k}, {name!r}, in [{lo!r}, {hi!r}]")
     pairs = enumerate(zip(claim.formulas, claim.error_bounds, strict=True))
     lines += [f"output {k} is within {bound!r} of {text!r}" for k, (text, bound) in pairs]
     if claim.side:

@@ -1,10 +1,12 @@
 """The claim, and the replay of its proof from the formulas' text to the stored weights.
 
-The claim is that at every real point of the box, rounded to the dtype, every evaluation of the
-layers in that dtype keeps within the bounds of `Claim`.
+The claim is that every evaluation of the layers in their dtype keeps within the bounds of `Claim`.
+In float64 that is at every float64 point of the box. In float32 it is at every real point, which
+the layers get rounded to nearest and the formulas get as it is.
 """
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ from .decoder import MAX_STEPS, code, decoded, decoder_layers
 from .formulas import MAX_CHARACTERS, Graph, Node, parse
 from .hinges import at_ends, hinge_bounds, polyline
 from .identities import Facts
-from .intervals import ENTIRE, ONE, ZERO, Interval, exact, round_up
+from .intervals import ENTIRE, ONE, TINY, ZERO, Interval, exact, round_up
 from .layers import Matching
 from .ranges import batches
 from .rounding import Dense, Layer
@@ -26,6 +28,7 @@ from .untrusted import (
     BadFile,
     Record,
     Rejected,
+    at_most,
     pick,
     rational,
     real,
@@ -80,22 +83,21 @@ def refusing_damage() -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
+    except (Rejected, BadFile):
+        raise
     except ArithmeticError as error:
         raise Rejected(f"its arithmetic fails ({error})") from None
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RecursionError,
-        MemoryError,
-    ) as error:
+    except Exception as error:
         raise BadFile(f"it is malformed ({type(error).__name__}: {error!s:.80})") from None
 
 
 def check_claim(layers: Sequence[Dense], claim: Claim, proof: str) -> Shown:
     """Return only if the proof shows the whole claim about ReLU layers and a last affine one."""
+    if TINY / 2 * 2 != TINY:  # some libraries switch subnormal numbers off for a whole thread
+        raise BadFile("this process flushes subnormal numbers to zero; check in another process")
     with refusing_damage():
+        _check_form(claim)
+        _check_chain(layers, len(claim.box), len(claim.formulas))
         size = len(proof) + sum(weight.nbytes + bias.nbytes for weight, bias in layers)
         with work_limit(WORK + WORK_A_BYTE * size):
             shown = _replay(layers, claim, json.loads(proof))
@@ -113,18 +115,15 @@ def check_claim(layers: Sequence[Dense], claim: Claim, proof: str) -> Shown:
 
 
 def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
-    _check_chain(layers, len(claim.box), len(claim.formulas))
-    whole(sum(map(len, claim.formulas)), 1, MAX_CHARACTERS)
-    graph = Graph(whole(len(claim.box), 1, MAX_INPUTS))
+    graph = Graph(len(claim.box))
     facts = Facts(graph, Interval(*np.array(list(claim.box.values()), np.float64).T), proof)
     ranges = zip(claim.box.items(), graph.variables, strict=True)
     names = {name: v if lo < hi else graph.constant(lo) for (name, (lo, hi)), v in ranges}
     roots = [parse(graph, text, names) for text in claim.formulas]
     for root in roots:
         facts.define(root, is_given=claim.is_conditional)
-    shown = (_decoder if "decoder" in proof else show_outputs)(
-        facts, layers, roots, claim.band, proof
-    )
+    show = _decoder if "decoder" in proof else show_outputs
+    shown = show(facts, layers, roots, claim.band, proof)
     if claim.band is None:
         return shown
     # The formula's range turns a share into an error, and an error into a share.
@@ -137,6 +136,18 @@ def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
     return shown
 
 
+def _check_form(claim: Claim) -> None:
+    at_most(sum(map(len, claim.formulas)), MAX_CHARACTERS, "characters in its formulas")
+    at_most(len(claim.box), MAX_INPUTS, "inputs")
+    if not (
+        claim.box
+        and len(claim.error_bounds) == len(claim.formulas) > 0
+        and all(-math.inf < lo <= hi < math.inf for lo, hi in claim.box.values())
+        and all(0 <= width < math.inf for width in claim.band or ())
+    ):
+        raise BadFile("its claim is malformed")
+
+
 def _check_chain(layers: Sequence[Dense], inputs: int, outputs: int) -> None:
     dtype = layers[0][0].dtype
     for weight, bias in layers:
@@ -144,9 +155,8 @@ def _check_chain(layers: Sequence[Dense], inputs: int, outputs: int) -> None:
         if not (is_typed and bias.ndim == 1 and weight.shape == (len(bias), inputs)):
             raise BadFile("its layers do not fit each other and the box")
         sizes, inputs = abs(np.append(weight[weight != 0], bias[bias != 0])), len(bias)
-        require(
-            (sizes >= np.finfo(dtype).tiny) & (sizes < np.inf), "a weight is subnormal or infinite"
-        )
+        is_normal = (sizes >= np.finfo(dtype).tiny) & (sizes < np.inf)
+        require(is_normal, "a weight is subnormal or not finite")
     if inputs != outputs:
         raise BadFile("it does not have one output for each formula")
 
@@ -238,10 +248,8 @@ def _decoder(
         counts.append(whole(steps, 1, MAX_STEPS))
         ratio, span = factors[-1] / exact(scales[-1]), facts.of(root)
         ends = [exact(float(end)) * ratio for end in (span.lo, span.hi)]
-        require(
-            factors[-1] > 0 and min(ends) >= 1 and max(ends) <= 4**steps,
-            "a formula is outside its code's range",
-        )
+        is_inside = factors[-1] > 0 and min(ends) >= 1 and max(ends) <= 4**steps
+        require(is_inside, "a formula is outside its code's range")
         logarithm = graph.call("log", graph.call("abs", root))
         require(facts.are_equal(facts.node(row), logarithm), "a code is not that of its formula")
         shifted = [(facts.node(row), 1), (graph.call("log", graph.constant(abs(ratio))), 1)]

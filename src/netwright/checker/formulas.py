@@ -14,13 +14,14 @@ from flint import fmpq
 
 from .intervals import PI, Interval, exact
 from .taylor import FUNCTIONS, Function, Jet
-from .untrusted import BadFile, Exact, Rejected, counted, pick, rational, spend, whole
+from .untrusted import BadFile, Exact, Rejected, at_most, counted, pick, rational, spend, whole
 
 MAX_CHARACTERS = 100_000  # in all the formulas of a claim
+MAX_NODES = 2**20  # in one graph, with all that a proof makes
 _FOLDED_BITS = 4096  # a larger power of a number stays a node
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """A real number that depends on the inputs whose bits are set in `inputs`.
 
@@ -74,12 +75,13 @@ class Graph:
 
     def make(self, op: str, args: Sequence[Node], numbers: Sequence[Exact] = ()) -> Node:
         spend(20 + 5 * len(args))
-        ratios = [(int(counted(n).numerator), int(n.denominator)) for n in numbers]
-        places = [arg.index for arg in args]
+        # Numbers are looked up as text, since a file could choose integers whose hashes collide.
+        places, texts = [arg.index for arg in args], [str(counted(n)) for n in numbers]
         is_unordered = op in ("add", "mul")
-        key = op, *(sorted(zip(places, ratios, strict=True)) if is_unordered else places + ratios)
+        key = op, *(sorted(zip(places, texts, strict=True)) if is_unordered else places + texts)
         if key not in self._nodes:
-            inputs = 1 << ratios[0][0] if op == "var" else 0
+            at_most(len(self._nodes) + 1, MAX_NODES, "nodes")
+            inputs = 1 << int(numbers[0].numerator) if op == "var" else 0
             inputs = reduce(operator.or_, (arg.inputs for arg in args), inputs)
             function, index = self._functions.get(op), len(self._nodes)
             self._nodes[key] = Node(op, tuple(args), tuple(numbers), function, inputs, index)
@@ -97,6 +99,7 @@ class Graph:
     def add(self, terms: Terms) -> Node:
         merged: dict[Node, Exact] = {}
         for node, coefficient in terms:
+            spend(5)
             merged[node] = counted(merged.get(node, fmpq(0)) + coefficient)
         if all(node.op == "const" for node in merged):
             parts = (node.numbers[0] * coefficient for node, coefficient in merged.items())
@@ -106,6 +109,7 @@ class Graph:
     def multiply(self, factors: Terms) -> Node:
         scale, merged, others = fmpq(1), dict[Node, Exact](), []
         for node, exponent in ((node, exact(p)) for node, p in factors):
+            spend(5)
             value = rational_power(node.numbers[0], exponent) if node.op == "const" else None
             if value is not None:
                 scale = counted(scale * value)
@@ -149,13 +153,20 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     return sorted(found, key=lambda node: node.index)
 
 
-def cost(nodes: Iterable[Node], cells: int, order: int, operations: int = 0) -> float:
-    """About the steps that `evaluate` takes, with so many `operations` on jets besides."""
+def cost(nodes: Iterable[Node], cells: float, order: int, operations: int = 0) -> float:
+    """About the steps that `evaluate` takes, with so many `operations` on jets besides.
+
+    The constants are fitted to measured times. No bound depends on them.
+    """
+    calls = 0  # of Arb, at both ends of every cell
     for node in nodes:
-        operations += len(node.args) + 4 * (node.function is not None or node.op == "pow")
-        if node.op == "mul":  # by repeated squaring, or by Arb
-            operations += sum(p.height_bits() if p.q <= 2 else 4 for p in node.numbers)
-    return operations * (order + 1) * (order + 2) * (15 + cells / 20)
+        calls += (node.function is not None) + 2 * (node.op == "pow")
+        operations += len(node.args) + sum(n.height_bits() // 8192 for n in node.numbers)
+        if node.op == "mul":  # by Arb, or by repeated squaring
+            calls += sum(2 for p in node.numbers if p.q > 2)
+            operations += sum(p.height_bits() for p in node.numbers if p.q <= 2)
+    on_jets = (operations + 4 * calls) * (order + 1) * (order + 2) * (30 + cells / 20)
+    return float(on_jets + 6 * calls * cells)
 
 
 def evaluate(
@@ -185,10 +196,10 @@ def expand(node: Node, args: list[Jet], order: int) -> Jet:
     if node.op in ("const", "pi"):
         return Jet([Interval.of(*node.numbers) if node.numbers else PI], order)
     if node.op == "add":
-        return reduce(operator.add, map(operator.mul, args, node.numbers))  # type: ignore[no-any-return]
+        return reduce(Jet.__add__, map(Jet.__mul__, args, node.numbers))
     if node.op == "mul":  # with one division at most, which keeps x/y tight
-        top = [x**p for x, p in zip(args, node.numbers, strict=True) if p >= 0]
-        bottom = [x**-p for x, p in zip(args, node.numbers, strict=True) if p < 0]
+        top: list[Jet] = [x**p for x, p in zip(args, node.numbers, strict=True) if p >= 0]
+        bottom: list[Jet] = [x**-p for x, p in zip(args, node.numbers, strict=True) if p < 0]
         if not top:
             return reduce(Jet.__mul__, bottom) ** -1
         product = reduce(Jet.__mul__, top)
@@ -202,13 +213,13 @@ def expand(node: Node, args: list[Jet], order: int) -> Jet:
 
 
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
-_TOKEN = re.compile(
-    rf"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[^\W\d{_RAISED}][^\W{_RAISED}]*"
-    rf"|⁻?[{_RAISED}]+|\*\*|\S"
-)
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_NAME, _EXPONENT = rf"[^\W\d{_RAISED}][^\W{_RAISED}]*", f"⁻?[{_RAISED}]+"
+_TOKEN = re.compile(rf"{_NUMBER}|{_NAME}|{_EXPONENT}|\*\*|\S")
+# The inverses: arcsin and arcsinh, and arsinh for the hyperbolic ones alone.
+_INVERSE = re.compile("^(arc(?=(sin|cos|tan|cot|sec|csc)h?$)|ar(?=(sin|cos|tan|cot|sec|csc)h$))")
 _SYMBOLS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"}
 _SHORTHANDS = {
-    "sqrt": "x^(1/2)",
     "relu": "max(x, 0)",
     "ln": "log(x)",
     "log2": "log(x)/log(2)",
@@ -282,7 +293,7 @@ class _Parser:
             node = self.leaf(word)
         if self.take("^"):
             node = self.function("pow", [node, self.signed()])
-        elif re.fullmatch(f"⁻?[{_RAISED}]+", self.tokens[-1]):
+        elif re.fullmatch(_EXPONENT, self.tokens[-1]):
             digits = self.tokens.pop().translate(str.maketrans(_RAISED + "⁻", "0123456789-"))
             node = self.function("pow", [node, self.leaf(digits)])
         return self.graph.add([(node, sign)])
@@ -294,27 +305,27 @@ class _Parser:
             if not 0 < abs(float(word)) < np.inf:
                 raise BadFile(f"the number {word:.40} is outside the range of float64")
             return self.graph.constant(Decimal(word))
-        if word in self.names:
+        if word in self.names and re.fullmatch(_NAME, word):
             return self.names[word]
         if word not in ("e", "pi", "Pi", "PI", "π"):
             raise BadFile(f"a formula has {word!r:.40} where a number or a variable should be")
         return self.e if word == "e" else self.graph.pi
 
     def function(self, name: str, args: list[Node]) -> Node:
-        graph, half = self.graph, len(args) // 2
-        name = re.sub("^arc?(?=sin|cos|tan|cot|sec|csc)", "a", name)
+        graph, name = self.graph, _INVERSE.sub("a", name)
         if name in _SHORTHANDS and len(args) == 1:
             return parse(graph, _SHORTHANDS[name], {"x": args[0]})
         if name == "log" and len(args) == 2:
             return parse(graph, "log(x)/log(b)", {"x": args[0], "b": args[1]})
-        if name == "hypot":
+        if name == "sqrt" and len(args) == 1:
+            return graph.multiply([(args[0], fmpq(1, 2))])
+        if name == "hypot" and len(args) > 1:
             squares = graph.add((graph.multiply([(x, 2)]), 1) for x in args)
-            return graph.multiply([(squares, fmpq(1, 2))])
-        if name == "min":
-            return graph.add([(self.function("max", [graph.add([(x, -1)]) for x in args]), -1)])
-        if name == "max":
-            halves = (self.function(name, part) for part in (args[:half], args[half:]))
-            return graph.call(name, *halves) if half else args[0]
+            return self.function("sqrt", [squares])
+        if name == "min" and len(args) > 1:
+            return graph.add([(self.largest([graph.add([(x, -1)]) for x in args]), -1)])
+        if name == "max" and len(args) > 1:
+            return self.largest(args)
         if name == "pow" and len(args) == 2 and args[0] is self.e:
             return graph.call("exp", args[1])
         if name == "pow" and len(args) == 2 and args[1].op == "const":
@@ -322,3 +333,8 @@ class _Parser:
         if name == "wave":
             raise BadFile("a formula names the function wave, which is for proofs alone")
         return graph.call(name, *args)
+
+    def largest(self, args: list[Node]) -> Node:
+        if not (half := len(args) // 2):
+            return args[0]
+        return self.graph.call("max", self.largest(args[:half]), self.largest(args[half:]))

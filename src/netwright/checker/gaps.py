@@ -42,8 +42,9 @@ class Gap:
     def enclose(self, cells: Interval, piece: Any) -> tuple[Interval, Interval]:
         """The difference at the middle of each cell, and on the whole of it."""
         nodes, ends = walk([self.node], {self.base}), np.empty((4, len(piece)))
-        spend(cost(nodes, 2 * len(piece), self.order, self.operations))
-        for batch in batches(len(piece), len(nodes)):
+        parts = list(batches(len(piece), len(nodes)))
+        spend(len(parts) * cost(nodes, 2 * len(piece) / len(parts), self.order, self.operations))
+        for batch in parts:
 
             def function(x: Jet, batch: slice = batch) -> Jet:
                 (value,) = evaluate([self.node], {self.base: x}, self.order)

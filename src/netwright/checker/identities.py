@@ -6,7 +6,7 @@ A *comparison* decides that two given nodes are equal, by exact arithmetic on th
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from flint import fmpq
@@ -32,6 +32,7 @@ class Facts(Ranges):
     def replay(self, equations: Any) -> None:
         """Each equation is the name of its rule, its left side, and the rule's other nodes."""
         for rule, *rows in equations:
+            spend(100 + 10 * len(rows))
             left, *others = map(self.node, rows)
             self.define(left)
             if rule in _REWRITES:
@@ -67,8 +68,9 @@ def _same_logarithm(facts: Facts, a: Node, b: Node) -> bool:
 def _is_zero(facts: Facts, terms: Terms) -> bool:
     """Whether Σ coefficient·node cancels as a polynomial, as sums in it are multiplied out.
 
-    The outermost sum goes first, so that common parts cancel unopened. Its least power is divided
-    out beforehand: that is a common factor, or it is negative and the sum is never zero.
+    Every monomial is defined on D. Each round divides all of them by a power s^m of one sum s,
+    where m is no more than any power of s, and then opens one factor s in each that has one. The
+    quotient is defined, and if it is zero so is the original.
     """
     total: dict[Monomial, Exact] = defaultdict(fmpq)
     queue = _Queue(terms)
@@ -77,31 +79,43 @@ def _is_zero(facts: Facts, terms: Terms) -> bool:
             queue.add((arg, coefficient * c) for arg, c in node.terms)
         else:
             scale, monomial = _monomial(facts, [(node, 1)])
-            total[monomial] += counted(coefficient * scale)
+            total[monomial] = counted(total[monomial] + coefficient * scale)
     allowance = _SPARE_TERMS + 50 * len(total)
     while polynomial := [(dict(monomial), c) for monomial, c in total.items() if c]:
-        powers = defaultdict(list)
-        for atom, power in (factor for factors, _ in polynomial for factor in factors.items()):
-            powers[atom].append(power)
-        for atom in sorted(powers, key=lambda node: -node.index):
-            least = min(powers[atom] + [0] * (len(powers[atom]) < len(polynomial)))
-            if (
-                max(powers[atom]) >= least + 1
-                and (parts := _summands(facts.graph, atom)) is not None
-            ):
-                break
-        else:
+        if not (choice := _sum_to_open(facts.graph, [factors for factors, _ in polynomial])):
             return False
-        total = defaultdict(fmpq)
+        (atom, least, parts), total = choice, defaultdict(fmpq)
         for factors, coefficient in polynomial:
             power = factors.pop(atom, 0) - least
-            opened = [([(atom, power - 1), (part, 1)], c) for part, c in parts if power >= 1]
-            for more, c in opened if power >= 1 else [([(atom, power)], 1)]:
+            rest = [*factors.items(), (atom, power - 1 if power >= 1 else power)]
+            for part, c in parts if power >= 1 else [(facts.graph.one, 1)]:
                 if (allowance := allowance - 1) < 0:
                     return False
-                scale, monomial = _monomial(facts, [*factors.items(), *more])
+                scale, monomial = _monomial(facts, [*rest, (part, 1)])
                 total[monomial] = counted(total[monomial] + coefficient * c * scale)
     return True
+
+
+def _sum_to_open(
+    graph: Graph, monomials: list[dict[Node, Exact]]
+) -> tuple[Node, Exact, list[tuple[Node, Exact]]] | None:
+    """A sum, the power of it to divide out, and its terms.
+
+    Any choice is sound. The outermost goes first, so that common parts cancel unopened. Only as a
+    last resort is a denominator cleared, or a common factor opened in case it is itself zero.
+    """
+    powers = defaultdict(list)
+    for factors in monomials:
+        for atom, power in factors.items():
+            powers[atom].append(power)
+    for is_last_resort in (False, True):
+        for atom in sorted(powers, key=lambda node: -node.index):
+            is_missing = len(powers[atom]) < len(monomials)
+            least = min(powers[atom] + [0] * (is_missing or is_last_resort))
+            most = max(powers[atom] + [0] * is_last_resort)
+            if most >= least + 1 and (parts := _summands(graph, atom)) is not None:
+                return atom, least, parts
+    return None
 
 
 def _log_size(graph: Graph, node: Node) -> Node:
@@ -130,10 +144,11 @@ def _summands(graph: Graph, node: Node) -> list[tuple[Node, Exact]] | None:
 
 
 def _monomial(facts: Facts, factors: Terms) -> tuple[Exact, Monomial]:
-    """Π node^power as a rational times powers of nodes that are no products.
+    """Π node^power, where each power is defined on D, as a rational times other such powers.
 
     Powers of one base merge, since each is defined. A whole power passes to a product's factors.
     For a fractional p, (c·u)ᵖ = cᵖ·uᵖ if c > 0, and (uᵏ)ᵖ is |u|ᵏᵖ for an even k and else uᵏᵖ.
+    |u|ᵖ is (±u)ᵖ if u keeps one sign, and uᵖ if p is even. What is not `taken` apart so stays.
     """
     graph, scale, atoms = facts.graph, fmpq(1), dict[Node, Exact]()
     queue = _Queue(factors)
@@ -171,7 +186,7 @@ class _Queue:
 
     def add(self, terms: Terms) -> None:
         for node, number in terms:
-            spend(15)
+            spend(20)
             if node not in self._numbers:
                 heapq.heappush(self._heap, (-node.index, node))
             self._numbers[node] = counted(self._numbers.get(node, fmpq(0)) + number)
@@ -243,7 +258,8 @@ def mirrored(graph: Graph, root: Node, base: Node, parity: int) -> Node:
     return images[root]
 
 
-def _parity(node: Node, args: Iterable[int]) -> int:
+def _parity(node: Node, args: list[int]) -> int:
+    """1 for even, −1 for odd and 0 for neither, given that each argument is even or odd."""
     if -1 not in args:
         return 1
     if node.op == "add":

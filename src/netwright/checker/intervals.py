@@ -66,7 +66,7 @@ class Interval:
 
     @staticmethod
     def of(value: Operand) -> "Interval":
-        if isinstance(value, fmpq):
+        if isinstance(value, fmpq | int):
             return Interval(0.0 - above(-value), above(value))
         return value if isinstance(value, Interval) else Interval(value)
 
@@ -191,7 +191,11 @@ def precision(bits: int = 128) -> Iterator[None]:
 
 
 def _ball_ends(ball: Any) -> tuple[float, float]:
-    """Floats below and above a ball. A conversion to a float is within one step."""
+    """Floats below and above a ball. Arb converts a ball's centre to the nearest float.
+
+    So one step from there covers a radius below 2⁻⁶⁰ of a normal centre. Any other ball, which
+    may be exact, has its two ends converted.
+    """
     lo = hi = float(ball)
     if not (60 < ball.rel_accuracy_bits() < 256 and TINY < abs(lo) < LARGEST):
         if not ball.is_finite():

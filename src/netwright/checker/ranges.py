@@ -12,9 +12,10 @@ import numpy as np
 from .formulas import Graph, Node, cost, evaluate, expand, walk
 from .intervals import ENTIRE, NON_NEGATIVE, ZERO, Interval, quiet
 from .taylor import Jet
-from .untrusted import BadFile, Floats, Record, pick, reals, require, spend
+from .untrusted import BadFile, Floats, Record, at_most, pick, reals, require, spend
 
 LEAF, FIRST_DIRECTION = ".", "0"
+MAX_SIDES = 2**25  # cells × directions, in one tree
 _MAX_GRADIENT = 16  # inputs, up to which the mean value theorem is used
 _BATCH = 2**19  # nodes × cells that are evaluated at once
 
@@ -41,13 +42,14 @@ def leaves(cells: Interval, tree: str) -> tuple[Interval, Any]:
     """The leaves of a tree of cuts, which cover `cells`, and the cell that each is a part of.
 
     The tree has one character for each cell, a generation at a time: `LEAF`, or the direction in
-    which to cut it, counted from `FIRST_DIRECTION`.
+    which to cut it, counted from `FIRST_DIRECTION`. Any other character copies the cell.
     """
+    at_most(len(tree) * len(cells.lo), MAX_SIDES, "sides of cells in a tree")
     spend(len(tree) * (1 + len(cells.lo)))
     codes = np.array([ord(character) for character in tree], np.intp)
     origins, start, found = np.arange(cells.lo.shape[1]), 0, []
     while len(origins):
-        spend(100)
+        spend(200)
         these, start = codes[start : start + len(origins)], start + len(origins)
         if len(these) < len(origins):
             raise BadFile("a tree of cuts ends early")
@@ -55,6 +57,8 @@ def leaves(cells: Interval, tree: str) -> tuple[Interval, Any]:
         found.append((cells.lo[:, ~is_cut], cells.hi[:, ~is_cut], origins[~is_cut]))
         cells = halves(cells[:, is_cut], these[is_cut] - ord(FIRST_DIRECTION))
         origins = np.tile(origins[is_cut], 2)
+    if start < len(codes):
+        raise BadFile("a tree of cuts goes on past its leaves")
     lo, hi, origins = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
     return Interval(lo, hi), origins
 
@@ -84,15 +88,15 @@ class Ranges:
             spend(cost([node], 1, 0))
             self._known[node] = expand(node, [Jet([self._known[a]], 0) for a in node.args], 0)[0]
             for cover in self._trees.get(node, ()):
-                self._known[node] = self._on_cells(node, *self.cells(*cover)).clip(
-                    self._known[node]
-                )
+                tighter = self._on_cells(node, *self.cells(*cover))
+                self._known[node] = tighter.clip(self._known[node])
             if self._is_nonzero_by_form(node):
                 self._nonzero.add(node)
         return self._known[root]
 
     def cells(self, sides: Any, tree: str) -> tuple[list[Node], Interval]:
         """Some nodes, and cells that cover all their values: the outermost have no outer end."""
+        spend(200 + 5 * len(sides))
         nodes = [self.node(node) for node, _, _ in sides]
         box = Interval(*(reals(side[k] for side in sides)[:, None] for k in (1, 2)))
         require(box.lo <= box.hi, "a tree starts from an empty cell")
@@ -103,7 +107,11 @@ class Ranges:
     def enclose(
         self, roots: Sequence[Node], directions: Sequence[Node], cells: Interval
     ) -> tuple[list[Interval], Any]:
-        """The roots where the `directions` lie in each cell, and which cells hold no such point."""
+        """The roots where the `directions` lie in each cell, and which cells hold no such point.
+
+        It is about the points of D where all the roots are defined. A direction that is no part of
+        a root is ignored, so it need not be defined.
+        """
         count, sides = cells.lo.shape[1], {node: cells[i] for i, node in enumerate(directions)}
         is_empty = np.zeros(count, bool)
 
@@ -115,7 +123,7 @@ class Ranges:
             return Jet([value], 0)
 
         nodes = walk(roots)
-        spend(cost(nodes, count, 0))
+        spend(cost(nodes, count, 0, len(nodes)) + 3 * len(sides))
         given = {n: narrow(n, Jet([self.of(n)], 0)) for n in nodes if n.op == "var" or not n.inputs}
         return [jet[0].broadcast(count) for jet in evaluate(roots, given, 0, narrow)], is_empty
 
@@ -126,10 +134,9 @@ class Ranges:
         for batch in batches(cells.lo.shape[1], len(nodes) * min(len(inputs), _MAX_GRADIENT)):
             (value, *sides), is_empty = self.enclose([root, *inputs], directions, cells[:, batch])
             if 0 < len(inputs) <= _MAX_GRADIENT:
-                spend(3 * cost(nodes, len(is_empty) * len(inputs), 1))
+                spend(2 * cost(nodes, len(is_empty) * len(inputs), 1, len(inputs)))
                 value = _mean_value(root, inputs, sides).clip(value)
-            lo = min(lo, value.lo[~is_empty].min(initial=np.inf))
-            hi = max(hi, value.hi[~is_empty].max(initial=-np.inf))
+            lo, hi = value.lo[~is_empty].min(initial=lo), value.hi[~is_empty].max(initial=hi)
         require(lo <= hi, "a part of the formula is defined nowhere")
         return Interval(lo, hi)
 
@@ -149,17 +156,23 @@ class Ranges:
         return node.op in ("exp", "sigmoid") or (node.op == "pow" and self.is_nonzero(node.args[0]))
 
     def define(self, root: Node, *, is_given: bool = False) -> Node:
-        """Prove that a node is defined on D, unless that `is_given`; and learn what follows."""
+        """Prove that a node is defined on D, unless that `is_given`; and learn what follows.
+
+        Arguments come first, and a fact is learnt only once it is proved or given. So until
+        something is given, every fact holds on the whole box, and a node is defined on all of that.
+        """
         for node in walk([root], self.defined):
             for arg, domain, is_nonzero in _conditions(node):
+                spend(60)
                 holds = self.of(arg).is_within(domain) and (not is_nonzero or self.is_nonzero(arg))
                 require(is_given or holds, f"an argument of {node.op} may be outside its domain")
                 self._learn(arg, domain, is_nonzero)
             if node.op == "pow" and not is_given:
                 either = (*node.args, self.graph.call("max", *reversed(node.args)))
                 require(any(map(self.is_positive, either)), "a power may be 0 to the 0 or less")
-            if node.op == "atanh" and not is_given:
-                require(self.of(*node.args).magnitude < 1, "an argument of atanh may be ±1")
+            if node.function and node.op != "log" and not is_given:  # log has u ≠ 0 instead
+                is_unsure = node.function.may_be_undefined(self.of(node.args[0]))
+                require(not is_unsure, f"an argument of {node.op} may be at an end of its domain")
             self.defined.add(node)
         return root
 
@@ -175,6 +188,7 @@ class Ranges:
             number = node.numbers[0]
             if not (number > 0 if node.op == "add" else number.q == 1 and number.p % 2 == 1):
                 break
+            spend(20)
             node = node.args[0]
             self._known[node] = self.of(node).clip(domain)
 
@@ -201,7 +215,7 @@ def _conditions(node: Node) -> Iterator[tuple[Node, Interval, bool]]:
                 yield base, NON_NEGATIVE if exponent.denominator > 1 else ENTIRE, exponent < 0
     elif node.op == "pow":
         yield node.args[0], NON_NEGATIVE, False
-    elif node.function and node.function.domain.lo > -np.inf:
+    elif node.function and node.function.domain is not ENTIRE:
         yield node.args[0], node.function.domain, node.op == "log"
 
 

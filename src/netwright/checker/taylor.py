@@ -17,9 +17,10 @@ from .untrusted import Exact, Floats
 class Jet:
     """`jet[k]` encloses f⁽ᵏ⁾(x)/k! for every x in a cell, up to `order`; those left out are zero.
 
-    `jet[0]` holds wherever f is defined. On a cell where f may be undefined the other coefficients
-    are unbounded. Across a kink `jet[1]` encloses every difference quotient, and the rest are
-    unbounded.
+    `jet[0]` holds wherever f is defined. On a cell where a part of f may be undefined, that part's
+    other coefficients are unbounded. So those of f are too, unless the part does not matter, as in
+    0·log(x); and then they are those of f without it. Across a kink `jet[1]` encloses every
+    difference quotient, and the rest are unbounded.
     """
 
     def __init__(self, terms: Sequence[Interval], order: int) -> None:
@@ -111,8 +112,8 @@ class Function:
     shape
         "rising", "falling" or "valley" (even, and rising from zero); or else the p for which it is
         monotone between crests at (p + 2k)·π and troughs midway between them.
-    domain, image
-        Closed intervals. `ranges` leaves the ends out of the domains of log and atanh.
+    domain, image, is_open
+        Closed intervals, but that the domain is without its ends if it `is_open`.
     parity
         1 if it is even, −1 if it is odd. Either way its domain is symmetric.
     """
@@ -123,6 +124,12 @@ class Function:
     domain: Interval = ENTIRE
     image: Interval = ENTIRE
     parity: int = 0
+    is_open: bool = False
+
+    def may_be_undefined(self, x: Interval) -> Any:
+        is_outside = (x.lo < self.domain.lo) | (x.hi > self.domain.hi)
+        is_at_end = (x.lo == self.domain.lo) | (np.isfinite(x.hi) & (x.hi == self.domain.hi))
+        return is_outside | (self.is_open & is_at_end)
 
     def enclose(self, x: Interval) -> Interval:
         x = abs(x) if self.shape == "valley" else x.clip(self.domain)
@@ -149,8 +156,7 @@ class Function:
             for k in range(x.order):
                 slope = self.slope(Jet([x[0].clip(self.domain), ONE], k), Jet(series, k))
                 series.append(slope[k] * fmpq(1, k + 1))
-        is_outside = (x[0].lo < self.domain.lo) | (x[0].hi > self.domain.hi)
-        return x.compose(series).rough_where(is_outside)
+        return x.compose(series).rough_where(self.may_be_undefined(x[0]))
 
 
 def _logistic(_: Jet, y: Jet) -> Jet:
@@ -169,7 +175,7 @@ _QUARTER, _GAUSS = _UNIT * PI * 0.5, Interval(2.0) / PI ** fmpq(1, 2)
 
 FUNCTIONS: dict[str, Function] = {
     "exp": Function(arb.exp, ("exp", 1, 1), image=NON_NEGATIVE),
-    "log": Function(arb.log, lambda x, y: x**-1, domain=NON_NEGATIVE),
+    "log": Function(arb.log, lambda x, y: x**-1, domain=NON_NEGATIVE, is_open=True),
     "sin": Function(arb.sin, ("cos", 1, -1), 0.5, image=_UNIT, parity=-1),
     "cos": Function(arb.cos, ("sin", -1, 1), 0.0, image=_UNIT, parity=1),
     "asin": Function(arb.asin, lambda x, y: (-(x**2) + 1) ** _ROOT, domain=_UNIT, parity=-1),
@@ -180,7 +186,9 @@ FUNCTIONS: dict[str, Function] = {
     "tanh": Function(arb.tanh, lambda x, y: -(y**2) + 1, image=_UNIT, parity=-1),
     "asinh": Function(arb.asinh, lambda x, y: (x**2 + 1) ** _ROOT, parity=-1),
     "acosh": Function(arb.acosh, lambda x, y: (x**2 - 1) ** _ROOT, domain=_FROM_ONE),
-    "atanh": Function(arb.atanh, lambda x, y: (-(x**2) + 1) ** -1, domain=_UNIT, parity=-1),
+    "atanh": Function(
+        arb.atanh, lambda x, y: (-(x**2) + 1) ** -1, domain=_UNIT, parity=-1, is_open=True
+    ),
     "erf": Function(
         arb.erf, lambda x, y: FUNCTIONS["exp"].expand(-(x**2)) * _GAUSS, image=_UNIT, parity=-1
     ),

@@ -51,15 +51,19 @@ def work_limit(steps: float) -> Iterator[None]:
 def spend(steps: float) -> None:
     """Count work, in steps of about a microsecond. Large jobs are counted before they are done."""
     _work_left.set(left := _work_left.get() - steps)
-    if left < 0:
+    if not left >= 0:
         raise BadFile("its proof takes more work than the limit for a file of this size")
+
+
+def at_most(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise BadFile(f"it is past the limit of {limit:,} {things}")
 
 
 def counted(number: Exact) -> Exact:
     """A rational that is about to be computed with, counted as work by its length."""
     if (bits := number.height_bits()) > 512:
-        if bits > MAX_BITS:
-            raise BadFile(f"its proof needs a number of more than {MAX_BITS} bits")
+        at_most(bits, MAX_BITS, "bits in a number")
         spend(bits / 50)
     return number
 
