@@ -6,9 +6,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from netwright.circuit.circuit import Circuit, Form, Row, exact, unit
 from oracles import ORDERS, rational, sums_in_order
 
+from netwright.checker.circuit import Circuit, Form, Row, unit
+from netwright.checker.intervals import exact
 from netwright.circuit.assembly import assemble
 
 RANGES = [(0, 1), (-1, 1), (-0.3, 0.7), (1000, 1001), (-1e-6, 3e-6), (-5e4, -0.1), (2.5, 2.5)]
@@ -82,10 +83,9 @@ def value_of(form, values):
 def computed_items(circuit, assembly, point, sums):
     """The value of each input and unit. A layer opens with its units, in order, each scaled."""
     values = dict(enumerate(rational(x) for x in point.astype(circuit.dtype)))
-    for k, items in enumerate(assembly.items):
-        for place, item in enumerate(items):
-            scale = Fraction(2) ** int(assembly.stored[k].shifts[place])
-            values[item] = max(rational(sums[k][place]), 0) / scale
+    for k, (items, shifts, _) in enumerate(assembly.placements):
+        for place, (item, shift) in enumerate(zip(items, shifts, strict=True)):
+            values[item] = max(rational(sums[k][place]), 0) / Fraction(2) ** shift
     return values
 
 
@@ -93,7 +93,7 @@ def check(circuit, outputs, assembly, point, sums):
     """Assert the assembly's claims at one point; yield the share of each bound that is used."""
     values = computed_items(circuit, assembly, point, sums)
     for stage in circuit.stages:
-        signals = [value_of(form, values) for form in stage.signals]
+        signals = [value_of(form, values) for form in stage.forms]
         for number, row in enumerate(stage.rows, stage.first):
             products = (rational(w) * s for w, s in zip(row.weights, signals, strict=True))
             total = rational(row.bias) + sum(products)
@@ -105,7 +105,7 @@ def check(circuit, outputs, assembly, point, sums):
         error = abs(rational(got) - value_of(form, values))
         assert error <= bound
         yield float(error) / bound
-    for layer, bounds in zip(sums[:-1], assembly.unit_bounds(), strict=True):
+    for layer, bounds in zip(sums[:-1], assembly.unit_bounds, strict=True):
         assert ((bounds[:, 0] <= layer) & (layer <= bounds[:, 1])).all()
 
 
@@ -141,7 +141,7 @@ def test_any_layout_holds_each_unit_once_and_within_its_bound(source, dtype, pre
 
     assembly = assemble(circuit, drawn.outputs, precise=precise, width=width)
 
-    placed = sorted(item for layer in assembly.items for item in layer)
+    placed = sorted(item for items, _, _ in assembly.placements for item in items)
     assert placed == list(range(len(circuit.inputs), circuit.count))
     sums = sums_in_order(assembly.layers(), points, order)
     for i, point in enumerate(points):
@@ -172,6 +172,15 @@ def test_a_unit_that_is_always_on_carries_for_free():
     assembly = assemble(circuit, [chain(circuit, 1), circuit.inputs[0].form * exact(5)])
 
     assert assembly.widths == [1]
+
+
+def test_a_unit_that_is_always_off_is_not_carried():
+    circuit = Circuit([(1, 2)], np.dtype(np.float32))
+    off = unit(circuit.relu(circuit.inputs[0].negated()))
+
+    assembly = assemble(circuit, [chain(circuit, 2), off * exact(1e50) + circuit.inputs[0].form])
+
+    assert sums_in_order(assembly.layers(), np.array([[1.5]]), "as stored")[-1][0, 1] == 1.5
 
 
 def test_a_sum_that_may_overflow_is_refused():

@@ -123,8 +123,10 @@ class Circuit:
 
     def range_over_inputs(self, form: Form) -> Interval | None:
         """The range of a form that reads no unit."""
+        spend(min(len(form.terms), len(self.inputs)) / 10)
         if any(item >= len(self.inputs) for item in form.terms):
             return None
+        spend(10 * len(form.terms))
         lo = hi = form.offset
         for item, weight in form.terms.items():
             ends = [weight * exact(end) for end in self.inputs[item][1:]]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .circuit import Circuit, Form, Part, Row, Signal, absolute, margin_for, unit
-from .intervals import above, exact, round_up
+from .intervals import above, exact, quiet, round_up
 from .untrusted import Exact, Floats, counted, require, spend
 
 CIRCLE, HYPERBOLA = 1, -1
@@ -150,6 +150,7 @@ class _Fold:
             point = level.apply(point)
         return point.x * self._readout.x + point.y * self._readout.y
 
+    @quiet
     def noise(self, errors: Floats, slip: float = 0.0) -> float:
         drift: Floats = np.full(2, slip)
         for level in self._levels:
@@ -168,7 +169,8 @@ def length(
     first, second = ([float(leg.span.clearance), float(leg.span.magnitude)] for leg in legs)
     start = ray(angles[0], CIRCLE)
     box = [Point(exact(p), exact(q)) for p in first for q in second]
-    require(min(first[1], second[1]) > 0 <= box[2].past(start), "a box is turned too far")
+    require(first[1] > 0 and second[1] > 0, "a leg of a length is always zero")
+    require(box[2].past(start) >= 0, "a box is turned too far")  # box[1] has the largest angle
     box = [point.turn(Point(start.x, -start.y), CIRCLE) for point in box]
     turned = a.form * start.x + b.form * start.y, b.form * start.x - a.form * start.y
     radius = exact(round_up(math.hypot(first[1], second[1])))
@@ -179,10 +181,17 @@ def length(
 
 
 class Root(NamedTuple):
-    """`part` is within its noise of φ(z): the least of some tangents of √z, times a constant.
+    """`part` is within its noise of φ(z), which is made of tangents of √z, times a constant ≤ 1.
 
-    φ is concave. It is within the error of √z from `least` up to `most`, and straight beyond the
-    last tangent. Its slope is at most `steepest`, and at most `excess`/(2√z).
+    Up to `most`, φ is within the error of √z as far down as the folds reach, which is at least to
+    `least`. Below that it is one last line, which lies above √z.
+
+    Let z have the angle ψ, so that √z = R·exp(−ψ), and let the root be read at the angle α. The
+    tangent at an angle β has the slope exp(β)/2R. The one in use has |β − ψ| ≤ α as far as the
+    folds reach, and β − ψ ≤ α beyond. So φ′ ≤ `excess`/(2√z), for `excess` = exp(α).
+
+    φ need not be concave, as sectors may overshoot. But every tangent has β ≤ ψ₀ + α, where the
+    last line starts at ψ₀, and that line has β ≥ ψ₀ − α. So `steepest` is its slope times exp(2α).
     """
 
     part: Part
@@ -206,10 +215,11 @@ def root(
     start = half.shift(radius / 2), (half * -1).shift(radius / 2)
     ends = [point(z.lo), point(z.hi)]
     fold = _Fold(circuit, start, HYPERBOLA, point(least), radius, ends, ends[:1], radices, angles)
+    excess, last_slope = fold.half.x + fold.half.y, fold.value(point(0.0)) - fold.value(point(-1.0))
     return Root(
         Part(fold.form, fold.error, fold.noise),
         lambda value: fold.value(point(value)),
         radius * radius,
-        above(fold.value(point(0.0)) - fold.value(point(-1.0))),
-        above(fold.half.x + fold.half.y),
+        above(last_slope * excess * excess),
+        above(excess),
     )

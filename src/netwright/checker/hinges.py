@@ -7,7 +7,7 @@ units are on, the others are exactly zero. Write P and N for the output's positi
 terms, which are linear on the piece, and u for the unit roundoff. Two bounds on the rounding hold:
 
 - each term is rounded at most m + 2 times, which gives γ(m + 2)·(P + N) at each point;
-- or units and products give γ(2)·(P + N), and each addition half an ulp of max(P, N).
+- or units and products give γ(2)·(P + N − |bias|), and each addition half an ulp of max(P, N).
 
 Underflow may move a unit of weight w by |w| + 2 least normal numbers, whether it is on or off.
 That counts twice, since adding such a term may round by as much again.
@@ -39,15 +39,21 @@ def as_computed(values: Interval, dtype: np.dtype[Any]) -> Interval:
     return Interval(0.0 - ends[0], ends[1])
 
 
+@quiet
 def hinge_bounds(layer: Layer, box: Interval) -> Interval:
     """Enclose the computed sums of a layer of hinges."""
-    is_single = np.array_equal(layer.rows, np.arange(len(layer.bias)))
-    require(is_single and (abs(np.frexp(layer.weights)[0]) == 0.5).all(), "a unit is not a hinge")
-    dtype = layer.bias.dtype
-    products = as_computed(as_computed(box, dtype)[layer.columns] * layer.weights, dtype)
-    sums = as_computed(products + layer.bias, dtype)
-    is_finite = np.isfinite(as_computed(box, dtype).magnitude).all() & np.isfinite(sums.magnitude)
-    require(is_finite, "a sum may overflow")
+    dtype, scales = layer.bias.dtype, layer.weights
+    require(np.array_equal(layer.rows, np.arange(len(layer.bias))), "a unit is not a hinge")
+    require(abs(np.frexp(scales)[0]) == 0.5, "a unit is not a hinge")
+    inputs = as_computed(box, dtype)
+    require(np.isfinite(inputs.magnitude), "an input may overflow")
+    # A product by a power of two is exact if it can be undone.
+    x = inputs[layer.columns]
+    a, b = x.lo * scales, x.hi * scales
+    is_exact = (a / scales == x.lo) & (b / scales == x.hi)
+    products = Interval(a).hull(Interval(b)).where(is_exact, x * scales)
+    sums = as_computed(as_computed(products, dtype) + layer.bias, dtype)
+    require(np.isfinite(sums.magnitude), "a sum may overflow")
     return sums
 
 
@@ -72,49 +78,39 @@ class Polyline:
         is_exact = (places * scales == -offsets) & (places.astype(dtype) == places)
         require(is_exact.all() and np.isfinite(ends.magnitude), "a knot is no number of the dtype")
         inner = places[(ends.lo < places) & (places < ends.hi)]
-        self.knots = knots = np.concatenate([[ends.lo], np.unique(inner), [ends.hi]])
+        self.knots = np.concatenate([[ends.lo], np.unique(inner), [ends.hi]])
+        self.values, positive, negative = _sum_at_knots(self.knots, places, scales, weights, bias)
 
-        terms = [_whole(each) for each in (knots, places, weights, abs(scales), bias)]
-        (x, power), (at, _) = _aligned(*terms[:2])
-        slopes, slope_power = terms[2][0] * terms[3][0], terms[2][1] + terms[3][1]
-        parts, counts = [], np.zeros(len(knots) - 1)
-        for sign in (1, -1):
-            total = np.zeros(len(knots), object)
-            for facing in (1, -1):
-                some = np.flatnonzero((weights * sign > 0) & (scales * facing > 0))
-                some = some[np.argsort(facing * places[some], kind="stable")]
-                on = np.searchsorted(facing * places[some], facing * knots, "right")
-                slope, moment = (
-                    np.cumsum(np.append(0, v))[on] for v in (slopes[some], slopes[some] * at[some])
-                )
-                total += (slope * x - moment) * (facing * sign)
-                counts += on[:-1] if facing > 0 else on[1:]
-            constant = np.maximum(terms[4][0] * sign, 0), terms[4][1]
-            (total, least), (constant, _) = _aligned((total, power + slope_power), constant)
-            parts.append(total + constant)
-        self.values = _enclosed(parts[0] - parts[1], least)
-        positive, negative = (_enclosed(part, least).hi for part in parts)
+        # On each piece: m, and at its two ends P + N without the bias, P + N, and max(P, N).
+        counts = np.searchsorted(np.sort(places[scales > 0]), self.knots[:-1], "right")
+        counts += np.searchsorted(np.sort(-places[scales < 0]), -self.knots[1:], "right")
+        constant = float(bias[0])
+        products = _by_piece(round_up(positive + negative))
+        sizes = round_up(products + abs(constant))
+        peaks = _by_piece(np.maximum(positive + max(constant, 0), negative + max(-constant, 0)))
 
-        info, size = np.finfo(dtype), round_up(positive + negative)
         growth = gamma(counts + 2, dtype)
-        sizes, peaks = (np.array([v[:-1], v[1:]]) for v in (size, np.maximum(positive, negative)))
         underflow = self.underflow(scales, weights, dtype) * (1 + growth.max())
         largest = round_up(peaks.max(axis=0) * (1 + growth) + underflow)
-        require(largest < float(info.max) / 2, "a sum may overflow")
+        require(largest < float(np.finfo(dtype).max) / 2, "a sum may overflow")
+        additions = counts * half_ulp(largest, dtype)
         pointwise = growth * sizes + underflow
-        uniform = (
-            gamma(2, dtype) * sizes.max(axis=0) + counts * half_ulp(largest, dtype) + underflow
-        )
+        uniform = gamma(2, dtype) * products.max(axis=0) + additions + underflow
+
         if dtype != np.float64:
-            # The knots are numbers of the dtype, so the rounded input is on the same piece.
-            widths, reach = Interval(knots[1:]) - knots[:-1], abs(np.array([knots[:-1], knots[1:]]))
-            slope = ((self.values[1:] - self.values[:-1]) / widths).magnitude
-            climb = round_up(sizes.max(axis=0) / widths.lo)  # bounds the slope of P + N
-            slope, climb = (np.where(widths.hi > 0, each, 0.0) for each in (slope, climb))
+            # The input is rounded too. It stays on its piece, as the knots are in the dtype.
+            info, reach = np.finfo(dtype), _by_piece(abs(self.knots))
+            slope = self._slopes((self.values[1:] - self.values[:-1]).magnitude)
+            climb = self._slopes(sizes.max(axis=0))  # of P + N, which is never negative
             moves = float(info.eps) / 2 * reach + float(info.tiny)
-            pointwise = pointwise + (slope + growth * climb) * moves
-            uniform = uniform + slope * half_ulp(reach.max(axis=0), dtype)
+            pointwise += (slope + growth * climb) * moves
+            uniform += slope * half_ulp(reach.max(axis=0), dtype)
         self.pointwise, self.uniform = round_up(pointwise), round_up(np.array([uniform, uniform]))
+
+    def _slopes(self, rises: Floats) -> Floats:
+        """Bound rise/width on each piece. On a piece of no width, nothing moves."""
+        widths = np.diff(self.knots)
+        return np.where(widths > 0, round_up(rises / widths), 0.0)
 
     @staticmethod
     def underflow(scales: Floats, weights: Floats, dtype: np.dtype[Any]) -> float:
@@ -179,22 +175,49 @@ def at_ends(gap: Gap) -> Interval:
     return Interval(values.lo.min(), values.hi.max())
 
 
-# Exact sums of many floats, as Python's integers times a power of two.
+def _by_piece(at_knots: Floats) -> Floats:
+    return np.array([at_knots[:-1], at_knots[1:]])
 
 
-def _whole(values: Floats) -> tuple[Any, int]:
-    fractions, exponents = np.frexp(values.astype(np.float64))
+def _sum_at_knots(
+    knots: Floats, places: Floats, scales: Floats, weights: Floats, bias: Floats
+) -> tuple[Interval, Floats, Floats]:
+    """Enclose the polyline at each knot, and bound the sums of its positive and negative hinges.
+
+    A term is weight·|scale|·(±(x − place))₊. The sums are exact, in Python's integers. The bias
+    is written as bias·1·1, so that it has the same power of two as the terms.
+    """
+    one = np.ones(1)
+    (x, at, unit_length), length_power = _integers(knots, places, one)
+    (stretches, unit_stretch), stretch_power = _integers(abs(scales), one)
+    (sizes, constant), weight_power = _integers(abs(weights), bias)
+    slopes, power = sizes * stretches, length_power + stretch_power + weight_power
+
+    def hinges(is_chosen: Any, facing: int) -> Any:
+        """Σ slope·(x − place) over the hinges that are on, from two running sums."""
+        chosen = np.flatnonzero(is_chosen & (scales * facing > 0))
+        chosen = chosen[np.argsort(facing * places[chosen])]
+        on = np.searchsorted(facing * places[chosen], facing * knots, "right")
+        slope = np.cumsum(np.append(0, slopes[chosen]))[on]
+        moment = np.cumsum(np.append(0, slopes[chosen] * at[chosen]))[on]
+        return (slope * x - moment) * facing
+
+    positive = hinges(weights > 0, 1) + hinges(weights > 0, -1)
+    negative = hinges(weights < 0, 1) + hinges(weights < 0, -1)
+    values = positive - negative + constant * unit_stretch * unit_length
+    return _enclosed(values, power), _enclosed(positive, power).hi, _enclosed(negative, power).hi
+
+
+def _integers(*arrays: Floats) -> tuple[list[Any], int]:
+    """Arrays of floats as arrays of Python's integers, each times 2 to one `power`."""
+    fractions, exponents = np.frexp(np.concatenate(arrays).astype(np.float64))
     least = int(exponents[fractions != 0].min(initial=1024))
     digits = np.ldexp(fractions, 53).astype(np.int64).astype(object)
-    return digits << np.maximum(exponents - least, 0).astype(object), least - 53
-
-
-def _aligned(*numbers: tuple[Any, int]) -> list[tuple[Any, int]]:
-    least = min(power for _, power in numbers)
-    return [(digits << (power - least), least) for digits, power in numbers]
+    digits <<= np.maximum(exponents - least, 0).astype(object)
+    return np.split(digits, np.cumsum([len(array) for array in arrays[:-1]])), least - 53
 
 
 def _enclosed(digits: Any, power: int) -> Interval:
-    """Python divides integers with correct rounding."""
+    """Enclose digits·2^power. Python divides integers with correct rounding."""
     nearest = ((digits << max(power, 0)) / (1 << max(-power, 0))).astype(np.float64)
     return Interval(np.nextafter(nearest, -np.inf), np.nextafter(nearest, np.inf))

@@ -10,6 +10,7 @@ circle. Take the first layer in which one fails, and give the units of later lay
 values. All errors are then within the bounds found here, so by the lemmas no range fails.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,9 +19,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .circuit import Circuit, Form, Row, Vector, add_multiple
-from .intervals import ENTIRE, NON_NEGATIVE, Interval, above, exact, quiet, round_up
-from .rounding import Layer, layer_rounding
-from .untrusted import Exact, Floats, counted, require, spend
+from .intervals import LARGEST, NON_NEGATIVE, Interval, above, exact, quiet, round_up
+from .rounding import MAX_WIDTH, Layer, layer_rounding
+from .untrusted import Exact, Floats, at_most, counted, require, spend
 
 
 @dataclass(eq=False)
@@ -84,8 +85,9 @@ class Matching:
 
     def _publish(self, units: Iterable[int], shifts: Iterable[int]) -> None:
         for position, (unit, shift) in enumerate(zip(units, shifts, strict=True)):
+            value = {position: exact(2) ** -shift}
             for wire, weight in self._users.pop(unit, ()):
-                add_multiple(wire.vector, weight, {position: exact(2) ** -shift})
+                add_multiple(wire.vector, weight, value)
                 wire.missing -= 1
                 self.live[wire] = None
 
@@ -95,21 +97,18 @@ class Matching:
         for unit in units:
             spend(20)
             row, wires = self.waiting[unit]
-            require(
-                not any(wire.missing for wire in wires), "a unit comes before one that it reads"
-            )
+            is_ready = not any(wire.missing for wire in wires)
+            require(is_ready, "a unit comes before one that it reads")
             pairs = list(zip(row.weights, wires, strict=True))
             if (varying := [(weight, wire) for weight, wire in pairs if wire.vector]) != known:
                 known, vector = varying, {}
                 for weight, wire in varying:
                     add_multiple(vector, weight, wire.vector)
             bias = counted(sum((weight * wire.offset for weight, wire in pairs), row.bias))
-            lo, hi = row.lo, row.hi
-            if error := sum(
-                above(abs(weight)) * wire.error for weight, wire in pairs if wire.error
-            ):
-                error = round_up(error)
-                lo, hi = np.nextafter([lo - error, hi + error], [-np.inf, np.inf]).tolist()
+            lo, hi, error = row.lo, row.hi, 0.0
+            if errors := [above(abs(weight)) * wire.error for weight, wire in pairs if wire.error]:
+                error = round_up(sum(errors))
+                lo, hi = math.nextafter(lo - error, -math.inf), math.nextafter(hi + error, math.inf)
             yield Sum(vector, bias, lo, hi, error)
 
     def output_sums(self) -> list[Sum]:
@@ -125,44 +124,44 @@ class Matching:
         A live wire goes on as its entry of `mixes`, a combination of the rows. The ReLU of a row's
         computed sum differs from its exact sum by its rounding, or by how negative that can be.
         """
-        count, scales = len(units), np.ldexp(1.0, np.array(shifts, np.intp))
-        sums = list(self.sums(units))
+        at_most(len(layer.bias), MAX_WIDTH, "units in a layer")
+        sums, scales = list(self.sums(units)), np.ldexp(1.0, np.array(shifts, np.intp))
         slips, moved = self._mismatch(layer, sums, shifts)
-        own = layer_rounding(layer, self.values, slips)
-        errors = np.array([each.error for each in sums])
+        own, count = layer_rounding(layer, self.values, slips), len(units)
+        errors = [each.error for each in sums]
         self.errors[units] = round_up((own.after + moved)[:count] / scales + errors)
 
-        stated = np.array([ENTIRE.lo, ENTIRE.hi]) * np.ones((len(layer.bias), 1))
-        spans = Interval([each.lo for each in sums], [each.hi for each in sums]) * scales
-        stated[:count, 0], stated[:count, 1] = spans.lo, spans.hi
-        slipped = layer.total(slips * (self.values[layer.columns] * layer.weights).magnitude)
-        exact_sums = Interval(*stated.T).widen(round_up(moved + slipped)).clip(own.sums)
+        # Scaling is exact, but for an overflow, and for an underflow that `round_up` covers.
+        lo, hi = np.full(len(layer.bias), -np.inf), np.full(len(layer.bias), np.inf)
+        lo[:count] = np.minimum(scales * [each.lo for each in sums], LARGEST)
+        hi[:count] = np.maximum(scales * [each.hi for each in sums], -LARGEST)
+        exact_sums = Interval(lo, hi).widen(round_up(moved + own.slipped)).clip(own.sums)
         passing = np.maximum(own.before, -exact_sums.lo).tolist()
         computed = exact_sums.widen(own.before)
-        computed = computed.clip(NON_NEGATIVE).where(own.never_negative, computed)
         require(np.isfinite(computed.magnitude), "a sum may overflow")
+        values = computed.clip(NON_NEGATIVE)
 
         for unit in units:
             for wire in self.waiting.pop(unit)[1]:
                 wire.readers -= 1
         self._carry(layer, mixes, passing)
-        self.unit_bounds.append(computed)
-        self.values = computed.clip(NON_NEGATIVE)
+        self.unit_bounds.append(values.where(own.never_negative, computed))
+        self.values = values
         self._publish(units, shifts)
 
     def _carry(self, layer: Layer, mixes: Mapping[int, Vector], passing: list[float]) -> None:
-        starts = np.searchsorted(layer.rows, np.arange(len(layer.bias) + 1)).tolist()
+        """A wire's `vector` is its mix of the rows, plus a `rest` that is counted as error."""
         rows, sizes = dict[int, Vector](), self.values.magnitude.tolist()
+        entries, biases = _entries(layer), layer.bias.tolist()
         self.live = {wire: None for wire in self.live if wire.readers and wire.vector}
         for wire in self.live:
             rest, wire.vector, error = dict(wire.vector), dict(mixes.get(wire.number, {})), 0.0
             for i, share in wire.vector.items():
                 if i not in rows:
-                    entries = slice(starts[i], starts[i + 1])
-                    weights = map(exact, layer.weights[entries].tolist())
-                    rows[i] = dict(zip(layer.columns[entries].tolist(), weights, strict=True))
-                add_multiple(rest, -share, rows[i])
-                wire.offset = counted(wire.offset - share * exact(float(layer.bias[i])))
+                    rows[i] = _vector(layer, entries[i])
+                add_multiple(rest, -counted(share), rows[i])
+                if biases[i]:
+                    wire.offset = counted(wire.offset - share * exact(biases[i]))
                 error += above(abs(share)) * passing[i]
             wire.error = round_up(wire.error + error + _size(rest, sizes))
 
@@ -171,9 +170,8 @@ class Matching:
         """How far each computed output is from its form."""
         sums = self.output_sums()
         slips, moved = self._mismatch(layer, sums, [0] * len(sums))
-        slipped = layer.total(slips * (self.values[layer.columns] * layer.weights).magnitude)
-        rounding = layer_rounding(layer, self.values).before
-        errors: Floats = round_up(rounding + moved + slipped + [each.error for each in sums])
+        own, carried = layer_rounding(layer, self.values, slips), [each.error for each in sums]
+        errors: Floats = round_up(own.before + moved + own.slipped + carried)
         return errors
 
     def _mismatch(
@@ -181,28 +179,43 @@ class Matching:
     ) -> tuple[Floats, Floats]:
         """The leading rows against 2^shift times `sums`: for each entry the share of itself by
         which it is off, if that is at most 2·eps; and for each row the effect of all the rest."""
-        starts = np.searchsorted(layer.rows, np.arange(len(layer.bias) + 1)).tolist()
         slips, moved = np.zeros(len(layer.weights)), np.zeros(len(layer.bias))
         sizes, known = self.values.magnitude.tolist(), None
-        most = 2 * float(np.finfo(layer.bias.dtype).eps)
+        most, entries = 2 * float(np.finfo(layer.bias.dtype).eps), _entries(layer)
         for i, (wanted, shift) in enumerate(zip(sums, shifts, strict=True)):
-            entries, scale = slice(starts[i], starts[i + 1]), exact(2) ** shift
-            columns, weights = layer.columns[entries], layer.weights[entries]
-            if (key := (id(wanted.vector), shift, columns.tobytes(), weights.tobytes())) != known:
-                known, shares = key, []
-                rest = {
-                    j: -exact(w) for j, w in zip(columns.tolist(), weights.tolist(), strict=True)
-                }
-                add_multiple(rest, scale, wanted.vector)
-                for j, weight in zip(columns.tolist(), weights.tolist(), strict=True):
-                    share = above(abs(rest[j] / exact(weight))) if j in rest else 0.0
+            row, scale = entries[i], exact(2) ** shift
+            # A row that is like the one before differs from its sum in the same way.
+            key = (
+                id(wanted.vector),
+                shift,
+                layer.columns[row].tobytes(),
+                layer.weights[row].tobytes(),
+            )
+            if key != known:
+                stored = _vector(layer, row)
+                known, shares, rest = key, [], dict(stored)
+                add_multiple(rest, -scale, wanted.vector)
+                for j, weight in stored.items():
+                    share = above(abs(rest[j] / weight)) if j in rest else 0.0
                     shares.append(share if share <= most else 0.0)
                     if share <= most:
                         rest.pop(j, None)
                 others = _size(rest, sizes)
-            slips[entries] = shares
+            slips[row] = shares
             moved[i] = others + above(abs(wanted.bias * scale - exact(float(layer.bias[i]))))
         return slips, round_up(moved)
+
+
+def _entries(layer: Layer) -> list[slice]:
+    """The entries of each row."""
+    starts = np.searchsorted(layer.rows, np.arange(len(layer.bias) + 1)).tolist()
+    return list(map(slice, starts[:-1], starts[1:]))
+
+
+def _vector(layer: Layer, row: slice) -> Vector:
+    spend(5 * (row.stop - row.start))
+    weights = map(exact, layer.weights[row].tolist())
+    return dict(zip(layer.columns[row].tolist(), weights, strict=True))
 
 
 def _size(vector: Vector, sizes: list[float]) -> float:

@@ -19,6 +19,8 @@ from .untrusted import Floats, spend
 
 Dense: TypeAlias = tuple[Floats, Floats]  # a layer's weight (units, inputs) and its bias
 
+MAX_WIDTH = 2**23  # of a layer, so that no sum over one is too long for `round_up`
+
 
 class Layer(NamedTuple):
     """Entry i adds `weights[i]`, neither zero nor subnormal, times value `columns[i]` to the sum
@@ -41,20 +43,22 @@ class Layer(NamedTuple):
 
 class Rounding(NamedTuple):
     """Bounds on computed minus exact `before` a ReLU and `after` it, infinite where a sum might
-    overflow. `sums` encloses the exact sums. Where `never_negative`, so are the computed ones."""
+    overflow. `sums` encloses the exact sums. Where `never_negative`, so are the computed ones.
+    The slips of the weights move a sum by no more than `slipped`."""
 
     before: Floats
     after: Floats
     sums: Interval
     never_negative: Any
+    slipped: Floats
 
 
 def half_ulp(size: Floats | float, dtype: np.dtype[Any]) -> Floats:
     """The most that rounding to `dtype`, or flushing to zero, moves a number up to `size`."""
     info = np.finfo(dtype)
-    fraction, exponent = np.frexp(size)
-    binade = np.ldexp(1.0, exponent - np.where(fraction == 0.5, 2, 1))
-    error = np.where(np.equal(size, 0), 0.0, binade * float(info.eps) / 2) + float(info.tiny)
+    # The step of float64 just below `size`, and the dtype's half step as a multiple of that.
+    step = np.spacing(np.nextafter(np.minimum(size, float(info.max), dtype=np.float64), 0.0))
+    error = step * (2.0**51 * float(info.eps)) + float(info.tiny)
     return np.where(np.less_equal(size, float(info.max)), error, np.inf)
 
 
@@ -75,30 +79,37 @@ def layer_rounding(layer: Layer, values: Interval, slips: Floats | float = 0.0) 
     """
     spend(500 + len(layer.weights) + len(layer.bias))
     dtype, total, bias = layer.bias.dtype, layer.total, layer.bias.astype(np.float64)
-    info, terms = np.finfo(dtype), values[layer.columns] * layer.weights
-    up, down = np.maximum(terms.hi, 0.0), np.maximum(-terms.lo, 0.0)
+    info, weights = np.finfo(dtype), layer.weights
+    # Each term lies between these two products, which are rounded to float64 here.
+    low_end = np.where(weights > 0, values.lo[layer.columns], values.hi[layer.columns])
+    high_end = np.where(weights > 0, values.hi[layer.columns], values.lo[layer.columns])
+    lows, highs = low_end * weights, high_end * weights
+    up, down = np.nextafter(np.maximum([highs, -lows], 0.0), np.inf)
     positive = round_up(total(up) + np.maximum(bias, 0.0))
     negative = round_up(total(down) + np.maximum(-bias, 0.0))
-    count = total(np.ones(len(up))) + (bias != 0)
+
+    count = np.bincount(layer.rows, minlength=len(bias)) + (bias != 0)
     growth = round_up(1 + gamma(count + 8, dtype))  # the additions, a product, and the slips
-    flushed = float(info.tiny) * (total(abs(layer.weights)) + 2 * count + 1)
-    is_inexact = abs(np.frexp(layer.weights)[0]) != 0.5
+    flushed = float(info.tiny) * (total(abs(weights)) + 2 * count + 1)
+    is_safe = np.maximum(positive, negative) * growth < float(info.max) / 2
+    is_inexact = abs(np.frexp(weights)[0]) != 0.5
 
     def error(cap: Floats, slips: Floats | float) -> Floats:
+        """The rounding wherever N is at most `cap`."""
         size = np.maximum(up, np.minimum(down, cap[layer.rows]))
         products = np.where(is_inexact, half_ulp(size, dtype), 0.0) + slips * size
         largest = round_up((np.maximum(positive, np.minimum(negative, cap)) + flushed) * growth)
         additions = np.maximum(count - 1, 0) * half_ulp(largest, dtype)
-        is_safe = np.maximum(positive, negative) * growth < float(info.max) / 2
         return np.where(is_safe, round_up(total(products) + additions + flushed), np.inf)
 
-    # The ends of `sums` are themselves summed in float64.
-    slack = round_up(gamma(count, np.dtype(np.float64)) * (positive + negative))
-    sums = Interval(total(terms.lo) + bias, total(terms.hi) + bias).widen(slack)
-    never_negative = (total(down) == 0) & (bias >= 0)
+    # Each term at an end of `sums` is rounded by its product, the additions, and the slack's.
+    slack = round_up(gamma(count + 2, np.dtype(np.float64)) * (positive + negative))
+    lo, hi = total(lows) + bias - slack, total(highs) + bias + slack
+    never_negative = (total(low_end * np.sign(weights) < 0) == 0) & (bias >= 0)
     return Rounding(
         before=error(negative, 0.0),
         after=error(round_up((positive + 2 * flushed) * growth * growth), slips),
-        sums=Interval(np.where(never_negative, np.maximum(sums.lo, 0.0), sums.lo), sums.hi),
+        sums=Interval(np.where(never_negative, np.maximum(lo, 0.0), lo), hi),
         never_negative=never_negative,
+        slipped=round_up(total(slips * np.maximum(up, down))),
     )

@@ -18,8 +18,9 @@ from .circuit import Circuit, Form, Part, Signal, interpolate, margin_for, unit
 from .folds import Squarer
 from .intervals import ONE, ZERO, Interval, above, exact, quiet, round_up
 from .taylor import Jet
-from .untrusted import Exact, Floats, require, spend
+from .untrusted import Exact, Floats, at_most, require, spend
 
+MAX_KNOTS = 2**20  # so that no sum over the cells of a spline is too long for `round_up`
 _SUBDIVISION = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])  # any shares of a piece would do
 
 
@@ -57,12 +58,12 @@ class Spline:
 
     def __post_init__(self) -> None:
         count = len(self.knots)
+        at_most(count, MAX_KNOTS, "knots in a spline")
         require(count > 1 and len(self.values) == count, "a spline has the wrong size")
         require(np.diff(self.knots) > 0, "the knots do not increase")
         for ratios, scales, signs in self.bends:
-            require(
-                len(ratios) == len(scales) == len(signs) + 1 == count, "a bend has the wrong size"
-            )
+            sizes = len(ratios), len(scales), len(signs) + 1
+            require(sizes == (count, count, count), "a bend has the wrong size")
             require((scales > 0).all() and (abs(signs) == 1).all(), "a bend has a wrong sign")
         tables = [self.knots, self.values, *(table for bend in self.bends for table in bend)]
         require(np.isfinite(np.concatenate(tables)), "a spline is not finite")

@@ -26,9 +26,9 @@ from .intervals import ENTIRE, NON_NEGATIVE, ONE, Interval, above, exact, quiet,
 from .rounding import half_ulp
 from .splines import Bend, Spline
 from .taylor import Jet
-from .untrusted import Floats, Record, pick, rational, real, reals, require, spend, whole
+from .untrusted import Floats, Record, at_most, pick, rational, real, reals, require, spend, whole
 
-MAX_LEVELS, MAX_RADIX = 64, 100_000
+MAX_LEVELS, MAX_RADIX, MAX_ARGUMENTS = 64, 100_000, 2**20
 _ODD_CELLS = 128
 
 # From enclosures of the arguments, exact and computed together, and from their errors.
@@ -72,7 +72,8 @@ class Steps:
 
     @quiet
     def add(self, record: Record) -> Step:
-        spend(500)
+        at_most(len(record["args"]), MAX_ARGUMENTS, "arguments of a step")
+        spend(500 + 100 * len(record["args"]))
         facts, rule = self.facts, record["rule"]
         node, sources = facts.define(facts.node(record["node"])), record["args"]
         args = [pick(self.steps, source) for source in sources]
@@ -112,37 +113,34 @@ class Steps:
 
         The strays hold if no share is above 1. All are 0 on a cell that holds no point.
         """
-        nodes = [*self.facts.graph.variables, *self.measured]
+        variables, dtype = self.facts.graph.variables, self.circuit.dtype
+        nodes = [*variables, *self.measured]
         enclosures, is_empty = self.facts.enclose(nodes, directions, cells)
-        ideal, dtype = dict(zip(nodes, enclosures, strict=True)), self.circuit.dtype
-        spend(sum(1 + len(step.operands) for step in self.steps) * (200 + len(is_empty) / 2))
+        ideal, count = dict(zip(nodes, enclosures, strict=True)), len(is_empty)
+        spend(sum(1 + len(step.operands) for step in self.steps) * (200 + count / 2))
         # A float64 input is taken as it is; any other is rounded.
-        strays = [
-            half_ulp(ideal[v].magnitude, dtype) * (dtype != np.float64)
-            for v in self.facts.graph.variables
-        ]
-        overreach = np.zeros(len(is_empty))
-        for step, noise in list(zip(self.steps, noises, strict=True))[len(strays) :]:
+        strays = [half_ulp(ideal[v].magnitude, dtype) * (dtype != np.float64) for v in variables]
+        overreach = np.zeros(count)
+        for step, noise in list(zip(self.steps, noises, strict=True))[len(variables) :]:
             moves, values = [], []
             for source, signal, is_sure, holder in step.operands:
-                moves.append(
-                    move := round_up(strays[source] + (0 if holder is None else errors[holder]))
-                )
-                if signal.hi < np.inf:
-                    value = ideal[self.steps[source].node]
-                    values.append(value.widen(move).clip(signal.span).hull(value))
+                move = round_up(strays[source] + (0 if holder is None else errors[holder]))
+                moves.append(move)
+                if signal.hi == np.inf:  # an affine rule, which states no range
+                    continue
+                value = ideal[self.steps[source].node]
+                values.append(value.widen(move).clip(signal.span).hull(value))
                 if not is_sure:
                     room = np.minimum((value - signal.lo).lo, (-value + signal.hi).lo)
-                    overreach = np.maximum(overreach, round_up(move / room))
-            total = (
-                np.zeros(len(is_empty)) + step.lemma.share(values) * step.lemma.part.error + noise
-            )
+                    share = np.where(room > 0, round_up(move / room), np.inf)
+                    overreach = np.maximum(overreach, share)
+            total = np.full(count, noise) + step.lemma.share(values) * step.lemma.part.error
             for gain, move in zip(step.lemma.gains(values, moves), moves, strict=True):
                 total += gain * move
             strays.append(round_up(total))
-        return [np.where(is_empty, 0.0, stray) for stray in strays], np.where(
-            is_empty, 0, overreach
-        )
+        for figure in (*strays, overreach):
+            figure[is_empty] = 0.0
+        return strays, overreach
 
 
 @dataclass(frozen=True)
@@ -166,7 +164,7 @@ class _Gadget:
 
     def radices(self, k: int = 0) -> list[int]:
         levels = self.record["radices"][k]
-        whole(len(levels), 0, MAX_LEVELS)
+        at_most(len(levels), MAX_LEVELS, "levels in a gadget")
         return [whole(radix, 2, MAX_RADIX) for radix in levels]
 
 
@@ -195,8 +193,8 @@ def _floored_power(g: _Gadget) -> Lemma:
     (u, v), least = g.node.args, float(g.facts.of(g.node.args[1]).lo)
     logarithm = graph.call("log", graph.call("max", u, graph.constant(2.0**-k)))
     g.computes(graph.call("exp", graph.multiply([(v, 1), (logarithm, 1)])), arg)
-    error = 2.0 ** -min(int((exact(least) * k).floor()), 1000)
     require(least > 0, "a floored power has an exponent that may not be positive")
+    error = 2.0 ** -min(int((exact(least) * k).floor()), 1000)
     return Lemma(Part(g.signals[0].form, error), constant_gains([1.0]))
 
 
@@ -210,10 +208,10 @@ def _kink(g: _Gadget) -> Lemma:
     """|a|, or max(a, b) with a constant, if there is one, as the argument that is carried."""
     g.computes(g.facts.graph.call("abs" if len(g.args) == 1 else "max", *g.args))
     if len(g.args) == 1:
-        return Lemma(
-            absolute(g.circuit, *g.signals, two_sided=bool(g.record["two_sided"])), kink_gains
-        )
-    return Lemma(maximum(g.circuit, *sorted(g.signals, key=lambda s: not s.form.terms)), kink_gains)
+        part = absolute(g.circuit, *g.signals, two_sided=bool(g.record["two_sided"]))
+    else:
+        part = maximum(g.circuit, *sorted(g.signals, key=lambda signal: not signal.form.terms))
+    return Lemma(part, kink_gains)
 
 
 def odd_slopes(node: Node, base: Node, span: Interval, side: int) -> float:
@@ -239,9 +237,8 @@ def _odd(g: _Gadget) -> Lemma:
     base, side = facts.define(facts.node(g.record["base"])), 1 if slope > 0 else -1
     g.computes(facts.define(mirrored(graph, g.node, base, -1), is_given=True), g.args[0])
     g.computes(graph.add([(graph.call("abs", base), 1), (base, 1)]), g.args[1])
-    require(
-        odd_slopes(g.node, base, facts.of(base), side) <= abs(slope), "an odd function is too steep"
-    )
+    steepest = odd_slopes(g.node, base, facts.of(base), side)
+    require(steepest <= abs(slope), "an odd function is too steep")
     (h, rising), half = g.signals, exact(abs(slope)) / 2
     form = h.form * side - rising.form * half
     hinge = g.circuit.relu(Signal.within(form, h.span * side - rising.span * half))
@@ -290,11 +287,9 @@ def _quadratic(g: _Gadget) -> Lemma:
 
 @quiet
 def length_gains(values: Sequence[Interval], errors: Sequence[Floats]) -> list[Any]:
-    """The slope of √(a² + b²) in a is |a|/√(a² + b²)."""
+    """The slope of √(a² + b²) in a is 1/√(1 + (b/a)²), in which an overflow does no harm."""
     pairs = zip(values, reversed(values), strict=True)
-    return [
-        np.fmin(round_up(a.magnitude / np.hypot(a.magnitude, b.clearance)), 1.0) for a, b in pairs
-    ]
+    return [np.fmin(round_up(1 / np.hypot(1, b.clearance / a.magnitude)), 1.0) for a, b in pairs]
 
 
 def _length(g: _Gadget) -> Lemma:
@@ -311,7 +306,7 @@ def _length(g: _Gadget) -> Lemma:
 
 
 def _root(g: _Gadget) -> Lemma:
-    """Its g is the concave φ. On its last line φ(z) − √z is convex, and so largest at an end."""
+    """Its g is the φ of `conics.Root`. On its last line φ − √z is convex, so largest at an end."""
     (arg,), (signal,) = g.args, g.signals
     g.computes(g.facts.graph.multiply([(arg, fmpq(1, 2))]))
     angles, least = reals(g.record["angles"]).tolist(), real(g.record["least"])

@@ -73,18 +73,23 @@ class Layout:
         basis = Basis(self._size, cancellation=2.0 if precise else 64.0)
         carriers = [i for i, row in enumerate(self.rows) if row.lo >= 0 and row.vector]
         for i in carriers:
-            basis.offer(self.rows[i].vector, self.rows[i].hi)
+            basis.offer(self._nonzero(self.rows[i].vector), self.rows[i].hi)
         spent = {wire for task, count in chosen if count == task.left for wire in task.wires}
         needed = [wire for wire in matching.live if wire.vector and wire not in spent]
         mixes: dict[Wire, Vector] = {}
         for wire in sorted(needed, key=lambda wire: len(wire.vector)):
             mixes[wire] = {}
-            for part in self._tiers(wire.vector) if precise else [wire.vector]:
-                add_multiple(mixes[wire], 1, basis.express(part))
+            if vector := self._nonzero(wire.vector):
+                for part in self._tiers(vector) if precise else [vector]:
+                    add_multiple(mixes[wire], 1, basis.express(part))
         for vector in basis.vectors[len(carriers) :]:
             carriers.append(len(self.rows))
             self.rows.append(self._carry(vector))
         self.mixes = {w: {carriers[k]: share for k, share in mixes[w].items()} for w in needed}
+
+    def _nonzero(self, vector: Vector) -> Vector:
+        """Leave out the values that are always zero, whose weights may be of any size."""
+        return {i: w for i, w in vector.items() if self._lo[i] or self._hi[i]}
 
     def _size(self, vector: Vector) -> float:
         """Bounds the vector's values, with room for a weight that underflows as a float."""
