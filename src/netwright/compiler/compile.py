@@ -8,7 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netwright.arrays import Floats
 from netwright.checker.claim import Claim, check_claim
+from netwright.checker.intervals import Interval
 from netwright.checker.untrusted import BadFile, Rejected
 from netwright.compiler.refusals import obstacle, refusal
 from netwright.compiler.relative.compile import compile_relative
@@ -30,7 +32,9 @@ from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
 
-_PORTABLE = 1 + 2.0**-40  # room for another machine's checker to differ in the last places
+# The share by which claims are wider than what was shown, so that a checker which rounds otherwise
+# accepts them too.
+_ROOM = 2.0**-24
 
 
 def compile(
@@ -154,10 +158,17 @@ def _checked(compiled: Compiled, request: Request, texts: list[str], is_clamped:
         raise UnreachableError(
             f"the network cannot be checked: {failure}; raise the tolerance or split the formula"
         ) from None
+    errors = tuple(min(float(error.magnitude) * (1 + _ROOM), most) for error in shown.errors)
     return replace(
-        compiled,
-        error_bounds=tuple(min(float(error.magnitude) * _PORTABLE, most) for error in shown.errors),
-        unit_bounds=tuple(np.column_stack([each.lo, each.hi]) for each in shown.unit_bounds),
+        compiled, error_bounds=errors, unit_bounds=tuple(map(_widened, shown.unit_bounds))
+    )
+
+
+def _widened(bounds: Interval) -> Floats:
+    """Unit bounds (units, 2) with some room, but not so that a unit would seem to switch."""
+    lo, hi = bounds.lo - _ROOM * bounds.magnitude, bounds.hi + _ROOM * bounds.magnitude
+    return np.column_stack(
+        [np.where(bounds.lo >= 0, lo.clip(0), lo), np.where(bounds.hi <= 0, hi.clip(None, 0), hi)]
     )
 
 
