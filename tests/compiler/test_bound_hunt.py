@@ -44,7 +44,7 @@ def test_no_point_breaks_a_random_certificate(first, tmp_path):
     assert np.median(shares) > 0.5, "the hunt comes nowhere near the bounds"
 
 
-@pytest.mark.parametrize(("draw", "count"), [(draw, 600), (draw_small, 1000)])
+@pytest.mark.parametrize(("draw", "count"), [(draw, 600), (draw_small, 2500)])
 def test_the_draws_use_every_function(draw, count):
     text = " ".join(formula for seed in range(count) for formula in draw(seed).formulas)
 
