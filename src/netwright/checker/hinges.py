@@ -127,14 +127,15 @@ class Polyline:
             # Each line starts from the end at which the output is smaller, and rounds less.
             end = (values[piece + 1].magnitude < values[piece].magnitude).astype(np.intp)
             near, far = piece + end, piece + 1 - end
-            t = (x - knots[near]) / (Interval(knots[far]) - knots[near])
-            error = t * (values[far] - values[near]) + (-value + values[near])
+            t: Jet = (x - knots[near]) / (Interval(knots[far]) - knots[near])
+            error: Jet = t * (values[far] - values[near]) + (-value + values[near])
             spread = Jet([Interval(rounding[end, piece])], x.order)
             if band is None:
                 return error + spread * _EITHER_WAY
             spread += t * (Interval(rounding[1 - end, piece]) - spread[0])
             size = value if known.lo >= 0 else -value if known.hi <= 0 else abs(value)
-            return (error + spread * _EITHER_WAY) / (size * band[1] + band[0])
+            allowed: Jet = size * band[1] + band[0]
+            return (error + spread * _EITHER_WAY) / allowed
 
         return Gap(node, facts.graph.variables[column], facts.box[column], knots, difference, 6, 3)
 

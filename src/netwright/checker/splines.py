@@ -41,10 +41,10 @@ class Bend(NamedTuple):
         return bool((self.signs != self.signs[0]).any())
 
     def sag(self, t: Jet, piece: Any) -> Jet:
-        """Its chord minus ±S, at the share t of a piece: ±(Δratio)²·d₀·d₁·t(1 − t)/P₂."""
+        """The chord of ±S less ±S, at the share t of a piece: ±(Δratio)²·d₀·d₁·t(1 − t)/P₂."""
         before, after = Interval(self.scales[piece]), Interval(self.scales[piece + 1])
         height = (Interval(self.ratios[piece + 1]) - self.ratios[piece]) ** 2 * before * after
-        bump = (-((t - 0.5) ** 2) + 0.25) * (height * self.signs[piece])
+        bump: Jet = (-((t - 0.5) ** 2) + 0.25) * (height * self.signs[piece])
         return bump / (t * (after - before) + before if self.is_rational else before)
 
 
