@@ -222,7 +222,7 @@ def test_what_is_dropped_is_counted_in_the_stated_error(cli, tmp_path):
     box = ["--on=x=-1:1", "--on=y=-1:1"]
     out = cli("export", tmp_path / "f.onnx", "-o", tmp_path / "m.lp", *box, "--json")[1]
 
-    assert 1e-9 <= json.loads(out)["encoding_error"] <= 1.2e-9
+    assert 1e-9 <= json.loads(out)["encoding_error"] <= 1.01e-9
 
 
 def test_a_dropped_term_cuts_off_no_point_of_the_graph():

@@ -12,7 +12,6 @@ from netwright.network.network import Network
 from netwright.optimize.milp.bounds import is_certified, limits_of
 from netwright.optimize.milp.forms import Form
 from netwright.optimize.milp.program import (
-    SLACK,
     TOLERANCE,
     Affine,
     Builder,
@@ -21,14 +20,12 @@ from netwright.optimize.milp.program import (
     without_singletons,
 )
 from netwright.rigor.interval import ENTIRE, Interval
-from netwright.rigor.roundoff import EPSILON
 from netwright.verify.bounds.deviation import folding_error
 
 _ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
 _LARGEST = 1e12  # of an input or output; past it, coefficients leave the range that solvers read
 _LONGEST = 2.0**27  # of a row's sizes; its reciprocal is a coefficient that solvers still read
 HUGE = 1e9  # an output's range past which Gurobi misses optima if the output has bounds
-_MOST_SLACK = 2.0**-27  # well under the tolerance on a row
 _COPY = 2.0**-16  # the unit in which a tiny input's copy is measured
 
 
@@ -80,7 +77,7 @@ def assemble(network: Network, box: Box, form: Form) -> Encoded:
     """Build a form, and tie it to the user's variables."""
     limits, inputs, outputs = limits_of(box), len(box), len(network.outputs)
     check_size(reach := form.reach, "the proved bound on an output")
-    builder = Builder(inputs + outputs, slack=_slack(limits, form))
+    builder = Builder(inputs + outputs)
     body = form.build(builder)
     # A wide input's row is written in shares of its range: in its own unit, SCIP finds it flat.
     widths = limits.hi - limits.lo
@@ -110,13 +107,6 @@ def assemble(network: Network, box: Box, form: Form) -> Encoded:
     if network.certificate and is_certified(network, limits):
         bounds = tuple((Interval(network.certificate.error_bounds) + Interval(loss)).hi.tolist())
     return Encoded(program, box, form, units, loss, form.blur(TOLERANCE), bounds)
-
-
-def _slack(limits: Interval, form: Form) -> float:
-    """More of a cell than an input that is fixed at a kink may be rounded past it."""
-    cells = np.minimum(limits.hi - limits.lo, form.input_cells)
-    roundings = EPSILON * limits.magnitude[cells > 0] / cells[cells > 0]
-    return float(np.clip(SLACK * cells_for(8 * roundings, SLACK).max(initial=1), 0, _MOST_SLACK))
 
 
 def _tie_inputs(builder: Builder, inputs: Affine, limits: Interval, units: Floats) -> Floats:

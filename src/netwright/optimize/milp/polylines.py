@@ -80,9 +80,6 @@ def incremental(builder: Builder, line: Polyline, cell: float) -> tuple[Affine, 
     full = Affine.of(builder.columns("full", inner := np.arange(count - 1), integer=True))
     builder.fill(filled, full.placed(inner, count))
     builder.cap(filled, full.placed(inner + 1, count).shifted(np.arange(count) == 0))
-    # These rows follow from the others. Without them CBC scales a count of many cells so far down
-    # that it takes the gain from crossing a long piece for zero.
-    builder.limit((filled.values[inner + 1] + -filled.values[inner]).shifted(-builder.slack))
     x = filled.values.mapped(lengths[None], line.x[0])
     rises = np.diff(line.y, axis=0)
     small = rises * (abs(rises) < _LEVEL * np.ptp(line.y, axis=0) / count)

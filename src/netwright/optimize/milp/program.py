@@ -17,8 +17,9 @@ TOLERANCE = 1e-6  # the default of HiGHS and SCIP for integrality and for rows
 DUAL_TOLERANCE = 1e-7  # the default of HiGHS and SCIP for reduced costs
 LOOSEST = 1e-5  # the default of Gurobi and GLPK for integrality
 # With inputs fixed, CBC's bound tightening crosses a column's bounds, and then aborts or reports
-# infeasibility, unless the rows v <= b have a slack that is larger than the rounding in the rows.
-SLACK = 2.0**-36
+# infeasibility, unless the rows v <= b have a slack above the rounding in the other rows. From
+# about 1e-12 it no longer takes the slack for zero, and its strengthening of rows fails instead.
+SLACK = 2.0**-42
 MAX_CELLS = 2**14  # times the loosest tolerance, this is still far from one
 
 
