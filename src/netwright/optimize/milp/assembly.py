@@ -77,7 +77,7 @@ def assemble(network: Network, box: Box, form: Form) -> Encoded:
     """Build a form, and tie it to the user's variables."""
     limits, inputs, outputs = limits_of(box), len(box), len(network.outputs)
     check_size(reach := form.reach, "the proved bound on an output")
-    builder = Builder(inputs + outputs)
+    builder = Builder(inputs + outputs, slack=form.slack)
     body = form.build(builder)
     # A wide input's row is written in shares of its range: in its own unit, SCIP finds it flat.
     widths = limits.hi - limits.lo

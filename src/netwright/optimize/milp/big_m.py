@@ -34,7 +34,8 @@ def layer_by_layer(
     from the network's own units, each linear unit is within `drift` of the network's, which bounds
     what the next rows are missed by.
     """
-    loss, drift = np.zeros(len(network.outputs)), np.zeros(len(network.inputs))
+    loss = np.zeros(len(network.outputs))
+    drift: Floats = np.zeros(len(network.inputs))
     if parts is not None:
         weights = regions.weigh(builder, parts)
         regions.confine(builder, weights, values, parts.boxes)

@@ -34,6 +34,10 @@ from netwright.rigor.roundoff import round_up
 
 _FINEST = 2.0**-25  # of a value's magnitude: float64 still resolves 1e-7 of such a cell
 _LEAST_CELL = 1e-5  # of an input; SCIP rounds a variable at 1e-9 in its own unit, whatever the rows
+# With an input fixed at a kink, CBC's preprocessing crosses a column's bounds, and then aborts or
+# reports infeasibility, unless the rows v <= b have some slack. In big-M it must pass what rounding
+# moves a unit by. On a curve, one above 1e-12 makes CBC's strengthening of rows fail instead.
+_LEAST_SLACK, _MOST_SLACK, _CURVE_SLACK = 2.0**-36, 2.0**-27, 2.0**-44
 _ROUNDING = 2.0**-50  # eight roundings, more than a knot's place or height goes through
 
 
@@ -66,6 +70,10 @@ class Form(Protocol):
 
     @property
     def in_whole_cells(self) -> bool: ...
+
+    @property
+    def slack(self) -> float:
+        """For the builder of a program that any solver may get."""
 
     @property
     def input_cells(self) -> Floats | float:
@@ -104,6 +112,13 @@ class BigM:
     @property
     def in_whole_cells(self) -> bool:
         return self.aim is not None
+
+    @property
+    def slack(self) -> float:
+        cells = np.minimum(self.limits.hi - self.limits.lo, self.input_cells)
+        rounding = _ROUNDING * self.limits.magnitude[cells > 0] / cells[cells > 0]
+        least = _LEAST_SLACK * cells_for(rounding, _LEAST_SLACK).max(initial=1)
+        return min(float(least), _MOST_SLACK)
 
     @cached_property
     def cells(self) -> list[Floats]:
@@ -187,6 +202,10 @@ class Curve:
     @property
     def input_cells(self) -> float:
         return self.cell or np.inf
+
+    @property
+    def slack(self) -> float:
+        return _CURVE_SLACK
 
     @property
     def _width(self) -> float:

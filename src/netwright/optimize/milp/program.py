@@ -16,10 +16,6 @@ NEGLIGIBLE = 2e-9  # solvers drop coefficients up to 1e-9 as they read them
 TOLERANCE = 1e-6  # the default of HiGHS and SCIP for integrality and for rows
 DUAL_TOLERANCE = 1e-7  # the default of HiGHS and SCIP for reduced costs
 LOOSEST = 1e-5  # the default of Gurobi and GLPK for integrality
-# With inputs fixed, CBC's bound tightening crosses a column's bounds, and then aborts or reports
-# infeasibility, unless the rows v <= b have a slack above the rounding in the other rows. From
-# about 1e-12 it no longer takes the slack for zero, and its strengthening of rows fails instead.
-SLACK = 2.0**-42
 MAX_CELLS = 2**14  # times the loosest tolerance, this is still far from one
 
 
@@ -107,10 +103,12 @@ class Amounts:
 class Builder:
     """Collects columns and rows. Columns that it makes run from 0 to their `top`.
 
-    The solver is taken to accept a row that is missed by `residual`.
+    Each row that holds an amount to a binary is loosened by `slack`.
+    `residual` is the most by which the solver lets a row be missed, if it is run with a tolerance
+    as small as what is dropped here. Other solvers take loosened equations worse than exact ones.
     """
 
-    def __init__(self, public: int, *, slack: float = SLACK, residual: float = 1e-9) -> None:
+    def __init__(self, public: int, *, slack: float, residual: float = np.inf) -> None:
         self.slack = slack
         self._public, self._residual = public, residual
         self._names: list[str] = []
