@@ -23,8 +23,9 @@ def add_multiple(target: Vector, factor: Exact, source: Mapping[Any, Exact]) -> 
     """target += factor·source, keeping no zeros."""
     spend(1 + 2 * len(source))
     for item, weight in source.items():
-        if total := counted(target.get(item, 0) + factor * weight):
-            target[item] = total
+        total = target[item] + factor * weight if item in target else factor * weight
+        if total:
+            target[item] = counted(total)
         else:
             target.pop(item, None)
 

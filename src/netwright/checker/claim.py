@@ -208,7 +208,7 @@ def _deep(facts: Facts, layers: Sequence[Dense], roots: list[Node], proof: Recor
     require(np.isfinite(noises), "rounding may take a unit out of its stated range")
     directions, cells = facts.cells(*proof["cells"])
     largest = np.zeros(len(outputs))
-    for batch in batches(cells.lo.shape[1], len(facts.defined)):
+    for batch in batches(cells.lo.shape[1], len(facts.defined) + len(steps.steps)):
         strays, overreach = steps.propagate(matching.errors, noises, directions, cells[:, batch])
         require(overreach <= 1, "an argument may leave its stated range")
         largest = np.maximum(largest, [strays[number].max() for number in proof["outputs"]])

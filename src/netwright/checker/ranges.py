@@ -84,7 +84,7 @@ class Ranges:
 
     def of(self, root: Node) -> Interval:
         """A node's range: from those of its arguments, and then from each of its trees."""
-        for node in walk([root], self._known):
+        for node in () if root in self._known else walk([root], self._known):
             spend(cost([node], 1, 0))
             self._known[node] = expand(node, [Jet([self._known[a]], 0) for a in node.args], 0)[0]
             for cover in self._trees.get(node, ()):

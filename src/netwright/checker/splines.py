@@ -181,7 +181,7 @@ class Modulus:
     def __init__(self, edges: Floats, slopes: Floats) -> None:
         runs = [slopes]  # row k holds the largest slope of every run of 2ᵏ cells
         while (half := 2 ** (len(runs) - 1)) * 2 <= len(slopes):
-            runs.append(np.maximum(runs[-1], np.roll(runs[-1], -half)))
+            runs.append(np.maximum(runs[-1], np.append(runs[-1][half:], runs[-1][:half])))
         order = np.argsort(-slopes, kind="stable")
         widths = round_up(np.diff(edges)[order])
         self._edges, self._runs, self._steepest = edges, np.array(runs), slopes[order]

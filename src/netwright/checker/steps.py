@@ -71,7 +71,8 @@ class Steps:
         self.steps = [Step(v, [], Lemma(Part(x.form), constant_gains([]))) for v, x in inputs]
 
     @quiet
-    def add(self, record: Record) -> Step:
+    def add(self, record: Record, gap: float | None = None) -> Step:
+        """A builder that has just bounded a spline's `gap` may pass it. A proof cannot."""
         at_most(len(record["args"]), MAX_ARGUMENTS, "arguments of a step")
         spend(500 + 100 * len(record["args"]))
         facts, rule = self.facts, record["rule"]
@@ -82,7 +83,7 @@ class Steps:
         if rule not in AFFINE:
             stated = zip(operands, record["ranges"], strict=True)
             operands = [self._stated(operand, *ends) for operand, ends in stated]
-        gadget = _Gadget(facts, self.circuit, node, [a.node for a in args], operands, record)
+        gadget = _Gadget(facts, self.circuit, node, [a.node for a in args], operands, record, gap)
         self.steps.append(Step(node, operands, RULES[rule](gadget)))
         return self.steps[-1]
 
@@ -153,6 +154,7 @@ class _Gadget:
     args: list[Node]
     operands: list[Operand]
     record: Record
+    gap: float | None
 
     @property
     def signals(self) -> list[Signal]:
@@ -338,11 +340,13 @@ def _spline(g: _Gadget) -> Lemma:
     spline = Spline(reals(record["knots"]), reals(record["values"]), bends)
     require(z.span.is_within(Interval(*spline.knots[[0, -1]])), "a spline ends too soon")
     order = whole(record["order"], 0, MAX_ORDER)
-    gap = spline_gap(g.facts, g.node, base, spline, order).replay(record["tree"])
+    if (gap := g.gap) is None:
+        found = spline_gap(g.facts, g.node, base, spline, order).replay(record["tree"])
+        gap = float(found.magnitude)
     part = spline.build(g.circuit, z.form, [g.radices(k) for k in range(len(bends))])
     gain = spline.modulus().gain
     return Lemma(
-        replace(part, error=round_up(part.error + float(gap.magnitude))),
+        replace(part, error=round_up(part.error + gap)),
         lambda values, errors: [gain(values[0].lo, values[0].hi, errors[0])],
     )
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 MAX_BITS = 2**18  # of the numerator or denominator of any rational that is read or computed
 
-_work_left: ContextVar[float] = ContextVar("work_left", default=math.inf)
+_work_left: ContextVar[list[float] | None] = ContextVar("work_left", default=None)
 
 
 class Rejected(Exception):
@@ -41,7 +41,7 @@ def require(condition: Any, failure: str) -> None:
 
 @contextmanager
 def work_limit(steps: float) -> Iterator[None]:
-    token = _work_left.set(steps)
+    token = _work_left.set([steps])
     try:
         yield
     finally:
@@ -50,9 +50,10 @@ def work_limit(steps: float) -> Iterator[None]:
 
 def spend(steps: float) -> None:
     """Count work, in steps of about a microsecond. Large jobs are counted before they are done."""
-    _work_left.set(left := _work_left.get() - steps)
-    if not left >= 0:
-        raise BadFile("its proof takes more work than the limit for a file of this size")
+    if left := _work_left.get():
+        left[0] -= steps
+        if not left[0] >= 0:
+            raise BadFile("its proof takes more work than the limit for a file of this size")
 
 
 def at_most(count: int, limit: int, things: str) -> None:

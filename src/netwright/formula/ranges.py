@@ -41,6 +41,7 @@ class Ranges:
         self.points = _spread_points(self.limits)
         self._proved = {node: self.limits[i] for i, node in enumerate(self.variables)}
         self._sampled = dict(zip(self.variables, self.points, strict=True))
+        self._seen: dict[Expr, tuple[float, float]] = {}
         self._tight: set[Expr] = set()
         self.partitions: dict[Expr, list[Partition]] = {}
 
@@ -49,6 +50,13 @@ class Ranges:
         for node in walk([root], self._sampled):
             self._sampled[node] = sample_step(node, [self._sampled[arg] for arg in node.args])
         return np.broadcast_to(self._sampled[root], self.points.shape[1:])
+
+    def seen(self, node: Expr) -> tuple[float, float]:
+        """The least and the largest of a node's samples."""
+        if node not in self._seen:
+            values = self.samples(node)
+            self._seen[node] = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        return self._seen[node]
 
     def of(self, root: Expr) -> Interval:
         """The best range known, or else the one that follows from those of the arguments."""
@@ -81,8 +89,7 @@ class Ranges:
         return self.of(root)
 
     def _subdivide(self, node: Expr) -> None:
-        values = self.samples(node)
-        least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        least, most = self.seen(node)
         if not math.isfinite(most - least) or _excess(self.of(node), least, most) <= 0:
             return
         inputs, partition = self.inputs_of(node), self.partition(node)

@@ -85,9 +85,9 @@ class Partition:
         self._numbers = np.arange(self.cells.lo.shape[1])
         self._made, self._cuts = len(self._numbers), dict[int, tuple[int, int, int]]()
 
-    def restart(self, enclose: Encloser) -> None:
-        """Go on with other functions, from the same cells."""
-        self._enclose, self.values = enclose, enclose(self.cells)
+    def restart(self, enclose: Encloser, values: Interval) -> None:
+        """Go on from the same cells with other functions, which take `values` on them."""
+        self._enclose, self.values = enclose, values
 
     def cuts(self) -> list[int | None]:
         """From the whole box on, a generation at a time: each cell's direction, if it was cut."""

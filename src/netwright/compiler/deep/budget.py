@@ -112,7 +112,7 @@ class Budget:
             ]
         )
         prices = np.full(len(left), value.sum() / len(left))
-        for _ in range(40):
+        for _ in range(40 if len(caps) > 1 else 1):
             errors = np.minimum(value / (self._loads @ prices), caps)
             usage = errors @ self._loads
             prices = np.maximum(prices * usage, 1e-30)
@@ -125,7 +125,7 @@ class Budget:
         rooms: dict[Expr, float] = {}
         for gadget in reversed(self._plan):
             room = rooms.get(gadget.node, math.inf) / (1 if gadget.is_exact else 2)
-            lo, hi = gadget.seen(gadget.node)
+            lo, hi = self._ranges.seen(gadget.node)
             caps[gadget.node] = min(room, max(hi - lo, 1e-9 * max(-lo, hi)) or 1e290)
             varying = max(1, sum(arg.op != "var" for arg in gadget.args))
             for k, (arg, gain) in enumerate(zip(gadget.args, gains[gadget.node], strict=True)):

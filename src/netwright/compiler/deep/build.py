@@ -83,7 +83,7 @@ def build(
             ]
         try:
             record |= gadget.design(witness, [signal for signal, _ in operands], allowed, style)
-            step = steps.add(record)
+            step = steps.add(record, record.pop("gap", None))
         except (Rejected, BadFile) as failure:
             raise Unbuildable(gadget) from failure
         if not gadget.is_exact:

@@ -84,8 +84,10 @@ class DeepPath:
             plan = self._planner.plan(self.roots, request.tol / 4, self._style, banned) or []
             if not plan or self._estimate(plan, request) > 1.05 * worth + 3:
                 break
-            with suppress(TooTight, Unbuildable, OverflowError):
-                best = min(best, self._realise(plan, request, self._style), key=self.cost)
+            most = math.inf if self._switching else best.units
+            with suppress(TooTight, Unbuildable, OverflowError, OverBudget):
+                rival = self._realise(plan, request, self._style, most=most)
+                best = min(best, rival, key=self.cost)
         return best
 
     def _limited(self, request: Request) -> Compiled | None:
@@ -177,14 +179,20 @@ class DeepPath:
         raise TooTight(min(hints, default=4 * tol))
 
     def _realise(
-        self, plan: list[Gadget], request: Request, style: Style, layers: int | None = None
+        self,
+        plan: list[Gadget],
+        request: Request,
+        style: Style,
+        layers: int | None = None,
+        most: float = math.inf,
     ) -> Compiled:
+        """A network of up to `most` units."""
         styles = dict.fromkeys((gadget.node for gadget in plan), style)
         if layers is not None:
             if not (allotted := self._allot(plan, request, layers)):
                 raise OverBudget
             styles = {node: replace(self._style, layers=n) for node, n in allotted[0].items()}
-        assembly, bounds, proof = _build_and_prove(plan, request, self._witness(plan), styles)
+        assembly, bounds, proof = _build_and_prove(plan, request, self._witness(plan), styles, most)
         if assembly.dense_bytes > _MAX_BYTES:
             raise UnreachableError(
                 f"the network's {sum(assembly.widths):,} units need more than the 2 GiB of "
@@ -237,7 +245,11 @@ class DeepPath:
 
 
 def _build_and_prove(
-    plan: list[Gadget], request: Request, witness: Witness, styles: Mapping[Expr, Style]
+    plan: list[Gadget],
+    request: Request,
+    witness: Witness,
+    styles: Mapping[Expr, Style],
+    most: float,
 ) -> tuple[Assembly, tuple[float, ...], Proof]:
     """Layers for one plan, the bounds of their outputs, and the proof of those.
 
@@ -255,7 +267,7 @@ def _build_and_prove(
         budget = Budget(plan, aimed, styles, values, fixed)
         built = build(plan, request, witness, styles, budget, caution)
         widths = built.assembly.widths
-        if not request.admits(len(widths), max(widths, default=0)):
+        if not request.admits(len(widths), max(widths, default=0)) or sum(widths) > most:
             raise OverBudget(max(widths))
         noises = (built.noises[built.numbers[gadget.node]] for gadget in plan)
         culprit = next(
@@ -266,6 +278,8 @@ def _build_and_prove(
                 break
             precise = True
             continue
+        if (verdict := prover.start(built)).meets(tol):
+            return built.assembly, verdict.bounds, prover.proof(built)
         fixed = at_inputs | _rounding(plan, built, request.roots)
         lemmas = {gadget.node: built.step(gadget.node).lemma for gadget in plan}
         informed = Budget(plan, aimed, styles, values, fixed, lemmas)
@@ -273,11 +287,11 @@ def _build_and_prove(
         culprit = max(plan, key=lambda gadget: informed.blame.get(gadget.node, 0.0), default=None)
         if rounding > tol * (1.1 if precise else 300):
             raise Noisy(min(reached, rounding * (1.5 if precise else 0.03)), culprit)
-        verdict = prover.prove(built)
+        verdict = prover.refine(built)
+        if verdict.meets(tol):
+            return built.assembly, verdict.bounds, prover.proof(built)
         bound = max(verdict.bounds)
         if verdict.overreach <= 1:
-            if bound <= tol:
-                return built.assembly, verdict.bounds, prover.proof(built)
             reached = min(reached, bound)
         elif attempt:
             caution *= min(2 * verdict.overreach, 100.0)

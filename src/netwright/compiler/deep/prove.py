@@ -30,6 +30,9 @@ class Verdict:
     bounds: tuple[float, ...]
     overreach: float
 
+    def meets(self, tol: float) -> bool:
+        return self.overreach <= 1 and max(self.bounds) <= tol
+
 
 class Prover:
     """Proofs for the constructions of one plan. Each starts from the cells of the last."""
@@ -45,30 +48,38 @@ class Prover:
         return from_checker(self._witness.facts.of(self._witness.node(node)))
 
     @quiet
-    def prove(self, built: Construction) -> Verdict:
-        def figures(cells: Interval) -> tuple[Floats, Floats]:
-            errors, rounding = built.assembly.unit_errors, built.assembly.output_errors
-            strays, overreach = built.steps.propagate(
-                errors, built.noises, self._directions, to_checker(cells)
-            )
-            outputs = np.array([strays[built.numbers[root]] for root in self._request.roots])
-            return round_up(outputs + rounding[:, None]), overreach
+    def _figures(self, built: Construction, cells: Interval) -> Floats:
+        """A row for each output's bound on the cells, and a last one for the overreach."""
+        errors, rounding = built.assembly.unit_errors, built.assembly.output_errors
+        strays, overreach = built.steps.propagate(
+            errors, built.noises, self._directions, to_checker(cells)
+        )
+        outputs = np.array([strays[built.numbers[root]] for root in self._request.roots])
+        return np.vstack([round_up(outputs + rounding[:, None]), overreach])
 
-        def score(cells: Interval) -> Interval:
-            outputs, overreach = figures(cells)
-            return Interval(0.0, np.maximum(outputs.max(axis=0) / self._request.tol, overreach))
+    @quiet
+    def _scores(self, figures: Floats) -> Interval:
+        return Interval(0.0, np.maximum(figures[:-1].max(axis=0) / self._request.tol, figures[-1]))
 
+    def start(self, built: Construction) -> Verdict:
+        """What the cells so far prove of a new construction."""
+        figures = self._figures(built, self._partition.cells)
+        self._partition.restart(
+            lambda cells: self._scores(self._figures(built, cells)), self._scores(figures)
+        )
+        return _verdict(figures)
+
+    def refine(self, built: Construction) -> Verdict:
+        """After `start`, cut the worst cells until they meet the tolerance or that stalls."""
         partition, history = self._partition, []
-        partition.restart(score)
         for _ in range(_ROUNDS):
             scores = partition.values.hi
             history.append(scores.max())
             if len(history) > 14 and history[-1] > 0.93 * history[-7]:
-                break  # cutting has stalled
+                break
             if not partition.refine(scores - 1, 128 if history[-1] > 3 else 48):
                 break
-        outputs, overreach = figures(partition.cells)
-        return Verdict(tuple(outputs.max(axis=1).tolist()), float(overreach.max()))
+        return _verdict(self._figures(built, partition.cells))
 
     def hardest(self) -> Values:
         """The enclosures on the cells with the worst bounds, for the next budget to allow for."""
@@ -82,3 +93,8 @@ class Prover:
         cells = self._witness.cover(self._partition)
         rest = {"steps": built.records, "outputs": outputs, "cells": cells}
         return Proof(self._witness, rest | built.assembly.record())
+
+
+def _verdict(figures: Floats) -> Verdict:
+    *bounds, overreach = figures.max(axis=1).tolist()
+    return Verdict(tuple(bounds), overreach)

@@ -126,18 +126,13 @@ class Gadget(ABC):
     def label(self) -> tuple[str, Expr, tuple[Expr, ...]]:
         return type(self).__name__, self.node, self.args
 
-    def seen(self, node: Expr) -> tuple[float, float]:
-        """The sampled range of a node."""
-        values = self.ranges.samples(node)
-        return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-
     @abstractmethod
     def estimate(self, error: float, style: Style) -> Estimate:
         """About what it takes to reach `error` within the style's layers."""
 
     def demands(self, error: float) -> list[float]:
         """About how far each argument may err, for `error` in the result."""
-        spans = [Interval(*self.seen(arg)) for arg in self.args]
+        spans = [Interval(*self.ranges.seen(arg)) for arg in self.args]
         gains = self.estimate_gains(spans, [np.zeros(())] * len(spans))
         return [error / max(float(gain), 1e-300) for gain in gains]
 

@@ -175,7 +175,7 @@ class Wave(Gadget):
     gains = staticmethod(constant_gains([np.ones(())]))
 
     def estimate(self, error: float, style: Style) -> Estimate:
-        lo, hi = self.seen(self.args[0])
+        lo, hi = self.ranges.seen(self.args[0])
         turns = math.floor(min(hi / math.pi, 1e18) - 0.5) - math.floor(
             max(lo / math.pi, -1e18) - 0.5
         )

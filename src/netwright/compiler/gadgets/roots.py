@@ -41,7 +41,7 @@ class Hypot(Gadget):
         return _radices(size, error, style, any(span.lo < 0 < span.hi for span in spans))
 
     def estimate(self, error: float, style: Style) -> Estimate:
-        spans = [Interval(*self.seen(arg)) for arg in self.args]
+        spans = [Interval(*self.ranges.seen(arg)) for arg in self.args]
         # An argument that is computed may stray below a range that starts at zero.
         spans = [
             span.widen(1e-9 * span.magnitude) if arg.args else span
@@ -91,7 +91,7 @@ class Root(Gadget):
         return least, _radices(radius * angle**2 / 16 * 1.03, min(error, radius / 200), style)
 
     def estimate(self, error: float, style: Style) -> Estimate:
-        lo, hi = self.seen(self.args[0])
+        lo, hi = self.ranges.seen(self.args[0])
         return style.size(self._plan(lo, hi, error, style)[1], 2) if hi < math.inf else IMPOSSIBLE
 
     def demands(self, error: float) -> list[float]:

@@ -38,6 +38,7 @@ from netwright.rigor.roundoff import quiet
 
 LONG_SUM = 8  # terms
 _BASES_TRIED = 3
+_STEPS = np.geomspace(1e-20, 1, 120)  # errors of the argument to try, as shares of its range
 _SMALL_GAP = 0.004  # of the error allowed: a bound below this needs no finer cells
 _GAP_SLACK = 1.02  # nor does one within this factor of the gap that is seen
 _MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is cheaper
@@ -106,7 +107,7 @@ class SplineGadget(Gadget):
         return Modulus(edges, 1.05 * abs(np.diff(values) / np.diff(edges)))
 
     def demands(self, error: float) -> list[float]:
-        steps = (self._designer.hi - self._designer.lo) * np.geomspace(1e-20, 1, 120)
+        steps = (self._designer.hi - self._designer.lo) * _STEPS
         return [float(steps[max(int(np.searchsorted(self._sampled.rise(steps), error)) - 1, 0)])]
 
     def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
@@ -140,6 +141,7 @@ class SplineGadget(Gadget):
                     "radices": radices,
                     "order": order,
                     "tree": cover.tree,
+                    "gap": cover.upper,  # for the builder alone
                 }
             if cover.seen > 2 * error:
                 self._designer.look_at(cover.where)

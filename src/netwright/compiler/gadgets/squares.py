@@ -35,7 +35,7 @@ class _Over(Gadget):
 
     @property
     def seen_divisor(self) -> tuple[float, float]:
-        lo, hi = sorted(map(abs, self.seen(self.divisor))) if self.divisor else (1.0, 1.0)
+        lo, hi = sorted(map(abs, self.ranges.seen(self.divisor))) if self.divisor else (1.0, 1.0)
         return lo, hi
 
     @cached_property
@@ -78,7 +78,7 @@ class Square(_Over):
         return float(np.ptp(np.divide.outer(z, d)) ** 2 * d[1] / 8)
 
     def estimate(self, error: float, style: Style) -> Estimate:
-        size = self._size(self.seen(self.args[0]), self.seen_divisor)
+        size = self._size(self.ranges.seen(self.args[0]), self.seen_divisor)
         carries = 1 + len(self.args)
         return style.size(style.radices(size, error, carries), carries)
 
@@ -114,7 +114,7 @@ class Product(_Over):
 
     @cached_property
     def _seen_sizes(self) -> list[float]:
-        x, y, d = self.seen(self.args[0]), self.seen(self.args[1]), self.seen_divisor
+        x, y, d = self.ranges.seen(self.args[0]), self.ranges.seen(self.args[1]), self.seen_divisor
         return [size * d[1] for size in polarise(x, y, d).sizes]
 
     def estimate(self, error: float, style: Style) -> Estimate:
