@@ -71,7 +71,7 @@ class Hypot(Gadget):
 
 
 class Root(Gadget):
-    """√z, as the least of some tangents, which continues straight below zero."""
+    """√z from some tangents, the last of which continues straight below zero."""
 
     def span(self, k: int) -> Interval:
         self.ranges.reaches_edge(Condition(self.args[0], 0.0, 1, strict=False))
