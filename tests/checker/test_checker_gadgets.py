@@ -175,7 +175,7 @@ def test_a_spline_is_built_within_its_error(seed):
     spline = a_spline(rng := random.Random(seed))
     circuit = circuit_on(spline.knots[[0, -1]])
     radices = [[*some_radices(rng), 4] for _ in spline.bends]
-    part = spline.build(circuit, circuit.inputs[0].form, radices)
+    part = spline.build(circuit, circuit.inputs[0].form, radices, (len(spline.knots) - 1) // 2)
 
     for (z,), value, noise in trials(circuit, part, rng):
         assert abs(value - spline_at(spline, z)) <= Fraction(part.error) + noise
@@ -319,7 +319,7 @@ PRECONDITIONS = [
     ("divisor may be zero", lambda c, x, y: folds.square(c, x, y.negated(), [2])),
     ("too few folds", lambda c, x, y: folds.wave(c, y, [])),
     ("too few folds", lambda c, x, y: folds.wave(c, y._replace(hi=18.0), [2, 3])),
-    ("do not increase", lambda c, x, y: interpolate(c, x.form, [0.0, 0.0], [[exact(0)] * 2])),
+    ("do not increase", lambda c, x, y: interpolate(c, x.form, [0.0, 0.0], [[exact(0)] * 2], 0)),
     ("do not increase", lambda c, x, y: bent(knots=(0, 2, 1, 3))),
     ("spline has the wrong size", lambda c, x, y: bent(knots=(0, 1, 2))),
     ("bend has the wrong size", lambda c, x, y: bent(signs=(1,))),
@@ -327,7 +327,7 @@ PRECONDITIONS = [
     ("wrong sign", lambda c, x, y: bent(scales=(1, 0, 1, 1))),
     ("wrong sign", lambda c, x, y: bent(signs=(1, 0.5, 1))),
     ("not finite", lambda c, x, y: bent(ratios=(0, np.nan, 0, 0))),
-    ("between two concave", lambda c, x, y: bent(signs=(-1, 1, -1)).build(c, y.form, [[2]])),
+    ("between two concave", lambda c, x, y: bent(signs=(-1, 1, -1)).build(c, y.form, [[2]], 0)),
     ("root has no range", lambda c, x, y: conics.root(c, x, 0.0, [], [9.0])),
     ("root has no range", lambda c, x, y: conics.root(c, x, 2.0, [], [9.0])),
     ("angle is out of range", lambda c, x, y: conics.root(c, y, 1.0, [], [-3.0])),

@@ -7,10 +7,10 @@ import pytest
 from oracles import ORDERS, sums_in_order
 
 from netwright.checker.claim import Claim, check_claim
-from netwright.checker.formulas import Graph
+from netwright.checker.formulas import Graph, parse
 from netwright.checker.identities import Facts
 from netwright.checker.intervals import Interval
-from netwright.checker.steps import Steps
+from netwright.checker.steps import Steps, odd_slopes
 from netwright.checker.untrusted import BadFile, Rejected
 from netwright.circuit.assembly import assemble
 
@@ -76,7 +76,9 @@ def largest_error(layers, function, x, y=(1.0, 2.0)):
 def a_sine(node, arg, lo, hi):
     knots = np.linspace(lo, hi, 9)
     tables = {"knots": knots.tolist(), "values": np.sin(knots).tolist(), "bends": []}
-    return step("spline", node, [arg], (lo, hi), order=3, tree="." * 8, radices=[], **tables)
+    return step(
+        "spline", node, [arg], (lo, hi), order=3, pivot=2, tree="." * 8, radices=[], **tables
+    )
 
 
 WIDE, FOLDS = (-1.25, 1.25), [5, 4, 3]
@@ -130,6 +132,16 @@ def test_an_odd_function_is_rebuilt_from_one_side():
     layers, bound = check(ODD, (-1.0, 1.0))
 
     assert bound / 2 < largest_error(layers, lambda x, y: np.sin(x), (-1.0, 1.0)) <= bound
+
+
+def test_an_odd_function_may_not_jump_between_two_cells():
+    """It is 0 up to 1/2 and 1 after, and its slope is tiny on each of the cells."""
+    graph = Graph(1)
+    (x,) = graph.variables
+    function = parse(graph, "tanh(100*x)*max(0, min(1, 1/(x^2 - 1/4)))", {"x": x})
+
+    with pytest.raises(Rejected, match="may jump"):
+        odd_slopes(function, x, Interval(0.75, 1.0), 1)
 
 
 @pytest.mark.parametrize("lo", [-1.0, -1e17, -1e300])

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .intervals import Interval, above, exact, quiet, round_up
-from .untrusted import Exact, Floats, counted, require, spend
+from .untrusted import Exact, Floats, counted, require, spend, whole
 
 Vector: TypeAlias = dict[Any, Exact]
 
@@ -175,22 +175,22 @@ def absolute(circuit: Circuit, z: Signal, *, two_sided: bool = False) -> Part:
 
 
 def interpolate(
-    circuit: Circuit, z: Form, knots: Sequence[float], tables: Sequence[Sequence[Exact]]
+    circuit: Circuit, z: Form, knots: Sequence[float], tables: Sequence[Sequence[Exact]], pivot: int
 ) -> list[Part]:
     """The interpolants of `tables` at `knots`, between which z must lie. They share their hinges.
 
-    Each is the line of one piece, plus a hinge for each change of slope that faces away from it.
+    Each is the line of the piece `pivot`, plus a hinge that faces away from it at each knot.
     """
     spend(50 * len(knots) * len(tables))
     x = [exact(knot) for knot in knots]
     require(len(x) > 1 and all(p < q for p, q in pairwise(x)), "the knots do not increase")
+    whole(pivot, 0, len(x) - 2)
     slopes = [
         [(b - a) / (q - p) for (a, b), (p, q) in zip(pairwise(table), pairwise(x), strict=True)]
         for table in tables
     ]
     bends = [[counted(b - a) for a, b in pairwise(slope)] for slope in slopes]
     sizes = np.array([[above(abs(bend)) for bend in row] for row in bends])
-    pivot = _pivot(np.array(knots), sizes)
     rows = [
         Row((exact(-1),), knot, -above(x[-1] - knot), above(knot - x[0]))
         if j < pivot
@@ -205,13 +205,3 @@ def interpolate(
         return Part(form, 0.0, lambda errors: round_up(float((sizes[k] * errors[units]).sum())))
 
     return [part(k) for k in range(len(tables))]
-
-
-@quiet
-def _pivot(knots: Floats, sizes: Floats) -> int:
-    """Any piece is right. This one keeps the hinges' terms least, so that they cancel least."""
-    inner, start = knots[1:-1], np.zeros((len(sizes), 1))
-    leftward = np.hstack([start, np.cumsum(sizes * (inner - knots[0]), axis=1)])
-    rightward = np.hstack([start, np.cumsum((sizes * (knots[-1] - inner))[:, ::-1], axis=1)])
-    totals = leftward + rightward[:, ::-1]
-    return int(np.nan_to_num(totals / totals.min(axis=1, keepdims=True)).sum(axis=0).argmin())

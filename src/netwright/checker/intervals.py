@@ -1,8 +1,8 @@
 """Arrays of closed intervals, with arithmetic that rounds outward.
 
-Only IEEE 754's +, −, ×, ÷ and √ are trusted here, and Arb for everything else. An end may be
-infinite, where it stands for large reals, so 0·∞ = 0. A result that is seen to be exact stays
-exact, which is how 1 − x² is proved non-negative on [−1, 1].
+Only IEEE 754's +, −, ×, ÷ and √ are trusted here, and Arb for everything else. (Lengths also use
+`hypot`, under `round_up`.) An end may be infinite, where it stands for large reals, so 0·∞ = 0. A
+result that is seen to be exact stays exact, which is how 1 − x² is proved non-negative on [−1, 1].
 """
 
 import math

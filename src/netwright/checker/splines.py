@@ -9,7 +9,6 @@ P₀ − 2G + S where it lies below. Either way an error in S passes on unmagnif
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,32 +83,42 @@ class Spline:
         slopes = [term[1].broadcast(2, len(piece)) for term in self.terms(ends, piece)]
         return Modulus(edges, sum((slope[0].hull(slope[1]) for slope in slopes), ZERO).magnitude)
 
-    def build(self, circuit: Circuit, z: Form, radices: Sequence[Sequence[int]]) -> Part:
-        """The spline of z, which must lie between its first and last knots."""
+    def tables(self) -> list[list[Exact]]:
+        """The values at the knots of P₀, and for each bend of P₁, P₂ and, if it is mixed, G."""
         spend(50 * len(self.knots) * (1 + len(self.bends)))
-        base, groups = [exact(value) for value in self.values.tolist()], []
+        base, others = [exact(value) for value in self.values.tolist()], []
         for bend in self.bends:
             u, d = ([exact(v) for v in table.tolist()] for table in (bend.ratios, bend.scales))
             p1 = [a * b for a, b in zip(u, d, strict=True)]
             s = [a * b for a, b in zip(u, p1, strict=True)]
+            others += [p1, d]
             if bend.is_mixed:
-                g = _switch(u, p1, d, bend.signs.tolist())
+                others.append(g := _switch(u, p1, d, bend.signs.tolist()))
                 # At a knot (S − G)₊ = S − G, since G is never above S there.
                 base = [y - a + 2 * b for y, a, b in zip(base, s, g, strict=True)]
-                # S − G is convex on each piece, so it is largest at a knot; and S ≥ 0.
-                most = max(a - b for a, b in zip(s, g, strict=True))
-                groups.append(([p1, d, g], Interval(-above(max(g)), above(most))))
             else:
                 base = [y - int(bend.signs[0]) * a for y, a in zip(base, s, strict=True)]
-                groups.append(([p1, d], ZERO))
-        tables = [base, *(table for group, _ in groups for table in group)]
-        lines = iter(interpolate(circuit, z, self.knots.tolist(), tables))
-        parts = [next(lines)]
-        for bend, (group, gap), levels in zip(self.bends, groups, radices, strict=True):
-            top, bottom, *switch = islice(lines, len(group))
+        return [base, *others]
+
+    def build(
+        self, circuit: Circuit, z: Form, radices: Sequence[Sequence[int]], pivot: int
+    ) -> Part:
+        """The spline of z, which must lie between its first and last knots."""
+        tables = self.tables()
+        lines = zip(
+            interpolate(circuit, z, self.knots.tolist(), tables, pivot), tables, strict=True
+        )
+        parts = [next(lines)[0]]
+        for bend, levels in zip(self.bends, radices, strict=True):
+            (top, p1), (bottom, p2) = next(lines), next(lines)
             square = _square(circuit, bend, top, bottom, levels)
-            signed = Part(square.form * int(bend.signs[0]), square.error, square.noise)
-            parts.append(_turn(circuit, square, switch[0], gap) if switch else signed)
+            if bend.is_mixed:
+                # S − G is convex on each piece, so it is largest at a knot; and S ≥ 0.
+                switch, g = next(lines)
+                most = max(a * a / b - c for a, b, c in zip(p1, p2, g, strict=True))
+                parts.append(_turn(circuit, square, switch, Interval(-above(max(g)), above(most))))
+            else:
+                parts.append(Part(square.form * int(bend.signs[0]), square.error, square.noise))
         return Part(
             Form.combine((1, part.form) for part in parts),
             round_up(sum(part.error for part in parts)),

@@ -220,11 +220,17 @@ def odd_slopes(node: Node, base: Node, span: Interval, side: int) -> float:
     """An M with 0 ≤ side·f(s) ≤ M·s for s up to the size of `span`; infinite if none is seen.
 
     f is odd, so f(0) = 0. It stays ≥ 0 as long as it rises, and after that if its values say so.
+    That needs f to be continuous between the cells, where a maximum could hide a pole in a part.
     """
+
+    def continuous(part: Node, jet: Jet) -> Jet:
+        require(np.isfinite(jet[1].magnitude), "a part of an odd function may jump")
+        return jet
+
     edges = np.linspace(0, float(span.magnitude), _ODD_CELLS + 1)
     require(np.diff(edges) >= 0, "an odd function has no finite range")
     spend(cost(walk([node], {base}), _ODD_CELLS, 1))
-    (jet,) = evaluate([node], {base: Jet([Interval(edges[:-1], edges[1:]), ONE], 1)}, 1)
+    (jet,) = evaluate([node], {base: Jet([Interval(edges[:-1], edges[1:]), ONE], 1)}, 1, continuous)
     values, slopes = (jet[k].broadcast(_ODD_CELLS) * side for k in (0, 1))
     holds = np.logical_and.accumulate(slopes.lo >= 0) | (values.lo >= 0)
     return float(slopes.hi.max()) if holds.all() else np.inf
@@ -343,7 +349,8 @@ def _spline(g: _Gadget) -> Lemma:
     if (gap := g.gap) is None:
         found = spline_gap(g.facts, g.node, base, spline, order).replay(record["tree"])
         gap = float(found.magnitude)
-    part = spline.build(g.circuit, z.form, [g.radices(k) for k in range(len(bends))])
+    radices = [g.radices(k) for k in range(len(bends))]
+    part = spline.build(g.circuit, z.form, radices, record["pivot"])
     gain = spline.modulus().gain
     return Lemma(
         replace(part, error=round_up(part.error + gap)),

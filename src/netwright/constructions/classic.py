@@ -18,6 +18,7 @@ from netwright.checker.folds import Squarer, multiply
 from netwright.checker.intervals import Interval, exact
 from netwright.circuit.assembly import assemble
 from netwright.constructions.fold import polarise
+from netwright.constructions.hinges import best_pivot
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.network.certificate import Certificate, Evidence
@@ -158,7 +159,8 @@ def interpolant(knots: ArrayLike, values: ArrayLike) -> Network:
         raise InputError("the knots must increase strictly; sort them and drop repeats")
     box = {"x": (x[0], x[-1])}
     circuit = Circuit(box.values(), _FLOAT64)
-    (part,) = interpolate(circuit, circuit.inputs[0].form, x, [[exact(v) for v in y]])
+    tables = [[exact(v) for v in y]]
+    (part,) = interpolate(circuit, circuit.inputs[0].form, x, tables, best_pivot(x, tables))
     ramps = (
         f"{_text(q - p)}*min(1, relu(x - {_text(a)})/{_text(b - a)})"
         for (a, b), (p, q) in zip(*(pairwise(map(Fraction, v)) for v in (x, y)), strict=True)

@@ -30,6 +30,7 @@ from netwright.checker.folds import multiply
 from netwright.checker.intervals import exact
 from netwright.checker.untrusted import Exact
 from netwright.constructions.fold import polarise, radices_for
+from netwright.constructions.hinges import best_pivot
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.rigor.interval import Interval
@@ -205,7 +206,8 @@ class Ledger:
 
     def tables(self, axis: int, knots: list[float], tables: Sequence[list[Exact]]) -> list[Value]:
         """Piecewise-linear functions of one input, which share their hinges."""
-        parts = interpolate(self.circuit, self.circuit.inputs[axis].form, knots, tables)
+        x = self.circuit.inputs[axis].form
+        parts = interpolate(self.circuit, x, knots, tables, best_pivot(knots, tables))
         return [
             self._enter(part, Interval(-float_above(-min(table)), float_above(max(table))))
             for part, table in zip(parts, tables, strict=True)

@@ -30,6 +30,7 @@ from netwright.compiler.gadgets.spline_fit import (
     survey,
 )
 from netwright.compiler.witness import Witness, bisect_gap
+from netwright.constructions.hinges import best_pivot
 from netwright.formula.definedness import conditions
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import Expr, walk
@@ -139,6 +140,7 @@ class SplineGadget(Gadget):
                     "values": spline.values.tolist(),
                     "bends": [[table.tolist() for table in bend] for bend in spline.bends],
                     "radices": radices,
+                    "pivot": best_pivot(spline.knots.tolist(), spline.tables()),
                     "order": order,
                     "tree": cover.tree,
                     "gap": cover.upper,  # for the builder alone
