@@ -171,7 +171,7 @@ def first_of_maximum(result, algebra, op, *args):
 
 # With these the compiler believes that whatever it has built meets the tolerance.
 TRUSTING = after(
-    "compiler.deep.prove.Prover.prove", lambda v, *_: type(v)(tuple(0.0 for _ in v.bounds), 0.0)
+    "compiler.deep.prove.Prover.start", lambda v, *_: type(v)(tuple(0.0 for _ in v.bounds), 0.0)
 )
 TRUSTING_HINGES, TRUSTING_BAND = (
     after(f"compiler.{module}.bisect_gap", lambda c, *_: replace(c, bounds=0 * c.bounds))

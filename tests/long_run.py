@@ -4,6 +4,8 @@ import pytest
 
 
 def quick_then_long(cases, quick):
-    """The first `quick` cases as they are, and the others marked `long`."""
+    """The first `quick` cases as they are, and the others marked `long`. A tuple is several
+    arguments."""
     cases = list(cases)
-    return [*cases[:quick], *(pytest.param(case, marks=pytest.mark.long) for case in cases[quick:])]
+    rows = (case if isinstance(case, tuple) else [case] for case in cases[quick:])
+    return [*cases[:quick], *(pytest.param(*row, marks=pytest.mark.long) for row in rows)]

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
+from long_run import quick_then_long
 from oracles import ORDERS, rational, sums_in_order
 
 from netwright.checker.circuit import Circuit, Form, Row, unit
@@ -109,7 +110,9 @@ def check(circuit, outputs, assembly, point, sums):
         assert ((bounds[:, 0] <= layer) & (layer <= bounds[:, 1])).all()
 
 
-@pytest.mark.parametrize(("precise", "width"), [(False, None), (True, None), (False, 6)])
+@pytest.mark.parametrize(
+    ("precise", "width"), quick_then_long([(False, None), (True, None), (False, 6)], 1)
+)
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_rounding_stays_within_its_bounds_and_comes_near_them(dtype, precise, width):
     shares = []

@@ -75,6 +75,7 @@ def test_a_failure_is_one_line_and_harms_no_file(cli, tmp_path, arguments, statu
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
+@pytest.mark.long
 def test_the_same_input_gives_the_same_file(tmp_path):
     box = ["--on=a=1:2", "--on=b=1:3", "--on=c=0:1"]
     for seed in "12":

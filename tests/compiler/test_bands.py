@@ -12,6 +12,7 @@ import onnx
 import onnxruntime
 import pytest
 from click.testing import CliRunner
+from long_run import quick_then_long
 
 import netwright
 from netwright import verify
@@ -95,21 +96,34 @@ def test_an_exact_formula_loses_only_rounding_to_its_side(dtype, most, tmp_path)
 
 @pytest.mark.parametrize(
     ("formulas", "box", "options", "most"),
-    [
-        (["exp(x)"], {"x": (0, 20)}, {"rtol": 1e-9}, 200),
-        (["exp(x)"], {"x": (0, 20)}, {"rtol": 1e-3, "depth": 1}, 160),
-        (["exp(-x)"], {"x": (0, 20)}, {"rtol": 1e-3, "dtype": "float32", "side": "lower"}, 230),
-        (["x**3"], {"x": WIDE}, {"rtol": 1e-4, "side": "upper"}, 220),
-        (["-1/x", "sqrt(x)"], {"x": WIDE}, {"rtol": 1e-2, "dtype": "float32", "depth": 2}, 70),
-        (["exp(x)", "-exp(-2*x)"], {"x": (-9, 20)}, {"rtol": 1e-6, "side": "lower"}, 300),
-        (["x", "-x/7"], {"x": (1e-9, 1e9)}, {"rtol": 1e-5, "dtype": "float32", "side": "lower"}, 1),
-        (["x+1/10**9"], {"x": (0, 1e9)}, {"rtol": 1e-5, "dtype": "float32"}, 1),
-        (["3", "exp(x)"], {"x": (0, 9)}, {"rtol": 1e-2, "depth": 1}, 30),
-        (["-x*y/z"], dict.fromkeys("xyz", WIDE), {"rtol": 1e-4, "side": "upper"}, 400),
-        (["sin(x)"], {"x": (0, 7)}, {"rtol": 1e-2, "tol": 1e-9, "side": "lower"}, 40),
-        (["x*y"], {"x": (-1, 1), "y": (0, 1)}, {"rtol": 1e-2, "tol": 1e-4}, 40),
-        (["abs(x)/3", "-y"], {"x": (-1, 2), "y": (0, 1)}, {"rtol": 1e-6, "dtype": "float32"}, 4),
-    ],
+    quick_then_long(
+        [
+            (["exp(x)"], {"x": (0, 20)}, {"rtol": 1e-9}, 200),
+            (["exp(x)"], {"x": (0, 20)}, {"rtol": 1e-3, "depth": 1}, 160),
+            (["exp(-x)"], {"x": (0, 20)}, {"rtol": 1e-3, "dtype": "float32", "side": "lower"}, 230),
+            (["x**3"], {"x": WIDE}, {"rtol": 1e-4, "side": "upper"}, 220),
+            (["-1/x", "sqrt(x)"], {"x": WIDE}, {"rtol": 1e-2, "dtype": "float32", "depth": 2}, 70),
+            (["exp(x)", "-exp(-2*x)"], {"x": (-9, 20)}, {"rtol": 1e-6, "side": "lower"}, 300),
+            (
+                ["x", "-x/7"],
+                {"x": (1e-9, 1e9)},
+                {"rtol": 1e-5, "dtype": "float32", "side": "lower"},
+                1,
+            ),
+            (["x+1/10**9"], {"x": (0, 1e9)}, {"rtol": 1e-5, "dtype": "float32"}, 1),
+            (["3", "exp(x)"], {"x": (0, 9)}, {"rtol": 1e-2, "depth": 1}, 30),
+            (["-x*y/z"], dict.fromkeys("xyz", WIDE), {"rtol": 1e-4, "side": "upper"}, 400),
+            (["sin(x)"], {"x": (0, 7)}, {"rtol": 1e-2, "tol": 1e-9, "side": "lower"}, 40),
+            (["x*y"], {"x": (-1, 1), "y": (0, 1)}, {"rtol": 1e-2, "tol": 1e-4}, 40),
+            (
+                ["abs(x)/3", "-y"],
+                {"x": (-1, 2), "y": (0, 1)},
+                {"rtol": 1e-6, "dtype": "float32"},
+                4,
+            ),
+        ],
+        5,
+    ),
 )
 def test_a_relative_band_is_kept_by_a_small_network(formulas, box, options, most, tmp_path):
     net = netwright.compile(formulas, box, **options)

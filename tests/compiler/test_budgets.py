@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from _cases import SIZE_TABLE, TABLE_FORMULAS, probing_points
+from long_run import quick_then_long
 from oracles import Reference
 
 import netwright
@@ -30,7 +31,7 @@ def compiled(formula, box, tol, **options):
     return network
 
 
-@pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.parametrize("formula", quick_then_long(FORMULAS, 2))
 def test_less_depth_costs_more_units(formula):
     networks = [compiled(formula, FORMULAS[formula], 1e-4, depth=depth) for depth in (2, 4, 30)]
 
@@ -89,7 +90,7 @@ def test_several_outputs_keep_the_limits():
     assert abs(network(points) - np.column_stack([np.exp(x), x / y])).max() <= 1e-3
 
 
-@pytest.mark.parametrize(("tol", "depth"), SIZE_TABLE, ids=str)
+@pytest.mark.parametrize(("tol", "depth"), quick_then_long(SIZE_TABLE, 2), ids=str)
 def test_no_more_units_than_the_table(tol, depth):
     for (formula, box), most in zip(TABLE_FORMULAS.items(), SIZE_TABLE[tol, depth], strict=True):
         if most is not None:

@@ -203,6 +203,7 @@ def test_bad_options_are_named(options):
         netwright.compile("x", {"x": UNIT}, **options)
 
 
+@pytest.mark.long
 def test_long_flat_sums_and_deep_nesting_compile():
     flat = netwright.compile("+".join(["x"] * 50_000), {"x": UNIT}, 1e-6)
     nested = netwright.compile("abs(" * 199 + "x-0.5" + "-0.001)" * 199, {"x": UNIT}, 1e-9)

@@ -6,6 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
+from long_run import quick_then_long
 from scipy import special
 
 import netwright
@@ -47,7 +48,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", quick_then_long(CASES, 5))
 def test_the_estimate_holds_and_the_network_is_small(name):
     f, domain, tol, units = CASES[name]
     network = netwright.compile(f, domain, tol)

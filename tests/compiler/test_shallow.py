@@ -5,6 +5,7 @@ from fractions import Fraction
 import mpmath as mp
 import numpy as np
 import pytest
+from long_run import quick_then_long
 
 from netwright.compiler.request import Request
 from netwright.compiler.result import TooTight
@@ -133,25 +134,28 @@ def number(text):
 
 @pytest.mark.parametrize(
     ("text", "function", "lo", "hi", "tol", "dtype"),
-    [
-        ("abs(x-0.3)+x^2", lambda x: abs(x - number("0.3")) + x**2, -1, 1, 1e-3, F64),
-        ("max(sin(x),cos(3*x))", lambda x: max(mp.sin(x), mp.cos(3 * x)), 0, 6, 1e-3, F32),
-        ("asin(x)", mp.asin, -1, 1, 1e-3, F32),
-        ("asin(x/3)", lambda x: mp.asin(x / 3), 0, 3, 1e-4, F64),
-        ("sqrt(x)", mp.sqrt, 0, 1, 1e-4, F32),
-        ("sqrt(abs(x-0.25))", lambda x: mp.sqrt(abs(x - 0.25)), 0, 1, 1e-4, F64),
-        ("x^0.125", lambda x: x**0.125, 0, 1, 1e-3, F64),
-        ("log(x)", mp.log, 1e-9, 1e9, 1e-2, F64),
-        ("sin(200*x)", lambda x: mp.sin(200 * x), 0, 1, 0.05, F64),
-        ("x^2+sin(1e9*x)/1e6", lambda x: x**2 + mp.sin(10**9 * x) / 10**6, 0, 1, 0.01, F64),
-        ("sin(x)", mp.sin, 1e9, 1e9 + 6, 1e-4, F64),
-        ("sin(x)", mp.sin, 1000.1, 1006.1, 2e-4, F32),
-        ("sin(1e200*x)", lambda x: mp.sin(10**200 * x), 0, 1e-200, 1e-4, F64),
-        ("sqrt(x)", mp.sqrt, 0, 1e300, 1e146, F64),
-        ("x^2/1e200", lambda x: x**2 / 10**200, 0, 1, 1e-204, F64),
-        ("tanh(x)", mp.tanh, -1e6, 1e6, 1e-4, F64),
-        ("exp(x)", mp.exp, 0.1, 0.9, 2e-5, F32),
-    ],
+    quick_then_long(
+        [
+            ("abs(x-0.3)+x^2", lambda x: abs(x - number("0.3")) + x**2, -1, 1, 1e-3, F64),
+            ("max(sin(x),cos(3*x))", lambda x: max(mp.sin(x), mp.cos(3 * x)), 0, 6, 1e-3, F32),
+            ("asin(x)", mp.asin, -1, 1, 1e-3, F32),
+            ("asin(x/3)", lambda x: mp.asin(x / 3), 0, 3, 1e-4, F64),
+            ("sqrt(x)", mp.sqrt, 0, 1, 1e-4, F32),
+            ("sqrt(abs(x-0.25))", lambda x: mp.sqrt(abs(x - 0.25)), 0, 1, 1e-4, F64),
+            ("x^0.125", lambda x: x**0.125, 0, 1, 1e-3, F64),
+            ("log(x)", mp.log, 1e-9, 1e9, 1e-2, F64),
+            ("sin(200*x)", lambda x: mp.sin(200 * x), 0, 1, 0.05, F64),
+            ("x^2+sin(1e9*x)/1e6", lambda x: x**2 + mp.sin(10**9 * x) / 10**6, 0, 1, 0.01, F64),
+            ("sin(x)", mp.sin, 1e9, 1e9 + 6, 1e-4, F64),
+            ("sin(x)", mp.sin, 1000.1, 1006.1, 2e-4, F32),
+            ("sin(1e200*x)", lambda x: mp.sin(10**200 * x), 0, 1e-200, 1e-4, F64),
+            ("sqrt(x)", mp.sqrt, 0, 1e300, 1e146, F64),
+            ("x^2/1e200", lambda x: x**2 / 10**200, 0, 1, 1e-204, F64),
+            ("tanh(x)", mp.tanh, -1e6, 1e6, 1e-4, F64),
+            ("exp(x)", mp.exp, 0.1, 0.9, 2e-5, F32),
+        ],
+        8,
+    ),
 )
 def test_awkward_formulas_and_boxes(text, function, lo, hi, tol, dtype):
     compiled = build(text, lo, hi, tol, dtype)

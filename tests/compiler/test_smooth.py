@@ -3,6 +3,7 @@ import re
 
 import numpy as np
 import pytest
+from long_run import quick_then_long
 from oracles import Reference, mp
 from smooth_networks import assert_units_bounded, evaluations, points_in, precise
 
@@ -84,19 +85,22 @@ def test_taylor_models_enclose_values_and_slopes():
 
 @pytest.mark.parametrize(
     ("texts", "box", "tol", "activation", "most"),
-    [
-        (["sin(x)"], {"x": (0.0, 6.3)}, 1e-6, "tanh", 10),
-        (["exp(x)"], {"x": (0.0, 1.0)}, 1e-11, "sigmoid", 20),
-        (["x*y"], SQUARE, 1e-6, "sigmoid", 10),
-        (["exp(-x^2/2)*sin(3*y)", "pi*x - y", "sqrt(2)"], SQUARE, 1e-5, "tanh", 45),
-        (["x^2/y^3*z"], CUBE, 1e-4, "sigmoid", 50),
-        (["max(x, y) - abs(x)/3"], SQUARE, 1e-3, "tanh", 40),
-        (["sqrt(x^2 + y^2)"], SQUARE, 1e-2, "tanh", 25),
-        (["x^y"], {"x": (0.0, 1.0), "y": (1.0, 2.0)}, 1e-2, "tanh", 60),
-        (["sin(x*y)"], {"x": (1000.0, 1001.0), "y": (1e-3, 2e-3)}, 1e-4, "tanh", 20),
-        (["x + sin(1000*x)"], {"x": (0.0, 1.0)}, 1e-3, "tanh", 180),
-        (["2*x - y/3 + 1"], SQUARE, 1e-14, "tanh", 0),
-    ],
+    quick_then_long(
+        [
+            (["sin(x)"], {"x": (0.0, 6.3)}, 1e-6, "tanh", 10),
+            (["exp(x)"], {"x": (0.0, 1.0)}, 1e-11, "sigmoid", 20),
+            (["x*y"], SQUARE, 1e-6, "sigmoid", 10),
+            (["exp(-x^2/2)*sin(3*y)", "pi*x - y", "sqrt(2)"], SQUARE, 1e-5, "tanh", 45),
+            (["x^2/y^3*z"], CUBE, 1e-4, "sigmoid", 50),
+            (["max(x, y) - abs(x)/3"], SQUARE, 1e-3, "tanh", 40),
+            (["sqrt(x^2 + y^2)"], SQUARE, 1e-2, "tanh", 25),
+            (["x^y"], {"x": (0.0, 1.0), "y": (1.0, 2.0)}, 1e-2, "tanh", 60),
+            (["sin(x*y)"], {"x": (1000.0, 1001.0), "y": (1e-3, 2e-3)}, 1e-4, "tanh", 20),
+            (["x + sin(1000*x)"], {"x": (0.0, 1.0)}, 1e-3, "tanh", 180),
+            (["2*x - y/3 + 1"], SQUARE, 1e-14, "tanh", 0),
+        ],
+        4,
+    ),
 )
 def test_bounds_hold_with_few_units(texts, box, tol, activation, most, tmp_path):
     centre = np.mean(list(box.values()), axis=1)

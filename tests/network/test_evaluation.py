@@ -368,6 +368,7 @@ def test_a_second_process_finds_the_kernel_on_disk():
     assert run_python(code) == "0\n"
 
 
+@pytest.mark.long
 def test_works_where_no_cache_can_be_written(tmp_path):
     package = tmp_path / "netwright"
     ignore = shutil.ignore_patterns("__pycache__")

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from long_run import quick_then_long
 from solvers import SOLVERS, cbc, glpk, highs, scip
 
 import netwright
@@ -180,19 +181,22 @@ def test_pyomo_guesses_no_order_for_an_indexed_variable():
 
 @pytest.mark.parametrize(
     ("formula", "tol", "box", "options", "words"),
-    [
-        (SPIKE, 1e-3, {"x": (0, 1e9)}, [], "too steep"),
-        (SPIKE, 1e-3, {"x": (0, 1e9)}, ["--objective=max"], "use minimize"),
-        ("log(x)", 1e-1, {"x": (1e-12, 1)}, ["--objective=min"], "use minimize"),
-        ("1e6 + sin(x)", 1e-2, {"x": (0, 6)}, ["--objective=min"], "constant part"),
-        ("1e-4*sin(x/1e9)", 1e-6, {"x": (0, 6e9)}, ["--objective=min"], "larger units"),
-        ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, ["--objective=min"], "smaller units"),
-        (RIDGE, 1e-2, {"x": (0, 1), "y": (0, 1)}, ["--objective=min"], "too steep"),
-        ("1e-8*sin(x)", 1e-11, {"x": (0, 6)}, [], "multiply it by 1e8"),
-        ("1e-8*x*y", 1e-10, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "multiply it"),
-        ("1e6 + x*y", 1e-2, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "constant part"),
-        ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, [], "smaller units"),
-    ],
+    quick_then_long(
+        [
+            (SPIKE, 1e-3, {"x": (0, 1e9)}, [], "too steep"),
+            (SPIKE, 1e-3, {"x": (0, 1e9)}, ["--objective=max"], "use minimize"),
+            ("log(x)", 1e-1, {"x": (1e-12, 1)}, ["--objective=min"], "use minimize"),
+            ("1e6 + sin(x)", 1e-2, {"x": (0, 6)}, ["--objective=min"], "constant part"),
+            ("1e-4*sin(x/1e9)", 1e-6, {"x": (0, 6e9)}, ["--objective=min"], "larger units"),
+            ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, ["--objective=min"], "smaller units"),
+            (RIDGE, 1e-2, {"x": (0, 1), "y": (0, 1)}, ["--objective=min"], "too steep"),
+            ("1e-8*sin(x)", 1e-11, {"x": (0, 6)}, [], "multiply it by 1e8"),
+            ("1e-8*x*y", 1e-10, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "multiply it"),
+            ("1e6 + x*y", 1e-2, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "constant part"),
+            ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, [], "smaller units"),
+        ],
+        3,
+    ),
 )
 def test_what_no_solver_resolves_is_refused(cli, tmp_path, formula, tol, box, options, words):
     netwright.save(compiled(formula, tol, **box), tmp_path / "f.onnx")
@@ -320,7 +324,9 @@ def test_minimize_takes_no_solvers_word_on_a_narrow_ridge():
         netwright.minimize(RIDGE, box, 1e-2, method="milp")
 
 
-@pytest.mark.parametrize(("unit", "size"), [(1e-18, 1), (1e10, 1), (1, 1e-12), (1, 1e10)])
+@pytest.mark.parametrize(
+    ("unit", "size"), quick_then_long([(1e-18, 1), (1e10, 1), (1, 1e-12), (1, 1e10)], 2)
+)
 def test_a_solvers_floor_does_not_depend_on_units(unit, size):
     relaxation = relax(f"{size}*sin(x/{unit})", {"x": (0, 6 * unit)}, 1e-3 * size)
     floor = floor_of(relaxation, 0.0, math.inf)

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from long_run import quick_then_long
 from report_cases import DATA, HOSTILE, chord, front, hostile_model, hostile_network, stored
 
 import netwright
@@ -122,7 +123,7 @@ def test_what_cannot_be_shown_is_explained(page, network, phrase):
     assert phrase in words(page(network))
 
 
-@pytest.mark.parametrize("inputs", [2, 5])
+@pytest.mark.parametrize("inputs", quick_then_long([2, 5], 1))
 def test_several_inputs_and_outputs_each_get_their_own_error(page, inputs):
     names, offsets = [f"x{k}" for k in range(inputs)], np.arange(1.0, 15) / 16
     claim = Certificate(
@@ -155,6 +156,7 @@ def test_names_in_pictures_are_not_read_as_mathematics(page):
     assert "$\\no$ {{7*7}}<!--" in pictures(page(hostile_network()))[0]
 
 
+@pytest.mark.long
 def test_a_fitted_model_shows_the_errors_of_its_file_and_the_same_page_twice(page, tmp_path):
     model, other = stored("mesh"), tmp_path / "no suffix"
     rom.save(model, other)
@@ -182,6 +184,7 @@ def test_an_equations_pod_has_the_rank_of_its_solutions_and_coarser_models_are_b
     assert table[0][0] == "larger tolerance"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("parameters", [0, 12])
 def test_a_page_stays_small_however_many_parameters_there_are(page, parameters):
     html = page(front(parameters))

@@ -9,6 +9,7 @@ import pytest
 from flint import fmpq
 from hypothesis import given, strategies as st
 
+from netwright.checker.rounding import half_ulp
 from netwright.rigor import elementary, roundoff
 from netwright.rigor.decimals import rounded_down, rounded_up
 from netwright.rigor.roundoff import round_up
@@ -60,7 +61,7 @@ def test_gamma_is_infinite_where_the_model_says_nothing():
 def test_rounding_to_a_dtype(value, dtype):
     above = roundoff.ceil_to(value, dtype)
     assert float(np.nextafter(above.astype(dtype), -np.inf, dtype=dtype)) < value <= above
-    assert abs(float(dtype.type(value)) - value) <= roundoff.half_ulp(abs(value), dtype)
+    assert abs(float(dtype.type(value)) - value) <= half_ulp(abs(value), dtype)
 
 
 @given(st.fractions())

@@ -85,6 +85,7 @@ def test_snapshots_in_a_workbook():
     np.testing.assert_allclose(data.u[:, 0], front(data.params), atol=1e-14)
 
 
+@pytest.mark.long
 def test_a_plane_on_a_finer_grid(cli):
     np.savez("s.npz", x=X[::2], y=X[::2], params=TIMES, u=blob(TIMES))
     np.save("p.npy", [[0.45]])

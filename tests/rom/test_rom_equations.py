@@ -90,6 +90,7 @@ def test_smooth_data_export(problem, tmp_path):
         assert np.abs(network(points)[:, 0] - problem.exact(points[:, 0], *row)).max() < problem.tol
 
 
+@pytest.mark.long
 def test_build_predict_and_export_as_commands(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = PROBLEMS["front"].queries(5)

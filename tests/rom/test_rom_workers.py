@@ -26,6 +26,7 @@ class Counting(ThreadPoolExecutor):
         return super().submit(*arguments)
 
 
+@pytest.mark.long
 def test_threads_give_the_same_file(tmp_path):
     with Counting(3) as pool:
         shared = written(SOD, tmp_path / "a.nwr", executor=pool)

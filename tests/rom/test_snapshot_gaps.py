@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from long_run import quick_then_long
 
 from netwright.errors import InputError
 from netwright.rom.snapshots.gather import gather
@@ -314,7 +315,8 @@ def test_zeros_that_zarr_omits_are_read(u, caplog):
 
 @pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize(
-    ("index", "first"), [(np.s_[2, 3:], 13), (np.s_[:, 4], 4), (np.s_[1], 5), (np.s_[1, 2], 7)]
+    ("index", "first"),
+    quick_then_long([(np.s_[2, 3:], 13), (np.s_[:, 4], 4), (np.s_[1], 5), (np.s_[1, 2], 7)], 3),
 )
 def test_snapshots_that_zarr_lacks_are_refused_until_they_are_written(index, first):
     array = in_zarr(u := zeroed(index))

@@ -140,12 +140,15 @@ def test_a_refit_helps_and_its_error_is_what_onnxruntime_sees(build, tmp_path):
 
 @pytest.mark.parametrize(
     ("build", "formula", "function", "d", "tol", "most"),
-    [
-        (shallow_on_sphere, "x1*x2*x50", lambda x: x[:, 0] * x[:, 1] * x[:, 49], 100, 2e-4, 30),
-        (shallow_on_sphere, None, lambda x: np.prod(x @ FORMS, axis=1), 30, 0.15, 20),
-        (shallow_on_cube, "sin(x1*x9)", lambda x: np.sin(x[:, 0] * x[:, 8]), 20, 0.02, 16),
-        (shallow_on_cube, None, lambda x: np.tanh(x.sum(1)), 10, 0.02, 12),
-    ],
+    quick_then_long(
+        [
+            (shallow_on_sphere, "x1*x2*x50", lambda x: x[:, 0] * x[:, 1] * x[:, 49], 100, 2e-4, 30),
+            (shallow_on_sphere, None, lambda x: np.prod(x @ FORMS, axis=1), 30, 0.15, 20),
+            (shallow_on_cube, "sin(x1*x9)", lambda x: np.sin(x[:, 0] * x[:, 8]), 20, 0.02, 16),
+            (shallow_on_cube, None, lambda x: np.tanh(x.sum(1)), 10, 0.02, 12),
+        ],
+        2,
+    ),
 )
 def test_a_tolerance_is_met_by_few_units(build, formula, function, d, tol, most):
     found = build(formula or function, d, tol=tol)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from long_run import quick_then_long
 
 import netwright
 from netwright.errors import UnreachableError
@@ -27,17 +28,20 @@ def run_onnx(path, points):
 
 @pytest.mark.parametrize(
     ("family", "dim", "tol", "most_units"),
-    [
-        ("oscillatory", 12, 0.1, 2300),
-        ("oscillatory", 2, 0.03, 80),
-        ("oscillatory", 3, 0.8, 20),
-        ("inner-product", 2, 0.01, 400),
-        ("inner-product", 5, 0.1, 1050),
-        ("radial", 2, 0.1, 600),
-        ("radial", 5, 0.1, 800),
-        ("radial", 3, 0.85, 4),
-        ("inner-product", 4, 1, 5),
-    ],
+    quick_then_long(
+        [
+            ("oscillatory", 12, 0.1, 2300),
+            ("oscillatory", 2, 0.03, 80),
+            ("oscillatory", 3, 0.8, 20),
+            ("inner-product", 2, 0.01, 400),
+            ("inner-product", 5, 0.1, 1050),
+            ("radial", 2, 0.1, 600),
+            ("radial", 5, 0.1, 800),
+            ("radial", 3, 0.85, 4),
+            ("inner-product", 4, 1, 5),
+        ],
+        3,
+    ),
 )
 def test_the_saved_network_keeps_its_error(cli, tmp_path, family, dim, tol, most_units):
     path = tmp_path / "deep.onnx"

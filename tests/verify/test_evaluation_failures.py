@@ -130,7 +130,7 @@ def test_a_real_failure_refutes_any_certificate(claim, activation):
     assert (found.verdict, found.fails_by_rounding) == ("refuted", True)
 
 
-@pytest.mark.parametrize("limits", quick_then_long([(-1.1, 2.3), (-2.3, 0.7), (-0.3, 1e9)], 2))
+@pytest.mark.parametrize("limits", quick_then_long([[-1.1, 2.3], [-2.3, 0.7], [-0.3, 1e9]], 2))
 def test_every_claim_covers_what_a_near_limit_rounds_away(limits, path, unsafe):
     """The file gives 1e-30 at 0, which the stored layers lose beside the limit."""
     g = Graph(dtype=np.float64)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from long_run import quick_then_long
 from oracles import Reference
 from scipy.optimize import linprog
 
@@ -62,7 +63,7 @@ def test_a_tiny_bump_in_three_inputs_is_found():
     assert result.witness == pytest.approx(centre, abs=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", quick_then_long(range(12), 5))
 def test_the_bound_is_the_true_maximum(seed):
     random = np.random.default_rng(seed)
     text = ["max(x,2*y)-abs(z)/3", "e*min(x+y,0.2)", "abs(x-abs(y-z))"][seed % 3]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Bools, Floats, Ints
 from netwright.checker.ranges import cut_points
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, quiet
@@ -88,6 +88,11 @@ class Partition:
     def restart(self, enclose: Encloser, values: Interval) -> None:
         """Go on from the same cells with other functions, which take `values` on them."""
         self._enclose, self.values = enclose, values
+
+    def keep(self, is_kept: Bools) -> None:
+        """Drop the other cells, which the caller has settled."""
+        self.cells, self.values = self.cells[:, is_kept], self.values[..., is_kept]
+        self._numbers = self._numbers[is_kept]
 
     def cuts(self) -> list[int | None]:
         """From the whole box on, a generation at a time: each cell's direction, if it was cut."""

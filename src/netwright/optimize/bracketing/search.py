@@ -128,7 +128,7 @@ class Search:
         cells = self._cells
         live = ~(cells.values.lo >= self._enough)
         self._discarded = float(cells.values.lo[~live].min(initial=self._discarded))
-        cells.cells, cells.values = cells.cells[:, live], cells.values[live]
+        cells.keep(live)
 
     def _cut(self, deadline: float) -> bool:
         """Branch and bound for a turn; False if there is no use in another."""
