@@ -156,7 +156,7 @@ def _words(facts: dict[str, Any], band: str | None) -> str:
         for claim in claims
     ]
     if not facts["has_proof"]:
-        lines.append("the file carries no proof for the checker; netwright verify can search")
+        lines.append("this network has no proof for the checker; netwright verify can search")
     lines += [f"assumed: {text}" for text in facts["assumes"]]
     lines += [
         f"clamped: {part} may reach the edge of its function's domain" for part in facts["clamped"]
