@@ -14,7 +14,8 @@ from netwright.errors import UnreachableError
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.piecewise.hinges import store
-from netwright.rigor.gap import largest_gap
+from netwright.rigor.gap import taylor_bounds
+from netwright.rigor.interval import Interval
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -247,7 +248,9 @@ def test_gap_bounds_hold_on_single_cells(order):
             return ((x * d + c) * x + b) * x + a
 
         largest = abs(cubic(np.linspace(*edges, 1001))).max()
-        assert largest_gap(cubic, edges, order=order, parts=1, enough=np.inf).upper >= largest
+        assert (
+            taylor_bounds(cubic, Interval(edges[:1], edges[1:]), np.zeros(1), order)[2] >= largest
+        )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Prove the largest gap between a function of one variable and a piecewise model of it."""
+"""Bound the gap between a function of one variable and a piecewise model of it, cell by cell."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +8,8 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
-from netwright.rigor.roundoff import LARGEST, TINY, UNIT_ROUNDOFF, quiet, round_up
+from netwright.rigor.roundoff import LARGEST, TINY, UNIT_ROUNDOFF, round_up
 
-_CHUNK = 4096
-_MAX_ROUNDS = 600
 _PARABOLA_ERROR = 32 * UNIT_ROUNDOFF  # `parabola` rounds at most 8 times on the way to a result
 
 # The jet of the variable on some cells, and the piece of each, to the jet of function - model.
@@ -25,52 +23,6 @@ class Gap:
     upper: float
     seen: float
     where: float
-
-
-@quiet
-def largest_gap(
-    difference: Difference,
-    edges: Floats,
-    *,
-    order: int,
-    parts: int,
-    enough: float = 0.0,
-    hopeless: float = np.inf,
-    slack: float = 0.01,
-) -> Gap:
-    """Bound |function - model| between the first and the last of `edges`, by Taylor's theorem.
-
-    Piece i lies between edges i and i + 1, and starts as `parts` cells. Cells are cut until the
-    bound is below `enough` or within `slack` of the gap seen. Once that gap passes `hopeless`,
-    the search stops with an infinite bound.
-    """
-    pieces = len(edges) - 1
-    stack: list[tuple[Floats, Floats, Ints, int]] = [
-        (edges[:-1][i : i + step], edges[1:][i : i + step], np.arange(pieces)[i : i + step], 0)
-        for step in [max(1, _CHUNK // parts)]
-        for i in range(0, pieces, step)
-    ]
-    allowance = 200_000 + 40 * pieces * parts
-    upper = seen = 0.0
-    where = float(edges[0])
-    while stack:
-        lo, hi, piece, rounds = stack.pop()
-        lo, hi, piece = cut(lo, hi, piece, 4 if rounds else parts)
-        middle, gaps, bounds = taylor_bounds(difference, Interval(lo, hi), piece, order)
-        allowance -= len(lo)
-        finite = np.where(np.isfinite(gaps.magnitude), gaps.magnitude, 0.0)
-        if finite.max() > seen:
-            seen, where = float(finite.max()), float(middle[finite.argmax()])
-        if seen > hopeless:
-            return Gap(np.inf, seen, where)
-        loose = (bounds > max(enough, seen * (1 + slack))) & (lo < middle) & (middle < hi)
-        loose &= allowance > 0 and rounds < _MAX_ROUNDS
-        upper = max(upper, float(bounds[~loose].max(initial=0.0)))
-        index = np.flatnonzero(loose)
-        for start in range(0, len(index), _CHUNK // 4):
-            some = index[start : start + _CHUNK // 4]
-            stack.append((lo[some], hi[some], piece[some], rounds + 1))
-    return Gap(upper, seen, where)
 
 
 def cut(lo: Floats, hi: Floats, piece: Ints, parts: int) -> tuple[Floats, Floats, Ints]:
