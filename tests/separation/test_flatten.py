@@ -239,6 +239,7 @@ def test_a_certificate_is_chained_only_on_a_box_that_it_covers():
     assert claim.error_bound >= source.certificate.error_bound + done.error_bound
     assert abs(values(done.network, x) - x * x).max() <= claim.error_bound
     assert "cos" in claim.assumptions[0]
+    assert claim.proof is None  # the source's is about other layers
     assert flatten(source, (-1, 1.1), 0.1).network.certificate is None
     assert flatten(source, Ball(0.5), 0.1).network.certificate is None
 

@@ -1,7 +1,6 @@
 """Bound the gap between a function of one variable and a piecewise model of it, cell by cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,15 +13,6 @@ _PARABOLA_ERROR = 32 * UNIT_ROUNDOFF  # `parabola` rounds at most 8 times on the
 
 # The jet of the variable on some cells, and the piece of each, to the jet of function - model.
 Difference = Callable[[Jet, Ints], Jet]
-
-
-@dataclass(frozen=True)
-class Gap:
-    """`upper` is a proved bound on the gap; about `seen` of it occurs at the point `where`."""
-
-    upper: float
-    seen: float
-    where: float
 
 
 def cut(lo: Floats, hi: Floats, piece: Ints, parts: int) -> tuple[Floats, Floats, Ints]:

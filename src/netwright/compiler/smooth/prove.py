@@ -14,7 +14,7 @@ from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr
 from netwright.numerics.ridges import Ridges
 from netwright.rigor.elementary import TANH_ERROR, tanh
-from netwright.rigor.gap import Gap, cut
+from netwright.rigor.gap import cut
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
 from netwright.rigor.roundoff import EPSILON, TINY, quiet, round_up
@@ -23,6 +23,15 @@ _MAX_CELLS, _MAX_ROUNDS, _FEW = 60_000, 200, 16
 
 # Cells, their middles and their radii, to a value seen in each and a proved bound on each.
 _Measure = Callable[[Interval, Floats, Floats], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """`upper` is a proved bound on the gap; about `seen` of it occurs at the point `where`."""
+
+    upper: float
+    seen: float
+    where: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -213,6 +213,7 @@ def _certificate(source: Network, done: Flattening) -> Certificate | None:
         rtol=None,
         atol=0.0,
         unit_bounds=None,
+        proof=None,
     )
 
 
