@@ -134,7 +134,11 @@ class Interval:
         if result := _single(self, operand, operator.mul):
             return result
         a, b = _corners(self, Interval.of(operand))
-        return _outward(a * b, _are_short(a, b), (a == 0) | (b == 0))
+        products, is_exact = a * b, _are_short(a, b)
+        if not is_exact.any() and (abs(products) > TINY).all():  # the same, but quicker
+            lo, hi = products.min(axis=(0, 1)), products.max(axis=(0, 1))
+            return Interval(np.nextafter(lo, -np.inf), np.nextafter(hi, np.inf))
+        return _outward(products, is_exact, (a == 0) | (b == 0))
 
     @quiet
     def __truediv__(self, operand: Operand) -> "Interval":
@@ -169,13 +173,21 @@ class Interval:
             power = power * power * base if bit == "1" else power * power
         return Interval(power.lo[0], power.hi[1]) if n % 2 else power
 
+    @quiet
     def at_ends(self, function: Callable[[Any], Any]) -> "Interval":
         """Enclose a function of an Arb ball at `lo` and at `hi`, along a new first axis."""
         points, places = np.unique([self.lo, self.hi], return_inverse=True)
         with precision():
             balls = [function(arb(x)) if math.isfinite(x) else arb.nan() for x in points.tolist()]
-            ends = np.array([_ball_ends(ball) for ball in balls])
-        return Interval(*ends.T)[places.reshape(2, *self.lo.shape)]
+            centres = np.fromiter(map(float, balls), np.float64, len(balls))
+            bits = np.fromiter(map(arb.rel_accuracy_bits, balls), np.float64, len(balls))
+            # Arb converts a centre to the nearest float, so one step covers a radius below 2⁻⁶⁰ of
+            # a normal centre. Any other ball, which may be exact, has its two ends converted.
+            ends = np.nextafter(centres, [[-np.inf], [np.inf]])
+            is_usual = (bits > 60) & (bits < 256) & (abs(centres) > TINY) & (abs(centres) < LARGEST)
+            for i in np.flatnonzero(~is_usual):
+                ends[:, i] = _ball_ends(balls[i])
+        return Interval(*ends)[places.reshape(2, *self.lo.shape)]
 
 
 ZERO, ONE = Interval(0.0), Interval(1.0)
@@ -191,23 +203,16 @@ def precision(bits: int = 128) -> Iterator[None]:
 
 
 def _ball_ends(ball: Any) -> tuple[float, float]:
-    """Floats below and above a ball. Arb converts a ball's centre to the nearest float.
-
-    So one step from there covers a radius below 2⁻⁶⁰ of a normal centre. Any other ball, which
-    may be exact, has its two ends converted.
-    """
-    lo = hi = float(ball)
-    if not (60 < ball.rel_accuracy_bits() < 256 and TINY < abs(lo) < LARGEST):
-        if not ball.is_finite():
-            return -math.inf, math.inf
-        lo, hi = float(lower := ball.lower()), float(upper := ball.upper())
-        if lower >= lo and upper <= hi:
-            return lo, hi
-        return (
-            math.nextafter(lo, 0.0 if lower >= 0 else -math.inf),
-            math.nextafter(hi, 0.0 if upper <= 0 else math.inf),
-        )
-    return math.nextafter(lo, -math.inf), math.nextafter(hi, math.inf)
+    """Floats below and above a ball. A conversion is within one step, and keeps the sign."""
+    if not ball.is_finite():
+        return -math.inf, math.inf
+    lo, hi = float(lower := ball.lower()), float(upper := ball.upper())
+    if lower >= lo and upper <= hi:
+        return lo, hi
+    return (
+        math.nextafter(lo, 0.0 if lower >= 0 else -math.inf),
+        math.nextafter(hi, 0.0 if upper <= 0 else math.inf),
+    )
 
 
 @quiet

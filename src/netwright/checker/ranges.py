@@ -17,7 +17,7 @@ from .untrusted import BadFile, Floats, Record, at_most, pick, reals, require, s
 LEAF, FIRST_DIRECTION = ".", "0"
 MAX_SIDES = 2**25  # cells × directions, in one tree
 _MAX_GRADIENT = 16  # inputs, up to which the mean value theorem is used
-_BATCH = 2**19  # nodes × cells that are evaluated at once
+_BATCH = 2**21  # nodes × cells that are evaluated at once
 
 
 @quiet

@@ -143,16 +143,33 @@ class Function:
         value = Interval(np.where(has_trough, -np.inf, lo), np.where(has_crest, np.inf, hi))
         return value.clip(self.image)
 
+    @quiet
+    def _with_slope(self, x: Interval, order: int) -> list[Interval]:
+        """Enclose an f with f″ = ±f, and f′. A sinusoid stays within s²/2 of a tangent s away.
+
+        That is used at high orders, where a cell and its middle then share one point for Arb.
+        """
+        assert isinstance(self.slope, tuple)
+        other, first, second = FUNCTIONS[self.slope[0]], *self.slope[1:]
+        if order <= 2 or isinstance(self.shape, str):
+            value = self.enclose(x)
+            return [value, (value if other is self else other.enclose(x)) * first]
+        grid = np.ldexp(1.0, np.clip(np.frexp(x.middle)[1] - 32, -900, -30))
+        point = Interval(np.round(np.clip(x.middle, -1e200, 1e200) / grid) * grid)
+        f, g, step = point.at_ends(self.ball)[0], point.at_ends(other.ball)[0] * first, x - point
+        bend = round_up(step.magnitude**2 / 2)
+        tangents = f + g * step, g + f * step * (first * second)
+        return [tangent.widen(bend).clip(self.image) for tangent in tangents]
+
     def expand(self, x: Jet) -> Jet:
-        series = [self.enclose(x[0])]
         if not x.terms[1:] or self.slope is None:
-            return Jet(series, x.order).rough_where(len(x.terms) > 1)
+            return Jet([self.enclose(x[0])], x.order).rough_where(len(x.terms) > 1)
         if isinstance(self.slope, tuple):
-            name, first, second = self.slope
-            series.append(FUNCTIONS[name].enclose(x[0]) * first)
+            series, sign = self._with_slope(x[0], x.order), self.slope[1] * self.slope[2]
             for k in range(2, x.order + 1):
-                series.append(series[k - 2] * fmpq(first * second, k * (k - 1)))
+                series.append(series[k - 2] * fmpq(sign, k * (k - 1)))
         else:  # each coefficient of the derivative gives the next one of the function
+            series = [self.enclose(x[0])]
             for k in range(x.order):
                 slope = self.slope(Jet([x[0].clip(self.domain), ONE], k), Jet(series, k))
                 series.append(slope[k] * fmpq(1, k + 1))
