@@ -152,8 +152,7 @@ class Function:
         assert isinstance(self.slope, tuple)
         other, first, second = FUNCTIONS[self.slope[0]], *self.slope[1:]
         if order <= 2 or isinstance(self.shape, str):
-            value = self.enclose(x)
-            return [value, (value if other is self else other.enclose(x)) * first]
+            return [self.enclose(x), other.enclose(x) * first]
         grid = np.ldexp(1.0, np.clip(np.frexp(x.middle)[1] - 32, -900, -30))
         point = Interval(np.round(np.clip(x.middle, -1e200, 1e200) / grid) * grid)
         f, g, step = point.at_ends(self.ball)[0], point.at_ends(other.ball)[0] * first, x - point
@@ -164,6 +163,14 @@ class Function:
     def expand(self, x: Jet) -> Jet:
         if not x.terms[1:] or self.slope is None:
             return Jet([self.enclose(x[0])], x.order).rough_where(len(x.terms) > 1)
+        if self.ball is arb.exp:  # from y′ = x′·y, which is quicker than composing
+            slopes, terms = (
+                [term * j for j, term in enumerate(x.terms[1:], 1)],
+                [self.enclose(x[0])],
+            )
+            for k in range(1, x.order + 1):
+                terms.append(sum(map(Interval.__mul__, slopes, terms[::-1]), ZERO) * fmpq(1, k))
+            return Jet(terms, x.order)
         if isinstance(self.slope, tuple):
             series, sign = self._with_slope(x[0], x.order), self.slope[1] * self.slope[2]
             for k in range(2, x.order + 1):
@@ -191,7 +198,7 @@ _UNIT, _FROM_ONE = Interval(-1.0, 1.0), Interval(1.0, math.inf)
 _QUARTER, _GAUSS = _UNIT * PI * 0.5, Interval(2.0) / PI ** fmpq(1, 2)
 
 FUNCTIONS: dict[str, Function] = {
-    "exp": Function(arb.exp, ("exp", 1, 1), image=NON_NEGATIVE),
+    "exp": Function(arb.exp, lambda x, y: y, image=NON_NEGATIVE),
     "log": Function(arb.log, lambda x, y: x**-1, domain=NON_NEGATIVE, is_open=True),
     "sin": Function(arb.sin, ("cos", 1, -1), 0.5, image=_UNIT, parity=-1),
     "cos": Function(arb.cos, ("sin", -1, 1), 0.0, image=_UNIT, parity=1),
