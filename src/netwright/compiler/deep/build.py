@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,8 @@ def build(
         allowed = 0.0 if gadget.is_exact else allowances.take(gadget.node)
         stray = max((float(budget.strays[arg].max()) for arg in gadget.args), default=0.0)
         style = replace(styles[gadget.node], stray=stray)
-        record = {"node": witness.row(gadget.node), "args": [numbers[arg] for arg in gadget.args]}
+        args = [numbers[arg] for arg in gadget.args]
+        record: dict[str, Any] = {"node": witness.row(gadget.node), "args": args}
         if operands:
             record["ranges"] = [
                 [signal.lo, signal.hi, int(is_held)] for signal, is_held in operands
