@@ -11,7 +11,7 @@ from flint import arb, fmpq
 from hypothesis import given, settings, strategies as st
 from oracles import Reference, Undefined, mp, rational
 
-from netwright.checker.formulas import Graph, evaluate, parse
+from netwright.checker.formulas import Graph, evaluate
 from netwright.checker.intervals import (
     LARGEST,
     ONE,
@@ -22,6 +22,7 @@ from netwright.checker.intervals import (
     precision,
     round_up,
 )
+from netwright.checker.parser import parse
 from netwright.checker.taylor import FUNCTIONS, Jet, taylor_enclosure
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # as the checker runs them

@@ -10,8 +10,9 @@ from oracles import Reference, Undefined
 
 from netwright.checker import formulas, ranges
 from netwright.checker.claim import refusing_damage
-from netwright.checker.formulas import Graph, parse
+from netwright.checker.formulas import Graph
 from netwright.checker.intervals import Interval
+from netwright.checker.parser import parse
 from netwright.checker.ranges import Ranges, leaves
 from netwright.checker.untrusted import BadFile, Rejected, spend, work_limit
 from netwright.errors import InputError

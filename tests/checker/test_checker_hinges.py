@@ -8,10 +8,11 @@ import pytest
 from oracles import ORDERS, rational, sums_in_order
 
 from netwright.checker.decoder import code, decoded, decoder_layers
-from netwright.checker.formulas import Graph, evaluate, parse
+from netwright.checker.formulas import Graph, evaluate
 from netwright.checker.hinges import as_computed, at_ends, hinge_bounds, polyline
 from netwright.checker.identities import Facts
 from netwright.checker.intervals import Interval
+from netwright.checker.parser import parse
 from netwright.checker.rounding import Layer
 from netwright.checker.taylor import Jet
 from netwright.checker.untrusted import Rejected

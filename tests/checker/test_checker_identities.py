@@ -8,9 +8,10 @@ from hypothesis import given, settings, strategies as st
 from oracles import Reference
 
 from netwright.checker.claim import refusing_damage
-from netwright.checker.formulas import Graph, parse
+from netwright.checker.formulas import Graph
 from netwright.checker.identities import Facts, mirrored
 from netwright.checker.intervals import Interval
+from netwright.checker.parser import parse
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
 
 BOX = {"x": (-2, 2), "y": (-1, 3), "p": (0.5, 2), "q": (1, 3), "n": (-3, -1), "z": (0, 1)}

@@ -7,9 +7,10 @@ import pytest
 from oracles import ORDERS, sums_in_order
 
 from netwright.checker.claim import Claim, check_claim
-from netwright.checker.formulas import Graph, parse
+from netwright.checker.formulas import Graph
 from netwright.checker.identities import Facts
 from netwright.checker.intervals import Interval
+from netwright.checker.parser import parse
 from netwright.checker.steps import Steps, odd_slopes
 from netwright.checker.untrusted import BadFile, Rejected
 from netwright.circuit.assembly import assemble

@@ -16,11 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .decoder import MAX_STEPS, code, decoded, decoder_layers
-from .formulas import MAX_CHARACTERS, Graph, Node, parse
+from .extensions import extended
+from .formulas import Graph, Node
 from .hinges import at_ends, hinge_bounds, polyline
 from .identities import Facts
 from .intervals import ENTIRE, ONE, TINY, ZERO, Interval, exact, round_up
 from .layers import Matching
+from .parser import MAX_CHARACTERS, parse
 from .ranges import batches
 from .rounding import Dense, Layer
 from .steps import Steps
@@ -51,6 +53,8 @@ class Claim:
     ----------
     is_conditional
         If set, all is claimed only where the formulas are defined.
+    has_limits
+        If set, a formula may be undefined at points where it has a limit, which then stands for it.
     side
         If 1, no output is below its formula; if −1, none is above.
     band
@@ -66,6 +70,7 @@ class Claim:
     side: int = 0
     band: tuple[float, float] | None = None
     unit_bounds: Sequence[Interval] | None = None
+    has_limits: bool = False
 
 
 class Shown(NamedTuple):
@@ -116,10 +121,17 @@ def check_claim(layers: Sequence[Dense], claim: Claim, proof: str) -> Shown:
 
 def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
     graph = Graph(len(claim.box))
-    facts = Facts(graph, Interval(*np.array(list(claim.box.values()), np.float64).T), proof)
+    box = Interval(*np.array(list(claim.box.values()), np.float64).T)
+    facts = Facts(graph, box, proof)
     ranges = zip(claim.box.items(), graph.variables, strict=True)
     names = {name: v if lo < hi else graph.constant(lo) for (name, (lo, hi)), v in ranges}
     roots = [parse(graph, text, names) for text in claim.formulas]
+    if "extensions" in proof:  # with facts of their own, which take nothing as given
+        own = Facts(graph, box, proof["extensions"])
+        roots = [
+            extended(own, root, steps, may_clamp=claim.is_conditional, may_limit=claim.has_limits)
+            for root, steps in zip(roots, proof["extensions"]["steps"], strict=True)
+        ]
     for root in roots:
         facts.define(root, is_given=claim.is_conditional)
     show = _decoder if "decoder" in proof else show_outputs

@@ -105,4 +105,5 @@ def _claim(record: Record) -> Claim:
         arrays = (np.frombuffer(base64.b64decode(text, validate=True), "<f8") for text in units)
         units = [Interval(*array.reshape(-1, 2).T) for array in arrays]
     side = {None: 0, "upper": 1, "lower": -1}[record.get("side")]
-    return Claim(formulas, box, bounds, bool(record["clamped"]), side, band, units)
+    has_limits = bool(record.get("singularities"))
+    return Claim(formulas, box, bounds, bool(record["clamped"]), side, band, units, has_limits)

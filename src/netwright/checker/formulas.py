@@ -1,24 +1,25 @@
-"""Formulas as graphs: reading them from text and from a proof, and enclosing them on cells."""
+"""Formulas as graphs: making them, reading them from a proof, and enclosing them on cells."""
 
 import operator
-import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from flint import fmpq
 
+from . import remainders, special
 from .intervals import PI, Interval, exact
 from .taylor import FUNCTIONS, Function, Jet
 from .untrusted import BadFile, Exact, Rejected, at_most, counted, pick, rational, spend, whole
 
-MAX_CHARACTERS = 100_000  # in all the formulas of a claim
 MAX_NODES = 2**20  # in one graph, with all that a proof makes
 _FOLDED_BITS = 4096  # a larger power of a number stays a node
+_ARITIES = {"pi": 0, "abs": 1, "max": 2, "pow": 2, "atan2": 2, "where": 3}
+# Each makes a function from a node's numbers, such as an order, or refuses them.
+FAMILIES: dict[str, Callable[..., Function]] = special.FAMILIES | remainders.FAMILIES
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +31,8 @@ class Node:
     | "const", "var", "pi" | `numbers[0]`, the input of that number, π |
     | "add", "mul" | Σ numbers[i]·args[i], Π args[i]^numbers[i] |
     | "pow", "max", "abs" | args[0]^args[1], the larger argument, the absolute value |
+    | "atan2" | the angle in (−π, π] of the point (args[1], args[0]), which is not the origin |
+    | "where" | args[1] if args[0] > 0, else args[2]; only the one taken need be defined |
     | any other | `function` of the argument |
 
     A fractional power needs a base ≥ 0, a negative one a base ≠ 0, and u⁰ is 1. "pow" needs a base
@@ -83,18 +86,19 @@ class Graph:
             at_most(len(self._nodes) + 1, MAX_NODES, "nodes")
             inputs = 1 << int(numbers[0].numerator) if op == "var" else 0
             inputs = reduce(operator.or_, (arg.inputs for arg in args), inputs)
-            function, index = self._functions.get(op), len(self._nodes)
+            function = FAMILIES[op](*numbers) if op in FAMILIES else self._functions.get(op)
+            index = len(self._nodes)
             self._nodes[key] = Node(op, tuple(args), tuple(numbers), function, inputs, index)
         return self._nodes[key]
 
     def constant(self, value: Any) -> Node:
         return self.make("const", (), (exact(value),))
 
-    def call(self, op: str, *args: Node) -> Node:
-        arity = 1 if op in self._functions else {"pi": 0, "abs": 1, "max": 2, "pow": 2}.get(op)
-        if arity != len(args):
+    def call(self, op: str, *args: Node, numbers: Sequence[Exact] = ()) -> Node:
+        arity = 1 if op in self._functions or op in FAMILIES else _ARITIES.get(op)
+        if arity != len(args) or (numbers and op not in FAMILIES):
             raise BadFile(f"there is no function {op!r:.40} of {len(args)} argument(s)")
-        return self.make(op, args)
+        return self.make(op, args, numbers)
 
     def add(self, terms: Terms) -> Node:
         merged: dict[Node, Exact] = {}
@@ -128,7 +132,9 @@ class Graph:
     def rebuild(self, op: str, args: Sequence[Node], numbers: Sequence[Exact]) -> Node:
         if op in ("add", "mul"):
             return (self.add if op == "add" else self.multiply)(zip(args, numbers, strict=True))
-        return self.constant(numbers[0]) if op == "const" else self.call(op, *args)
+        if op == "const":
+            return self.constant(numbers[0])
+        return self.call(op, *args, numbers=numbers)
 
     def read(self, rows: Any) -> list[Node]:
         """A proof's table. Each row is an op, its arguments as earlier rows, and its numbers."""
@@ -209,132 +215,8 @@ def expand(node: Node, args: list[Jet], order: int) -> Jet:
         value = Interval(base[0].lo, np.maximum(base[0].hi, 5e-324))
         logarithm = FUNCTIONS["log"].expand(Jet([value, *base.terms[1:]], order))
         return FUNCTIONS["exp"].expand(exponent * logarithm).rough_where(value.lo <= 0)
+    if node.op == "where":
+        return args[0].choose(args[1], args[2])
+    if node.op == "atan2":  # `branches` replaces it, so this need not be tight
+        return Jet([PI.hull(-PI)], order).rough_where(True)
     return abs(args[0]) if node.op == "abs" else args[0].maximum(args[1])
-
-
-_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_NAME, _EXPONENT = rf"[^\W\d{_RAISED}][^\W{_RAISED}]*", f"⁻?[{_RAISED}]+"
-_TOKEN = re.compile(rf"{_NUMBER}|{_NAME}|{_EXPONENT}|\*\*|\S")
-# The inverses: arcsin and arcsinh, and arsinh for the hyperbolic ones alone.
-_INVERSE = re.compile("^(arc(?=(sin|cos|tan|cot|sec|csc)h?$)|ar(?=(sin|cos|tan|cot|sec|csc)h$))")
-_SYMBOLS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"}
-_SHORTHANDS = {
-    "relu": "max(x, 0)",
-    "ln": "log(x)",
-    "log2": "log(x)/log(2)",
-    "log10": "log(x)/log(10)",
-    "log1p": "log(x + 1)",
-    "expm1": "exp(x) - 1",
-    "erfc": "1 - erf(x)",
-    "tan": "sin(x)/cos(x)",
-    "cot": "cos(x)/sin(x)",
-    "coth": "1/tanh(x)",
-    "sec": "1/cos(x)",
-    "sech": "1/cosh(x)",
-    "csc": "1/sin(x)",
-    "csch": "1/sinh(x)",
-    "acot": "atan(1/x)",
-    "acoth": "atanh(1/x)",
-    "asec": "acos(1/x)",
-    "asech": "acosh(1/x)",
-    "acsc": "asin(1/x)",
-    "acsch": "asinh(1/x)",
-}
-
-
-def parse(graph: Graph, text: str, names: Mapping[str, Node]) -> Node:
-    """Read a formula by recursive descent. Numbers are exact, and `names` hide the constants."""
-    parser = _Parser(graph, text, names)
-    node = parser.sum()
-    parser.expect("")
-    return node
-
-
-class _Parser:
-    def __init__(self, graph: Graph, text: str, names: Mapping[str, Node]) -> None:
-        self.graph, self.names, self.e = graph, names, graph.call("exp", graph.one)
-        self.tokens = ["", *(_SYMBOLS.get(word, word) for word in reversed(_TOKEN.findall(text)))]
-
-    def take(self, *wanted: str) -> str:
-        return self.tokens.pop() if self.tokens[-1] in wanted else ""
-
-    def expect(self, wanted: str) -> None:
-        if (found := self.tokens.pop()) != wanted:
-            raise BadFile(f"a formula has {found!r:.40} where {wanted or 'its end'} should be")
-
-    def sum(self) -> Node:
-        terms = [(self.product(), 1)]
-        while sign := self.take("+", "-"):
-            terms.append((self.product(), 1 if sign == "+" else -1))
-        return self.graph.add(terms)
-
-    def product(self) -> Node:
-        factors = [(self.signed(), 1)]
-        while sign := self.take("*", "/"):
-            factors.append((self.signed(), 1 if sign == "*" else -1))
-        return self.graph.multiply(factors)
-
-    def signed(self) -> Node:
-        """A power with its signs: -x^2 is -(x^2), and a^b^c is a^(b^c)."""
-        sign = 1
-        while word := self.take("+", "-"):
-            sign *= 1 if word == "+" else -1
-        if (word := self.tokens.pop()) == "(":
-            node = self.sum()
-            self.expect(")")
-        elif self.take("("):
-            args = [self.sum()]
-            while self.take(","):
-                args.append(self.sum())
-            self.expect(")")
-            node = self.function(word.lower(), args)
-        else:
-            node = self.leaf(word)
-        if self.take("^"):
-            node = self.function("pow", [node, self.signed()])
-        elif re.fullmatch(_EXPONENT, self.tokens[-1]):
-            digits = self.tokens.pop().translate(str.maketrans(_RAISED + "⁻", "0123456789-"))
-            node = self.function("pow", [node, self.leaf(digits)])
-        return self.graph.add([(node, sign)])
-
-    def leaf(self, word: str) -> Node:
-        if re.match(r"-?\.?[0-9]", word):
-            if not Decimal(word.lower().partition("e")[0]):
-                return self.graph.constant(0)
-            if not 0 < abs(float(word)) < np.inf:
-                raise BadFile(f"the number {word:.40} is outside the range of float64")
-            return self.graph.constant(Decimal(word))
-        if word in self.names and re.fullmatch(_NAME, word):
-            return self.names[word]
-        if word not in ("e", "pi", "Pi", "PI", "π"):
-            raise BadFile(f"a formula has {word!r:.40} where a number or a variable should be")
-        return self.e if word == "e" else self.graph.pi
-
-    def function(self, name: str, args: list[Node]) -> Node:
-        graph, name = self.graph, _INVERSE.sub("a", name)
-        if name in _SHORTHANDS and len(args) == 1:
-            return parse(graph, _SHORTHANDS[name], {"x": args[0]})
-        if name == "log" and len(args) == 2:
-            return parse(graph, "log(x)/log(b)", {"x": args[0], "b": args[1]})
-        if name == "sqrt" and len(args) == 1:
-            return graph.multiply([(args[0], fmpq(1, 2))])
-        if name == "hypot" and len(args) > 1:
-            squares = graph.add((graph.multiply([(x, 2)]), 1) for x in args)
-            return self.function("sqrt", [squares])
-        if name == "min" and len(args) > 1:
-            return graph.add([(self.largest([graph.add([(x, -1)]) for x in args]), -1)])
-        if name == "max" and len(args) > 1:
-            return self.largest(args)
-        if name == "pow" and len(args) == 2 and args[0] is self.e:
-            return graph.call("exp", args[1])
-        if name == "pow" and len(args) == 2 and args[1].op == "const":
-            return graph.multiply([(args[0], args[1].numbers[0])])
-        if name == "wave":
-            raise BadFile("a formula names the function wave, which is for proofs alone")
-        return graph.call(name, *args)
-
-    def largest(self, args: list[Node]) -> Node:
-        if not (half := len(args) // 2):
-            return args[0]
-        return self.graph.call("max", self.largest(args[:half]), self.largest(args[half:]))

@@ -162,6 +162,9 @@ class Ranges:
         something is given, every fact holds on the whole box, and a node is defined on all of that.
         """
         for node in walk([root], self.defined):
+            # What is given of a branch holds only where it is taken.
+            is_plain = node.op != "atan2" and not (is_given and node.op == "where")
+            require(is_plain, f"a {node.op} is left in a formula")
             for arg, domain, is_nonzero in _conditions(node):
                 spend(60)
                 holds = self.of(arg).is_within(domain) and (not is_nonzero or self.is_nonzero(arg))
@@ -184,7 +187,7 @@ class Ranges:
                 self._divisors.add(factor)
                 stack += _factors(factor)
         self._known[node] = self.of(node).clip(domain)
-        while domain is NON_NEGATIVE and len(node.args) == len(node.numbers) == 1:
+        while domain is NON_NEGATIVE and node.op in ("add", "mul") and len(node.args) == 1:
             number = node.numbers[0]
             if not (number > 0 if node.op == "add" else number.q == 1 and number.p % 2 == 1):
                 break

@@ -94,6 +94,15 @@ class Jet:
             terms.append(self[k].where(first, other[k].where(second, self[k].hull(other[k]))))
         return Jet(terms, self.order).rough_where(~(first | second), start=2)
 
+    def choose(self, above: "Jet", below: "Jet") -> "Jet":
+        """`above` where this is positive, and `below` elsewhere."""
+        first, second = self[0].lo > 0, self[0].hi <= 0
+        terms = [
+            above[k].where(first, below[k].where(second, above[k].hull(below[k])))
+            for k in range(max(len(above.terms), len(below.terms)))
+        ]
+        return Jet(terms, self.order).rough_where(~first & ~(self[0].hi < 0))
+
     def __abs__(self) -> "Jet":
         return Jet([abs(self[0]), *self.maximum(-self).terms[1:]], self.order)
 

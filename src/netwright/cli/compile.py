@@ -89,7 +89,7 @@ def command(
 ) -> int:
     """Compile formulas into a network with a proved error bound.
 
-    Several formulas give one network with several outputs.
+    Several formulas give one network with several outputs. @FILE reads a formula from a file.
 
     \b
     netwright compile "exp(-x^2/2)*sin(3*y)" --on x=-2:2 --on y=0:pi --tol 1e-6 -o f.onnx
@@ -161,6 +161,7 @@ def _words(facts: dict[str, Any], band: str | None) -> str:
     lines += [
         f"clamped: {part} may reach the edge of its function's domain" for part in facts["clamped"]
     ]
+    lines += [f"the limit is taken at {place}" for place in facts.get("singularities", ())]
     kind = (
         facts["activation"] if facts["switching"] is None else f"{facts['switching']:,} switching"
     )

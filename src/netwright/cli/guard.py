@@ -53,11 +53,11 @@ def _is_input(parameter: click.Parameter) -> bool:
 
 
 def _paths(value: object) -> Iterator[str | int]:
-    """The files that a value may name: commas may part several, and - is standard input."""
+    """The files that a value may name: after @, or parted by commas; - is standard input."""
     for each in value if isinstance(value, tuple) else [value]:
-        if each == "-":
+        if each in ("-", "@-"):
             with suppress(OSError, AttributeError):  # it is closed, or is no file
                 yield sys.stdin.fileno()
         elif isinstance(each, str | os.PathLike):
             text = os.fspath(each)
-            yield from {text, *map(str.strip, text.split(","))}
+            yield from {text, text.removeprefix("@"), *map(str.strip, text.split(","))}

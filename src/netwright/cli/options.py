@@ -27,7 +27,13 @@ class FormulaCommand(click.Command):
 
 
 def formula_text(argument: str) -> str:
-    return argument[1:] if argument.startswith(" -") else argument
+    """The formula that an argument holds, or that @FILE does."""
+    if not argument.startswith("@"):
+        return argument[1:] if argument.startswith(" -") else argument
+    try:
+        return read_bytes(argument[1:]).decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise InputError(f"{argument[1:]} is not UTF-8 text; save it in that encoding") from None
 
 
 on_option = click.option(

@@ -12,6 +12,7 @@ from netwright.arrays import Floats
 from netwright.checker.claim import Claim, check_claim
 from netwright.checker.intervals import Interval
 from netwright.checker.untrusted import BadFile, Rejected
+from netwright.compiler.extensions import check_jumps, with_extensions
 from netwright.compiler.refusals import obstacle, refusal
 from netwright.compiler.relative.compile import compile_relative
 from netwright.compiler.request import (
@@ -25,9 +26,9 @@ from netwright.compiler.result import Compiled, EstimatedErrors, Unmet
 from netwright.compiler.search import search
 from netwright.compiler.sides import compile_sided
 from netwright.compiler.smooth.runtime import with_assumptions
-from netwright.errors import UndecidedError, UnreachableError
-from netwright.formula.definedness import check_defined
-from netwright.formula.parser import deep_recursion, parse_all
+from netwright.errors import InputError, UndecidedError, UnreachableError
+from netwright.formula.extension import extend
+from netwright.formula.parser import deep_recursion, output_name, parse_all
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
@@ -116,10 +117,12 @@ def _absolute_path(request: Request) -> Path:
 
 def _from_formulas(texts: list[str], request: Request) -> Network:
     formulas = parse_all(texts, request.ranges.box)
-    request = replace(request, roots=[each.root for each in formulas], texts=tuple(texts))
+    _output_names(texts)  # refuses before the work is done
     reduction = compile_relative if request.rtol else compile_sided
     with deep_recursion(), np.errstate(all="ignore"):
-        clamped = [quote for each in formulas for quote in check_defined(each, request.ranges)]
+        extensions = [extend(f, request.ranges, is_relative=bool(request.rtol)) for f in formulas]
+        request = replace(request, roots=[each.root for each in extensions], texts=tuple(texts))
+        check_jumps(extensions, request)
         try:
             compiled = reduction(request, _absolute_path(request))
         except Unmet as failure:
@@ -128,22 +131,24 @@ def _from_formulas(texts: list[str], request: Request) -> Network:
             if not (found := obstacle(request)):
                 raise
             raise refusal(Unmet(request.dtype), request, found) from None
-        texts = [each.text for each in formulas]
-        return _certified(
-            _checked(compiled, request, texts, bool(clamped)), request, texts, clamped
-        )
+        compiled = with_extensions(compiled, extensions, request)
+        clamped = [quote for each in extensions for quote in each.clamped]
+        limits = [place for each in extensions for place in each.singularities]
+        compiled = _checked(compiled, request, bool(clamped), bool(limits))
+        return _certified(compiled, request, texts, clamped, singularities=limits)
 
 
-def _checked(compiled: Compiled, request: Request, texts: list[str], is_clamped: bool) -> Compiled:
+def _checked(compiled: Compiled, request: Request, is_clamped: bool, has_limits: bool) -> Compiled:
     """Layers that come with a proof, with the bounds that the checker finds in place of theirs."""
     if compiled.proof is None:
         return compiled
     most = math.inf if request.rtol else request.tol
     claim = Claim(
-        formulas=texts,
+        formulas=request.texts,
         box=dict(request.ranges.box),
-        error_bounds=[most] * len(texts),
+        error_bounds=[most] * len(request.texts),
         is_conditional=is_clamped,
+        has_limits=has_limits,
         side=request.side.sign if request.side else 0,
         band=(max(request.tol, compiled.atol), request.rtol) if request.rtol else None,
     )
@@ -172,6 +177,15 @@ def _widened(bounds: Interval) -> Floats:
     )
 
 
+def _output_names(texts: Sequence[str]) -> tuple[str, ...]:
+    """What the formulas call their outputs; nothing, for the usual names, if none of them does."""
+    names = [output_name(text) for text in texts]
+    filled = tuple(name or f"output{k}" for k, name in enumerate(names, start=1))
+    if len(set(filled)) < len(filled):
+        raise InputError("two outputs have the same name; rename one")
+    return filled if any(names) else ()
+
+
 def _from_samples(source: object, request: Request) -> Network:
     from netwright.compiler.surrogate.compile import compile_sampled
 
@@ -179,7 +193,14 @@ def _from_samples(source: object, request: Request) -> Network:
         sampled = compile_sampled(source, request, _absolute_path(request))
     except Unmet as failure:
         raise refusal(failure, request, None) from None
-    return _certified(sampled.compiled, request, sampled.texts, sampled.clamped, sampled.errors)
+    return _certified(
+        sampled.compiled,
+        request,
+        sampled.texts,
+        sampled.clamped,
+        sampled.errors,
+        sampled.singularities,
+    )
 
 
 def _certified(
@@ -188,6 +209,7 @@ def _certified(
     texts: Sequence[str],
     clamped: Sequence[str],
     estimate: EstimatedErrors | None = None,
+    singularities: Sequence[str] = (),
 ) -> Network:
     """With an `estimate`, `compiled` is proved only against surrogates of what `texts` name."""
     certificate = Certificate(
@@ -197,10 +219,11 @@ def _certified(
         evidence=Evidence.ESTIMATED if estimate else Evidence.PROVED,
         method=estimate.method if estimate else "",
         clamped=tuple(dict.fromkeys(clamped)),
+        singularities=tuple(dict.fromkeys(singularities)),
         side=request.side,
         rtol=request.rtol or None,
         atol=max(request.tol, compiled.atol) if request.rtol else 0.0,
         unit_bounds=compiled.unit_bounds,
         proof=compiled.proof.text() if compiled.proof and not estimate else None,
     )
-    return Network(compiled.layers, certificate=certificate)
+    return Network(compiled.layers, certificate=certificate, outputs=_output_names(texts))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker import intervals, taylor
+from netwright.checker import taylor
 from netwright.checker.formulas import Graph, Node
 from netwright.checker.gaps import Gap
 from netwright.checker.identities import Facts
@@ -22,18 +22,9 @@ from netwright.formula.expr import Expr, call, walk
 from netwright.formula.operators import Operator, Tabulated
 from netwright.formula.ranges import Ranges
 from netwright.rigor.bisection import Partition
-from netwright.rigor.interval import Interval
-from netwright.rigor.jet import Jet
+from netwright.rigor.conversion import from_checker, jet_from_checker, jet_to_checker, to_checker
 
 _MAX_GENERATIONS = 1200
-
-
-def to_checker(value: Interval) -> intervals.Interval:
-    return intervals.Interval(value.lo, value.hi)
-
-
-def from_checker(value: intervals.Interval) -> Interval:
-    return Interval(value.lo, value.hi)
 
 
 class Witness:
@@ -125,8 +116,7 @@ class _Tabulated(taylor.Function):
     def expand(self, x: taylor.Jet) -> taylor.Jet:
         if not x.terms[1:]:
             return taylor.Jet([to_checker(self.operator.enclose(from_checker(x[0])))], x.order)
-        jet = self.operator.expand(Jet([from_checker(term) for term in x.terms], x.order))
-        return taylor.Jet([to_checker(term) for term in jet.terms], x.order)
+        return jet_to_checker(self.operator.expand(jet_from_checker(x)))
 
 
 @dataclass(frozen=True)

@@ -209,6 +209,7 @@ def _certificate(source: Network, box: Box, compiled: Compiled) -> Certificate |
         error_bounds=tuple((Interval(claim.error_bounds) + Interval(compiled.error_bounds)).hi),
         evidence=claim.evidence,
         clamped=claim.clamped,
+        singularities=claim.singularities,
         assumptions=claim.assumptions,
         method=claim.method,
         unit_bounds=compiled.unit_bounds,

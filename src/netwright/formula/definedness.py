@@ -61,7 +61,13 @@ def check_defined(formula: Formula, ranges: Ranges) -> list[str]:
     """
     clamped = []
     findings: dict[Condition, tuple[Expr, Finding]] = {}
-    for node in walk([formula.root]):
+    nodes = walk([formula.root])
+    if piecewise := [node for node in nodes if node.operator.is_piecewise]:
+        raise InputError(
+            f"{formula.quote(piecewise[-1])} is defined case by case, which only compile, verify, "
+            "frontier and minimize take; write it with max, min and abs"
+        )
+    for node in nodes:
         for condition in dict.fromkeys(conditions(node, ranges)):
             if condition not in findings:
                 findings[condition] = examine(condition, ranges)

@@ -1,7 +1,7 @@
 """SymPy expressions as formula text. Importing this module imports SymPy."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
@@ -20,7 +20,6 @@ _DIGITS = 40  # for constants that the grammar has no name for
 _RULES: dict[str, Callable[..., Text]] = {
     **{kind: partial(call, name) for kind, name in text_names(lambda names: names.sympy).items()},
     "Add": total,
-    "exp2": lambda x: writing.power(Text("2"), x),
     "fma": lambda a, b, c: total(product(a, b), c),
     "re": lambda x: x,
     "im": lambda x: product(Text("0"), x),
@@ -41,7 +40,7 @@ def sympy_texts(source: Any, names: Sequence[str]) -> list[str]:
     known = frozenset(names)
     texts, length = [], 0
     for entry in _entries(source, names):
-        texts.append(_write(entry, known).words)
+        texts.append(writing.write(entry, _parts, partial(_combine, known), known))
         writing.check_written(length := length + len(texts[-1]))
     return texts
 
@@ -67,24 +66,11 @@ def _entries(source: Any, names: Sequence[str]) -> Iterator[Any]:
         raise _unsupported(source)
 
 
-def _write(root: Any, names: frozenset[str]) -> Text:
-    """Write each distinct object once and without recursion, however the tree is shared."""
-    done: dict[int, Text] = {}
-    stack = [(root, False)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            done[id(node)] = _combine(node, done)
-        elif id(node) in done:
-            continue
-        elif not node.args:
-            done[id(node)] = _leaf(node, names)
-        elif _kind(node) in _RULES or _kind(node) in ("Mul", "Pow"):
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in node.args)
-        else:
-            raise _unsupported(node)
-    return done[id(root)]
+def _parts(node: Any) -> Sequence[Any]:
+    if node.args and _kind(node) not in (*_RULES, "Mul", "Pow"):
+        raise _unsupported(node)
+    parts: Sequence[Any] = node.args
+    return parts
 
 
 def _kind(node: Any) -> str:
@@ -92,11 +78,16 @@ def _kind(node: Any) -> str:
     return type(node).__name__ if str(type(node).__module__).startswith("sympy.") else ""
 
 
-def _combine(node: Any, done: dict[int, Text]) -> Text:
+def _combine(names: frozenset[str], node: Any, done: Mapping[int, Text]) -> Text:
+    if not node.args:
+        return _leaf(node, names)
     if node.is_Mul or node.is_Pow:
         above, below = [], []
         for factor in node.args if node.is_Mul else [node]:
-            if not factor.is_Pow:
+            # A power that is a named step, or a root, is taken as it is.
+            if not factor.is_Pow or (
+                factor is not node and done[id(factor)].binding == Binding.ATOM
+            ):
                 above.append(done[id(factor)])
                 continue
             base, exponent = (done[id(arg)] for arg in factor.args)

@@ -16,10 +16,14 @@ import numpy as np
 from flint import arb, fmpq
 
 from netwright.arrays import Floats
+from netwright.checker.formulas import FAMILIES
+from netwright.checker.taylor import FUNCTIONS, Function
+from netwright.formula.remainders import sample_at_infinity, sample_remainder
 from netwright.rigor import balls
+from netwright.rigor.conversion import from_checker, jet_from_checker, jet_to_checker, to_checker
 from netwright.rigor.interval import PI, Interval
 from netwright.rigor.jet import Jet
-from netwright.rigor.roundoff import LARGEST
+from netwright.rigor.roundoff import LARGEST, TINY
 from netwright.rigor.univariate import LINE, Univariate, harmonic
 
 
@@ -80,6 +84,8 @@ class Operator:
         For a maximum of linear forms, which ReLUs give exactly: each form's coefficients.
     phase
         For a sinusoid, the p with which it is cos(x − p·π).
+    is_piecewise
+        Whether it may jump, or is defined case by case. `extension` writes such a node out.
     inverse
         The operator g with self(g(x)) = x wherever that is defined.
     """
@@ -100,6 +106,7 @@ class Operator:
     has_kinks: bool = False
     branches: tuple[tuple[int, ...], ...] = ()
     phase: Fraction | None = None
+    is_piecewise: bool = False
     inverse: str | None = None
 
 
@@ -219,6 +226,33 @@ def _elementary(
     )
 
 
+def _shared(name: str, sample: Callable[..., Floats], **fields: Any) -> Operator:
+    """The row of a function of one argument whose enclosures and series are the checker's."""
+
+    def function(numbers: Sequence[Fraction]) -> Function:
+        exact = (fmpq(n.numerator, n.denominator) for n in numbers)
+        return FAMILIES[name](*exact) if name in FAMILIES else FUNCTIONS[name]
+
+    def domain(*numbers: Fraction) -> list[Limit]:
+        f = function(numbers)
+        ends = (float(f.domain.lo), 1), (float(f.domain.hi), -1)
+        return [Limit((0,), edge, side, f.is_open) for edge, side in ends if math.isfinite(edge)]
+
+    shared = {
+        "enclose": lambda *a: from_checker(function(a[:-1]).enclose(to_checker(a[-1]))),
+        "expand": lambda *a: jet_from_checker(function(a[:-1]).expand(jet_to_checker(a[-1]))),
+        "ball": lambda *a: function(a[:-1]).ball(a[-1]),
+        "domain": domain,
+        "arb_calls": lambda *_: 1,
+    }
+    return Operator(name=name, sample=sample, **(shared | fields))
+
+
+def _expand_where(*jets: Jet) -> Jet:
+    condition, above, below = map(jet_to_checker, jets)
+    return jet_from_checker(condition.choose(above, below))
+
+
 _ROOT = Fraction(-1, 2)
 _UNIT = (-1.0, 1.0)
 _POSITIVE, _FROM_ONE = (0.0, math.inf), (1.0, math.inf)
@@ -306,6 +340,30 @@ _ROWS = (
         names=Names("max", "Max", "maximum fmax"),
         has_kinks=True,
         branches=((1, 0), (0, 1)),
+    ),
+    # args[1] if args[0] > 0, else args[2]. Only the one that is taken need be defined.
+    Operator(
+        name="where",
+        arity=3,
+        sample=lambda condition, above, below: np.where(condition > 0, above, below),
+        enclose=lambda *values: _expand_where(*(Jet([value], 0) for value in values))[0],
+        expand=_expand_where,
+        ball=lambda c, above, below: above if c > 0 else below if c <= 0 else above.union(below),
+        has_kinks=True,
+        is_piecewise=True,
+    ),
+    # It is written out before anything relies on its enclosures, so they need not be tight.
+    Operator(
+        name="atan2",
+        arity=2,
+        sample=lambda y, x: np.arctan2(y + 0.0, x),
+        enclose=lambda y, x: PI.hull(-PI),
+        expand=lambda y, x: Jet([PI.hull(-PI)], y.order).rough_where(np.array(True)),
+        ball=arb.atan2,
+        domain=lambda: [Limit((0, 1), 0.0, 0, True, "its arguments must not both be 0")],
+        names=Names("atan2 arctan2", "atan2", "arctan2"),
+        has_kinks=True,
+        is_piecewise=True,
     ),
     _elementary(
         "exp",
@@ -408,6 +466,11 @@ _ROWS = (
         names=Names("sigmoid", numpy="expit"),
         is_positive=lambda _: True,
     ),
+    # Only `extension` writes these four. `checker.remainders` defines them.
+    _shared("step", lambda x: 1.0 * (x > 0), has_kinks=True, arb_calls=lambda: 0),
+    _shared("xlogx", lambda x: np.maximum(x, 0.0) * np.log(np.maximum(x, TINY))),
+    _shared("remainder", lambda *a: sample_remainder(OPERATORS, *a), parameters=3),
+    _shared("at infinity", lambda *a: sample_at_infinity(OPERATORS, *a), parameters=2),
     # The triangle wave that has the same sine as its argument. Only the compiler writes it.
     _elementary(
         "wave",

@@ -11,12 +11,14 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
+from netwright.checker.parser import with_semicolons
 from netwright.errors import InputError
 from netwright.formula.expr import PI, E, Expr, add, constant, multiply, variable, walk
 from netwright.formula.spellings import SPELLINGS, Spelling, negate, power
 
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 200
+MAX_DEPTH = 1000  # of the graph, which named steps can make deeper than any nesting
 
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 NAME = re.compile(rf"[^\W\d{_SUPERSCRIPTS}][^\W{_SUPERSCRIPTS}]*")
@@ -24,10 +26,15 @@ _TOKEN = re.compile(
     rf"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)|(?P<name>{NAME.pattern})"
     rf"|(?P<superscript>⁻?[{_SUPERSCRIPTS}]+)|(?P<symbol>\*\*|\S)"
 )
+_NAMED_STEP = re.compile(rf"(?:^|;)\s*({NAME.pattern})\s*=")
 _SYMBOLS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"}
 _DIGITS = str.maketrans(_SUPERSCRIPTS + "⁻", "0123456789-")
 CONSTANTS = {"pi": PI, "Pi": PI, "PI": PI, "π": PI, "e": E}
 _JUMPS = ("step", "heaviside", "sign", "sgn", "floor", "ceil", "round", "mod")
+# Functions that formulas lack, whose names are close to those of others.
+_MISSING = {
+    **dict.fromkeys(("erfinv", "erfi", "erfcx", "sinc"), "formulas do not have it"),
+}
 
 _limits: list[int] = []
 _limit_lock = threading.Lock()
@@ -56,6 +63,12 @@ class Formula:
         """A subexpression as it was written, shortened to fit in a message."""
         words = " ".join(self.text[self.spans[node]].split())
         return words if len(words) <= 100 else f"{words[:60]} ... {words[-30:]}"
+
+
+def output_name(text: str) -> str | None:
+    """The name that a formula's last step gives its value, if any."""
+    steps = [step for step in with_semicolons(text).split(";") if step.strip()]
+    return (named := _NAMED_STEP.match("".join(steps[-1:]))) and named[1]
 
 
 def parse_all(texts: Sequence[str], box: Mapping[str, tuple[float, float]]) -> list[Formula]:
@@ -95,10 +108,18 @@ def parse(
     check_length(len(text))
     parser = _Parser(text, names, functions)
     with deep_recursion():
-        root = parser.sum()
-    if parser.token.kind != "end":
-        raise parser.unexpected("an operator")
-    return root, parser.spans
+        return parser.steps(), parser.spans
+
+
+def _check_depth(root: Expr) -> None:
+    depths: dict[Expr, int] = {}
+    for node in walk([root]):
+        depths[node] = 1 + max((depths[arg] for arg in node.args), default=0)
+    if depths[root] > MAX_DEPTH:
+        raise InputError(
+            f"the formula is a chain of {depths[root]:,} operations and the limit is "
+            f"{MAX_DEPTH:,}; take fewer steps"
+        )
 
 
 class _Token(NamedTuple):
@@ -119,8 +140,10 @@ class _Parser:
     def __init__(
         self, text: str, names: Mapping[str, Expr], functions: Mapping[str, Spelling]
     ) -> None:
-        self.text, self.names, self.functions = text, names, functions
-        self.tokens = _tokens(text)
+        self.text, self.names, self.functions = text, dict(names), functions
+        self.tokens = _tokens(parted := with_semicolons(text))
+        self.named = {match.start(1) for match in _NAMED_STEP.finditer(parted)}
+        self.used: set[str] = set()
         self.token = self.previous = next(self.tokens)
         self.spans: dict[Expr, slice] = {}
         self.nesting = 0
@@ -140,7 +163,7 @@ class _Parser:
         if token.kind in ("name", "number", "(") and self.previous.kind in ("name", "number", ")"):
             hint = "; write a product with *"
         elif token.kind == "=":
-            hint = "; give only the right-hand side"
+            hint = "; only a new name can stand before =, as in y = x^2"
         elif token.kind == "|":
             hint = "; write abs(x) for |x|"
         elif token.kind == ",":
@@ -161,6 +184,46 @@ class _Parser:
             )
         yield
         self.nesting -= 1
+
+    def steps(self) -> Expr:
+        """The value of the last step. Every other one must give its value a name."""
+        name, is_last = None, False
+        while not is_last:
+            self.skip_semicolons()
+            before, name, first = (
+                name,
+                self.take() if self.token.start in self.named else None,
+                self.token,
+            )
+            if name:
+                self.take()
+            if name and name.text in self.names:
+                raise self.error(name, f"{name.text:.60} already has a value; choose a new name")
+            node, end = self.sum(), self.token
+            if end.kind not in (";", "end"):
+                raise self.unexpected("an operator")
+            self.skip_semicolons()
+            is_last = self.token.kind == "end"
+            if not name and not is_last:
+                raise self.error(
+                    first,
+                    "this step has no name and is not the last; write NAME = before it, or indent "
+                    "a line that goes on from the one before",
+                )
+            if before and first.kind in ("+", "-") and before.text not in self.used:
+                raise self.error(
+                    first,
+                    f"this starts a new step, so {before.text:.60} is never used; indent the line "
+                    "if it goes on from the one before, or put it in parentheses",
+                )
+            if name:
+                self.names[name.text] = node
+        _check_depth(node)
+        return node
+
+    def skip_semicolons(self) -> None:
+        while self.token.kind == ";":
+            self.take()
 
     def sum(self) -> Expr:
         start = self.token.start
@@ -232,6 +295,7 @@ class _Parser:
     def name(self, token: _Token) -> Expr:
         name = token.text
         if name in self.names:
+            self.used.add(name)
             return self.names[name]
         if name in CONSTANTS:
             return CONSTANTS[name]
@@ -249,7 +313,9 @@ class _Parser:
                 raise self.unexpected("an operator")
             near = difflib.get_close_matches(token.text.lower()[:60], self.functions, n=1)
             hint = f"; did you mean {near[0]}?" if near else ""
-            if token.text.lower() in _JUMPS:
+            if token.text.lower() in _MISSING:
+                hint = f"; {_MISSING[token.text.lower()]}"
+            elif token.text.lower() in _JUMPS:
                 hint = "; it jumps, and only rom build takes a jump, as step(z)"
             raise self.error(token, f"unknown function {token.text[:60]}{hint}")
         args: list[Expr] = []

@@ -47,7 +47,13 @@ def parts_of(source: object, levels: int = _MAX_LIST_NESTING) -> Iterator[object
 
 
 def _write(source: object, names: Sequence[str]) -> list[str]:
-    if any(str(kind.__module__).partition(".")[0] == "sympy" for kind in type(source).__mro__):
+    packages = {str(kind.__module__).partition(".")[0] for kind in type(source).__mro__}
+    if "pyomo" in packages:
+        raise InputError(
+            "a Pyomo expression is not a formula; write it as text in plain variables, compile "
+            "that, and put the network in the model with add_to_pyomo"
+        )
+    if "sympy" in packages:
         from netwright.formula.from_sympy import sympy_texts  # SymPy is optional, and slow to load
 
         return sympy_texts(source, names)

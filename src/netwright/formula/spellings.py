@@ -9,8 +9,10 @@ from fractions import Fraction
 from functools import partial
 
 from netwright.errors import InputError
-from netwright.formula.expr import ONE, ZERO, E, Expr, add, call, constant, multiply
+from netwright.formula.expr import ONE, PI, ZERO, E, Expr, add, call, constant, multiply
 from netwright.formula.operators import OPERATORS, Names, Operator
+
+_TWO = constant(2)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,27 @@ def _minimum(*args: Expr) -> Expr:
     return negate(maximum(*map(negate, args)))
 
 
+def _cbrt(x: Expr) -> Expr:
+    """The real cube root, which unlike x^(1/3) takes either sign."""
+    above, below = (multiply([(call("max", y, ZERO), Fraction(1, 3))]) for y in (x, negate(x)))
+    return add([(above, 1), (below, -1)])
+
+
+def _log_add_exp(larger: Expr, difference: Expr) -> Expr:
+    """log(eˣ + eʸ) from max(x, y) and x − y, with no step that grows exponentially."""
+    rest = add([(ONE, 1), (call("exp", negate(call("abs", difference))), 1)])
+    return add([(larger, 1), (call("log", rest), 1)])
+
+
+def _normal_cdf(x: Expr) -> Expr:
+    return _ratio(add([(ONE, 1), (call("erf", _ratio(x, _sqrt(_TWO))), 1)]), _TWO)
+
+
+def _normal_pdf(x: Expr) -> Expr:
+    height = call("exp", _ratio(negate(multiply([(x, 2)])), _TWO))
+    return _ratio(height, _sqrt(multiply([(_TWO, 1), (PI, 1)])))
+
+
 def _one_over(name: str, x: Expr) -> Expr:
     return _ratio(ONE, call(name, x))
 
@@ -105,7 +128,20 @@ _DERIVED = (
     Spelling(_hypot, 2, None, Names("hypot", "hypot", "hypot")),
     Spelling(_minimum, 2, None, Names("min", "Min", "minimum fmin")),
     Spelling(lambda x: call("max", x, ZERO), names=Names("relu")),
-    _unary("log2", lambda x: _log(x, constant(2)), is_ufunc=True),
+    Spelling(lambda x, lo, hi: _minimum(maximum(x, lo), hi), 3, 3, Names("clip")),
+    Spelling(lambda x: multiply([(x, 2)]), names=Names("sqr")),
+    Spelling(_cbrt, names=Names("cbrt", numpy="cbrt")),
+    Spelling(lambda x: _log_add_exp(maximum(x, ZERO), x), names=Names("softplus")),
+    Spelling(
+        lambda x, y: _log_add_exp(maximum(x, y), add([(x, 1), (y, -1)])),
+        2,
+        2,
+        Names("logaddexp", "logaddexp", "logaddexp"),
+    ),
+    Spelling(_normal_cdf, names=Names("normcdf", numpy="ndtr")),
+    Spelling(_normal_pdf, names=Names("normpdf")),
+    _unary("exp2", partial(power, _TWO), is_ufunc=True),
+    _unary("log2", lambda x: _log(x, _TWO), is_ufunc=True),
     _unary("log10", lambda x: _log(x, constant(10)), is_ufunc=True),
     _unary("log1p", lambda x: _log(add([(x, 1), (ONE, 1)])), is_ufunc=True),
     _unary("expm1", lambda x: add([(call("exp", x), 1), (ONE, -1)]), is_ufunc=True),

@@ -1,11 +1,11 @@
 """Find the formula of a Python function by calling it once on tracers.
 
-A tracer passes for a number inside NumPy code, and writes down as text what is done to it.
+A tracer passes for a number inside NumPy code, and records what is done to it.
 """
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from inspect import Parameter, signature
@@ -17,7 +17,6 @@ from netwright.arguments import check_places
 from netwright.errors import InputError
 from netwright.formula.spellings import text_names
 from netwright.formula.writing import (
-    Binding,
     Text,
     call,
     check_written,
@@ -29,10 +28,11 @@ from netwright.formula.writing import (
     product,
     quotient,
     total,
+    write,
 )
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_ONE, _TWO, _THIRD = Text("1"), Text("2"), Text("1/3", Binding.PRODUCT)
+_ONE, _TWO = Text("1"), Text("2")
 _HORNER_DEGREE = 50  # Horner's rule nests one level for each degree
 _BRANCH = (
     "it compares or branches on a value (if, np.where, the builtin max or min, np.max of a "
@@ -55,7 +55,7 @@ _refusals: ContextVar[list[Untraceable]] = ContextVar("refusals")
 
 def trace(function: Callable[..., Any], names: Sequence[str]) -> list[str]:
     """The text of each value that `function` returns, in the variables `names`."""
-    args, keywords = arguments(function, {name: Tracer(Text(name)) for name in names})
+    args, keywords = arguments(function, {name: _leaf(Text(name)) for name in names})
     refused: list[Untraceable] = []
     token = _refusals.set(refused)
     try:
@@ -73,8 +73,11 @@ def trace(function: Callable[..., Any], names: Sequence[str]) -> list[str]:
         _refusals.reset(token)
     if refused:  # caught on the way, so what came back is not what numbers would give
         raise refused[0]
-    check_written(sum(len(text.words) for text in outputs))
-    return [text.words for text in outputs]
+    texts, length = [], 0
+    for output in outputs:
+        texts.append(output.written(frozenset(names)))
+        check_written(length := length + len(texts[-1]))
+    return texts
 
 
 def arguments(
@@ -127,9 +130,9 @@ def arguments(
     return in_order, {}
 
 
-def _outputs(result: object) -> Iterator[Text]:
+def _outputs(result: object) -> Iterator["Tracer"]:
     if isinstance(result, Tracer) or is_number(result):
-        yield _text_of(result)
+        yield _tracer_of(result)
     elif isinstance(result, list | tuple | np.ndarray):
         for item in result.flat if isinstance(result, np.ndarray) else result:
             yield from _outputs(item)
@@ -138,11 +141,6 @@ def _outputs(result: object) -> Iterator[Text]:
             f"the function returned {type(result).__name__}; "
             "return a number, or a tuple, list or array of numbers"
         )
-
-
-def _cbrt(x: Text) -> Text:
-    """The real cube root, which unlike x^(1/3) takes either sign."""
-    return difference(power(call("relu", x), _THIRD), power(call("relu", negative(x)), _THIRD))
 
 
 # The formula that each ufunc of NumPy and of scipy.special stands for.
@@ -159,14 +157,10 @@ UFUNCS: dict[str, Callable[..., Text]] = {
     "negative": negative,
     "reciprocal": partial(quotient, _ONE),
     "square": lambda x: power(x, _TWO),
-    "cbrt": _cbrt,
-    "exp2": partial(power, _TWO),
     "exp10": partial(power, Text("10")),
-    "logaddexp": lambda a, b: call("log", total(call("exp", a), call("exp", b))),
     "logaddexp2": lambda a, b: call("log2", total(power(_TWO, a), power(_TWO, b))),
     "log_expit": lambda x: call("log", call("sigmoid", x)),
     "logit": lambda x: call("log", quotient(x, difference(_ONE, x))),
-    "ndtr": lambda x: quotient(total(_ONE, call("erf", quotient(x, call("sqrt", _TWO)))), _TWO),
 }
 
 
@@ -176,8 +170,12 @@ def _refuse(reason: str) -> NoReturn:
     raise error
 
 
-def _text_of(value: object) -> Text:
-    return value.text if isinstance(value, Tracer) else number(value)
+def _leaf(text: Text) -> "Tracer":
+    return Tracer(lambda: text)
+
+
+def _tracer_of(value: object) -> "Tracer":
+    return value if isinstance(value, Tracer) else _leaf(number(value))
 
 
 def _apply(name: str, *values: Any) -> Any:
@@ -190,7 +188,7 @@ def _apply(name: str, *values: Any) -> Any:
         kept = [v for v in values if not (v is None or (is_number(v) and v == neutral))]
         if len(kept) == 1:
             return kept[0]
-    return Tracer(UFUNCS[name](*map(_text_of, values)))
+    return Tracer(UFUNCS[name], *map(_tracer_of, values))
 
 
 def _plain(value: Any) -> Any:
@@ -278,18 +276,24 @@ def _refusal(reason: str) -> Callable[..., Any]:
 
 
 class Tracer:
-    """One real value, known by its formula."""
+    """One real value, known by the `rule` that writes its formula from those of its `operands`."""
 
-    __slots__ = ("text",)
+    __slots__ = ("operands", "rule")
     __array_ufunc__ = _array_ufunc
     __array_function__ = _array_function
     shape, ndim, size, dtype = (), 0, 1, np.dtype(object)
 
-    def __init__(self, text: Text) -> None:
-        self.text = text
+    def __init__(self, rule: Callable[..., Text], *operands: "Tracer") -> None:
+        self.rule, self.operands = rule, operands
+
+    def written(self, names: frozenset[str] = frozenset()) -> str:
+        def combine(node: Tracer, done: Mapping[int, Text]) -> Text:
+            return node.rule(*(done[id(operand)] for operand in node.operands))
+
+        return write(self, lambda node: node.operands, combine, names)
 
     def __repr__(self) -> str:
-        return f"<traced {self.text.words:.60}>"
+        return f"<traced {self.written():.60}>"
 
     def __getattr__(self, name: str) -> Any:
         # On an array of objects, np.sin calls the method `sin` of each, and so on.

@@ -2,10 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Container, Iterable
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from decimal import Decimal
 from enum import IntEnum
 from fractions import Fraction
+from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from netwright.errors import InputError
 from netwright.formula.parser import MAX_CHARACTERS
 
 _ASSOCIATIVE = ("max", "min", "hypot")
+_SHORT = 40  # characters; a part up to this long is written out wherever it is used
 
 
 class Binding(IntEnum):
@@ -40,9 +44,41 @@ class Text:
 def check_written(length: int) -> None:
     if length > MAX_CHARACTERS:
         raise InputError(
-            f"written out, the formula passes the limit of {MAX_CHARACTERS:,} characters "
-            "(a value that is used twice is written twice); shorten it"
+            f"written out, the formula passes the limit of {MAX_CHARACTERS:,} characters; "
+            "shorten it"
         )
+
+
+def write(
+    root: Any,
+    parts_of: Callable[[Any], Sequence[Any]],
+    combine: Callable[[Any, Mapping[int, Text]], Text],
+    names: Container[str],
+) -> str:
+    """The text of a graph, in which a long part that is used twice is a named step.
+
+    `combine` writes one node from the texts of those below it, by their `id`. Steps take none of
+    the `names`.
+    """
+    order, uses, stack = [], Counter[int](), [(root, False)]
+    while stack:
+        node, is_expanded = stack.pop()
+        if is_expanded:
+            order.append(node)
+            continue
+        uses[id(node)] += 1
+        if uses[id(node)] == 1:
+            stack += [(node, True), *((part, False) for part in reversed(parts_of(node)))]
+    done, steps, length = dict[int, Text](), list[str](), 0
+    fresh = (name for k in count(1) if (name := f"t{k}") not in names)
+    for node in order:
+        text = combine(node, done)
+        if uses[id(node)] > 1 and len(text.words) > _SHORT:
+            steps.append(f"{(name := next(fresh))} = {text.words}")
+            check_written(length := length + len(steps[-1]))
+            text = Text(name)
+        done[id(node)] = text
+    return _joined("; ", [*steps, done[id(root)].words])
 
 
 def is_number(value: object) -> bool:

@@ -54,6 +54,8 @@ class Certificate:
     clamped
         Subexpressions whose argument could not be proved to stay inside its function's domain.
         If there are any, the claim holds wherever the formulas are defined.
+    singularities
+        The removable singularities, such as "x = 0". There a formula stands for its limit.
     assumptions
         What the user vouched for and nothing checked. The claim holds if all of them do.
     method
@@ -77,6 +79,7 @@ class Certificate:
     error_bounds: tuple[float, ...]
     evidence: Evidence
     clamped: tuple[str, ...] = ()
+    singularities: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
     method: str = ""
     side: Side | None = None
@@ -90,6 +93,7 @@ class Certificate:
         store = partial(object.__setattr__, self)
         store("formulas", texts(self.formulas, "formulas"))
         store("clamped", texts(self.clamped, "clamped"))
+        store("singularities", texts(self.singularities, "singularities"))
         store("assumptions", texts(self.assumptions, "assumptions"))
         if not isinstance(self.method, str):
             raise InputError(f"method must be a string, not {self.method!r:.80}")

@@ -12,9 +12,9 @@ import numpy as np
 from netwright.arguments import checked_tolerance
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
-from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import Expr, variable
+from netwright.formula.extension import extend
 from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts
@@ -91,8 +91,8 @@ def minimize(
     highs.library()
     with deep_recursion(), np.errstate(all="ignore"):
         parsed, ranges = Formula.parse(text, box), Ranges(box)
-        clamped = check_defined(parsed, ranges)
-        root, parts = parsed.root, _independent(parsed.root)
+        extension = extend(parsed, ranges)
+        root, clamped, parts = extension.root, extension.clamped, _independent(extension.root)
         best = ranges.points[:, np.argsort(ranges.samples(root), kind="stable")[0]]
         base = dict(zip(box, best.tolist(), strict=True))
         # Each part is searched with the others held at `base`, whose value is then counted
@@ -119,7 +119,7 @@ def minimize(
         point = base | {name: x for each in searches for name, x in each.point.items()}
         if clamped:
             at_point = _held(box, frozenset(), point)
-            clamped = check_defined(Formula.parse(text, at_point), Ranges(at_point))
+            clamped = extend(Formula.parse(text, at_point), Ranges(at_point)).clamped
         upper = float(_at(root, point).hi)
         floors = (Interval(each.lower, math.inf) for each in searches)
         lower = min(float(sum(floors, -repeated).lo), upper)

@@ -73,6 +73,7 @@ def proof_failure(network: Network) -> str | None:
         box=dict(claim.domain),
         error_bounds=claim.error_bounds,
         is_conditional=bool(claim.clamped),
+        has_limits=bool(claim.singularities),
         side=claim.side.sign if claim.side else 0,
         band=None if claim.rtol is None else (claim.atol, claim.rtol),
         unit_bounds=None if units is None else [Interval(*bounds.T) for bounds in units],

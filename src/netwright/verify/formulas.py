@@ -10,8 +10,8 @@ import numpy as np
 from netwright.arguments import checked_tolerance
 from netwright.errors import InputError
 from netwright.formula.box import Box, make_box
-from netwright.formula.definedness import check_defined
 from netwright.formula.expr import ONE, add
+from netwright.formula.extension import extend
 from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import formula_texts
@@ -78,13 +78,12 @@ def _check_all(
     """Every output is searched for a counterexample before any is proved."""
     ranges = Ranges(box)
     with deep_recursion(), np.errstate(all="ignore"):
-        for _, formula, _ in claims:
-            check_defined(formula, ranges)
+        roots = [extend(formula, ranges).root for _, formula, _ in claims]
         with clock.stopped():
             warm_up(network)
         absolute = [
-            AbsoluteCheck(network, ranges, k, f.root, tol, clock, is_certified=is_certified)
-            for k, f, tol in claims
+            AbsoluteCheck(network, ranges, k, root, tol, clock, is_certified=is_certified)
+            for (k, _, tol), root in zip(claims, roots, strict=True)
         ]
         name, further = _further(network, absolute) if is_certified else ("", [])
         checks = [*absolute, *further]

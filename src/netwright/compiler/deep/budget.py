@@ -9,9 +9,9 @@ from netwright.arrays import Floats
 from netwright.checker.steps import Lemma
 from netwright.compiler.gadgets.base import Gadget, Style
 from netwright.compiler.request import Request
-from netwright.compiler.witness import to_checker
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
+from netwright.rigor.conversion import to_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 

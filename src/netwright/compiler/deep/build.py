@@ -13,8 +13,9 @@ from netwright.circuit.assembly import Assembly, assemble
 from netwright.compiler.deep.budget import Budget
 from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
 from netwright.compiler.request import Request
-from netwright.compiler.witness import Witness, from_checker
+from netwright.compiler.witness import Witness
 from netwright.formula.expr import Expr
+from netwright.rigor.conversion import from_checker
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from netwright.checker.intervals import round_up
 from netwright.compiler.deep.budget import Values
 from netwright.compiler.deep.build import Construction
 from netwright.compiler.request import Request
-from netwright.compiler.witness import Proof, Witness, from_checker, to_checker
+from netwright.compiler.witness import Proof, Witness
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Space
 from netwright.rigor.bisection import Partition
+from netwright.rigor.conversion import from_checker, to_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 

@@ -17,9 +17,10 @@ from netwright.checker.circuit import Signal
 from netwright.checker.steps import Gains
 from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Pair, SignedRanges
-from netwright.compiler.witness import Witness, to_checker
+from netwright.compiler.witness import Witness
 from netwright.constructions.fold import fold_price, radices_for
 from netwright.formula.expr import Expr
+from netwright.rigor.conversion import to_checker
 from netwright.rigor.interval import Interval
 
 _MAX_PIECES = 2.0**60

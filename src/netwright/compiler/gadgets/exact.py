@@ -14,8 +14,9 @@ from netwright.checker.untrusted import Record, Rejected
 from netwright.compiler.algebra import Algebra, SignedRanges, parity
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.rewrites import RULES, Floored, floored_power
-from netwright.compiler.witness import Witness, from_checker, to_checker
+from netwright.compiler.witness import Witness
 from netwright.formula.expr import ONE, ZERO, Expr, add, call, multiply, substitute
+from netwright.rigor.conversion import from_checker, to_checker
 from netwright.rigor.interval import Interval
 
 

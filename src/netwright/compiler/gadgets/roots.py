@@ -13,10 +13,11 @@ from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.rewrites import legs_of
-from netwright.compiler.witness import Witness, from_checker
+from netwright.compiler.witness import Witness
 from netwright.constructions import conic
 from netwright.formula.definedness import Condition
 from netwright.formula.expr import Expr
+from netwright.rigor.conversion import from_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 

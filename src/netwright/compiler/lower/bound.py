@@ -15,8 +15,8 @@ from netwright.compiler.lower.target import Target, guards_of
 from netwright.compiler.lower.uniform import uniform_bounds
 from netwright.errors import InputError
 from netwright.formula.box import Box, make_box
-from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr, walk
+from netwright.formula.extension import extend
 from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import formula_texts
@@ -54,8 +54,9 @@ def lower_bound(
     formulas = parse_all(formula_texts(formula, list(box)), box)
     ranges = Ranges(box)
     with deep_recursion():
-        clamped = [each.root for each in formulas if check_defined(each, ranges)]
-    return _best([each.root for each in formulas], clamped, box, tol, norm)
+        extensions = [extend(each, ranges) for each in formulas]
+    clamped = [each.root for each in extensions if each.clamped]
+    return _best([each.root for each in extensions], clamped, box, tol, norm)
 
 
 def certified_bound(certificate: Certificate, tol: float) -> LowerBound:

@@ -18,10 +18,10 @@ from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
 from netwright.compiler.shallow.compile import fit_curve
 from netwright.compiler.shallow.plan import Curve, estimate_size
-from netwright.compiler.witness import from_checker
 from netwright.formula.expr import ONE, ZERO, Expr, add, multiply
 from netwright.formula.ranges import Ranges
 from netwright.piecewise.hinges import Hinges
+from netwright.rigor.conversion import from_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import EPSILON, round_up
 

@@ -20,12 +20,13 @@ from netwright.compiler.result import Compiled, Unmet, rounding_remedy
 from netwright.compiler.search import attempt
 from netwright.compiler.shallow.compile import column_of
 from netwright.compiler.sides import compile_sided
-from netwright.compiler.witness import Proof, Witness, from_checker
+from netwright.compiler.witness import Proof, Witness
 from netwright.errors import UnreachableError
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ZERO, Expr
 from netwright.network.network import Layer
 from netwright.network.rounding import storable
+from netwright.rigor.conversion import from_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 

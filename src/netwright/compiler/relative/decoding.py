@@ -16,11 +16,11 @@ from netwright.compiler.algebra import signed_range
 from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
 from netwright.compiler.search import attempt
-from netwright.compiler.witness import from_checker
 from netwright.formula.expr import Expr, add, call, constant, multiply
 from netwright.formula.parser import parse
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer
+from netwright.rigor.conversion import from_checker
 from netwright.rigor.interval import Interval, float_bounds
 
 

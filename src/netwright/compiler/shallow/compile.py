@@ -16,13 +16,14 @@ from netwright.checker.untrusted import Rejected
 from netwright.compiler.request import Request
 from netwright.compiler.result import MAX_UNITS, Compiled, TooTight
 from netwright.compiler.shallow.plan import Curve, SizeEstimate, TubePlanner, estimate_size
-from netwright.compiler.witness import Proof, Witness, bisect_gap, to_checker, within
+from netwright.compiler.witness import Proof, Witness, bisect_gap, within
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.network.network import Layer
 from netwright.network.rounding import storable
 from netwright.piecewise.hinges import Hinges
+from netwright.rigor.conversion import to_checker
 from netwright.rigor.roundoff import quiet
 
 _QUICK_PIECES = 20_000  # up to here, measuring the rounding is as quick as it is more exact

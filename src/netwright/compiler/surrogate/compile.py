@@ -14,8 +14,8 @@ from netwright.compiler.surrogate.fit import LEAST_LEFT, MAX_AXES, fit
 from netwright.compiler.surrogate.sampler import Sampler
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
-from netwright.formula.definedness import check_defined
 from netwright.formula.expr import Expr
+from netwright.formula.extension import Extension, extend
 from netwright.formula.parser import deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts, parts_of
@@ -33,6 +33,7 @@ class Sampled:
     errors: EstimatedErrors
     texts: tuple[str, ...]
     clamped: list[str]
+    singularities: list[str]
 
 
 def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
@@ -42,7 +43,7 @@ def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
     first moved to the request's side by its own error.
     """
     ranges, box = request.ranges, dict(request.ranges.box)
-    clamped: list[str] = []
+    extensions: list[Extension] = []
     parts: list[tuple[str, Expr | Sampler]] = []
     with deep_recursion(), np.errstate(all="ignore"):
         for part in parts_of(source):
@@ -51,8 +52,9 @@ def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
             except Untraceable as refusal:
                 parts.append((label(part), _sampler(part, box, refusal)))
             else:
-                clamped += [quote for each in formulas for quote in check_defined(each, ranges)]
-                parts += [(each.text, each.root) for each in formulas]
+                for formula in formulas:
+                    extensions.append(extend(formula, ranges))
+                    parts.append((formula.text, extensions[-1].root))
         tol, outputs, methods = _fitted(parts, request)
         texts, roots, errors = zip(*outputs, strict=True)
         if request.side:
@@ -66,7 +68,9 @@ def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
     bounds = zip(errors, compiled.error_bounds, strict=True)
     methods.append(f"the network is proved within {max(compiled.error_bounds):.2g} of that")
     totals = tuple(math.nextafter(a + b, math.inf) for a, b in bounds)
-    return Sampled(compiled, EstimatedErrors(totals, "; ".join(methods)), texts, clamped)
+    clamped = [quote for each in extensions for quote in each.clamped]
+    limits = [place for each in extensions for place in each.singularities]
+    return Sampled(compiled, EstimatedErrors(totals, "; ".join(methods)), texts, clamped, limits)
 
 
 def _fitted(

@@ -109,6 +109,8 @@ def further_claims(certificate: Certificate) -> dict[str, Any]:
     claims: dict[str, Any] = {"side": certificate.side} if certificate.side else {}
     if certificate.rtol is not None:
         claims |= {"rtol": certificate.rtol, "atol": certificate.atol}
+    if certificate.singularities:
+        claims["singularities"] = certificate.singularities
     return claims
 
 
@@ -142,6 +144,7 @@ def _certificate(record: dict[str, Any], network: Network) -> Certificate:
         error_bounds=record["error_bounds"],
         evidence=record["evidence"],
         clamped=record["clamped"],
+        singularities=record.get("singularities", ()),
         assumptions=record.get("assumptions", ()),
         method=record.get("method", ""),
         side=record.get("side"),
