@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from flint import arb, fmpq
@@ -192,6 +192,44 @@ class Function:
         return x.compose(series).rough_where(self.may_be_undefined(x[0]))
 
 
+Series: TypeAlias = Callable[[Interval, int], Jet]  # Taylor coefficients on cells, up to an order
+
+
+@dataclass(frozen=True, kw_only=True)
+class BySeries(Function):
+    """A function whose `series` encloses it on cells of its domain, with no `slope` or `shape`."""
+
+    series: Series
+
+    def enclose(self, x: Interval) -> Interval:
+        return self.expand(Jet([x], 0))[0]
+
+    @quiet
+    def expand(self, x: Jet) -> Jet:
+        jet = self.series(x[0].clip(self.domain), x.order if x.terms[1:] else 0)
+        terms = [jet[0].clip(self.image), *(jet[k] for k in range(1, jet.order + 1))]
+        return x.compose(terms).rough_where(self.may_be_undefined(x[0]) & bool(x.terms[1:]))
+
+
+def by_parts(parts: Sequence[tuple[Interval, Series]], x: Interval, order: int) -> Jet:
+    """The hull of a function's series on the closed parts that a cell meets. They must cover it."""
+    cells = Interval(x.lo.ravel(), x.hi.ravel())
+    lo = np.full((order + 1, x.lo.size), np.inf)
+    hi = -lo
+    for part, series in parts:
+        if (meets := ~((cells.hi < part.lo) | (cells.lo > part.hi))).any():
+            jet = series(cells[meets].clip(part), order)
+            for k in range(order + 1):
+                lo[k, meets] = np.minimum(lo[k, meets], jet[k].lo)
+                hi[k, meets] = np.maximum(hi[k, meets], jet[k].hi)
+    terms = Interval(lo.reshape(order + 1, *x.lo.shape), hi.reshape(order + 1, *x.lo.shape))
+    return Jet([terms[k] for k in range(order + 1)], order)
+
+
+def _gaussian(x: Jet, _: Jet) -> Jet:
+    return FUNCTIONS["exp"].expand(-(x**2)) * GAUSS
+
+
 def _logistic(_: Jet, y: Jet) -> Jet:
     """y(1 − y), which is tighter as 1/4 − (y − 1/2)² unless y is tiny."""
     centred = -((y - 0.5) ** 2) + 0.25
@@ -204,7 +242,7 @@ def _triangle(ball: Any) -> Any:
 
 _ROOT = fmpq(-1, 2)
 _UNIT, _FROM_ONE = Interval(-1.0, 1.0), Interval(1.0, math.inf)
-_QUARTER, _GAUSS = _UNIT * PI * 0.5, Interval(2.0) / PI ** fmpq(1, 2)
+_QUARTER, GAUSS = _UNIT * PI * 0.5, Interval(2.0) / PI ** fmpq(1, 2)
 
 FUNCTIONS: dict[str, Function] = {
     "exp": Function(arb.exp, lambda x, y: y, image=NON_NEGATIVE),
@@ -222,9 +260,8 @@ FUNCTIONS: dict[str, Function] = {
     "atanh": Function(
         arb.atanh, lambda x, y: (-(x**2) + 1) ** -1, domain=_UNIT, parity=-1, is_open=True
     ),
-    "erf": Function(
-        arb.erf, lambda x, y: FUNCTIONS["exp"].expand(-(x**2)) * _GAUSS, image=_UNIT, parity=-1
-    ),
+    "erf": Function(arb.erf, _gaussian, image=_UNIT, parity=-1),
+    "erfc": Function(arb.erfc, lambda x, y: -_gaussian(x, y), "falling", image=Interval(0.0, 2.0)),
     "sigmoid": Function(lambda ball: 1 / (1 + (-ball).exp()), _logistic, image=Interval(0.0, 1.0)),
     # The triangle wave that has the same sine as its argument. No formula's text can name it.
     "wave": Function(_triangle, None, 0.5, image=_QUARTER, parity=-1),

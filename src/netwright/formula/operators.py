@@ -4,6 +4,7 @@ To add a function, add its row to `OPERATORS` and its mpmath oracle to the contr
 parser, SymPy and tracing then know it, and its ranges and domain are proved.
 """
 
+import importlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,10 @@ from flint import arb, fmpq
 
 from netwright.arrays import Floats
 from netwright.checker.formulas import FAMILIES
+from netwright.checker.special import BRANCH_POINT
 from netwright.checker.taylor import FUNCTIONS, Function
+from netwright.checker.untrusted import BadFile
+from netwright.errors import InputError
 from netwright.formula.remainders import sample_at_infinity, sample_remainder
 from netwright.rigor import balls
 from netwright.rigor.conversion import from_checker, jet_from_checker, jet_to_checker, to_checker
@@ -70,6 +74,8 @@ class Operator:
         The value on Arb balls inside the domain, at Arb's working precision. It may be NaN.
     domain
         The limits on the arguments, given the numbers.
+    has_poles
+        Whether it is undefined at 0, −1, −2, … besides, as Γ is.
     arb_calls
         How often one enclosure calls Arb, given the numbers. Budgets of work count these.
     is_positive
@@ -98,6 +104,7 @@ class Operator:
     expand: Callable[..., Jet]
     ball: Callable[..., Any]
     domain: Callable[..., Iterable[Limit]] = lambda *_: ()
+    has_poles: bool = False
     names: Names = Names()  # noqa: RUF009 (a tuple)
     arb_calls: Callable[..., int] = lambda *_: 0
     is_positive: Callable[[Sequence[bool]], bool] = lambda _: False
@@ -194,8 +201,17 @@ def _logistic(_: Jet, y: Jet) -> Jet:
     return Jet([Interval.where(tiny, y[0] * (1 - y[0]), centred[0]), *centred.terms[1:]], y.order)
 
 
-def _erf(x: Floats) -> Floats:
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
+def _each(function: Callable[[float], float], x: Floats) -> Floats:
+    return np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64)
+
+
+def _scipy(name: str, *args: Any) -> Any:
+    """A function of scipy.special, which is slow to import and which few formulas need."""
+    return getattr(importlib.import_module("scipy.special"), name)(*args)
+
+
+def _sample_lambertw(x: Floats) -> Floats:
+    return np.where(x <= BRANCH_POINT, -1.0, _scipy("lambertw", x).real)
 
 
 def _elementary(
@@ -231,7 +247,10 @@ def _shared(name: str, sample: Callable[..., Floats], **fields: Any) -> Operator
 
     def function(numbers: Sequence[Fraction]) -> Function:
         exact = (fmpq(n.numerator, n.denominator) for n in numbers)
-        return FAMILIES[name](*exact) if name in FAMILIES else FUNCTIONS[name]
+        try:
+            return FAMILIES[name](*exact) if name in FAMILIES else FUNCTIONS[name]
+        except BadFile as error:
+            raise InputError(str(error)) from None
 
     def domain(*numbers: Fraction) -> list[Limit]:
         f = function(numbers)
@@ -246,6 +265,17 @@ def _shared(name: str, sample: Callable[..., Floats], **fields: Any) -> Operator
         "arb_calls": lambda *_: 1,
     }
     return Operator(name=name, sample=sample, **(shared | fields))
+
+
+def _bessel(name: str, ufunc: str, arb_calls: int) -> Operator:
+    """The row of a Bessel function, which scipy.special calls `ufunc`."""
+
+    def sample(order: Fraction, x: Floats) -> Any:
+        is_entire = order.denominator == 1 and name in ("besselj", "besseli")
+        return _scipy(ufunc, _nearest(order), x if is_entire else np.maximum(x, 0.0))
+
+    names = Names(name, name, ufunc)
+    return _shared(name, sample, parameters=1, names=names, arb_calls=lambda _: arb_calls)
 
 
 def _expand_where(*jets: Jet) -> Jet:
@@ -458,7 +488,9 @@ _ROWS = (
         names=Names("atanh arctanh artanh", "atanh", "arctanh"),
         parity=-1,
     ),
-    _elementary("erf", _erf, Univariate(arb.erf, _gaussian, image=_UNIT), parity=-1),
+    _elementary(
+        "erf", partial(_each, math.erf), Univariate(arb.erf, _gaussian, image=_UNIT), parity=-1
+    ),
     _elementary(
         "sigmoid",
         lambda x: 1 / (1 + np.exp(-x)),
@@ -466,6 +498,39 @@ _ROWS = (
         names=Names("sigmoid", numpy="expit"),
         is_positive=lambda _: True,
     ),
+    _shared(
+        "erfc",
+        partial(_each, math.erfc),
+        names=Names("erfc", "erfc", "erfc"),
+        is_positive=lambda _: True,
+    ),
+    # `checker.special` defines these. Their `arb_calls` count a slow call as several.
+    _shared(
+        "erfinv",
+        lambda x: _scipy("erfinv", np.clip(x, -1.0, 1.0)),
+        names=Names("erfinv", "erfinv", "erfinv"),
+        arb_calls=lambda: 8,
+        parity=-1,
+    ),
+    _shared(
+        "gamma",
+        partial(_scipy, "gamma"),
+        has_poles=True,
+        names=Names("gamma", "gamma", "gamma"),
+        arb_calls=lambda: 12,
+    ),
+    _shared(
+        "lgamma",
+        partial(_scipy, "gammaln"),
+        has_poles=True,
+        names=Names("lgamma", "loggamma", "gammaln"),
+        arb_calls=lambda: 12,
+    ),
+    _shared("lambertw", _sample_lambertw, names=Names("lambertw", "LambertW"), arb_calls=lambda: 3),
+    _bessel("besselj", "jv", 12),
+    _bessel("bessely", "yv", 50),
+    _bessel("besseli", "iv", 12),
+    _bessel("besselk", "kv", 50),
     # Only `extension` writes these four. `checker.remainders` defines them.
     _shared("step", lambda x: 1.0 * (x > 0), has_kinks=True, arb_calls=lambda: 0),
     _shared("xlogx", lambda x: np.maximum(x, 0.0) * np.log(np.maximum(x, TINY))),
