@@ -3,16 +3,17 @@
 An operator's row gives its own names. The functions here are written in terms of operators.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 
 from netwright.errors import InputError
+from netwright.formula.comparisons import all_of, any_of, choose, compare, where
 from netwright.formula.expr import ONE, PI, ZERO, E, Expr, add, call, constant, multiply
 from netwright.formula.operators import OPERATORS, Names, Operator
 
-_TWO = constant(2)
+_TWO, _HALF = constant(2), constant(Fraction(1, 2))
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,14 @@ def _normal_pdf(x: Expr) -> Expr:
     return _ratio(height, _sqrt(multiply([(_TWO, 1), (PI, 1)])))
 
 
+def _sign(x: Expr) -> Expr:
+    return where(x, ONE, where(negate(x), constant(-1), ZERO))
+
+
+def _heaviside(x: Expr, at_zero: Expr = _HALF) -> Expr:
+    return where(x, ONE, where(negate(x), ZERO, at_zero))
+
+
 def _one_over(name: str, x: Expr) -> Expr:
     return _ratio(ONE, call(name, x))
 
@@ -128,7 +137,13 @@ _DERIVED = (
     Spelling(_hypot, 2, None, Names("hypot", "hypot", "hypot")),
     Spelling(_minimum, 2, None, Names("min", "Min", "minimum fmin")),
     Spelling(lambda x: call("max", x, ZERO), names=Names("relu")),
-    Spelling(lambda x, lo, hi: _minimum(maximum(x, lo), hi), 3, 3, Names("clip")),
+    Spelling(lambda x, lo, hi: _minimum(maximum(x, lo), hi), 3, 3, Names("clip clamp")),
+    Spelling(choose, 3, 3, Names("where if ifelse")),
+    Spelling(all_of, 2, None, Names("and", "And")),
+    Spelling(any_of, 2, None, Names("or", "Or")),
+    Spelling(lambda x: compare(x, ">", ZERO), names=Names("step")),
+    Spelling(_heaviside, 1, 2, Names("heaviside", "Heaviside", "heaviside")),
+    _unary("sign sgn", _sign, is_ufunc=True),
     Spelling(lambda x: multiply([(x, 2)]), names=Names("sqr")),
     Spelling(_cbrt, names=Names("cbrt", numpy="cbrt")),
     Spelling(lambda x: _log_add_exp(maximum(x, ZERO), x), names=Names("softplus")),
@@ -174,3 +189,51 @@ def text_names(foreign: Callable[[Names], str]) -> dict[str, str]:
         for spelling in SPELLINGS.values()
         for name in foreign(spelling.names).split()
     }
+
+
+_PIECES = "it jumps again and again; write the pieces that the box needs with where(c, a, b)"
+# Functions that formulas lack, with what to write instead.
+_LACKING = {
+    **dict.fromkeys(("floor", "ceil", "ceiling", "round", "rint", "trunc", "fix", "int"), _PIECES),
+    **dict.fromkeys(("mod", "fmod", "rem", "remainder", "frac"), _PIECES),
+    "sinc": "it has two meanings; write sin(x)/x, or sin(pi*x)/(pi*x) for NumPy's and MATLAB's",
+    "lg": "it has two meanings; write log10 or log2",
+    "piecewise": "write a if c else b, or where(c, a, b)",
+    "erfcx": "write exp(x^2)*erfc(x)",
+    "factorial": "write gamma(n + 1)",
+    **dict.fromkeys(
+        ("sind", "cosd", "tand", "asind", "acosd", "atand", "atan2d"),
+        "angles are in radians; convert degrees with the factor pi/180",
+    ),
+}
+_LONG_NAMES = {"sine": "sin", "cosine": "cos", "tangent": "tan", "cosec": "csc", "power": "pow"}
+_LONG_NAMES |= {"maximum": "max", "minimum": "min", "absolute": "abs", "fabs": "abs"}
+_LONG_NAMES |= {"square": "sqr", "signum": "sign", "logistic": "sigmoid"}
+_SHORTEST_MISSPELT = 7  # letters; a shorter name that differs by one is often another function
+
+
+def unknown_function(name: str, known: Iterable[str]) -> str:
+    """The refusal of a name. It suggests a function only where it can be no other that is meant."""
+    word, refusal = name.lower()[:60], f"unknown function {name[:60]}"
+    if word in _LACKING:
+        return f"formulas have no function {name}: {_LACKING[word]}"
+    if word in _LONG_NAMES:
+        return f"{refusal}; did you mean {_LONG_NAMES[word]}?"
+    for other in known:
+        if _is_misspelt(word, other):
+            return f"{refusal}; did you mean {other}?"
+    return (
+        f"{refusal}; write it with the functions that the manual lists, or write a product with *"
+    )
+
+
+def _is_misspelt(word: str, name: str) -> bool:
+    """Whether two neighbouring letters are swapped, or one inside a long name is left out."""
+    if any(
+        word == name[:k] + name[k + 1] + name[k] + name[k + 2 :]
+        for k in range(1, len(name) - 1)
+        if name.isalpha()
+    ):
+        return True
+    gaps = (name[:k] + name[k + 1 :] for k in range(2, len(name) - 1))
+    return len(name) >= _SHORTEST_MISSPELT and word.replace("_", "") in (name, *gaps)

@@ -10,7 +10,7 @@ from netwright.errors import InputError, NetwrightError
 from netwright.formula.box import Box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import sample
-from netwright.formula.expr import Expr, constant, variable
+from netwright.formula.expr import Expr, constant, variable, walk
 from netwright.formula.parser import Formula, deep_recursion, parse
 from netwright.formula.ranges import Ranges
 from netwright.formula.spellings import SPELLINGS, Spelling
@@ -95,6 +95,12 @@ class Field:
             formula = Formula(text, *parse(text, names, functions))
         except InputError as error:
             raise InputError(f"{role}: {error}") from None
+        if cases := [node for node in walk([*steps, formula.root]) if node.operator.is_piecewise]:
+            raise InputError(
+                f"{role}: {formula.quote(cases[-1])} is defined case by case, and a reduced model "
+                "takes a jump only as step(z); write a*step(z) + b*(1 - step(z)) for a if z > 0 "
+                "else b"
+            )
         return Field(role, formula, tuple((bit, arg) for arg, bit in steps.items()), setting)
 
     @property
