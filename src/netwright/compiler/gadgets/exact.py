@@ -60,6 +60,7 @@ class Linear(Gadget):
 
 
 def linear_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    yield from _jumps(node, algebra.ranges, error)
     if not node.variables:
         yield Linear(node, [], node, algebra.ranges)
     elif node.op == "add":
@@ -71,6 +72,24 @@ def linear_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Ga
         if [p for _, p in varying] == [Fraction(1)]:
             scale = multiply((arg, p) for arg, p in node.terms if not arg.variables)
             yield Linear(node, [(varying[0][0], scale)], add([]), algebra.ranges)
+
+
+class Jump(Linear):
+    """A step, or a step times a small jump, as the constant in the middle of its range."""
+
+    def __init__(self, node: Expr, ranges: SignedRanges) -> None:
+        super().__init__(node, [], node, ranges)
+
+
+def _jumps(node: Expr, ranges: SignedRanges, error: float) -> Iterator[Gadget]:
+    steps = (part for arg in node.args for part in (arg, *arg.args * (arg.op == "add")))
+    if node.op == "step" or (
+        node.op == "mul"
+        and any(part.op == "step" for part in steps)
+        and np.ptp(ranges.seen(node)) <= 4 * error
+        and float(ranges.tight(node).hi - ranges.of(node).lo) <= 4 * error
+    ):
+        yield Jump(node, ranges)
 
 
 class Alias(Linear):

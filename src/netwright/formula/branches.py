@@ -1,0 +1,165 @@
+"""Choose how the checker's rules are to write each `where` and `atan2` out. Nothing is trusted."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import chain
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.checker.branches import where_used
+from netwright.checker.substitution import linear_form
+from netwright.formula.faults import Fault
+from netwright.formula.evaluate import evaluate, sample_step
+from netwright.formula.expr import ONE, Expr, add, call, constant, walk
+from netwright.formula.jumps import across
+from netwright.formula.rewriting import Rewriting, Step
+
+_MOST_QUANTITIES, _MOST_PARTS = 6, 16  # that are tried for one switch
+_ROUNDING = 1e-12  # of the formula's size: a jump below this is none
+
+
+def write_angle(state: Rewriting, node: Expr) -> None:
+    """The first form of `checker.branches.angle` that holds. The last always does."""
+    y, x = map(state.ranges.samples, node.args)
+    is_likely = (x > 0).all(), (y > 0).all(), (y < 0).all(), not crosses_cut(state, node), True
+    for form in np.flatnonzero(is_likely).tolist():
+        if state.take(state.attempt("angle", node, form)):
+            return
+
+
+def crosses_cut(state: Rewriting, angle: Expr) -> bool:
+    y, x = map(state.ranges.samples, angle.args)
+    return bool(((x < 0) & (y >= 0)).any() and ((x < 0) & (y <= 0)).any())
+
+
+def take_one_branch(state: Rewriting, node: Expr) -> bool:
+    """Drop the branch that is never taken, if there is one."""
+    is_above = state.ranges.samples(node.args[0]) > 0
+    is_settled = is_above.all() or not is_above.any()
+    return bool(is_settled) and state.take(state.attempt("taken", node, 1 if is_above[0] else -1))
+
+
+def _terms(state: Rewriting, node: Expr) -> list[tuple[Expr, Fraction]]:
+    form = linear_form([(state.node(node), 1)])
+    terms = [(state.expr(term), Fraction(int(c.p), int(c.q))) for term, c in form.items() if term]
+    return sorted(((term, c) for term, c in terms if term.variables), key=lambda term: term[0].key)
+
+
+def _quantities(state: Rewriting, condition: Expr) -> list[tuple[Expr, Fraction]]:
+    """Each u that may be held to a side of the switch, and its α: sums as written, then terms."""
+    terms = _terms(state, condition)
+    sums = [(arg, c) for arg, c in condition.terms if arg.variables] if condition.op == "add" else []
+    if len(terms) > 1:
+        terms = [*(sums if len(sums) == 1 else [(condition, Fraction(1))]), *terms]
+    return terms[:_MOST_QUANTITIES]
+
+
+def _split(state: Rewriting, node: Expr) -> bool:
+    kinks = (term for term, _ in _terms(state, node.args[0]) if term.op in ("abs", "max"))
+    written = (kink for kink in kinks if kink in state.written.spans or kink.op == "abs")
+    return any(state.take(state.attempt("split", node, kink)) for kink in written)
+
+
+def keep_to_branch(state: Rewriting, fault: Fault) -> bool:
+    """Cure a fault in a branch by holding the switch's quantity to that branch's side."""
+    outer = [node for node in reversed(state.above(fault.node)) if node.op == "where"]
+    if any(take_one_branch(state, node) for node in outer):
+        return True
+    for node in outer:
+        before, options = _failures(state, node), []
+        for u, alpha in _quantities(state, node.args[0]):
+            step = state.attempt("restrict", node, u, alpha)
+            if step and fault.node not in walk(step.right.args[1:]):
+                options.append((_failures(state, step.right), step))
+        options.sort(key=lambda option: option[0])
+        if any(state.take(step) for count, step in options if count < before):
+            return True
+    return any(_split(state, node) for node in outer)
+
+
+def _failures(state: Rewriting, root: Expr) -> int:
+    """How often samples leave the domain of a part, in whichever branch."""
+    count = 0
+    for node in walk([root]):
+        for (place, *others), edge, side, strict, _ in node.operator.domain(*node.numbers):
+            room = state.ranges.samples(node.args[place]) - edge
+            if not others:
+                is_outside = room * (side or (1 if (room > 0).mean() > 0.5 else -1)) < 0
+                count += int(2 * is_outside.sum() + strict * (room == 0).sum())
+    return count
+
+
+def room_in_branch(state: Rewriting, fault: Fault, side: int) -> Expr:
+    """How far a fault's argument is past its edge where that matters, and 1 elsewhere."""
+    room = add([(fault.condition.argument, side), (ONE, -side * Fraction(fault.condition.edge))])
+    nodes = map(state.node, (state.root, fault.node, room, ONE))
+    return state.expr(where_used(state.rewriter(), *nodes))
+
+
+def guard(state: Rewriting, fault: Fault) -> bool:
+    """Cure a fault in a branch by holding the argument itself to where it is in that branch."""
+    need = fault.condition
+    values = (state.ranges.samples(need.argument) - need.edge)[state.is_used(fault.node)]
+    side = need.side or (1 if (values > 0).all() else -1)
+    least = float((values * side).min(initial=1.0))
+    edges = (need.edge + side * least * share for share in (0.25, 1e-3) if least > 0)
+    steps = (state.attempt("guard", state.root, fault.node, need.argument, e, side) for e in edges)
+    return need.argument in fault.node.args and any(map(state.take, steps))
+
+
+def remove_branch(state: Rewriting, node: Expr) -> bool:
+    """Write a `where` out, in the least part whose jump is hardly more than the formula's own.
+
+    A step is built as the constant 1/2, so each way is judged by what that changes at the samples.
+    """
+    if take_one_branch(state, node):
+        return True
+    exact = state.ranges.samples(state.root)
+    floor = _ROUNDING * float(np.nanmax(abs(exact)))
+    known = set(walk([state.root]))
+    options: list[tuple[float, Step]] = []
+    for step in _glued(state, node):
+        options.append((_change(state, step, exact, known), step))
+        if options[-1][0] <= floor and state.take(step):
+            return True
+    least = min((change for change, _ in options), default=np.inf)
+    is_real = least <= 1.05 * _half_jump(state, node.args[0]) + floor
+    if not is_real and _split(state, node):
+        return True
+    if not is_real and (step := _gated(state, node)):
+        options.append((_change(state, step, exact, known), step))
+        least = min(least, options[-1][0])
+    best = [step for change, step in options if change <= 1.05 * least]
+    rest = [step for _, step in sorted(options, key=lambda option: option[0])]
+    return any(map(state.take, chain(best, rest)))
+
+
+def _glued(state: Rewriting, node: Expr) -> Iterator[Step]:
+    parts = state.above(node)
+    for part in dict.fromkeys([*parts[:_MOST_PARTS], parts[-1]]):
+        for u, alpha in _quantities(state, node.args[0]):
+            if step := state.attempt("glue", part, node.args[0], u, alpha):
+                yield step
+
+
+def _gated(state: Rewriting, node: Expr) -> Step | None:
+    """The gate's slope is a few times the steepest that is seen away from the switch."""
+    condition, above, below = map(state.ranges.samples, node.args)
+    is_clear = condition > 1e-3 * condition.max()
+    slope = 4 * (abs(above - below) / condition)[is_clear].max(initial=0.0)
+    return state.attempt("gate", node, float(f"{slope:.2g}")) if np.isfinite(slope) else None
+
+
+def _change(state: Rewriting, step: Step, exact: Floats, known: set[Expr]) -> float:
+    root = state.result(step)
+    fresh = [node for node in walk([root], known) if node.op == "step"]
+    given = {node: state.ranges.samples(node) for node in known}
+    (values,) = evaluate([root], given | dict.fromkeys(fresh, np.asarray(0.5)), sample_step)
+    return float(np.nan_to_num(abs(values - exact), nan=np.inf).max())
+
+
+def _half_jump(state: Rewriting, condition: Expr) -> float:
+    """Half the largest jump that is seen across a switch."""
+    sides = across(state.root, condition, state.ranges)[1]
+    return float(np.nanmax(abs(sides[0] - sides[1]), initial=0.0)) / 2

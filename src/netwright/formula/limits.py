@@ -1,0 +1,171 @@
+"""Find where a formula is 0/0 or the like, and have the checker's rule take its limit there.
+
+Nothing here is trusted. A singular set is guessed from one point on it, as u = k for a part u.
+"""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.formula import writing
+from netwright.formula.faults import Fault
+from netwright.formula.evaluate import evaluate, sample_step
+from netwright.formula.expr import ONE, PI, ZERO, Expr, add, constant, multiply, walk
+from netwright.formula.rewriting import Rewriting, Step
+
+_NEAR = 1e-4  # of a part's range: a value this near a round one may be that
+_CANCELLED = 1e-5  # a sum or a divisor that falls to this share of its size is losing digits
+_MOST_PLACES, _MOST_PARTS = 8, 12  # that are tried
+
+
+class Place(NamedTuple):
+    """The set where u = k. If it lies at an edge of the box, `side`·(u − k) ≥ 0."""
+
+    u: Expr
+    k: Expr
+    side: int
+
+
+def take_limit(state: Rewriting, fault: Fault) -> str | None:
+    """Remove a fault by a limit, in the least part that has one; and say where."""
+    parts = [part for part in state.above(fault.node)[:_MOST_PARTS] if not has_branches(part)]
+    culprit, is_used = fault.culprit, state.is_used(fault.node)
+    if fault.node.op == "pow":
+        culprit = fault.node.args[0]
+    point = dict(zip(state.ranges.inputs_of(fault.culprit), fault.finding.point, strict=False))
+    places = [p for p in _places(state, culprit, point) if _is_thin(state, p, is_used)]
+    for part in parts:
+        for place in places:
+            step = state.attempt("limit", part, *place)
+            if step and fault.node not in walk([step.right]) and state.take(step):
+                return f"{_words(state, place.u).words} = {_words(state, place.k).words}"
+    return None
+
+
+def has_branches(root: Expr) -> bool:
+    return any(node.operator.is_piecewise for node in walk([root]))
+
+
+def cure_cancellation(state: Rewriting, *, is_relative: bool) -> None:
+    """Take the vanishing factor out of parts that are nearly 0/0, as expm1(x)/x is from 1e-12.
+
+    Under a relative tolerance the same goes for a sum that nearly vanishes, such as x − sin(x).
+    """
+    seen: set[Expr] = set()
+    while parts := walk([state.root], seen):
+        for part in parts:
+            seen.add(part)
+            if any(map(state.take, _factored(state, part, is_relative))):
+                seen.update(walk([state.steps[-1].right]))
+                break
+
+
+def _factored(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[Step]:
+    for small, index in _cancelling(state, part, is_relative):
+        point = dict(zip(state.ranges.variables, state.ranges.points[:, index], strict=True))
+        for place in _places(state, small, point):
+            step = state.attempt("factor", part, *place)
+            if step and any(node.op == "remainder" for node in walk([step.right], walk([part]))):
+                yield step
+
+
+def _cancelling(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[tuple[Expr, int]]:
+    """Nodes that keep their sign but nearly vanish, and so cost the part its digits; and where."""
+    samples = state.ranges.samples
+    if part.op not in ("add", "mul") or len(part.args) < 2 or not part.variables:
+        return
+    suspects = [arg for arg, p in part.terms if part.op == "mul" and p < 0]
+    if part.op == "add":
+        sizes = sum(abs(samples(arg) * float(c)) for arg, c in part.terms if abs(c) < 1e300)
+        values = abs(samples(part))
+        if np.max(sizes) * _CANCELLED > values.max():  # a difference of two poles
+            products = [node for node in walk([part]) if node.op == "mul"]
+            suspects = [arg for node in products for arg, p in node.terms if p < 0]
+        elif is_relative and (values < _CANCELLED * sizes).any():
+            suspects = [part]
+    for node in dict.fromkeys(suspects):
+        least, most = state.ranges.seen(node)
+        if least * most >= 0 and min(abs(least), abs(most)) < _CANCELLED * (most - least):
+            yield node, int(abs(samples(node)).argmin())
+
+
+def _places(state: Rewriting, zero: Expr, point: dict[Expr, Floats]) -> list[Place]:
+    """Sets near a point on which a node is identically zero."""
+    nodes = [node for node in walk([zero]) if node.variables]
+    if not nodes or not all(node in point for node in nodes if node.op == "var"):
+        return []
+    guesses: dict[tuple[Expr, Expr], None] = {}
+    for node, value in zip(nodes, evaluate(nodes, point, sample_step), strict=True):
+        least, most = state.ranges.seen(node)
+        for target in _round_numbers(float(value), _NEAR * min(most - least, 1e4)):
+            guesses.update(dict.fromkeys(_solved(node, target)))
+    rewriter, found = state.rewriter(), []
+    # Variables come first, since every other part that vanishes is a function of them.
+    for u, k in sorted(guesses, key=lambda guess: (guess[0].op != "var", bool(guess[1].variables))):
+        value = rewriter.substitute(state.node(zero), {state.node(u): state.node(k)})
+        if len(found) < _MOST_PLACES and rewriter.is_zero(value):
+            least, most = state.ranges.seen(add([(u, 1), (k, -1)]))
+            found.append(Place(u, k, 1 if most >= -least else -1))
+    return found
+
+
+def _round_numbers(value: float, slack: float) -> Iterator[Expr]:
+    """The first of 0, 1, a multiple of π and a short decimal that lies near a value."""
+    if math.isfinite(value):
+        turns = round(value / math.pi)
+        options = [(0.0, ZERO), (1.0, ONE), (turns * math.pi, add([(PI, turns)]))]
+        options.append((value, constant(Fraction(f"{value:.6g}"))))
+        yield from islice((node for x, node in options if abs(x - value) <= slack), 1)
+
+
+def _solved(node: Expr, target: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Pairs (u, k) such that the node equals the target where u = k."""
+    if node.op != "add" or sum(bool(arg.variables) for arg in node.args) > 1:
+        yield node, target
+    for arg, number in node.terms if node.op in ("add", "mul") and len(node.args) < 9 else ():
+        others = [(other, c) for other, c in node.terms if other is not arg]
+        if not arg.variables or not number or any(arg.variables & o.variables for o, _ in others):
+            continue
+        if node.op == "add":
+            rest = [(other, -c / number) for other, c in others]
+            yield from _solved(arg, add([*rest, (target, 1 / number)] if target is not ZERO else rest))
+        elif target is not ZERO:
+            rest = [(other, -p / number) for other, p in others]
+            yield from _solved(arg, multiply([*rest, (target, 1 / number)]))
+
+
+def _is_thin(state: Rewriting, place: Place, is_used: np.ndarray) -> bool:
+    """A set that holds samples from inside the box is a region, and has no limit inside it."""
+    ranges = state.ranges
+    points, limits = ranges.points, ranges.limits[:, None]
+    is_inside = ((points > limits.lo) & (points < limits.hi) | (limits.lo == limits.hi)).all(axis=0)
+    is_on = ranges.samples(place.u) == ranges.samples(place.k)
+    return bool((is_on & is_inside & is_used).sum() <= 1 or getattr(ranges, "conditions", ()))
+
+
+def _words(state: Rewriting, node: Expr) -> writing.Text:
+    if not node.variables:
+        return writing.number(float(state.ranges.samples(node)[0])) if node.op != "const" else _short(node.numbers[0])
+    if node.op == "var":
+        return writing.Text(node.name)
+    if node.op == "max" and node not in state.written.spans:  # a quantity held to its branch
+        return _words(state, max(node.args, key=lambda arg: len(arg.variables)))
+    args = [_words(state, arg) for arg in node.args]
+    if node.op == "add":
+        terms = [writing.product(_short(abs(c)), a) for a, c in zip(args, node.numbers, strict=True)]
+        signed = [(c < 0, term) for c, term in zip(node.numbers, terms, strict=True)]
+        signed.sort(key=lambda term: term[0])
+        return writing.total(*(writing.negative(term) if minus else term for minus, term in signed))
+    if node.op == "mul":
+        powers = zip(args, node.numbers, strict=True)
+        return writing.product(*(a if p == 1 else writing.power(a, _short(p)) for a, p in powers))
+    return writing.call(node.op, *args)
+
+
+def _short(number: Fraction) -> writing.Text:
+    return writing.number(number if number.denominator == 1 else float(number))

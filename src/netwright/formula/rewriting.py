@@ -1,0 +1,135 @@
+"""A formula on its way to an extension. The checker's rules make each step; this side searches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+from flint import fmpq
+
+from netwright.arrays import Bools
+from netwright.checker.extensions import RULES, replaced
+from netwright.checker.formulas import Graph, Node
+from netwright.checker.formulas import walk as walk_nodes
+from netwright.checker.substitution import Rewriter
+from netwright.checker.untrusted import BadFile, Rejected, work_limit
+from netwright.formula.definedness import Condition, Finding, conditions
+from netwright.formula.faults import Fault, faults
+from netwright.formula.expr import Expr, add, constant, multiply, walk
+from netwright.formula.parser import Formula
+from netwright.formula.ranges import Ranges
+from netwright.rigor.conversion import to_checker
+
+_WORK = 2e6  # of the checker's steps, about two seconds, for one attempt
+
+
+@dataclass(frozen=True)
+class Step:
+    """`rule` makes `right` from `nodes[0]` and the other `nodes`, if `obligations` are defined."""
+
+    rule: str
+    nodes: tuple[Expr, ...]
+    right: Expr
+    obligations: list[Expr]
+
+
+class Rewriting:
+    """`formula` has the root so far. A new node is quoted as the part that it stands for."""
+
+    def __init__(self, formula: Formula, ranges: Ranges) -> None:
+        self.formula, self.ranges = replace(formula, spans=dict(formula.spans)), ranges
+        self.written, self.steps = formula, list[Step]()
+        self._findings: dict[Condition, tuple[Expr, Finding]] = {}
+        self._graph = Graph(len(ranges.variables))
+        self._nodes = dict(zip(ranges.variables, self._graph.variables, strict=True))
+        self._exprs = {node: expr for expr, node in self._nodes.items()}
+        self._ops: dict[str, str] = {}  # an op may bring its own row
+
+    @property
+    def root(self) -> Expr:
+        return self.formula.root
+
+    def faults(self, nodes: Sequence[Expr] | None = None) -> Iterator[Fault]:
+        return faults(walk([self.root]) if nodes is None else nodes, self.ranges, self._findings)
+
+    def node(self, root: Expr) -> Node:
+        for expr in walk([root], self._nodes):
+            numbers = [fmpq(n.numerator, n.denominator) for n in expr.numbers]
+            args, self._ops[expr.op] = [self._nodes[arg] for arg in expr.args], expr.op
+            self._nodes[expr] = self._graph.rebuild(expr.op, args, numbers)
+            self._exprs.setdefault(self._nodes[expr], expr)
+        return self._nodes[root]
+
+    def expr(self, root: Node) -> Expr:
+        for node in walk_nodes([root], self._exprs):
+            numbers = tuple(Fraction(int(n.p), int(n.q)) for n in node.numbers)
+            args = tuple(self._exprs[arg] for arg in node.args)
+            if node.op in ("add", "mul"):
+                expr = (add if node.op == "add" else multiply)(zip(args, numbers, strict=True))
+            else:
+                expr = Expr(self._ops.get(node.op, node.op), args, numbers)
+            self._exprs[node] = expr
+            self._nodes.setdefault(expr, node)
+        return self._exprs[root]
+
+    def rewriter(self) -> Rewriter:
+        return Rewriter(self._graph, to_checker(self.ranges.limits))
+
+    def attempt(self, rule: str, *operands: Expr | Fraction | float) -> Step | None:
+        """What a rule makes of its operands, if it applies. Nothing is proved yet."""
+        nodes = tuple(each if isinstance(each, Expr) else constant(each) for each in operands)
+        rewriter = self.rewriter()
+        try:
+            with work_limit(_WORK):
+                right = RULES[rule](rewriter, *map(self.node, nodes))
+        except (Rejected, BadFile):
+            return None
+        obligations = [self.expr(node) for node in dict.fromkeys(rewriter.obligations)]
+        return Step(rule, nodes, self.expr(right), obligations)
+
+    def holds(self, step: Step) -> bool:
+        """Whether its obligations are proved. Those of a limit may rest on its part's own."""
+        own = walk(step.nodes[:1] if step.rule == "limit" else [])
+        given = {need for node in own for need in conditions(node, self.ranges)}
+        given |= {replace(need, strict=False) for need in given}
+        nodes = walk(step.obligations, set(own))
+        return not any(faults(nodes, self.ranges, self._findings, given))
+
+    def result(self, step: Step) -> Expr:
+        """The root that a step would leave."""
+        return self._images(step).get(self.root, self.root)
+
+    def _images(self, step: Step) -> dict[Expr, Expr]:
+        nodes = map(self.node, (self.root, step.nodes[0], step.right))
+        return {self.expr(a): self.expr(b) for a, b in replaced(self._graph, *nodes).items()}
+
+    def take(self, step: Step | None) -> bool:
+        """Make a step, if there is one that changes something and holds."""
+        if step is None or step.right is step.nodes[0] or not self.holds(step):
+            return False
+        spans, images = self.formula.spans, self._images(step)
+        for old, new in images.items():
+            spans.update(dict.fromkeys(walk([new], spans), spans[old]))
+        self.formula = replace(self.formula, root=images[self.root])
+        self.steps.append(step)
+        return True
+
+    def above(self, part: Expr) -> list[Expr]:
+        """The part and every node that holds it, from the inside out."""
+        found = {part: None}
+        for node in walk([self.root]):
+            if any(arg in found for arg in node.args):
+                found[node] = None
+        return list(found)
+
+    def is_used(self, part: Expr) -> Bools:
+        """At which samples a part lies in branches that are taken."""
+        used = {self.root: np.ones(self.ranges.points.shape[1], bool)}
+        for node in reversed(self.above(part)):
+            masks = [used[node]] * len(node.args)
+            if node.op == "where":
+                is_above = self.ranges.samples(node.args[0]) > 0
+                masks[1:] = used[node] & is_above, used[node] & ~is_above
+            for arg, mask in zip(node.args, masks, strict=True):
+                used[arg] = used.get(arg, False) | mask
+        return used[part]
