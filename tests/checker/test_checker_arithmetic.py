@@ -145,6 +145,7 @@ def test_pi_is_enclosed():
 
 ORACLES = {name: getattr(mp, name, None) for name in FUNCTIONS} | {
     "sigmoid": lambda x: 1 / (1 + mp.exp(-x)),
+    "log1pexp": lambda x: mp.log1p(mp.exp(x)),
     "wave": lambda x: mp.asin(mp.sin(x)),
 }
 every_function = pytest.mark.parametrize("name", FUNCTIONS)

@@ -236,6 +236,10 @@ def _logistic(_: Jet, y: Jet) -> Jet:
     return Jet([centred[0].clip(y[0] * (ONE - y[0])), *centred.terms[1:]], y.order)
 
 
+def _log1pexp(ball: Any) -> Any:
+    return ball + (-ball).exp().log1p() if ball > 0 else ball.exp().log1p()
+
+
 def _triangle(ball: Any) -> Any:
     return arb.atan2(ball.sin(), abs(ball.cos()))
 
@@ -263,6 +267,10 @@ FUNCTIONS: dict[str, Function] = {
     "erf": Function(arb.erf, _gaussian, image=_UNIT, parity=-1),
     "erfc": Function(arb.erfc, lambda x, y: -_gaussian(x, y), "falling", image=Interval(0.0, 2.0)),
     "sigmoid": Function(lambda ball: 1 / (1 + (-ball).exp()), _logistic, image=Interval(0.0, 1.0)),
+    # log(1 + eˣ), with no step that overflows.
+    "log1pexp": Function(
+        _log1pexp, lambda x, y: FUNCTIONS["sigmoid"].expand(x), image=NON_NEGATIVE
+    ),
     # The triangle wave that has the same sine as its argument. No formula's text can name it.
     "wave": Function(_triangle, None, 0.5, image=_QUARTER, parity=-1),
 }

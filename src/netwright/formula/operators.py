@@ -536,6 +536,8 @@ _ROWS = (
     _shared("xlogx", lambda x: np.maximum(x, 0.0) * np.log(np.maximum(x, TINY))),
     _shared("remainder", lambda *a: sample_remainder(OPERATORS, *a), parameters=3),
     _shared("at infinity", lambda *a: sample_at_infinity(OPERATORS, *a), parameters=2),
+    # log(1 + eˣ), with no step that overflows. Only the compiler writes it.
+    _shared("log1pexp", lambda x: np.logaddexp(0.0, x)),
     # The triangle wave that has the same sine as its argument. Only the compiler writes it.
     _elementary(
         "wave",
