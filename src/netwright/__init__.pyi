@@ -22,6 +22,7 @@ from .errors import (
 )
 from .formats.files import load as load, save as save
 from .formats.torch_files import to_torch as to_torch
+from .formula.sources import root as root
 from .network.certificate import Certificate as Certificate, Evidence as Evidence
 from .network.network import Layer as Layer, Network as Network
 from .optimize.curves.fit import fit as fit

@@ -50,14 +50,28 @@ def check_same_meaning(text, names=("x", "y", "z")):
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_every_spelling_means_the_same(name):
-    calls = (f"{word}({args})" for word in (name, name.upper()) for args in ("x", "x,y", "x,2,z"))
+    arguments = ("x", "x,y", "x,2,z", "2,x", "x>y,z<1", "x>y,2,z")
+    calls = (f"{word}({args})" for word in (name, name.upper()) for args in arguments)
     assert any([check_same_meaning(text) for text in calls])  # noqa: C419 (all are to be checked)
 
 
 def test_no_other_function_is_known():
     stems = [stem + h for stem in ("sin", "cos", "tan", "cot", "sec", "csc") for h in ("", "h")]
     words = [prefix + stem for prefix in ("a", "ar", "arc", "arcc", "aarc") for stem in stems]
-    for word in [*words, "wave", "pi", "add", "mul", "const", "var", "step", "x", "2"]:
+    for word in [
+        *words,
+        "wave",
+        "pi",
+        "add",
+        "mul",
+        "const",
+        "var",
+        "step",
+        "xlogx",
+        "remainder",
+        "x",
+        "2",
+    ]:
         assert check_same_meaning(f"{word}(x)") == (word in SPELLINGS)
 
 

@@ -1,8 +1,12 @@
 import math
 import operator
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from fractions import Fraction
+from functools import partial
+from statistics import NormalDist
 
 import mpmath
 import numpy as np
@@ -50,17 +54,42 @@ def test_precedence_and_notation(text, expected):
     assert value(text) == pytest.approx(expected, rel=1e-14)
 
 
-@pytest.mark.parametrize("name", [n for n, s in SPELLINGS.items() if s.least == 1 and n != "relu"])
+# The functions of one argument that mpmath has under another name, or not at all.
+ORACLES = {
+    "abs": abs,
+    "relu": lambda x: max(x, 0),
+    "sqr": lambda x: x * x,
+    "step": lambda x: x > 0,
+    "heaviside": lambda x: x > 0,
+    "sgn": mpmath.sign,
+    "cbrt": np.cbrt,
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mpmath.log(x, 2),
+    "softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
+    "exprel": lambda x: mpmath.expm1(x) / x,
+    "expit": mpmath.sigmoid,
+    "logit": lambda x: mpmath.log(x / (1 - x)),
+    "entr": lambda x: -x * mpmath.log(x),
+    "erfcinv": lambda x: mpmath.erfinv(1 - x),
+    "norm.sf": lambda x: mpmath.ncdf(-x),
+    **dict.fromkeys(("normcdf", "ndtr", "norm.cdf"), mpmath.ncdf),
+    **dict.fromkeys(("normpdf", "norm.pdf"), mpmath.npdf),
+    **dict.fromkeys(("norminv", "ndtri", "norm.ppf"), NormalDist().inv_cdf),
+    **dict.fromkeys(("lgamma", "gammaln"), math.lgamma),
+    **{f"{k}{n}": partial(getattr(mpmath, f"bessel{k}"), n) for k in "jyik" for n in (0, 1)},
+}
+
+
+@pytest.mark.parametrize("name", [n for n, s in SPELLINGS.items() if s.least == 1])
 def test_each_spelling_means_what_mpmath_does(name):
-    short = "a" + name[3:] if name.startswith("arc") and name != "arcosh" else name
-    short = {"arcosh": "acosh", "arcoth": "acoth", "arcsch": "acsch", "abs": "fabs"}.get(
-        name, short
-    )
-    short = short.replace("ar", "a", 1) if short.startswith("ar") else short
-    oracle = (lambda x: mpmath.log(x, 2)) if name == "log2" else getattr(mpmath, short)
-    points = [x for x in (-1.5, -0.3, 0.3, 1.5) if isinstance(oracle(x), mpmath.mpf)]
-    expected = [float(oracle(x)) for x in points]
-    assert [value(f"{name}(x)", x) for x in points] == pytest.approx(expected, rel=1e-13)
+    short = re.sub("^arc?(?=(sin|cos|tan|cot|sec|csc)h?$)", "a", name)
+    oracle, expected = ORACLES.get(name) or getattr(mpmath, short), {}
+    for x in (-1.5, -0.3, 0.3, 1.5):
+        with suppress(ValueError, TypeError):  # outside the domain, or complex
+            expected[x] = float(oracle(x))
+
+    assert expected
+    assert {x: value(f"{name}(x)", x) for x in expected} == pytest.approx(expected, rel=1e-13)
 
 
 def test_numbers_are_exact():
@@ -91,7 +120,15 @@ def test_a_name_in_the_box_is_a_variable(name):
         ("np.sin(x)", "leave out 'np.'"),
         ("sine(x)", "did you mean sin"),
         ("wave(x)", "unknown function"),
-        ("Floor(x)", "it jumps"),
+        *((f"{name}(x)", f"no function {name}: it jumps") for name in ("Floor", "ceil", "round")),
+        ("mod(x, 2)", "no function mod: it jumps"),
+        ("x % 2", "no remainder or floor"),
+        ("x // 2", "no remainder or floor"),
+        ("x!", "factorial"),
+        ("sinc(x)", r"sin\(x\)/x, or sin\(pi\*x\)/\(pi\*x\)"),
+        ("sqtr(x)", "did you mean sqrt"),
+        ("besselj(y, x)", "must be fixed"),
+        ("k0 = 2; k0(1 - x)", r"product with \*"),
         ("__import__('os')", "unknown function"),
         ("sin(x, y)", "takes 1 arg"),
         ("max(x)", "2 or more"),
@@ -102,6 +139,14 @@ def test_a_name_in_the_box_is_a_variable(name):
 def test_errors_say_what_and_where(text, message):
     with pytest.raises(InputError, match=message):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    "name", ["erfi", "expi", "log3", "sinhc", "tanpi", "digamma", "gammainc", "besselh", "softmax"]
+)
+def test_a_function_that_formulas_lack_is_not_taken_for_a_misspelling(name):
+    with pytest.raises(InputError, match=f"unknown function {name}; write it with"):
+        parse(f"{name}(x)")
 
 
 PIECES = [*"xy()()+-*/^,.e019 ²⁻٣\0", "**", "sin(", "max(", "1e308", "pi"]

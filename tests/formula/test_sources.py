@@ -16,7 +16,7 @@ from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
 from netwright.formula.parser import Formula
 from netwright.formula.sources import Untraceable, formula_texts
-from netwright.formula.tracing import UFUNCS
+from netwright.formula.tracer import UFUNCS
 
 X, Y = sympy.symbols("x y")
 MATRIX = np.array([[1.0, -2.0], [0.5, 3.0]])
@@ -52,9 +52,16 @@ def test_sympy_is_not_imported_for_other_sources():
 
 @pytest.mark.parametrize("name", sorted(UFUNCS))
 def test_each_ufunc_means_what_it_computes(name):
-    ufunc = getattr(np, name, None) or getattr(scipy.special, name)
-    point = dict(zip("xy", [1.3 if name == "arccosh" else 0.3, 0.7][: ufunc.nin], strict=False))
-    assert values(ufunc, **point) == pytest.approx([ufunc(*point.values())], rel=1e-13)
+    ufunc = getattr(scipy.special, name.lstrip("_"), None) or getattr(np, name)
+
+    def function(x, y):
+        if name in ("jv", "yv", "iv", "kv", "yn", "kn"):
+            return ufunc(2, x)
+        if name == "invert" or name.startswith("bitwise"):
+            x, y = np.less(x, 1), np.greater(y, 1)
+        return ufunc(*[x + 1 if name == "arccosh" else x, y][: getattr(ufunc, "nin", 1)]).real
+
+    assert values(function, x=0.3, y=0.7) == pytest.approx([float(function(0.3, 0.7))], rel=1e-13)
 
 
 def accumulate(x, y):
@@ -166,7 +173,7 @@ def test_position_never_gives_a_name_the_place_of_another(function):
 
 def swallowing(x):
     try:
-        return x if x > 0 else -x
+        return math.sin(x)
     except ValueError:
         return 0.0
 
@@ -174,20 +181,14 @@ def swallowing(x):
 @pytest.mark.parametrize(
     ("function", "remedy"),
     [
-        (lambda x: x if x > 0 else 0, "np.maximum"),
-        (lambda x: 1 if x == 0 else x, "np.maximum"),
-        (lambda x: x or 1, "np.maximum"),
-        (lambda x: max(x, 0), "np.maximum"),
-        (lambda x: np.max([x, 0]), "np.maximum"),
-        (lambda x: np.where(np.float64(0) < x, x, 0), "np.maximum"),
-        (lambda x: np.where(x, 1, 0), "np.maximum"),
-        (swallowing, "np.maximum"),
+        (swallowing, "np.sin"),
         (math.sin, "np.sin"),
         (lambda x: float(x), "float"),
         (lambda x: np.array([x], float), "dtype"),
         (np.floor, "floor"),
-        (scipy.special.gamma, "gamma"),
-        (lambda x: x % 1, "continuous"),
+        (scipy.special.digamma, "psi"),
+        (lambda x: scipy.special.lambertw(x, -1).real, "principal branch"),
+        (lambda x: x % 1, "np.where"),
         (lambda x: x ^ 2, r"\*\*"),
         (lambda x: x[0], "TypeError"),
         (lambda x: {0.5: 1}.get(x, 2), "TypeError"),
@@ -207,18 +208,23 @@ def test_long_loops_stay_flat(step, order):
     assert values(function, x=0.3) == pytest.approx([function(0.3)])
 
 
-def test_exponentially_long_text_is_refused():
-    def iterate(x, sin=np.sin):
+def test_a_value_that_is_used_twice_is_written_once():
+    def iterate(x):
         for _ in range(200):
-            x = sin(x) + x
+            x = np.sin(x) + x
         return x
 
     shared = X
     for _ in range(200):
         shared = sympy.Pow(shared, shared, evaluate=False)
-    for source in (iterate, shared):
-        with pytest.raises(InputError, match="100,000 characters"):
-            formula_texts(source, ["x"])
+
+    assert values(iterate, x=0.3) == pytest.approx([iterate(0.3)])
+    assert max(map(len, formula_texts([iterate, shared], ["x"]))) < 10_000
+
+
+def test_too_long_a_text_is_refused():
+    with pytest.raises(InputError, match="100,000 characters"):
+        formula_texts(lambda x: sum(np.sin(np.arange(1e9, 1e9 + 6000) * x)), ["x"])
 
 
 @pytest.mark.parametrize(
@@ -258,12 +264,13 @@ def test_sympy_constants_survive_variables_of_the_same_name():
     [
         (sympy.Symbol("e") * X, "e has no range"),
         (sympy.Symbol("x+1"), "has no range"),
-        (sympy.gamma(X), "gamma"),
+        (sympy.zeta(X), "zeta"),
         (sympy.I * X, "Symbol"),
         (sympy.oo * X, "Infinity"),
         (sympy.nan, "NaN"),
         (sympy.Float("1e-400") * X, "float64"),
-        (sympy.Piecewise((X, X > 0), (0, True)), "Piecewise"),
+        (sympy.floor(X), "floor; write its pieces"),
+        (sympy.LambertW(X, -1), "principal branch"),
         (sympy.Function("sin")(X), "sin"),
         (sympy.Derivative(X**2, X), "doit"),
         (sympy.Eq(Y, X), "right-hand side"),

@@ -34,6 +34,10 @@ BOX = {"x": (0.5, 1.0), "y": (1.0, 2.0)}
         ("x\n- y\n+ 1", "x - y + 1", None),
         ("e = 0.3; 1 - e*cos(x)", "1 - 0.3*cos(x)", None),
         ("unused = log(-x); sin = x; sin(sin)", "sin(x)", None),
+        ("s = x; s = s - y/s; s = 2*s", "2*(x - y/x)", "s"),
+        ("x = x + 273; x*y", "(x + 273)*y", None),
+        ("a = x\nb = -y\na*b", "x*(-y)", None),
+        ("a = x \\\r\n+ y\na", "x + y", None),
     ],
 )
 def test_steps_mean_the_formula_written_out(text, plain, name):
@@ -47,13 +51,11 @@ def test_steps_mean_the_formula_written_out(text, plain, name):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("y = x^2", "y already has a value"),
-        ("a = x; a = 2*a; a", "a already has a value"),
         ("a = a + x", "the variable a has no range"),
         ("x; y", "has no name and is not the last"),
         ("a = x\n+ y\na", "indent"),
         ("2*a = x", "the variable a has no range"),
-        ("2*x = y", "only a new name"),
+        ("2*x = y", "only a name"),
         ("a = b = x", "the variable b has no range"),
         ("a = ; a", "expected a number"),
         (";", "the end of the formula"),
@@ -66,6 +68,12 @@ def test_both_parsers_refuse_bad_steps(text, cause):
     graph = Graph(2)
     with pytest.raises(checker.BadFile):
         checkers.parse(graph, text, dict(zip(BOX, graph.variables, strict=True)))
+
+
+@pytest.mark.parametrize("text", ["y = x^2", "y = x*y", "y = 5; x*y"])
+def test_an_input_names_no_output_and_is_not_dropped_unread(text):
+    with pytest.raises(InputError, match="y already has a value, as an input"):
+        Formula.parse(text, BOX)
 
 
 def test_a_line_that_may_go_on_is_not_taken_for_the_whole_formula():
@@ -154,12 +162,14 @@ def test_a_shorthand_is_proved_on_a_wide_box(text, oracle):
     assert network.certificate.proof is not None
 
 
-def test_refusals_do_not_suggest_another_function():
+def test_a_pyomo_expression_is_refused_by_name():
     environ = pytest.importorskip("pyomo.environ")
     model = environ.ConcreteModel()
     model.x = environ.Var()
 
     with pytest.raises(InputError, match="a Pyomo expression is not a formula"):
         netwright.compile(model.x**2, BOX, 1e-3)
-    with pytest.raises(InputError, match=r"atan\(y/x\)"):
-        Formula.parse("atan2(y, x)", BOX)
+    with pytest.raises(InputError, match="a Pyomo expression is not a formula"):
+        netwright.minimize(model.x**2, BOX, 1e-3)
+    with pytest.raises(InputError, match="a Pyomo expression is not a formula"):
+        netwright.compile([model.x, "x"], BOX, 1e-3)

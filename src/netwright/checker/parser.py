@@ -26,7 +26,10 @@ _CONNECTIVES = ("<", "<=", ">", ">=", "==", "!=", "&", "|", "?", ":")
 _WORDS = ("if", "else", "and", "or")  # only where an operator can stand; elsewhere they are names
 _OPERATORS = ("*", "/", "^", *_CONNECTIVES)
 _UNFINISHED = ("=", ",", "+", "-", *_OPERATORS, *_WORDS)
-_ALIASES = {"if": "where", "ifelse": "where", "clamp": "clip", "sgn": "sign"}
+_ALIASES = {"if": "where", "ifelse": "where", "clamp": "clip", "sgn": "sign", "expit": "sigmoid"}
+_ALIASES |= {"ndtr": "normcdf", "norm.cdf": "normcdf", "norm.pdf": "normpdf", "arctan2": "atan2"}
+_ALIASES |= {"ndtri": "norminv", "norm.ppf": "norminv", "gammaln": "lgamma", "loggamma": "lgamma"}
+_ALIASES |= {f"{kind}v": f"bessel{kind}" for kind in "jyik"}
 # Each is written in x, and in y and z if it has further arguments.
 _SHORTHANDS = {
     "sqr": "x^2",
@@ -38,7 +41,9 @@ _SHORTHANDS = {
     "heaviside": "1 if x > 0 else 0 if x < 0 else y",
     "softplus": "max(x, 0) + log(1 + exp(-abs(x)))",
     "logaddexp": "max(x, y) + log(1 + exp(-abs(x - y)))",
-    "normcdf": "(1 + erf(x/sqrt(2)))/2",
+    "normcdf": "erfc(-x/sqrt(2))/2",
+    "norm.sf": "normcdf(-x)",
+    "norminv": "sqrt(2)*erfinv(2*x - 1)",
     "normpdf": "exp(-x^2/2)/sqrt(2*pi)",
     "relu": "max(x, 0)",
     "ln": "log(x)",
@@ -46,7 +51,13 @@ _SHORTHANDS = {
     "log10": "log(x)/log(10)",
     "log1p": "log(x + 1)",
     "expm1": "exp(x) - 1",
-    "erfc": "1 - erf(x)",
+    "exprel": "expm1(x)/x",
+    "logit": "log(x/(1 - x))",
+    "xlogy": "x*log(y)",
+    "entr": "-(x*log(x))",
+    "erfcinv": "erfinv(1 - x)",
+    "factorial": "gamma(x + 1)",
+    **{f"{kind}{n}": f"bessel{kind}({n}, x)" for kind in "jyik" for n in (0, 1)},
     "tan": "sin(x)/cos(x)",
     "cot": "cos(x)/sin(x)",
     "coth": "1/tanh(x)",
@@ -323,6 +334,12 @@ class _Parser:
             return self.logic.join(name, args)
         if name == "log" and len(args) == 2:
             return parse(graph, "log(x)/log(b)", {"x": args[0], "b": args[1]})
+        if name == "logsumexp" and len(args) > 1:
+            return graph.call("log", graph.add((graph.call("exp", x), 1) for x in args))
+        if name.startswith("bessel"):
+            if len(args) != 2 or args[0].op != "const":
+                raise BadFile(f"{name:.40} takes a rational order and one argument")
+            return graph.call(name, args[1], numbers=args[0].numbers)
         if name == "sqrt" and len(args) == 1:
             return graph.multiply([(args[0], fmpq(1, 2))])
         if name == "hypot" and len(args) > 1:

@@ -1,12 +1,14 @@
 """SymPy expressions as formula text. Importing this module imports SymPy."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
 
 import sympy
+from sympy.core.function import AppliedUndef
 
 from netwright.arguments import check_places
 from netwright.errors import InputError
@@ -15,6 +17,9 @@ from netwright.formula.spellings import text_names
 from netwright.formula.writing import Binding, Text, call, number, product, quotient, total
 
 _DIGITS = 40  # for constants that the grammar has no name for
+_UNDEFINED = Text("sqrt(-1)")  # where no case of a Piecewise holds, or its value is nan
+_RELATIONS = {"StrictLessThan": "<", "LessThan": "<=", "Equality": "==", "Unequality": "!="}
+_RELATIONS |= {"StrictGreaterThan": ">", "GreaterThan": ">="}
 
 # By the name of SymPy's class. Every value in a formula is real wherever it is defined.
 _RULES: dict[str, Callable[..., Text]] = {
@@ -25,12 +30,18 @@ _RULES: dict[str, Callable[..., Text]] = {
     "im": lambda x: product(Text("0"), x),
     "conjugate": lambda x: x,
     "UnevaluatedExpr": lambda x: x,
+    "sinc": lambda x: quotient(call("sin", x), x),
+    "beta": lambda a, b=None: writing.beta(a, b or a),
+    "Not": writing.negation,
+    "And": writing.all_of,
+    "Or": writing.any_of,
+    "ITE": partial(call, "where"),
+    **{kind: partial(writing.comparison, relation) for kind, relation in _RELATIONS.items()},
 }
 _REMEDIES = {
-    "Piecewise": "write it with Max, Min and Abs",
-    "Equality": "give only the right-hand side",
     "ImaginaryUnit": "for a variable named I, use Symbol('I')",
-    "atan2": "where x > 0, write atan(y/x)",
+    "LambertW": "formulas have only its principal branch, so write another with netwright.root",
+    **dict.fromkeys(("floor", "ceiling", "Mod", "frac"), "write its pieces with Piecewise"),
     **dict.fromkeys(("Derivative", "Integral", "Sum", "Product", "Limit"), "call .doit() first"),
 }
 
@@ -40,9 +51,40 @@ def sympy_texts(source: Any, names: Sequence[str]) -> list[str]:
     known = frozenset(names)
     texts, length = [], 0
     for entry in _entries(source, names):
-        texts.append(writing.write(entry, _parts, partial(_combine, known), known))
+        if isinstance(entry, sympy.Equality):
+            raise InputError(
+                "SymPy's Equality is neither a formula nor a domain; give only the right-hand "
+                "side, or an inequality"
+            )
+        unknowns = defaultdict[Any, str](writing.fresh_names("s", known).__next__)
+        combine, unknown_of = partial(_combine, known, unknowns), partial(_unknown_of, known)
+        texts.append(writing.write(entry, _parts, combine, known, unknown_of))
         writing.check_written(length := length + len(texts[-1]))
     return texts
+
+
+def sympy_root(function: Callable[[Any], Any], lo: Any, hi: Any) -> Any:
+    """The root of `function` between `lo` and `hi`, as an expression that `sympy_texts` reads."""
+    unknown = sympy.Dummy("s", real=True)
+    return sympy.Function("solve")(function(unknown), unknown, lo, hi)
+
+
+def _is_solve(node: Any) -> bool:
+    is_named = isinstance(node, AppliedUndef) and node.name == "solve"
+    return is_named and len(node.args) == 4 and node.args[1].is_Symbol
+
+
+def _name(symbol: Any) -> str:
+    return str(symbol.name if type(symbol) is sympy.Symbol else symbol)
+
+
+def _unknown_of(names: frozenset[str], node: Any) -> Any:
+    """Any symbol without a range counts as an unknown, and is refused if nothing solves for it."""
+    if _is_solve(node):
+        if _name(node.args[1]) in names:
+            raise InputError(f"the unknown {node.args[1]!s:.60} is an input; give it a new name")
+        return node.args[1]
+    return node if isinstance(node, sympy.Symbol) and _name(node) not in names else None
 
 
 def _entries(source: Any, names: Sequence[str]) -> Iterator[Any]:
@@ -67,8 +109,14 @@ def _entries(source: Any, names: Sequence[str]) -> Iterator[Any]:
 
 
 def _parts(node: Any) -> Sequence[Any]:
-    if node.args and _kind(node) not in (*_RULES, "Mul", "Pow"):
+    if _kind(node) == "Piecewise":
+        return [part for case in node.args for part in case.args if part is not sympy.nan]
+    if _kind(node) == "LambertW" and node.args[1:]:
         raise _unsupported(node)
+    if node.args and _kind(node) not in (*_RULES, "Mul", "Pow") and not _is_solve(node):
+        raise _unsupported(node)
+    if _is_solve(node) and isinstance(node.args[0], sympy.Equality):
+        return [*node.args[0].args, *node.args[1:]]
     parts: Sequence[Any] = node.args
     return parts
 
@@ -78,9 +126,20 @@ def _kind(node: Any) -> str:
     return type(node).__name__ if str(type(node).__module__).startswith("sympy.") else ""
 
 
-def _combine(names: frozenset[str], node: Any, done: Mapping[int, Text]) -> Text:
+def _combine(
+    names: frozenset[str], unknowns: Mapping[Any, str], node: Any, done: Mapping[int, Text]
+) -> Text:
+    if isinstance(node, sympy.Symbol):
+        return Text(_name(node) if _name(node) in names else unknowns[node])
     if not node.args:
         return _leaf(node, names)
+    if _is_solve(node):
+        *sides, unknown, lo, hi = (done[id(part)] for part in _parts(node))
+        return writing.solve(reduce(writing.difference, sides), unknown, lo, hi)
+    if _kind(node) == "Piecewise":
+        return _piecewise(node, done)
+    if _kind(node) == "Equality" and isinstance(node.lhs, sympy.im) and node.rhs == 0:
+        return Text("1")  # as real_root asks
     if node.is_Mul or node.is_Pow:
         above, below = [], []
         for factor in node.args if node.is_Mul else [node]:
@@ -101,6 +160,15 @@ def _combine(names: frozenset[str], node: Any, done: Mapping[int, Text]) -> Text
     return _RULES[_kind(node)](*(done[id(arg)] for arg in node.args))
 
 
+def _piecewise(node: Any, done: Mapping[int, Text]) -> Text:
+    """The first case that holds gives the value."""
+    rest = _UNDEFINED
+    for value, condition in (case.args for case in reversed(node.args)):
+        text, test = _UNDEFINED if value is sympy.nan else done[id(value)], done[id(condition)]
+        rest = text if test.words == "1" else call("where", test, text, rest)
+    return rest
+
+
 def _power(base: Text, exponent: Text) -> Text:
     if exponent.words == "1/2":
         return call("sqrt", base)
@@ -110,11 +178,10 @@ def _power(base: Text, exponent: Text) -> Text:
 
 
 def _leaf(node: Any, names: frozenset[str]) -> Text:
-    if isinstance(node, sympy.Symbol):
-        name = node.name if type(node) is sympy.Symbol else str(node)
-        if name not in names:  # the parser would take a stray e or pi for the constant
-            raise InputError(f"the variable {name[:60]} has no range; give it one in `domain`")
-        return Text(name)
+    if node is sympy.true or node is sympy.false:
+        return Text("1" if node else "0")
+    if not isinstance(node, sympy.Expr):
+        raise _unsupported(node)
     if node is sympy.pi:
         return writing.pi(names)
     if node is sympy.E:

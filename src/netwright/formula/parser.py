@@ -16,7 +16,14 @@ from netwright.checker.parser import tokens, with_semicolons
 from netwright.errors import InputError
 from netwright.formula import comparisons
 from netwright.formula.expr import PI, ZERO, E, Expr, add, constant, multiply, variable, walk
-from netwright.formula.spellings import SPELLINGS, Spelling, negate, power, unknown_function
+from netwright.formula.spellings import (
+    SHORT_NAMES,
+    SPELLINGS,
+    Spelling,
+    negate,
+    power,
+    unknown_function,
+)
 
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 200
@@ -206,7 +213,7 @@ class _Parser:
         elif token.kind == "%" or token.kind == self.previous.kind == "/":
             hint = "; formulas have no remainder or floor, so write each piece with where(c, a, b)"
         elif token.text == "!":
-            hint = "; write gamma(n + 1) for n!"
+            hint = "; write factorial(n) for n!"
         elif token.kind == ",":
             hint = "; write decimals with a point, and several formulas as separate arguments"
         return self.error(token, f"syntax error: expected {wanted}, found {found}{hint}")
@@ -407,9 +414,10 @@ class _Parser:
 
     def function(self, token: _Token) -> Expr:
         spelling = self.functions.get(token.text.lower())
+        is_value = token.text in self.names or token.text in CONSTANTS
+        if is_value and (spelling is None or token.text.lower() in SHORT_NAMES):
+            raise self.unexpected("an operator")
         if spelling is None:
-            if token.text in self.names or token.text in CONSTANTS:
-                raise self.unexpected("an operator")
             raise self.error(token, unknown_function(token.text, self.functions))
         args: list[Expr] = []
         with self.nested():

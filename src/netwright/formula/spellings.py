@@ -95,7 +95,25 @@ def _log_add_exp(larger: Expr, difference: Expr) -> Expr:
 
 
 def _normal_cdf(x: Expr) -> Expr:
-    return _ratio(add([(ONE, 1), (call("erf", _ratio(x, _sqrt(_TWO))), 1)]), _TWO)
+    """Written with erfc, so that its lower tail is not a difference of nearly equal numbers."""
+    return _ratio(call("erfc", _ratio(negate(x), _sqrt(_TWO))), _TWO)
+
+
+def _normal_quantile(p: Expr) -> Expr:
+    centred = add([(multiply([(_TWO, 1), (p, 1)]), 1), (ONE, -1)])
+    return multiply([(_sqrt(_TWO), 1), (call("erfinv", centred), 1)])
+
+
+def _x_log_y(x: Expr, y: Expr) -> Expr:
+    return multiply([(x, 1), (call("log", y), 1)])
+
+
+def _expm1(x: Expr) -> Expr:
+    return add([(call("exp", x), 1), (ONE, -1)])
+
+
+def _from_one(x: Expr) -> Expr:
+    return add([(ONE, 1), (x, -1)])
 
 
 def _normal_pdf(x: Expr) -> Expr:
@@ -139,13 +157,13 @@ _DERIVED = (
     Spelling(lambda x: call("max", x, ZERO), names=Names("relu")),
     Spelling(lambda x, lo, hi: _minimum(maximum(x, lo), hi), 3, 3, Names("clip clamp")),
     Spelling(choose, 3, 3, Names("where if ifelse")),
-    Spelling(all_of, 2, None, Names("and", "And")),
-    Spelling(any_of, 2, None, Names("or", "Or")),
+    Spelling(all_of, 2, None, Names("and")),
+    Spelling(any_of, 2, None, Names("or")),
     Spelling(lambda x: compare(x, ">", ZERO), names=Names("step")),
     Spelling(_heaviside, 1, 2, Names("heaviside", "Heaviside", "heaviside")),
     _unary("sign sgn", _sign, is_ufunc=True),
     Spelling(lambda x: multiply([(x, 2)]), names=Names("sqr")),
-    Spelling(_cbrt, names=Names("cbrt", numpy="cbrt")),
+    Spelling(_cbrt, names=Names("cbrt", "Cbrt", "cbrt")),
     Spelling(lambda x: _log_add_exp(maximum(x, ZERO), x), names=Names("softplus")),
     Spelling(
         lambda x, y: _log_add_exp(maximum(x, y), add([(x, 1), (y, -1)])),
@@ -153,14 +171,24 @@ _DERIVED = (
         2,
         Names("logaddexp", "logaddexp", "logaddexp"),
     ),
-    Spelling(_normal_cdf, names=Names("normcdf", numpy="ndtr")),
-    Spelling(_normal_pdf, names=Names("normpdf")),
+    Spelling(_normal_cdf, names=Names("normcdf ndtr norm.cdf", numpy="ndtr")),
+    Spelling(lambda x: _normal_cdf(negate(x)), names=Names("norm.sf")),
+    Spelling(_normal_pdf, names=Names("normpdf norm.pdf")),
+    Spelling(_normal_quantile, names=Names("norminv ndtri norm.ppf", numpy="ndtri")),
+    Spelling(_x_log_y, 2, 2, Names("xlogy", numpy="xlogy")),
+    Spelling(lambda *xs: _log(add((call("exp", x), 1) for x in xs)), 2, None, Names("logsumexp")),
+    Spelling(partial(call, "sigmoid"), names=Names("expit")),
+    Spelling(partial(call, "lgamma"), names=Names("gammaln loggamma")),
     _unary("exp2", partial(power, _TWO), is_ufunc=True),
     _unary("log2", lambda x: _log(x, _TWO), is_ufunc=True),
     _unary("log10", lambda x: _log(x, constant(10)), is_ufunc=True),
     _unary("log1p", lambda x: _log(add([(x, 1), (ONE, 1)])), is_ufunc=True),
-    _unary("expm1", lambda x: add([(call("exp", x), 1), (ONE, -1)]), is_ufunc=True),
-    _unary("erfc", lambda x: add([(ONE, 1), (call("erf", x), -1)]), is_ufunc=True),
+    _unary("expm1", _expm1, is_ufunc=True),
+    _unary("exprel", lambda x: _ratio(_expm1(x), x), is_ufunc=True),
+    _unary("logit", lambda x: _log(_ratio(x, _from_one(x))), is_ufunc=True),
+    _unary("entr", lambda x: negate(_x_log_y(x, x)), is_ufunc=True),
+    _unary("erfcinv", lambda x: call("erfinv", _from_one(x)), is_ufunc=True),
+    _unary("factorial", lambda x: call("gamma", add([(x, 1), (ONE, 1)]))),
     _unary("tan", lambda x: _ratio(call("sin", x), call("cos", x)), is_ufunc=True),
     _unary("cot", lambda x: _ratio(call("cos", x), call("sin", x))),
     _unary("sec", partial(_one_over, "cos")),
@@ -175,9 +203,20 @@ _DERIVED = (
     _unary("asech arcsech arsech", partial(_of_reciprocal, "acosh")),
     _unary("acsch arccsch arcsch", partial(_of_reciprocal, "asinh")),
 )
+# SciPy's names of Bessel functions. Variables often have them too, and then hide the function.
+SHORT_NAMES = {
+    **{f"{kind}v": replace(_OWN[f"bessel{kind}"], names=Names(f"{kind}v")) for kind in "jyik"},
+    **{
+        f"{kind}{order}": Spelling(
+            partial(_OWN[f"bessel{kind}"].build, constant(order)), names=Names(f"{kind}{order}")
+        )
+        for kind in "jyik"
+        for order in (0, 1)
+    },
+}
 SPELLINGS: dict[str, Spelling] = {
     name: spelling
-    for spelling in (*_OWN.values(), *_DERIVED)
+    for spelling in (*_OWN.values(), *_DERIVED, *SHORT_NAMES.values())
     for name in spelling.names.text.split()
 }
 
@@ -200,7 +239,11 @@ _LACKING = {
     "lg": "it has two meanings; write log10 or log2",
     "piecewise": "write a if c else b, or where(c, a, b)",
     "erfcx": "write exp(x^2)*erfc(x)",
-    "factorial": "write gamma(n + 1)",
+    "beta": "write gamma(a)*gamma(b)/gamma(a + b), or beta*(...) for a product",
+    **dict.fromkeys(
+        ("jn", "yn", "kn"),
+        "such a name is also that of a spherical function; write besselj, bessely or besselk(n, x)",
+    ),
     **dict.fromkeys(
         ("sind", "cosd", "tand", "asind", "acosd", "atand", "atan2d"),
         "angles are in radians; convert degrees with the factor pi/180",
@@ -222,9 +265,7 @@ def unknown_function(name: str, known: Iterable[str]) -> str:
     for other in known:
         if _is_misspelt(word, other):
             return f"{refusal}; did you mean {other}?"
-    return (
-        f"{refusal}; write it with the functions that the manual lists, or write a product with *"
-    )
+    return f"{refusal}; write it with those that the manual lists, or write a product with *"
 
 
 def _is_misspelt(word: str, name: str) -> bool:

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import IntEnum
 from fractions import Fraction
@@ -22,10 +22,13 @@ _SHORT = 40  # characters; a part up to this long is written out wherever it is 
 class Binding(IntEnum):
     """How tightly a piece of text holds together. A leading minus binds as a product does."""
 
-    SUM = 0
-    PRODUCT = 1
-    POWER = 2
-    ATOM = 3
+    OR = 0
+    AND = 1
+    COMPARISON = 2
+    SUM = 3
+    PRODUCT = 4
+    POWER = 5
+    ATOM = 6
 
 
 class Text:
@@ -54,11 +57,13 @@ def write(
     parts_of: Callable[[Any], Sequence[Any]],
     combine: Callable[[Any, Mapping[int, Text]], Text],
     names: Container[str],
+    unknown_of: Callable[[Any], Hashable | None],
 ) -> str:
     """The text of a graph, in which a long part that is used twice is a named step.
 
     `combine` writes one node from the texts of those below it, by their `id`. Steps take none of
-    the `names`.
+    the `names`. `unknown_of` gives the unknown that a leaf is, or that another node solves for.
+    A part that holds an unknown cannot be a step, since that stands outside its equation.
     """
     order, uses, stack = [], Counter[int](), [(root, False)]
     while stack:
@@ -70,15 +75,25 @@ def write(
         if uses[id(node)] == 1:
             stack += [(node, True), *((part, False) for part in reversed(parts_of(node)))]
     done, steps, length = dict[int, Text](), list[str](), 0
-    fresh = (name for k in count(1) if (name := f"t{k}") not in names)
+    fresh, unknowns = fresh_names("t", names), dict[int, set[Hashable]]()
     for node in order:
         text = combine(node, done)
-        if uses[id(node)] > 1 and len(text.words) > _SHORT:
+        own, below = {unknown_of(node)} - {None}, [unknowns[id(part)] for part in parts_of(node)]
+        unknowns[id(node)] = set[Hashable]().union(*below) - own if below else own
+        if uses[id(node)] > 1 and len(text.words) > _SHORT and not unknowns[id(node)]:
             steps.append(f"{(name := next(fresh))} = {text.words}")
             check_written(length := length + len(steps[-1]))
             text = Text(name)
         done[id(node)] = text
+    if stray := unknowns[id(root)]:
+        raise InputError(
+            f"the variable {min(map(str, stray)):.60} has no range; give it one in `domain`"
+        )
     return _joined("; ", [*steps, done[id(root)].words])
+
+
+def fresh_names(stem: str, taken: Container[str]) -> Iterator[str]:
+    return (name for k in count(1) if (name := f"{stem}{k}") not in taken)
 
 
 def is_number(value: object) -> bool:
@@ -118,8 +133,9 @@ def total(*terms: Text) -> Text:
     kept = [term for term in terms if term.words not in ("0", "0.0", "-0", "-0.0")]
     if len(kept) < 2:
         return kept[0] if kept else Text("0")
-    rest = (f" - {t.words[1:]}" if t.words[0] == "-" else f" + {t.words}" for t in kept[1:])
-    return Text(kept[0].words + _joined("", rest), Binding.SUM)
+    first, *others = (term.bound(Binding.SUM) for term in kept)
+    rest = (f" - {words[1:]}" if words[0] == "-" else f" + {words}" for words in others)
+    return Text(first + _joined("", rest), Binding.SUM)
 
 
 def difference(a: Text, b: Text) -> Text:
@@ -155,6 +171,32 @@ def call(name: str, *args: Text) -> Text:
         return arg.words
 
     return Text(f"{name}({_joined(', ', map(argument, args))})")
+
+
+def comparison(relation: str, left: Text, right: Text) -> Text:
+    words = f"{left.bound(Binding.SUM)} {relation} {right.bound(Binding.SUM)}"
+    return Text(words, Binding.COMPARISON)
+
+
+def all_of(*conditions: Text) -> Text:
+    return Text(_joined(" and ", (each.bound(Binding.AND) for each in conditions)), Binding.AND)
+
+
+def any_of(*conditions: Text) -> Text:
+    return Text(_joined(" or ", (each.words for each in conditions)), Binding.OR)
+
+
+def negation(condition: Text) -> Text:
+    """Written with ~, since a variable may be named `not`."""
+    return Text(f"~{condition.bound(Binding.ATOM)}", Binding.COMPARISON)
+
+
+def beta(a: Text, b: Text) -> Text:
+    return quotient(product(call("gamma", a), call("gamma", b)), call("gamma", total(a, b)))
+
+
+def solve(residual: Text, unknown: Text, lo: Text, hi: Text) -> Text:
+    return call("solve", Text(f"{residual.bound(Binding.SUM)} = 0"), unknown, lo, hi)
 
 
 def _joined(separator: str, parts: Iterable[str]) -> str:
