@@ -229,6 +229,45 @@ def _even_base(facts: Facts, node: Node) -> Node:
     return graph.call("pow", graph.call("abs", u), graph.add([(node.args[1], k)]))
 
 
+def _exponentials(facts: Facts, node: Node) -> Node:
+    """cosh u = (eᵘ + e⁻ᵘ)/2, sinh u = (eᵘ − e⁻ᵘ)/2, and sigmoid u = 1/(1 + e⁻ᵘ)."""
+    require(node.op in ("cosh", "sinh", "sigmoid"), "a function is not made of exponentials")
+    graph, (u,), half = facts.graph, node.args, fmpq(1, 2)
+    up, down = graph.call("exp", u), graph.call("exp", graph.add([(u, -1)]))
+    if node.op == "sigmoid":
+        return graph.multiply([(graph.add([(graph.one, 1), (down, 1)]), -1)])
+    return graph.add([(up, half), (down, half if node.op == "cosh" else -half)])
+
+
+def _logarithms_of_terms(facts: Facts, node: Node, a: Node, b: Node, sign: int) -> list[Node]:
+    """log a, then log(b/a) as log b − log a, then log b, once `node` is shown to be log(a ± b)."""
+    graph = facts.graph
+    is_total = node.op == "log" and facts.are_equal(*node.args, graph.add([(a, 1), (b, sign)]))
+    require(is_total, "the logarithm of a sum is taken apart wrongly")
+    first, second = (facts.define(graph.call("log", term)) for term in (a, b))
+    return [first, graph.add([(second, 1), (first, -1)]), second]
+
+
+def _log_sum(facts: Facts, node: Node, a: Node, b: Node) -> Node:
+    """log(a + b) = log a + log(1 + b/a), for positive a and b."""
+    first, lead, _ = _logarithms_of_terms(facts, node, a, b, 1)
+    return facts.graph.add([(first, 1), (facts.graph.call("log1pexp", lead), 1)])
+
+
+def _log_sum_from_larger(facts: Facts, node: Node, a: Node, b: Node) -> Node:
+    """The same with the larger term for a, so that log(b/a) is −|log b − log a|."""
+    graph, (first, lead, second) = facts.graph, _logarithms_of_terms(facts, node, a, b, 1)
+    rest = graph.call("log1pexp", graph.add([(graph.call("abs", lead), -1)]))
+    return graph.add([(graph.call("max", first, second), 1), (rest, 1)])
+
+
+def _log_difference(facts: Facts, node: Node, a: Node, b: Node) -> Node:
+    """log(a − b) = log a + log(1 − b/a), for positive a and b. As a − b > 0, so is 1 − b/a."""
+    graph, (first, lead, _) = facts.graph, _logarithms_of_terms(facts, node, a, b, -1)
+    rest = graph.add([(graph.one, 1), (graph.call("exp", lead), -1)])
+    return graph.add([(first, 1), (graph.call("log", rest), 1)])
+
+
 def _period(facts: Facts, node: Node) -> Node:
     """sin u = sin(wave u), and cos u = sin(u + π/2)."""
     require(node.op in ("sin", "cos"), "only a sine or a cosine has this period")
@@ -274,6 +313,10 @@ _REWRITES: dict[str, Callable[..., Node]] = {
     "arguments": _arguments,
     "larger": _larger,
     "even base": _even_base,
+    "exponentials": _exponentials,
+    "log sum": _log_sum,
+    "log sum from larger": _log_sum_from_larger,
+    "log difference": _log_difference,
     "period": _period,
     "even": _even,
 }

@@ -9,7 +9,7 @@ equals what it came from, in the rules of `checker.identities`.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
@@ -32,7 +32,7 @@ class SignedRanges(Ranges):
     """
 
     def __init__(self, earlier: Ranges) -> None:
-        super().__init__(earlier.box)
+        super().__init__(earlier.whole, earlier.conditions)
         self.partitions = earlier.partitions  # one proof uses those of both
         self._prepared: set[Expr] = set()
         self._edges: dict[Condition, bool] = {}
@@ -145,6 +145,7 @@ class Algebra:
         self.ranges, self.why = ranges, Derivations()
         self._sealed: set[Expr] = set()  # nonlinear sums that are used twice, and so kept whole
         self._chains: dict[Expr, tuple[Expr, ...]] = {}
+        self.outputs: list[Expr] = []  # the nodes that the planner starts from
 
     def simplify(self, roots: list[Expr]) -> list[Expr]:
         nodes = walk(roots)
@@ -230,7 +231,7 @@ class Algebra:
     def sum(self, terms: Terms) -> Expr:
         flat = self._collect(terms)
         constants = [(node, c) for node, c in flat.items() if not node.variables]
-        groups = self._grouped(flat)
+        groups = self.grouped(flat)
         if len(groups) < 2:
             return add(flat.items())
         # The part that varies is scaled so that its multiples all share it.
@@ -287,14 +288,14 @@ class Algebra:
 
     def _monomial(self, flat: dict[Expr, Fraction]) -> Expr:
         # Beside a function of x·y, the factors x and y are one more function of x·y.
-        for root in list(self._grouped(flat)):
+        for root in list(self.grouped(flat)):
             if root.op == "mul":
                 inside = self.factors(root)
                 ratios = {flat.get(node, Fraction(0)) / p for node, p in inside.items()}
                 if len(ratios) == 1 and (power := ratios.pop()) and power.denominator == 1:
                     flat = {node: p for node, p in flat.items() if node not in inside}
                     flat[root] = flat.get(root, Fraction(0)) + power
-        groups = self._grouped(flat)
+        groups = self.grouped(flat)
         if len(groups) > 1 and all(p.denominator == 1 for p in flat.values()):
             common = math.gcd(*(p.numerator for p in flat.values()))
             common *= -1 if all(p < 0 for p in flat.values()) else 1
@@ -307,7 +308,8 @@ class Algebra:
             [g[0] if len(g) == 1 else (_raw_product(g), Fraction(1)) for g in groups.values()]
         )
 
-    def _grouped(self, flat: dict[Expr, Fraction]) -> dict[Expr, list[tuple[Expr, Fraction]]]:
+    def grouped(self, flat: dict[Expr, Fraction]) -> dict[Expr, list[tuple[Expr, Fraction]]]:
+        """The nodes that vary, with their numbers, by the one quantity that each depends on."""
         groups = defaultdict(list)
         for node in sorted(flat, key=lambda node: node.key):
             if node.variables:
@@ -316,8 +318,12 @@ class Algebra:
 
     def replace(self, root: Expr, old: Expr, new: Expr) -> Expr:
         """`root` in normal form, with `new` for `old`, which it equals."""
-        done = {old: new}
-        for node in walk([root], {old}):
+        return self.replace_all(root, {old: new})
+
+    def replace_all(self, root: Expr, equals: Mapping[Expr, Expr]) -> Expr:
+        """The same for several nodes at once."""
+        done = dict(equals)
+        for node in walk([root], equals):
             if any(arg in done for arg in node.args):
                 done[node] = self.rebuild(node, [done.get(arg, arg) for arg in node.args])
         return done.get(root, root)

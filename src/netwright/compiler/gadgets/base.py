@@ -153,6 +153,10 @@ class Gadget(ABC):
         """The ranges on which its step relies. Finding them adds their proofs to `ranges`."""
         return [self.span(k) for k in range(len(self.args))]
 
+    def extent(self) -> tuple[float, float]:
+        """About the least and the largest value of the node."""
+        return self.ranges.seen(self.node)
+
     def room(self, k: int) -> float:
         """How far argument k may stray outside its range."""
         return math.inf

@@ -64,6 +64,13 @@ class SplineGadget(Gadget):
     def span(self, k: int) -> Interval:
         return Interval(self._designer.lo, self._designer.hi)
 
+    def extent(self) -> tuple[float, float]:
+        """Samples of the box may miss the stretch of the argument on which the node changes."""
+        assert self.survey is not None
+        values, (lo, hi) = self._sample(self.survey.knots), super().extent()
+        is_missed = np.ptp(values) > 4 * (hi - lo)
+        return (float(values.min()), float(values.max())) if is_missed else (lo, hi)
+
     @cached_property
     def _is_mixed(self) -> bool:
         assert self.survey is not None

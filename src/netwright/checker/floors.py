@@ -1,0 +1,87 @@
+"""How far a node moves when a part u ≥ 0 of it is replaced by max(u, δ), which has a logarithm.
+
+Nothing changes at a point where u ≥ δ. At any other, u and δ both lie in [0, δ]. By induction up
+the graph, each node then has an enclosure that holds its old and its new value, and a *move* that
+bounds their distance. The move is the least of three bounds:
+
+- The width of the enclosure.
+- The node's slope along the segment from its old arguments to its new ones. That segment stays in
+  their enclosures, so a jet of order 1 on those bounds the slope.
+- For a power with 0 < p ≤ 1, whose slope is unbounded at zero: |aᵖ − bᵖ| ≤ |a − b|ᵖ for a, b ≥ 0.
+"""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .formulas import Node, cost, expand, walk
+from .identities import Facts
+from .intervals import NON_NEGATIVE, ZERO, Interval, quiet, round_up
+from .ranges import Ranges
+from .taylor import Jet
+from .untrusted import Exact, require, spend, whole
+
+MAX_BITS = 1000
+_UNIT = Interval(0.0, 1.0)
+
+
+def replay(facts: Facts, first: Node, last: Node, floors: Any) -> float:
+    """Bound |first − last|. Each floor is a node that equals the one so far, its u, and −log₂ δ."""
+    node, error = first, 0.0
+    for row, part, bits in floors:
+        require(facts.are_equal(node, facts.node(row)), "a floor is put into another node")
+        bits = whole(bits, -MAX_BITS, MAX_BITS)
+        node, move = floored(facts, facts.node(row), facts.node(part), bits)
+        error = float(round_up(error + move))
+    require(facts.are_equal(node, last), "floors do not lead to the node that is computed")
+    require(error < np.inf, "a floor may move a node without bound")
+    return error
+
+
+@quiet
+def floored(ranges: Ranges, root: Node, part: Node, bits: int) -> tuple[Node, float]:
+    """`root`, which is defined, with its `part` kept above 2^−`bits`; and how far it may move."""
+    graph, floor, nodes = ranges.graph, 2.0**-bits, walk([root])
+    require(ranges.of(ranges.define(part)).lo >= 0, "a floor is put under what may be negative")
+    spend(3 * cost(nodes, 1, 1))
+    images = {part: graph.call("max", part, graph.constant(floor))}
+    jets = {part: _moving(Interval(0.0, floor), floor)}
+    for node in nodes:
+        if node not in images and any(arg in images for arg in node.args):
+            new = [images.get(arg, arg) for arg in node.args]
+            images[node] = graph.rebuild(node.op, new, node.numbers)
+            args = [jets[arg] if arg in jets else Jet([ranges.of(arg)], 1) for arg in node.args]
+            jets[node] = _step(node, args)
+    require(root in images, "a floor is put under no part of the node")
+    return ranges.define(images[root]), float(jets[root][1].magnitude)
+
+
+def _moving(value: Interval, move: float) -> Jet:
+    """An enclosure, with the move as its slope. An end that overflowed gives no width."""
+    width = (value - value).magnitude if np.isfinite(value.magnitude) else np.inf
+    return Jet([value, ZERO.widen(np.fmin(move, width))], 1)
+
+
+def _step(node: Node, args: list[Jet]) -> Jet:
+    if node.op == "mul":
+        args = list(map(_power, args, node.numbers))
+        jet = reduce(Jet.__mul__, args)
+    else:
+        jet = expand(node, args, 1)
+    move = float(jet[1].magnitude)
+    if node.op == "pow" and not args[1].terms[1:] and args[1][0].is_within(_UNIT):
+        # The exponent stays as it is. If it is 0, then the base is not, and the power stays 1.
+        holder = expand(node, [Jet([Interval(args[0][1].magnitude)], 0), Jet([args[1][0]], 0)], 0)
+        move = min(move, float(holder[0].hi))
+    return _moving(jet[0], move)
+
+
+def _power(base: Jet, p: Exact) -> Jet:
+    power = base**p
+    if not base.terms[1:]:
+        return power
+    move = float(power[1].magnitude)
+    if 0 < p < 1:
+        move = min(move, float((Interval(base[1].magnitude).clip(NON_NEGATIVE) ** p).hi))
+    return _moving(power[0], move)

@@ -1,0 +1,317 @@
+"""Ratios, logarithms and roots of badly scaled sums, through the logarithms of their terms.
+
+A gadget's error is absolute, so a sum that spans many decades is lost where it is small. Its
+logarithm is not. With L(z) = log(1 + eᶻ), which is the function "log1pexp",
+
+    log(a + b) = log a + L(log b − log a) = max(log a, log b) + L(−|log b − log a|).
+
+So n terms take n − 1 splines, and no term is ever formed. The first form is used where log a
+cancels against a numerator, which makes a/(a + b) a function of log b − log a alone. The second
+keeps plain intervals tight. A term that may be zero has no logarithm until it gets a floor, which
+`gadgets.scaled` provides.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from fractions import Fraction
+
+import numpy as np
+
+from netwright.compiler.algebra import Algebra
+from netwright.compiler.rewrites import legs_of
+from netwright.formula.expr import ONE, ZERO, Expr, add, call, constant, multiply, walk
+from netwright.rigor.roundoff import quiet
+
+# Spreads, as the logarithm of a sum's largest sample over its least. Past the first, the planner is
+# offered the logarithms. Past the second there is no other way, if the terms are exponentials.
+_WIDE, _HOPELESS = math.log(100), 100.0
+_MAX_TERMS, _MAX_DISTRIBUTED = 64, 8
+_OF_EXPONENTIALS = ("cosh", "sinh", "sigmoid")
+_HALF = Fraction(1, 2)
+
+Numbered = dict[Expr, Fraction]  # terms with their coefficients, or factors with their exponents
+
+
+def prepared(roots: list[Expr], algebra: Algebra) -> list[Expr]:
+    """The roots in normal form, with the sums of exponentials rewritten that leave no choice."""
+    rescaler = Rescaler(algebra, is_urgent=True)
+    algebra.outputs = [
+        algebra.why.chain(root, simple, rescaler.rewrite(simple))
+        for root, simple in zip(roots, algebra.simplify(roots), strict=True)
+    ]
+    return algebra.outputs
+
+
+class _NoLogarithm(Exception):
+    """`node` is not proved to keep clear of zero."""
+
+    def __init__(self, node: Expr) -> None:
+        self.node = node
+
+
+class Rescaler:
+    """Rewrites nodes in normal form. If it `is_urgent`, it leaves all that can be built as it is.
+
+    `zeros` gathers the nodes that stood in its way, since they may be zero.
+    """
+
+    def __init__(self, algebra: Algebra, *, is_urgent: bool = False) -> None:
+        self._algebra, self._ranges, self._why = algebra, algebra.ranges, algebra.why
+        self._is_urgent, self._done, self.zeros = is_urgent, dict[Expr, Expr](), list[Expr]()
+
+    def rewrite(self, root: Expr) -> Expr:
+        """An equal node, in which every part is rewritten that is due and can be."""
+        for node in walk([root], self._done):
+            args = [self._done[arg] for arg in node.args]
+            result = changed = node if args == list(node.args) else self._algebra.rebuild(node, args)
+            try:
+                result = self._rewritten(changed, was_changed=changed is not node)
+            except _NoLogarithm as failure:
+                self.zeros.append(failure.node)
+            self._done[node] = self._why.chain(node, changed, result)
+        return self._done[root]
+
+    # Which nodes are rewritten.
+
+    def is_due(self, node: Expr) -> bool:
+        """Whether a node is a logarithm, a root or a negative power of a badly scaled sum."""
+        if not node.variables or node.op not in ("log", "pow", "mul"):
+            return False
+        factors = self._algebra.factors(node if node.op == "mul" else node.args[0])
+        return any(
+            self._is_badly_scaled(base)
+            for base, p in factors.items()
+            if (node.op != "mul" or p < 0 or p.denominator > 1)
+            and (node.op != "mul" or p != _HALF or not legs_of(base, self._algebra))
+            and (node.op == "log" or base.op != "sigmoid")
+        )
+
+    def _is_badly_scaled(self, total: Expr) -> bool:
+        """Whether the logarithm of a sum is better taken from those of its terms."""
+        if not total.variables or total.op not in ("add", *_OF_EXPONENTIALS):
+            return False
+        terms = _terms(total)
+        varying = [term for term in terms if term.variables]
+        if len(terms) > _MAX_TERMS or all(term.op == "var" for term in varying):
+            return False
+        grow = [self._has_exponential(term) for term in varying]
+        if self._is_urgent and not any(grow):
+            return False
+        spread = self._spread(total)
+        if any(grow) and spread > _HOPELESS:
+            return True
+        if self._is_urgent or not (all(grow) or self._are_positive(terms)):
+            return False
+        # A spline takes any function of one quantity, unless that quantity is itself hard to form.
+        quantity = self._algebra.chain(total)[-1]
+        if quantity.op == "pow" or (quantity.op == "mul" and self._are_positive(terms)):
+            return spread > _WIDE
+        if len(self._algebra.grouped(terms)) == 1:
+            return spread > _WIDE and total.op != "add" and self._is_mixed
+        return spread > _WIDE or (all(grow) and self._are_positive(terms))
+
+    _is_mixed = False
+
+    @quiet
+    def _spread(self, total: Expr) -> float:
+        sizes = abs(self._ranges.samples(total))
+        spread = float(np.log(sizes.max()) - np.log(sizes.min()))
+        return math.inf if math.isnan(spread) else spread
+
+    def _has_exponential(self, term: Expr) -> bool:
+        bases = self._algebra.factors(term)
+        return any(base.variables and base.op in ("exp", *_OF_EXPONENTIALS) for base in bases)
+
+    def _are_positive(self, terms: Numbered) -> bool:
+        """Whether no term is proved able to differ in sign from the others."""
+        spans = [self._ranges.of(term) * float(np.sign(c)) for term, c in terms.items()]
+        return all(span.lo >= 0 for span in spans) or all(span.hi <= 0 for span in spans)
+
+    def _rewritten(self, node: Expr, *, was_changed: bool) -> Expr:
+        is_log_of_result = was_changed and node.op == "log" and self._has_exponential(*node.args)
+        if not (self.is_due(node) or is_log_of_result):
+            return node
+        opened = self._in_exponentials(node)
+        if opened.op == "log":
+            result = self._logarithm(*opened.args)
+        elif opened.op == "pow":  # the normal form has no other power of a positive base
+            self._side(opened.args[0])
+            result = opened
+        else:
+            result = self._product(opened)
+        return self._why.chain(node, opened, result)
+
+    def _in_exponentials(self, node: Expr) -> Expr:
+        """The hyperbolic functions among a node's factors and their terms, written out."""
+        algebra, why = self._algebra, self._why
+        factors = algebra.factors(node if node.op == "mul" else node.args[0])
+        is_alone = sum(bool(base.variables) for base in factors) == 1
+        equals = {}
+        for base in (part for factor in factors for part in self._bases(factor)):
+            if base.op in _OF_EXPONENTIALS and (base.op != "sigmoid" or node.op == "log"):
+                u, mirrored = base.args[0], base
+                lo, hi = self._ranges.seen(u)
+                if base.op == "cosh" and base in factors and is_alone and lo < 0 < hi:
+                    mirrored = why.rule(base, call("cosh", call("abs", u)), "even", u)
+                    u = mirrored.args[0]
+                written = why.rule(mirrored, _exponentials(base.op, u), "exponentials")
+                equals[base] = why.chain(base, mirrored, written, algebra.replace(written, u, u))
+        return algebra.replace_all(node, equals)
+
+    def _bases(self, total: Expr) -> Iterator[Expr]:
+        """The varying factors of a node's terms."""
+        for term in _terms(total):
+            yield from (base for base in self._algebra.factors(term) if base.variables)
+
+    # The rewrites.
+
+    def _product(self, node: Expr) -> Expr:
+        """The badly scaled sums, and the factors that balance them, as one exponential."""
+        algebra, why = self._algebra, self._why
+        factors = algebra.factors(node)
+        sums = [base for base, p in factors.items() if p != 1 and self._is_badly_scaled(base)]
+        shared = {base for total in sums for base in self._bases(total)}
+
+        def balances(base: Expr) -> bool:
+            return any(each in shared or each.op == "exp" for each in self._bases(base))
+
+        inside = {base: factors[base] for base in sums}
+        for base, p in factors.items():
+            if base in inside or not balances(base):
+                continue
+            terms = _terms(base)
+            if self._are_positive(terms) or (len(terms) == 1 and p % 2 == 0):
+                inside[base] = p
+            elif p == 1 and 1 < len(terms) <= _MAX_DISTRIBUTED:
+                others = [factor for factor in factors.items() if factor[0] is not base]
+                parts = [(algebra.product([(term, 1), *others]), c) for term, c in terms.items()]
+                equals = {part: self._product(part) for part, _ in parts}
+                return why.chain(node, add(parts), algebra.replace_all(add(parts), equals))
+        if not sums:
+            return node
+        sizes = [(self._size(base), p) for base, p in inside.items()]
+        flips = sum(p for (size, p), base in zip(sizes, inside, strict=True) if size is not base)
+        positive = multiply(sizes)
+        logarithm = self._of_factors(sizes, balancing=inside)
+        written = call("exp", add((call("log", size), p) for size, p in sizes))
+        why.rule(positive, written, "logarithms", written)
+        power = why.chain(positive, written, algebra.rebuild(written, [logarithm]))
+        outside = [factor for factor in factors.items() if factor[0] not in inside]
+        bases, exponents = zip(*outside, (constant(-1), flips), (positive, Fraction(1)), strict=True)
+        grouped = Expr("mul", bases, tuple(map(Fraction, exponents)))
+        return why.chain(node, grouped, algebra.rebuild(grouped, [*bases[:-1], power]))
+
+    def _of_factors(self, sizes: list[tuple[Expr, Fraction]], balancing: Collection[Expr]) -> Expr:
+        """Σ exponent·log(factor), for positive factors."""
+        logarithms = {call("log", size): self._logarithm(size, balancing) for size, _ in sizes}
+        written = add((call("log", size), p) for size, p in sizes)
+        return self._algebra.replace_all(written, logarithms)
+
+    def _logarithm(self, node: Expr, balancing: Collection[Expr] = ()) -> Expr:
+        """log(node) for a positive node, which is a factor of a product beside `balancing`."""
+        algebra, plain = self._algebra, call("log", node)
+        if node is ONE or node.op == "exp":
+            return ZERO if node is ONE else node.args[0]
+        if node.op == "pow":
+            inner = call("log", self._size(node.args[0]))
+            written = multiply([(inner, 1), (node.args[1], 1)])
+            result = algebra.replace(written, inner, self._logarithm(*inner.args))
+            return self._why.chain(plain, written, result)
+        if self._is_badly_scaled(node) and len(_terms(node)) > 1:
+            return self._of_sum(node, balancing)
+        factors = algebra.factors(node)
+        sizes = [(self._size(base), p) for base, p in factors.items() if base is not constant(-1)]
+        if sizes == [(node, 1)] or len(_terms(node)) > 1:
+            self._side(node)
+            return plain
+        written = add((call("log", size), p) for size, p in sizes)
+        return self._why.chain(plain, written, self._of_factors(sizes, factors))
+
+    def _of_sum(self, total: Expr, balancing: Collection[Expr]) -> Expr:
+        algebra, plain, terms = self._algebra, call("log", total), _terms(total)
+        less = {term: c for term, c in terms.items() if (self._ranges.of(term) * float(np.sign(c))).lo < 0}
+        if less and (len(less) == len(terms) or not self._are_positive(less)):
+            self._side(total)
+            return plain
+        pivots = [term for term in terms if set(self._bases(term)) <= set(balancing)]
+        if less:
+            part = [term for term in terms if term not in less]
+        elif pivots and balancing:
+            part = [max(pivots, key=lambda term: (len(list(self._bases(term))), term.key))]
+        else:
+            part = self._half(terms)
+        a = algebra.sum((term, terms[term]) for term in part)
+        b = algebra.sum((term, -c if less else c) for term, c in terms.items() if term not in part)
+        first, second = call("log", a), call("log", b)
+        logarithms = {first: self._logarithm(a), second: self._logarithm(b)}
+        lead = add([(second, 1), (first, -1)])
+        if less:
+            rest = add([(ONE, 1), (call("exp", lead), -1)])
+            if self._ranges.sign(algebra.replace_all(rest, logarithms)) <= 0:
+                self._side(total)
+                return plain
+            rule, parts = "log difference", (first, call("log", rest))
+        elif (pivots and balancing) or len(algebra.grouped({a: _HALF, b: _HALF})) == 1:
+            rule, parts = "log sum", (first, call("log1pexp", lead))
+        else:
+            rest = call("log1pexp", add([(call("abs", lead), -1)]))
+            rule, parts = "log sum from larger", (call("max", first, second), rest)
+        written = self._why.rule(plain, add((each, 1) for each in parts), rule, a, b)
+        return self._why.chain(plain, written, algebra.replace_all(written, logarithms))
+
+    def _half(self, terms: Numbered) -> list[Expr]:
+        """About half of the terms. Functions of one quantity stay together, as do plain variables."""
+        groups = [[term for term, _ in group] for group in self._algebra.grouped(terms).values()]
+        linear = [term for term in terms if term.op == "var" or not term.variables]
+        groups = [linear, *(group for group in groups if group[0] not in linear or group[1:])]
+        groups = [[term for term in group if term not in linear or group is linear] for group in groups]
+        groups = [group for group in groups if group]
+        if len(groups) == 1:
+            groups = [[term] for term in groups[0]]
+        return [term for group in groups[: (len(groups) + 1) // 2] for term in group]
+
+    def _size(self, node: Expr) -> Expr:
+        return node if self._side(node) > 0 else add([(node, -1)])
+
+    def _side(self, node: Expr) -> int:
+        """The sign of a node that is never zero. The form shows it where floats underflow."""
+        span = self._ranges.of(node)
+        if span.clearance > 0 or node.op in ("exp", "sigmoid"):
+            return 1 if span.lo >= 0 else -1
+        if span.lo >= 0 and node.op in ("add", "mul", "pow"):
+            parts = node.args[:1] if node.op == "pow" else node.args
+            if all(self._ranges.of(part).lo >= 0 for part in parts) and (
+                node.op != "add" or min(node.numbers) > 0
+            ):
+                if node.op == "add" and len(parts) > 1 and not self._is_badly_scaled(node):
+                    with suppress(_NoLogarithm):
+                        return max(map(self._side, parts))
+                else:
+                    return min(map(self._side, parts), default=1)
+        if side := self._ranges.sign(node):
+            return side
+        raise _NoLogarithm(node)
+
+
+def _terms(total: Expr) -> Numbered:
+    """A sum taken apart, with the sums in it that the normal form keeps whole."""
+    terms: Numbered = defaultdict(Fraction)
+    stack = [(total, Fraction(1))]
+    while stack and len(terms) + len(stack) <= 4 * _MAX_TERMS:
+        node, scale = stack.pop()
+        if node.op == "add":
+            stack += [(arg, scale * c) for arg, c in node.terms]
+        elif node.op == "const":
+            terms[ONE] += scale * node.numbers[0]
+        else:
+            terms[node] += scale
+    return {total: Fraction(1)} if stack else {node: c for node, c in terms.items() if c}
+
+
+def _exponentials(op: str, u: Expr) -> Expr:
+    up, down = call("exp", u), call("exp", add([(u, -1)]))
+    if op == "sigmoid":
+        return multiply([(add([(ONE, 1), (down, 1)]), -1)])
+    return add([(up, _HALF), (down, _HALF if op == "cosh" else -_HALF)])
