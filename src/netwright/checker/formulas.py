@@ -1,5 +1,6 @@
 """Formulas as graphs: making them, reading them from a proof, and enclosing them on cells."""
 
+import json
 import operator
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -10,10 +11,22 @@ from typing import Any
 import numpy as np
 from flint import fmpq
 
-from . import remainders, special
-from .intervals import PI, Interval, exact
+from . import equations, remainders, special
+from .implicit import KINDS, Cells
+from .intervals import PI, Interval, above, exact
 from .taylor import FUNCTIONS, Function, Jet
-from .untrusted import BadFile, Exact, Rejected, at_most, counted, pick, rational, spend, whole
+from .untrusted import (
+    BadFile,
+    Exact,
+    Rejected,
+    at_most,
+    counted,
+    pick,
+    rational,
+    require,
+    spend,
+    whole,
+)
 
 MAX_NODES = 2**20  # in one graph, with all that a proof makes
 _FOLDED_BITS = 4096  # a larger power of a number stays a node
@@ -33,6 +46,9 @@ class Node:
     | "pow", "max", "abs" | args[0]^args[1], the larger argument, the absolute value |
     | "atan2" | the angle in (−π, π] of the point (args[1], args[0]), which is not the origin |
     | "where" | args[1] if args[0] > 0, else args[2]; only the one taken need be defined |
+    | "slot" | a leaf of an equation's template; it has no value of its own |
+    | "iterate" | any number between `numbers[1]` and `numbers[2]`, the same wherever it is used |
+    | one with an `equation` | the root that `implicit` defines, or another of its `KINDS` |
     | any other | `function` of the argument |
 
     A fractional power needs a base ≥ 0, a negative one a base ≠ 0, and u⁰ is 1. "pow" needs a base
@@ -45,6 +61,7 @@ class Node:
     function: Function | None
     inputs: int
     index: int
+    equation: "Equation | None" = None
 
     @property
     def terms(self) -> list[tuple["Node", Exact]]:
@@ -52,6 +69,53 @@ class Node:
 
 
 Terms = Iterable[tuple[Node, Exact]]
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """A `kind` of function of the equation `template` = 0, in these `slots`."""
+
+    kind: str
+    template: Node
+    slots: tuple[Node, ...]
+
+    def _evaluate(self, operands: Sequence[Jet], narrow: Callable[[Node, Jet], Jet]) -> Jet:
+        order, cells = operands[0].order, max(x[0].lo.size for x in operands)
+        spend(cost(walk([self.template]), cells, order))
+        given = dict(zip(self.slots, operands, strict=True))
+        return evaluate([self.template], given, order, narrow)[0]
+
+    def expand(self, operands: Sequence[Jet]) -> Jet:
+        return self._evaluate(operands, lambda node, jet: jet)
+
+    def may_be_undefined(self, operands: Sequence[Interval]) -> Any:
+        values, doubts = dict(zip(self.slots, operands, strict=True)), [False]
+
+        def note(node: Node, jet: Jet) -> Jet:
+            values[node] = jet[0]
+            doubts.append(_may_be_undefined(node, [values[arg] for arg in node.args]))
+            return jet
+
+        self._evaluate([Jet([x], 0) for x in operands], note)
+        return reduce(np.logical_or, doubts)
+
+
+def _may_be_undefined(node: Node, args: list[Interval]) -> Any:
+    """False only where a node is defined and continuous, if its arguments are."""
+    if node.equation is not None and node.equation.kind == "solve":
+        cells = Cells(node.equation, args)
+        return ~cells.is_defined().reshape(cells.shape)
+    if node.op == "mul":
+        doubts = (
+            ((p < 0) & (x.clearance == 0)) | ((p.q > 1) & (x.lo < 0))
+            for x, p in zip(args, node.numbers, strict=True)
+        )
+        return reduce(np.logical_or, doubts)
+    if node.op == "pow":
+        return (args[0].lo < 0) | ((args[0].lo == 0) & (args[1].lo <= 0))
+    if node.function is not None and node.op != "step":
+        return node.function.may_be_undefined(args[0])
+    return node.op not in ("const", "pi", "add", "abs", "max")
 
 
 def rational_power(base: Exact, exponent: Exact) -> Exact | None:
@@ -72,7 +136,8 @@ class Graph:
     """
 
     def __init__(self, inputs: int, functions: Mapping[str, Function] = FUNCTIONS) -> None:
-        self._functions, self._nodes = functions, dict[Any, Node]()
+        self._functions, self._nodes, self._own_bit = functions, dict[Any, Node](), 1 << inputs
+        self._equations, self._ops = dict[str, Equation](), dict[tuple[str, Node], str]()
         self.variables = [self.make("var", (), (fmpq(i),)) for i in range(inputs)]
         self.one, self.pi = self.constant(1), self.make("pi", ())
 
@@ -85,10 +150,11 @@ class Graph:
         if key not in self._nodes:
             at_most(len(self._nodes) + 1, MAX_NODES, "nodes")
             inputs = 1 << int(numbers[0].numerator) if op == "var" else 0
+            inputs |= self._own_bit if op in ("slot", "iterate") else 0
             inputs = reduce(operator.or_, (arg.inputs for arg in args), inputs)
             function = FAMILIES[op](*numbers) if op in FAMILIES else self._functions.get(op)
-            index = len(self._nodes)
-            self._nodes[key] = Node(op, tuple(args), tuple(numbers), function, inputs, index)
+            rest = inputs, len(self._nodes), self._equations.get(op)
+            self._nodes[key] = Node(op, tuple(args), tuple(numbers), function, *rest)
         return self._nodes[key]
 
     def constant(self, value: Any) -> Node:
@@ -134,7 +200,71 @@ class Graph:
             return (self.add if op == "add" else self.multiply)(zip(args, numbers, strict=True))
         if op == "const":
             return self.constant(numbers[0])
+        if op == "slot":
+            return self.slot(numbers[0])
+        if op == "iterate":  # its arguments only tell the compiler that it varies
+            label, lo, hi = numbers
+            require(lo <= hi, "an iterate has an empty range")
+            return self.make(op, (), (label, lo, hi))
+        if op.partition(" ")[0] in KINDS:
+            equation = self.equation(op, len(args))
+            return self.implicit(equation.kind, equation.template, args)
         return self.call(op, *args, numbers=numbers)
+
+    def nodes(self, root: Node) -> list[Node]:
+        return walk([root])
+
+    def slot(self, number: Any) -> Node:
+        return self.make("slot", (), (exact(number),))
+
+    def unknown(self) -> Node:
+        """A leaf that no node holds yet, for `solve`."""
+        return self.slot(-len(self._nodes))
+
+    def solve(self, residual: Node, unknown: Node, lo: Node, hi: Node) -> Node:
+        """The value of the unknown between `lo` and `hi` at which the residual is zero."""
+        if unknown not in walk([residual]):
+            raise BadFile("an equation does not hold its unknown")
+        template, parameters = equations.separated(self, residual, unknown)
+        return self.implicit("solve", template, [lo, hi, *parameters])
+
+    def implicit(self, kind: str, template: Node, args: Sequence[Node]) -> Node:
+        """A function of an equation. Its parameters are put in order, each of them once."""
+        leading, given = args[: KINDS[kind][1]], args[KINDS[kind][1] :]
+        parameters = sorted(set(given), key=lambda node: node.index)
+        slots = [self.slot(k) for k in range(len(parameters) + 1)]
+        places = dict(zip(parameters, slots[1:], strict=True))
+        template = equations.substituted(self, template, [slots[0], *(places[p] for p in given)])
+        if (key := (kind, template)) not in self._ops:
+            numbered = {slot: k for k, slot in enumerate(slots)}
+            self._ops[key] = equations.op_of(self, kind, template, numbered)
+            self._equations[self._ops[key]] = Equation(kind, template, tuple(slots))
+        return self.make(self._ops[key], [*leading, *parameters])
+
+    def equation(self, op: str, arity: int) -> Equation:
+        """Read the equation from the op of a node that has so many arguments."""
+        spend(len(op))
+        kind, _, table = op.partition(" ")
+        template = self.read(json.loads(table))[-1]
+        count = whole(arity - KINDS[kind][1], 0, MAX_NODES)
+        slots = tuple(self.slot(k) for k in range(count + 1))
+        leaves = {node for node in walk([template]) if node.inputs and not node.args}
+        if leaves != set(slots):
+            raise BadFile("the leaves of an equation are not its unknown and its parameters")
+        return Equation(kind, template, slots)
+
+    def residual(self, root: Node, s: Node) -> Node:
+        """The left side less the right side of a root's equation, at s."""
+        assert root.equation is not None
+        return equations.substituted(self, root.equation.template, [s, *root.args[2:]])
+
+    def bracket(self, root: Node) -> list[Node]:
+        """Nodes that show a root to be defined: "unique", HI − LO, F(LO) and F(HI)."""
+        assert root.equation is not None
+        require(root.equation.kind == "solve", "a part of a proof about a root is used as a value")
+        unique, (lo, hi) = self.implicit("unique", root.equation.template, root.args), root.args[:2]
+        width = self.add([(hi, 1), (lo, -1)])
+        return [unique, width, self.residual(root, lo), self.residual(root, hi)]
 
     def read(self, rows: Any) -> list[Node]:
         """A proof's table. Each row is an op, its arguments as earlier rows, and its numbers."""
@@ -197,8 +327,12 @@ def expand(node: Node, args: list[Jet], order: int) -> Jet:
     """The jet of one node, from those of its arguments."""
     if node.function is not None:
         return node.function.expand(*args)
-    if node.op == "var":
+    if node.equation is not None:  # it counts its own work
+        return KINDS[node.equation.kind][0](node.equation, args, order)
+    if node.op in ("var", "slot"):
         raise Rejected("a function of one quantity depends on another")
+    if node.op == "iterate":
+        return Jet([Interval(-above(-node.numbers[1]), above(node.numbers[2]))], order)
     if node.op in ("const", "pi"):
         return Jet([Interval.of(*node.numbers) if node.numbers else PI], order)
     if node.op == "add":

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from flint import fmpq
 
-from . import conics, folds
+from . import conics, corrections, floors, folds
 from .circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, absolute, maximum, unit
 from .formulas import Node, cost, evaluate, walk
 from .gaps import MAX_ORDER, Gap
@@ -26,7 +26,19 @@ from .intervals import ENTIRE, NON_NEGATIVE, ONE, Interval, above, exact, quiet,
 from .rounding import half_ulp
 from .splines import Bend, Spline
 from .taylor import Jet
-from .untrusted import Floats, Record, at_most, pick, rational, real, reals, require, spend, whole
+from .untrusted import (
+    Floats,
+    Record,
+    Rejected,
+    at_most,
+    pick,
+    rational,
+    real,
+    reals,
+    require,
+    spend,
+    whole,
+)
 
 MAX_LEVELS, MAX_RADIX, MAX_ARGUMENTS = 64, 100_000, 2**20
 _ODD_CELLS = 128
@@ -68,6 +80,7 @@ class Steps:
         self.facts = facts
         self.circuit = Circuit(zip(facts.box.lo, facts.box.hi, strict=True), dtype)
         inputs = zip(facts.graph.variables, self.circuit.inputs, strict=True)
+        self.iterates: dict[Node, int] = {}  # each with the step that gives it its value
         self.steps = [Step(v, [], Lemma(Part(x.form), constant_gains([]))) for v, x in inputs]
 
     @quiet
@@ -83,7 +96,8 @@ class Steps:
         if rule not in AFFINE:
             stated = zip(operands, record["ranges"], strict=True)
             operands = [self._stated(operand, *ends) for operand, ends in stated]
-        gadget = _Gadget(facts, self.circuit, node, [a.node for a in args], operands, record, gap)
+        nodes = [arg.node for arg in args]
+        gadget = _Gadget(facts, self.circuit, node, nodes, operands, record, gap, self.iterates)
         self.steps.append(Step(node, operands, RULES[rule](gadget)))
         return self.steps[-1]
 
@@ -155,6 +169,7 @@ class _Gadget:
     operands: list[Operand]
     record: Record
     gap: float | None
+    iterates: dict[Node, int]
 
     @property
     def signals(self) -> list[Signal]:
@@ -197,6 +212,12 @@ def _floored_power(g: _Gadget) -> Lemma:
     g.computes(graph.call("exp", graph.multiply([(v, 1), (logarithm, 1)])), arg)
     require(least > 0, "a floored power has an exponent that may not be positive")
     error = 2.0 ** -min(int((exact(least) * k).floor()), 1000)
+    return Lemma(Part(g.signals[0].form, error), constant_gains([1.0]))
+
+
+def _floor(g: _Gadget) -> Lemma:
+    """A node as one in which some parts are kept above zero. `floors` bounds the difference."""
+    error = floors.replay(g.facts, g.node, *g.args, g.record["floors"])
     return Lemma(Part(g.signals[0].form, error), constant_gains([1.0]))
 
 
@@ -358,8 +379,74 @@ def _spline(g: _Gadget) -> Lemma:
     )
 
 
+def _ends(iterate: Node) -> Interval:
+    require(iterate.op == "iterate", "a node is no iterate")
+    lo, hi = (above(end) for end in iterate.numbers[1:])
+    require((exact(lo), exact(hi)) == iterate.numbers[1:], "an iterate's ends are not floats")
+    return Interval(lo, hi)
+
+
+def _iterate(g: _Gadget) -> Lemma:
+    """An iterate takes the value of its argument's form, clamped to its range. It gets only one."""
+    (operand,), ends = g.operands, _ends(g.node)
+    require(g.node not in g.iterates, "an iterate is given two values")
+    g.iterates[g.node] = operand.source
+    part = corrections.clamped(g.circuit, operand.signal, float(ends.lo), float(ends.hi))
+
+    def noise(errors: Floats) -> Any:
+        return round_up(part.noise(errors) + (0 if operand.holder is None else errors[operand.holder]))
+
+    return Lemma(replace(part, noise=noise), constant_gains([0.0]))
+
+
+def _correction(g: _Gadget) -> Lemma:
+    """A root from x and w·F(x), by `corrections`, where x is a guess clamped between the ends.
+
+    The guess is within δ of the root by their ranges, or else it is the iterate of a third argument
+    that stands for the root. Clamping to a range that holds the root takes it no further away. The
+    slopes hold for every value of the iterate `sweep`, whose range holds the guess. Each argument
+    has an allowance, which for the third is δ.
+    """
+    facts, graph, record = g.facts, g.facts.graph, g.record
+    root, guess, sweep = (facts.define(facts.node(record[k])) for k in ("root", "guess", "sweep"))
+    weight, limit = rational(record["weight"]), real(record["limit"])
+    for_x, for_step, distance = allowances = reals(record["allowances"]).tolist()
+    require(min(allowances) >= 0 and limit >= 0, "a correction has a negative parameter")
+    if root.equation is None:
+        raise Rejected("only the root of an equation can be corrected")
+
+    def between_ends(value: Node) -> Node:
+        lo, hi = root.args[:2]
+        below = graph.call("max", graph.add([(value, -1)]), graph.add([(hi, -1)]))
+        return graph.call("max", lo, graph.add([(below, -1)]))
+
+    x, step, *earlier = g.args
+    g.computes(root)
+    g.computes(between_ends(guess), x)
+    g.computes(graph.add([(graph.residual(root, x), weight)]), step)
+    require(facts.of(guess).is_within(_ends(sweep)), "a guess may be outside the range of slopes")
+    if whole(len(earlier), 0, 1):
+        g.computes(root, *earlier)
+        is_near = g.iterates.get(guess) == g.operands[2].source
+        is_near = is_near and facts.of(root).is_within(_ends(guess))
+    else:
+        is_near = bool((facts.of(root) - facts.of(guess)).magnitude <= distance)
+    require(is_near, "a guess is not shown to be near its root")
+    secant = graph.implicit("secant", root.equation.template, [between_ends(sweep), *root.args])
+    error = corrections.distance_after(facts.of(secant) * weight, distance, limit)
+    part = corrections.clamped(g.circuit, g.signals[1], -limit, limit)
+    return Lemma(
+        Part(g.signals[0].form - part.form, round_up(error + for_x + for_step), part.noise),
+        lambda values, errors: corrections.excess_gains(allowances[: len(errors)], errors),
+    )
+
+
 # The rules that add no unit, and so state no ranges.
-AFFINE: dict[str, Callable[[_Gadget], Lemma]] = {"linear": _linear, "floored power": _floored_power}
+AFFINE: dict[str, Callable[[_Gadget], Lemma]] = {
+    "linear": _linear,
+    "floored power": _floored_power,
+    "floor": _floor,
+}
 RULES: dict[str, Callable[[_Gadget], Lemma]] = AFFINE | {
     "kink": _kink,
     "odd": _odd,
@@ -369,4 +456,6 @@ RULES: dict[str, Callable[[_Gadget], Lemma]] = AFFINE | {
     "length": _length,
     "root": _root,
     "spline": _spline,
+    "iterate": _iterate,
+    "correction": _correction,
 }

@@ -4,13 +4,13 @@ Nothing here enters a bound. A poor plan costs units, or fails to be proved.
 """
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.gadgets import exact, roots, spline, squares
-from netwright.compiler.gadgets.base import Gadget, Style
+from netwright.compiler.gadgets import exact, implicit, roots, scaled, spline, squares
+from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
 from netwright.formula.expr import Expr
 
 Offer = Callable[[Expr, Algebra, float], Iterator[Gadget]]
@@ -21,10 +21,12 @@ GADGETS: tuple[Offer, ...] = (
     exact.kink_candidates,
     exact.wave_candidates,
     roots.candidates,
+    scaled.candidates,
     squares.candidates,
     spline.candidates,
     exact.alias_candidates,
     exact.odd_candidates,
+    implicit.candidates,
 )
 
 
@@ -52,31 +54,43 @@ class Planner:
         self._open: set[Expr] = set()
 
     def plan(
-        self, outputs: list[Expr], error: float, style: Style, banned: Collection[Hashable]
+        self,
+        outputs: list[Expr],
+        errors: Sequence[float],
+        style: Style,
+        banned: Collection[Hashable],
     ) -> list[Gadget] | None:
         """Gadgets for `outputs`, each after those of its arguments; None if there is no way."""
         self._style, self._banned = style, banned
         self._plans: dict[tuple[Expr, int], _Plan | None] = {}
         steps: dict[Expr, _Step] = {}
-        for root in outputs:
+        # The tightest goes first, since a node keeps its first gadget.
+        for root, error in sorted(zip(outputs, errors, strict=True), key=lambda pair: pair[1]):
             plan = self._best(root, error)
             if plan is None:
                 return None
             _merge(steps, plan.steps)
-        ordered: dict[Expr, Gadget] = {}
+        return _in_order(outputs, {node: step.gadget for node, step in steps.items()})
 
-        def visit(node: Expr) -> None:
-            if node in steps and node not in ordered:
-                for arg in steps[node].gadget.args:
-                    visit(arg)
-                ordered[node] = steps[node].gadget
-
-        for root in outputs:
-            visit(root)
-        return list(ordered.values())
+    def unrolled(
+        self, plan: list[Gadget], errors: Callable[[list[Gadget]], Mapping[Expr, float]]
+    ) -> list[Gadget]:
+        """The last plan, with each root of an equation unrolled for its share of the `errors`."""
+        while pending := [gadget for gadget in plan if isinstance(gadget, implicit.Root)]:
+            root, gadgets = pending[-1], {gadget.node: gadget for gadget in plan}
+            own = root.unrolled(error := errors(plan)[root.node])
+            gadgets |= {gadget.node: gadget for gadget in own}
+            for gadget in reversed(own):  # the finest first
+                for arg, demand in zip(gadget.args, gadget.demands(error), strict=True):
+                    if arg not in gadgets:
+                        if (more := self._best(arg, demand)) is None:
+                            raise Unbuildable(root)
+                        gadgets = {n: step.gadget for n, step in more.steps.items()} | gadgets
+            plan = _in_order([gadget.node for gadget in plan], gadgets)
+        return plan
 
     def _best(self, node: Expr, error: float) -> _Plan | None:
-        if node.op == "var":
+        if node.op in ("var", "iterate"):
             return _Plan({}, 0, 0)
         if node in self._open:
             return None
@@ -131,6 +145,21 @@ class Planner:
         waiting = 0 if gadget.is_affine else sum(waits) * self._style.carry_price
         steps[gadget.node] = _Step(gadget, error, units + waiting)
         return _Plan(steps, layers + max(depths, default=0), cost + waiting)
+
+
+def _in_order(outputs: Iterable[Expr], gadgets: Mapping[Expr, Gadget]) -> list[Gadget]:
+    """The gadgets that the outputs need, each after those of its arguments."""
+    ordered: dict[Expr, Gadget] = {}
+
+    def visit(node: Expr) -> None:
+        if node in gadgets and node not in ordered:
+            for arg in gadgets[node].args:
+                visit(arg)
+            ordered[node] = gadgets[node]
+
+    for root in outputs:
+        visit(root)
+    return list(ordered.values())
 
 
 def _merge(steps: dict[Expr, _Step], more: dict[Expr, _Step]) -> float:

@@ -1,0 +1,113 @@
+"""How an equation is kept in a graph: as a *template*, whose leaves are rationals and *slots*.
+
+Slot 0 is the unknown. The others are the parameters, which are the largest parts of the equation
+that are free of it. They are arguments of the root's node, so rewrites reach them like any others,
+and the template is a part of the node's op. These functions serve the compiler's graph as well.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+
+class Builder(Protocol):
+    """Makes the nodes of one graph."""
+
+    def constant(self, value: int) -> Any: ...
+    def slot(self, number: int) -> Any: ...
+    def add(self, terms: Iterable[tuple[Any, Any]]) -> Any: ...
+    def multiply(self, factors: Iterable[tuple[Any, Any]]) -> Any: ...
+    def rebuild(self, op: str, args: Sequence[Any], numbers: Sequence[Any]) -> Any: ...
+
+    def nodes(self, root: Any) -> list[Any]:
+        """Every node under `root` once, arguments first."""
+
+
+def holding(nodes: Sequence[Any], unknown: Any) -> set[Any]:
+    """Those of the nodes that have the unknown in them."""
+    found = {unknown}
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def separated(graph: Builder, residual: Any, unknown: Any) -> tuple[Any, list[Any]]:
+    """The template of a residual that holds the unknown, and its parameters."""
+    residual = _divided(graph, residual, unknown)
+    nodes = graph.nodes(residual)
+    moving, images, slots = holding(nodes, unknown), {unknown: graph.slot(0)}, dict[Any, Any]()
+
+    def image(node: Any) -> Any:
+        if node in moving or node.op == "const":
+            return images.get(node, node)
+        return slots.setdefault(node, graph.slot(len(slots) + 1))
+
+    for node in nodes:
+        if node not in moving or node is unknown:
+            continue
+        if node.op not in ("add", "mul"):
+            images[node] = graph.rebuild(node.op, [image(arg) for arg in node.args], node.numbers)
+            continue
+        combine = graph.add if node.op == "add" else graph.multiply
+        fixed = {arg for arg in node.args if arg not in moving and arg.op != "const"}
+        group = [term for term in node.terms if term[0] in fixed]
+        terms = [term for term in node.terms if term[0] not in fixed]
+        is_whole = len(group) > 1 or (group and node.op == "mul")
+        terms += [(combine(group), 1)] if is_whole else group
+        images[node] = combine([(image(arg), number) for arg, number in terms])
+    return images[residual], list(slots)
+
+
+def _divided(graph: Builder, residual: Any, unknown: Any) -> Any:
+    """The residual with its outer sums opened; and c·A(s) + d as A(s) + d/c, of one parameter.
+
+    The roots are the same, since with c = 0 the residual does not vary.
+    """
+    nodes = graph.nodes(residual)
+    moving, weights = holding(nodes, unknown), dict[Any, Any]({residual: 1})
+    for node in reversed(nodes):
+        if node in weights and node in moving and node.op == "add":
+            scale = weights.pop(node)
+            for arg, number in node.terms:
+                weights[arg] = weights.get(arg, 0) + scale * number
+    terms = [term for term in weights.items() if term[0] in moving]
+    rest = [term for term in weights.items() if term[0] not in moving]
+    if len(terms) == 1 and terms[0][0].op == "mul" and rest:
+        ((product, weight),) = terms
+        if fixed := [factor for factor in product.terms if factor[0] not in moving]:
+            terms = [(graph.multiply([f for f in product.terms if f[0] in moving]), weight)]
+            rest = [(graph.multiply([(graph.add(rest), 1), (graph.multiply(fixed), -1)]), 1)]
+    return graph.add([*terms, *rest])
+
+
+def substituted(graph: Builder, template: Any, operands: Sequence[Any]) -> Any:
+    """A template with `operands` in its slots. The sine of a whole multiple of π becomes 0."""
+    images = {graph.slot(k): operand for k, operand in enumerate(operands)}
+    done: dict[Any, Any] = {}
+    for node in graph.nodes(template):
+        args = [done[arg] for arg in node.args]
+        if node.op == "sin" and _is_half_turns(args[0]):
+            done[node] = graph.constant(0)
+        else:
+            done[node] = graph.rebuild(node.op, args, node.numbers) if args else images.get(node, node)
+    return done[template]
+
+
+def _is_half_turns(node: Any) -> bool:
+    if node.op == "add" and len(node.args) == 1 and node.numbers[0].denominator == 1:
+        node = node.args[0]
+    return bool(node.op == "pi")
+
+
+def op_of(graph: Builder, kind: str, template: Any, slots: Mapping[Any, int]) -> str:
+    """A kind of function, a space, and the template as a table of nodes in JSON."""
+    nodes = graph.nodes(template)
+    places = {node: k for k, node in enumerate(nodes)}
+    rows = [
+        ["slot", [], [str(slots[node])]]
+        if node in slots
+        else [node.op, [places[arg] for arg in node.args], list(map(str, node.numbers))]
+        for node in nodes
+    ]
+    return f"{kind} {json.dumps(rows, separators=(',', ':'))}"
