@@ -75,6 +75,7 @@ def clauses(x, y):
         lambda x, y: (x if x > 0 else y, x or 1, max(x, y, 0) - min(x, 1)),
         lambda x, y: (np.max([x, y, 1]), sorted([x, y, 0])[1], np.any(np.array([x, y]) > 0)),
         lambda x, y: sum(k for k in range(-5, 5) if k < x),
+        lambda x, y: np.where((x > -np.inf) & (x < 1), y, 3) + (2 if y >= np.inf else x),
         layers,
         exhaustive,
         clauses,
@@ -143,6 +144,8 @@ def test_what_no_formula_says_for_certain_is_left_to_sampling(function, cause):
         sympy.Piecewise((X, X < 0), (Y, (X <= 1) & (Y > X)), (3, sympy.Eq(X, Y)), (X * Y, True)),
         sympy.Piecewise((1, ~((X >= 1) | sympy.Ne(Y, 0))), (2, True)) * X - Y,
         sympy.Piecewise((X, X < Y), (7, sympy.Eq(X, Y)), (Y**2, X > Y)),
+        sympy.Piecewise((X, X * Y < 0), (5, (X * Y >= 0) & (X * Y < 1.5)), (Y, X * Y >= 1.5)),
+        sympy.Piecewise((X, sympy.Interval(0, sympy.oo).as_relational(Y)), (3, True)),
         sympy.Piecewise((sympy.nan, X > 5), (Y, True)),
         sympy.sign(X) + 3 * sympy.Heaviside(Y) + 9 * sympy.Heaviside(X - Y, 1),
         sympy.real_root(X, 3) + sympy.real_root(Y, 5) + sympy.cbrt(Y + 3),
@@ -158,9 +161,16 @@ def test_sympy_branches_and_special_functions_keep_their_value(expression):
     np.testing.assert_allclose(values(expression), expected, rtol=1e-12, atol=1e-15)
 
 
-def test_a_piecewise_is_undefined_where_no_case_holds():
-    with pytest.raises(InputError, match="undefined"):
-        netwright.compile(sympy.Piecewise((X, X < 1)), BOX, 1e-3)
+def test_a_piecewise_is_defined_just_where_a_case_holds():
+    curve = sympy.Piecewise((X**2, (X >= 0) & (X < 1)), (2 * X - 1, (X >= 1) & (X <= 3)))
+    gap = sympy.Piecewise((X, X < 1), (X, X > 2))
+
+    network = netwright.compile(curve, {"x": (0, 3)}, 1e-3)
+
+    assert abs(network([[0.5], [3.0]])[:, 0] - [0.25, 5]).max() <= network.certificate.error_bound
+    for source, ends in ((curve, (0, 4)), (curve, (-1, 3)), (gap, (0, 3))):
+        with pytest.raises(InputError, match="a Piecewise has no value here"):
+            netwright.compile(source, {"x": ends}, 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +211,7 @@ def nested(x, y):
     def residual(s):
         inner = netwright.root(lambda t: t**3 + t - s, -9, 9)
         long = np.tanh(inner + s / 2) + np.arctan(inner + s) + s
-        return long + long + (s if s > 0 else 2 * s) - x * y
+        return long + long + (s if x > 0 else 2 * s) - x * y
 
     return netwright.root(residual, -9, 9)
 

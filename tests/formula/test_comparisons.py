@@ -129,9 +129,37 @@ def test_both_parsers_refuse_bad_branches(text, cause):
         checkers.parse(graph, text, dict(zip(BOX, graph.variables, strict=True)))
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("solve(s = x)", "needs the name of its unknown"),
+        ("solve(s = x, 0, 1)", "needs the name of its unknown"),
+        ("solve(s = x, s)", "write solve"),
+        ("solve(s = x, s, 0, 1, 2)", "write solve"),
+        ("solve(s > x, s, 0, 1)", "write solve"),
+        ("solve(s = x, s, 0, s)", "s has no range"),
+        ("solve(s = x, s, 0, 1) + s", "s has no range"),
+    ],
+)
+def test_both_parsers_refuse_bad_equations(text, cause):
+    test_both_parsers_refuse_bad_branches(text, cause)
+
+
 @pytest.mark.parametrize("name", ["if", "else", "and", "or", "not", "step", "sign", "solve", "Not"])
 def test_a_keyword_in_the_box_is_a_variable(name):
     assert read(f"{name} - sin({name})*{name}", {name: (0, 1)}).variables == {name}
+
+
+def test_the_checker_binds_an_unknown_in_its_equation_alone():
+    graph = Graph(2)
+    names = dict(zip(BOX, graph.variables, strict=True))
+    texts = (
+        "solve(s^3 + solve(t + s = y, t, -9, 9) = x, s, x - 9, 9)",
+        "s = x - 9; solve(s^3 + solve(e + s == y, e, -9, 9) == x, s, s, 9)",
+    )
+
+    assert len({checkers.parse(graph, text, names) for text in texts}) == 1
+    assert len({Formula.parse(text, BOX).root for text in texts}) == 1
 
 
 def test_a_constant_condition_leaves_only_the_branch_taken():

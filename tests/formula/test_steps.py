@@ -14,6 +14,7 @@ from netwright.checker.formulas import Graph
 from netwright.errors import InputError
 from netwright.formula.parser import Formula, output_name
 from netwright.formula.sources import formula_texts
+from netwright.harmonics.targets import parse_on_sphere
 
 BOX = {"x": (0.5, 1.0), "y": (1.0, 2.0)}
 
@@ -81,6 +82,10 @@ def test_a_line_that_may_go_on_is_not_taken_for_the_whole_formula():
         Formula.parse("f = x^2\n+ y", BOX)
 
 
+def test_a_formula_on_the_sphere_may_have_steps():
+    assert parse_on_sphere("a = x1*x3; a + a^2", 3)[1] == [0, 2]
+
+
 def test_a_chain_of_steps_has_a_limit():
     text = "t0 = x; " + "; ".join(f"t{k + 1} = sin(t{k})" for k in range(1200))
 
@@ -134,6 +139,16 @@ def test_a_model_from_a_file_is_compiled_named_and_kept(cli, tmp_path):
     assert model.read_bytes().endswith(text.encode())
 
 
+def test_every_command_on_formulas_reads_a_file(cli, tmp_path):
+    model, path, box = tmp_path / "model.txt", tmp_path / "f.onnx", ["--on", "x=-1:1"]
+    model.write_text("d = x - 0.5\nf = d^2 if d > 0 else -d\n")
+
+    assert cli("compile", f"@{model}", *box, "--tol", 1e-2, "-o", path)[0] == 0
+    assert cli("verify", path, f"@{model}", *box, "--tol", 2e-2)[0] == 0
+    assert cli("frontier", f"@{model}", *box, "--tol", 1e-2, "--max-depth", 1)[0] == 0
+    assert cli("minimize", f"@{model}", *box, "--tol", 1e-2)[0] == 0
+
+
 def test_outputs_need_different_names():
     with pytest.raises(InputError, match="same name"):
         netwright.compile(["f = x", "f = y"], BOX, 1e-3)
@@ -173,3 +188,5 @@ def test_a_pyomo_expression_is_refused_by_name():
         netwright.minimize(model.x**2, BOX, 1e-3)
     with pytest.raises(InputError, match="a Pyomo expression is not a formula"):
         netwright.compile([model.x, "x"], BOX, 1e-3)
+    with pytest.raises(InputError, match=r"cannot trace the function: .* Pyomo's sin"):
+        formula_texts(lambda x: environ.sin(x), ["x"])

@@ -268,7 +268,7 @@ class _Parser:
         if (word := self.tokens.pop()) == "(":
             node = self.value()
             self.expect(")")
-        elif not self.take("("):
+        elif not word or not self.take("("):
             node = self.leaf(word)
         elif word.lower() == "solve":
             node = self.solve()

@@ -17,7 +17,8 @@ from netwright.formula.spellings import text_names
 from netwright.formula.writing import Binding, Text, call, number, product, quotient, total
 
 _DIGITS = 40  # for constants that the grammar has no name for
-_UNDEFINED = Text("sqrt(-1)")  # where no case of a Piecewise holds, or its value is nan
+# A refusal quotes this, with its comment.
+_UNDEFINED = Text("sqrt(-1 # a Piecewise has no value here\n)")
 _RELATIONS = {"StrictLessThan": "<", "LessThan": "<=", "Equality": "==", "Unequality": "!="}
 _RELATIONS |= {"StrictGreaterThan": ">", "GreaterThan": ">="}
 
@@ -111,6 +112,8 @@ def _entries(source: Any, names: Sequence[str]) -> Iterator[Any]:
 def _parts(node: Any) -> Sequence[Any]:
     if _kind(node) == "Piecewise":
         return [part for case in node.args for part in case.args if part is not sympy.nan]
+    if _has_no_limit(node):
+        return [side for side in node.args if not side.is_infinite]
     if _kind(node) == "LambertW" and node.args[1:]:
         raise _unsupported(node)
     if node.args and _kind(node) not in (*_RULES, "Mul", "Pow") and not _is_solve(node):
@@ -119,6 +122,11 @@ def _parts(node: Any) -> Sequence[Any]:
         return [*node.args[0].args, *node.args[1:]]
     parts: Sequence[Any] = node.args
     return parts
+
+
+def _has_no_limit(node: Any) -> bool:
+    """Whether it compares with an infinity, as x < oo does."""
+    return _kind(node) in _RELATIONS and any(side in (sympy.oo, -sympy.oo) for side in node.args)
 
 
 def _kind(node: Any) -> str:
@@ -138,6 +146,8 @@ def _combine(
         return writing.solve(reduce(writing.difference, sides), unknown, lo, hi)
     if _kind(node) == "Piecewise":
         return _piecewise(node, done)
+    if _has_no_limit(node):
+        return _leaf(node.func(*(side if side.is_infinite else 0 for side in node.args)), names)
     if _kind(node) == "Equality" and isinstance(node.lhs, sympy.im) and node.rhs == 0:
         return Text("1")  # as real_root asks
     if node.is_Mul or node.is_Pow:
@@ -161,12 +171,48 @@ def _combine(
 
 
 def _piecewise(node: Any, done: Mapping[int, Text]) -> Text:
-    """The first case that holds gives the value."""
-    rest = _UNDEFINED
-    for value, condition in (case.args for case in reversed(node.args)):
-        text, test = _UNDEFINED if value is sympy.nan else done[id(value)], done[id(condition)]
-        rest = text if test.words == "1" else call("where", test, text, rest)
-    return rest
+    """The first case that holds gives the value.
+
+    Where the cases fill one interval, the last is not tested, so that no branch between two cases
+    is left without a value.
+    """
+    values = [_UNDEFINED if case.expr is sympy.nan else done[id(case.expr)] for case in node.args]
+    tests, limits = [done[id(case.cond)] for case in node.args], _interval_of(node, done)
+    rest = _UNDEFINED if limits is None else values[-1]
+    for value, test in reversed(list(zip(values, tests, strict=True))):
+        rest = value if test.words == "1" or value is rest else call("where", test, value, rest)
+    return call("where", writing.all_of(*limits), rest, _UNDEFINED) if limits else rest
+
+
+def _interval_of(node: Any, done: Mapping[int, Text]) -> list[Text] | None:
+    """The limits of the interval that the cases fill, if they compare one quantity with numbers."""
+    if node.args[-1].cond is sympy.true:
+        return None
+    either = sympy.Or(*(case.cond for case in node.args))
+    pairs = [each.args for case in node.args for each in _comparisons(case.cond)]
+    quantities = {side for pair in pairs for side in pair if not side.is_Number}
+    if len(quantities) != 1 or not all(a.is_Number or b.is_Number for a, b in pairs):
+        return None
+    (quantity,) = quantities
+    filled = either.xreplace({quantity: sympy.Dummy(real=True)}).as_set()
+    if filled is sympy.S.UniversalSet:
+        return []
+    if not isinstance(filled, sympy.Interval):
+        return None
+    ends = (filled.start, ">", filled.left_open), (filled.end, "<", filled.right_open)
+    return [
+        writing.comparison(sign + "=" * (not is_open), done[id(quantity)], _leaf(end, frozenset()))
+        for end, sign, is_open in ends
+        if end.is_finite
+    ]
+
+
+def _comparisons(condition: Any) -> Iterator[Any]:
+    if condition.is_Relational:
+        yield condition
+    else:
+        for part in condition.args:
+            yield from _comparisons(part)
 
 
 def _power(base: Text, exponent: Text) -> Text:

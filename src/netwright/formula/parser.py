@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from netwright.checker.parser import tokens, with_semicolons
 from netwright.errors import InputError
-from netwright.formula import comparisons
+from netwright.formula import comparisons, implicit
 from netwright.formula.expr import PI, ZERO, E, Expr, add, constant, multiply, variable, walk
 from netwright.formula.spellings import (
     SHORT_NAMES,
@@ -436,8 +436,6 @@ class _Parser:
 
     def solve(self, token: _Token) -> Expr:
         """The root s of solve(LEFT = RIGHT, s, LO, HI). The name is bound in the equation alone."""
-        from netwright.formula import implicit
-
         hint, name, unknown = f"write {_SOLVE}", self.unknown_of(token), implicit.unknown()
         outer, was_used = self.names, self.used & {name.text}
         self.spans[unknown] = slice(name.start, name.end)

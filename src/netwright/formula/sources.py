@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
+from netwright.formula.implicit import bracketed_root
 from netwright.formula.tracer import TRACE, Untraceable
 from netwright.formula.tracing import trace, traced_root
 from netwright.formula.writing import check_written, is_number, number

@@ -236,6 +236,8 @@ def _apply(name: str, *values: Any) -> Any:
             return kept[0]
     if name in ("xlogy", "xlog1py", "rel_entr") and is_number(values[0]) and values[0] == 0:
         return 0.0
+    if name in _RELATIONS and any(isinstance(v, float) and math.isinf(v) for v in values):
+        return getattr(np, name)(*(v if is_number(v) else 0 for v in values))  # as in x < np.inf
     if name == "_lambertw":
         values, branch = values[:1], values[1]
         if not (is_number(branch) and branch == 0):

@@ -132,6 +132,8 @@ def _outputs(result: object) -> Iterator[Tracer]:
     elif isinstance(result, list | tuple | np.ndarray):
         for item in result.flat if isinstance(result, np.ndarray) else result:
             yield from _outputs(item)
+    elif result is NotImplemented:
+        refuse("it calls a function that takes only numbers, such as Pyomo's sin; use NumPy's")
     else:
         raise InputError(
             f"the function returned {type(result).__name__}; "

@@ -180,7 +180,7 @@ def parse_on_sphere(text: str, d: int) -> tuple[Formula, list[int]]:
     """The formula, and the coordinates that it uses, counted from 0."""
     check_length(len(text))
     words = {word for start in re.finditer(NAME, text) for word in _names_in(start.group())}
-    calls = set(re.findall(rf"({NAME.pattern})\s*[(.]", text))
+    calls = set(re.findall(rf"({NAME.pattern})\s*(?:[(.]|=(?!=))", text))  # and steps
     names = {word: variable(word) for word in words - calls - CONSTANTS.keys()}
     names |= {word: variable(word) for word in calls if _COORDINATE.fullmatch(word)}
     formula = Formula(text, *parse(text, names))
