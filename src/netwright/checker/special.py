@@ -22,7 +22,7 @@ BRANCH_POINT = -0.36787944117144233  # the greatest float below −1/e
 MAX_BESSEL_ORDER = 200
 _LEAST_LOG_GAMMA = -0.12148629053585  # for x > 0 it is least at 1.4616…, with −0.12148629053584961
 _BESSEL_TERMS = 12  # of the power series that are summed
-_SHARP_BITS = 64  # of relative accuracy, which is enough for a float64
+_FIRST_BITS, _SHARP_BITS = 88, 61  # of precision; of relative accuracy that a float64 needs
 _UNIT, _EXP = Interval(-1.0, 1.0), FUNCTIONS["exp"]
 
 
@@ -124,6 +124,27 @@ class _WithPoles(BySeries):
         return np.ceil(x.lo) <= np.minimum(x.hi, 0.0)
 
 
+@lru_cache(2**14)
+def _bessel_at(kind: str, nu: Exact, x: float) -> tuple[Any, float]:
+    """A ball around the value, and the work that it counts as, whether or not it was kept.
+
+    Arb sums an asymptotic series where 2x is past the precision, and elsewhere a power series, in
+    which Y loses about 1.5·x bits to cancellation and K twice that. Larger orders may lose more, so
+    the precision doubles until the value is sharp. One that stays wide still holds. Half of the bits
+    should survive, since Arb otherwise turns to a slow quadrature.
+    """
+    lost = {"y": 1.5, "k": 3.0}.get(kind, 0.0) * x if 2 * x <= _FIRST_BITS else 0.0
+    steps = 0.0
+    for doublings in range(5):
+        bits = int(max(_FIRST_BITS + lost, 2.2 * lost)) << doublings
+        steps += (60 if kind in "ji" else 150) * (1 + float(abs(nu)) / 10) * (bits / 100) ** 1.5
+        with precision(bits):
+            value = getattr(arb(x), f"bessel_{kind}")(nu)
+        if value.rel_accuracy_bits() >= _SHARP_BITS:
+            break
+    return value, steps
+
+
 @dataclass(frozen=True)
 class _Bessel:
     """The function C of a `kind` (j, y, i or k) and an order ν, on cells.
@@ -139,18 +160,10 @@ class _Bessel:
     kind: str
     nu: Exact
 
-    def ball(self, x: Any, shift: int = 0) -> Any:
-        """Arb's series cancel for moderate x, so the precision rises until the value is sharp."""
-        method = getattr(x, f"bessel_{self.kind}")
-        steps = (60 if self.kind in "ji" else 200) * (1 + float(abs(self.nu)) / 10)
+    def at(self, shift: int, point: Any) -> Any:
+        """u (0) or v (1) at a ball that is one float."""
+        value, steps = _bessel_at(self.kind, self.nu + shift, float(point))
         spend(steps)
-        value = method(self.nu + shift)
-        for factor in (2, 4, 8, 16):
-            if value.rel_accuracy_bits() >= _SHARP_BITS:
-                break
-            spend(steps * factor**2)
-            with precision(128 * factor):
-                value = method(self.nu + shift)
         return value
 
     def _next(self, x: Interval, us: list[Interval], vs: list[Interval]) -> list[Interval]:
@@ -177,7 +190,7 @@ class _Bessel:
         image = ENTIRE if self.kind == "y" else NON_NEGATIVE
 
         def enclosed(shift: int) -> Interval:
-            return Function(partial(self.ball, shift=shift), None, shape, image=image).enclose(x)
+            return Function(partial(self.at, shift), None, shape, image=image).enclose(x)
 
         return self._jet(x, enclosed(0), enclosed(1) if order else ENTIRE, order)
 
@@ -189,7 +202,7 @@ class _Bessel:
         narrows the bounds. For ν ≥ 0, |J| ≤ 1 besides (DLMF 10.14.1).
         """
         middle = Interval(x.middle)
-        centres = [middle.at_ends(partial(self.ball, shift=shift))[0] for shift in (0, 1)]
+        centres = [middle.at_ends(partial(self.at, shift))[0] for shift in (0, 1)]
         step = x - middle
         size = (abs(centres[0]) + abs(centres[1])) * (x / x) ** (int(abs(self.nu).ceil()) + 1)
         size = size * _EXP.enclose(abs(step)) if self.kind in "ik" else size
@@ -259,7 +272,7 @@ def _bessel(kind: str, nu: Exact) -> Function:
         parts += [(-part, partial(_mirrored, series, parity)) for part, series in parts]
         parts.append((_UNIT, bessel.near_zero))
     return BySeries(
-        lambda x: bessel.ball(x) * sign,
+        lambda x: getattr(x, f"bessel_{kind}")(nu) * sign,
         None,
         domain=ENTIRE if is_entire else NON_NEGATIVE,
         parity=parity,

@@ -125,6 +125,8 @@ class Function:
         Closed intervals, but that the domain is without its ends if it `is_open`.
     parity
         1 if it is even, −1 if it is odd. Either way its domain is symmetric.
+    is_recurrent
+        False only if `slope` ignores the function's own jet, and so gives all coefficients at once.
     """
 
     ball: Callable[[Any], Any]
@@ -134,6 +136,7 @@ class Function:
     image: Interval = ENTIRE
     parity: int = 0
     is_open: bool = False
+    is_recurrent: bool = True
 
     def may_be_undefined(self, x: Interval) -> Any:
         is_outside = (x.lo < self.domain.lo) | (x.hi > self.domain.hi)
@@ -186,9 +189,9 @@ class Function:
                 series.append(series[k - 2] * fmpq(sign, k * (k - 1)))
         else:  # each coefficient of the derivative gives the next one of the function
             series = [self.enclose(x[0])]
-            for k in range(x.order):
-                slope = self.slope(Jet([x[0].clip(self.domain), ONE], k), Jet(series, k))
-                series.append(slope[k] * fmpq(1, k + 1))
+            for known in range(x.order) if self.is_recurrent else [x.order - 1]:
+                slope = self.slope(Jet([x[0].clip(self.domain), ONE], known), Jet(series, known))
+                series += [slope[k] * fmpq(1, k + 1) for k in range(len(series) - 1, known + 1)]
         return x.compose(series).rough_where(self.may_be_undefined(x[0]))
 
 
@@ -264,12 +267,21 @@ FUNCTIONS: dict[str, Function] = {
     "atanh": Function(
         arb.atanh, lambda x, y: (-(x**2) + 1) ** -1, domain=_UNIT, parity=-1, is_open=True
     ),
-    "erf": Function(arb.erf, _gaussian, image=_UNIT, parity=-1),
-    "erfc": Function(arb.erfc, lambda x, y: -_gaussian(x, y), "falling", image=Interval(0.0, 2.0)),
+    "erf": Function(arb.erf, _gaussian, image=_UNIT, parity=-1, is_recurrent=False),
+    "erfc": Function(
+        arb.erfc,
+        lambda x, y: -_gaussian(x, y),
+        "falling",
+        image=Interval(0.0, 2.0),
+        is_recurrent=False,
+    ),
     "sigmoid": Function(lambda ball: 1 / (1 + (-ball).exp()), _logistic, image=Interval(0.0, 1.0)),
     # log(1 + eˣ), with no step that overflows.
     "log1pexp": Function(
-        _log1pexp, lambda x, y: FUNCTIONS["sigmoid"].expand(x), image=NON_NEGATIVE
+        _log1pexp,
+        lambda x, y: FUNCTIONS["sigmoid"].expand(x),
+        image=NON_NEGATIVE,
+        is_recurrent=False,
     ),
     # The triangle wave that has the same sine as its argument. No formula's text can name it.
     "wave": Function(_triangle, None, 0.5, image=_QUARTER, parity=-1),
