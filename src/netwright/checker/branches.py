@@ -60,12 +60,13 @@ class _Switch:
         is_multiple = ratio and form.get(None, 0) == ratio * self._c.get(None, 0)
         return 0 if not is_multiple else 1 if ratio > 0 else -1
 
-    def choose(self, root: Node, side: int) -> Node:
-        """The same node wherever c has the sign `side`, without its own branches on c."""
+    def choose(self, root: Node, *sides: int) -> Node:
+        """The same node wherever c has one of these signs, less the branches ruled out."""
         done: dict[Node, Node] = {}
         for node in walk([root]):
-            if sense := self.sense(node):
-                done[node] = done[node.args[1 if sense * side > 0 else 2]]
+            sense = self.sense(node)
+            if sense and len(places := {1 if sense * side > 0 else 2 for side in sides}) == 1:
+                done[node] = done[node.args[places.pop()]]
             else:
                 done[node] = self.r.substitute(node, {arg: done[arg] for arg in node.args})
         return done[root]
@@ -112,6 +113,7 @@ def restrict(r: Rewriter, node: Node, u: Node, alpha: Node) -> Node:
     """Each branch with u held to its own side of the switch."""
     condition, above, below = _parts(node)
     switch = _Switch(r, condition, u, alpha)
+    above, below = switch.choose(above, 1), switch.choose(below, 0, -1)
     return r.graph.call("where", condition, switch.hold(above, 1), switch.hold(below, -1))
 
 
@@ -162,7 +164,9 @@ def glue(r: Rewriter, node: Node, condition: Node, u: Node, alpha: Node) -> Node
         rest = [term for term in node.terms if term not in outside]
         inside = (graph.add if node.op == "add" else graph.multiply)(rest)
     cases = [switch.choose(inside, side) for side in (1, -1, 0)]
-    p, n, z = (r.needs(switch.hold(case, side)) for case, side in zip(cases, (1, -1, 0), strict=True))
+    p, n, z = (
+        r.needs(switch.hold(case, side)) for case, side in zip(cases, (1, -1, 0), strict=True)
+    )
     p0, n0 = (r.needs(r.substitute(f, {switch.held(s): switch.k})) for f, s in ((p, 1), (n, -1)))
     rise, fall = (graph.call("step", r.total((condition, side))) for side in (1, -1))
     smooth, steps = [(p, 1), (n, 1), (n0, -1)], (r.total((rise, 1), (graph.one, -1)), fall)

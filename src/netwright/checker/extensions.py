@@ -60,14 +60,16 @@ def extended(facts: Facts, root: Node, steps: Any, *, may_clamp: bool, may_limit
     """
     for rule, *rows in steps:
         spend(2000)
-        require(may_clamp or rule != "clamp", "an argument is clamped, and the claim does not say so")
+        require(
+            may_clamp or rule != "clamp", "an argument is clamped, and the claim does not say so"
+        )
         rewriter, (left, *others) = Rewriter(facts.graph, facts.box), map(facts.node, rows)
         right, known = RULES[rule](rewriter, left, *others), facts
         if rule in ("limit", "factor"):
             known = _copied(facts)
             known.define(left, is_given=may_clamp or (may_limit and rule == "limit"))
-        for node in rewriter.obligations:
-            known.define(node)
+        for node, follows in rewriter.obligations.items():
+            known.define(node, is_given=follows and known is not facts)
         root = replaced(facts.graph, root, left, right).get(root, root)
     return root
 

@@ -61,7 +61,7 @@ class Expansion:
     # Poles and logarithms.
 
     def _joined(self, terms: list[Term]) -> Node:
-        """A sum of terms as a node without a pole: sᵐ·(log s)ⁿ is (z·log z·n/m)ⁿ for z = s^(m/n)."""
+        """A sum of terms without a pole: sᵐ·(log s)ⁿ is (z·log z·n/m)ⁿ for z = s^(m/n)."""
         parts = []
         for n in sorted({term.n for term in terms}):
             m, q, _ = self._leading([term for term in terms if term.n == n], _SOME * bool(n))
@@ -91,20 +91,26 @@ class Expansion:
         if node is self.u or self.value(node) is node:
             return [Term(fmpq(0), node)]
         if node.op == "add":
-            return [t._replace(q=self.r.total((t.q, c))) for a, c in node.terms for t in self.terms(a)]
+            return [
+                t._replace(q=self.r.total((t.q, c))) for a, c in node.terms for t in self.terms(a)
+            ]
         if node.op == "mul":
             return self._product(node)
         first = self.terms(node.args[0])
         if node.op == "log" and (lead := self._plain(first)).m:
             self.r.needs_sign(self.s, is_strict=False)
-            rest = self.r.needs(self.r.call("log", lead.q))
+            rest = self.r.needs(self.r.call("log", lead.q), follows=True)
             return [Term(fmpq(0), self.graph.constant(lead.m), 1), Term(fmpq(0), rest)]
         if node.op == "pow":  # where s = 0 it is undefined, as 0⁰ or for the exponent's pole
             base, exponent = self._plain(first), self._plain(self.terms(node.args[1]), _SOME)
             if exponent.m < 0 or (exponent.m > 0 and base.m > 0):
                 self.r.needs_sign(base.q, is_strict=True)
                 return self.terms(self._exponential(*node.args))
-        if node.op in BOUNDED and not any(t.n for t in first) and (lead := self._plain(first, 0)).m < 0:
+        if (
+            node.op in BOUNDED
+            and not any(t.n for t in first)
+            and (lead := self._plain(first, 0)).m < 0
+        ):
             sign = 1 if self.r.probe(lead.q).lo > 0 else -1
             require(node.op != "exp" or sign < 0, "a singularity is not removable")
             z = self.r.total((self.r.product((self.s, -lead.m), (lead.q, -1)), sign))
@@ -127,14 +133,15 @@ class Expansion:
                 at_most(int(p), _MAX_POWER, "factors in a power")
                 factors += [terms] * int(p)
             elif (lead := self._plain(terms, math.inf if p < 0 else 0)).m * p < 0 or p < 0:
-                factors.append([self._power(lead, p)])
+                require(lead.q is not self.r.zero, "a divisor is zero everywhere")
+                factors.append([self._power(lead, p, follows=True)])
             else:
                 others.append((lead, p))
         wanted = -sum(min(term.m for term in terms) for terms in factors)
         wanted = float(wanted) + _SOME * any(term.n for terms in factors for term in terms)
         for lead, p in others:
             lead = self._leading([lead], wanted / float(p)) if wanted > 0 and p else lead
-            factors.append([self._power(lead, p)])
+            factors.append([self._power(lead, p, follows=lead.m <= 0 or p.q == 1)])
             wanted -= float(lead.m * p)
         at_most(math.prod(map(len, factors)), _MAX_TERMS, "terms in a product")
         return [
@@ -142,11 +149,12 @@ class Expansion:
             for ts in product(*factors)
         ]
 
-    def _power(self, term: Term, p: Exact) -> Term:
+    def _power(self, term: Term, p: Exact, *, follows: bool = False) -> Term:
+        """If the term's own power is defined and s ≠ 0, it `follows` that the cofactor's is."""
         power = self.r.product((term.q, p))
         if term.m and p.q > 1:
             self.r.needs_sign(self.s, is_strict=False)
-        return Term(term.m * p, self.r.needs(power) if term.m else power)
+        return Term(term.m * p, self.r.needs(power, follows=follows))
 
     def _exponential(self, base: Node, exponent: Node) -> Node:
         logarithm = self.graph.call("log", base)
@@ -164,7 +172,9 @@ class Expansion:
             return []
         if node.op == "add":
             return self._merged(
-                t for a, c in node.terms for t in self._times(self.change(a), self.graph.constant(c))
+                t
+                for a, c in node.terms
+                for t in self._times(self.change(a), self.graph.constant(c))
             )
         if node.op == "mul" and len(node.args) > 1:
             # Πfᵢ − Πfᵢ₀ = Σᵢ f₁₀⋯fᵢ₋₁,₀·(fᵢ − fᵢ₀)·fᵢ₊₁⋯, which is short if f₁₀ = 0.
@@ -213,7 +223,9 @@ class Expansion:
         if node.op == "erfc":
             return r.total((one, 1), (self.graph.call("erf", v), -1))
         if node.op == "sigmoid":
-            return r.total((one, fmpq(1, 2)), (r.call("tanh", r.total((v, fmpq(1, 2)))), fmpq(1, 2)))
+            return r.total(
+                (one, fmpq(1, 2)), (r.call("tanh", r.total((v, fmpq(1, 2)))), fmpq(1, 2))
+            )
         if node.op == "tanh" and not r.is_zero(self.value(v)):
             return r.product(r.call("sinh", v), (r.call("cosh", v), -1))
         return None

@@ -13,7 +13,6 @@ coefficients cⱼ at 0, and all have |cⱼ| ≤ 1.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -21,15 +20,18 @@ import numpy as np
 from flint import arb, fmpq
 
 from . import special
-from .intervals import ENTIRE, NON_NEGATIVE, ONE, PI, TINY, Interval, quiet, round_up
-from .taylor import FUNCTIONS, Function, Jet
+from .intervals import ENTIRE, NON_NEGATIVE, ONE, TINY, Interval, quiet, round_up
+from .taylor import FUNCTIONS, GAUSS, BySeries, Function, Jet, by_parts
 from .untrusted import BadFile, Exact, pick, spend, whole
 
-SERIES = ("exp", "log", "sin", "cos", "sinh", "cosh", "tanh", "atan", "atanh", "asin", "asinh")
-SERIES += ("erf", "besselj", "besseli")  # type: ignore[assignment]
+SERIES = (
+    *("exp", "log", "sin", "cos", "sinh", "cosh", "tanh", "atan", "atanh", "asin", "asinh"),
+    *("erf", "besselj", "besseli"),
+)
 BOUNDED = ("exp", "tanh", "atan", "erf", "erfc", "sigmoid")
 MAX_VANISHING = 12  # the highest k
-RADIUS, TERMS = 0.25, 40  # a series is summed up to this far from 0, with so many terms
+TERMS = 40  # of a series
+_FACTORIAL = ("exp", "sin", "cos", "sinh", "cosh", "besselj", "besseli")  # these have |cⱼ| ≤ 1/j!
 _MAX_JET = 16  # the highest order of a jet, up to which the bound on a series' tail holds
 _COUNT = MAX_VANISHING + _MAX_JET + TERMS + 1
 
@@ -57,24 +59,13 @@ def coefficients(name: str, order: Exact) -> list[Exact]:
     return [_coefficient(name, _whole(order, 0, MAX_VANISHING), j) for j in range(_COUNT)]
 
 
+def radius(name: str) -> float:
+    """How far from 0 a series is summed."""
+    return 2.0 if name in _FACTORIAL else 0.25
+
+
 def _whole(number: Exact, least: int, most: int) -> int:
     return whole(int(number.p) if number.q == 1 else None, least, most)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OnJets(Function):
-    """A function given by `series`: its Taylor coefficients on cells, up to an order."""
-
-    series: Callable[[Interval, int], Jet]
-
-    def enclose(self, x: Interval) -> Interval:
-        return self.expand(Jet([x], 0))[0]
-
-    @quiet
-    def expand(self, x: Jet) -> Jet:
-        jet = self.series(x[0].clip(self.domain), x.order if x.terms[1:] else 0)
-        terms = [jet[0].clip(self.image), *(jet[k] for k in range(1, jet.order + 1))]
-        return x.compose(terms).rough_where(self.may_be_undefined(x[0]) & bool(x.terms[1:]))
 
 
 def _step(z: Interval, order: int) -> Jet:
@@ -95,93 +86,88 @@ def _xlogx(z: Interval, order: int) -> Jet:
     return Jet(terms, order).rough_where(z.lo <= 0)
 
 
-@lru_cache(256)
-def _remainder(series: Exact, vanishing: Exact, order: Exact) -> Function:
-    name = pick(SERIES, _whole(series, 0, len(SERIES)))
-    k, exact = _whole(vanishing, 1, MAX_VANISHING), coefficients(name, order)
-    if order and not name.startswith("bessel"):
-        raise BadFile(f"the function {name} has no order")
-    phi = special.FAMILIES[name](order) if name.startswith("bessel") else FUNCTIONS[name]
-    shift, scale = int(name == "log"), PI ** fmpq(1, 2) * 0.5 if name == "erf" else 1
-    # Row j has the coefficients of the series of the jth derivative over j!.
-    rows = [
-        [c * math.comb(j + i, j) for i, c in enumerate(exact[k + j :][:TERMS])]
-        for j in range(_MAX_JET + 1)
-    ]
-    table = np.array([[float(c) for c in row] for row in rows])
+class _Remainder:
+    """By its series near 0, and as the quotient that it is elsewhere."""
 
-    def summed(z: Interval, order: int) -> list[Interval]:
-        """For |z| ≤ r ≤ 1/4: the sum at the middle, and the slope's bound times the radius.
+    def __init__(self, name: str, k: int, order: Exact) -> None:
+        self.name, self.k, self.exact = name, k, coefficients(name, order)
+        self.phi = special.FAMILIES[name](order) if name.startswith("bessel") else FUNCTIONS[name]
+        self.shift, self.radius = int(name == "log"), radius(name)
+        self.tails = 2.0 * np.array([math.comb(j + TERMS, j) for j in range(_MAX_JET + 1)])
+        if name in _FACTORIAL:
+            self.tails[:] = 2 / math.factorial(TERMS)
+        # Column j has the series of the jth derivative over j!.
+        floats = [float(c) for c in self.exact[k:]]
+        self.table = np.array(
+            [
+                [floats[j + i] * math.comb(j + i, j) for j in range(_MAX_JET + 1)]
+                for i in range(TERMS)
+            ]
+        )
 
-        Term i of row j is at most C(j + i, j)·rⁱ, and from `TERMS` on each is under half of the
-        last. Horner's rule and the table's rounding err by under 100 ulps of Σ|terms|.
+    def _summed(self, z: Interval, order: int) -> Jet:
+        """For |z| ≤ r: the sum at the middle, and a bound on the slope times the cell's radius.
+
+        Term i of column j is at most C(j + i, j)·rⁱ, or rⁱ/i! if φ is one of `_FACTORIAL`. From
+        `TERMS` on, each such bound is under half of the last. The powers, the table and their sum
+        err by under 100 ulps of Σ|terms|.
         """
-        middle, r, value = z.middle, z.magnitude, np.polynomial.polynomial.polyval
-        sizes = abs(table[: order + 1].T)
-        tails = np.array([2.0 * math.comb(j + TERMS, j) for j in range(order + 1)])
-        slopes = value(r, sizes[1:] * np.arange(1, TERMS)[:, None])
-        spread = slopes * (z - middle).magnitude + value(r, sizes) * (100 * 2.0**-52)
-        spread += np.multiply.outer(tails, r**TERMS)
-        both = Interval(value(middle, table[: order + 1].T)).widen(round_up(spread))
-        return [both[j] for j in range(order + 1)]
+        middle, r = z.middle, z.magnitude
+        at_middle, at_most = (np.vander(x, TERMS, increasing=True).T for x in (middle, r))
+        sizes = abs(table := self.table[:, : order + 1].T)
+        slopes = (sizes[:, 1:] * np.arange(1, TERMS)) @ at_most[:-1]
+        spread = slopes * (z - middle).magnitude + sizes @ at_most * (100 * 2.0**-52)
+        spread += np.multiply.outer(self.tails[: order + 1], at_most[-1] * r)
+        terms = Interval(table @ at_middle).widen(round_up(spread))
+        return Jet([terms[j] for j in range(order + 1)], order)
 
-    def quotient(z: Interval, order: int) -> Jet:
+    def _quotient(self, z: Interval, order: int) -> Jet:
         t = Jet([z, ONE], order)
-        jet = phi.expand(t + shift) * scale
-        for c in exact[:k]:
+        jet = self.phi.expand(t + self.shift) * (ONE / GAUSS if self.name == "erf" else 1)
+        for c in self.exact[: self.k]:
             jet = (jet - c) / t
         return jet
 
-    def enclosed(z: Interval, order: int) -> Jet:
-        """The hull of the series near 0, and of the quotients on the parts to either side."""
-        whole(order, 0, _MAX_JET)
-        spend(3 * (k + 2) * (order + 1) ** 2 * (100 + z.lo.size / 20))
-        lo, hi = np.full((2, order + 1, z.lo.size), np.inf) * np.array([1, -1])[:, None, None]
-        cells = Interval(z.lo.ravel(), z.hi.ravel())
-        for part, rule in (
-            (Interval(-RADIUS, RADIUS), summed),
-            (Interval(-np.inf, -RADIUS), quotient),
-            (Interval(RADIUS, np.inf), quotient),
-        ):
-            if (meets := ~((cells.hi < part.lo) | (cells.lo > part.hi))).any():
-                terms = rule(cells[meets].clip(part), order)
-                for j in range(order + 1):
-                    lo[j, meets] = np.minimum(lo[j, meets], terms[j].lo)
-                    hi[j, meets] = np.maximum(hi[j, meets], terms[j].hi)
-        shape = z.lo.shape
-        return Jet(
-            [Interval(a.reshape(shape), b.reshape(shape)) for a, b in zip(lo, hi, strict=True)],
-            order,
+    def _by_parts(self, z: Interval, order: int) -> Jet:
+        spend(3 * (self.k + 2) * (whole(order, 0, _MAX_JET) + 1) ** 2 * (100 + z.lo.size / 20))
+        far = Interval(self.radius, np.inf)
+        parts = (
+            (-far, self._quotient),
+            (Interval(-self.radius, self.radius), self._summed),
+            (far, self._quotient),
         )
+        return by_parts(parts, z, order)
 
-    def series_on(z: Interval, order: int) -> Jet:
-        """A remainder is a mean of φ's kth derivative on [0, z]. For exp it so rises, and for log
-        it is monotone too, which makes its values at the ends enough."""
-        jet = enclosed(z, order) if order or name not in ("exp", "log") else Jet([ENTIRE], 0)
-        if name not in ("exp", "log"):
-            return jet
-        ends = enclosed(Interval([z.lo, z.hi]), 0)[0].where(np.isfinite([z.lo, z.hi]), ENTIRE)
-        return Jet([ends[0].hull(ends[1]), *jet.terms[1:]], order)
+    def series(self, z: Interval, order: int) -> Jet:
+        """A remainder is a mean of φ's kth derivative between 0 and z. So for exp and log it is
+        monotone, and lies between its values at the ends."""
+        if self.name not in ("exp", "log"):
+            return self._by_parts(z, order)
+        ends = self._by_parts(Interval([z.lo, z.hi]), 0)[0].where(np.isfinite([z.lo, z.hi]), ENTIRE)
+        higher = self._by_parts(z, order).terms[1:] if order else ()
+        return Jet([ends[0].hull(ends[1]), *higher], order)
 
-    def ball(z: Any) -> Any:
+    @quiet
+    def ball(self, z: Any) -> Any:
         ends = Interval(float(z.lower()), float(z.upper()))
-        value = function.enclose(ends.widen(np.spacing(ends.magnitude) * (not z == float(z))))
+        is_float = z == float(z)
+        value = self.series(ends if is_float else ends.widen(np.spacing(ends.magnitude)), 0)[0]
         return arb(float(value.lo)).union(arb(float(value.hi)))
 
-    # φ's parity passes on, once the terms that are taken off have it too.
-    parity = phi.parity * (-1) ** k
+
+@lru_cache(256)
+def _remainder(series: Exact, vanishing: Exact, order: Exact) -> Function:
+    name, k = pick(SERIES, _whole(series, 0, len(SERIES))), _whole(vanishing, 1, MAX_VANISHING)
+    if order and not name.startswith("bessel"):
+        raise BadFile(f"the function {name} has no order")
+    remainder = _Remainder(name, k, order)
+    phi = remainder.phi
+    domain = phi.domain - 1 if remainder.shift else phi.domain
     image = NON_NEGATIVE if name == "exp" else ENTIRE
-    function = _OnJets(
-        ball,
-        None,
-        "",
-        phi.domain - shift if shift else phi.domain,
-        image,
-        parity,
-        phi.is_open,
-        series=series_on,
+    parity = phi.parity * (-1) ** k  # the terms that are taken off have φ's parity too
+    return BySeries(
+        remainder.ball, None, "", domain, image, parity, phi.is_open, series=remainder.series
     )
-    return function
 
 
 @lru_cache(64)
@@ -198,13 +184,13 @@ def _at_infinity(which: Exact, side: Exact) -> Function:
     def ball(z: Any) -> Any:
         return FUNCTIONS[name].ball(sign / z if not z.is_zero() else sign * arb.pos_inf())
 
-    return _OnJets(ball, None, "", NON_NEGATIVE, FUNCTIONS[name].image, series=series)
+    return BySeries(ball, None, "", NON_NEGATIVE, FUNCTIONS[name].image, series=series)
 
 
-_STEP = _OnJets(
+_STEP = BySeries(
     lambda z: arb(1) if z > 0 else arb(0) if z <= 0 else arb(0.5, 0.5), None, series=_step
 )
-_XLOGX = _OnJets(_xlogx_ball, None, "", NON_NEGATIVE, series=_xlogx)
+_XLOGX = BySeries(_xlogx_ball, None, "", NON_NEGATIVE, series=_xlogx)
 
 FAMILIES: dict[str, Callable[..., Function]] = {
     "step": lambda: _STEP,

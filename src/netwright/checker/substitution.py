@@ -23,17 +23,20 @@ _ZEROS = {"log": 1, "acos": 1, "acosh": 1}  # where these functions are zero
 
 
 class Rewriter:
-    """`obligations` are the nodes that must be defined for its results to hold."""
+    """`obligations` are the nodes that must be defined for its results to hold, in order.
+
+    Each comes with whether that follows from the earlier ones, wherever the original is defined.
+    """
 
     def __init__(self, graph: Graph, box: Interval) -> None:
-        self.graph, self.zero, self.obligations = graph, graph.constant(0), list[Node]()
+        self.graph, self.zero, self.obligations = graph, graph.constant(0), dict[Node, bool]()
         shares = 0.2 + 0.6 * (np.arange(1, len(box.lo) + 1) * 0.618 % 1)  # any point would do
         point = Interval(box.lo * (1 - shares) + box.hi * shares).clip(box)
         self._facts, self.probe = Facts(graph, box, _NO_PROOF), Facts(graph, point, _NO_PROOF).of
         self._keys: dict[Node, int] = {}
 
-    def needs(self, node: Node) -> Node:
-        self.obligations.append(node)
+    def needs(self, node: Node, *, follows: bool = False) -> Node:
+        self.obligations.setdefault(node, follows)
         return node
 
     def needs_sign(self, node: Node, *, is_strict: bool) -> None:
@@ -111,9 +114,22 @@ class Rewriter:
             turns = round(float(np.clip(self.probe(x).middle, -1e9, 1e9)) / (np.pi / 2))
             if self.is_zero(self.total((x, 1), (graph.pi, fmpq(-turns, 2)))):
                 return graph.constant([0, 1, 0, -1][(turns + (node.op == "cos")) % 4])
+        if node.op == "remainder" and not x.inputs and self.probe(x).clearance > 0:
+            return self._quotient(x, *series_of(node) or ())
         if node.op in _ZEROS:
             return self.zero if self.is_zero(x, _ZEROS[node.op]) else None
         return self._at_zero(node) if node.op != "where" and self.is_zero(x) else None
+
+    def _quotient(self, z: Node, name: str, k: int, order: Exact) -> Node:
+        """A remainder as it is defined for z ≠ 0."""
+        graph, one = self.graph, self.graph.one
+        numbers, shift = [order] * name.startswith("bessel"), int(name == "log")
+        value = self.make(name, [self.total((z, 1), (one, shift))], numbers)
+        if name == "erf":
+            value = self.product(value, (graph.pi, fmpq(1, 2)), (graph.constant(2), -1))
+        for c in coefficients(name, order)[:k]:
+            value = self.product(self.total((value, 1), (one, -c)), (z, -1))
+        return value
 
     def _at_zero(self, node: Node) -> Node | None:
         if node.op in ("abs", "step", "xlogx"):

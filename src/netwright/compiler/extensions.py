@@ -12,7 +12,7 @@ from netwright.errors import UnreachableError
 from netwright.formula.definedness import at_point
 from netwright.formula.expr import walk
 from netwright.formula.extension import Extension
-from netwright.formula.jumps import across
+from netwright.formula.jumps import across, tidied
 from netwright.rigor.decimals import rounded_up
 
 _ROOM = 1.1  # a tolerance this many times a jump's share leaves enough for the rest
@@ -22,7 +22,7 @@ def check_jumps(extensions: Sequence[Extension], request: Request) -> None:
     """Refuse a jump that the bands on its two sides do not span, since a network is continuous."""
     ranges, reach = request.ranges, float(request.reach)
     for k, extension in enumerate(extensions):
-        tol, worst, message = request.tol, 1.0, ""
+        tol, worst, message = request.tols[k], 1.0, ""
         for step in (node for node in walk([extension.root]) if node.op == "step"):
             points, sides = across(extension.root, step.args[0], ranges)
             jumps, sizes = abs(sides[0] - sides[1]), abs(sides).sum(axis=0)
@@ -32,22 +32,16 @@ def check_jumps(extensions: Sequence[Extension], request: Request) -> None:
                 would_do = f"`tol={rounded_up(_ROOM * jumps.max() / (2 * reach))}`"
                 if request.rtol and (rtol := _ROOM * (jumps / sizes).max() / reach) < 0.9:
                     would_do = f"`rtol={rounded_up(rtol)}`"
+                place = tidied(points[:, at], ranges.variables, ranges)
                 name = "the formula" if len(extensions) == 1 else f"formula {k + 1}"
                 message = (
                     f"{name} jumps by {jumps[at]:.3g}"
-                    f"{at_point(ranges.variables, _tidied(points[:, at], request), ranges)}, more "
+                    f"{at_point(ranges.variables, place, ranges)}, more "
                     f"than the tolerance can absorb, and a network is continuous; {would_do} would "
                     "do, or compile each side of the jump by itself"
                 )
         if message:
             raise UnreachableError(message)
-
-
-def _tidied(point: np.ndarray, request: Request) -> np.ndarray:
-    """Without the last digits, which bisection leaves."""
-    limits = request.ranges.limits
-    is_zero = abs(point) < 1e-20 * (limits.hi - limits.lo)
-    return np.array([float(f"{x:.10g}") for x in np.where(is_zero, 0.0, point)])
 
 
 def with_extensions(

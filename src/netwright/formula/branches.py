@@ -6,12 +6,11 @@ from itertools import chain
 
 import numpy as np
 
-from netwright.arrays import Floats
 from netwright.checker.branches import where_used
 from netwright.checker.substitution import linear_form
-from netwright.formula.faults import Fault
+from netwright.formula.definedness import Fault
 from netwright.formula.evaluate import evaluate, sample_step
-from netwright.formula.expr import ONE, Expr, add, call, constant, walk
+from netwright.formula.expr import ONE, Expr, add, call, walk
 from netwright.formula.jumps import across
 from netwright.formula.rewriting import Rewriting, Step
 
@@ -30,7 +29,7 @@ def write_angle(state: Rewriting, node: Expr) -> None:
 
 def crosses_cut(state: Rewriting, angle: Expr) -> bool:
     y, x = map(state.ranges.samples, angle.args)
-    return bool(((x < 0) & (y >= 0)).any() and ((x < 0) & (y <= 0)).any())
+    return bool(((x < 0) & (y >= 0)).any() and ((x < 0) & (y < 0)).any())
 
 
 def take_one_branch(state: Rewriting, node: Expr) -> bool:
@@ -49,7 +48,9 @@ def _terms(state: Rewriting, node: Expr) -> list[tuple[Expr, Fraction]]:
 def _quantities(state: Rewriting, condition: Expr) -> list[tuple[Expr, Fraction]]:
     """Each u that may be held to a side of the switch, and its α: sums as written, then terms."""
     terms = _terms(state, condition)
-    sums = [(arg, c) for arg, c in condition.terms if arg.variables] if condition.op == "add" else []
+    sums = (
+        [(arg, c) for arg, c in condition.terms if arg.variables] if condition.op == "add" else []
+    )
     if len(terms) > 1:
         terms = [*(sums if len(sums) == 1 else [(condition, Fraction(1))]), *terms]
     return terms[:_MOST_QUANTITIES]
@@ -85,14 +86,16 @@ def _failures(state: Rewriting, root: Expr) -> int:
         for (place, *others), edge, side, strict, _ in node.operator.domain(*node.numbers):
             room = state.ranges.samples(node.args[place]) - edge
             if not others:
-                is_outside = room * (side or (1 if (room > 0).mean() > 0.5 else -1)) < 0
-                count += int(2 * is_outside.sum() + strict * (room == 0).sum())
+                outside = min((room * sign < 0).sum() for sign in ([side] if side else [1, -1]))
+                count += int(2 * outside + strict * (room == 0).sum())
     return count
 
 
-def room_in_branch(state: Rewriting, fault: Fault, side: int) -> Expr:
+def room_in_branch(state: Rewriting, fault: Fault) -> Expr:
     """How far a fault's argument is past its edge where that matters, and 1 elsewhere."""
-    room = add([(fault.condition.argument, side), (ONE, -side * Fraction(fault.condition.edge))])
+    need = fault.condition
+    room = add([(need.argument, need.side), (ONE, -need.side * Fraction(need.edge))])
+    room = room if need.side else call("abs", need.argument)
     nodes = map(state.node, (state.root, fault.node, room, ONE))
     return state.expr(where_used(state.rewriter(), *nodes))
 
@@ -115,12 +118,11 @@ def remove_branch(state: Rewriting, node: Expr) -> bool:
     """
     if take_one_branch(state, node):
         return True
-    exact = state.ranges.samples(state.root)
-    floor = _ROUNDING * float(np.nanmax(abs(exact)))
+    floor = _ROUNDING * float(np.nanmax(abs(state.ranges.samples(state.root))))
     known = set(walk([state.root]))
     options: list[tuple[float, Step]] = []
     for step in _glued(state, node):
-        options.append((_change(state, step, exact, known), step))
+        options.append((_change(state, step, known), step))
         if options[-1][0] <= floor and state.take(step):
             return True
     least = min((change for change, _ in options), default=np.inf)
@@ -128,7 +130,7 @@ def remove_branch(state: Rewriting, node: Expr) -> bool:
     if not is_real and _split(state, node):
         return True
     if not is_real and (step := _gated(state, node)):
-        options.append((_change(state, step, exact, known), step))
+        options.append((_change(state, step, known), step))
         least = min(least, options[-1][0])
     best = [step for change, step in options if change <= 1.05 * least]
     rest = [step for _, step in sorted(options, key=lambda option: option[0])]
@@ -151,12 +153,18 @@ def _gated(state: Rewriting, node: Expr) -> Step | None:
     return state.attempt("gate", node, float(f"{slope:.2g}")) if np.isfinite(slope) else None
 
 
-def _change(state: Rewriting, step: Step, exact: Floats, known: set[Expr]) -> float:
+def _change(state: Rewriting, step: Step, known: set[Expr]) -> float:
     root = state.result(step)
-    fresh = [node for node in walk([root], known) if node.op == "step"]
+    fresh = [node for node in walk([step.right], known) if node.op == "step"]
     given = {node: state.ranges.samples(node) for node in known}
-    (values,) = evaluate([root], given | dict.fromkeys(fresh, np.asarray(0.5)), sample_step)
-    return float(np.nan_to_num(abs(values - exact), nan=np.inf).max())
+    total = np.zeros(1)
+    for node in fresh:
+        # A value in between shows what the formula's period could hide, as in cos(atan2(y, x)).
+        off, part, on = (
+            evaluate([root], given | {node: np.asarray(x)}, sample_step)[0] for x in (0, 0.31, 1)
+        )
+        total = total + np.maximum(abs(on - off), abs(part - off) / 0.31) / 2
+    return float(np.nan_to_num(total, nan=np.inf).max())
 
 
 def _half_jump(state: Rewriting, condition: Expr) -> float:

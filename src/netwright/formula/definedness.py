@@ -1,21 +1,24 @@
-"""Check that a formula, exactly as written, is defined throughout its box.
+"""Check that a formula, exactly as written, is defined throughout its domain.
 
 Each operator puts conditions on its arguments: to stay on one side of a value. A condition is
 proved from the argument's form or by branch and bound, or else refuted at a point.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.errors import InputError, UndecidedError
+from netwright.errors import InputError, NetwrightError, UndecidedError
 from netwright.formula.evaluate import enclose, sample
-from netwright.formula.expr import Expr, add, call, walk
+from netwright.formula.expr import ONE, Expr, add, call, walk
+from netwright.formula.implicit import is_root
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
+from netwright.formula.region import Region
 from netwright.formula.spellings import maximum
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
@@ -40,7 +43,9 @@ class Condition:
 
 @dataclass(frozen=True)
 class Finding:
-    """A verdict, with the worst point found (a value for each of the node's variables).
+    """A verdict, with the worst point found in the domain.
+
+    That has a value for each of the node's variables, and then for those `linked` to them.
 
     "crosses" is proved at that point. "touches" means that rounding hides which side it is on.
     """
@@ -52,57 +57,88 @@ class Finding:
 _PROVED = Finding("proved", np.empty(0))
 
 
-@quiet
-def check_defined(formula: Formula, ranges: Ranges) -> list[str]:
-    """Raise where the formula is undefined; return the subexpressions that must be clamped.
+@dataclass(frozen=True)
+class Fault:
+    """A condition of `node` that is not proved. `finding` is about `culprit`, in its argument."""
 
-    Those have an argument that may reach the closed edge of a domain, and that was neither
-    proved to stay inside nor seen outside.
-    """
-    clamped = []
-    findings: dict[Condition, tuple[Expr, Finding]] = {}
-    nodes = walk([formula.root])
-    if piecewise := [node for node in nodes if node.operator.is_piecewise]:
-        raise InputError(
-            f"{formula.quote(piecewise[-1])} is defined case by case, which only compile, verify, "
-            "frontier and minimize take; write it with max, min and abs"
+    node: Expr
+    condition: Condition
+    culprit: Expr
+    finding: Finding
+
+    @property
+    def is_clamped(self) -> bool:
+        """Whether an argument may reach the closed edge of a domain, and was not seen past it."""
+        return not self.condition.strict and self.finding.verdict != "crosses"
+
+    def error(self, formula: Formula, ranges: Ranges) -> NetwrightError:
+        node, condition, culprit, finding = self.node, self.condition, self.culprit, self.finding
+        if condition.reason:
+            need = condition.reason
+        elif formula.spans[condition.argument] == formula.spans[node]:  # as in tan and asec
+            need = "its argument is outside the function's domain"
+        else:
+            need = f"{formula.quote(condition.argument)} {condition}"
+        place = at_point(ranges.inputs_of(culprit), finding.point, ranges)
+        shrink = "shrink the box" + ", or tighten `where`," * bool(ranges.conditions)
+        if finding.verdict == "undecided":
+            if not _domain_of(culprit, ranges)[0].seems_to_contain(finding.point):
+                return UndecidedError(
+                    f"cannot prove that {formula.quote(node)} is defined: {need}, and changes "
+                    f"sign in a gap of the domain{place}; take each side of the gap by itself"
+                )
+            return UndecidedError(
+                f"cannot prove that {formula.quote(node)} is defined: {need}, and comes "
+                f"close{place}; {shrink} or rewrite that part"
+            )
+        value = value_at(culprit, finding.point, ranges)
+        if finding.verdict == "touches" and not value.lo == value.hi == condition.edge:
+            place += ", as far as float64 can tell"
+        return InputError(
+            f"{formula.quote(node)} is undefined{place}: {need}"
+            + (f"; {shrink} to leave that out" if culprit.variables else "")
         )
+
+
+def faults(
+    nodes: Sequence[Expr],
+    ranges: Ranges,
+    findings: dict[Condition, tuple[Expr, Finding]],
+    given: Container[Condition] = (),
+) -> Iterator[Fault]:
+    """The conditions of some nodes that are neither proved nor `given`. `findings` is a cache."""
     for node in nodes:
         for condition in dict.fromkeys(conditions(node, ranges)):
+            if condition in given:
+                continue
             if condition not in findings:
                 findings[condition] = examine(condition, ranges)
-            culprit, finding = findings[condition]
-            if finding.verdict == "proved":
-                continue
-            if not condition.strict and finding.verdict != "crosses":
-                clamped.append(formula.quote(node))
-                continue
-            if condition.reason:
-                need = condition.reason
-            elif formula.spans[condition.argument] == formula.spans[node]:  # as in tan and asec
-                need = "its argument is outside the function's domain"
-            else:
-                need = f"{formula.quote(condition.argument)} {condition}"
-            place = at_point(ranges.inputs_of(culprit), finding.point, ranges)
-            if finding.verdict == "undecided":
-                raise UndecidedError(
-                    f"cannot prove that {formula.quote(node)} is defined: {need}, and comes "
-                    f"close{place}; shrink the box or rewrite that part"
-                )
-            value = value_at(culprit, finding.point, ranges)
-            if finding.verdict == "touches" and not value.lo == value.hi == condition.edge:
-                place += ", as far as float64 can tell"
-            raise InputError(
-                f"{formula.quote(node)} is undefined{place}: {need}"
-                + ("; shrink the box to leave that out" if culprit.variables else "")
-            )
+            if findings[condition][1].verdict != "proved":
+                yield Fault(node, condition, *findings[condition])
+
+
+@quiet
+def check_defined(formula: Formula, ranges: Ranges) -> list[str]:
+    """Raise where a formula without branches is undefined; return the parts that are clamped."""
+    nodes = walk([formula.root])
+    if piecewise := [node for node in nodes if node.operator.is_piecewise or is_root(node)]:
+        raise InputError(
+            f"{formula.quote(piecewise[-1])} has a branch or an equation, which only compile, "
+            "verify, frontier and minimize take; write it out, with max, min and abs for a branch"
+        )
+    clamped = []
+    for fault in faults(nodes, ranges, {}):
+        if not fault.is_clamped:
+            raise fault.error(formula, ranges)
+        clamped.append(formula.quote(fault.node))
     return list(dict.fromkeys(clamped))
 
 
 def at_point(inputs: list[Expr], point: Floats, ranges: Ranges) -> str:
     """A point in words. Variables that do not matter are given too, unless they are many."""
-    values = {name: lo for name, (lo, _) in ranges.box.items()} if len(ranges.box) <= 12 else {}
-    values.update(zip((v.name for v in inputs), point.tolist(), strict=False))
+    others = ranges.points[:, 0] if ranges.conditions else ranges.limits.lo
+    values = dict(zip(ranges.box, others.tolist(), strict=True)) if len(ranges.box) <= 12 else {}
+    values.update(zip((v.name for v in ranges.linked(inputs)), point.tolist(), strict=False))
     words = [f"{name}={value:.15g}" for name, value in values.items()]
     if len(words) > 24:
         words[24:] = [f"and {len(words) - 24} more"]
@@ -111,6 +147,13 @@ def at_point(inputs: list[Expr], point: Floats, ranges: Ranges) -> str:
 
 def conditions(node: Expr, ranges: Ranges) -> Iterator[Condition]:
     """What one node asks of its arguments."""
+    if node.operator.has_poles:  # its argument stays between the two poles around one of its values
+        (arg,), reason = node.args, "it has a pole at 0 and at each negative whole number"
+        below = min(math.floor(np.median(np.nan_to_num(ranges.samples(arg)))), 0)
+        for pole, side in ((below, 1), (below + 1, -1))[: 1 + (below < 0)]:
+            # The first condition finds the pole itself, and the second narrows the range.
+            yield Condition(add([(arg, 1), (ONE, -pole)]) if pole else arg, 0.0, 0, True, reason)
+            yield Condition(arg, float(pole), side, True, reason)
     for places, edge, side, strict, reason in node.operator.domain(*node.numbers):
         args = [node.args[place] for place in places]
         if len(args) == 1:
@@ -190,7 +233,7 @@ def _keeps_sign(node: Expr, ranges: Ranges) -> tuple[int, Finding]:
     known = ranges.of(node)
     if known.clearance > 0:
         return (1 if known.lo > 0 else -1), _PROVED
-    points, values = ranges.points_of(node), ranges.samples(node)
+    (region, points), values = _domain_of(node, ranges), ranges.samples(node)
     surest = np.argmax(np.where(np.isfinite(values), abs(values), 0.0))
     side, start = -1 if values[surest] < 0 else 1, points[:, surest]
     finding = stays_beyond(ranges, node, 0.0, side, strict=True)
@@ -199,9 +242,9 @@ def _keeps_sign(node: Expr, ranges: Ranges) -> tuple[int, Finding]:
     if not (value_at(node, start, ranges) * side).lo > 0:  # rounding chose the side
         return -side, stays_beyond(ranges, node, 0.0, -side, strict=True)
     zero = points[:, np.argmax(values == 0)]
-    if value_at(node, zero, ranges).magnitude == 0:
+    if value_at(node, zero, ranges).magnitude == 0 and region.contains(Interval(zero)):
         return side, Finding("crosses", zero)
-    inputs, inside, outside = ranges.inputs_of(node), start, finding.point
+    inputs, inside, outside = region.variables, start, finding.point
     for _ in range(80):  # a change of sign has a zero in between
         middle = inside / 2 + outside / 2
         if side * sample(node, dict(zip(inputs, middle, strict=True))) > 0:
@@ -209,7 +252,12 @@ def _keeps_sign(node: Expr, ranges: Ranges) -> tuple[int, Finding]:
         else:
             outside = middle
     noise = 1e-20 * abs(finding.point / 2 - start / 2)
-    return side, Finding("crosses", np.where(abs(outside) < noise, 0.0, outside))
+    zero = np.where(abs(outside) < noise, 0.0, outside)
+    if region.contains(Interval(zero).hull(Interval(inside)).hull(Interval(outside))):
+        return side, Finding("crosses", zero)
+    # The domain may have a gap just where the sign changes, as for 1/x where |x| ≥ 1.
+    finding = stays_beyond(ranges, call("abs", node), 0.0, 1, strict=True)
+    return side, Finding("undecided", zero) if finding.verdict == "proved" else finding
 
 
 def _past_the_ends(node: Expr, edge: float, side: int, ranges: Ranges) -> Finding:
@@ -217,24 +265,35 @@ def _past_the_ends(node: Expr, edge: float, side: int, ranges: Ranges) -> Findin
     room = np.nan_to_num(side * (ranges.samples(node) - edge), nan=np.inf)
     if room.min() > 1e-9 * room.max():
         return _PROVED
-    point = ranges.points_of(node)[:, room.argmin()]
-    lo, hi = np.array([ranges.box[v.name] for v in ranges.inputs_of(node)]).reshape(-1, 2).T
+    region, points = _domain_of(node, ranges)
+    point = points[:, room.argmin()]
+    lo, hi = np.array([ranges.whole[v.name] for v in region.variables]).reshape(-1, 2).T
     outward = (1.0 * (point == hi) - (point == lo)) * (
         point != point.round()
     )  # whole ends are exact
     outside = point + np.spacing(abs(point)) * outward
     crosses = ((value_at(node, outside, ranges) - edge) * side).hi < 0
-    return Finding("touches", point) if crosses else _PROVED
+    is_inside = region.seems_to_contain(outside)
+    return Finding("touches", point) if crosses and is_inside else _PROVED
+
+
+def _domain_of(node: Expr, ranges: Ranges) -> tuple[Region, Floats]:
+    """The domain in a node's variables and those linked to them, and the sample points there."""
+    region = ranges.region_of(ranges.linked(ranges.inputs_of(node)))
+    rows = {v: row for row, v in enumerate(ranges.variables)}
+    return region, ranges.points[[rows[v] for v in region.variables]]
 
 
 def value_at(node: Expr, point: Floats, ranges: Ranges) -> Interval:
-    return enclose(node, dict(zip(ranges.inputs_of(node), map(Interval, point), strict=True)))
+    inputs = ranges.inputs_of(node)
+    return enclose(node, dict(zip(inputs, map(Interval, point[: len(inputs)]), strict=True)))
 
 
 @quiet
 def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: bool) -> Finding:
-    """Whether side·(node - edge) ≥ 0, or > 0 if `strict`, on the box. A proof narrows `ranges`."""
-    inputs = ranges.inputs_of(node)
+    """Whether side·(node - edge) ≥ 0, or > 0 if `strict`, throughout. A proof narrows `ranges`."""
+    region, points = _domain_of(node, ranges)
+    inputs = region.variables
     limits = Interval(*np.array([ranges.box[v.name] for v in inputs]).reshape(-1, 2).T)
 
     def room(values: Interval) -> Floats:
@@ -245,14 +304,14 @@ def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: 
 
     def height(points: Floats) -> Floats:
         values = side * (sample(node, dict(zip(inputs, points, strict=True))) - edge)
-        return np.broadcast_to(np.where(np.isnan(values), np.inf, values), points.shape[1:])
+        return np.where(np.isnan(values) | ~region.seems_to_contain(points), np.inf, values)
 
     def judge(point: Floats, *, final: bool = False) -> Finding:
         # The ends of a box are rounded, so a point stands for its neighbours too.
         near = Interval(point).widen(2 * np.spacing(abs(point)))
         value = enclose(node, {v: near[i] for i, v in enumerate(inputs)})
         if (value.hi < edge) if side > 0 else (value.lo > edge):
-            return Finding("crosses", point)
+            return Finding("crosses" if region.contains(Interval(point)) else "undecided", point)
         if not final:  # while a proof may yet be found, only the point itself counts
             value = enclose(node, {v: Interval(point[i]) for i, v in enumerate(inputs)})
         is_close = room(value) <= 0 and np.isfinite(value.magnitude)  # an overflow says nothing
@@ -264,10 +323,15 @@ def stays_beyond(ranges: Ranges, node: Expr, edge: float, side: int, *, strict: 
     if clear(ranges.of(node)) or clear(ranges.tight(node)):
         return Finding("proved", limits.lo)
     origin = np.clip(0.0, limits.lo, limits.hi)  # where a sum of many squares is least
-    points = np.column_stack([ranges.points_of(node), origin])
-    points = points[:, np.argsort(height(points), kind="stable")[:8]]
+    points = np.column_stack([points, origin])
+    points = points[:, np.argsort(height(points), kind="stable")]
     if settled(finding := judge(points[:, 0])) or not inputs:
         return finding
+    if region.conditions:  # the lowest points lie on the boundary, where few are proved inside
+        for point in points[:, region.contains(Interval(points))].T[:1]:
+            if settled(finding := judge(point)):
+                return finding
+    points = points[:, :8]
 
     best = points[:, :1]
     partition = ranges.partition(node)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from netwright.errors import InputError, NetwrightError, UndecidedError
 from netwright.formula import branches, limits
-from netwright.formula.definedness import at_point, stays_beyond
-from netwright.formula.faults import Fault
+from netwright.formula.brackets import check_roots
+from netwright.formula.definedness import Fault, at_point, stays_beyond
 from netwright.formula.expr import Expr, walk
+from netwright.formula.jumps import tidied
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.formula.rewriting import Rewriting, Step
@@ -41,7 +42,10 @@ class Extension:
 
 @quiet
 def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Extension:
-    """Raise where the formula is undefined and has no limit. `is_relative` says how it is judged."""
+    """Raise where the formula is undefined and has no limit.
+
+    If it `is_relative`, the formula will be held to a relative error, and must keep its digits.
+    """
     state, singularities, clamped = Rewriting(formula, ranges), [], []
 
     def check_size() -> None:
@@ -58,7 +62,9 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
             need = node.condition
             if not branches.keep_to_branch(state, node):
                 clamped.append(state.formula.quote(node.node))
-                if not state.take(state.attempt("clamp", node.node, need.argument, need.edge, need.side)):
+                if not state.take(
+                    state.attempt("clamp", node.node, need.argument, need.edge, need.side)
+                ):
                     raise _undecided(state, node.node)
         elif node.condition.strict and (place := limits.take_limit(state, node)):
             singularities.append(place)
@@ -70,8 +76,11 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
             raise _undecided(state, wheres[-1])
     if doubts := [state.formula.quote(fault.node) for fault in state.faults()]:
         clamped += doubts
+    clamped += check_roots(state.formula, ranges)
     limits.cure_cancellation(state, is_relative=is_relative)
-    return Extension(state.root, list(dict.fromkeys(clamped)), list(dict.fromkeys(singularities)), state.steps)
+    return Extension(
+        state.root, list(dict.fromkeys(clamped)), list(dict.fromkeys(singularities)), state.steps
+    )
 
 
 def _next_part(state: Rewriting, clamped: list[str]) -> Fault | Expr | None:
@@ -114,14 +123,13 @@ def _error(state: Rewriting, fault: Fault) -> NetwrightError:
         )
     if state.is_used(fault.node).all():
         return fault.error(formula, ranges)
-    values = ranges.samples(fault.condition.argument)[state.is_used(fault.node)]
-    side = fault.condition.side or (1 if (values >= 0).sum() * 2 >= len(values) else -1)
-    room = branches.room_in_branch(state, fault, side)
+    room = branches.room_in_branch(state, fault)
     finding = stays_beyond(ranges, room, 0.0, 1, strict=True)
     if finding.verdict == "crosses" and fault.condition.side:
         return replace(fault, culprit=room, finding=finding).error(formula, ranges)
+    inputs = ranges.inputs_of(room)
+    place = at_point(inputs, tidied(finding.point[: len(inputs)], inputs, ranges), ranges)
     return InputError(
         f"{formula.quote(fault.node)} has a pole or is undefined in its branch or at its switch"
-        f"{at_point(ranges.inputs_of(room), finding.point, ranges)}; move the switch, or shrink "
-        "the box to leave that out"
+        f"{place}; move the switch, or shrink the box to leave that out"
     )

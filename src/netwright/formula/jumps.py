@@ -11,6 +11,12 @@ from netwright.rigor.roundoff import quiet
 _HALVINGS = 80
 
 
+def tidied(point: Floats, inputs: list[Expr], ranges: Ranges) -> Floats:
+    """A point for a message, without the last digits that a search leaves."""
+    widths = np.array([np.ptp(ranges.box[v.name]) for v in inputs])
+    return np.array([float(f"{x:.10g}") for x in np.where(abs(point) < 1e-20 * widths, 0.0, point)])
+
+
 @quiet
 def across(root: Expr, condition: Expr, ranges: Ranges) -> tuple[Floats, Floats]:
     """Points (variables, n) where a condition turns positive, and the values (2, n) beside them.
@@ -36,7 +42,5 @@ def across(root: Expr, condition: Expr, ranges: Ranges) -> tuple[Floats, Floats]
         middle = above / 2 + below / 2
         is_up = at(condition, middle) > 0
         above, below = np.where(is_up, middle, above), np.where(is_up, below, middle)
-    is_inside = np.ones(below.shape[1], bool)
-    for each in getattr(ranges, "conditions", ()):
-        is_inside &= (at(each, above) >= 0) & (at(each, below) >= 0)
+    is_inside = ranges.region.seems_to_contain(above) & ranges.region.seems_to_contain(below)
     return below[:, is_inside], np.array([at(root, above), at(root, below)])[:, is_inside]

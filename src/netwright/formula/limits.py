@@ -6,19 +6,19 @@ Nothing here is trusted. A singular set is guessed from one point on it, as u = 
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Bools, Floats
 from netwright.formula import writing
-from netwright.formula.faults import Fault
-from netwright.formula.evaluate import evaluate, sample_step
+from netwright.formula.definedness import Fault
+from netwright.formula.evaluate import enclose, evaluate, sample_step
 from netwright.formula.expr import ONE, PI, ZERO, Expr, add, constant, multiply, walk
 from netwright.formula.rewriting import Rewriting, Step
+from netwright.rigor.interval import Interval
 
-_NEAR = 1e-4  # of a part's range: a value this near a round one may be that
+_NEAR = 0.05  # of a part's range: a value this near a round one may be that
 _CANCELLED = 1e-5  # a sum or a divisor that falls to this share of its size is losing digits
 _MOST_PLACES, _MOST_PARTS = 8, 12  # that are tried
 
@@ -34,11 +34,11 @@ class Place(NamedTuple):
 def take_limit(state: Rewriting, fault: Fault) -> str | None:
     """Remove a fault by a limit, in the least part that has one; and say where."""
     parts = [part for part in state.above(fault.node)[:_MOST_PARTS] if not has_branches(part)]
-    culprit, is_used = fault.culprit, state.is_used(fault.node)
-    if fault.node.op == "pow":
-        culprit = fault.node.args[0]
+    zero = fault.node.args[0] if fault.node.op == "pow" else fault.culprit
+    if not _is_thin(state, zero, state.is_used(fault.node)):
+        return None
     point = dict(zip(state.ranges.inputs_of(fault.culprit), fault.finding.point, strict=False))
-    places = [p for p in _places(state, culprit, point) if _is_thin(state, p, is_used)]
+    places = _places(state, zero, point)
     for part in parts:
         for place in places:
             step = state.attempt("limit", part, *place)
@@ -102,7 +102,7 @@ def _places(state: Rewriting, zero: Expr, point: dict[Expr, Floats]) -> list[Pla
     guesses: dict[tuple[Expr, Expr], None] = {}
     for node, value in zip(nodes, evaluate(nodes, point, sample_step), strict=True):
         least, most = state.ranges.seen(node)
-        for target in _round_numbers(float(value), _NEAR * min(most - least, 1e4)):
+        for target in _round_numbers(float(value), _NEAR * min(most - least, 20.0)):
             guesses.update(dict.fromkeys(_solved(node, target)))
     rewriter, found = state.rewriter(), []
     # Variables come first, since every other part that vanishes is a function of them.
@@ -115,49 +115,65 @@ def _places(state: Rewriting, zero: Expr, point: dict[Expr, Floats]) -> list[Pla
 
 
 def _round_numbers(value: float, slack: float) -> Iterator[Expr]:
-    """The first of 0, 1, a multiple of π and a short decimal that lies near a value."""
+    """Those of 0, 1, a multiple of π and a short decimal that lie near a value."""
     if math.isfinite(value):
         turns = round(value / math.pi)
         options = [(0.0, ZERO), (1.0, ONE), (turns * math.pi, add([(PI, turns)]))]
         options.append((value, constant(Fraction(f"{value:.6g}"))))
-        yield from islice((node for x, node in options if abs(x - value) <= slack), 1)
+        yield from (node for x, node in options if abs(x - value) <= slack)
 
 
 def _solved(node: Expr, target: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Pairs (u, k) such that the node equals the target where u = k."""
     if node.op != "add" or sum(bool(arg.variables) for arg in node.args) > 1:
         yield node, target
+    if node.op == "add" and len(node.args) == 2 and sum(node.numbers) == 0 and target is ZERO:
+        a, b = node.args
+        if (a.op, a.numbers) == (b.op, b.numbers) and len(a.args) == len(b.args) == 1:
+            yield from _solved(add([(*a.args, 1), (*b.args, -1)]), ZERO)
     for arg, number in node.terms if node.op in ("add", "mul") and len(node.args) < 9 else ():
         others = [(other, c) for other, c in node.terms if other is not arg]
         if not arg.variables or not number or any(arg.variables & o.variables for o, _ in others):
             continue
         if node.op == "add":
             rest = [(other, -c / number) for other, c in others]
-            yield from _solved(arg, add([*rest, (target, 1 / number)] if target is not ZERO else rest))
+            yield from _solved(
+                arg, add([*rest, (target, 1 / number)] if target is not ZERO else rest)
+            )
         elif target is not ZERO:
             rest = [(other, -p / number) for other, p in others]
             yield from _solved(arg, multiply([*rest, (target, 1 / number)]))
 
 
-def _is_thin(state: Rewriting, place: Place, is_used: np.ndarray) -> bool:
-    """A set that holds samples from inside the box is a region, and has no limit inside it."""
+def _is_thin(state: Rewriting, zero: Expr, is_used: Bools) -> bool:
+    """Whether a node seems to vanish on no region, inside which there would be no limit.
+
+    Samples on a face of the box do not count. Many may lie on the boundary of a condition.
+    """
     ranges = state.ranges
     points, limits = ranges.points, ranges.limits[:, None]
     is_inside = ((points > limits.lo) & (points < limits.hi) | (limits.lo == limits.hi)).all(axis=0)
-    is_on = ranges.samples(place.u) == ranges.samples(place.k)
-    return bool((is_on & is_inside & is_used).sum() <= 1 or getattr(ranges, "conditions", ()))
+    given = dict(zip(ranges.variables, map(Interval, points[:, is_inside & is_used]), strict=True))
+    is_zero = enclose(zero, given).clearance == 0
+    return bool(is_zero.sum() <= max(1, is_zero.size / 2 * bool(ranges.conditions)))
 
 
 def _words(state: Rewriting, node: Expr) -> writing.Text:
     if not node.variables:
-        return writing.number(float(state.ranges.samples(node)[0])) if node.op != "const" else _short(node.numbers[0])
+        return (
+            writing.number(float(state.ranges.samples(node)[0]))
+            if node.op != "const"
+            else _short(node.numbers[0])
+        )
     if node.op == "var":
         return writing.Text(node.name)
     if node.op == "max" and node not in state.written.spans:  # a quantity held to its branch
         return _words(state, max(node.args, key=lambda arg: len(arg.variables)))
     args = [_words(state, arg) for arg in node.args]
     if node.op == "add":
-        terms = [writing.product(_short(abs(c)), a) for a, c in zip(args, node.numbers, strict=True)]
+        terms = [
+            writing.product(_short(abs(c)), a) for a, c in zip(args, node.numbers, strict=True)
+        ]
         signed = [(c < 0, term) for c, term in zip(node.numbers, terms, strict=True)]
         signed.sort(key=lambda term: term[0])
         return writing.total(*(writing.negative(term) if minus else term for minus, term in signed))

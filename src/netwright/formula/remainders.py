@@ -8,7 +8,7 @@ import numpy as np
 from flint import fmpq
 
 from netwright.arrays import Floats
-from netwright.checker.remainders import BOUNDED, RADIUS, SERIES, TERMS, coefficients
+from netwright.checker.remainders import BOUNDED, SERIES, TERMS, coefficients, radius
 
 
 def sample_remainder(
@@ -21,7 +21,7 @@ def sample_remainder(
     for c in terms[: int(k)]:
         value = (value - c) / z
     near = np.polynomial.polynomial.polyval(z, terms[int(k) : int(k) + TERMS])
-    return np.where(abs(z) <= RADIUS, near, value)
+    return np.where(abs(z) <= radius(name), near, value)
 
 
 def sample_at_infinity(rows: Mapping[str, Any], which: Fraction, side: Fraction, z: Floats) -> Any:

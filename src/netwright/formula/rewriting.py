@@ -9,13 +9,12 @@ from flint import fmpq
 
 from netwright.arrays import Bools
 from netwright.checker.extensions import RULES, replaced
-from netwright.checker.formulas import Graph, Node
-from netwright.checker.formulas import walk as walk_nodes
+from netwright.checker.formulas import Graph, Node, walk as walk_nodes
 from netwright.checker.substitution import Rewriter
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
-from netwright.formula.definedness import Condition, Finding, conditions
-from netwright.formula.faults import Fault, faults
+from netwright.formula.definedness import Condition, Fault, Finding, conditions, faults
 from netwright.formula.expr import Expr, add, constant, multiply, walk
+from netwright.formula.implicit import Equation
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.conversion import to_checker
@@ -25,12 +24,16 @@ _WORK = 2e6  # of the checker's steps, about two seconds, for one attempt
 
 @dataclass(frozen=True)
 class Step:
-    """`rule` makes `right` from `nodes[0]` and the other `nodes`, if `obligations` are defined."""
+    """`rule` makes `right` from `nodes[0]` and the other `nodes`, if `obligations` are defined.
+
+    Those that are `implied` need no proof.
+    """
 
     rule: str
     nodes: tuple[Expr, ...]
     right: Expr
     obligations: list[Expr]
+    implied: list[Expr]
 
 
 class Rewriting:
@@ -43,7 +46,6 @@ class Rewriting:
         self._graph = Graph(len(ranges.variables))
         self._nodes = dict(zip(ranges.variables, self._graph.variables, strict=True))
         self._exprs = {node: expr for expr, node in self._nodes.items()}
-        self._ops: dict[str, str] = {}  # an op may bring its own row
 
     @property
     def root(self) -> Expr:
@@ -55,7 +57,7 @@ class Rewriting:
     def node(self, root: Expr) -> Node:
         for expr in walk([root], self._nodes):
             numbers = [fmpq(n.numerator, n.denominator) for n in expr.numbers]
-            args, self._ops[expr.op] = [self._nodes[arg] for arg in expr.args], expr.op
+            args = [self._nodes[arg] for arg in expr.args]
             self._nodes[expr] = self._graph.rebuild(expr.op, args, numbers)
             self._exprs.setdefault(self._nodes[expr], expr)
         return self._nodes[root]
@@ -67,7 +69,7 @@ class Rewriting:
             if node.op in ("add", "mul"):
                 expr = (add if node.op == "add" else multiply)(zip(args, numbers, strict=True))
             else:
-                expr = Expr(self._ops.get(node.op, node.op), args, numbers)
+                expr = Expr(Equation(node.op) if node.equation else node.op, args, numbers)
             self._exprs[node] = expr
             self._nodes.setdefault(expr, node)
         return self._exprs[root]
@@ -84,16 +86,22 @@ class Rewriting:
                 right = RULES[rule](rewriter, *map(self.node, nodes))
         except (Rejected, BadFile):
             return None
-        obligations = [self.expr(node) for node in dict.fromkeys(rewriter.obligations)]
-        return Step(rule, nodes, self.expr(right), obligations)
+        obligations = list(map(self.expr, rewriter.obligations))
+        implied = [self.expr(node) for node, follows in rewriter.obligations.items() if follows]
+        return Step(rule, nodes, self.expr(right), obligations, implied)
 
     def holds(self, step: Step) -> bool:
         """Whether its obligations are proved. Those of a limit may rest on its part's own."""
-        own = walk(step.nodes[:1] if step.rule == "limit" else [])
-        given = {need for node in own for need in conditions(node, self.ranges)}
-        given |= {replace(need, strict=False) for need in given}
-        nodes = walk(step.obligations, set(own))
-        return not any(faults(nodes, self.ranges, self._findings, given))
+        known, given = set[Expr](), set[Condition]()
+        own = [step.nodes[0], *step.implied] if step.rule == "limit" else step.implied
+        for root in (*own[: step.rule == "limit"], *step.obligations):
+            known.update(nodes := walk([root], known))
+            if root in own:
+                needs = [need for node in nodes for need in conditions(node, self.ranges)]
+                given.update(needs, (replace(need, strict=False) for need in needs if need.side))
+            elif any(faults(nodes, self.ranges, self._findings, given)):
+                return False
+        return True
 
     def result(self, step: Step) -> Expr:
         """The root that a step would leave."""
