@@ -313,7 +313,7 @@ class Mutant:
         path.write_bytes(self.serialized())
         layers, claim, proof = read(path)
         room = 2.0**10
-        band = claim.band and tuple(room * part for part in claim.band)
+        band = claim.band and ([room * atol for atol in claim.band[0]], room * claim.band[1])
         bounds = [math.inf] * len(claim.formulas)
         loose = replace(claim, error_bounds=bounds, side=0, band=band, unit_bounds=None)
         shown, spare = check_claim(layers, loose, proof), 1 + 2.0**-30 * bool(band)

@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TypeGuard
 
 from netwright.errors import InputError
 
@@ -29,7 +30,32 @@ def _finite(value: object) -> float:
 def checked_tolerance(tol: object) -> float:
     if (number := _finite(tol)) > 0:
         return number
+    if _is_list(tol):
+        raise InputError("only compile and verify take a list of tolerances; give one number")
     raise InputError(f"the tolerance must be a positive, finite number, not {tol!r:.40}")
+
+
+def _is_list(value: object) -> TypeGuard[Sequence[object]]:
+    """Whether it is a list, a tuple or an array with one axis."""
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+
+
+def listed_tolerances(tol: object) -> list[object]:
+    """The entries of a list of tolerances, unchecked, or else the one tolerance."""
+    if not _is_list(tol):
+        return [tol]
+    if any(map(_is_list, tol)) or not len(tol):
+        raise InputError("`tol` must be a number, or a list with one number for each output")
+    return list(tol)
+
+
+def check_count(tolerances: int, outputs: int) -> None:
+    """A list of tolerances has one for each output, or one for all."""
+    if tolerances not in (1, outputs):
+        raise InputError(
+            f"`tol` has {tolerances:,} tolerances for {outputs:,} output{'s' * (outputs != 1)}; "
+            "give one for each output, or one for all"
+        )
 
 
 def positive_number(value: object, name: str, *, or_zero: bool = False) -> float:

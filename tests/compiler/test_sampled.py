@@ -31,16 +31,16 @@ def largest_error(network, f):
 
 
 CASES = {
-    "bessel": (special.j0, box((0, 20)), 1e-6, 130),
+    "bessel": (lambda x: special.j0(float(x)), box((0, 20)), 1e-6, 130),
     "sine": (math.sin, box((0, math.pi)), 1e-6, 50),
-    "hinge": (lambda x: x if x > 0.3 else 0.3, box(UNIT), 1e-9, 2),
+    "hinge": (lambda x: max(float(x), 0.3), box(UNIT), 1e-9, 2),
     "kink": (lambda x: abs(math.sin(x)), box((1, 4)), 1e-6, 60),
     "root": (math.sqrt, box(UNIT), 1e-5, 60),
     "front": (lambda x: math.tanh(1000 * (x - 0.37)), box(UNIT), 1e-5, 80),
     "spike": (lambda x: math.exp(-1e6 * (x - 0.37) ** 2), box(UNIT), 1e-4, 60),
     "zero": (lambda x: 0 * float(x), box(UNIT), 1e-6, 0),
     "outputs": (lambda x: (math.sin(x), special.j1(x), 2), box((0, 5)), 1e-4, 80),
-    "beta": (special.beta, box((1, 3), (1, 3)), 1e-4, 220),
+    "beta": (lambda x, y: special.beta(float(x), float(y)), box((1, 3), (1, 3)), 1e-4, 220),
     "kinked factor": (lambda x, y: abs(float(x) - 0.3) * math.exp(y), box(UNIT, UNIT), 1e-4, 60),
     "three": (lambda x, y, z: math.sin(x + y + z), box(UNIT, UNIT, UNIT), 1e-2, 200),
     "sum": (lambda a, b, c, d: math.sin(a) + b * b + math.exp(c) + d, box(*[UNIT] * 4), 1e-6, 90),
@@ -135,7 +135,7 @@ def test_the_tolerance_that_a_refusal_offers_is_met(f, domain, words):
         (lambda x, y: abs(float(x) - y), box(UNIT, UNIT), UnreachableError, "rank is too high"),
         (lambda x: math.sin(1e6 * x), box(UNIT), UnreachableError, "too many waves"),
         (math.tan, box((0, 2)), InputError, r"pole near p=1\.5707"),
-        (special.y0, box(UNIT), InputError, r"-inf at p=0\.0"),
+        (lambda x: special.y0(float(x)), box(UNIT), InputError, r"-inf at p=0\.0"),
         (math.log, box(UNIT), InputError, r"raised ValueError at p=0\.0"),
         (lambda x: 1j * float(x), box(UNIT), InputError, "return a real number"),
         (lambda x: None if x > 0.5 else 1, box(UNIT), InputError, r"None at p=1\.0"),

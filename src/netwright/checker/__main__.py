@@ -15,12 +15,19 @@ def words(claim: Claim, dtype: str) -> list[str]:
     lines = [f"proved, with rounding in {dtype}, at every {kind} point{where} with"]
     for k, (name, (lo, hi)) in enumerate(claim.box.items()):
         lines.append(f"  input {k}, {name!r}, in [{lo!r}, {hi!r}]")
+    lines += [f"  and where {text!r}" for text in claim.where]
     pairs = enumerate(zip(claim.formulas, claim.error_bounds, strict=True))
     lines += [f"output {k} is within {bound!r} of {text!r}" for k, (text, bound) in pairs]
     if claim.side:
         lines.append(f"no output is {'below' if claim.side > 0 else 'above'} its formula")
     if claim.band:
-        lines.append("each output is within {!r} + {!r}*|formula|".format(*claim.band))
+        atols, rtol = claim.band
+        if len(set(atols)) == 1:
+            lines.append(f"each output is within {atols[0]!r} + {rtol!r}*|formula|")
+        else:
+            lines += [
+                f"output {k} is within {a!r} + {rtol!r}*|formula|" for k, a in enumerate(atols)
+            ]
     if claim.unit_bounds is not None:
         count = sum(len(bounds.lo) for bounds in claim.unit_bounds)
         lines.append(f"the stored bounds on all {count} hidden units hold")

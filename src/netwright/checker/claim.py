@@ -1,7 +1,7 @@
 """The claim, and the replay of its proof from the formulas' text to the stored weights.
 
 The claim is that every evaluation of the layers in their dtype keeps within the bounds of `Claim`.
-In float64 that is at every float64 point of the box. In float32 it is at every real point, which
+In float64 that is at every float64 point of the domain. In float32 it is at every real point, which
 the layers get rounded to nearest and the formulas get as it is.
 """
 
@@ -22,7 +22,7 @@ from .hinges import at_ends, hinge_bounds, polyline
 from .identities import Facts
 from .intervals import ENTIRE, ONE, TINY, ZERO, Interval, exact, round_up
 from .layers import Matching
-from .parser import MAX_CHARACTERS, parse
+from .parser import MAX_CHARACTERS, parse, parse_condition
 from .ranges import batches
 from .rounding import Dense, Layer
 from .steps import Steps
@@ -47,10 +47,12 @@ WORK, WORK_A_BYTE = 6e7, 200
 
 @dataclass(frozen=True)
 class Claim:
-    """Output k is within `error_bounds[k]` of `formulas[k]`, which is defined on the whole `box`.
+    """Output k is within `error_bounds[k]` of `formulas[k]`, which is defined on the domain.
 
     Attributes
     ----------
+    where
+        Conditions. The domain is the set of points of the `box` at which they all hold.
     is_conditional
         If set, all is claimed only where the formulas are defined.
     has_limits
@@ -58,7 +60,7 @@ class Claim:
     side
         If 1, no output is below its formula; if −1, none is above.
     band
-        If set, it is (atol, rtol), and each output is also within atol + rtol·|formula|.
+        If set, it is (atols, rtol), and output k is also within atols[k] + rtol·|formula|.
     unit_bounds
         If given, they enclose the computed sums of each hidden layer.
     """
@@ -68,9 +70,10 @@ class Claim:
     error_bounds: Sequence[float]
     is_conditional: bool = False
     side: int = 0
-    band: tuple[float, float] | None = None
+    band: tuple[Sequence[float], float] | None = None
     unit_bounds: Sequence[Interval] | None = None
     has_limits: bool = False
+    where: Sequence[str] = ()
 
 
 class Shown(NamedTuple):
@@ -126,8 +129,13 @@ def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
     ranges = zip(claim.box.items(), graph.variables, strict=True)
     names = {name: v if lo < hi else graph.constant(lo) for (name, (lo, hi)), v in ranges}
     roots = [parse(graph, text, names) for text in claim.formulas]
+    conditions = [node for text in claim.where for node in parse_condition(graph, text, names)]
+    if conditions:
+        facts.restrict(conditions, proof["box"])
     if "extensions" in proof:  # with facts of their own, which take nothing as given
         own = Facts(graph, box, proof["extensions"])
+        if conditions:
+            own.restrict(conditions, proof["extensions"]["box"])
         roots = [
             extended(own, root, steps, may_clamp=claim.is_conditional, may_limit=claim.has_limits)
             for root, steps in zip(roots, proof["extensions"]["steps"], strict=True)
@@ -140,7 +148,7 @@ def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
         return shown
     # The formula's range turns a share into an error, and an error into a share.
     for k, root in enumerate(roots):
-        allowed = abs(facts.of(root)) * claim.band[1] + claim.band[0]
+        allowed = abs(facts.of(root)) * claim.band[1] + claim.band[0][k]
         error, share = shown.errors[k], shown.shares[k]
         shown.errors[k] = error if share is ENTIRE else (share * allowed).clip(error)
         shown.shares[k] = error / allowed if share is ENTIRE else share
@@ -150,12 +158,14 @@ def _replay(layers: Sequence[Dense], claim: Claim, proof: Record) -> Shown:
 
 def _check_form(claim: Claim) -> None:
     at_most(sum(map(len, claim.formulas)), MAX_CHARACTERS, "characters in its formulas")
+    at_most(sum(map(len, claim.where)), MAX_CHARACTERS, "characters in its conditions")
+    atols, rtol = claim.band or ([0.0] * len(claim.formulas), 0.0)
     at_most(len(claim.box), MAX_INPUTS, "inputs")
     if not (
         claim.box
-        and len(claim.error_bounds) == len(claim.formulas) > 0
+        and len(claim.error_bounds) == len(atols) == len(claim.formulas) > 0
         and all(-math.inf < lo <= hi < math.inf for lo, hi in claim.box.values())
-        and all(0 <= width < math.inf for width in claim.band or ())
+        and all(0 <= width < math.inf for width in (*atols, rtol))
     ):
         raise BadFile("its claim is malformed")
 
@@ -236,11 +246,11 @@ def _one_layer(
     for k, (root, (column, is_relative, tree)) in enumerate(zip(roots, records, strict=True)):
         require(not is_relative or band is not None, "the proof is for a band, and none is claimed")
         line = polyline(layers, facts.box, k, whole(column, 0, len(facts.box.lo) - 1))
-        gap = partial(line.gap, facts, root, column)
+        gap, own = partial(line.gap, facts, root, column), band and (band[0][k], band[1])
         if tree is None:
-            error, share = at_ends(gap(None)), at_ends(gap(band)) if is_relative else ENTIRE
+            error, share = at_ends(gap(None)), at_ends(gap(own)) if is_relative else ENTIRE
         elif is_relative:
-            error, share = ENTIRE, gap(band).replay(tree)
+            error, share = ENTIRE, gap(own).replay(tree)
         else:
             error, share = gap(None).replay(tree), ENTIRE
         shown.errors.append(error)

@@ -96,14 +96,19 @@ def _array(tensor: Any, element: int) -> Floats:
 def _claim(record: Record) -> Claim:
     formulas = record["formulas"]
     box = _object([(name, (real(lo), real(hi))) for name, lo, hi in record["domain"]])
-    if type(formulas) is not list or any(type(text) is not str for text in (*formulas, *box)):
-        raise BadFile("its formulas and variables are not all text")
+    where = record.get("where", [])
+    is_listed = type(formulas) is type(where) is list
+    if not is_listed or any(type(text) is not str for text in (*formulas, *where, *box)):
+        raise BadFile("its formulas, conditions and variables are not all text")
     bounds = [real(bound) for bound in record["error_bounds"]]
-    band = (real(record["atol"]), real(record["rtol"])) if "rtol" in record else None
+    band = None
+    if "rtol" in record:
+        atols = record["atol"] if type(record["atol"]) is list else [record["atol"]] * len(bounds)
+        band = [real(atol) for atol in atols], real(record["rtol"])
     units = record["unit_bounds"]
     if units is not None:
         arrays = (np.frombuffer(base64.b64decode(text, validate=True), "<f8") for text in units)
         units = [Interval(*array.reshape(-1, 2).T) for array in arrays]
     side = {None: 0, "upper": 1, "lower": -1}[record.get("side")]
-    has_limits = bool(record.get("singularities"))
-    return Claim(formulas, box, bounds, bool(record["clamped"]), side, band, units, has_limits)
+    is_conditional, has_limits = bool(record["clamped"]), bool(record.get("singularities"))
+    return Claim(formulas, box, bounds, is_conditional, side, band, units, has_limits, where)

@@ -1,7 +1,8 @@
 """Where nodes are defined, and what values they take, by replaying bisections of the box.
 
-Let D be the set of points of the box at which the claim's formulas are defined. Every node in
-`Ranges.defined` is defined on all of D, and every range holds on the part of D where its node is.
+The *domain* is the part of the box on which the claim's conditions hold. Let D be the set of its
+points at which the claim's formulas are defined. Every node in `Ranges.defined` is defined on all
+of D, and every range holds on the part of D where its node is.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .conditions import Conditions
 from .formulas import Graph, Node, cost, evaluate, expand, walk
 from .intervals import ENTIRE, NON_NEGATIVE, ZERO, Interval, quiet
 from .taylor import Jet
@@ -18,6 +20,7 @@ LEAF, FIRST_DIRECTION = ".", "0"
 MAX_SIDES = 2**25  # cells × directions, in one tree
 _MAX_GRADIENT = 16  # inputs, up to which the mean value theorem is used
 _BATCH = 2**21  # nodes × cells that are evaluated at once
+_ROUNDS = 8  # in which conditions pass on what they say of each other's parts
 
 
 @quiet
@@ -75,24 +78,53 @@ class Ranges:
         self.graph, self.box, self.table = graph, box, graph.read(proof["nodes"])
         self.defined, self._nonzero, self._divisors = set[Node](), set[Node](), set[Node]()
         self._known = {variable: box[i] for i, variable in enumerate(graph.variables)}
+        self._conditions, self._in_conditions = Conditions(()), set[Node]()
         self._trees: dict[Node, list[Any]] = {}
         for node, *cover in proof["ranges"]:
             self._trees.setdefault(self.node(node), []).append(cover)
+
+    def restrict(self, conditions: Sequence[Node], ends: Any) -> None:
+        """Keep to the points at which the conditions are defined and ≥ 0. This comes first.
+
+        The proof gives the `ends` of a box around those points, which then replaces `box`.
+        """
+        for condition in conditions:
+            self.of(self.define(condition, is_given=True))
+        nodes = walk(conditions)
+        self._conditions, self._in_conditions = Conditions(conditions), set(nodes)
+        for _ in range(_ROUNDS):
+            before = [self._known[node] for node in nodes]
+            for node in nodes:
+                self._derive(node)
+            if all(map(Interval.is_within, before, map(self.of, nodes))):
+                break
+        box = Interval(*(reals(pair[k] for pair in ends) for k in (0, 1)))
+        for variable, lo, hi in zip(self.graph.variables, box.lo, box.hi, strict=True):
+            require(self.of(variable).is_within(Interval(lo, hi)), "the domain may leave its box")
+        self.box = box
 
     def node(self, row: Any) -> Node:
         return pick(self.table, row)
 
     def of(self, root: Node) -> Interval:
-        """A node's range: from those of its arguments, and then from each of its trees."""
+        """A node's range: from those of its arguments, the conditions, and each of its trees."""
         for node in () if root in self._known else walk([root], self._known):
-            spend(cost([node], 1, 0))
-            self._known[node] = expand(node, [Jet([self._known[a]], 0) for a in node.args], 0)[0]
-            for cover in self._trees.get(node, ()):
-                tighter = self._on_cells(node, *self.cells(*cover))
-                self._known[node] = tighter.clip(self._known[node])
-            if self._is_nonzero_by_form(node):
-                self._nonzero.add(node)
+            self._derive(node)
         return self._known[root]
+
+    def _derive(self, node: Node) -> None:
+        spend(cost([node], 1, 0))
+        if node.op != "var":
+            value = expand(node, [Jet([self._known[a]], 0) for a in node.args], 0)[0]
+            self._known[node] = value.clip(self._known[node]) if node in self._known else value
+        if self._conditions.roots:
+            bounds = self._conditions.bounds(node, self._known.__getitem__)
+            self._known[node] = self._known[node].clip(bounds)
+        for cover in self._trees.get(node, ()):
+            tighter = self._on_cells(node, *self.cells(*cover))
+            self._known[node] = tighter.clip(self._known[node])
+        if self._is_nonzero_by_form(node):
+            self._nonzero.add(node)
 
     def cells(self, sides: Any, tree: str) -> tuple[list[Node], Interval]:
         """Some nodes, and cells that cover all their values: the outermost have no outer end."""
@@ -110,22 +142,27 @@ class Ranges:
         """The roots where the `directions` lie in each cell, and which cells hold no such point.
 
         It is about the points of D where all the roots are defined. A direction that is no part of
-        a root is ignored, so it need not be defined.
+        a root or a condition is ignored, so it need not be defined.
         """
         count, sides = cells.lo.shape[1], {node: cells[i] for i, node in enumerate(directions)}
         is_empty = np.zeros(count, bool)
 
         def narrow(node: Node, jet: Jet) -> Jet:
-            value = jet[0].clip(self.of(node))
+            value, known = jet[0], self.of(node)
+            if node in self._in_conditions:  # defined on all of D, so it must meet its range
+                is_empty[(value.lo > known.hi) | (value.hi < known.lo)] = True
+            value = value.clip(known)
             if (side := sides.get(node)) is not None:
                 is_empty[(value.lo > side.hi) | (value.hi < side.lo)] = True
                 value = value.clip(side)
             return Jet([value], 0)
 
-        nodes = walk(roots)
+        everything = [*roots, *self._conditions.roots]
+        nodes = walk(everything)
         spend(cost(nodes, count, 0, len(nodes)) + 3 * len(sides))
         given = {n: narrow(n, Jet([self.of(n)], 0)) for n in nodes if n.op == "var" or not n.inputs}
-        return [jet[0].broadcast(count) for jet in evaluate(roots, given, 0, narrow)], is_empty
+        jets = evaluate(everything, given, 0, narrow)[: len(roots)]
+        return [jet[0].broadcast(count) for jet in jets], is_empty
 
     def _on_cells(self, root: Node, directions: list[Node], cells: Interval) -> Interval:
         nodes = walk([root])
@@ -153,13 +190,15 @@ class Ranges:
             return is_sum_of_sizes and any(map(self.is_nonzero, node.args))
         if factors := _factors(node):
             return all(map(self.is_nonzero, factors))
-        return node.op in ("exp", "sigmoid") or (node.op == "pow" and self.is_nonzero(node.args[0]))
+        return node.op in ("exp", "sigmoid", "erfc") or (
+            node.op == "pow" and self.is_nonzero(node.args[0])
+        )
 
     def define(self, root: Node, *, is_given: bool = False) -> Node:
         """Prove that a node is defined on D, unless that `is_given`; and learn what follows.
 
         Arguments come first, and a fact is learnt only once it is proved or given. So until
-        something is given, every fact holds on the whole box, and a node is defined on all of that.
+        something is given, every fact holds on the whole domain, and a node is defined there.
         """
         for node in walk([root], self.defined):
             # What is given of a branch holds only where it is taken.
@@ -176,6 +215,10 @@ class Ranges:
             if node.function and node.op != "log" and not is_given:  # log has u ≠ 0 instead
                 is_unsure = node.function.may_be_undefined(self.of(node.args[0]))
                 require(not is_unsure, f"an argument of {node.op} may be at an end of its domain")
+            if node.equation and not is_given:
+                unique, width, first, last = map(self.of, self.graph.bracket(node))
+                require(unique.lo > 0, "an equation may be undefined, or have a second root")
+                require(width.lo >= 0 and (first * last).hi <= 0, "an equation may have no root")
             self.defined.add(node)
         return root
 

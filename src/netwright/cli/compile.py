@@ -17,8 +17,10 @@ from netwright.cli.options import (
     json_option,
     on_option,
     read_bytes,
+    tols_option,
+    where_option,
 )
-from netwright.cli.printing import band_words, steps
+from netwright.cli.printing import band_words, scope_words, steps
 from netwright.cli.streams import as_options
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError
@@ -33,7 +35,8 @@ if TYPE_CHECKING:
 @click.command("compile", cls=FormulaCommand)
 @click.argument("formulas", metavar="FORMULA...", nargs=-1)
 @on_option
-@click.option("--tol", type=float, help="The largest absolute error allowed.")
+@where_option
+@tols_option
 @click.option(
     "--rtol", type=float, help="The largest relative error; with --tol, TOL + RTOL*|f| is allowed."
 )
@@ -73,7 +76,8 @@ if TYPE_CHECKING:
 def command(
     formulas: tuple[str, ...],
     ranges: tuple[str, ...],
-    tol: float | None,
+    where: tuple[str, ...],
+    tol: float | list[float] | None,
     rtol: float | None,
     side: Literal["upper", "lower"] | None,
     activation: "Activation",
@@ -94,12 +98,14 @@ def command(
     \b
     netwright compile "exp(-x^2/2)*sin(3*y)" --on x=-2:2 --on y=0:pi --tol 1e-6 -o f.onnx
     netwright compile "exp(x)" --on x=0:20 --rtol 1e-4 --side lower
+    netwright compile "sqrt(a^2-b^2)" --on a=30:70 --on b=30:70 --where "a >= b" --tol 0.05
     netwright compile --batch formulas.json --tol 1e-6 -o networks --jobs 4
     """
     from netwright.compiler.lower.bound import certified_bound
     from netwright.formula.box import parse_box
 
     options: dict[str, Any] = {"tol": tol, "rtol": rtol, "side": side, "dtype": dtype}
+    options["where"] = where
     options |= {"activation": activation, "depth": depth, "width": width, "minimize": minimize}
     if (batch is None) != bool(formulas):
         raise click.UsageError("Give either a FORMULA or --batch FILE.")
@@ -119,7 +125,8 @@ def command(
         facts["switching"] = None
     elif tol is not None and rtol is None:
         # Moved by half the tolerance, a network on one side is within half of it on both.
-        least = certified_bound(network.certificate, tol / 2 if side else tol)
+        tols = tol if isinstance(tol, list) else [tol] * len(network.outputs)
+        least = certified_bound(network.certificate, [each / 2 if side else each for each in tols])
         facts["shallow_units_at_least"] = least.units_at_least(1)
     click.echo(json.dumps(facts) if as_json else _words(facts, band_words(network.certificate)))
     return 0
@@ -145,12 +152,13 @@ def _facts(network: "Network") -> dict[str, Any]:
         **further_claims(certificate),
         "has_proof": certificate.proof is not None,
         "clamped": certificate.clamped,
-        "scope": "wherever the formula is defined" if certificate.clamped else "on the whole box",
+        "scope": scope_words(certificate.where, bool(certificate.clamped)),
     }
 
 
 def _words(facts: dict[str, Any], band: str | None) -> str:
-    claims = filter(None, [band, f"error <= {rounded_up(facts['error_bound'])}"])
+    bounds = facts["error_bounds"] if isinstance(facts["tol"], list) else [facts["error_bound"]]
+    claims = filter(None, [band, f"error <= {', '.join(map(rounded_up, bounds))}"])
     lines = [
         f"{facts['evidence']}: {claim} {facts['scope']}, {facts['dtype']} rounding included"
         for claim in claims

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import netwright
-from netwright.cli.options import json_option, on_option
+from netwright.cli.options import json_option, on_option, one_tolerance
 from netwright.rigor.decimals import rounded_up
 
 
@@ -19,7 +19,7 @@ from netwright.rigor.decimals import rounded_up
     required=True,
     help="The activation of every hidden unit.",
 )
-@click.option("--tol", type=float, required=True, help="The largest distance from the source.")
+@one_tolerance("The largest distance from the source.", required=True)
 @on_option
 @click.option(
     "--dtype",
@@ -67,6 +67,7 @@ def command(
         "evidence": "proved",
         "assumes": assumptions(network),
         "formulas": claim and claim.formulas,
+        **({"where": claim.where} if claim and claim.where else {}),
         "error_bound": claim and claim.error_bound,
         "error_bound_evidence": claim and claim.evidence,
         "tol": tol,
@@ -76,6 +77,8 @@ def command(
 
 
 def _words(facts: dict[str, Any], had_certificate: bool) -> str:
+    from netwright.network.summary import where_words
+
     lines = [
         f"proved: within {rounded_up(facts['distance'])} of the source on the whole box, "
         f"{facts['dtype']} rounding included",
@@ -85,6 +88,7 @@ def _words(facts: dict[str, Any], had_certificate: bool) -> str:
         lines.append(
             f"{facts['error_bound_evidence']}, given the source's certificate: error <= "
             f"{rounded_up(facts['error_bound'])} against its formula"
+            + where_words(facts.get("where", ()))
         )
     elif had_certificate:
         lines.append("the source's certificate is for another box, and is not kept")

@@ -11,7 +11,8 @@ from netwright.cli.printing import band_words
 from netwright.errors import InputError
 
 if TYPE_CHECKING:
-    from netwright.arrays import Floats
+    from netwright.arrays import Bools, Floats
+    from netwright.network.certificate import Certificate
     from netwright.network.network import Network
 
 
@@ -46,7 +47,8 @@ def command(
     points = read_table(data, network.inputs, source=source, decimal=decimal, sheet=sheet)
     outside = _warn_outside(network, points)
     if not as_json and (claim := network.certificate) and (band := band_words(claim)):
-        click.echo(f"note: inside its box, the file claims {band} ({claim.evidence})", err=True)
+        scope = "inside its domain" if claim.where else "inside its box"
+        click.echo(f"note: {scope}, the file claims {band} ({claim.evidence})", err=True)
     values = network(points)
 
     if output is not None:
@@ -68,20 +70,35 @@ def _print(chunks: Iterable[bytes]) -> None:
 def _warn_outside(network: "Network", points: "Floats") -> int | None:
     import numpy as np
 
-    if network.certificate is None:
+    if (claim := network.certificate) is None:
         return None
-    lows, highs = np.reshape(list(network.certificate.domain.values()), (-1, 2)).T
+    lows, highs = np.reshape(list(claim.domain.values()), (-1, 2)).T
     outside = ~((lows <= points) & (points <= highs))
-    rows = np.flatnonzero(outside.any(axis=1))
+    failing = _failing(claim, np.clip(np.nan_to_num(points), lows, highs))
+    rows = np.flatnonzero(np.column_stack([outside, *failing]).any(axis=1))
     if len(rows):
         row, k = rows[0], outside[rows[0]].argmax()
+        cause = f"{network.inputs[k]} = {points[row, k]} is not in [{lows[k]}, {highs[k]}]"
+        if not outside[row, k]:
+            text = claim.where[np.argmax([fails[row] for fails in failing])]
+            cause = f"{text!r:.100} does not hold"
         click.echo(
-            f"warning: {len(rows)} of {len(points)} points lie outside the certificate's box, "
-            f"where its error bound does not hold; the first is point {row + 1}: "
-            f"{network.inputs[k]} = {points[row, k]} is not in [{lows[k]}, {highs[k]}]",
+            f"warning: {len(rows)} of {len(points)} points lie outside the certificate's "
+            f"{'domain' if claim.where else 'box'}, where its error bound does not hold; the first "
+            f"is point {row + 1}: {cause}",
             err=True,
         )
     return len(rows)
+
+
+def _failing(claim: "Certificate", points: "Floats") -> list["Bools"]:
+    """For each condition, the points of the box at which it fails by more than rounding."""
+    if not claim.where:
+        return []
+    from netwright.formula.box import region_of
+    from netwright.rigor.interval import Interval
+
+    return [region_of(claim.domain, [text]).excludes(Interval(points.T)) for text in claim.where]
 
 
 def _as_json(network: "Network", values: "Floats", outside: int | None, file: str | None) -> str:

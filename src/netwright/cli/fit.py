@@ -10,6 +10,7 @@ from netwright.cli.options import (
     decimal_option,
     idle_seed_option,
     json_option,
+    one_tolerance,
     read_bytes,
     sheet_option,
 )
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 @click.argument("file", metavar="DATA.csv")
 @click.option("--x", metavar="COLUMN", help="The input's heading, or its column's number from 1.")
 @click.option("--y", metavar="COLUMN", help="The output's. Two columns of numbers need neither.")
-@click.option("--tol", type=float, help="The largest absolute error allowed at any row.")
+@one_tolerance("The largest absolute error allowed at any row.")
 @click.option("--pieces", type=int, help="In place of --tol: the most pieces to use.")
 @click.option("-o", "--output", metavar="FILE", help="Write the network as ONNX.")
 @click.option("--plot", metavar="FILE", help="Draw the rows, the fit and its errors.")

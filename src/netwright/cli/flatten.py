@@ -115,6 +115,7 @@ def command(
         "domain": where if isinstance(where, dict) else asdict(where),
         "method": done.method,
         "formulas": claim and claim.formulas,
+        **({"where": claim.where} if claim and claim.where else {}),
         "formula_error_bound": claim and claim.error_bound,
         "formula_evidence": claim and claim.evidence,
         "tol": tol,
@@ -137,6 +138,8 @@ def _domain(ranges: tuple[str, ...], ball: float | None, gaussian: float | None)
 
 
 def _words(facts: dict[str, Any]) -> str:
+    from netwright.network.summary import where_words
+
     where = "in L2 under the Gaussian" if facts["norm"] == "L2" else "on the whole {region}"
     lines = [
         f"proved: within {rounded_up(facts['error_bound'])} of the source "
@@ -147,6 +150,7 @@ def _words(facts: dict[str, Any]) -> str:
         lines.append(
             f"{facts['formula_evidence']}, given the source's certificate: error <= "
             f"{rounded_up(facts['formula_error_bound'])} against its formula"
+            + where_words(facts.get("where", ()))
         )
     lines += [
         "depth {depth}, {units:,} {activation} units, {weights:,} weights".format(**facts),

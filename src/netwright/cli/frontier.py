@@ -15,8 +15,9 @@ from netwright.cli.options import (
     on_option,
     seed_option,
     tol_option,
+    where_option,
 )
-from netwright.cli.printing import steps
+from netwright.cli.printing import scope_words, steps
 from netwright.cli.workers import workers, workers_options
 from netwright.rigor.decimals import rounded_up
 
@@ -34,6 +35,7 @@ _NORMS = {
 @click.command("frontier", cls=FormulaCommand)
 @click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
 @on_option
+@where_option
 @tol_option
 @dtype_option
 @click.option(
@@ -52,6 +54,7 @@ _NORMS = {
 def command(
     formulas: tuple[str, ...],
     ranges: tuple[str, ...],
+    where: tuple[str, ...],
     tol: float,
     dtype: str,
     norm: "Norm",
@@ -84,6 +87,7 @@ def command(
             [formula_text(text) for text in formulas],
             parse_box(ranges),
             tol,
+            where=where,
             dtype=dtype,
             norm=norm,
             max_depth=max_depth,
@@ -103,6 +107,7 @@ def _facts(found: "Frontier") -> dict[str, Any]:
     return {
         "formulas": found.formulas,
         "domain": found.domain,
+        **({"where": found.where} if found.where else {}),
         "tol": bound.tol,
         "norm": bound.norm,
         "lower_bound": {
@@ -144,15 +149,18 @@ def _words(facts: dict[str, Any], has_training: bool) -> str:
     lines = ["  ".join(map(str.rjust, row, sizes)) for row in rows]
     bound, is_sup = facts["lower_bound"], facts["norm"] == "sup"
     start, end = map(_place, bound["line"])
+    norm = _NORMS[facts["norm"]]
+    if where := facts.get("where", ()):
+        norm = "on the domain" if is_sup else norm.replace("the box", "the domain")
     lines += [
         "",
-        f"proved: a ReLU network within {facts['tol']:g} {_NORMS[facts['norm']]} has at least "
+        f"proved: a ReLU network within {facts['tol']:g} {norm} has at least "
         f"{bound['pieces']:,} linear piece{'s' * (bound['pieces'] != 1)} on "
         f"{'the line' if is_sup else 'a line parallel to that'} from {start} to {end}",
     ]
     if any(point["units"] is not None for point in points):
         is_clamped = any(point["clamped"] for point in points)
-        scope = "wherever the formula is defined" if is_clamped else "on the whole box"
+        scope = scope_words(where, is_clamped)
         lines.append(f"proved: each error bound {scope}, {facts['dtype']} rounding included")
     if trained := next((point["trained"] for point in points if point["trained"]), None):
         lines.append(

@@ -107,6 +107,7 @@ def _facts(found: "Inspection", plot: str | None) -> dict[str, Any]:
 
 def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -> str:
     from netwright.network.activations import ACTIVATIONS, Polynomial, Step
+    from netwright.network.summary import where_words
 
     rows = [ACTIVATIONS[name] for layer in found.layers for name in layer.activations]
     has_steps = any(isinstance(row, Step) for row in rows)
@@ -143,8 +144,8 @@ def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -
         parts = filter(None, [f"error <= {rounded_up(claim.error_bound)}", band_words(claim)])
         given = " given its assumptions" * bool(claim.assumptions)
         lines.append(
-            f"the file claims, on its own box ({claim.evidence}{given}; not checked here): "
-            + " and ".join(parts)
+            f"the file claims, on its own box{where_words(claim.where)} "
+            f"({claim.evidence}{given}; not checked here): {' and '.join(parts)}"
         )
     return "\n".join(lines + ([f"wrote {plot}"] if plot else []))
 

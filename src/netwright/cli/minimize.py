@@ -12,6 +12,7 @@ from netwright.cli.options import (
     idle_seed_option,
     json_option,
     on_option,
+    one_tolerance,
 )
 from netwright.cli.printing import json_ready, steps
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 @click.command("minimize", cls=FormulaCommand)
 @click.argument("formula")
 @on_option
-@click.option("--tol", type=float, required=True, help="The widest bracket allowed.")
+@one_tolerance("The widest bracket allowed.", required=True)
 @click.option(
     "--timeout",
     type=float,

@@ -1,7 +1,9 @@
 """Options, arguments and input files that several commands share."""
 
+import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -36,6 +38,42 @@ def formula_text(argument: str) -> str:
         raise InputError(f"{argument[1:]} is not UTF-8 text; save it in that encoding") from None
 
 
+def _tolerances(_: object, __: object, values: tuple[str, ...]) -> float | list[float] | None:
+    """One number, or the list that commas and repeats make."""
+    parts = [part.strip() for value in values for part in value.split(",")]
+    if any(re.fullmatch(r"0,\d+|\d+,0\d+", value.strip()) for value in values):
+        raise click.BadParameter("write the decimal mark as a point, as in 0.001.")
+    tols = [click.FLOAT(part) for part in parts]
+    return tols if len(tols) > 1 else next(iter(tols), None)
+
+
+def _tolerance(_: object, __: object, values: tuple[str, ...]) -> float | None:
+    if isinstance(tol := _tolerances(_, __, values), list):
+        raise InputError("only compile and verify take a list of tolerances; give --tol one number")
+    return tol
+
+
+def one_tolerance(help: str, *, required: bool = False) -> Any:
+    """--tol, for a command that takes one number."""
+    return click.option(
+        "--tol", metavar="FLOAT", multiple=True, required=required, callback=_tolerance, help=help
+    )
+
+
+tol_option = one_tolerance("The largest absolute error allowed.", required=True)
+tols_option = click.option(
+    "--tol",
+    metavar="FLOAT[,...]",
+    multiple=True,
+    callback=_tolerances,
+    help="The largest absolute error allowed: one for all outputs, or one for each.",
+)
+where_option = click.option(
+    "--where",
+    metavar="CONDITION",
+    multiple=True,
+    help='Keep to the part of the box where this holds, such as "x + y <= 1". May be repeated.',
+)
 on_option = click.option(
     "--on",
     "ranges",
@@ -49,9 +87,6 @@ seed_option = click.option(
 )
 idle_seed_option = click.option(
     "--seed", type=int, expose_value=False, help="No effect: nothing here is left to chance."
-)
-tol_option = click.option(
-    "--tol", type=float, required=True, help="The largest absolute error allowed."
 )
 dtype_option = click.option(
     "--dtype",

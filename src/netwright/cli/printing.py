@@ -1,7 +1,7 @@
 """What the commands print beside their own words: JSON values, claims and progress."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +26,23 @@ def json_ready(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def scope_words(where: Sequence[str], is_clamped: bool) -> str:
+    """The points of the box at which a claim holds."""
+    from netwright.network.summary import where_words
+
+    if not where:
+        return "wherever the formula is defined" if is_clamped else "on the whole box"
+    return "on the box" + where_words(where) + " and the formula is defined" * is_clamped
+
+
 def band_words(certificate: "Certificate") -> str | None:
     """The claim beyond the error bound, as an inequality; None if there is none."""
+    from netwright.network.summary import atol_words
+
     if certificate.rtol is not None:
         allowed = f"{certificate.rtol!r}*|f|"
         if certificate.atol:
-            allowed = f"({certificate.atol!r} + {allowed})"
+            allowed = f"({atol_words(certificate)} + {allowed})"
     elif certificate.side:
         allowed = rounded_up(certificate.error_bound)
     else:

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import netwright
-from netwright.cli.options import FormulaCommand, formula_text, json_option, seed_option
+from netwright.cli.options import (
+    FormulaCommand,
+    formula_text,
+    json_option,
+    one_tolerance,
+    seed_option,
+)
 from netwright.errors import InputError
 from netwright.rigor.decimals import rounded_down, rounded_up
 
@@ -21,7 +27,7 @@ if TYPE_CHECKING:
 @click.argument("function", metavar="FORMULA|FILE")
 @click.option("--dim", type=int, help="The number of variables x1...xd. A network has its own.")
 @click.option("--max-degree", type=int, default=8, show_default=True, help="The last degree.")
-@click.option("--tol", type=float, help="An L2 error: say what it asks of a shallow network.")
+@one_tolerance("An L2 error: say what it asks of a shallow network.")
 @click.option("-o", "--output", metavar="FILE", help="With --tol, build a shallow ReLU network.")
 @click.option("--circles", is_flag=True, help="Sample even what can be computed exactly.")
 @click.option("--plot", metavar="FILE", help="Draw the spectrum, as .png, .svg, .pdf or .jpg.")

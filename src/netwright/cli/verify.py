@@ -1,13 +1,22 @@
 """`netwright verify`: a second opinion on any network."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from netwright.cli.options import FormulaCommand, formula_text, json_option, on_option, seed_option
-from netwright.cli.printing import band_words, json_ready
+from netwright.cli.options import (
+    FormulaCommand,
+    formula_text,
+    json_option,
+    on_option,
+    seed_option,
+    tols_option,
+    where_option,
+)
+from netwright.cli.printing import band_words, json_ready, scope_words
 from netwright.errors import InputError, UndecidedError
 from netwright.rigor.decimals import rounded_down, rounded_up
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
@@ -22,7 +31,8 @@ _STATUS = {Verdict.PROVED: 0, Verdict.REFUTED: 1, Verdict.UNDECIDED: 3}
 @click.argument("network_file", metavar="NETWORK.onnx")
 @click.argument("formulas", metavar="[FORMULA]...", nargs=-1)
 @on_option
-@click.option("--tol", type=float, help="The largest absolute error allowed.")
+@where_option
+@tols_option
 @click.option("--output", type=int, metavar="K", help="Check only this output, counting from 0.")
 @click.option("--property", "vnnlib", metavar="FILE", help="A VNN-LIB file of unsafe conditions.")
 @click.option(
@@ -37,7 +47,8 @@ def command(
     network_file: str,
     formulas: tuple[str, ...],
     ranges: tuple[str, ...],
-    tol: float | None,
+    where: tuple[str, ...],
+    tol: float | list[float] | None,
     output: int | None,
     vnnlib: str | None,
     method: Literal["proof", "search"] | None,
@@ -57,24 +68,32 @@ def command(
     """
     from netwright import load, verify
 
-    if vnnlib is not None and (formulas or ranges or tol is not None or output is not None):
-        raise InputError("--property is a whole claim; give no formula, --on, --tol or --output")
-    if method == "proof" and (formulas or ranges or tol is not None or vnnlib is not None):
+    is_restated = bool(ranges or where or tol is not None)
+    if vnnlib is not None and (formulas or is_restated or output is not None):
+        raise InputError(
+            "--property is a whole claim; give no formula, --on, --where, --tol or --output"
+        )
+    if method == "proof" and (formulas or is_restated or vnnlib is not None):
         raise InputError("--method proof checks the file's own claim; give the file alone")
     network = load(network_file)
     claim, options = network.certificate, dict[str, Any](timeout=timeout, seed=seed)
     try:
         if vnnlib is not None:
             result = verify.check_property(network, vnnlib, **options)
-        elif not formulas and (claim is None or (not ranges and tol is None)):
+        elif not formulas and (claim is None or not is_restated):
             result = verify.check_certificate(network, output=output, method=method, **options)
             assert claim is not None
+            where = claim.where
             tol = claim.error_bound if result.output is None else claim.error_bounds[result.output]
         else:
-            result = _against_formulas(network, formulas, ranges, tol, output, timeout, seed)
+            if claim and not (ranges or where):  # the certificate's box comes with its conditions
+                where = claim.where
+            result = _against_formulas(network, formulas, ranges, where, tol, output, timeout, seed)
     except MemoryError:
         raise UndecidedError("out of memory; split the claim, or use a larger machine") from None
-    click.echo(_as_json(result, tol) if as_json else _words(result, tol, network))
+    if isinstance(tol, list) and result.output is not None:
+        tol = tol[result.output]
+    click.echo(_as_json(result, tol, where) if as_json else _words(result, tol, where, network))
     return _STATUS[result.verdict]
 
 
@@ -82,7 +101,8 @@ def _against_formulas(
     network: "Network",
     formulas: tuple[str, ...],
     ranges: tuple[str, ...],
-    tol: float | None,
+    where: tuple[str, ...],
+    tol: float | list[float] | None,
     output: int | None,
     timeout: float,
     seed: int,
@@ -99,8 +119,10 @@ def _against_formulas(
         raise InputError("give the largest error allowed, as in --tol 1e-4")
     box = claim.domain if claim and not ranges else parse_box(ranges)
     result = verify.check_formula(
-        network, texts, box, tol, output=output, timeout=timeout, seed=seed
+        network, texts, box, tol, where=where, output=output, timeout=timeout, seed=seed
     )
+    if claim is not None and claim.where and not where:
+        click.echo("note: the file's conditions are not used; give them with --where", err=True)
     if claim is not None and (unchecked := band_words(claim)):
         click.echo(
             f"note: the file's claim {unchecked} is not checked; give the file alone for that",
@@ -109,8 +131,9 @@ def _against_formulas(
     return result
 
 
-def _as_json(result: Verification, tol: float | None) -> str:
+def _as_json(result: Verification, tol: float | list[float] | None, where: Sequence[str]) -> str:
     facts = {key: value for key, value in asdict(result).items() if key != "claims" or value}
+    facts |= {"where": where} if where else {}
     evidence = {"evidence": "proved", "evaluation_error_evidence": "estimated"}
     return json.dumps(json_ready(facts | {"tol": tol} | evidence))
 
@@ -118,13 +141,15 @@ def _as_json(result: Verification, tol: float | None) -> str:
 def _proof_words(result: Verification, network: "Network") -> str:
     claim = network.certificate
     assert claim is not None
-    scope = "wherever the formula is defined" if claim.clamped else "on the whole box"
+    scope = scope_words(claim.where, bool(claim.clamped))
     claims = filter(None, [band_words(claim), f"error <= {rounded_up(result.error_upper)}"])
     lines = [f"proved: {each} {scope}, by the proof in the file" for each in claims]
     return "\n".join([*lines, *_rounding_words(result, network)])
 
 
-def _words(result: Verification, tol: float | None, network: "Network") -> str:
+def _words(
+    result: Verification, tol: float | list[float] | None, where: Sequence[str], network: "Network"
+) -> str:
     if result.method == "proof":
         return _proof_words(result, network)
     if result.proof_failure and result.verdict == Verdict.UNDECIDED and result.witness is None:
@@ -143,9 +168,13 @@ def _words(result: Verification, tol: float | None, network: "Network") -> str:
     else:
         verdict = result.claims["error_bounds"] if result.claims else result.verdict
         which = f" of output {result.output}" if len(network.outputs) > 1 else ""
+        against = (
+            "each output's tolerance" if isinstance(tol, list) else f"a tolerance of {tol:.6g}"
+        )
+        scope = f" {scope_words(where, False)}," if where else ""
         lines = [
-            f"{verdict}: {exactly}the largest error{which * (result.output is not None)} is in "
-            f"{bracket}, against a tolerance of {tol:.6g}"
+            f"{verdict}:{scope} {exactly}the largest error{which * (result.output is not None)} is "
+            f"in {bracket}, against {against}"
         ]
     if result.claims and network.certificate:
         lines.insert(0, f"{result.verdict}: the certificate as a whole")

@@ -12,19 +12,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from netwright.arguments import listed_tolerances
 from netwright.compiler.compile import compile
 from netwright.errors import InputError, NetwrightError
 from netwright.formats.atomic import write_atomically
 from netwright.formats.files import load, save
 from netwright.formula.box import make_box
-from netwright.formula.sources import Untraceable, formula_texts
+from netwright.formula.sources import Untraceable, condition_texts, formula_texts
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network
 from netwright.parallel import Workers, checked_executor, completed
 
-OPTIONS = ("tol", "rtol", "side", "activation", "dtype", "depth", "width", "minimize")
+OPTIONS = ("tol", "where", "rtol", "side", "activation", "dtype", "depth", "width", "minimize")
 _KEYS = ("name", "formula", "domain", *OPTIONS)
 _MISSPELT = {"tolerance": "tol", "on": "domain", "box": "domain"}
+_MISSPELT |= dict.fromkeys(["condition", "conditions", "constraint", "constraints"], "where")
 _NAME = re.compile(r"\w[\w .,+=()-]{0,119}")
 _RECORDS = ".netwright"  # what each file was made from, in the folder
 
@@ -128,6 +130,10 @@ def _checked(entry: object, defaults: Mapping[str, Any]) -> dict[str, Any]:
     if missing := {"formula", "domain"} - request.keys():
         raise InputError(f"it has no {min(missing)}")
     request["domain"] = make_box(request["domain"])
+    if conditions := condition_texts(request.pop("where", None), list(request["domain"])):
+        request["where"] = conditions
+    if len(tols := listed_tolerances(request.get("tol"))) > 1:
+        request["tol"] = tols  # an array would not be recorded in full
     try:
         request["formula"] = formula_texts(request["formula"], list(request["domain"]))
     except Untraceable:

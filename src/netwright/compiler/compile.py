@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netwright.arguments import check_count, listed_tolerances
 from netwright.arrays import Floats
 from netwright.checker.claim import Claim, check_claim
 from netwright.checker.intervals import Interval
@@ -41,8 +42,9 @@ _ROOM = 2.0**-24
 def compile(
     formula: object,
     domain: Mapping[Any, Any],
-    tol: float | None = None,
+    tol: float | Sequence[float] | None = None,
     *,
+    where: object = (),
     rtol: float | None = None,
     side: Literal["upper", "lower"] | None = None,
     activation: Activation = "relu",
@@ -62,7 +64,10 @@ def compile(
     domain
         Each variable's (lo, hi), in the order of the network's inputs.
     tol
-        The largest absolute error allowed in any output.
+        The largest absolute error allowed in any output, or a list with one for each output.
+    where
+        Conditions such as "p1 >= p2", as text, SymPy inequalities or functions. The formula need
+        be defined, and the bound holds, only on the part of the box where all of them hold.
     rtol
         A relative error: output and formula f may differ by `tol` + `rtol`·|f| at each point.
         `tol` may then be left out, unless f has a zero on the box.
@@ -82,7 +87,7 @@ def compile(
     Raises
     ------
     InputError
-        If the request is malformed, or the formula is undefined somewhere on the box.
+        If the request is malformed, the domain is empty, or the formula is undefined on it.
     UnreachableError
         If no network is found that meets it; the message says what can be met.
     UndecidedError
@@ -91,6 +96,7 @@ def compile(
     request = checked_request(
         domain,
         tol,
+        where=where,
         rtol=rtol,
         side=side,
         activation=activation,
@@ -103,7 +109,10 @@ def compile(
         texts = formula_texts(formula, list(request.ranges.box))
     except Untraceable:
         texts = []
-    network = _from_formulas(texts, request) if texts else _from_samples(formula, request)
+    count = len(listed_tolerances(tol))
+    if texts:
+        check_count(count, len(texts))
+    network = _from_formulas(texts, request) if texts else _from_samples(formula, request, count)
     return network if activation == "relu" else with_assumptions(network)
 
 
@@ -116,7 +125,7 @@ def _absolute_path(request: Request) -> Path:
 
 
 def _from_formulas(texts: list[str], request: Request) -> Network:
-    formulas = parse_all(texts, request.ranges.box)
+    formulas = parse_all(texts, request.ranges.whole)
     _output_names(texts)  # refuses before the work is done
     reduction = compile_relative if request.rtol else compile_sided
     with deep_recursion(), np.errstate(all="ignore"):
@@ -142,15 +151,16 @@ def _checked(compiled: Compiled, request: Request, is_clamped: bool, has_limits:
     """Layers that come with a proof, with the bounds that the checker finds in place of theirs."""
     if compiled.proof is None:
         return compiled
-    most = math.inf if request.rtol else request.tol
+    limits = [math.inf] * len(request.texts) if request.rtol else request.tols
     claim = Claim(
         formulas=request.texts,
-        box=dict(request.ranges.box),
-        error_bounds=[most] * len(request.texts),
+        box=dict(request.ranges.whole),
+        where=request.where,
+        error_bounds=limits,
         is_conditional=is_clamped,
         has_limits=has_limits,
         side=request.side.sign if request.side else 0,
-        band=(max(request.tol, compiled.atol), request.rtol) if request.rtol else None,
+        band=(_atols(compiled, request), request.rtol) if request.rtol else None,
     )
     layers = [(layer.weight, layer.bias) for layer in compiled.layers]
     try:
@@ -163,10 +173,16 @@ def _checked(compiled: Compiled, request: Request, is_clamped: bool, has_limits:
         raise UnreachableError(
             f"the network cannot be checked: {failure}; raise the tolerance or split the formula"
         ) from None
-    errors = tuple(min(float(error.magnitude) * (1 + _ROOM), most) for error in shown.errors)
+    errors = tuple(map(min, (float(each.magnitude) * (1 + _ROOM) for each in shown.errors), limits))
     return replace(
         compiled, error_bounds=errors, unit_bounds=tuple(map(_widened, shown.unit_bounds))
     )
+
+
+def _atols(compiled: Compiled, request: Request) -> tuple[float, ...]:
+    """The absolute part of each output's relative claim."""
+    tols = request.proportions or [request.tol] * len(compiled.error_bounds)
+    return tuple(max(tol, compiled.atol) for tol in tols)
 
 
 def _widened(bounds: Interval) -> Floats:
@@ -186,11 +202,11 @@ def _output_names(texts: Sequence[str]) -> tuple[str, ...]:
     return filled if any(names) else ()
 
 
-def _from_samples(source: object, request: Request) -> Network:
+def _from_samples(source: object, request: Request, count: int) -> Network:
     from netwright.compiler.surrogate.compile import compile_sampled
 
     try:
-        sampled = compile_sampled(source, request, _absolute_path(request))
+        sampled = compile_sampled(source, request, _absolute_path(request), count)
     except Unmet as failure:
         raise refusal(failure, request, None) from None
     return _certified(
@@ -214,7 +230,8 @@ def _certified(
     """With an `estimate`, `compiled` is proved only against surrogates of what `texts` name."""
     certificate = Certificate(
         formulas=tuple(texts),
-        domain=request.ranges.box,
+        domain=request.ranges.whole,
+        where=request.where,
         error_bounds=estimate.errors if estimate else compiled.error_bounds,
         evidence=Evidence.ESTIMATED if estimate else Evidence.PROVED,
         method=estimate.method if estimate else "",
@@ -222,7 +239,7 @@ def _certified(
         singularities=tuple(dict.fromkeys(singularities)),
         side=request.side,
         rtol=request.rtol or None,
-        atol=max(request.tol, compiled.atol) if request.rtol else 0.0,
+        atol=_atols(compiled, request) if request.rtol else 0.0,
         unit_bounds=compiled.unit_bounds,
         proof=compiled.proof.text() if compiled.proof and not estimate else None,
     )

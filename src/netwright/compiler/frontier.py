@@ -15,7 +15,7 @@ from netwright.compiler.lower.bound import lower_bound
 from netwright.compiler.lower.result import LowerBound, Norm, checked_depth
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.box import Box, make_box
-from netwright.formula.sources import formula_texts
+from netwright.formula.sources import condition_texts, formula_texts
 from netwright.network.network import Network
 from netwright.parallel import Workers, checked_executor, completed
 
@@ -54,6 +54,7 @@ class Frontier:
     domain: Box
     bound: LowerBound
     points: tuple[Point, ...]
+    where: tuple[str, ...] = ()
 
 
 def frontier(
@@ -61,6 +62,7 @@ def frontier(
     domain: Mapping[Any, Any],
     tol: float,
     *,
+    where: object = (),
     dtype: DTypeLike = "float64",
     norm: Norm = "sup",
     max_depth: int | None = None,
@@ -75,8 +77,8 @@ def frontier(
 
     Parameters
     ----------
-    formula, domain, tol, dtype
-        As for `compile`, which raises the same errors.
+    formula, domain, tol, where, dtype
+        As for `compile`, which raises the same errors; but `tol` is one number.
     norm
         That of the lower bounds, as for `lower_bound`. The networks meet `tol` in every norm.
     max_depth
@@ -93,10 +95,10 @@ def frontier(
     if train:
         training.check_ready(seed)
     box = make_box(domain)
-    texts = formula_texts(formula, list(box))
+    texts, conditions = formula_texts(formula, list(box)), condition_texts(where, list(box))
     progress("proving the lower bound")
-    bound = lower_bound(texts, box, tol, norm=norm)
-    build = partial(compile, texts, box, tol, dtype=dtype)
+    bound = lower_bound(texts, box, tol, where=conditions, norm=norm)
+    build = partial(compile, texts, box, tol, where=conditions, dtype=dtype)
     progress("compiling at any depth")
     built = [build()]
     depths = _depths(int(min(built[0].depth, limit)))
@@ -119,9 +121,9 @@ def frontier(
     points = [Point(depth, bound.units_at_least(depth), smallest(depth)) for depth in depths]
     if train:
         points = _with_training(
-            points, partial(training.train, texts, box, seed=seed), pool, progress
+            points, partial(training.train, texts, box, where=conditions, seed=seed), pool, progress
         )
-    return Frontier(tuple(texts), box, bound, tuple(points))
+    return Frontier(tuple(texts), box, bound, tuple(points), tuple(conditions))
 
 
 def _depths(last: int) -> list[int]:

@@ -6,6 +6,7 @@ and enter no bound.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from netwright.errors import UnreachableError
 from netwright.formula.definedness import at_point
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, walk
-from netwright.formula.ranges import Ranges
+from netwright.formula.ranges import NoPoint, Ranges
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 
@@ -39,7 +40,7 @@ def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> Unreach
     """The error for `failure`. `request` is the user's, and has no roots if it is sampled."""
     name, best, limits = request.dtype.name, failure.best, request.limits()
     units = "" if request.activation == "relu" else f" with {request.activation} units"
-    asked = f"a tolerance of {request.tol:g}"
+    asked = f"a tolerance of {_tolerance(request.tol, request)}"
     if request.rtol:
         asked = f"a relative tolerance of {request.rtol:g}"
     failed = f"{asked} was not proved{units} in {name}, rounding included"
@@ -68,13 +69,21 @@ def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> Unreach
     )
 
 
+def _tolerance(tol: float, request: Request) -> str:
+    """A tolerance as the user would give it: with those of the other outputs, if they differ."""
+    tols = request.scaled(tol) if request.proportions and request.tol else [tol]
+    return ",".join(f"{each:g}" for each in tols)
+
+
 def _reach(best: float, request: Request) -> str:
-    limits = request.limits()
+    limits, words = request.limits(), _tolerance(best, request)
     if request.roots and request.activation == "relu" and not request.rtol:
+        kind = "in these proportions " * bool(request.proportions)
         return (
-            f"with these constructions{limits and ' and '}{limits}, the best possible is {best:g}"
+            f"with these constructions{limits and ' and '}{limits}, the best possible {kind}is "
+            f"{words}"
         )
-    met = f"with `tol={best:g}` it can be met" if request.rtol else f"{best:g} can be met"
+    met = f"with `tol={words}` it can be met" if request.rtol else f"{words} can be met"
     return met + " without limits on depth and width" * bool(
         limits and request.activation != "relu"
     )
@@ -85,10 +94,9 @@ def obstacle(request: Request) -> Obstacle | None:
     """The first thing seen that keeps a network of this dtype out of the band, if any."""
     if found := next(_too_large(request), None):
         return found
-    for root in request.roots:
-        found = (
-            _too_steep(root, request) or _too_small(root, request) or _too_uncertain(root, request)
-        )
+    for root, tol in zip(request.roots, request.tols, strict=True):
+        own = request.with_tols([tol])
+        found = _too_steep(root, tol, request) or _too_small(root, own) or _too_uncertain(root, own)
         if found:
             return found
     return None
@@ -124,7 +132,7 @@ def _too_large(request: Request) -> Iterator[Obstacle]:
             )
 
 
-def _too_steep(root: Expr, request: Request) -> Obstacle | None:
+def _too_steep(root: Expr, tol: float, request: Request) -> Obstacle | None:
     """A runtime may flush a subnormal input to zero, so certificates allow for that."""
     ranges, tiny = request.ranges, float(np.finfo(request.dtype).tiny)
     given, values = dict(zip(ranges.variables, ranges.points, strict=True)), ranges.samples(root)
@@ -133,9 +141,7 @@ def _too_steep(root: Expr, request: Request) -> Obstacle | None:
         sign = 1 if hi >= -lo else -1
         there = np.clip(here + sign * tiny, lo, hi)
         changes = abs(sample(root, given | {variable: there}) - values)
-        changes[
-            ~(changes > request.tol + request.rtol * abs(values)) | (abs(here) > 2**20 * tiny)
-        ] = 0
+        changes[~(changes > tol + request.rtol * abs(values)) | (abs(here) > 2**20 * tiny)] = 0
         if changes[worst := changes.argmax()] > _ORDINARY * request.largest:
             name = variable.name
             remedy = f"keep the range of {name} further from 0"
@@ -154,9 +160,10 @@ def _range_that_compiles(name: str, request: Request) -> str:
     for clearance in _CLEARANCES:
         if float(np.finfo(request.dtype).tiny) < clearance < max(-lo, hi):
             ends = (clearance, hi) if lo >= 0 else (lo, -clearance)
-            ranges = Ranges({**request.ranges.box, name: ends})
-            if attempt(replace(request, ranges=ranges)):
-                return ": {}={!r}:{!r} can be met".format(name, *ends)
+            with suppress(NoPoint):
+                ranges = Ranges({**request.ranges.whole, name: ends}, request.ranges.conditions)
+                if attempt(replace(request, ranges=ranges)):
+                    return ": {}={!r}:{!r} can be met".format(name, *ends)
     return ""
 
 

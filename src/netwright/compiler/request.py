@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -11,14 +11,16 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netwright.arguments import checked_tolerance, whole_number
+from netwright.arguments import checked_tolerance, listed_tolerances, whole_number
+from netwright.arrays import Floats
 from netwright.compiler.result import Compiled
 from netwright.errors import InputError
-from netwright.formula.box import make_box
+from netwright.formula.box import make_box, restricted
 from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
+from netwright.formula.sources import condition_texts
 from netwright.network.certificate import Side, checked_side
-from netwright.rigor.interval import Interval
+from netwright.rigor.interval import Interval, float_bounds
 from netwright.rigor.roundoff import quiet
 
 Activation = Literal["relu", "tanh", "sigmoid"]
@@ -27,20 +29,23 @@ Objective = Literal["units", "switching", "depth"]
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """A network with an output for each root f, within `tol` + `rtol`·|f| of it on a box.
+    """A network with an output for each root f, within `tol` + `rtol`·|f| of it on a domain.
 
     A path that needs something else of another path passes on a changed copy.
 
     Attributes
     ----------
     ranges
-        The box, and what has been proved of expressions on it so far.
+        The domain, and what has been proved of expressions on it so far.
     depth, width, minimize, side, activation
         As for `compile`.
     share
         `tol` is this part of the user's tolerance, in which refusals give their advice.
-    texts
-        The user's formulas, for messages.
+    texts, where
+        The user's formulas and conditions.
+    proportions
+        The outputs' tolerances, if they differ. `tol` is then the least, and the others stay in
+        proportion when it is replaced.
     """
 
     roots: list[Expr]
@@ -55,10 +60,45 @@ class Request:
     activation: Activation = "relu"
     share: float = 1.0
     texts: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+    proportions: tuple[float, ...] = ()
 
-    def absolute(self, tol: float) -> "Request":
-        """The same with only an absolute tolerance."""
-        return replace(self, tol=tol, rtol=0.0)
+    @property
+    def tols(self) -> list[float]:
+        """The absolute tolerance of each output. Outputs with one root share the least."""
+        if not self.proportions:
+            return [self.tol] * len(self.roots)
+        pairs = list(zip(self.roots, self.scaled(self.tol), strict=True))
+        least = dict(sorted(pairs, key=lambda pair: -pair[1]))
+        return [least[root] for root in self.roots]
+
+    def scaled(self, tol: float) -> list[float]:
+        """The `proportions`, scaled so that the least is `tol`."""
+        if tol == (least := min(self.proportions)):
+            return list(self.proportions)
+        scale = Fraction(tol) / Fraction(least)
+        return [float_bounds(Fraction(each) * scale)[0] for each in self.proportions]
+
+    @property
+    def weights(self) -> Floats:
+        """What turns each output's error into its like for the tightest output."""
+        return np.array([1.0 if tol == self.tol else self.tol / tol for tol in self.tols])
+
+    def is_met_by(self, bounds: Sequence[float]) -> bool:
+        return all(bound <= tol for bound, tol in zip(bounds, self.tols, strict=True))
+
+    def with_tols(self, tols: Sequence[float]) -> "Request":
+        """The same with an absolute tolerance for each output, or one for all."""
+        return replace(self, tol=min(tols), proportions=tuple(tols) * (len(set(tols)) > 1))
+
+    def of_output(self, k: int) -> "Request":
+        """The same for one output alone."""
+        alone = replace(self, roots=self.roots[k : k + 1], texts=self.texts[k : k + 1])
+        return alone.with_tols(self.tols[k : k + 1])
+
+    def absolute(self, *tols: float) -> "Request":
+        """The same with only absolute tolerances: one for each output, or one for all."""
+        return replace(self, rtol=0.0).with_tols(tols)
 
     def unlimited(self) -> "Request":
         """The same at any depth and width."""
@@ -85,13 +125,14 @@ class Request:
 
     @quiet
     def allowed(self, values: Interval) -> Interval:
-        """Enclose tol + rtol·|f|, for f among `values`."""
+        """Enclose tol + rtol·|f|, for f among `values`. It is the tightest output's."""
         return abs(values) * self.rtol + self.tol
 
     @property
     def largest(self) -> float:
-        """The largest magnitude that any root is seen to take."""
-        return max(float(abs(self.ranges.samples(root)).max()) for root in self.roots)
+        """The largest finite magnitude that any root is seen to take. A step may overflow."""
+        sizes = (abs(self.ranges.samples(root)) for root in self.roots)
+        return max(float(each[np.isfinite(each)].max(initial=0.0)) for each in sizes)
 
     @property
     def is_in_range(self) -> bool:
@@ -110,6 +151,7 @@ def checked_request(
     domain: Mapping[Any, Any],
     tol: object,
     *,
+    where: object,
     rtol: object,
     side: object,
     activation: Activation,
@@ -120,7 +162,8 @@ def checked_request(
 ) -> Request:
     """The arguments of `compile` as a request that has no roots yet."""
     box, kind = make_box(domain), checked_dtype(dtype)
-    (tol, rtol), side = _checked_tolerances(tol, rtol), checked_side(side)
+    pairs = [_checked_tolerances(each, rtol) for each in listed_tolerances(tol)]
+    tols, rtol, side = [each for each, _ in pairs], pairs[0][1], checked_side(side)
     for name, limit in (("depth", depth), ("width", width)):
         if limit is not None:
             whole_number(limit, f"the {name}", 1)
@@ -129,7 +172,9 @@ def checked_request(
     check_activation(activation)
     if activation != "relu" and minimize == "switching":
         raise InputError(f"{activation} units do not switch; minimize units or depth instead")
-    return Request([], Ranges(box), tol, kind, depth, width, minimize, rtol, side, activation)
+    texts = tuple(condition_texts(where, list(box)))
+    options = kind, depth, width, minimize, rtol, side, activation
+    return Request([], restricted(box, texts), 0.0, *options, where=texts).with_tols(tols)
 
 
 def _checked_tolerances(tol: object, rtol: object) -> tuple[float, float]:

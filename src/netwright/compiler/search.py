@@ -80,7 +80,9 @@ class _Paths:
     def _is_loose(self, request: Request, share: float) -> bool:
         """Whether one variable's tolerance is at least a share of every formula's range."""
         spans = (np.ptp(request.ranges.samples(root)) for root in request.roots)
-        return self._is_univariate and all(request.tol >= share * span for span in spans)
+        return self._is_univariate and all(
+            tol >= share * span for tol, span in zip(request.tols, spans, strict=True)
+        )
 
     def _unlimited(self, request: Request) -> Compiled:
         try:

@@ -28,20 +28,21 @@ def compile_sided(request: Request, path: Path) -> Compiled:
     """As `path(request)`, with every output proved to stay on the request's side of its root."""
     if (side := request.side) is None:
         return path(request)
-    half = float_bounds(Fraction(request.tol) / 2)[0]
     # A tolerance far above the formula's size must not shift it out of the dtype's range.
-    half = min(half, max(request.largest, float(np.finfo(request.dtype).max) * 2.0**-16))
+    most = max(request.largest, float(np.finfo(request.dtype).max) * 2.0**-16)
+    halves = [min(float_bounds(Fraction(tol) / 2)[0], most) for tol in request.tols]
 
     def build_shifted(shifts: Sequence[float]) -> Compiled:
         roots = [shifted(f, side.sign * c) for f, c in zip(request.roots, shifts, strict=True)]
-        return path(replace(request, roots=roots, tol=half, side=None, share=request.share / 2))
+        centred = replace(request, roots=roots, side=None, share=request.share / 2)
+        return path(centred.with_tols(halves))
 
-    shifts = [half] * len(request.roots)
+    shifts = halves
     best = build_shifted(shifts)
     errors = best.error_bounds
     with suppress(NetwrightError):
         for _ in range(3):
-            trial = [2 * error if _ROOMY * error < half else half for error in errors]
+            trial = [2 * e if _ROOMY * e < c else c for e, c in zip(errors, halves, strict=True)]
             if trial == shifts:
                 break
             closer = build_shifted(trial)

@@ -11,14 +11,17 @@ import numpy as np
 from netwright.arguments import whole_number
 from netwright.arrays import Floats
 from netwright.formats.torch_files import torch_library
-from netwright.formula.box import Box
+from netwright.formula.box import Box, restricted
 from netwright.formula.evaluate import evaluate, sample_step
-from netwright.formula.expr import variable
-from netwright.formula.parser import parse_all
+from netwright.formula.expr import Expr
+from netwright.formula.extension import extend
+from netwright.formula.parser import deep_recursion, parse_all
+from netwright.formula.ranges import Ranges
 from netwright.network.certificate import Evidence
 
 STEPS = 1500
 _POINTS, _TEST_POINTS = 1024, 32 * 1024
+_MAX_DRAWS = 32  # of all the points, to find enough in the domain
 _MAX_WORK = 300_000  # multiplications a point, with each unit as 50
 
 
@@ -45,14 +48,23 @@ def is_affordable(sizes: Sequence[int]) -> bool:
 
 
 def train(
-    formulas: Sequence[str], box: Box, widths: Sequence[int], *, seed: int = 0, steps: int = STEPS
+    formulas: Sequence[str],
+    box: Box,
+    widths: Sequence[int],
+    *,
+    where: Sequence[str] = (),
+    seed: int = 0,
+    steps: int = STEPS,
 ) -> Trained:
     """Fit the mean squared error in float64: two thirds of the steps by Adam, the rest by L-BFGS.
 
     Inputs and outputs are normalised. The result depends on `seed` and on no global state.
     """
     torch, random = torch_library(), np.random.default_rng(seed)
-    x, y = _data(formulas, box, _POINTS, random)
+    ranges = restricted(box, where)
+    with deep_recursion(), np.errstate(all="ignore"):
+        roots = [extend(formula, ranges).root for formula in parse_all(formulas, box)]
+    x, y = _data(roots, ranges, _POINTS, random)
     centre = y.min(axis=0) / 2 + y.max(axis=0) / 2
     spread = float(abs(y - centre).max()) or 1.0
     inputs, wanted = torch.tensor(x), torch.tensor((y - centre) / spread)
@@ -96,7 +108,7 @@ def train(
             adam.param_groups[0]["lr"] = 1e-2 * 0.01 ** (step / (steps - polish))
             adam.step(loss)
         lbfgs.step(loss)
-        x, y = _data(formulas, box, _TEST_POINTS, random)
+        x, y = _data(roots, ranges, _TEST_POINTS, random)
         with torch.no_grad():
             for array, kept in zip(parameters, best, strict=True):
                 array.copy_(kept)
@@ -109,16 +121,34 @@ def train(
 
 
 def _data(
-    formulas: Sequence[str], box: Box, count: int, random: np.random.Generator
+    roots: Sequence[Expr], ranges: Ranges, count: int, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """A Latin hypercube (count, inputs) in [-1, 1], and the values (count, outputs) on the box."""
-    strata = random.permuted(np.tile(np.arange(count), (len(box), 1)), axis=1)
-    shares = (strata + random.uniform(size=strata.shape)) / count
-    points = {
-        variable(name): np.clip(lo * (1 - row) + hi * row, lo, hi)
-        for row, (name, (lo, hi)) in zip(shares, box.items(), strict=True)
-    }
-    values = evaluate([each.root for each in parse_all(formulas, box)], points, sample_step)
+    """Points (count, inputs) of the domain, with its box scaled to [-1, 1], and their values.
+
+    They come from Latin hypercubes. A domain that those seldom hit is filled from chords instead.
+    """
+    lo, hi = ranges.limits.lo[:, None], ranges.limits.hi[:, None]
+
+    def placed(shares: Floats) -> Floats:
+        return np.clip(lo * (1 - shares) + hi * shares, lo, hi)
+
+    shares = np.empty((len(lo), 0))
+    for _ in range(_MAX_DRAWS):
+        strata = random.permuted(np.tile(np.arange(count), (len(lo), 1)), axis=1)
+        drawn = (strata + random.uniform(size=strata.shape)) / count
+        shares = np.hstack([shares, drawn[:, ranges.region.seems_to_contain(placed(drawn))]])
+        if shares.shape[1] >= count:
+            break
+    shares = shares[:, :count]
+    points = placed(shares)
+    if missing := count - shares.shape[1]:
+        a, b = (
+            ranges.points[:, random.integers(ranges.points.shape[1], size=missing)] for _ in "ab"
+        )
+        more = ranges.region.drawn_in(a + (b - a) * random.uniform(size=missing), a)
+        points = np.hstack([points, more])
+        shares = np.hstack([shares, (more - lo) / np.where(lo < hi, hi - lo, 1.0)])
+    values = evaluate(roots, dict(zip(ranges.variables, points, strict=True)), sample_step)
     return 2 * shares.T - 1, np.column_stack([np.broadcast_to(v, count) for v in values])
 
 

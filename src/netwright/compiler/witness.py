@@ -15,12 +15,15 @@ from netwright.checker import taylor
 from netwright.checker.formulas import Graph, Node
 from netwright.checker.gaps import Gap
 from netwright.checker.identities import Facts
+from netwright.checker.intervals import Interval
 from netwright.checker.ranges import FIRST_DIRECTION, LEAF, halves
 from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Derivations
+from netwright.formula import implicit
 from netwright.formula.expr import Expr, call, walk
-from netwright.formula.operators import Operator, Tabulated
+from netwright.formula.operators import Operator
 from netwright.formula.ranges import Ranges
+from netwright.formula.series import Series
 from netwright.rigor.bisection import Partition
 from netwright.rigor.conversion import from_checker, jet_from_checker, jet_to_checker, to_checker
 
@@ -45,12 +48,15 @@ class Witness:
         self._ranges, self._rows = ranges, dict[Expr, int]()
         self._functions = dict(taylor.FUNCTIONS)
         self.record: Record = {"nodes": [], "ranges": [], "offsets": ["0"] * len(roots)}
-        for node in (*roots, *others):
+        for node in (*roots, *others, *ranges.conditions):
             self.row(node)
         steps = derivations.explain(equations) if derivations else []
         self.record["equations"] = [[rule, *map(self.row, nodes)] for rule, *nodes in steps]
         graph = Graph(len(ranges.variables), self._functions)
-        self.facts = Facts(graph, to_checker(ranges.limits), self.record)
+        self.facts = Facts(graph, Interval(*np.array(list(ranges.whole.values())).T), self.record)
+        if ranges.conditions:
+            self.record["box"] = [list(ends) for ends in ranges.box.values()]
+            self.facts.restrict(list(map(self.node, ranges.conditions)), self.record["box"])
         for root in roots:
             self.facts.define(self.node(root), is_given=True)
         self.facts.replay(self.record["equations"])
@@ -58,11 +64,13 @@ class Witness:
     def row(self, root: Expr) -> int:
         """The place of a node in the table, to which it is added if need be."""
         for node in walk([root], self._rows):
+            if node in self._rows:  # a nested call has added it
+                continue
             self._rows[node] = len(self._rows)
             args = [self._rows[arg] for arg in node.args]
             if node.op == "var":
                 args = [self._ranges.variables.index(node)]
-            if isinstance(node.op, Tabulated):
+            if isinstance(node.op, Series):
                 self._functions[node.op] = _Tabulated(abs, None, operator=node.operator)
             self.record["nodes"].append([node.op, args, [str(number) for number in node.numbers]])
             for partition in self._ranges.partitions.get(node, ()):
@@ -72,6 +80,10 @@ class Witness:
                 and (either := call("max", *node.args[::-1])) in self._ranges.partitions
             ):
                 self.row(either)
+            if implicit.is_root(node):  # the checker makes these itself, and needs their trees
+                for part in implicit.bracket(node):
+                    if any(each in self._ranges.partitions for each in walk([part], self._rows)):
+                        self.row(part)
         return self._rows[root]
 
     def node(self, node: Expr) -> Node:

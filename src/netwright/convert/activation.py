@@ -208,6 +208,7 @@ def _certificate(source: Network, box: Box, compiled: Compiled) -> Certificate |
         domain=box,
         error_bounds=tuple((Interval(claim.error_bounds) + Interval(compiled.error_bounds)).hi),
         evidence=claim.evidence,
+        where=claim.where,
         clamped=claim.clamped,
         singularities=claim.singularities,
         assumptions=claim.assumptions,

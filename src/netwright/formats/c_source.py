@@ -255,6 +255,8 @@ def _comment(network: Network, prototype: str) -> str:
         lines += _quoted(f"input[{k}]", name)
         if claim:
             lines[-1] += " in [{!r}, {!r}]".format(*claim.domain[name])
+    for text in claim.where if claim else ():
+        lines += _quoted("only where", text)
     for k, name in enumerate(network.outputs):
         lines += _quoted(f"output[{k}]", name)
         if claim:
@@ -265,18 +267,25 @@ def _comment(network: Network, prototype: str) -> str:
             lines.append("Evidence: unchecked. Nothing ties the claims here to these weights;")
             lines.append("run netwright verify on the network's file before you rely on them.")
         else:
-            lines.append(f"Evidence: {claim.evidence}, on these ranges only, rounding included.")
+            scope = "these ranges" + " and conditions" * bool(claim.where)
+            lines.append(f"Evidence: {claim.evidence}, on {scope} only, rounding included.")
         if claim.side:
             lines.append(
                 f"No output is ever {'below' if claim.side.sign > 0 else 'above'} its formula."
             )
-        if claim.rtol is not None:
+        if isinstance(claim.atol, tuple):
+            lines += [
+                f"output[{k}] is also within {atol!r} + {claim.rtol!r} * |its formula|."
+                for k, atol in enumerate(claim.atol)
+            ]
+        elif claim.rtol is not None:
             lines.append(f"Each is also within {claim.atol!r} + {claim.rtol!r} * |its formula|.")
         notes = [("Method:", claim.method)] * bool(claim.method)
         notes += [("Assumed:", text) for text in claim.assumptions]
         if 0 in claim.error_bounds:  # any other bound allows for flushing
             notes.append(("Assumed:", "subnormal numbers are not flushed to zero"))
         notes += [("Only where defined:", text) for text in claim.clamped]
+        notes += [("The formula stands for its limit at:", text) for text in claim.singularities]
         lines += [line for note in notes for line in _quoted(*note)]
     else:
         lines.append("The network has no certificate, so no error bound is claimed.")

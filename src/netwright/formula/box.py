@@ -1,19 +1,21 @@
-"""Boxes: a closed range for each named variable, in the order of the inputs."""
+"""Boxes, with a closed range for each input in order, and the domains that conditions cut out."""
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from netwright.errors import InputError
+from netwright.errors import InputError, UndecidedError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
-from netwright.formula.parser import NAME, Formula
+from netwright.formula.expr import Expr, variable
+from netwright.formula.parser import NAME, Formula, deep_recursion, parse_condition
 from netwright.formula.ranges import Ranges
+from netwright.formula.region import Region
 
-MAX_VARIABLES = 1000
+MAX_VARIABLES = MAX_CONDITIONS = 1000
 _NOT_FINITE = ("inf", "infinity", "oo", "nan")
 
 Box: TypeAlias = dict[str, tuple[float, float]]
@@ -47,6 +49,45 @@ def make_box(ranges: Mapping[Any, Any]) -> Box:
             raise InputError(f"the range of {name} is reversed: {lo} is above {hi}; swap the ends")
         box[name] = (lo, hi)
     return box
+
+
+def restricted(box: Mapping[str, tuple[float, float]], where: Sequence[str]) -> Ranges:
+    """The ranges on the part of a box where the conditions hold.
+
+    Each must be defined wherever those before it hold.
+    """
+    conditions: list[Expr] = []
+    with deep_recursion(), np.errstate(all="ignore"):
+        formulas = [formula for text in where for formula in parse_condition(text, box)]
+        if len(formulas) > MAX_CONDITIONS:
+            raise InputError(
+                f"`where` is past the limit of {MAX_CONDITIONS:,} conditions; use fewer"
+            )
+        plain = Ranges(box)
+        for formula in formulas:
+            if not (conditions and _is_defined(formula, plain)):
+                earlier = Ranges(box, conditions) if conditions else plain
+                if clamped := check_defined(formula, earlier):
+                    raise UndecidedError(
+                        f"cannot prove that {clamped[0]} is defined, in the condition "
+                        f"{formula.text!r:.100}; put a condition that keeps it defined before it"
+                    )
+            conditions.append(formula.root)
+        return Ranges(box, list(dict.fromkeys(conditions)))
+
+
+def region_of(box: Mapping[str, tuple[float, float]], where: Sequence[str]) -> Region:
+    """Where some conditions hold, to test points. It makes none of the checks of `restricted`."""
+    with deep_recursion():
+        roots = [formula.root for text in where for formula in parse_condition(text, box)]
+    return Region([variable(name) for name in box], roots)
+
+
+def _is_defined(formula: Formula, ranges: Ranges) -> bool:
+    try:
+        return not check_defined(formula, ranges)
+    except (InputError, UndecidedError):
+        return False
 
 
 def parse_box(options: Iterable[str]) -> Box:

@@ -1,7 +1,8 @@
 """Proved ranges of expressions over a box, as tight as their use needs.
 
 Plain interval arithmetic comes first. Where that is loose, branch and bound cuts a `Space` into
-cells, and the mean value form sharpens the enclosure on each.
+cells, and the mean value form sharpens the enclosure on each. Conditions narrow the nodes that
+`checker.conditions` relates to them, and rule out the cells on which they fail.
 """
 
 import itertools
@@ -13,29 +14,62 @@ from functools import partial
 import numpy as np
 
 from netwright.arrays import Bools, Floats
+from netwright.checker.conditions import Conditions
+from netwright.errors import InputError
+from netwright.formula import implicit
 from netwright.formula.evaluate import enclose, enclose_step, evaluate, expand, sample, sample_step
 from netwright.formula.expr import Expr, variable, walk
+from netwright.formula.region import Region
 from netwright.rigor.bisection import Partition
+from netwright.rigor.conversion import from_checker, to_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
 from netwright.rigor.roundoff import quiet
 
 EMPTY = Interval(np.inf, -np.inf)
 _SAMPLES = 512
+_DECADES = 1e3  # the ratio of its ends past which uniform samples miss most of a range
 _MAX_SHARED = 4  # nodes that are cut as if they were variables
 _MAX_GRADIENT = 16  # variables; past this the mean-value form costs more than it saves
+_MAX_LINKED = 6  # variables; past this, a range is not subdivided for the conditions alone
+_ROUNDS = 3  # in which conditions narrow each other's parts; the checker takes more
+
+
+class NoPoint(InputError):
+    """No point was found at which the conditions hold. If it `is_proved`, there is none."""
+
+    def __init__(self, is_proved: bool) -> None:
+        super().__init__(
+            "the domain is empty: the conditions in `where` hold at no point of the box; correct "
+            "them, or widen the box"
+            if is_proved
+            else "no point of the box was found at which the conditions in `where` hold, so the "
+            "domain is empty or too thin; loosen them, or solve an equation among them for one "
+            "variable and put that into the formula"
+        )
+        self.is_proved = is_proved
+
+    def __reduce__(self) -> tuple[type["NoPoint"], tuple[bool]]:
+        return NoPoint, (self.is_proved,)
 
 
 class Ranges:
-    """What is known of every node on one box.
+    """What is known of every node on one domain: the part of a box where `conditions` are ≥ 0.
 
     Each range holds wherever its node is defined. Samples only say where to look and when to
     stop; they never enter a range. `partitions` has the subdivisions behind each node's range,
     from which the checker can prove it again.
+
+    The conditions must be defined as `formula.box.restricted` checks. `whole` is the box as it is
+    given, and `box` and `limits` are a box around the domain, which may be smaller. `points` lie
+    in the domain as floating point sees it. Raises `NoPoint` if none is found.
     """
 
-    def __init__(self, box: Mapping[str, tuple[float, float]]) -> None:
-        self.box = box
+    def __init__(
+        self, box: Mapping[str, tuple[float, float]], conditions: Sequence[Expr] = ()
+    ) -> None:
+        self.whole = self.box = box
+        self.conditions = tuple(conditions)
         self.variables = [variable(name) for name in box]
         self.limits = Interval(*np.array(list(box.values())).reshape(-1, 2).T)
         self.points = _spread_points(self.limits)
@@ -44,6 +78,83 @@ class Ranges:
         self._seen: dict[Expr, tuple[float, float]] = {}
         self._tight: set[Expr] = set()
         self.partitions: dict[Expr, list[Partition]] = {}
+        self.region = Region(self.variables, self.conditions)
+        self._implications, self._in_conditions = Conditions(()), set(walk(self.conditions))
+        if self.conditions:
+            self._restrict()
+
+    @quiet
+    def _restrict(self) -> None:
+        """Narrow the conditions' own parts, move the points into the domain, and shrink the box."""
+        nodes = walk(self.conditions)
+        if any(self.of(condition).hi < 0 for condition in self.conditions):
+            raise NoPoint(is_proved=True)
+        self._implications = Conditions(self.conditions)
+        for _ in range(_ROUNDS):
+            # No node sees what this round found of another, so their order does not matter.
+            for node, bounds in [(node, self._implied(node)) for node in nodes]:
+                if node.args:
+                    bounds = bounds.meet(enclose_step(node, [self.of(arg) for arg in node.args]))
+                self._proved[node] = span = self.of(node).meet(bounds)
+                if span.lo > span.hi:
+                    raise NoPoint(is_proved=True)
+        self._shrink_box()
+        points = _spread_points(self.limits)
+        anchors = self.region.anchors(self.limits, points)
+        if not anchors.size:
+            anchors = self._anchors_in_cells()
+        self.points = self.region.spread(self.limits, points, anchors)
+        self._sampled = dict(zip(self.variables, self.points, strict=True))
+        loose = [v for v in nodes if v.op == "var" and len(self.linked([v])) <= _MAX_LINKED]
+        for v, partition in [(v, self._outline(v)) for v in loose]:
+            self.narrow_by(v, partition)
+        self._shrink_box()
+
+    def _shrink_box(self) -> None:
+        """A range does not shrink to one value, since its variable would then be a constant."""
+        spans = {v.name: self.of(v) for v in self.variables}
+        self.box = {
+            name: (float(span.lo) + 0.0, float(span.hi) + 0.0) if span.lo < span.hi else ends
+            for (name, ends), span in zip(self.box.items(), spans.values(), strict=True)
+        }
+        self.limits = Interval(*np.array(list(self.box.values())).T)
+
+    def _outline(self, v: Expr) -> Partition:
+        """Cells that show how far a variable goes, to a small share of what its samples span."""
+        partition, (least, most) = self.partition(v), self.seen(v)
+        for _ in range(40 if len(self.linked([v])) == 1 else 12):
+            beyond = np.maximum(least - partition.values.lo, partition.values.hi - most)
+            slack = (most - least) * (1e-9 if len(partition.labels) == 1 else 0.25)
+            if not partition.refine(beyond - slack, 32):
+                break
+        return partition
+
+    def _anchors_in_cells(self) -> Floats:
+        """Branch and bound on the least of the conditions, for a domain that samples miss."""
+        partition = Partition(self.limits, self.region.least)
+        for _ in range(60):
+            if not partition.refine(
+                np.where(partition.values.hi < 0, 0, 1 + partition.values.hi), 64
+            ):
+                break
+        if partition.values.hi.max() < 0:
+            raise NoPoint(is_proved=True)
+        if not (anchors := self.region.anchors(self.limits, partition.cells.middle)).size:
+            raise NoPoint(is_proved=False)
+        return anchors
+
+    def _implied(self, node: Expr) -> Interval:
+        bounds = self._implications.bounds(node, lambda part: to_checker(self._proved[part]))
+        return from_checker(bounds)
+
+    def _derive(self, node: Expr) -> None:
+        """A node's range from those of its arguments, and from the conditions."""
+        fresh = enclose_step(node, [self.of(arg) for arg in node.args])
+        self._proved[node] = (
+            fresh.clip(*_ends(self._proved[node])) if node in self._proved else fresh
+        )
+        if self._implications.roots and node not in self._in_conditions:
+            self.narrow(node, *map(float, _ends(self._implied(node))))
 
     def samples(self, root: Expr) -> Floats:
         """The node's floating-point values at `points`."""
@@ -60,8 +171,8 @@ class Ranges:
 
     def of(self, root: Expr) -> Interval:
         """The best range known, or else the one that follows from those of the arguments."""
-        for node in walk([root], self._proved):
-            self._proved[node] = enclose_step(node, [self._proved[arg] for arg in node.args])
+        for node in () if root in self._proved else walk([root], self._proved):
+            self._derive(node)
         return self._proved[root]
 
     def narrow(self, node: Expr, lo: float, hi: float) -> None:
@@ -81,18 +192,25 @@ class Ranges:
         for node in walk([root], self._tight):
             self._tight.add(node)
             if node.args:
-                fresh = enclose_step(node, [self.of(arg) for arg in node.args])
-                self._proved[node] = fresh.clip(*_ends(self._proved.get(node, fresh)))
-                # Only arguments that share a variable make plain intervals loose.
-                if sum(len(arg.variables) for arg in node.args) > len(node.variables):
+                self._derive(node)
+                if self._are_dependent(node.args) or implicit.is_root(node):
                     self._subdivide(node)
         return self.of(root)
+
+    def _are_dependent(self, args: Sequence[Expr]) -> bool:
+        """Only arguments that share a variable, or a condition, make plain intervals loose."""
+        sets = [arg.variables for arg in args]
+        if self.conditions and not _overlap(sets) and len(args) > 1:
+            sets = [frozenset(v.name for v in self.linked(self.inputs_of(arg))) for arg in args]
+            return _overlap(sets) and len(frozenset().union(*sets)) <= _MAX_LINKED
+        return _overlap(sets)
 
     def _subdivide(self, node: Expr) -> None:
         least, most = self.seen(node)
         if not math.isfinite(most - least) or _excess(self.of(node), least, most) <= 0:
             return
-        inputs, partition = self.inputs_of(node), self.partition(node)
+        inputs, partition = self.linked(self.inputs_of(node)), self.partition(node)
+        region = self.region_of(inputs)
         widths = []
         for turn in range(40):
             widths.append(partition.values.hi.max() - partition.values.lo.min())
@@ -104,6 +222,7 @@ class Ranges:
             if not partition.refine(_excess(partition.values, least, most), 32):
                 break
             middles = partition.cells[: len(inputs), -64:].middle
+            middles = middles[:, region.seems_to_contain(middles)]
             values = sample(node, dict(zip(inputs, middles, strict=True)))
             least, most = (
                 np.fmin.reduce(values, initial=least),
@@ -114,14 +233,29 @@ class Ranges:
     def inputs_of(self, node: Expr) -> list[Expr]:
         return [v for v in self.variables if v.name in node.variables]
 
+    def linked(self, inputs: Sequence[Expr]) -> list[Expr]:
+        """Some variables, and after them those that a chain of conditions ties to them."""
+        names, count = {v.name for v in inputs}, 0
+        while count < len(names):
+            count = len(names)
+            names.update(*[c.variables for c in self.conditions if c.variables & names])
+        names -= {v.name for v in inputs}
+        return [*inputs, *(v for v in self.variables if v.name in names)]
+
+    def region_of(self, linked: Sequence[Expr]) -> Region:
+        """The domain as it bears on variables that `linked` gave."""
+        names = {v.name for v in linked}
+        return Region(linked, [c for c in self.conditions if c.variables & names])
+
     def points_of(self, node: Expr) -> Floats:
         """The rows of `points` that belong to `inputs_of(node)`."""
         return self.points[[v.name in node.variables for v in self.variables]]
 
     def partition(self, root: Expr) -> Partition:
-        """Branch and bound on a node. The leading directions are `inputs_of(root)`."""
+        """Branch and bound on a node. The leading directions are `linked(inputs_of(root))`."""
         inputs = self.inputs_of(root)
-        space = Space([root], inputs, self.of)
+        region = self.region_of(self.linked(inputs))
+        space = Space([root], region.variables, self.of, region.conditions)
 
         def natural(cells: Interval) -> Interval:
             (value,), empty = space.enclose(cells)
@@ -129,6 +263,10 @@ class Ranges:
 
         sharpen = partial(mean_value, root, inputs) if len(inputs) <= _MAX_GRADIENT else None
         return Partition(space.box, natural, sharpen, labels=space.directions)
+
+
+def _overlap(sets: Sequence[frozenset[str]]) -> bool:
+    return sum(map(len, sets)) > len(frozenset().union(*sets))
 
 
 def _excess(values: Interval, least: float, most: float) -> Floats:
@@ -158,21 +296,31 @@ def _spread_points(limits: Interval) -> Floats:
         corners = np.column_stack([np.zeros(count), np.ones(count), shares.round()])
     shares = np.column_stack([np.full(count, 0.5), corners, shares])
     lo, hi = limits.lo[:, None], limits.hi[:, None]
-    return np.clip(lo * (1 - shares) + hi * shares, lo, hi)
+    points = lo * (1 - shares) + hi * shares
+    # On a range of many decades, every other inner point is uniform in the logarithm.
+    is_wide = (limits.magnitude > _DECADES * limits.clearance) & (limits.clearance > 0)
+    is_inner = (shares > 0) & (shares < 1) & (np.arange(shares.shape[1]) % 2 == 1)
+    geometric = np.sign(lo) * abs(lo) ** (1 - shares) * abs(hi) ** shares
+    return np.clip(np.where(is_wide[:, None] & is_inner, geometric, points), lo, hi)
 
 
 class Space:
     """A cell is a range for each of `inputs`, and then for a few nodes that are used twice.
 
     Cutting the range of A settles sqrt(A² + B) - A long before cutting the variables inside A
-    would. `known` gives each node's range on the whole box.
+    would. `known` gives each node's range on the whole domain, where `conditions` are ≥ 0.
     """
 
     def __init__(
-        self, roots: Sequence[Expr], inputs: Sequence[Expr], known: Callable[[Expr], Interval]
+        self,
+        roots: Sequence[Expr],
+        inputs: Sequence[Expr],
+        known: Callable[[Expr], Interval],
+        conditions: Sequence[Expr] = (),
     ) -> None:
         self._roots, self._inputs, self._known = roots, inputs, known
-        uses = Counter(arg for node in walk(roots) for arg in node.args)
+        self._conditions, self._in_conditions = conditions, set(walk(conditions))
+        uses = Counter(arg for node in walk([*roots, *conditions]) for arg in node.args)
         shared = [
             node
             for node, count in uses.items()
@@ -191,14 +339,18 @@ class Space:
             span = self._known(node)
             if not node.variables:
                 return span
-            value = enclose_step(node, args).clip(span.lo, span.hi)
+            value = enclose_step(node, args)
+            if node in self._in_conditions:
+                empty[(value.lo > span.hi) | (value.hi < span.lo)] = True
+            value = value.clip(span.lo, span.hi)
             if node not in self._rows:
                 return value
             allowed = cells[self._rows[node]]
             empty[(value.lo > allowed.hi) | (value.hi < allowed.lo)] = True
             return value.clip(allowed.lo, allowed.hi)
 
-        return evaluate(self._roots, {v: cells[i] for i, v in enumerate(self._inputs)}, step), empty
+        given = {v: cells[i] for i, v in enumerate(self._inputs)}
+        return evaluate([*self._roots, *self._conditions], given, step)[: len(self._roots)], empty
 
 
 @quiet

@@ -39,10 +39,11 @@ class Side(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
-    """Output k of the network stays within `error_bounds[k]` of `formulas[k]` on `domain`.
+    """Output k of the network stays within `error_bounds[k]` of `formulas[k]` on a domain.
 
-    The bound is a sup norm, rounded up. It covers the weights as stored, and their evaluation
-    in the network's dtype in any order of summation.
+    That is the box `domain`, less the points at which a condition in `where` fails. The bound is
+    a sup norm, rounded up. It covers the weights as stored, and their evaluation in the network's
+    dtype in any order of summation.
 
     Attributes
     ----------
@@ -51,6 +52,8 @@ class Certificate:
         angle brackets, such as "<j0>".
     domain
         The closed range of each input, in the order of the inputs.
+    where
+        Conditions on the inputs, such as "p1 >= p2". Nothing is claimed where one of them fails.
     clamped
         Subexpressions whose argument could not be proved to stay inside its function's domain.
         If there are any, the claim holds wherever the formulas are defined.
@@ -64,6 +67,7 @@ class Certificate:
         If set, every output also stays on this side of its formula, rounding included.
     rtol, atol
         If `rtol` is set, every output also stays within `atol` + `rtol`·|formula| of its formula.
+        `atol` is one number, or one for each output if they differ; `atols` always has one each.
         `error_bounds` hold by themselves, whatever these and `side` are.
     unit_bounds
         For each hidden layer, an array (units, 2) of lower and upper bounds on the values that
@@ -78,13 +82,14 @@ class Certificate:
     domain: Mapping[str, tuple[float, float]]
     error_bounds: tuple[float, ...]
     evidence: Evidence
+    where: tuple[str, ...] = ()
     clamped: tuple[str, ...] = ()
     singularities: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
     method: str = ""
     side: Side | None = None
     rtol: float | None = None
-    atol: float = 0.0
+    atol: float | tuple[float, ...] = 0.0
     unit_bounds: tuple[Floats, ...] | None = field(default=None, repr=False, compare=False)
     proof: str | None = field(default=None, repr=False, compare=False)
     digest: str | None = field(default=None, init=False, repr=False, compare=False)
@@ -92,6 +97,7 @@ class Certificate:
     def __post_init__(self) -> None:
         store = partial(object.__setattr__, self)
         store("formulas", texts(self.formulas, "formulas"))
+        store("where", texts(self.where, "where"))
         store("clamped", texts(self.clamped, "clamped"))
         store("singularities", texts(self.singularities, "singularities"))
         store("assumptions", texts(self.assumptions, "assumptions"))
@@ -105,7 +111,7 @@ class Certificate:
             raise InputError(f"evidence is one of {', '.join(Evidence)}, not {self.evidence!r}")
         store("evidence", Evidence(self.evidence))
         store("side", checked_side(self.side))
-        store("atol", positive_number(self.atol, "atol", or_zero=True))
+        store("atol", _checked_atol(self.atol, len(self.formulas)))
         if self.rtol is not None:
             store("rtol", positive_number(self.rtol, "rtol", or_zero=True))
         elif self.atol:
@@ -130,6 +136,11 @@ class Certificate:
     def error_bound(self) -> float:
         """The bound that holds for every output."""
         return max(self.error_bounds)
+
+    @property
+    def atols(self) -> tuple[float, ...]:
+        """The `atol` of each output."""
+        return self.atol if isinstance(self.atol, tuple) else (self.atol,) * len(self.formulas)
 
 
 def checked_side(side: object) -> Side | None:
@@ -178,6 +189,14 @@ def _checked_errors(error_bounds: tuple[float, ...], formulas: int) -> tuple[flo
     if not np.all(np.isfinite(bounds) & (bounds >= 0)):
         raise InputError(f"error bounds must be finite and not negative, not {error_bounds!r:.80}")
     return tuple(map(float, bounds))
+
+
+def _checked_atol(atol: object, formulas: int) -> float | tuple[float, ...]:
+    given = atol if isinstance(atol, list | tuple) else [atol] * formulas
+    if len(given) != formulas:
+        raise InputError(f"atol must be one number, or one for each formula, not {atol!r:.80}")
+    atols = tuple(positive_number(each, "atol", or_zero=True) for each in given)
+    return atols if len(set(atols)) > 1 else atols[0]
 
 
 def _checked_unit_bounds(unit_bounds: Floats) -> Floats:

@@ -16,7 +16,15 @@ from netwright.network.activations import Hinge
 from netwright.network.certificate import Certificate, Evidence, texts
 from netwright.network.layer import Layer, digest_of
 from netwright.network.source import Source
-from netwright.network.summary import box_words, claim_words, counted, html_table, shown, shown_list
+from netwright.network.summary import (
+    box_words,
+    claim_words,
+    counted,
+    html_table,
+    shown,
+    shown_list,
+    where_words,
+)
 
 if TYPE_CHECKING:
     from netwright.network.runtime.evaluation import Evaluator
@@ -101,6 +109,7 @@ class Network:
         )
         if self.certificate:
             text += f", {self.certificate.evidence} error_bound {self.certificate.error_bound!r}"
+            text += where_words(self.certificate.where)
             text += " given its assumptions" * bool(self.certificate.assumptions)
         return text + ">"
 
@@ -137,7 +146,7 @@ class Network:
 
     @property
     def unit_bounds(self) -> tuple[Floats, ...] | None:
-        """The certificate's bounds on the hidden units, unless its claim is unchecked."""
+        """The certificate's bounds on the hidden units on its domain, unless it is unchecked."""
         claim = self.certificate
         return None if claim is None or claim.evidence == Evidence.UNCHECKED else claim.unit_bounds
 
@@ -219,7 +228,7 @@ def _html(network: Network) -> str:
     evidence = claim.evidence + ", given the assumptions" * bool(claim.assumptions)
     facts |= {
         "Formula": shown_list(claim.formulas, 200, "; "),
-        "Box": box_words(claim.domain) + scope,
+        "Box": box_words(claim.domain) + where_words(claim.where) + scope,
         "Certificate": f"{' and '.join(claim_words(claim))} ({evidence})",
         "Assumptions": shown_list(claim.assumptions, 200, "; "),
         "Method": shown(claim.method, 300),

@@ -32,11 +32,21 @@ def box_words(box: Mapping[str, Sequence[float]]) -> str:
     )
 
 
+def where_words(where: Sequence[str]) -> str:
+    """To follow the words for a box: its conditions, if there are any."""
+    return f", where {shown_list(where, 100, ' and ')}" if where else ""
+
+
+def atol_words(claim: Certificate) -> str:
+    """One number, or a list with one for each output."""
+    return repr(list(claim.atol) if isinstance(claim.atol, tuple) else claim.atol)
+
+
 def claim_words(claim: Certificate) -> list[str]:
     """The inequalities that a certificate asserts."""
     words = [f"|network − formula| ≤ {rounded_up(claim.error_bound)}"]
     if claim.rtol is not None:
-        floor = f"{claim.atol!r} + " * bool(claim.atol)
+        floor = f"{atol_words(claim)} + " * bool(claim.atol)
         words.append(f"|network − formula| ≤ {floor}{claim.rtol!r}·|formula|")
     if claim.side:
         words.append(f"network {'≥' if claim.side.sign > 0 else '≤'} formula")

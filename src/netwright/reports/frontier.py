@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from netwright.compiler.frontier import Frontier
+from netwright.network.summary import where_words
 from netwright.reports.figures import HUGE
 
 _NORMS = {"sup": "largest", "l2": "root-mean-square", "l1": "mean absolute"}
@@ -23,6 +24,7 @@ def draw_frontier(found: Frontier) -> Figure:
     if panels > 1:
         _draw_errors(figure.add_subplot(1, panels, 2), found)
     ranges = ", ".join(f"{name} in [{lo:.4g}, {hi:.4g}]" for name, (lo, hi) in found.domain.items())
+    ranges += where_words(found.where)
     title = f"{_short('; '.join(found.formulas))}\n{_short(ranges)}; tolerance {found.bound.tol:g}"
     figure.suptitle(title, parse_math=False, usetex=False)
     return figure

@@ -8,9 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Bools, Floats, Ints
 from netwright.errors import InputError
+from netwright.formula.box import region_of
 from netwright.network.network import Network
+from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.inspection import Inspection, Line
@@ -26,6 +28,13 @@ def check_drawable(network: Network, has_box: bool, has_line: bool) -> None:
     if len(network.inputs) <= 2:
         remedy = f"`domain` for each input, or {remedy}"
     raise InputError(f"a plot needs to know where to draw this network; give {remedy}")
+
+
+def claimed_at(network: Network, points: Floats) -> Bools:
+    """Which points (n, inputs) the conditions of its certificate, if any, are proved to admit."""
+    if (claim := network.certificate) is None or not claim.where:
+        return np.ones(len(points), bool)
+    return region_of(claim.domain, claim.where).contains(Interval(points.T))
 
 
 def draw_function(network: Network, found: Inspection) -> Figure:
@@ -82,7 +91,10 @@ def _draw_maps(
     # Unequal offsets keep the samples off the diagonals, where kinks often lie.
     shares = (np.arange(side) + np.array([[0.47], [0.52]])) / side
     across, up = ranges[:, :1] * (1 - shares) + ranges[:, 1:] * shares
-    values, phases = _sample(network, np.stack(np.meshgrid(across, up), -1).reshape(-1, 2), maps)
+    points = np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)
+    values, phases = _sample(network, points, maps)
+    if network.certificate and found.domain == dict(network.certificate.domain):
+        values[~claimed_at(network, points)] = np.nan  # outside, it may be huge and hide the rest
     placed: dict[str, Any] = {"origin": "lower", "extent": ranges.ravel(), "aspect": "auto"}
     for axes, column, name in zip(panels, values.T, found.outputs, strict=False):
         axes.figure.colorbar(axes.imshow(column.reshape(side, side), **placed), ax=axes)

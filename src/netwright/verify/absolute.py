@@ -7,6 +7,8 @@ and the searches of the network's evaluation and of its box.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from netwright.formula.ranges import Ranges
 from netwright.network.network import Network
 from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import LARGEST
 from netwright.verify.bounds.deviation import folding_error, rounding_error
 from netwright.verify.identities import exact_error
 from netwright.verify.line.error import line_error
@@ -42,10 +45,12 @@ if TYPE_CHECKING:
 
 _CELLS_FOR_A_BOUND = 2000  # once refuted, only to give the bracket a finite top
 _NEARLY_EXACT = 1e-5  # a sampled error below this share of the values may be rounded weights alone
+_LARGEST_CAP = 1e100
+_STEEPNESS = 2**44  # a condition that fails by the inverse share of its size rules a point out
 
 
 class OutputCheck(ABC):
-    """A claim that one output stays within a band throughout a box.
+    """A claim that one output stays within a band throughout a domain.
 
     A `witness` breaks it for the exact function, and a `failure` in floating point. A claim that
     `is_certified` covers every order of summation, and the rounding of the input.
@@ -61,6 +66,7 @@ class OutputCheck(ABC):
         self.rounding_covered = False
         self._suspects: list[Floats] = []
         self._search: Search | None = None
+        self._cap = math.inf  # the search says nothing of values from here up
 
     @property
     def verdict(self) -> Verdict:
@@ -73,8 +79,26 @@ class OutputCheck(ABC):
         """Whether the claim is proved for the exact function."""
 
     @abstractmethod
+    def _breaks(self, value: Any, point: Floats) -> bool:
+        """Whether a ball around the output's value certainly breaks the claim at a point."""
+
     def _fails(self, point: Floats, values: Floats) -> bool:
-        """Whether these values of the outputs certainly break the claim at a point."""
+        """Whether a point is certainly in the domain, and these outputs break the claim there."""
+        value = float(values[self.output])
+        is_broken = not math.isfinite(value) or self._breaks(arb(value), point)
+        return is_broken and bool(self.ranges.region.contains(Interval(point)))
+
+    def _drawn_in(self, points: Floats) -> Floats:
+        """Points (n, inputs), of which those outside the domain are moved to its boundary."""
+        return self.ranges.region.drawn_in(points.T, self.ranges.points[:, :1]).T
+
+    def _options(self, point: Floats) -> list[Floats]:
+        """Points near one that are proved to be in the domain. It becomes a suspect."""
+        region = self.ranges.region
+        if region.conditions:
+            point = region.proved_near(point, self.ranges.points[:, 0])
+        self._suspects.append(point)
+        return [p for p in feedable(point, self.ranges.limits) if region.contains(Interval(p))]
 
     def _shows(self, point: Floats) -> bool:
         """Whether evaluation in the file's types breaks the claim at a point."""
@@ -87,7 +111,14 @@ class OutputCheck(ABC):
         may be less accurate than the certificate assumes, so then real evaluation has to fail.
         """
         network, limits = self.network, self.ranges.limits
-        self.failure = find_failure(network, limits, excess, self._fails, self._suspects, seed)
+
+        def inside(points: Floats, values: Floats) -> Floats:
+            is_inside = self.ranges.region.seems_to_contain(points.T)
+            found = np.full(len(points), -LARGEST)
+            found[is_inside] = excess(points[is_inside], values[is_inside])
+            return found
+
+        self.failure = find_failure(network, limits, inside, self._fails, self._suspects, seed)
         if not self.is_certified:
             return
         if self.failure and not is_smooth(network):
@@ -98,8 +129,13 @@ class OutputCheck(ABC):
         if shown := [point for point in points if self._shows(point)]:
             self.failure = Failure(tuple(shown[0].tolist()), is_certain=True)
 
-    def _new_search(self, ceiling: Expr, floor: Expr, share: float) -> "Search":
-        """For how far the output passes either edge, to well within that `share` of their size."""
+    def _new_search(self, ceiling: Expr, floor: Expr, share: float, cap: float) -> "Search":
+        """For how far the output passes either edge, to well within that `share` of their size.
+
+        With conditions c it is for the least of that excess and each `cap` + K·c, for a large K.
+        On the domain those are at least `cap`, so a bound below `cap` holds for the excess there.
+        The formula's tables hold only on the domain, but those of the conditions hold on the box.
+        """
         from netwright.verify.box.search import Search
         from netwright.verify.box.tape import TapeWriter
 
@@ -109,10 +145,22 @@ class OutputCheck(ABC):
         high = writer.formula(ceiling, self.ranges)
         low = high if floor is ceiling else writer.formula(floor, self.ranges)
         goals = [[writer.node([(net, 1), (high, -1)])], [writer.node([(net, -1), (low, 1)])]]
+        if self.ranges.conditions:
+            self._cap, plain = cap, Ranges(self.ranges.box)
+            for condition in self.ranges.conditions:
+                size = Fraction(float(np.clip(max(self.ranges.seen(condition)), 1e-100, 1e100)))
+                term = writer.formula(condition, plain), _STEEPNESS * Fraction(cap) / size
+                barrier = writer.node([term], Fraction(cap))
+                goals = [[*goal, barrier] for goal in goals]
         search = Search(writer.finish(goals), self.ranges.limits, writer.varying)
         with self.clock.stopped():
             search.warm_up()
         return search
+
+    def _searched(self, goal: float, most: float = math.inf) -> Bracket:
+        assert self._search is not None
+        bracket = self._search.run(goal, self.clock.turn, most)
+        return bracket if bracket.upper < self._cap else replace(bracket, upper=math.inf)
 
 
 class AbsoluteCheck(OutputCheck):
@@ -161,7 +209,12 @@ class AbsoluteCheck(OutputCheck):
     def sample(self, seed: int) -> None:
         """Look for a counterexample to the exact function."""
         samples = sample_count(self.network)
-        point = climb(self._errors, self.ranges.limits, samples, seed, self.clock.deadline)
+
+        def height(points: Floats) -> Floats:
+            return self._errors(self._drawn_in(points))
+
+        top = climb(height, self.ranges.limits, samples, seed, self.clock.deadline)
+        point = self._drawn_in(top[None])[0]
         self.evaluation_error = float(
             self._errors(point[None], evaluated(self.network, point[None]))[0]
         )
@@ -196,13 +249,11 @@ class AbsoluteCheck(OutputCheck):
             below = ball_bounds(arb(float(exact.lo)) - value)[0]
         return max(above, below, 0.0)
 
-    def _fails(self, point: Floats, values: Floats) -> bool:
-        value = float(values[self.output])
-        return not math.isfinite(value) or self._distance(arb(value), point) > self.tol
+    def _breaks(self, value: Any, point: Floats) -> bool:
+        return self._distance(value, point) > self.tol
 
     def _consider(self, point: Floats) -> None:
-        self._suspects.append(point)
-        for option in feedable(point, self.ranges.limits):
+        for option in self._options(point):
             value = exact_outputs(self.network, option.tolist())[self.output]
             error = max(float((Interval(self._distance(value, option)) - self.folding).lo), 0.0)
             self.lower = max(self.lower, error)
@@ -222,8 +273,11 @@ class AbsoluteCheck(OutputCheck):
     def run(self) -> None:
         claim, limits = (self.network, self.output, self.root), self.ranges.limits
         if not is_smooth(self.network) and np.count_nonzero(limits.hi > limits.lo) <= 1:
-            self._learn(line_error(*claim, dict(self.ranges.box), self._goal, self.clock.turn))
-            return
+            # This takes in the whole range, which may reach outside the domain.
+            deadline = self.clock.after(0.5) if self.ranges.conditions else self.clock.turn
+            self._learn(line_error(*claim, dict(self.ranges.box), self._goal, deadline))
+            if not self.ranges.conditions or self.verdict != Verdict.UNDECIDED:
+                return
         size = float(abs(self.ranges.samples(self.root)).max())
         if not is_smooth(self.network) and self.lower <= min(self.tol, _NEARLY_EXACT * size):
             if bracket := exact_error(*claim, self.ranges, self._goal, self.clock.after(0.3)):
@@ -231,12 +285,13 @@ class AbsoluteCheck(OutputCheck):
             if self.upper <= self.tol:
                 return
         share = float(max(self.tol, self.lower) / np.float64(size))
-        search = self._search = self._search or self._new_search(self.root, self.root, share)
+        cap = min(8 * max(self.tol, self.lower), _LARGEST_CAP)
+        search = self._search = self._search or self._new_search(self.root, self.root, share, cap)
         goal = self._goal
         while self.witness is None:
-            self._learn(bracket := search.run(goal, self.clock.turn))
+            self._learn(bracket := self._searched(goal))
             if not bracket.seen > goal:
                 return
             goal = bracket.seen + (bracket.seen - self._goal) * 3  # it was within rounding of that
         goal = max(2 * self.lower, self.tol)
-        self._learn(search.run(goal, self.clock.turn, search.visited + _CELLS_FOR_A_BOUND))
+        self._learn(self._searched(goal, search.visited + _CELLS_FOR_A_BOUND))

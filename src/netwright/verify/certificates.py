@@ -74,8 +74,9 @@ def proof_failure(network: Network) -> str | None:
         error_bounds=claim.error_bounds,
         is_conditional=bool(claim.clamped),
         has_limits=bool(claim.singularities),
+        where=claim.where,
         side=claim.side.sign if claim.side else 0,
-        band=None if claim.rtol is None else (claim.atol, claim.rtol),
+        band=None if claim.rtol is None else (claim.atols, claim.rtol),
         unit_bounds=None if units is None else [Interval(*bounds.T) for bounds in units],
     )
     try:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from netwright.arguments import checked_tolerance
+from netwright.arguments import check_count, checked_tolerance, listed_tolerances
 from netwright.errors import InputError
-from netwright.formula.box import Box, make_box
+from netwright.formula.box import make_box, restricted
 from netwright.formula.expr import ONE, add
 from netwright.formula.extension import extend
 from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
-from netwright.formula.sources import formula_texts
+from netwright.formula.sources import condition_texts, formula_texts
 from netwright.network.network import Network
 from netwright.verify.absolute import AbsoluteCheck
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
@@ -29,20 +29,22 @@ def check_formula(
     network: Network,
     formula: object,
     domain: Mapping[Any, Any],
-    tol: float,
+    tol: float | Sequence[float],
     *,
+    where: object = (),
     output: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
 ) -> Verification:
-    """Prove or refute that |network - formula| ≤ `tol` throughout a box.
+    """Prove or refute that |network - formula| ≤ `tol` throughout a domain.
 
     `formula` is anything that `netwright.compile` takes: one for each output, or one for the
-    output numbered `output`, from 0. `domain` gives a range for each input.
+    output numbered `output`, from 0. `domain` gives a range for each input, and `where` conditions
+    that cut that box down, as for `compile`. `tol` may be a list, with one for each output.
     """
     clock = Clock(timeout)
     check_request(network, seed)
-    tol = checked_tolerance(tol)
+    tols = [checked_tolerance(each) for each in listed_tolerances(tol)]
     box = box_for(network, domain)
     formulas = parse_all(formula_texts(formula, list(box)), box)
     outputs = chosen_outputs(network, output)
@@ -51,8 +53,10 @@ def check_formula(
             f"got {len(formulas)} formula(s) for {len(outputs)} output(s); give one for each "
             "output, or one formula and its number with `output`, counting from 0"
         )
-    claims = [(k, each, tol) for k, each in zip(outputs, formulas, strict=True)]
-    return _check_all(network, claims, box, clock, seed, is_certified=False)
+    check_count(len(tols), len(network.outputs))
+    claims = [(k, each, tols[k % len(tols)]) for k, each in zip(outputs, formulas, strict=True)]
+    ranges = restricted(box, condition_texts(where, list(box)))
+    return _check_all(network, claims, ranges, clock, seed, is_certified=False)
 
 
 def search_certificate(
@@ -63,20 +67,19 @@ def search_certificate(
     assert claim is not None
     box = make_box(claim.domain)
     claims = [(k, Formula.parse(claim.formulas[k], box), claim.error_bounds[k]) for k in outputs]
-    return _check_all(network, claims, box, clock, seed, is_certified=True)
+    return _check_all(network, claims, restricted(box, claim.where), clock, seed, is_certified=True)
 
 
 def _check_all(
     network: Network,
     claims: list[tuple[int, Formula, float]],
-    box: Box,
+    ranges: Ranges,
     clock: Clock,
     seed: int,
     *,
     is_certified: bool,
 ) -> Verification:
     """Every output is searched for a counterexample before any is proved."""
-    ranges = Ranges(box)
     with deep_recursion(), np.errstate(all="ignore"):
         roots = [extend(formula, ranges).root for _, formula, _ in claims]
         with clock.stopped():

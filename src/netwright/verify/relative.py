@@ -1,12 +1,10 @@
 """Does a network stay within atol + rtol·|f| of a formula f, and on the side that it claims?"""
 
-import math
 import time
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb
 
 from netwright.arrays import Floats, Ints
 from netwright.checker.intervals import precision
@@ -19,8 +17,9 @@ from netwright.rigor.jet import Jet
 from netwright.verify.absolute import AbsoluteCheck, OutputCheck
 from netwright.verify.line.chain import along_axis
 from netwright.verify.line.sweep import Pieces, sweep
+from netwright.verify.outcome import Verdict
 from netwright.verify.request import is_smooth
-from netwright.verify.witnesses import BITS, climb, exact_outputs, feedable, sample_count
+from netwright.verify.witnesses import BITS, climb, exact_outputs, sample_count
 
 _CELLS = 2048  # at a time
 _SPARE = 400_000  # cells beyond a few dozen a piece; a claim that needs more is within rounding
@@ -36,13 +35,13 @@ class RelativeCheck(OutputCheck):
         assert claim.rtol is not None
         super().__init__(network, ranges, absolute.output, absolute.clock, is_certified=True)
         self._absolute = absolute
-        span = ranges.tight(root)
+        span, atol = ranges.tight(root), claim.atols[absolute.output]
         size = root if span.lo >= 0 else add([(root, -1)]) if span.hi <= 0 else call("abs", root)
-        allowed = add([(size, Fraction(claim.rtol)), (ONE, Fraction(claim.atol))])
+        allowed = add([(size, Fraction(claim.rtol)), (ONE, Fraction(atol))])
         self.radius = add([(allowed, Fraction(1, 2))]) if claim.side else allowed
         self.centre = add([(root, 1), (self.radius, claim.side.sign)]) if claim.side else root
         # An absolute error up to this settles the claim.
-        self._least = -1.0 if claim.side else float((abs(span) * claim.rtol + claim.atol).lo)
+        self._least = -1.0 if claim.side else float((abs(span) * claim.rtol + atol).lo)
         self._holds = False
 
     def _is_proved(self) -> bool:
@@ -60,20 +59,19 @@ class RelativeCheck(OutputCheck):
             points = np.where(spread, np.sign(limits.hi) * np.exp(points), points)
             return np.clip(points, limits.lo, limits.hi)
 
+        def height(points: Floats) -> Floats:
+            return self._shares(self._drawn_in(points))
+
         deadline = self.clock.deadline
         for point in (
-            climb(self._shares, limits, count, seed, deadline),
-            raised(climb(lambda at: self._shares(raised(at)), logs, count, seed, deadline)),
+            climb(height, limits, count, seed, deadline),
+            raised(climb(lambda at: height(raised(at)), logs, count, seed, deadline)),
         ):
             self._consider(point)
 
     def evaluate(self, seed: int) -> None:
         """Look for a point where evaluation leaves the band, in any order of summation."""
         self._search_evaluation(lambda points, values: self._shares(points, values) - 1, seed)
-
-    def _fails(self, point: Floats, values: Floats) -> bool:
-        value = float(values[self.output])
-        return not math.isfinite(value) or self._is_outside(arb(value), point)
 
     def _shares(self, points: Floats, values: Floats | None = None) -> Floats:
         given = dict(zip(self.ranges.variables, points.T, strict=True))
@@ -83,14 +81,13 @@ class RelativeCheck(OutputCheck):
         return shares
 
     def _consider(self, point: Floats) -> None:
-        self._suspects.append(point)
-        for option in feedable(point, self.ranges.limits):
+        for option in self._options(point):
             if self.witness is not None:
                 return
-            if self._is_outside(exact_outputs(self.network, option.tolist())[self.output], option):
+            if self._breaks(exact_outputs(self.network, option.tolist())[self.output], option):
                 self.witness = tuple(option.tolist())
 
-    def _is_outside(self, value: Any, point: Floats) -> bool:
+    def _breaks(self, value: Any, point: Floats) -> bool:
         given = {v: Interval(x) for v, x in zip(self.ranges.variables, point, strict=True)}
         edges = enclose(self.centre, given).widen(enclose(self.radius, given).hi)
         edges = edges.widen(self._absolute.folding)
@@ -107,12 +104,15 @@ class RelativeCheck(OutputCheck):
             return
         if not is_smooth(self.network) and np.count_nonzero(limits.hi > limits.lo) == 1:
             self._holds = self._along(int((limits.hi > limits.lo).argmax()))
-            return
+            # That takes in the whole range, which may reach outside the domain.
+            if not self.ranges.conditions or self.verdict != Verdict.UNDECIDED:
+                return
         if self._search is None:
             ceiling, floor = (add([(self.centre, 1), (self.radius, sign)]) for sign in (1, -1))
             radii, centres = map(self.ranges.samples, (self.radius, self.centre))
-            self._search = self._new_search(ceiling, floor, radii.min() / abs(centres).max())
-        bracket = self._search.run(0.0, self.clock.turn)
+            cap = float(np.clip(np.nan_to_num(radii.max()), 1e-100, 1e100))
+            self._search = self._new_search(ceiling, floor, radii.min() / abs(centres).max(), cap)
+        bracket = self._searched(0.0)
         self._holds = bracket.upper <= 0
         if bracket.seen > 0:
             self._consider(bracket.point)

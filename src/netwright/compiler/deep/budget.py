@@ -37,7 +37,7 @@ class Budget:
         """The proved gains of `lemmas` take the place of estimates."""
         self._plan, self._roots, self._ranges = plan, request.roots, request.ranges
         self._styles, self._values, self._fixed = styles, values, fixed
-        self._lemmas = lemmas or {}
+        self._lemmas, self._weights = lemmas or {}, request.weights.tolist()
         self._free = [gadget for gadget in plan if not gadget.is_exact]
         self._count = max((value.lo.size for value in values.values()), default=1)
         self.errors = {gadget.node: 0.0 for gadget in self._free}
@@ -82,8 +82,8 @@ class Budget:
         columns: dict[Expr, list[Floats]] = {gadget.node: [] for gadget in self._free}
         taken = []
         self.blame: dict[Expr, float] = {}  # the most that each node's fixed error costs an output
-        for root in self._roots:
-            weights: dict[Expr, Floats] = {root: np.ones(self._count)}
+        for root, weight in zip(self._roots, self._weights, strict=True):
+            weights: dict[Expr, Floats] = {root: np.full(self._count, weight)}
             for gadget in reversed(self._plan):
                 if gadget.node in weights:
                     for arg, gain in zip(gadget.args, gains[gadget.node], strict=True):
@@ -125,7 +125,7 @@ class Budget:
         rooms: dict[Expr, float] = {}
         for gadget in reversed(self._plan):
             room = rooms.get(gadget.node, math.inf) / (1 if gadget.is_exact else 2)
-            lo, hi = self._ranges.seen(gadget.node)
+            lo, hi = gadget.extent()
             caps[gadget.node] = min(room, max(hi - lo, 1e-9 * max(-lo, hi)) or 1e290)
             varying = max(1, sum(arg.op != "var" for arg in gadget.args))
             for k, (arg, gain) in enumerate(zip(gadget.args, gains[gadget.node], strict=True)):

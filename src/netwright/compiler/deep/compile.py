@@ -1,7 +1,7 @@
 """The deep path: plan, build and prove, until one network is proved within the limits."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,6 +20,7 @@ from netwright.compiler.deep.prove import Prover
 from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
 from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled, OverBudget, TooTight
+from netwright.compiler.scaling import prepared
 from netwright.compiler.witness import Proof, Witness
 from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.expr import Expr, walk
@@ -51,11 +52,13 @@ class DeepPath:
         dtype, switching = request.dtype, request.minimize == "switching"
         self._ranges = SignedRanges(request.ranges)
         algebra = Algebra(self._ranges)
-        self.roots, self._planner = algebra.simplify(request.roots), Planner(algebra)
+        self.roots, self._planner = prepared(request.roots, algebra), Planner(algebra)
         self._given, self._why = request.roots, algebra.why
         self._style = Style(float(np.finfo(dtype).eps), carry_price=0.02 if switching else 1.0)
         sizes = [abs(self._ranges.samples(root)).max() for root in self.roots]
-        self._floor = 8 * float(half_ulp(max(sizes), dtype))
+        if not all(size <= np.finfo(dtype).max for size in sizes):
+            raise OverflowError
+        self._floors = 8 * half_ulp(np.array(sizes), dtype).astype(float)
         self._switching = switching
         self._narrow: dict[tuple[float, int | None], Compiled | None] = {}
         self._priced: dict[float, list[tuple[Style, list[Gadget]]]] = {}
@@ -71,6 +74,11 @@ class DeepPath:
     def cost(self, compiled: Compiled) -> tuple[int, ...]:
         return compiled.switching * self._switching, compiled.units, compiled.depth
 
+    def _plan(
+        self, tols: Sequence[float], style: Style, banned: Collection[Hashable]
+    ) -> list[Gadget] | None:
+        return self._planner.plan(self.roots, [tol / 4 for tol in tols], style, banned)
+
     def _unlimited(self, request: Request) -> Compiled:
         """The cheapest network found. Estimates are rough, so a small plan meets its rivals."""
         best, plan = self._compile(request, self._style)
@@ -81,7 +89,7 @@ class DeepPath:
             if not 0 < len(free) <= _FEW_GADGETS:
                 break
             banned.add(free[-1].label)
-            plan = self._planner.plan(self.roots, request.tol / 4, self._style, banned) or []
+            plan = self._plan(request.tols, self._style, banned) or []
             if not plan or self._estimate(plan, request) > 1.05 * worth + 3:
                 break
             most = math.inf if self._switching else best.units
@@ -124,7 +132,7 @@ class DeepPath:
         """Styles whose plans differ and may fit `layers` and `most` units, the cheapest first."""
         if request.tol not in self._priced:
             styles = [replace(self._style, layer_price=price) for price in _LAYER_PRICES]
-            plans = [self._planner.plan(self.roots, request.tol / 4, style, ()) for style in styles]
+            plans = [self._plan(request.tols, style, ()) for style in styles]
             distinct = {
                 tuple(gadget.label for gadget in plan): (style, plan)
                 for style, plan in reversed(list(zip(styles, plans, strict=True)))
@@ -155,16 +163,17 @@ class DeepPath:
         self, request: Request, style: Style, layers: int | None = None
     ) -> tuple[Compiled, list[Gadget]]:
         """Plan, and plan again without any gadget that fails."""
-        tol = request.tol
+        tol, floor = request.tol, float((self._floors * request.weights).max())
         banned: set[Hashable] = set()
         hints: list[float] = []
         for _ in range(_PLANS):
-            plan = self._planner.plan(self.roots, max(tol, self._floor) / 4, style, banned)
+            plan = self._plan(np.maximum(request.tols, self._floors).tolist(), style, banned)
             if plan is None:
                 break
-            if tol < self._floor and not all(gadget.is_exact for gadget in plan):
-                raise TooTight(4 * self._floor)
+            if tol < floor and not all(gadget.is_exact for gadget in plan):
+                raise TooTight(4 * floor)
             try:
+                plan = self._planner.unrolled(plan, lambda gadgets: self._errors(gadgets, request))
                 return self._realise(plan, request, style, layers), plan
             except Unbuildable as failure:
                 banned.add(failure.gadget.label)
@@ -278,7 +287,7 @@ def _build_and_prove(
                 break
             precise = True
             continue
-        if (verdict := prover.start(built)).meets(tol):
+        if (verdict := prover.start(built)).meets(request):
             return built.assembly, verdict.bounds, prover.proof(built)
         fixed = at_inputs | _rounding(plan, built, request.roots)
         lemmas = {gadget.node: built.step(gadget.node).lemma for gadget in plan}
@@ -288,9 +297,9 @@ def _build_and_prove(
         if rounding > tol * (1.1 if precise else 300):
             raise Noisy(min(reached, rounding * (1.5 if precise else 0.03)), culprit)
         verdict = prover.refine(built)
-        if verdict.meets(tol):
+        if verdict.meets(request):
             return built.assembly, verdict.bounds, prover.proof(built)
-        bound = max(verdict.bounds)
+        bound = float((verdict.bounds * request.weights).max())
         if verdict.overreach <= 1:
             reached = min(reached, bound)
         elif attempt:

@@ -31,8 +31,8 @@ class Verdict:
     bounds: tuple[float, ...]
     overreach: float
 
-    def meets(self, tol: float) -> bool:
-        return self.overreach <= 1 and max(self.bounds) <= tol
+    def meets(self, request: Request) -> bool:
+        return self.overreach <= 1 and request.is_met_by(self.bounds)
 
 
 class Prover:
@@ -41,7 +41,8 @@ class Prover:
     def __init__(self, request: Request, witness: Witness, needed: list[Expr]) -> None:
         """`needed` are the arguments of all steps that are not affine."""
         self._request, self._witness, self._needed = request, witness, needed
-        space = Space(needed, request.ranges.variables, self._range)
+        self._limits, ranges = np.array([*request.tols, 1.0])[:, None], request.ranges
+        space = Space(needed, ranges.variables, self._range, ranges.conditions)
         self._directions = [witness.node(node) for node in space.directions]
         self._partition = Partition(space.box, lambda cells: cells[0], labels=space.directions)
 
@@ -60,7 +61,7 @@ class Prover:
 
     @quiet
     def _scores(self, figures: Floats) -> Interval:
-        return Interval(0.0, np.maximum(figures[:-1].max(axis=0) / self._request.tol, figures[-1]))
+        return Interval(0.0, (figures / self._limits).max(axis=0))
 
     def start(self, built: Construction) -> Verdict:
         """What the cells so far prove of a new construction."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, get_args
 
@@ -13,18 +14,25 @@ from netwright.compiler.lower.mean import mean_bounds
 from netwright.compiler.lower.result import LowerBound, Norm
 from netwright.compiler.lower.target import Target, guards_of
 from netwright.compiler.lower.uniform import uniform_bounds
-from netwright.errors import InputError
-from netwright.formula.box import Box, make_box
+from netwright.errors import InputError, NetwrightError
+from netwright.formula.box import Box, make_box, restricted
 from netwright.formula.expr import Expr, walk
 from netwright.formula.extension import extend
 from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
-from netwright.formula.sources import formula_texts
+from netwright.formula.sources import condition_texts, formula_texts
 from netwright.network.certificate import Certificate
+
+_MAX_TOLERANCES = 3  # the tightest ones, of a list
 
 
 def lower_bound(
-    formula: object, domain: Mapping[Any, Any], tol: float, *, norm: Norm = "sup"
+    formula: object,
+    domain: Mapping[Any, Any],
+    tol: float,
+    *,
+    where: object = (),
+    norm: Norm = "sup",
 ) -> LowerBound:
     """Prove how many linear pieces, and so units, any ReLU network within `tol` must have.
 
@@ -32,18 +40,18 @@ def lower_bound(
 
     Parameters
     ----------
-    formula, domain
+    formula, domain, where
         As for `compile`.
     tol
         The error allowed in each output.
     norm
         "sup" for the largest error; "l2" for the root mean square or "l1" for the mean absolute
-        error, under the uniform probability measure on the box.
+        error, under the uniform probability measure on the domain.
 
     Raises
     ------
     InputError
-        If the request is malformed, or the formula is undefined somewhere on the box.
+        If the request is malformed, or the formula is undefined somewhere on the domain.
     UndecidedError
         If the formula can be proved neither defined nor undefined.
     """
@@ -52,35 +60,54 @@ def lower_bound(
     if norm not in get_args(Norm):
         raise InputError(f"the norm must be sup, l2 or l1, not {norm!r:.40}")
     formulas = parse_all(formula_texts(formula, list(box)), box)
-    ranges = Ranges(box)
-    with deep_recursion():
-        extensions = [extend(each, ranges) for each in formulas]
-    clamped = [each.root for each in extensions if each.clamped]
-    return _best([each.root for each in extensions], clamped, box, tol, norm)
+    ranges = restricted(box, condition_texts(where, list(box)))
+    return _best(_extended(formulas, ranges), ranges, tol, norm)
 
 
-def certified_bound(certificate: Certificate, tol: float) -> LowerBound:
-    """The bound in the sup norm for what was just compiled, whose domain needs no second check.
+def certified_bound(certificate: Certificate, tols: Sequence[float]) -> LowerBound:
+    """The bound in the sup norm for what was just compiled, with a tolerance for each output.
 
     Running out of a resource gives the trivial bound, so that it never costs a finished network.
     """
     box = dict(certificate.domain)
-    with suppress(ArithmeticError, MemoryError, RecursionError, ValueError):
-        roots = [each.root for each in parse_all(certificate.formulas, box)]
-        return _best(roots, roots if certificate.clamped else [], box, tol, "sup")
-    return _trivial(box, tol, "sup")
+    bounds = [_trivial(box, min(tols), "sup")]
+    with suppress(ArithmeticError, MemoryError, RecursionError, ValueError, NetwrightError):
+        formulas, ranges = parse_all(certificate.formulas, box), restricted(box, certificate.where)
+        roots = [formula.root for formula in formulas]
+        if certificate.singularities or any(node.operator.is_piecewise for node in walk(roots)):
+            targets = _extended(formulas, ranges)
+        else:  # where it is defined needs no second check
+            targets = _targets(roots, roots if certificate.clamped else [], ranges)
+        for tol in sorted(set(tols))[:_MAX_TOLERANCES]:
+            outputs = [k for k, own in enumerate(tols) if own == tol]
+            bound = _best([targets[k] for k in outputs], ranges, tol, "sup")
+            bounds.insert(0, replace(bound, output=outputs[bound.output]))
+    return max(bounds, key=lambda bound: bound.pieces)
 
 
-def _best(
-    roots: Sequence[Expr], clamped: Sequence[Expr], box: Box, tol: float, norm: Norm
-) -> LowerBound:
+def _extended(formulas: Sequence[Formula], ranges: Ranges) -> list[Target]:
     with deep_recursion(), np.errstate(all="ignore"):
-        # A certificate speaks only of points where every output is defined.
-        guards = guards_of(clamped, box)
-        targets = [Target(root, guards) for root in roots]
+        extensions = [extend(formula, ranges) for formula in formulas]
+    # An extension may be defined where its formula is not.
+    pairs = zip(formulas, extensions, strict=True)
+    clamped = [root for f, each in pairs if each.clamped for root in (f.root, each.root)]
+    return _targets([each.root for each in extensions], clamped, ranges)
+
+
+def _targets(roots: Sequence[Expr], clamped: Sequence[Expr], ranges: Ranges) -> list[Target]:
+    """A certificate speaks only of points of the domain at which every output is defined."""
+    with deep_recursion(), np.errstate(all="ignore"):
+        guards = guards_of(clamped, ranges)
+    return [Target(root, guards) for root in roots]
+
+
+def _best(targets: Sequence[Target], ranges: Ranges, tol: float, norm: Norm) -> LowerBound:
+    """A mean over a box around the domain, of what is 0 outside it, is no more than one over it."""
+    box = dict(ranges.box)
+    with deep_recursion(), np.errstate(all="ignore"):
         bounds = [*sawtooth_bounds(targets, box, tol, norm)]
         if len(bounds) < len(targets) and norm == "sup":
-            bounds += uniform_bounds(targets, box, tol)
+            bounds += uniform_bounds(targets, ranges, tol)
         elif len(bounds) < len(targets):
             bounds += mean_bounds(targets, box, tol, norm)
     return max(bounds, key=lambda bound: bound.pieces, default=_trivial(box, tol, norm))

@@ -18,8 +18,8 @@ class LowerBound:
     Attributes
     ----------
     norm
-        "sup" is the largest error on the box. "l2" is the root mean square and "l1" the mean
-        absolute error, under the uniform probability measure on the box.
+        "sup" is the largest error on the domain. "l2" is the root mean square and "l1" the mean
+        absolute error, under the uniform probability measure on the domain.
     output
         The index of the formula that needs these pieces.
     line

@@ -63,15 +63,13 @@ class Target:
         return inside
 
 
-def guards_of(clamped: Sequence[Expr], box: Box) -> tuple[Condition, ...]:
-    """The closed edges of domains in formulas that passed `check_defined` with a clamp.
+def guards_of(clamped: Sequence[Expr], ranges: Ranges) -> tuple[Condition, ...]:
+    """The domain's conditions, and the closed edges in formulas that were defined with a clamp.
 
-    That check has proved every strict condition.
+    The check that they are defined has proved every strict condition.
     """
-    if not clamped:
-        return ()
-    ranges = Ranges(box)
-    found = (each for node in walk(clamped) for each in conditions(node, ranges))
+    found = [Condition(condition, 0.0, 1, strict=False) for condition in ranges.conditions]
+    found += (each for node in walk(clamped) for each in conditions(node, ranges))
     return tuple(dict.fromkeys(each for each in found if not each.strict))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, Ints
 from netwright.compiler.lower.kinks import (
     NOISE,
     Polygon,
@@ -15,23 +15,22 @@ from netwright.compiler.lower.kinks import (
     triple_windows,
 )
 from netwright.compiler.lower.result import LowerBound
-from netwright.compiler.lower.target import Segment, Target, box_arrays, cost
-from netwright.formula.box import Box
+from netwright.compiler.lower.target import Segment, Target, cost
 from netwright.formula.evaluate import evaluate, sample_step
 from netwright.formula.expr import Expr
+from netwright.formula.ranges import Ranges
 
 _RIVALS = 3  # outputs that are proved, if their estimates are close
 _CORNERS_A_PIECE = 48  # a triple overshoots by half a cell, which is then 1%
 
 
-def uniform_bounds(targets: Sequence[Target], box: Box, tol: float) -> Iterator[LowerBound]:
+def uniform_bounds(targets: Sequence[Target], ranges: Ranges, tol: float) -> Iterator[LowerBound]:
     """Bounds for the outputs that seem to need the most pieces."""
-    variables = box_arrays(box)[0]
-    choices = promising([target.root for target in targets], box, tol)
+    choices = promising([target.root for target in targets], ranges, tol)
     for choice in choices[:_RIVALS]:
         if choice.pieces + 2 < 0.7 * choices[0].pieces:
             break
-        segment = Segment(targets[choice.output], variables, choice.start, choice.end)
+        segment = Segment(targets[choice.output], ranges.variables, choice.start, choice.end)
         line = tuple(choice.start.tolist()), tuple(choice.end.tolist())
         yield LowerBound(_pieces(segment, tol), tol, "sup", choice.output, line)
 
@@ -60,6 +59,7 @@ def _pieces(segment: Segment, tol: float) -> int:
 
 _CELLS = 32
 _STEP = 2.0**-13  # of a segment's length, for second differences
+_INSET = 2.0**-30  # of the way from the boundary of a domain to a point deep inside
 _WORK = 1.5e8  # points times cost, over all rounds
 
 
@@ -73,14 +73,15 @@ class Choice:
     pieces: float
 
 
-def promising(roots: Sequence[Expr], box: Box, tol: float) -> list[Choice]:
+def promising(roots: Sequence[Expr], ranges: Ranges, tol: float) -> list[Choice]:
     """The best segment found for each output, best first.
 
-    Diagonals, edges and axes come first; later rounds move the ends of the best so far.
+    Diagonals, edges and axes come first; later rounds move the ends of the best so far. Under
+    conditions, each end is then drawn into the domain.
     """
-    variables, lo, hi = box_arrays(box)
-    names = frozenset().union(*(root.variables for root in roots))
-    used = np.flatnonzero([name in names for name in box])
+    variables, lo, hi = ranges.variables, ranges.limits.lo, ranges.limits.hi
+    names = frozenset().union(*(root.variables for root in (*roots, *ranges.conditions)))
+    used = np.flatnonzero([v.name in names for v in variables])
     if not len(used):
         return []
     random = np.random.default_rng(0)
@@ -95,6 +96,8 @@ def promising(roots: Sequence[Expr], box: Box, tol: float) -> list[Choice]:
     scores = np.full(len(roots), -1.0)
     lines = _first_lines(count, len(used), random)
     for _ in range(rounds):
+        if ranges.conditions:
+            lines = _drawn_in(lines, ranges, used, random)
         ends = _placed(lines, lo[used], hi[used]).T[..., None, None]  # (variables, 2, lines, 1, 1)
         points = {variables[i]: _placed(along, *pair) for i, pair in zip(used, ends, strict=True)}
         is_point = (ends[:, 0] == ends[:, 1]).all(axis=0).ravel()
@@ -112,6 +115,16 @@ def promising(roots: Sequence[Expr], box: Box, tol: float) -> list[Choice]:
         if scores[k] >= 0:
             choices.append(Choice(k, start, end, float(scores[k])))
     return choices
+
+
+def _drawn_in(lines: Floats, ranges: Ranges, used: Ints, random: np.random.Generator) -> Floats:
+    """Lines whose ends lie a little inside the domain, where that can be proved."""
+    lo, hi = ranges.limits.lo[used, None], ranges.limits.hi[used, None]
+    region, points = ranges.region_of([ranges.variables[i] for i in used]), ranges.points[used]
+    ends = _placed(lines.reshape(-1, len(used)).T, lo, hi)
+    ends = region.drawn_in(ends, points[:, random.integers(points.shape[1], size=ends.shape[1])])
+    ends += (points[:, :1] - ends) * _INSET
+    return ((ends - lo) / (hi - lo)).T.reshape(lines.shape).clip(0, 1)
 
 
 def _placed(shares: Floats, start: Floats, end: Floats) -> Floats:

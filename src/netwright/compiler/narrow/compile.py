@@ -68,8 +68,9 @@ class NarrowPath:
                 built = self._build(replace(request, tol=tol - reserve), width, deepest)
             except (TooTight, OverflowError, UnreachableError, UndecidedError):
                 return None
-            if built is None or (excess := float(np.max(built.error_bounds)) - tol) <= 0:
+            if built is None or request.is_met_by(built.error_bounds):
                 return built
+            excess = float(np.max(built.error_bounds * request.weights)) - tol
             if not (reserve := 2 * (reserve + excess)) <= 0.7 * tol:
                 break
         return None

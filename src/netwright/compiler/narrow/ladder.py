@@ -84,7 +84,7 @@ def ladder(
     Room past the least width takes more knots in each layer.
     """
     ranges, dtype = request.ranges, request.dtype
-    if (terms := _terms(sums, ranges, frame, request.tol, most)) is None:
+    if (terms := _terms(sums, ranges, frame, request.tols, most)) is None:
         return None
     least = np.array([math.ceil(max(t.pieces for t in each.values()) / _DOUBT) for each in terms])
     if _schedule(least, len(sums), width)[2] * dtype.itemsize > _MAX_BYTES:
@@ -99,7 +99,7 @@ def ladder(
 
 
 def _terms(
-    sums: Sequence[dict[str, Expr]], ranges: Ranges, frame: Frame, tol: float, most: int
+    sums: Sequence[dict[str, Expr]], ranges: Ranges, frame: Frame, tols: list[float], most: int
 ) -> list[dict[int, _Term]] | None:
     """For each input in use, its term in each output that has one."""
     terms: list[dict[int, _Term]] = []
@@ -109,7 +109,7 @@ def _terms(
         for k, parts in enumerate(sums):
             if variable.name in parts:
                 curve = Curve(parts[variable.name], variable, *ranges.box[variable.name])
-                share = tol / len(parts.keys() - {""})
+                share = tols[k] / len(parts.keys() - {""})
                 size = estimate_size(curve, share, _FLOAT64)
                 if not (size.pieces <= _DOUBT * most and size.floor <= share):
                     return None

@@ -35,9 +35,9 @@ _MAX_PATCHES = 60_000
 
 def strings(request: Request, frame: Frame, work: float, most: int) -> Compiled | None:
     """Within `tol` before rounding, if found in `most` steps and `work`, as `Peeling` counts it."""
-    roots, ranges, tol = request.roots, request.ranges, request.tol
+    roots, ranges, tols = request.roots, request.ranges, request.tols
     variables, found = [ranges.variables[column] for column in frame.columns], []
-    for root in roots:
+    for root, tol in zip(roots, tols, strict=True):
         if not (patches := cover(root, variables, frame, _MISS * tol, _MAX_PATCHES)):
             return None
         peeling = Peeling(*patches, tol, work)
@@ -49,7 +49,8 @@ def strings(request: Request, frame: Frame, work: float, most: int) -> Compiled 
             best = peeling.string((sign,), len(best.signs) - 1) or best
         found.append(best)
     scales = [power_of_two(float(np.ptp(ranges.samples(root)))) for root in roots]
-    return Compiled.of_chain(store(_links(found, scales, frame), frame.box, request.dtype), tol)
+    chain = store(_links(found, scales, frame), frame.box, request.dtype)
+    return Compiled.of_chain(chain, np.array(tols))
 
 
 def _links(found: list[String], scales: list[float], frame: Frame) -> list[Link]:

@@ -49,8 +49,8 @@ def compile_relative(request: Request, path: Path) -> Compiled:
         is_only_way = request.tol == 0 and not all(span.clearance for span in spans)
         if exact.atol <= request.tol or is_only_way:
             return exact
-    for text, span in zip(request.texts, spans, strict=True):
-        if not request.allowed(span).lo > 0:
+    for text, least in zip(request.texts, _narrowest(request, spans), strict=True):
+        if not least > 0:
             wider = ", raise `width`" if below_minimal(request) else ""
             raise UnreachableError(
                 f"{text:.60} is zero on the box, or is not proved clear of zero, and there `rtol` "
@@ -58,14 +58,15 @@ def compile_relative(request: Request, path: Path) -> Compiled:
                 "box"
             )
     if not is_relu:
-        return compile_sided(request.absolute(_narrowest(request, spans)), path)
+        return compile_sided(request.absolute(*_narrowest(request, spans)), path)
     if found := _smallest(request, spans):
         return found
     raise _refusal(request, spans)
 
 
-def _narrowest(request: Request, spans: Sequence[Interval]) -> float:
-    return min(float(request.allowed(span).lo) for span in spans)
+def _narrowest(request: Request, spans: Sequence[Interval]) -> list[float]:
+    """The least error that each output's band allows."""
+    return [float(request.of_output(k).allowed(span).lo) for k, span in enumerate(spans)]
 
 
 def _smallest(
@@ -76,8 +77,8 @@ def _smallest(
         return first, each.units, each.depth
 
     narrowest = _narrowest(request, spans)
-    found = [attempt(request.absolute(narrowest))]
-    is_wide = any(request.allowed(span).hi > _WIDE * narrowest for span in spans)
+    found = [attempt(request.absolute(*narrowest))]
+    is_wide = any(request.allowed(s).hi > _WIDE * n for s, n in zip(spans, narrowest, strict=True))
     is_large = all(each and each.units > _DECODER for each in found)
     if decode and (not any(found) or (is_wide and is_large)):
         found.append(compile_decoded(request, spans))
@@ -160,7 +161,8 @@ def compile_rays(request: Request, spans: Sequence[Interval]) -> Compiled | None
     proof = Proof(witness, {"hinges": [[column_of(root, ranges), 1, None] for root in roots]})
     dense, nodes = [(each.weight, each.bias) for each in layers], list(map(witness.node, roots))
     try:
-        shown = show_outputs(witness.facts, dense, nodes, (tol, request.rtol), proof.record)
+        band = [max(tol, each) for each in request.tols], request.rtol
+        shown = show_outputs(witness.facts, dense, nodes, band, proof.record)
     except (Rejected, OverflowError):
         return None
     shares = [from_checker(share) for share in shown.shares]

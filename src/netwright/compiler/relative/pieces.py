@@ -78,14 +78,14 @@ class Tube:
 def compile_pieces(request: Request, spans: Sequence[Interval], most: float) -> Compiled | None:
     """A network inside the band, if each root has one variable and about `most` pieces do."""
     fits, ranges = {}, request.ranges
-    for root, span in zip(request.roots, spans, strict=True):
+    for k, (root, span) in enumerate(zip(request.roots, spans, strict=True)):
         if len(root.variables) > 1:
             return None
         (variable, *_) = ranges.inputs_of(root) or ranges.variables
         lo, hi = ranges.box[variable.name]
         if not lo < hi:
             return None
-        tube = Tube(Curve(root, variable, lo, hi), request)
+        tube = Tube(Curve(root, variable, lo, hi), request.of_output(k))
         if not (found := _fit(tube, span, request.dtype, min(most, _MOST_PIECES))):
             return None
         fits[root] = found

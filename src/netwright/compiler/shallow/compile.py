@@ -6,10 +6,12 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from netwright.arrays import Floats
 from netwright.checker import rounding
 from netwright.checker.hinges import hinge_bounds, polyline
 from netwright.checker.untrusted import Rejected
@@ -39,24 +41,28 @@ def compile_shallow(request: Request) -> Compiled:
     roots, ranges, tol, dtype = request.roots, request.ranges, request.tol, request.dtype
     constants = {root: _constant(root, ranges, dtype) for root in roots}
     flat_from = {root: error for root, (_, error) in constants.items()}
+    tols = dict(zip(roots, request.tols, strict=True))
+    weights = dict(zip(roots, request.weights.tolist(), strict=True))
     curves = {
-        root: _curve(root, ranges, flat_from[root]) for root in roots if flat_from[root] > tol
+        root: _curve(root, ranges, flat_from[root] * weights[root])
+        for root in roots
+        if flat_from[root] > tols[root]
     }
-    sizes = {root: estimate_size(curve, tol, dtype) for root, curve in curves.items()}
+    sizes = {root: estimate_size(curve, tols[root], dtype) for root, curve in curves.items()}
     if (units := sum(size.pieces for size in sizes.values())) > MAX_UNITS:
         raise UnreachableError(
             f"one hidden layer would take about {units:.2g} units, and the limit is "
             f"{MAX_UNITS:,}; allow more depth, or loosen the tolerance to about "
             f"{_tolerance_that_fits(curves, flat_from, tol, dtype) / request.share:.2g}"
         )
-    if floors := [min(s.floor, flat_from[r]) for r, s in sizes.items() if _is_hopeless(s, tol)]:
-        raise TooTight(max(floors))
+    if hopeless := [root for root, size in sizes.items() if _is_hopeless(size, tols[root])]:
+        raise TooTight(max(min(sizes[r].floor, flat_from[r]) * weights[r] for r in hopeless))
     fits = {}
     for root, curve in curves.items():
         try:
-            fits[root] = fit_curve(curve, tol, dtype, sizes[root].pieces)
+            fits[root] = fit_curve(curve, tols[root], dtype, sizes[root].pieces)
         except TooTight as error:
-            raise TooTight(min(error.floor, flat_from[root])) from None
+            raise TooTight(min(error.floor, flat_from[root]) * weights[root]) from None
 
     if all(len(fit.hinges.weights) == 1 for fit in fits.values()):
         weight = np.zeros((len(roots), len(ranges.box)), dtype)
@@ -67,13 +73,13 @@ def compile_shallow(request: Request) -> Compiled:
         if np.isfinite(weight).all() and np.isfinite(bias).all():
             with suppress(Rejected):
                 lines = _proved(request, [Layer(weight, bias, "identity")], {})
-                if max(lines.error_bounds) <= tol:
+                if request.is_met_by(lines.error_bounds):
                     return lines
     if not fits:  # constants that rounding only just allows
         raise TooTight(1.25 * tol)
     compiled = hinge_network(request, fits, {root: value for root, (value, _) in constants.items()})
-    if (bound := max(compiled.error_bounds)) > tol:
-        raise TooTight(1.25 * bound)
+    if not request.is_met_by(compiled.error_bounds):
+        raise TooTight(1.25 * float((compiled.error_bounds * request.weights).max()))
     return compiled
 
 
@@ -115,14 +121,14 @@ def _proved(request: Request, layers: Sequence[Layer], fits: Mapping[Expr, Fit])
     ranges, witness = request.ranges, Witness(request.ranges, request.roots)
     box, dense = to_checker(ranges.limits), [(layer.weight, layer.bias) for layer in layers]
     records, bounds = [], []
-    for k, root in enumerate(request.roots):
+    for k, (root, tol) in enumerate(zip(request.roots, request.tols, strict=True)):
         column = column_of(root, ranges)
         if fit := fits.get(root):
             records.append([column, int(fit.is_relative), fit.tree])
             bounds.append(fit.error_bound)
             continue
         gap = polyline(dense, box, k, column).gap(witness.facts, witness.node(root), column, None)
-        cover = bisect_gap(gap, lambda _, seen: min(1.01 * seen, request.tol), spare=2000)
+        cover = bisect_gap(gap, partial(_near_seen, tol), spare=2000)
         records.append([column, 0, cover.tree])
         bounds.append(cover.upper)
     sums = [hinge_bounds(rounding.Layer.of(*layer), box) for layer in dense[:-1]]
@@ -130,6 +136,10 @@ def _proved(request: Request, layers: Sequence[Layer], fits: Mapping[Expr, Fit])
     return Compiled(
         tuple(layers), tuple(bounds), unit_bounds, proof=Proof(witness, {"hinges": records})
     )
+
+
+def _near_seen(tol: float, _: Floats, seen: float) -> float:
+    return min(1.01 * seen, tol)
 
 
 @quiet

@@ -84,8 +84,8 @@ class Unfitted(Exception):
 
 
 @quiet
-def fit_all(plan: Schedule, budget: float, noise: float) -> list[list[Approximant]]:
-    """Approximants whose gaps, magnified, add up to at most `budget` in each output."""
+def fit_all(plan: Schedule, budget: Floats | float, noise: float) -> list[list[Approximant]]:
+    """Approximants whose gaps, magnified, add up to at most each output's `budget`."""
     claims = [np.array([_HARDER if c.depth else 1.0 for c in row]) for row in plan.curves]
     reached = plan.stages[-1].weight != 0  # (outputs, curves)
     claimed = np.zeros(len(reached))

@@ -8,6 +8,7 @@ variable, and each of those gets a few units of one layer.
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +38,8 @@ def compile_smooth(request: Request) -> Compiled:
     UnreachableError
         If no network is found that meets the request; the message says what can be met.
     """
-    if not request.is_in_range:
+    is_finite = all(np.isfinite(request.ranges.samples(root)).all() for root in request.roots)
+    if not (is_finite and request.is_in_range):
         raise Unmet(request.dtype, overflows=True)
     builder = _Builder(request)
     built = []
@@ -121,11 +123,14 @@ class _Builder:
 
     def _realise(self, plan: Schedule, tol: float) -> Compiled | None:
         dtype, box = self._request.dtype, self._algebra.ranges.limits
+        request = replace(self._request, tol=tol)
         for share, caution in _TRIES:
-            fitted = fit_all(plan, share * tol, 100 * caution * float(np.finfo(dtype).eps))
+            noise = 100 * caution * float(np.finfo(dtype).eps)
+            fitted = fit_all(plan, share * np.array(request.tols), noise)
             compiled = assemble(box, plan.stages, fitted, self._request.activation, dtype)
-            if (bound := max(compiled.error_bounds)) <= tol:
+            if request.is_met_by(compiled.error_bounds):
                 return compiled
+            bound = float((compiled.error_bounds * request.weights).max())
             self._floor = min(self._floor, bound)
             if bound > 300 * tol:
                 break

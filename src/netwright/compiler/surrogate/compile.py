@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
+from netwright.arguments import check_count
+from netwright.arrays import Floats
 from netwright.compiler.algebra import signed_range
 from netwright.compiler.request import Path, Request
 from netwright.compiler.result import Compiled, EstimatedErrors
@@ -36,11 +38,11 @@ class Sampled:
     singularities: list[str]
 
 
-def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
+def compile_sampled(source: object, request: Request, path: Path, count: int) -> Sampled:
     """A network whose estimated bound is the surrogates' error plus what `path` proves.
 
     Parts of `source` that are formulas, or can be traced, are not sampled. Each surrogate is
-    first moved to the request's side by its own error.
+    first moved to the request's side by its own error. The user gave `count` tolerances.
     """
     ranges, box = request.ranges, dict(request.ranges.box)
     extensions: list[Extension] = []
@@ -55,15 +57,23 @@ def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
                 for formula in formulas:
                     extensions.append(extend(formula, ranges))
                     parts.append((formula.text, extensions[-1].root))
-        tol, outputs, methods = _fitted(parts, request)
+        # One call shows how many outputs a function has.
+        sizes = [_seen(part, ranges, 1).size if count > 1 else 1 for _, part in parts]
+        check_count(count, sum(sizes))
+        given = request.proportions or [request.tol] * sum(sizes)
+        groups = np.split(np.array(given), np.cumsum(sizes[:-1], dtype=int))
+        fits = [_fitted(*each, request) for each in zip(parts, groups, strict=True)]
+        tols = [tol for fitted in fits for tol in fitted.tols]
+        outputs = [output for fitted in fits for output in fitted.outputs]
+        methods = [fitted.method for fitted in fits if fitted.method]
         texts, roots, errors = zip(*outputs, strict=True)
         if request.side:
             roots = tuple(shifted(f, request.side.sign * error) for _, f, error in outputs)
             errors = tuple(2 * error for error in errors)
-        left = (tol - max(errors)) * (1 - 1e-9)
+        left = [(tol - error) * (1 - 1e-9) for tol, error in zip(tols, errors, strict=True)]
         # A looser tolerance gets a coarser surrogate, so advice counts on the least share left.
-        share = min(left / tol, LEAST_LEFT)
-        inner = replace(request.absolute(left), roots=list(roots), share=share)
+        share = min(min(left) / min(tols), LEAST_LEFT)
+        inner = replace(request.absolute(*left), roots=list(roots), share=share)
         compiled = compile_sided(inner, path)
     bounds = zip(errors, compiled.error_bounds, strict=True)
     methods.append(f"the network is proved within {max(compiled.error_bounds):.2g} of that")
@@ -73,48 +83,50 @@ def compile_sampled(source: object, request: Request, path: Path) -> Sampled:
     return Sampled(compiled, EstimatedErrors(totals, "; ".join(methods)), texts, clamped, limits)
 
 
-def _fitted(
-    parts: list[tuple[str, Expr | Sampler]], request: Request
-) -> tuple[float, list[tuple[str, Expr, float]], list[str]]:
-    """An absolute tolerance inside the band; each output's name, root and error; and the methods.
+class _Fitted(NamedTuple):
+    """For each output of a part: a tolerance inside the band; its name, root and error."""
 
-    A relative band's narrowest place is guessed from samples, and then checked on the surrogates.
+    tols: list[float]
+    outputs: list[tuple[str, Expr, float]]
+    method: str
+
+
+def _fitted(named: tuple[str, Expr | Sampler], given: Floats, request: Request) -> _Fitted:
+    """`given` has the absolute tolerance of each of the part's outputs, or one for all.
+
+    A relative band's narrowest place is guessed from samples, and then checked on the surrogate.
     """
-    tol, ranges = request.tol, request.ranges
+    (name, part), ranges, tols = named, request.ranges, given
     if request.rtol:
-        tol += 0.6 * request.rtol * min(_least_seen(part, ranges) for _, part in parts)
+        values = _seen(part, ranges)
+        tols = given + 0.6 * request.rtol * Interval(values.min(0), values.max(0)).clearance
     for _ in range(_ROUNDS):
-        if not tol > 0:
+        if not (tols > 0).all():
             break
-        outputs, methods = [], []
-        for name, part in parts:
-            if isinstance(part, Expr):
-                outputs.append((name, part, 0.0))
-                continue
-            share = float(request.reach)
-            surrogate = fit(part, tol * share, share)
-            outputs += zip(repeat(name), surrogate.roots, surrogate.errors, strict=False)
-            methods.append(f"{name}: {surrogate.method}")
-        if tol <= request.tol:
-            return tol, outputs, methods
-        spans = (signed_range(root, ranges).widen(error) for _, root, error in outputs)
-        narrowest = min(float(request.allowed(span).lo) for span in spans)
-        if tol <= narrowest:
-            return tol, outputs, methods
-        tol = max(request.tol, 0.8 * narrowest)
+        if isinstance(part, Expr):
+            outputs, method = [(name, part, 0.0)], ""
+        else:
+            surrogate = fit(part, float(tols.min() * request.reach), float(request.reach))
+            pairs = zip(surrogate.roots, surrogate.errors, strict=True)
+            outputs, method = [(name, *pair) for pair in pairs], f"{name}: {surrogate.method}"
+        narrowest = given
+        if request.rtol:
+            spans = [signed_range(root, ranges).widen(error)[None] for _, root, error in outputs]
+            narrowest = (abs(Interval.concatenate(spans)) * request.rtol + Interval(given)).lo
+        if (tols <= np.maximum(narrowest, given)).all():
+            return _Fitted(np.broadcast_to(tols, len(outputs)).tolist(), outputs, method)
+        tols = np.maximum(given, 0.8 * narrowest)
     raise UnreachableError(
         "the function is zero on the box, or its samples do not keep it clear of zero, and there "
         "`rtol` allows no error at all; add `tol` to allow tol + rtol*|f|, or shrink the box"
     )
 
 
-def _least_seen(part: Expr | Sampler, ranges: Ranges) -> float:
-    """The least magnitude among some samples; 0 if they change sign."""
+def _seen(part: Expr | Sampler, ranges: Ranges, count: int | None = None) -> Floats:
+    """Values (points, outputs) at the first so many sample points."""
     if isinstance(part, Expr):
-        values = ranges.samples(part)[:, None]
-    else:
-        values = part(ranges.points[[name in part.names for name in ranges.box]].T)
-    return float(Interval(values.min(axis=0), values.max(axis=0)).clearance.min())
+        return ranges.samples(part)[:count, None]
+    return part(ranges.points[[name in part.names for name in ranges.box], :count].T)
 
 
 def _sampler(function: object, box: Box, refusal: Untraceable) -> Sampler:

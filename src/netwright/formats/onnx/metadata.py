@@ -105,10 +105,12 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def further_claims(certificate: Certificate) -> dict[str, Any]:
-    """The claims beyond the error bounds, as keys that are absent where none is made."""
+    """What a claim may have besides its box and error bounds, as keys that are otherwise absent."""
     claims: dict[str, Any] = {"side": certificate.side} if certificate.side else {}
     if certificate.rtol is not None:
         claims |= {"rtol": certificate.rtol, "atol": certificate.atol}
+    if certificate.where:
+        claims["where"] = certificate.where
     if certificate.singularities:
         claims["singularities"] = certificate.singularities
     return claims
@@ -143,6 +145,7 @@ def _certificate(record: dict[str, Any], network: Network) -> Certificate:
         domain={name: (low, high) for name, low, high in record["domain"]},
         error_bounds=record["error_bounds"],
         evidence=record["evidence"],
+        where=record.get("where", ()),
         clamped=record["clamped"],
         singularities=record.get("singularities", ()),
         assumptions=record.get("assumptions", ()),

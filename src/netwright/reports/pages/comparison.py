@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Bools, Floats
 from netwright.errors import InputError
-from netwright.formula.box import Box
+from netwright.formula.box import Box, restricted
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, variable
 from netwright.formula.parser import Formula, check_length, deep_recursion
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network
-from netwright.reports.function import affordable
+from netwright.reports.function import affordable, claimed_at
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 
 MOST_OUTPUTS = 12
-_SUSPECTS = 16
+_SUSPECTS = 1024
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,14 @@ class Samples:
     points: Floats
     values: Floats  # of the first MOST_OUTPUTS outputs
     diagonal: int
+    is_inside: Bools  # of the certificate's domain
 
 
 @dataclass(frozen=True)
 class Comparison:
     """One output against its formula."""
 
-    errors: Floats  # network − formula; NaN where the formula has no finite value
+    errors: Floats  # network − formula; NaN outside the domain, and where floats lose the formula
     allowed: Floats  # by the certificate, at each point
     largest: float
     witness: Floats | None  # a point where interval arithmetic confirms that the claim fails
@@ -70,11 +71,14 @@ def sampled(network: Network, box: Box) -> Samples:
         shares = np.zeros((1, 0))
     points = np.tile(lows, (len(shares), 1))
     points[:, free] = lows[free] * (1 - shares) + highs[free] * shares
+    if diagonal and (claim := network.certificate) and claim.where:  # which chance may never hit
+        points = np.vstack([points, restricted(box, claim.where).points.T])
     first, last = lows.astype(network.dtype), highs.astype(network.dtype)
     first = np.where(first < lows, np.nextafter(first, np.inf), first)
     last = np.where(last > highs, np.nextafter(last, -np.inf), last)
     points = points.astype(network.dtype).clip(first, last).astype(float)
-    return Samples(box, free, points, network(points)[:, :MOST_OUTPUTS].astype(float), diagonal)
+    values = network(points)[:, :MOST_OUTPUTS].astype(float)
+    return Samples(box, free, points, values, diagonal, claimed_at(network, points))
 
 
 @quiet
@@ -91,19 +95,27 @@ def compared(claim: Certificate, samples: Samples, output: int) -> Comparison | 
         except InputError as error:
             return f"the formula cannot be read: {error}"
         exact = np.broadcast_to(sample(root, given), values.shape)
-        if not (is_known := np.isfinite(exact)).any():
+        if not samples.is_inside.any():
+            return "no sample lies in the domain"
+        if not (is_known := np.isfinite(exact) & samples.is_inside).any():
             return "the formula has no finite value at the samples"
         errors = np.where(is_known, np.where(np.isnan(values), np.inf, values - exact), np.nan)
         allowed = _allowed(claim, output, abs(exact))
         excess = np.nan_to_num(_excess(claim, Interval(errors), allowed), nan=-1)
         suspects = [k for k in np.argsort(-excess)[:_SUSPECTS] if excess[k] > 0]
-        witness = _witness(claim, samples, output, root, suspects) if suspects else None
-    return Comparison(errors, allowed, float(np.nanmax(abs(errors))), witness)
+        witness = None
+        if suspects:
+            fails, is_vague = _confirmed(claim, samples, output, root, suspects)
+            witness = samples.points[suspects[fails.argmax()]] if fails.any() else None
+            errors[np.array(suspects)[is_vague]] = np.nan
+    return Comparison(errors, allowed, float(np.fmax.reduce(abs(errors), initial=0.0)), witness)
 
 
 def _allowed(claim: Certificate, output: int, sizes: Floats) -> Floats:
     allowed = np.full(sizes.shape, claim.error_bounds[output])
-    return allowed if claim.rtol is None else np.fmin(allowed, claim.atol + claim.rtol * sizes)
+    if claim.rtol is None:
+        return allowed
+    return np.fmin(allowed, claim.atols[output] + claim.rtol * sizes)
 
 
 def _excess(claim: Certificate, errors: Interval, allowed: Floats) -> Floats:
@@ -114,10 +126,13 @@ def _excess(claim: Certificate, errors: Interval, allowed: Floats) -> Floats:
     )
 
 
-def _witness(
+def _confirmed(
     claim: Certificate, samples: Samples, output: int, root: Expr, suspects: list[int]
-) -> Floats | None:
-    """The formula's own rounding can look like an error, so its value is enclosed."""
+) -> tuple[Bools, Bools]:
+    """The suspects at which the claim fails, and those at which rounding hides the formula.
+
+    Its own rounding can look like an error, above all beside a singular point, so it is enclosed.
+    """
     points, values = samples.points[suspects], samples.values[suspects, output]
     given = {variable(name): Interval(x) for name, x in zip(samples.box, points.T, strict=True)}
     exact = enclose(root, given)
@@ -125,5 +140,6 @@ def _witness(
     allowed = _allowed(claim, output, sizes) * (1 + 1e-12)
     fails = (_excess(claim, Interval(values) - exact, allowed) > 0) | ~np.isfinite(values)
     lows, highs = np.array(list(samples.box.values())).T
+    is_vague = ~fails
     fails &= ((lows <= points) & (points <= highs)).all(1)  # a box may hold no float32
-    return points[fails.argmax()] if fails.any() else None
+    return fails, is_vague

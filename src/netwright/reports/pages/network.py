@@ -23,6 +23,7 @@ from netwright.network.summary import (
     counted,
     shown,
     shown_list,
+    where_words,
 )
 from netwright.parallel import until_deadline
 from netwright.reports.figures import HUGE
@@ -77,9 +78,11 @@ def network_page(
         failure=failure,
         inequalities=claim_words(claim) if claim else [],
         has_labels=claim is not None and any(map(is_label, claim.formulas)),
-        box=box_words(box),
+        box=box_words(box) + where_words(claim.where if claim else ()),
         is_box_chosen=claim is None and domain is None,
-        samples=samples.diagonal if samples.diagonal and not claim else len(samples.points),
+        samples=samples.diagonal
+        if samples.diagonal and not claim
+        else int(samples.is_inside.sum()),
         comparisons=comparisons,
         witnesses=witnesses,
         charts=charts,
@@ -127,7 +130,8 @@ def _layer_rows(network: Network) -> list[tuple[str, str, str, str]]:
 
 
 def output_chart(samples: Samples, output: int, name: str) -> Chart:
-    axes, values, name = new_axes(), _drawable(samples.values[:, output]), shown(name, 24)
+    axes, values, name = new_axes(), samples.values[:, output], shown(name, 24)
+    values = _drawable(np.where(samples.is_inside, values, np.nan))
     if len(samples.free) == 2:
         _draw_map(axes, samples, values)
     elif samples.diagonal:
@@ -221,7 +225,7 @@ def standing(network: Network, seconds: float) -> Standing:
         return Standing([f"None is drawn: {reason}."])
     claim = network.certificate
     assert claim is not None
-    request = claim.formulas, dict(claim.domain), claim.error_bound, network.dtype.name
+    request = claim.formulas, dict(claim.domain), claim.where, claim.error_bound, network.dtype.name
     results, reason = until_deadline(partial(growing_frontier, *request), seconds)
     reason = shown(reason or "", 300).rstrip(".")
     if not results:

@@ -13,14 +13,14 @@ from netwright.formula.box import Box
 
 
 def growing_frontier(
-    formulas: Sequence[str], domain: Box, tol: float, dtype: str
+    formulas: Sequence[str], domain: Box, where: Sequence[str], tol: float, dtype: str
 ) -> Iterator[tuple[LowerBound, dict[int, int]]]:
     """The lower bound, with the units built at each depth: at none, at one, and then at all."""
-    bound = netwright.lower_bound(formulas, domain, tol)
+    bound = netwright.lower_bound(formulas, domain, tol, where=where)
     yield bound, {}
-    smallest = netwright.compile(formulas, domain, tol, dtype=dtype)
+    smallest = netwright.compile(formulas, domain, tol, where=where, dtype=dtype)
     yield bound, {max(smallest.depth, 1): smallest.units}
-    found = netwright.frontier(formulas, domain, tol, dtype=dtype)
+    found = netwright.frontier(formulas, domain, tol, where=where, dtype=dtype)
     yield bound, {point.depth: point.units for point in found.points if point.units is not None}
 
 
