@@ -53,9 +53,11 @@ class Saved:
         record = json.loads(text)["certificate"]
         self.box = {name: (lo, hi) for name, lo, hi in record["domain"]}
         self.references = [Reference(text, self.box) for text in record["formulas"]]
+        self.conditions = [Reference(text, self.box) for text in record.get("where", ())]
+        self.has_limits = bool(record.get("singularities"))
         self.bounds, self.is_clamped = record["error_bounds"], bool(record["clamped"])
         self.side = {None: 0, "upper": 1, "lower": -1}[record.get("side")]
-        self.band = (record["atol"], record["rtol"]) if "rtol" in record else None
+        self.band = (np.array(record["atol"]), record["rtol"]) if "rtol" in record else None
         self.unit_bounds = [
             np.frombuffer(base64.b64decode(text), "<f8").reshape(-1, 2)
             for text in record["unit_bounds"] or ()
@@ -64,6 +66,19 @@ class Saved:
     def rough(self, points):
         return np.column_stack([reference.rough(points) for reference in self.references])
 
+    def holds(self, points):
+        """Which points seem to meet the conditions."""
+        return np.all([np.ones(len(points)), *(c.rough(points) for c in self.conditions)], axis=0)
+
+    def precise(self, point):
+        """The formulas' values or limits; None outside the domain."""
+        if not all(condition.precise(point) for condition in self.conditions):
+            return None
+        if not self.has_limits:
+            return [reference.precise(point) for reference in self.references]
+        centre = np.mean(list(self.box.values()), axis=1)
+        return [reference.limit(point, centre) for reference in self.references]
+
     def badness(self, points):
         """About how far each point's error is towards either end of what is allowed."""
         wanted, allowed = self.rough(points), np.array(self.bounds, float)
@@ -71,7 +86,8 @@ class Saved:
         if self.band:
             allowed = np.minimum(allowed, self.band[0] + self.band[1] * abs(wanted))
         shares = errors / allowed
-        return np.nan_to_num(abs(2 * shares - self.side if self.side else shares)).max(axis=1)
+        shares = np.nan_to_num(abs(2 * shares - self.side if self.side else shares))
+        return shares.max(axis=1) * self.holds(points)
 
 
 def spread(box, count, rng):
@@ -104,6 +120,22 @@ def near_knots(layers, points, rng, effort):
     return np.vstack([a, b])
 
 
+def near_switches(saved, points, rng, effort):
+    """Points on and beside each switch, each zero of a divisor, and each condition's boundary."""
+    found = [points[:0]]
+    for reference in (*saved.references, *saved.conditions):
+        for k, row in enumerate(reference.switches(points)[:-1]):
+            if not ((row > 0).any() and (row <= 0).any()):
+                continue
+            a, b = (rng.choice(points[side], effort.climbs // 2) for side in (row > 0, row <= 0))
+            away = a - b
+            for _ in range(60):
+                is_up = reference.switches(middle := a / 2 + b / 2)[k][:, None] > 0
+                a, b = np.where(is_up, middle, a), np.where(is_up, b, middle)
+            found += [a, b, a.round(6), *(a + away * step for step in (1e-12, -1e-9, 1e-6, -1e-4))]
+    return np.vstack(found)
+
+
 def suspects(saved, rng, effort):
     """Many points of the box, and the few among them where the error looks largest."""
     box = saved.box
@@ -112,7 +144,8 @@ def suspects(saved, rng, effort):
     knots = np.clip(near_knots(saved.layers, points, rng, effort), lo, hi)
     tiny = np.finfo(saved.layers[0].weight.dtype).smallest_subnormal * np.array([[-3.0], [5.0]])
     tiny = np.clip(tiny, lo, hi)
-    points = np.vstack([points, knots])
+    switches = np.clip(near_switches(saved, points, rng, effort), lo, hi)
+    points = np.vstack([points, knots, switches])
     worst = points[np.argsort(-saved.badness(points))[: effort.climbs]]
     for radius in np.geomspace(0.1, 10 ** (-1 - effort.radii / 3), effort.radii):
         steps = rng.normal(size=(len(worst), 24, len(box))) * radius * (hi - lo)
@@ -120,14 +153,16 @@ def suspects(saved, rng, effort):
         tries = np.clip(worst[:, None] + steps, lo, hi)
         best = saved.badness(tries.reshape(-1, len(box))).reshape(len(worst), -1).argmax(axis=1)
         worst = tries[np.arange(len(worst)), best]
-    return points, np.vstack([worst, points[: 2 ** len(box) + effort.climbs], knots[::8], tiny])
+    corners = points[: min(2 ** len(box), 64) + effort.climbs]
+    return points, np.vstack([worst, corners, knots[::8], tiny, switches])
 
 
-def _share(saved, got, value, bound, where):
+def _share(saved, got, value, bound, atol, where):
     """The share that one output uses of the error allowed."""
     if saved.band:
-        bound = min(bound, saved.band[0] + saved.band[1] * abs(value))
+        bound = min(bound, atol + saved.band[1] * abs(value))
     own = mp.ldexp(abs(value) + bound, -300)  # mpmath's own rounding
+    own += 1e-20 * saved.has_limits  # a limit is taken from a point 2⁻²⁰⁰ away
     if not (error := abs(got - value) - own) <= bound:
         raise Broken(f"an output errs by {float(error)}, past {float(bound)}, at {where}")
     if not saved.side * (got - value) >= -own:
@@ -147,13 +182,15 @@ def hunt(path, effort=THOROUGH, kernel=None):
     wanted = {}
     for i, point in enumerate(few):
         try:
-            wanted[i] = [reference.precise(point) for reference in saved.references]
+            if values := saved.precise(point):
+                wanted[i] = values
         except Undefined:
             if not saved.is_clamped:
                 raise Broken(f"a formula is undefined at {point.tolist()}") from None
     if not wanted:
         return 0.0
-    few = few[list(wanted)]
+    few, many = few[list(wanted)], many[saved.holds(many)]
+    atols = np.broadcast_to(saved.band[0] if saved.band else 0.0, len(saved.bounds)).tolist()
     if saved.is_clamped:
         many = many[np.isfinite(saved.rough(many)).all(axis=1)]
 
@@ -165,7 +202,7 @@ def hunt(path, effort=THOROUGH, kernel=None):
     share = 0.0
     for way, rows in outputs.items():
         for point, row, values in zip(few.tolist(), rows.tolist(), wanted.values(), strict=True):
-            for each in zip(row, values, saved.bounds, strict=True):
+            for each in zip(row, values, saved.bounds, atols, strict=True):
                 share = max(share, _share(saved, *each, f"{point} ({way})"))
 
     runs["matrices"] = sums_by_matrices(saved.layers, many)

@@ -73,17 +73,18 @@ IDIOMS = (
 class Request:
     formulas: tuple[str, ...]
     box: dict[str, tuple[float, float]]
-    tol: float | None
+    tol: float | tuple[float, ...] | None
     dtype: str = "float64"
     depth: int | None = None
     width: int | None = None
     minimize: str = "units"
     side: str | None = None
     rtol: float | None = None
+    where: tuple[str, ...] = ()
 
     @property
     def options(self):
-        names = ("dtype", "depth", "width", "minimize", "side", "rtol")
+        names = ("dtype", "depth", "width", "minimize", "side", "rtol", "where")
         return {name: getattr(self, name) for name in names}
 
     def compile(self):
@@ -91,7 +92,7 @@ class Request:
         net = netwright.compile(list(self.formulas), self.box, self.tol, **self.options)
         assert net.certificate.formulas == self.formulas
         assert net.certificate.domain == self.box
-        assert self.rtol or net.certificate.error_bound <= self.tol
+        assert self.rtol or np.all(np.array(net.certificate.error_bounds) <= self.tol)
         assert (net.certificate.side, net.certificate.rtol) == (self.side, self.rtol)
         assert net.dtype == self.dtype
         assert net.depth <= (self.depth or net.depth)
@@ -259,3 +260,93 @@ def draw_small(seed):
         tol = None if is_pure and chance() < 0.85 else float(f"{tol / 4:.1e}")
     rtol = share if is_relative else None
     return Request(formulas, author.box, tol, dtype, depth, width, minimize, side, rtol)
+
+
+# Shapes with a limit. Z changes sign or starts at zero, and N starts at zero.
+LIMITS = (
+    "sin(k*Z)/Z",
+    "(1 - cos(Z))/Z^2 + A",
+    "Z*P/(exp(Z) - 1)",
+    "(1 - exp(-P*Z))/Z",
+    "1/Z - 1/sinh(Z)",
+    "(P^Z - 1)/Z",
+    "log(1 + Z^2*P)/Z",
+    "(sqrt(P + Z^2) - sqrt(P))/Z",
+    "atan(Z*A)/Z",
+    "tanh(Z)/Z*erf(Z)/Z",
+    "besselj(1, 3*Z)/Z",
+    "N*log(N/P)",
+    "N^N + sqrt(N)*log(N)",
+    "exp(-P/N)",
+    "1/(1 + (P/N)^1.5)",
+    "(P - Q)/log(P/Q)",
+    "(sin(A + Z) - sin(A))/Z",
+)
+# Shapes with a switch. J is a jump that the tolerance may or may not absorb.
+BRANCHES = (
+    "where(Z > 0, A + Z*B + J, A + sin(Z))",
+    "A if Z <= 0 else A + sqrt(Z) + J*P",
+    "if(Z >= 0, log(1 + Z), Z + J)",
+    "sign(Z)*(abs(Z)^1.5*P + J)",
+    "step(Z)*(Z*A + J) + B",
+    "where(A > B, (A - B)^2 + J, 0)",
+    "where(Z == 0, 1 + J, sin(Z)/Z)",
+    "where(Z > 0, Z*log(Z), 0)",
+    "where(abs(Z) < 0.5, Z^2, abs(Z) - 0.25)",
+    "where(0 < Z < 0.5, Z*(0.5 - Z), J)",
+    "where(Z > 0 and A > 0, Z*A, 0)",
+    "where(Z < 0 or not Z < 0.25, 0, sqrt(Z*(0.25 - Z)))",
+    "0 if Z < 0 else Z^2 if Z < 0.3 else 0.6*Z - 0.09 + J",
+    "(Z > 0)*Z*P + (Z <= 0)*tanh(Z)",
+    "where(P > 1, 1/P, P + J)",
+    "t = A*B; t = clip(t, -0.5, 1) + sqr(Z); t*P + cbrt(Z)",
+)
+SPECIAL = (
+    "atan2(A, P) + atan2(P, B)",
+    "atan2(N, -P)",
+    "gamma(P)*exp2(-Q)",
+    "lgamma(P) + erfinv(A/7)",
+    "lambertw(P) - normpdf(A)",
+    "besselj(2, A) + bessely(0, P)",
+    "besseli(1, A/2)*besselk(0.5, P)",
+    "softplus(5*A) - normcdf(B)",
+    "logaddexp(3*A, B)",
+    "solve(s^3 + P*s = A, s, -3, 3)",
+    "s = solve(s + 0.4*sin(s) = A, s, -8, 8); s*P",
+    "exp(4*A)/(exp(4*A) + exp(3*B))",
+    "log(exp(5*A) + exp(5*B))",
+    "(P^12 + Q^12)^(1/12)",
+    "N^4/(P^4/100 + N^4)",
+)
+
+
+def draw_written(seed):
+    """A request with branches, limits, special functions, equations or conditions."""
+    author = Author(seed)
+    pick, chance = author.pick, author.random.random
+    box = author.box = {
+        name: pick((0, 1), (-1, 1), (1, 5), (-2, 0.5), (0.25, 0.75))
+        for name in list(author.box)[:3]
+    }
+    author.points = spread(box, 400, np.random.default_rng(seed))
+    share, formulas = 10 ** -author.random.uniform(1.5, 4), []
+    for _ in range(pick(1, 1, 1, 1, 2)):
+        (name, (lo, hi)), other = pick(*box.items()), pick(*box)
+        zero = pick(lo, hi, round(author.random.uniform(lo, hi), 2), (lo + hi) / 2)
+        shape = pick(*pick(LIMITS, BRANCHES, BRANCHES, SPECIAL))
+        crossing = (
+            f"({name} - {other})" if other != name and chance() < 0.3 else f"({name} - {zero})"
+        )
+        parts = {"Z": crossing, "N": pick(f"({name} - {lo})", f"({hi} - {name})")}
+        parts["J"] = f"{share * pick(0, 0.01, 0.3, -0.8, 5):.2g}"
+        shape = re.sub(r"\b[ZNJ]\b", lambda match, parts=parts: f"({parts[match[0]]})", shape)
+        formulas.append(author.idiom(lambda: author.formula(pick(0, 0, 0, 1)), [shape]))
+    where, (x, y) = (), [*box, *box][:2]
+    if chance() < 0.25:
+        left = pick(f"{x} + {y}", f"{x}^2 + {y}^2", f"{x}*{y}", f"exp({x}) - {y}/2")
+        where = (f"{left} {pick('<=', '>=')} {np.mean(author.seen(left)):.2g}",)
+    tols = tuple(float(f"{share * 3**k:.1e}") for k in range(len(formulas)))
+    depth = pick(None, None, 1) if len(box) == 1 else None
+    dtype, side = pick(*["float64"] * 5, "float32"), pick(*[None] * 6, "upper", "lower")
+    tol, rtol = tols if tols[1:] else tols[0], pick(*[None] * 7, 0.01)
+    return Request(tuple(formulas), box, tol, dtype, depth, side=side, rtol=rtol, where=where)

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from fractions import Fraction
 from functools import partial, reduce
 
@@ -19,6 +20,14 @@ _OPERATORS = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.Pow: operator.pow,
+}
+_COMPARISONS = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
 }
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _RECIPROCAL = ("csc", "sec", "cot", "csch", "sech", "coth")
@@ -49,9 +58,43 @@ def _names(library, special, maximum, minimum):
     }
 
 
-_PRECISE = _names(mp, mp, max, min)
-_ROUGH = _names(np, scipy.special, np.maximum, np.minimum)
-FUNCTION_NAMES = sorted(_PRECISE.keys() - {"pi", "e"})
+def _special_names(library, maximum, minimum, **names):
+    return names | {
+        "clip": lambda x, lo, hi: minimum(maximum(x, lo), hi),
+        "exp2": lambda x: 2**x,
+        "logaddexp": lambda x, y: library.log(library.exp(x) + library.exp(y)),
+        "normpdf": lambda x: library.exp(-x * x / 2) / library.sqrt(2 * library.pi),
+        "sign": library.sign,
+        "softplus": lambda x: library.log1p(library.exp(x)),
+        "sqr": lambda x: x * x,
+        "step": lambda x: library.sign(maximum(x, 0 * x)),
+    }
+
+
+_SPECIAL = _special_names(
+    mp,
+    max,
+    min,
+    **{name: getattr(mp, name) for name in ("atan2", "erfinv", "gamma", "lambertw")},
+    **{f"bessel{kind}": getattr(mp, f"bessel{kind}") for kind in "jyik"},
+    cbrt=lambda x: mp.sign(x) * mp.cbrt(abs(x)),
+    lgamma=lambda x: mp.log(abs(mp.gamma(x))),
+    normcdf=mp.ncdf,
+)
+_PRECISE = _names(mp, mp, max, min) | _SPECIAL
+_ROUGH = _names(np, scipy.special, np.maximum, np.minimum) | _special_names(
+    np,
+    np.maximum,
+    np.minimum,
+    **{f"bessel{kind}": getattr(scipy.special, f"{kind}v") for kind in "jyik"},
+    **{name: getattr(scipy.special, name) for name in ("cbrt", "erfinv", "gamma")},
+    atan2=lambda y, x: np.arctan2(y + 0.0, x),
+    lambertw=lambda x: scipy.special.lambertw(x).real,
+    lgamma=scipy.special.gammaln,
+    normcdf=scipy.special.ndtr,
+)
+FUNCTION_NAMES = sorted(_PRECISE.keys() - _SPECIAL.keys() - {"pi", "e"})
+SPECIAL_NAMES = sorted(_SPECIAL)
 
 
 class Undefined(ArithmeticError):
@@ -69,38 +112,100 @@ class Reference:
     """Formula text, read by Python's parser."""
 
     def __init__(self, text, variables):
-        self._text, self._variables = text.replace("^", "**"), list(variables)
-        self._tree = ast.parse(self._text, mode="eval").body
+        text = re.sub(r"(solve\([^=]*)=", r"\1==", text.replace("^", "**"))
+        self._text = re.sub(r"\bif\(", "where(", text).replace("\n", "; ")
+        self._steps, self._variables = ast.parse(self._text).body, list(variables)
 
     def precise(self, point):
         """The value at one point, to 400 bits; raises `Undefined`."""
         names = _PRECISE | dict(zip(self._variables, map(mp.mpf, point.tolist()), strict=True))
         try:
-            return self._value(self._tree, names, mp.mpf, _real)
-        except ZeroDivisionError:
+            return self._last(names, None)
+        except (ZeroDivisionError, ValueError):
             raise Undefined from None
+
+    def limit(self, point, towards):
+        """The same with bits to spare for cancellation, or else the value just off the point."""
+        smallness = -np.log2(abs(point[point != 0]).min(initial=1.0))
+        with mp.workprec(1500 + 5 * int(smallness)):
+            exact = np.array([mp.mpf(x) for x in point.tolist()])
+            try:
+                return self.precise(exact)
+            except Undefined:
+                steps = np.sqrt(np.arange(2, len(point) + 2)) * (
+                    towards - point + 0.01 * (towards == point)
+                )
+                return self.precise(exact + np.array([mp.ldexp(x, -200) for x in steps.tolist()]))
 
     def rough(self, points):
         """Values (n,) in float64, NaN where undefined: good for knowing where to look."""
-        names = _ROUGH | dict(zip(self._variables, points.T, strict=True))
-        with np.errstate(all="ignore"):
-            values = self._value(self._tree, names, np.float64, np.asarray)
-        return np.broadcast_to(values, len(points))
+        return self.switches(points)[-1]
 
-    def _value(self, node, names, number, checked):
-        value = partial(self._value, names=names, number=number, checked=checked)
+    def switches(self, points):
+        """Rows that change sign where a branch switches or a divisor vanishes; last, the values."""
+        names, rows = _ROUGH | dict(zip(self._variables, points.T, strict=True)), []
+        with np.errstate(all="ignore"):
+            value = self._last(names, rows)
+        return [np.broadcast_to(row, len(points)) for row in (*rows, value)]
+
+    def _last(self, names, rows):
+        for step in self._steps:
+            value = self._value(step.value, names, rows)
+            names = names | {target.id: value for target in getattr(step, "targets", ())}
+        return value
+
+    def _value(self, node, names, rows):
+        """On arrays if there is a list of `rows`, and otherwise by mpmath."""
+        value = partial(self._value, names=names, rows=rows)
+        number, checked = (mp.mpf, _real) if rows is None else (np.float64, np.asarray)
+        note = (rows if rows is not None else []).append
         match node:
             case ast.Constant():
-                return number(self._text[node.col_offset : node.end_col_offset])
+                return number(ast.get_source_segment(self._text, node))
             case ast.Name(name):
                 return +names[name]
             case ast.UnaryOp(ast.USub(), operand):
                 return -value(operand)
+            case ast.UnaryOp(ast.Not(), operand):
+                return 1 - value(operand)
             case ast.BinOp(left, op, right):
-                return checked(_OPERATORS[type(op)](value(left), value(right)))
+                a, b = value(left), value(right)
+                note(b if isinstance(op, ast.Div) else 1.0)
+                return checked(_OPERATORS[type(op)](a, b))
+            case ast.Compare(left, ops, others):
+                sides, result = [value(side) for side in (left, *others)], number(1)
+                for op, a, b in zip(ops, sides, sides[1:], strict=False):
+                    note(a - b)
+                    result = result * _COMPARISONS[type(op)](a, b)
+                return result
+            case ast.BoolOp(op, parts):
+                return names["min" if isinstance(op, ast.And) else "max"](*map(value, parts))
+            case ast.IfExp(test, yes, no) | ast.Call(ast.Name("where"), [test, yes, no]):
+                if rows is None:
+                    return value(yes if value(test) else no)
+                return np.where(value(test) > 0, value(yes), value(no))
+            case ast.Call(ast.Name("solve"), [ast.Compare(left, _, [right]), ast.Name(s), lo, hi]):
+                difference = ast.BinOp(left, ast.Sub(), right)
+                return _root(
+                    lambda x: self._value(difference, names | {s: x}, None if rows is None else []),
+                    value(lo),
+                    value(hi),
+                )
             case ast.Call(ast.Name(name), args):
-                return checked(names[name](*map(value, args)))
+                values = list(map(value, args))
+                note(values[0] if name in ("sign", "step", "atan2", "cbrt") else 1.0)
+                return checked(names[name](*values))
         raise ValueError(f"cannot read {ast.unparse(node)}")
+
+
+def _root(function, lo, hi):
+    if isinstance(lo, mp.mpf):
+        return mp.findroot(function, (lo, hi), solver="ridder", maxsteps=400, verify=False)
+    side = np.sign(function(hi))
+    for _ in range(70):
+        is_past = function(middle := (lo + hi) / 2) * side >= 0
+        lo, hi = np.where(is_past, lo, middle), np.where(is_past, middle, hi)
+    return hi
 
 
 def rational(number):

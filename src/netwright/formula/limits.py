@@ -133,16 +133,15 @@ def _solved(node: Expr, target: Expr) -> Iterator[tuple[Expr, Expr]]:
             yield from _solved(add([(*a.args, 1), (*b.args, -1)]), ZERO)
     for arg, number in node.terms if node.op in ("add", "mul") and len(node.args) < 9 else ():
         others = [(other, c) for other, c in node.terms if other is not arg]
-        if not arg.variables or not number or any(arg.variables & o.variables for o, _ in others):
+        if not arg.variables or not number or (node.op == "mul" and target is ZERO):
             continue
-        if node.op == "add":
-            rest = [(other, -c / number) for other, c in others]
-            yield from _solved(
-                arg, add([*rest, (target, 1 / number)] if target is not ZERO else rest)
-            )
-        elif target is not ZERO:
-            rest = [(other, -p / number) for other, p in others]
-            yield from _solved(arg, multiply([*rest, (target, 1 / number)]))
+        rest = [(other, -c / number) for other, c in others]
+        rest += [(target, 1 / number)] * (target is not ZERO)
+        k = add(rest) if node.op == "add" else multiply(rest)
+        if not arg.variables & k.variables:
+            yield from _solved(arg, k)
+        elif arg not in walk([k]):
+            yield arg, k
 
 
 def _is_thin(state: Rewriting, zero: Expr, is_used: Bools) -> bool:
