@@ -44,6 +44,22 @@ def at(path, point, sign, solve):
     return solve(fixed)["output"]
 
 
+def exported(network, path, goal):
+    """Export, and if a refusal asks for a multiple of the output, export that."""
+    try:
+        return write(network, path, objective=goal)
+    except UnreachableError as error:
+        if not (asked := re.search(r"'(\S+\*output)'", str(error))):
+            raise
+    return write(network, path, objective=goal, of=asked[1])
+
+
+def missed(written, solution, best):
+    """How far the output or the objective's value is from the optimum, whichever is further."""
+    values = np.array([solution[written.outputs[0]], solution["obj"]])
+    return abs(values / written.encoded.factors[0] - best).max()
+
+
 def between(path, lo, hi, solve):
     """Solve an LP file with narrower bounds on x."""
     text = re.sub(r" \S+ <= x <= \S+", f" {float(lo)!r} <= x <= {float(hi)!r}", path.read_text())
@@ -59,7 +75,6 @@ def between(path, lo, hi, solve):
         (SPIKE, (2.995e8, 3.005e8), 1e-3, "max", 1),
         ("log(x)", (1e-6, 1), 1e-1, "min", math.log(1e-6)),
         ("1e-4*log(x/1e5 + 1e-3)", (0, 1e5), 1e-6, "max", 1e-4 * math.log(1.001)),
-        ("1e-8*sin(x)", (0, 6), 1e-11, "min", -1e-8),
         ("1e11*sin(x)", (0, 6), 1e8, "min", -1e11),
         ("1e3 + x*sin(x)", (0, 12), 1e-2, "min", 1e3 - 11.040708),
         ("sin(1e5*x)", (0, 6e-5), 1e-3, "min", -1),
@@ -85,24 +100,45 @@ def test_optima(tmp_path, formula, ends, tol, goal, best, depth, solve):
         (SPIKE, (2.995e8, 3.005e8), 1e-3, "max", (3e8 + 2, 3.005e8), 0),
         ("log(x)", (1e-6, 1), 1e-1, "min", (1e-4, 1), math.log(1e-4)),
         ("1e-8*sin(x)", (0, 6), 1e-11, "min", (1, 2), 1e-8 * math.sin(1)),
+        ("1e-8*sin(x)", (0, 6), 1e-11, "min", (3.1, 3.13), 1e-8 * math.sin(3.13)),
+        ("1e-30*sin(x)", (0, 6), 1e-33, "max", (3.2, 6), 1e-30 * math.sin(3.2)),
         ("4e-5*max(x, 0)", (-3, 1), 1e-8, "max", (-3, -2.5), 0),
     ],
 )
 def test_optima_under_added_bounds(tmp_path, formula, ends, tol, goal, part, best, solve):
-    write(compiled(formula, tol, 1, x=ends), path := tmp_path / "m.lp", objective=goal)
+    written = exported(compiled(formula, tol, 1, x=ends), path := tmp_path / "m.lp", goal)
 
-    assert between(path, *part, solve)["output"] == pytest.approx(best, abs=3 * tol, rel=0)
+    assert missed(written, between(path, *part, solve), best) <= 3 * tol
 
 
-def test_a_steeper_objective_is_the_one_that_is_stated(tmp_path):
-    network = compiled("1e-8*sin(x)", 1e-11, 1, x=(0, 6))
-    sense, words = write(network, tmp_path / "m.lp", objective="min").objective.split(" ", 1)
-    found = between(tmp_path / "m.lp", 1, 2, highs)
+@pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize("depth", [1, pytest.param(None, marks=pytest.mark.long)])
+def test_a_tiny_objective_is_refused_until_it_is_given_a_factor(cli, tmp_path, depth, solve):
+    netwright.save(compiled("1e-8*sin(x)", 1e-11, depth, x=(0, 6)), tmp_path / "f.onnx")
+    command = ["export", tmp_path / "f.onnx", "-o", path := tmp_path / "m.lp", "--objective=min"]
+    status, _, errors = cli(*command)
+    assert (status, "--of as '1e8*output'" in errors, path.exists()) == (1, True, False)
 
-    assert sense == "min"
-    assert found["obj"] == pytest.approx(eval(words, found), rel=1e-5)  # noqa: S307
-    with pytest.warns(UserWarning, match="steeper"), pytest.warns(UserWarning, match="outside"):
-        netwright.export(network, tmp_path / "m.lp", objective="min", domain={"x": (0, 7)})
+    status, out, errors = cli(*command, "--of=1e8*output")
+    assert (status, "objective: min output_times_1e8\n" in out, errors) == (0, True, "")
+    text = path.read_text()
+    for row, least in [("x >= 0", -1), ("x <= 4", math.sin(4)), ("output_times_1e8 >= -0.5", -0.5)]:
+        path.write_text(text.replace("subject to\n", f"subject to\n added: {row}\n"))
+        assert solve(path)["obj"] == pytest.approx(least, abs=1e-3)
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize("file", ["m.lp", "m.mps"])
+def test_a_factor_changes_no_other_output(tmp_path, file, solve):
+    last = Layer([[1.0, 0.0], [-3e-8, 1e-8]], [0.0, 1e-8], "identity")
+    network = Network([Layer([[1.0, -1.0], [1.0, 1.0]], [0.0, 0.0]), last], inputs=("x", "y"))
+    box = {"x": (-1, 1), "y": (-1, 1)}
+    written = write(network, tmp_path / file, objective="min", of="1e7*output2", domain=box)
+    found = solve(tmp_path / file)
+
+    assert written.facts["outputs"] == ["output1", "output2_times_1e7"]
+    values = [found[name] for name in ("x", "y", *written.outputs, "obj")]
+    np.testing.assert_allclose(values, [1, -1, 2, -0.5, -0.5], rtol=1e-6)
 
 
 @pytest.mark.parametrize("solve", SOLVERS)
@@ -155,6 +191,18 @@ def test_cbc_solves_a_ramp_at_its_kinks(tmp_path, lo, step):
         assert at(tmp_path / "m.lp", {"x": foot + step}, 1, cbc) == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.parametrize("height", quick_then_long([1e9, 1e10, 5e11], 1))
+def test_cbc_solves_a_large_output_beside_a_knot(tmp_path, height):
+    """Unless `_zero` is in the output's row, CBC 2.10 calls most of these programs infeasible."""
+    formula = f"{height}*max(0, 1-abs(x-1000.1699774322312)/0.5176396229846854)"
+    network = compiled(formula, 1e-3 * height, 1, x=(1000, 1001))
+    write(network, tmp_path / "m.lp")
+
+    for x in breakpoints(network)[0][-2] + np.array([-1e-7, -2e-8, 0, 3e-9]):
+        found = at(tmp_path / "m.lp", {"x": x}, -1, cbc)
+        assert found == pytest.approx(network([x])[0, 0], abs=1e-6 * height)
+
+
 @pytest.mark.parametrize("depth", [1, None])
 def test_a_ramp_is_right_in_pyomo(depth):
     pyo = pytest.importorskip("pyomo.environ")
@@ -191,7 +239,7 @@ def test_pyomo_guesses_no_order_for_an_indexed_variable():
             ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, ["--objective=min"], "smaller units"),
             (RIDGE, 1e-2, {"x": (0, 1), "y": (0, 1)}, ["--objective=min"], "too steep"),
             ("1e-8*sin(x)", 1e-11, {"x": (0, 6)}, [], "multiply it by 1e8"),
-            ("1e-8*x*y", 1e-10, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "multiply it"),
+            ("1e-8*x*y", 1e-10, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "1e8*output"),
             ("1e6 + x*y", 1e-2, {"x": (0, 2), "y": (0, 1)}, ["--objective=min"], "constant part"),
             ("sin(1e10*x)", 1e-3, {"x": (0, 6e-10)}, [], "smaller units"),
         ],
@@ -367,23 +415,24 @@ def test_exports_are_right_or_refused(tmp_path, seed):
     network = netwright.compile(text, box, 10 * tol if seed % 13 > 10 else tol)
     for goal, best in (("min", np.min), ("max", np.max), (None, None)):
         try:
-            encoded, refused = write(network, path, objective=goal).encoded, False
+            written, refused = exported(network, path, goal), False
         except UnreachableError:
             refused = True
         if refused:
             assert seed % 13 > 4 or height < 1e-3  # ordinary formulas are never refused
             continue
+        encoded = written.encoded
         for solve in (highs, scip, cbc, glpk):
             blur = encoded.blur[0] * (10 if solve is glpk else 1)  # for its looser tolerance
             stated = encoded.error_bounds[0] + min(blur, tol)
             if goal:
-                assert abs(solve(path)["output"] - best(values)) <= stated
+                assert missed(written, solve(path), best(values)) <= stated
                 # Past the feature, and by more than a solver may miss the bound.
                 last = points[:, 0] >= np.unique(points[:, 0])[-2]
                 if points[last, 0].min() - points[~last, 0].max() < 1e-5:
                     continue
-                found = between(path, points[last, 0].min(), box["x"][1], solve)["output"]
-                assert abs(found - best(values[last])) <= stated
+                found = between(path, points[last, 0].min(), box["x"][1], solve)
+                assert missed(written, found, best(values[last])) <= stated
                 continue
             for k, (point, value) in enumerate(zip(points, values, strict=True)):
                 found = at(path, dict(zip(box, point, strict=True)), (-1) ** k, solve)

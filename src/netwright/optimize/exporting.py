@@ -101,6 +101,8 @@ def export(
     ----------
     objective, of
         For a MILP: "min" or "max", and with several outputs which one, such as "output2".
+        An output too small for a solver takes a power of ten, as in "1e8*output"; its variable is
+        then `output_times_1e8`.
         Without an objective the file holds the constraints alone.
     domain
         For a MILP or breakpoints: each input's (lo, hi). It defaults to the certificate's box.
@@ -113,7 +115,7 @@ def export(
     -----
     UserWarning
         If a MILP's error bound is below a solver's tolerance, or does not hold on `domain`, or
-        `encoding` had to be changed, or its objective had to be made steeper.
+        `encoding` had to be changed.
 
     Raises
     ------

@@ -10,16 +10,17 @@ from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.network.network import Network
 from netwright.optimize.milp.bounds import is_certified, limits_of
-from netwright.optimize.milp.forms import Form
+from netwright.optimize.milp.forms import Body, Form
 from netwright.optimize.milp.program import (
     TOLERANCE,
     Affine,
     Builder,
     Program,
     cells_for,
-    without_singletons,
+    with_zero,
 )
 from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.roundoff import EPSILON, round_up
 from netwright.verify.bounds.deviation import folding_error
 
 _ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
@@ -37,14 +38,14 @@ class Encoded:
     ----------
     input_units
         The size of the row that holds each input.
+    factors
+        Each output's column holds the output times its factor. All errors are the output's own.
     loss
         For each output, a proved bound on how far the program is from the network.
     blur
         For each output, about how far a solver's default tolerances can move it.
     error_bounds
         The certificate's, if it holds on `box`, with the loss added.
-    steepened
-        Whether the target is too flat to be the objective as it is. The form is then logarithmic.
     gap
         Within which a solver takes values of the output for equal, if that is a noticeable share
         of its range, and otherwise 0.
@@ -56,10 +57,10 @@ class Encoded:
     box: Box
     form: Form
     input_units: Floats
+    factors: Floats
     loss: Floats
     blur: Floats
     error_bounds: tuple[float, ...] | None
-    steepened: bool = False
     gap: float = 0.0
     cautions: tuple[str, ...] = ()
 
@@ -73,12 +74,12 @@ class Encoded:
             warnings.warn(caution, stacklevel=3)
 
 
-def assemble(network: Network, box: Box, form: Form) -> Encoded:
-    """Build a form, and tie it to the user's variables."""
+def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded:
+    """Build a form, and tie it to the user's variables, which are the outputs times `factors`."""
     limits, inputs, outputs = limits_of(box), len(box), len(network.outputs)
-    check_size(reach := form.reach, "the proved bound on an output")
     builder = Builder(inputs + outputs, slack=form.slack)
-    body = form.build(builder)
+    check_size(reach := form.reach * Interval(factors), "the proved bound on an output")
+    body = _multiplied(builder, form.build(builder), factors)
     # A wide input's row is written in shares of its range: in its own unit, SCIP finds it flat.
     widths = limits.hi - limits.lo
     units = np.where(widths > _ORDINARY, np.minimum(widths, _LONGEST), _row_size(limits))
@@ -97,16 +98,24 @@ def assemble(network: Network, box: Box, form: Form) -> Encoded:
     values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
     sizes = np.minimum(_row_size(reach), body.output_cells)
     loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)
-    loss = (Interval(loss) + Interval(form.moved_by(moved)) + folding_error(network, limits)).hi
+    lost = Interval(loss) / Interval(factors) + Interval(form.moved_by(moved))
+    loss = (lost + folding_error(network, limits)).hi
     public = _resolvable(Interval.concatenate([limits, reach]))
     huge = np.append(np.zeros(inputs, bool), spans > HUGE)  # its level holds such an output
     public = Interval.where(huge, ENTIRE, public)
-    program = without_singletons(builder.finish(np.column_stack([public.lo, public.hi])))
+    program = with_zero(builder.finish(np.column_stack([public.lo, public.hi])), inputs + large)
 
-    bounds = None
+    blur, bounds = form.blur(TOLERANCE), None
     if network.certificate and is_certified(network, limits):
         bounds = tuple((Interval(network.certificate.error_bounds) + Interval(loss)).hi.tolist())
-    return Encoded(program, box, form, units, loss, form.blur(TOLERANCE), bounds)
+    return Encoded(program, box, form, units, factors, loss, blur, bounds)
+
+
+def _multiplied(builder: Builder, body: Body, factors: Floats) -> Body:
+    """The body with its outputs times `factors`. A factor and each product are rounded once."""
+    outputs = body.outputs.times(factors)
+    loss = round_up(factors * body.loss + EPSILON * builder.size(outputs) * (factors != 1))
+    return Body(body.inputs, outputs, factors * body.output_cells, loss)
 
 
 def _tie_inputs(builder: Builder, inputs: Affine, limits: Interval, units: Floats) -> Floats:

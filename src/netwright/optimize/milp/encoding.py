@@ -17,10 +17,8 @@ from netwright.optimize.milp import polylines, regions
 from netwright.optimize.milp.assembly import HUGE, Encoded, assemble, check_size
 from netwright.optimize.milp.bounds import chosen_box, entering_bounds, is_certified, limits_of
 from netwright.optimize.milp.forms import BigM, Curve, Form
-from netwright.optimize.milp.program import (
-    MAX_CELLS,
-    TOLERANCE,
-)
+from netwright.optimize.milp.names import output_names
+from netwright.optimize.milp.program import MAX_CELLS, TOLERANCE
 from netwright.optimize.milp.sensitivity import units_of
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
@@ -31,7 +29,6 @@ _MANY_BINARIES, _FEW_INPUTS = 80, 3  # where regions repay the rows that they ad
 _NARROW = 1e-7  # an input's least range
 _ZERO = 1e-9  # SCIP takes an input within this of zero for zero
 _GENTLEST = 1e-10  # an output's range over an input's; at less, solvers see no gain in moving it
-_FLATTEST = 2e-9  # an objective's least range; SCIP reads smaller numbers as zero
 _GAP = 1e-4  # the relative gap at which HiGHS and Gurobi stop by default
 _INCREMENT = 1e-5  # the least improvement that CBC looks for by default
 _FLAT = 2e-2  # of an objective's range: a larger gap makes the objective flat
@@ -43,11 +40,6 @@ _MAX_COUNTED, _MAX_INCREMENTS = 32, 2000  # units in cells, and pieces; more mak
 _LEAST_SHARE = 6e-6  # of an output for one cell; solvers take a slope near 1e-7 for zero
 _SAMPLES = 256
 
-_STEEPENED = (
-    "the output varies too little for a solver, so the objective is a steeper, increasing "
-    "function of it; if you add constraints, read the optimum from the output's variable"
-)
-
 
 @quiet
 def encode(
@@ -55,10 +47,12 @@ def encode(
     domain: Mapping[Any, Any] | None = None,
     encoding: Encoding = "auto",
     target: int | None = None,
+    factor: float = 1.0,
 ) -> Encoded:
     """Encode the exact function of the stored weights, in the simplest form that a solver resolves.
 
-    `target` is the output that the program is to optimise, if that is known.
+    `target` is the output that the program is to optimise, if that is known. Its column
+    holds it times `factor`.
 
     Raises
     ------
@@ -76,7 +70,8 @@ def encode(
     if claim and claim.evidence != Evidence.UNCHECKED and is_certified(network, limits):
         claims = np.array(claim.error_bounds)
 
-    found = _chosen_form(network, box, chosen, claims, target)
+    factors = np.where(np.arange(len(claims)) == target, factor, 1.0)
+    found = _chosen_form(network, box, chosen, claims, target, factors)
     cautions = _cautions(network, found)
     if encoding not in ("auto", found.form.name):
         cautions += (
@@ -87,7 +82,12 @@ def encode(
 
 
 def _chosen_form(
-    network: Network, box: Box, encoding: Encoding, claims: Floats, target: int | None
+    network: Network,
+    box: Box,
+    encoding: Encoding,
+    claims: Floats,
+    target: int | None,
+    factors: Floats,
 ) -> Encoded:
     """The first form that is as fine as is aimed for, or else the finest that is not too coarse.
 
@@ -97,8 +97,8 @@ def _chosen_form(
     is_curve = np.count_nonzero(limits.hi > limits.lo) == 1
     usable: list[Encoded] = []
     refusal, least = None, np.full(len(claims), np.inf)
-    for form, ranges in _forms(network, limits, encoding, claims):
-        found = assemble(network, box, form)
+    for form, ranges in _forms(network, limits, encoding, claims, factors):
+        found = assemble(network, box, form, factors)
         blur = np.maximum(found.blur, _blur_at_zero(network, limits, form))
         errors = found.loss + blur
         if isinstance(form, Curve):
@@ -110,7 +110,8 @@ def _chosen_form(
             continue
         is_plain = isinstance(form, BigM) and not form.in_whole_cells
         is_fine = bool(np.all(errors <= _aim(claims, ranges, _LOOSE if is_plain else 1.0)))
-        if is_plain and is_curve and target is not None and (found.gap or ranges[target] > HUGE):
+        is_huge = target is not None and factors[target] * ranges[target] > HUGE
+        if is_plain and is_curve and target is not None and (found.gap or is_huge):
             is_fine = False  # branching stops short of such an optimum, and a polyline needs none
         if is_fine:
             return found
@@ -136,31 +137,38 @@ def _looseness(found: Encoded) -> float:
 def _against_gaps(found: Encoded, ranges: Floats, claims: Floats, target: int | None) -> Encoded:
     """Count the values of an output that a solver takes for equal, in an objective or a constraint.
 
+    No program can widen those of an objective. The user may fix the inputs anywhere, so at each
+    point its best value must be the output's own, and a solver stops at any point within its gap.
+
     Raises
     ------
     UnreachableError
-        If they are a noticeable share of its range, and a steeper objective is no remedy.
+        If they are a noticeable share of its range.
     """
-    reach, gaps = found.form.reach, np.full(len(ranges), TOLERANCE)
-    if target is not None:
-        gaps[target] = max(TOLERANCE, _GAP * reach.clearance[target])
-    is_flat = gaps > np.maximum(claims, _FLAT * ranges)
-    if target is None and np.all(is_flat & (_FLAT * reach.magnitude < TOLERANCE)):
-        raise _too_flat(ranges.max(), TOLERANCE)
-    size = ranges.max() if target is None else ranges[target]
-    if target is not None and is_flat[target]:
-        if found.form.name != "log" or size < _FLATTEST or gaps[target] > TOLERANCE:
-            raise _too_flat(size, gaps[target])
-        size, found = 1.0, replace(found, steepened=True)
+    reach = found.form.reach
+    if target is None:
+        is_flat = np.maximum(claims, _FLAT * ranges) < TOLERANCE
+        if np.all(is_flat & (_FLAT * reach.magnitude < TOLERANCE)):
+            raise _too_flat(ranges.max(), TOLERANCE, f"multiply it by {_inverse(ranges.max())}")
+        size, factor, gap = ranges.max(), 1.0, TOLERANCE
     else:
-        gap = TOLERANCE if target is None else max(gaps[target], _INCREMENT)
-        found = replace(found, gap=float(gap) if gap > _COARSE * size else 0.0)
-    if size < _GENTLEST * (width := max(hi - lo for lo, hi in found.box.values())):
+        size, factor = ranges[target], found.factors[target]
+        absolute, relative = TOLERANCE / factor, _GAP * reach.clearance[target]
+        if relative > (noticed := max(claims[target], _FLAT * size)):
+            remedy = (
+                "subtract its constant part, or leave out `objective` and lower the solver's gap"
+            )
+            raise _too_flat(size, relative, remedy)
+        if absolute > noticed:
+            multiple = f"{_inverse(size)}*{output_names(len(ranges))[target]}"
+            raise _too_flat(size, absolute, f"give `of` as '{multiple}' to optimise that instead")
+        gap = max(relative, _INCREMENT / factor)
+    if size * factor < _GENTLEST * (width := max(hi - lo for lo, hi in found.box.values())):
         raise UnreachableError(
             f"the output varies by only about {size / width:.1g} for each unit of an input, "
             "which solvers take for level; use larger units of measure for that input"
         )
-    return found
+    return replace(found, gap=float(gap) if gap > _COARSE * size else 0.0)
 
 
 def _blur_at_zero(network: Network, limits: Interval, form: Form) -> Floats:
@@ -182,14 +190,16 @@ def _too_steep(error: float, target: int | None) -> UnreachableError:
     )
 
 
-def _too_flat(size: float, gap: float) -> UnreachableError:
-    remedy = "subtract its constant part, or leave out `objective` and lower the solver's gap"
-    if gap <= TOLERANCE:
-        remedy = f"multiply it by 1e{-int(np.floor(np.log10(size)))}"
+def _too_flat(size: float, gap: float, remedy: str) -> UnreachableError:
     return UnreachableError(
         f"the output varies by only about {size:.1g}, and solvers take values within {gap:.1g} of "
         f"each other for equal; {remedy}"
     )
+
+
+def _inverse(size: float) -> str:
+    """The power of ten that takes `size` to between 1 and 10."""
+    return f"1e{-int(np.floor(np.log10(size)))}"
 
 
 def _aim(claims: Floats, ranges: Floats, looseness: float = 1.0) -> Floats:
@@ -200,7 +210,7 @@ def _aim(claims: Floats, ranges: Floats, looseness: float = 1.0) -> Floats:
 
 
 def _forms(
-    network: Network, limits: Interval, encoding: Encoding, claims: Floats
+    network: Network, limits: Interval, encoding: Encoding, claims: Floats, factors: Floats
 ) -> Iterator[tuple[Form, Floats]]:
     """The forms to try, the quickest to solve first, each with the outputs' ranges as known."""
     varying = np.flatnonzero(limits.hi > limits.lo)
@@ -209,7 +219,7 @@ def _forms(
         bounds = entering_bounds(network, limits, tighten=True)
         ranges = _sampled_ranges(network, limits, bounds[-1])
         plain = big_m_form(network, limits, bounds, _aim(claims, ranges))
-        counted = replace(plain, aim=_aim(claims, ranges), most_cells=_most_cells(ranges))
+        counted = replace(plain, aim=_aim(claims, ranges), most_cells=_most_cells(factors * ranges))
         goal = _aim(claims, ranges, _LOOSE)
         if len(varying) > 1 and counted.counted > _MAX_COUNTED:
             goal = np.maximum(goal, _LOOSE * _COARSE * ranges)
@@ -218,11 +228,11 @@ def _forms(
             if counted.counted <= _MAX_COUNTED:
                 yield counted, ranges
             return
-    curve = Curve(line, limits, int(varying[0]))
+    curve = Curve(line, limits, int(varying[0]), factors)
     ranges = _nonzero(np.ptp(line.y, axis=0), curve.reach)
     yield curve, ranges
     if len(line.x) <= _MAX_INCREMENTS or np.any(curve.blur(TOLERANCE) > _COARSE * ranges):
-        yield curve.in_cells(_aim(claims, ranges), _most_cells(ranges)), ranges
+        yield curve.in_cells(_aim(claims, ranges), _most_cells(factors * ranges)), ranges
 
 
 def _most_cells(ranges: Floats) -> float:
@@ -309,8 +319,8 @@ def _check_widths(limits: Interval) -> None:
 
 
 def _cautions(network: Network, found: Encoded) -> tuple[str, ...]:
-    cautions = [_STEEPENED] if found.steepened else []
-    blur = found.solver_error if found.steepened else max(found.solver_error, TOLERANCE)
+    cautions = []
+    blur = max(found.solver_error, TOLERANCE / found.factors.min())
     if network.certificate and found.error_bounds is None:
         cautions.append(
             "the box reaches outside the certificate's, where its error bound does not hold"

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,11 @@ from netwright.network.certificate import Certificate
 from netwright.network.network import Network
 from netwright.optimize.milp.assembly import Encoded
 from netwright.optimize.milp.encoding import Encoding, encode
-from netwright.optimize.milp.forms import Curve
 from netwright.optimize.milp.names import output_names, safe_names
 from netwright.optimize.milp.writers import Objective, lp_lines, mps_lines
 
 _FORMATS = {".mps": ("*", mps_lines), ".lp": ("\\", lp_lines)}  # what begins a comment; the writer
+_MULTIPLE = re.compile(r"1e([1-9]\d?) *\* *(.+)")
 
 
 @dataclass(frozen=True)
@@ -69,19 +70,24 @@ def write_milp(
     encoding: Encoding = "auto",
 ) -> Written:
     """Write the network's program in the format of `suffix`, ".mps" or ".lp"."""
-    outputs = output_names(len(network.outputs))
+    power, of = _power_of_ten(network, of)
     target = _target(network, objective, of)
-    encoded = encode(network, domain, encoding, target)
-    program, (goal, aim) = encoded.program, _objective(encoded, objective, target)
-    names = safe_names(list(encoded.box), [*outputs, *program.names], suffix)
+    encoded = encode(network, domain, encoding, target, float(f"1e{power}"))
+    program, own = encoded.program, output_names(len(network.outputs))
+    outputs, costs, aim = list(own), np.zeros(len(program.integer)), None
+    if target is not None:
+        if power:
+            outputs[target] += f"_times_1e{power}"
+        costs[len(encoded.box) + target], aim = 1, f"{objective} {outputs[target]}"
+    goal = Objective(costs, objective == "max")
+    names = safe_names(list(encoded.box), [*own, *outputs, *program.names], suffix)
     inputs = dict(zip(encoded.box, names, strict=True))
     notes = [f"A network from netwright, in the {encoded.form.name} encoding."]
-    notes += [f"Objective: {aim}."] if encoded.steepened else []
     notes += [f"Note: {caution}." for caution in encoded.cautions]
     notes += [f"{new} is the input {_quoted(old)}" for old, new in inputs.items() if new != old]
     certificate = None if encoded.error_bounds is None else network.certificate
     if certificate and encoded.error_bounds is not None:
-        claims = zip(outputs, encoded.error_bounds, certificate.formulas, strict=True)
+        claims = zip(own, encoded.error_bounds, certificate.formulas, strict=True)
         notes += [
             f"{name} is within {bound!r} ({certificate.evidence}) of {_quoted(formula)}"
             for name, bound, formula in claims
@@ -100,27 +106,11 @@ def write_milp(
     return Written(encoded, inputs, outputs, aim, certificate)
 
 
-def _objective(
-    encoded: Encoded, sense: str | None, target: int | None
-) -> tuple[Objective, str | None]:
-    """The output, or where that is too flat, y + k·(output - y) for its known optimum y.
-
-    It comes with its words.
-    """
-    costs, public = np.zeros(len(encoded.program.integer)), len(encoded.box) + len(encoded.loss)
-    if target is None:
-        return Objective(costs), None
-    words = output_names(len(encoded.loss))[target]
-    if encoded.steepened and isinstance(encoded.form, Curve):
-        heights = encoded.form.line.y[:, target]
-        best = float(heights.max() if sense == "max" else heights.min())
-        factor = 10.0 ** -np.floor(np.log10(np.ptp(heights) or 1.0))
-        knots = public + np.flatnonzero(np.char.startswith(encoded.program.names, "_knot_"))
-        costs[knots] = best + factor * (heights - best)
-        words = f"{best!r} + {factor:g}*({words} {'+' if best < 0 else '-'} {abs(best)!r})"
-    else:
-        costs[len(encoded.box) + target] = 1
-    return Objective(costs, sense == "max"), f"{sense} {words}"
+def _power_of_ten(network: Network, of: str | None) -> tuple[int, str | None]:
+    """Split "1e8*output" into 8 and "output". An output's own name is never split."""
+    if isinstance(of, str) and of not in network.outputs and (match := _MULTIPLE.fullmatch(of)):
+        return int(match[1]), match[2]
+    return 0, of
 
 
 def _target(network: Network, objective: str | None, of: str | None) -> int | None:

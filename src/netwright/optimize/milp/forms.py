@@ -180,11 +180,15 @@ class BigM:
 
 @dataclass(frozen=True)
 class Curve:
-    """The polyline along the one input, `axis`, that varies. A `cell` makes it incremental."""
+    """The polyline along the one input, `axis`, that varies. A `cell` makes it incremental.
+
+    A solver sees the outputs times their `factors`.
+    """
 
     line: Polyline
     limits: Interval
     axis: int
+    factors: Floats
     cell: float | None = None
 
     @property
@@ -225,7 +229,7 @@ class Curve:
         """The greatest climb along pieces whose cells each gain what a solver takes for zero."""
         rises = np.diff(self.line.y, axis=0)
         counts = whole_cells(np.diff(self.line.x), self.input_cells)[:, None]
-        unseen = rises * ((counts > 1) & (abs(rises) < DUAL_TOLERANCE * counts))
+        unseen = rises * ((counts > 1) & (abs(rises) * self.factors < DUAL_TOLERANCE * counts))
         climb: Floats = np.ptp(np.cumsum(np.pad(unseen, ((1, 0), (0, 0))), axis=0), axis=0)
         return climb
 

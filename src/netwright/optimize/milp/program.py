@@ -211,15 +211,20 @@ class Builder:
         )
 
 
-def without_singletons(program: Program) -> Program:
+def with_zero(program: Program, large: Ints) -> Program:
     """The same program, with a column in every inequality that is zero, but not in plain sight.
 
     Once a row has one column left, GLPK's presolver drops it if it moves that column's bound by
     less than 1e-3 (`npp_implied_upper`). A unit near its kink is then free of its binary. The rows
     z + a + b = 0 and a + b = 0, in free columns, give z no bound that this presolver can derive,
     while the other solvers substitute all three away.
+
+    The equations that hold the `large` columns get z too. Without it CBC's preprocessing puts such
+    a column in the place of its share, with a coefficient under 1e-9. It then misses that row,
+    discards the solution, and calls the program infeasible.
     """
-    ones = sparse.csr_array(np.outer(np.isinf(program.sides[:, 0]), [1.0, 0.0, 0.0]))
+    is_marked = np.isinf(program.sides[:, 0]) | (np.diff(program.matrix[:, large].indptr) > 0)
+    ones = sparse.csr_array(np.outer(is_marked, [1.0, 0.0, 0.0]))
     own = sparse.csr_array([[1.0, 1.0, 1.0], [0.0, 1.0, 1.0]])
     return Program(
         matrix=sparse.block_array([[program.matrix, ones], [None, own]], format="csr"),
