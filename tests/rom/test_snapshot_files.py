@@ -158,6 +158,15 @@ def test_a_file_cut_short_is_refused(path, tmp_path):
             read_snapshots(path)
 
 
+def test_a_changed_byte_in_an_archive_is_refused(tmp_path):
+    u = wave(PARAMS, x := np.linspace(0, 1, 500))
+    np.savez(path := tmp_path / "a.npz", x=x, params=PARAMS, u=u)
+    path.write_bytes(path.read_bytes().replace(u[3, 7].tobytes(), bytes(8)))
+
+    with pytest.raises(InputError, match="damaged"):
+        read_snapshots(path)
+
+
 def test_other_files_are_refused_with_their_cause(tmp_path):
     (tmp_path / "a.pkl").write_bytes(pickle.dumps(U))
     np.savez("objects.npz", x=X, params=PARAMS, u=U.astype(object))

@@ -336,3 +336,15 @@ def test_a_large_classic_file_that_lacks_its_last_value(monkeypatch, tmp_path):
 
     with pytest.raises(InputError, match="cut short"):
         read()
+
+
+@pytest.mark.parametrize("kind", NETCDF[:2])
+def test_a_classic_file_that_is_mostly_header_is_told_from_one_cut_short(kind, tmp_path):
+    path = tmp_path / write(kind, "u", COUNTS.astype(float), {"history": "a" * 3000})
+
+    np.testing.assert_array_equal(read().u[:, 0], COUNTS)
+    whole = path.read_bytes()
+    for lost in (1, 8, 100, 1000):
+        path.write_bytes(whole[:-lost])
+        with pytest.raises(InputError, match="cut short"):
+            read()

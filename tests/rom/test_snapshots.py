@@ -125,6 +125,15 @@ def test_points_and_fields_have_one_form_on_any_grid(axes, u, most_held, monkeyp
     assert list(gather(axes, PARAMS, np.stack([u, u], 1)).fields) == ["u1", "u2"]
 
 
+@pytest.mark.parametrize("most_held", [10, 10**6], ids=["large", "small"])
+def test_only_one_of_two_fields_may_be_flat(most_held, monkeypatch):
+    monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", most_held)
+    meshed = U2.swapaxes(1, 2)
+
+    for field in gather(MESH, PARAMS, {"a": meshed, "b": meshed.reshape(6, -1)}).fields.values():
+        np.testing.assert_array_equal(field, U2.reshape(6, -1))
+
+
 def test_pymor_arrays_know_their_orientation():
     from pymor.parameters.base import Mu
     from pymor.vectorarrays.block import BlockVectorSpace

@@ -75,7 +75,7 @@ def fit(
     result is the smallest model whose estimated mean relative L² error meets it, or else an
     `UnreachableError`. `progress` is called with the name of each step. `executor` is a
     `concurrent.futures.Executor` or a Dask client, on which the candidates of rearrangement are
-    judged; the model does not depend on it.
+    judged; the model does not depend on it, and a fit in two dimensions does not use it.
 
     A set of more than 2²⁴ values or 2¹⁴ snapshots is read in parts and thinned, with a warning
     that says how. Its error is measured on the whole grid.

@@ -2,6 +2,6 @@
 
 `snapshots.Snapshots` is that value. `gather.gather` makes it from arrays and xarray objects, and
 `reading.read_snapshots` from a file. Both find the grid and the parameters (`coordinates`), tell
-which axis is which (`orientation`, `labelled`) and decode the values (`decoding`), which in a
-large set are left where they are stored (`lazy`).
+which axis is which (`orientation`, `labelled`) and decode the values (`decoding`). Every array
+travels as a view (`lazy`), and that of a large set is left unread.
 """

@@ -1,17 +1,21 @@
 """Gather a grid, parameters and fields, in whatever arrays they come, into `Snapshots`."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from netwright.errors import InputError
 from netwright.rom.snapshots.coordinates import Grid, read_grid, read_tables
-from netwright.rom.snapshots.decoding import Array, absent_chunks, real
+from netwright.rom.snapshots.decoding import absent_chunks, real
 from netwright.rom.snapshots.labelled import axes_of, is_labelled, unpack
 from netwright.rom.snapshots.lazy import Lazy, as_lazy, is_large, is_sliceable
-from netwright.rom.snapshots.orientation import Orientation, orient
-from netwright.rom.snapshots.snapshots import Snapshots, Stored, checked, with_absent_chunks
+from netwright.rom.snapshots.orientation import orient
+from netwright.rom.snapshots.snapshots import Snapshots, checked, with_absent_chunks
+
+_MOST_VALUES = 2**37
 
 
 def gather(x: Any, params: Any = None, u: Any = None, *, layout: str | None = None) -> Snapshots:
@@ -73,8 +77,7 @@ def assemble(
     is_lazy = is_large(getattr(field, "shape", ()) for field in fields.values())
     found = {name: _values(field, name, grid, is_lazy) for name, field in fields.items()}
     is_lazy = is_large(array.shape for array, _ in found.values())
-    arrays: list[Any] = []
-    orientations: list[Orientation] = []
+    orientations, parts = [], []
     for k, (name, (array, own)) in enumerate(found.items()):
         orientation = orient(
             name,
@@ -86,65 +89,47 @@ def assemble(
             conventional=conventional,
             by_columns=by_columns,
         )
-        if is_lazy:
-            arrays.append(orientation.regroup(array if isinstance(array, Lazy) else as_lazy(array)))
-        else:
-            arrays.append(orientation.arrange(array, grid))
         orientations.append(orientation)
-        if len(fields) > 1 and (arrays[-1].shape != arrays[0].shape or orientation.field_axis):
+        parts.append(orientation.stored(array, grid))
+        if len(fields) > 1 and (parts[-1].shape != parts[0].shape or orientation.field_axis):
             raise InputError(
                 f"the shapes disagree: the field {name} has shape {array.shape}; give each field "
                 f"one value for each snapshot and point of one grid"
             )
+    if len({tuple(orientation.sampling.axes) for orientation in orientations}) > 1:
+        raise InputError("the fields list their snapshots in different orders; store them alike")
 
     first = orientations[0]
-    rows = first.sampling.rows()
-    values: Any
-    if is_lazy:
-        if len({(tuple(o.sampling.axes), "yx" in o.labels) for o in orientations}) > 1:
-            raise InputError("the fields list their values in different orders; store them alike")
-        shape = tuple(len(axis) - first.on_edges for axis in grid.axes)
-        named = dict(zip(fields, arrays, strict=True))
-        values = Stored(named, shape, first.cells(grid), np.arange(len(rows)))
-    else:
-        values = _joined(arrays, len(first.sampling.axes), len(rows))
+    values = replace(parts[0], arrays=tuple(part.arrays[0] for part in parts))
     centres = tuple((axis[:-1] + axis[1:]) / 2 for axis in grid.axes)
     is_named = isinstance(u, Mapping) and first.field_axis is None
     data = checked(
         Snapshots(
             axes=centres if first.on_edges else grid.axes,
-            params=rows,
+            params=first.sampling.rows(),
             u=values,
             edges=grid.axes if first.on_edges else None,
             param_names=first.sampling.names(),
             field_names=tuple(fields) if is_named else None,
             field_axis=first.field_axis,
-        )
+        ),
+        is_held=not is_lazy,
     )
     return with_absent_chunks(data) if any(map(absent_chunks, fields.values())) else data
 
 
-def _joined(arrays: list[Array], outer: int, count: int) -> Array:
-    """One array of float64, whose first `outer` axes become one."""
-    if len(arrays) == 1:
-        values = np.ascontiguousarray(arrays[0], dtype=np.float64)
-    else:
-        shape = (*arrays[0].shape[:outer], len(arrays), *arrays[0].shape[outer + 1 :])
-        values = np.concatenate(arrays, axis=outer, out=np.empty(shape))
-    return values.reshape(count, *values.shape[outer:])
-
-
 def _values(field: Any, name: str, grid: Grid, is_lazy: bool) -> tuple[Any, dict[int, str]]:
     """Give the numbers of a field, and what it knows of its own axes."""
-    if isinstance(field, Lazy):
-        return field, {}
-    if is_lazy and is_sliceable(field):
-        array = field if isinstance(field, np.ndarray) else as_lazy(field)
-        return array, axes_of(field, grid) if is_labelled(field) else {}
     if hasattr(field, "space") and hasattr(field, "to_numpy"):
         return real(_pymor_rows(field), name), {0: "n"}
-    array = real(field, name)
-    if array.ndim < 2:
+    if is_lazy and is_sliceable(field):
+        if (size := math.prod(field.shape)) > _MOST_VALUES:
+            raise InputError(
+                f"{name} has shape {field.shape}, which is {size:,} values; the limit is "
+                f"{_MOST_VALUES:,}, or 1,024 GiB in float64; save fewer snapshots"
+            )
+        array = field if isinstance(field, np.ndarray) else as_lazy(field)
+    elif (array := real(field.read() if isinstance(field, Lazy) else field, name)).ndim < 2:
         return array.reshape(1, -1), {}
     return array, axes_of(field, grid) if is_labelled(field) else {}
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from netwright.errors import InputError
 from netwright.rom.snapshots.coordinates import Grid, time_name
-from netwright.rom.snapshots.decoding import decoded, real, seconds_or_floats
-from netwright.rom.snapshots.lazy import as_lazy, is_large, is_sliceable
+from netwright.rom.snapshots.decoding import decoded, seconds_or_floats
+from netwright.rom.snapshots.lazy import Lazy, as_lazy
 
 _AXIS_NAMES = (("x", "lon", "longitude"), ("y", "lat", "latitude"), ("z", "r"))
 _FIELD_NAMES = re.compile(r"(field|comp|component|var|variable|channel)s?|species", re.IGNORECASE)
@@ -55,13 +55,12 @@ def unpack(
     axes: Sequence[Any] = (),
     params: Sequence[str] = (),
     u: Sequence[str] = (),
-    read: Callable[[str], Any] | None = None,
-    view: Callable[[str], Any] | None = None,
+    stored: Mapping[str, Lazy] | None = None,
 ) -> tuple[Any, dict[str, Any], Any]:
-    """Give x, params and u, with snapshots first, of a DataArray or Dataset.
+    """Give x, params and u of a DataArray or Dataset. The fields are unread, snapshots first.
 
     `axes` are DataArrays, and `params` and `u` name variables; whatever is left out is looked for.
-    `read` gives the decoded values of a variable by its name, and `view` those of a large field.
+    `stored` gives the values of the variables, if `data` only describes a file.
     """
     if not hasattr(data, "data_vars"):
         data = data.to_dataset(name="u" if data.name is None or data.name in data.coords else None)
@@ -70,7 +69,7 @@ def unpack(
 
     def load(name: Any) -> Any:
         variable = variables[str(name)].variable.to_base_variable()
-        values = read(str(name)) if read else decoded(variable)
+        values = stored[name].read() if stored else decoded(variable)
         return type(variable)(variable.dims, values, fastpath=True)  # or xarray imports Dask
 
     fields = {name: variables[name] for name in u} or _widest(data, params)
@@ -90,28 +89,22 @@ def unpack(
             )
 
     sizes = {dim: sample.sizes[dim] for dim in outer}
-    count = int(np.prod(list(sizes.values())))
     columns = {name: _column(table, name, sizes) for name, table in given.items()}
-    arrays: dict[str, Any] = {}
-    is_lazy = is_large(f.shape for f in fields.values()) and all(map(is_sliceable, fields.values()))
+    leading = [*outer, *(dim for dim in rest if dim not in (*outer, *spare))]
+    groups = (leading, *([dim] for dim in (*spare, *space)))
+    arrays = {}
     for name, field in fields.items():
         if set(field.dims) != set(sample.dims):
             raise InputError(
                 f"the fields have different dimensions: {name} has {field.dims}, the first "
                 f"{sample.dims}; give fields on one grid"
             )
-        if is_lazy:
-            lazy = view(name) if view else as_lazy(field)
-            leading = [*outer, *(dim for dim in rest if dim not in (*outer, *spare))]
-            groups = (leading, *([dim] for dim in (*spare, *space)))
-            arrays[name] = lazy.regrouped(map(field.dims.index, group) for group in groups)
-            continue
-        values = real(load(name).transpose(*outer, ..., *space).values, name)
-        arrays[name] = values.reshape(count, *(sample.sizes[dim] for dim in (*spare, *space)))
+        view = stored[name] if stored else as_lazy(field)
+        arrays[name] = view.regrouped(map(field.dims.index, group) for group in groups)
     grid = tuple(load(a.name).transpose(*space, ..., missing_dims="ignore").values for a in axes)
     if spare and sample[spare[0]].dtype.kind in "OUT":
         stacked = arrays.popitem()[1]
-        arrays = {str(name): stacked.take(k, 1) for k, name in enumerate(sample[spare[0]].values)}
+        arrays = {str(name): stacked.take(k, 1) for k, name in enumerate(load(spare[0]).values)}
     return grid, columns, arrays if len(arrays) > 1 else arrays.popitem()[1]
 
 

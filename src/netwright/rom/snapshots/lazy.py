@@ -1,4 +1,8 @@
-"""Arrays too large to hold, as views that are rearranged unread and then read in blocks."""
+"""Views of stored arrays, which are rearranged unread, and then read whole or in blocks.
+
+Every reader gives its arrays as such views. xarray's lazy arrays cannot serve: without Dask they
+load their values to stack or to concatenate, and NumPy's files must open without xarray.
+"""
 
 import itertools
 import math
@@ -7,13 +11,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from netwright.arrays import Bools, Ints
 from netwright.errors import InputError
-from netwright.rom.snapshots.decoding import Block, Reader, reader
+from netwright.rom.snapshots.decoding import Array, Block, Reader, reader
 
 MOST_HELD = 2**24  # values. It does not depend on the machine, since the model depends on it.
 _BLOCK = 2**21  # values read at once, unless a chunk is larger
@@ -44,6 +49,15 @@ def check_memory(size: int, subject: str, remedy: str) -> None:
         )
 
 
+def check_size(shape: tuple[int, ...]) -> None:
+    """Refuse an array that would not fit in memory as float64."""
+    check_memory(
+        8 * math.prod(map(int, shape)),
+        f"it declares an array of shape {shape}, which takes",
+        "save fewer snapshots or a coarser grid",
+    )
+
+
 @dataclass(frozen=True)
 class Source:
     """An array as it is stored, the last axis running fastest."""
@@ -52,6 +66,7 @@ class Source:
     chunks: tuple[int, ...]  # what can only be read whole
     itemsize: int
     opened: Callable[[], AbstractContextManager[Reader]]
+    has_parts: bool = True  # if not, it is read once and held, however large
 
 
 @dataclass(frozen=True)
@@ -61,11 +76,11 @@ class Lazy:
     source: Source
     groups: tuple[tuple[int, ...], ...]
     fixed: tuple[tuple[int, int], ...] = ()  # the source's other axes, with an index on each
+    moves: tuple[tuple[int, Ints], ...] = ()  # axes of the source, and where their indices go
 
     @staticmethod
-    def of(source: Source, *, is_reversed: bool = False) -> "Lazy":
-        groups = tuple((k,) for k in range(len(source.shape)))
-        return Lazy(source, groups[::-1] if is_reversed else groups)
+    def of(source: Source) -> "Lazy":
+        return Lazy(source, tuple((k,) for k in range(len(source.shape))))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,16 +91,31 @@ class Lazy:
         merged = tuple(tuple(k for axis in group for k in self.groups[axis]) for group in groups)
         return replace(self, groups=merged)
 
+    def transposed(self) -> "Lazy":
+        return replace(self, groups=self.groups[::-1])
+
     def take(self, index: int, axis: int) -> "Lazy":
         (stored,), others = self.groups[axis], self.groups[:axis] + self.groups[axis + 1 :]
-        return Lazy(self.source, others, (*self.fixed, (stored, index)))
+        return replace(self, groups=others, fixed=(*self.fixed, (stored, index)))
+
+    def moved(self, axis: int, places: Ints) -> "Lazy":
+        """Send index i to `places[i]`, on an axis that is one of the source's."""
+        return replace(self, moves=(*self.moves, (self.groups[axis][0], places)))
+
+    def read(self) -> Array:
+        """All its values. Those of an array in memory are copied only if they must be."""
+        check_size(self.shape)
+        with self.source.opened() as read:
+            values: Array = np.asanyarray(read(self._whole))
+        for axis, places in self.moves:
+            values = values.take(np.argsort(places), axis)
+        return values.transpose(self._order).reshape(self.shape)
 
     def parts(self, is_wanted: Bools) -> Iterator[tuple[list[Ints], Any]]:
         """Small arrays with their indices along the view's axes, each chunk being read once.
 
         They cover at least the places on the first axis that are wanted.
         """
-        order = [k for group in self.groups for k in group] + [k for k, _ in self.fixed]
         with self.source.opened() as read:
             for block in self._blocks(is_wanted):
                 values = read(block)
@@ -93,24 +123,32 @@ class Lazy:
                     indices = [self._indices(part, group) for group in self.groups]
                     within = zip(part, block, strict=True)
                     inner = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in within)
-                    yield indices, values[inner].transpose(order).reshape([*map(len, indices)])
+                    yield indices, values[inner].transpose(self._order).reshape(*map(len, indices))
                 del values
+
+    @property
+    def _order(self) -> list[int]:
+        return [k for group in self.groups for k in group] + [k for k, _ in self.fixed]
+
+    @property
+    def _whole(self) -> Block:
+        fixed = dict(self.fixed)
+        return tuple(
+            slice(fixed[k], fixed[k] + 1) if k in fixed else slice(0, length)
+            for k, length in enumerate(self.source.shape)
+        )
 
     def _blocks(self, is_wanted: Bools) -> list[Block]:
         """Whole chunks, in the order of storage; in small lots where that spares most of them."""
-        fixed, source = dict(self.fixed), self.source
+        source = self.source
         size = source.itemsize * math.prod(map(min, source.chunks, source.shape))
         check_memory(
             _CHUNK_COPIES * size,
             "its chunks can only be read whole, and reading one takes",
             "store it in chunks of some megabytes",
         )
-        whole = tuple(
-            slice(fixed[k], fixed[k] + 1) if k in fixed else slice(0, length)
-            for k, length in enumerate(source.shape)
-        )
         for size in (_BLOCK // 16, _BLOCK)[int(is_wanted.all()) :]:
-            blocks = list(_cut(whole, source.chunks, size))
+            blocks = list(_cut(self._whole, source.chunks, size))
             needed = [b for b in blocks if is_wanted[self._indices(b, self.groups[0])].any()]
             if 3 * len(needed) < len(blocks):
                 break
@@ -119,7 +157,9 @@ class Lazy:
     def _indices(self, block: Block, group: tuple[int, ...]) -> Ints:
         index = np.zeros(1, np.int64)
         for k in group:
-            along = np.arange(block[k].start, block[k].stop)
+            along: Ints = np.arange(block[k].start, block[k].stop)
+            for axis, places in self.moves:
+                along = places[along] if axis == k else along
             index = np.add.outer(index * self.source.shape[k], along).ravel()
         return index
 
@@ -135,29 +175,38 @@ def _cut(whole: Block, chunks: Sequence[int], size: int) -> Iterator[Block]:
     ))  # fmt: skip
 
 
-def already_open(read: Reader) -> Callable[[], AbstractContextManager[Reader]]:
-    return lambda: nullcontext(read)
-
-
 def is_sliceable(array: Any) -> bool:
-    """Recognise the numeric arrays of NumPy, xarray, Dask, Zarr, h5py and netCDF4."""
+    """Recognise a view with parts, or numbers in NumPy, xarray, Dask, Zarr, h5py or netCDF4."""
+    if isinstance(array, Lazy):
+        return array.source.has_parts
     is_known = isinstance(array, np.ndarray | np.ma.MaskedArray) or any(
         hasattr(type(array), name) for name in ("chunks", "chunking")
     )
     return is_known and getattr(getattr(array, "dtype", None), "kind", "O") in "biufc"
 
 
-def as_lazy(array: Any) -> Lazy:
-    """View an array that `is_sliceable`."""
-    is_reversed = isinstance(array, np.ndarray) and np.isfortran(array)
-    array = array.T if is_reversed else array
-    source = Source(
-        array.shape, chunks_of(array), array.dtype.itemsize, already_open(reader(array))
-    )
-    return Lazy.of(source, is_reversed=is_reversed)
+def as_lazy(array: Any, prepare: Callable[[Any], Reader] = reader) -> Lazy:
+    """View an array of any library. `prepare` makes its reader, once that is needed."""
+    if isinstance(array, Lazy):
+        return array
+    if isinstance(array, np.ndarray) and np.isfortran(array):
+        return as_lazy(array.T).transposed()
+    opened = cache(lambda: nullcontext(prepare(array)))
+    return Lazy.of(Source(array.shape, _chunks(array), array.dtype.itemsize, opened))
 
 
-def chunks_of(array: Any) -> tuple[int, ...]:
+def in_one_piece(shape: tuple[int, ...], load: Callable[[], Any]) -> Lazy:
+    """View an array that its format can only `load` whole."""
+
+    def opened() -> AbstractContextManager[Reader]:
+        values = load()
+        values = values.toarray() if hasattr(values, "toarray") else values  # a sparse matrix
+        return nullcontext(np.reshape(values, shape).__getitem__)
+
+    return Lazy.of(Source(shape, shape, 8, opened, has_parts=False))
+
+
+def _chunks(array: Any) -> tuple[int, ...]:
     """Give the shape of what can only be read whole."""
     chunks = array.chunking() if hasattr(array, "chunking") else getattr(array, "chunks", None)
     if chunks is None and hasattr(array, "encoding"):

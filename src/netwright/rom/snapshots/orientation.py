@@ -8,11 +8,12 @@ from itertools import permutations
 
 import numpy as np
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.rom.snapshots.coordinates import Grid, Sampling, samplings
 from netwright.rom.snapshots.decoding import Array
-from netwright.rom.snapshots.lazy import Lazy
+from netwright.rom.snapshots.lazy import Lazy, as_lazy
+from netwright.rom.snapshots.snapshots import Stored
 
 MAX_FIELDS = 16  # a longer spare axis is more likely a coordinate that was left out
 _FLAT = ("xy", "yx")
@@ -34,35 +35,18 @@ class Orientation:
             return None
         return -1 if self.labels[-1] == "f" else 1
 
-    def arrange(self, u: Array, grid: Grid) -> Array:
-        """View `u` with the axes (*sampling, fields, x[, y]), copying only to sort points."""
-        labels = list(self.labels)
-        if "f" not in labels:
-            u, labels = u[..., None], [*labels, "f"]
-        space = [label for label in _SPACE if label in labels]
-        u = u.transpose([labels.index(label) for label in (*self.sampling.axes, "f", *space)])
-        sizes = [len(axis) - self.on_edges for axis in grid.axes]
-        if grid.order is not None:
-            u = u[..., grid.order]
-        if space == ["yx"]:
-            return u.reshape(*u.shape[:-1], *sizes[::-1]).swapaxes(-1, -2)
-        return u.reshape(*u.shape[:-1], *sizes) if space == ["xy"] else u
-
-    def regroup(self, u: Lazy) -> Lazy:
-        """View `u` with the axes (snapshots, fields, cells)."""
+    def stored(self, u: Array | Lazy, grid: Grid) -> Stored:
+        """View `u` with the axes (snapshots, fields, cells), the last in the grid's order."""
         groups = (self.sampling.axes, ("f",), _SPACE)
-        return u.regrouped(
+        view = as_lazy(u).regrouped(
             [self.labels.index(a) for a in group if a in self.labels] for group in groups
         )
-
-    def cells(self, grid: Grid) -> Ints | None:
-        """Where on the flat grid each cell of `regroup` lies, unless they are in order."""
+        shape = tuple(len(axis) - self.on_edges for axis in grid.axes)
         if grid.order is not None:
-            return np.argsort(grid.order)
-        if "yx" not in self.labels:
-            return None
-        nx, ny = (len(axis) - self.on_edges for axis in grid.axes)
-        return np.arange(nx * ny).reshape(nx, ny).T.ravel()
+            view = view.moved(2, np.argsort(grid.order))
+        elif "yx" in self.labels:
+            view = view.moved(2, np.arange(math.prod(shape)).reshape(shape).T.ravel())
+        return Stored((view,), shape, np.arange(view.shape[0]))
 
 
 def orient(
@@ -129,10 +113,9 @@ def _is_jagged(u: Array | Lazy, orientation: Orientation, grid: Grid, margin: fl
         return False
 
     def roughness(order: Orientation) -> float:
-        values = order.arrange(u, grid)
-        counts = values.shape[: len(order.sampling.axes)]
-        sample = np.array([values[*(k * (n - 1) // 2 for n in counts)] for k in range(3)])
-        sample = sample.real.astype(float)
+        stored = order.stored(u, grid)
+        rows = np.unique([0, len(stored.rows) // 2, len(stored.rows) - 1])
+        sample = stored.joined(stored.pieces(rows), len(rows))
         with np.errstate(all="ignore"):  # values that are not finite are reported later
             sample /= np.abs(sample).max()
             return sum(float(np.square(np.diff(sample, 2, axis)).sum()) for axis in (-2, -1))

@@ -1,11 +1,11 @@
 """The snapshots of a solver in one layout, and the checks that they have passed.
 
-A small set is held as one array and is checked when it is gathered. A large set stays where it is
-stored, and `scan` makes the same checks each time that it reads the set through.
+A large set stays where it is stored, and `scan` checks its values each time that it reads them
+through. A small set is scanned once, when it is gathered, and is then held as one array.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -80,9 +80,8 @@ class Piece:
 class Stored:
     """Stands for an array (n, fields, *grid) whose values have been neither read nor checked."""
 
-    arrays: dict[str, Lazy]  # each (stored rows, fields, cells), with the fields side by side
+    arrays: tuple[Lazy, ...]  # each (stored rows, fields, cells), with the fields side by side
     grid: tuple[int, ...]
-    cells: Ints | None  # where each stored cell lies on the flat grid, unless they are in order
     rows: Ints  # the stored row of each snapshot
     repeats: tuple[Ints, Ints] | None = None  # rows left out, and those that they must equal
     has_absent_chunks: bool = False
@@ -90,28 +89,34 @@ class Stored:
     @staticmethod
     def of(u: Floats) -> "Stored":
         flat = as_lazy(u.reshape(*u.shape[:2], -1))
-        return Stored({"u": flat}, u.shape[2:], None, np.arange(len(u)))
+        return Stored((flat,), u.shape[2:], np.arange(len(u)))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.rows), sum(array.shape[1] for array in self.arrays.values()), *self.grid
+        return len(self.rows), sum(array.shape[1] for array in self.arrays), *self.grid
 
     @property
     def stored_rows(self) -> int:
-        return next(iter(self.arrays.values())).shape[0]
+        return self.arrays[0].shape[0]
 
     def pieces(self, wanted: Ints) -> Iterator[Piece]:
         """The distinct stored rows `wanted`, in the order of storage. `rows` count among them."""
         places, offset = np.full(self.stored_rows, -1), 0
         places[wanted] = np.arange(len(wanted))
-        for array in self.arrays.values():
+        for array in self.arrays:
             for (rows, fields, cells), block in array.parts(places >= 0):
                 kept = np.flatnonzero(places[rows] >= 0)
-                cells = cells if self.cells is None else self.cells[cells]
                 for k, field in enumerate(fields if len(kept) else ()):
                     values = block[:, k] if len(kept) == len(rows) else block[kept, k]
                     yield Piece(places[rows[kept]], int(offset + field), cells, *_split(values))
             offset += array.shape[1]
+
+    def joined(self, pieces: Iterable[Piece], count: int) -> Floats:
+        """The `count` snapshots that `pieces` make up."""
+        values = np.empty((count, self.shape[1], math.prod(self.grid)))
+        for piece in pieces:
+            values[:, piece.field][np.ix_(piece.rows, piece.cells)] = piece.values
+        return values.reshape(count, *self.shape[1:])
 
 
 def _split(values: Any) -> tuple[Floats, float]:
@@ -122,15 +127,21 @@ def _split(values: Any) -> tuple[Floats, float]:
     ), imaginary
 
 
-# The checks, for a set in memory
+# The checks
 
 
-def checked(data: Snapshots) -> Snapshots:
-    """Check `data`, and drop the snapshots that repeat an earlier one."""
+def checked(data: Snapshots, *, is_held: bool) -> Snapshots:
+    """Check a stored set and drop its repeats. Its values are checked only if it `is_held`."""
     for axis, name in zip(data.axes, "xy", strict=False):
         check_length(axis, name)
-    _check_finite(data)
+    if len(rows := np.flatnonzero(~np.isfinite(data.params).all(axis=1))):
+        raise InputError(
+            f"the parameters of snapshot {_described(data, rows[0])} hold a value that is "
+            f"infinite, {MISSING}; correct them or remove that snapshot"
+        )
     data = _without_repeats(data)
+    if is_held:
+        data = _held(data)
     if len(data.params) < MIN_SNAPSHOTS:
         raise InputError(
             f"too few snapshots: there are {len(data.params)} with distinct parameters; "
@@ -139,62 +150,25 @@ def checked(data: Snapshots) -> Snapshots:
     return data
 
 
-def _check_finite(data: Snapshots) -> None:
-    if len(rows := np.flatnonzero(~np.isfinite(data.params).all(axis=1))):
-        raise InputError(
-            f"the parameters of snapshot {_described(data, rows[0])} hold a value that is "
-            f"infinite, {MISSING}; correct them or remove that snapshot"
-        )
-    if isinstance(data.u, Stored):
-        return
-    within = tuple(range(1, data.u.ndim))
-    if len(rows := np.flatnonzero(_is_faulty(data.u.min(axis=within), data.u.max(axis=within)))):
-        values = data.u[rows[0]].reshape(data.u.shape[1], -1)
-        field, point = np.argwhere(_is_faulty(values, values))[0]
-        snapshot = _described(data, rows[0])
-        raise _not_finite(data, snapshot, field, point, values[field, point], len(rows) - 1)
-
-
-def _is_faulty(lows: Array, highs: Array) -> Array:
-    """Which of some ranges of values hold one that is not finite, or was never written."""
-    return np.asarray(~np.isfinite(lows) | ~np.isfinite(highs) | (highs == FLOAT_FILL))
-
-
-def _not_finite(
-    data: Snapshots, snapshot: str, field: int, point: int, value: float, later: int
-) -> InputError:
-    what = MISSING if np.isnan(value) or value == FLOAT_FILL else value
-    where = [f"{name} = {at:.6g}" for name, at in zip("xy", data.points[point], strict=False)]
-    if data.u.shape[1] > 1:
-        where.append(f"in field {data.field_names[field] if data.field_names else field}")
-    others = f"; so are values in {later} later snapshot(s)" if later else ""
-    return InputError(
-        f"snapshot {snapshot} is not finite: it is {what} at "
-        f"{', '.join(where)}{others}; remove or recompute what is affected"
-    )
-
-
-def _repeated(first: int, second: str, detail: str = "") -> InputError:
-    return InputError(
-        f"repeated parameters: snapshots {first} and {second} have the same ones but different "
-        f"data{detail}; add the parameter that tells them apart, or remove one"
-    )
-
-
 def _without_repeats(data: Snapshots) -> Snapshots:
     _, firsts, groups = np.unique(data.params, axis=0, return_index=True, return_inverse=True)
     if len(firsts) == len(data.params):
         return data
     originals, kept = firsts[groups.ravel()], np.sort(firsts)
     repeats = np.flatnonzero(originals != np.arange(len(originals)))
-    if isinstance(data.u, Stored):
-        u = replace(data.u, rows=kept, repeats=(repeats, originals[repeats]))
-        return replace(data, params=data.params[kept], u=u)
-    for row in repeats.tolist():
-        if not np.array_equal(first := data.u[originals[row]], data.u[row]):
-            gap = np.abs(first - data.u[row]).max()
-            raise _repeated(originals[row], _described(data, row), f", by up to {gap:.3g}")
-    return replace(data, params=data.params[kept], u=data.u[kept])
+    u = replace(data.u, rows=kept, repeats=(repeats, originals[repeats]))
+    return replace(data, params=data.params[kept], u=u)
+
+
+def _held(data: Snapshots) -> Snapshots:
+    """Check and join arrays that are in memory, and copy them only if they need rearranging."""
+    u: Stored = data.u
+    arrays = [array.read() for array in u.arrays]
+    values = np.concatenate(arrays, axis=1) if len(arrays) > 1 else arrays[0]
+    values = np.ascontiguousarray(values, np.float64)
+    for _ in scan(replace(data, u=replace(u, arrays=(as_lazy(values),)))):
+        pass
+    return replace(data, u=(values[u.rows] if u.repeats else values).reshape(u.shape))
 
 
 def with_absent_chunks(data: Snapshots) -> Snapshots:
@@ -240,9 +214,6 @@ def _described(data: Snapshots, row: int, number: int | None = None) -> str:
     return f"{row} (counted from 0; {'' if data.param_names else 'params '}{', '.join(values)})"
 
 
-# The same checks for a large set, as it is read
-
-
 def scan(data: Snapshots) -> Iterator[Piece]:
     """Every piece of the stored values, by stored rows; an `InputError` at the first fault."""
     u: Stored = data.u
@@ -257,9 +228,7 @@ def scan(data: Snapshots) -> Iterator[Piece]:
     for piece in u.pieces(np.arange(u.stored_rows)):
         low, high = piece.values.min(), piece.values.max()
         if _is_faulty(low, high):
-            i, j = np.argwhere(_is_faulty(piece.values, piece.values))[0]
-            snapshot = _described(data, numbers[piece.rows[i]], piece.rows[i])
-            raise _not_finite(data, snapshot, piece.field, piece.cells[j], piece.values[i, j], 0)
+            raise _not_finite(data, piece, numbers)
         size[piece.field] = max(size[piece.field], high, -low)
         imaginary[piece.field] = max(imaginary[piece.field], piece.imaginary)
         if u.has_absent_chunks:
@@ -276,9 +245,36 @@ def scan(data: Snapshots) -> Iterator[Piece]:
             data.field_names[field] if data.field_names else "u", size[field], imaginary[field]
         )
     for k in np.flatnonzero(digests[repeats] != digests[originals])[:1]:
-        raise _repeated(originals[k], _described(data, numbers[repeats[k]], repeats[k]))
+        pair = u.joined(u.pieces(np.array([originals[k], repeats[k]])), 2)
+        raise InputError(
+            f"repeated parameters: snapshots {originals[k]} and "
+            f"{_described(data, numbers[repeats[k]], repeats[k])} have the same ones but different "
+            f"data, by up to {np.ptp(pair, axis=0).max():.3g}; add the parameter that tells them "
+            f"apart, or remove one"
+        )
     if u.has_absent_chunks:
         _check_zeros(data, norms[u.rows])
+
+
+def _is_faulty(lows: Array, highs: Array) -> Array:
+    """Which of some ranges of values hold one that is not finite, or was never written."""
+    return np.asarray(~np.isfinite(lows) | ~np.isfinite(highs) | (highs == FLOAT_FILL))
+
+
+def _not_finite(data: Snapshots, piece: Piece, numbers: Ints) -> InputError:
+    faults = _is_faulty(piece.values, piece.values)
+    i, *later = sorted(np.flatnonzero(faults.any(axis=1)), key=lambda i: piece.rows[i])
+    j, row, field = faults[i].argmax(), piece.rows[i], piece.field
+    what = MISSING if np.isnan(value := piece.values[i, j]) or value == FLOAT_FILL else value
+    point = data.points[piece.cells[j]]
+    where = [f"{name} = {at:.6g}" for name, at in zip("xy", point, strict=False)]
+    if data.u.shape[1] > 1:
+        where.append(f"in field {data.field_names[field] if data.field_names else field}")
+    others = f"; so are values in at least {len(later)} later snapshot(s)" if later else ""
+    return InputError(
+        f"snapshot {_described(data, numbers[row], row)} is not finite: it is {what} at "
+        f"{', '.join(where)}{others}; remove or recompute what is affected"
+    )
 
 
 def loaded(data: Snapshots, copies: int) -> Snapshots:
@@ -290,7 +286,5 @@ def loaded(data: Snapshots, copies: int) -> Snapshots:
         f"snapshots of shape {u.shape} need",
         "give fewer snapshots or a coarser grid",
     )
-    values = np.empty((u.stored_rows, u.shape[1], math.prod(u.grid)))
-    for piece in scan(data):
-        values[:, piece.field][np.ix_(piece.rows, piece.cells)] = piece.values
-    return replace(data, u=(values[u.rows] if u.repeats else values).reshape(u.shape))
+    values = u.joined(scan(data), u.stored_rows)
+    return replace(data, u=values[u.rows] if u.repeats else values)

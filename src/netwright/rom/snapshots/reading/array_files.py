@@ -10,36 +10,37 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from netwright.errors import InputError
 from netwright.rom.snapshots.decoding import Block, Reader, hdf5_reader, optional_module
-from netwright.rom.snapshots.lazy import Lazy, Source
+from netwright.rom.snapshots.lazy import Lazy, Source, as_lazy, check_size, in_one_piece
 from netwright.rom.snapshots.reading.stacks import refusing, stacked
-from netwright.rom.snapshots.reading.variables import ARRAY, Variable, damage_reported
+from netwright.rom.snapshots.reading.variables import ARRAY, File, Variable, damage_reported
 
 _NUMERIC = ("double", "single", "int", "uint", "logical", "sparse")
+_RUN = 2**18  # bytes read at once, since an archive copies them
 
 
 # NumPy
 
 
 @contextmanager
-def open_npy(path: Path) -> Iterator[dict[str, Variable]]:
+def open_npy(path: Path) -> Iterator[File]:
     with damage_reported():
         variable = _variable(lambda: path.open("rb"), "it")
-    if not variable.shape:
-        variable.read()  # a saved dict gets the message about pickles
-    yield {ARRAY: variable}
+        if not variable.shape:
+            variable.array.read()  # a saved dict gets the message about pickles
+    yield File({ARRAY: variable})
 
 
 @contextmanager
-def open_npz(path: Path) -> Iterator[dict[str, Variable]]:
+def open_npz(path: Path) -> Iterator[File]:
     with damage_reported():
         archive = zipfile.ZipFile(path)
     with archive:
@@ -51,44 +52,41 @@ def open_npz(path: Path) -> Iterator[dict[str, Variable]]:
             )
         with damage_reported():
             variables = {n[:-4]: _variable(partial(archive.open, n), n[:-4]) for n in names}
-        yield variables
+        yield File(variables)
 
 
-def _variable(opener: Callable[[], IO[bytes]], name: str) -> Variable:
+def _variable(opener: Callable[[], Any], name: str) -> Variable:
     with opener() as stream:
         is_first = npy.read_magic(stream) == (1, 0)
         header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
         shape, is_fortran, dtype = header(stream)
         start = stream.tell()
+    stored = shape[::-1] if is_fortran else shape
 
-    def read() -> Any:
+    @contextmanager
+    def opened() -> Iterator[Reader]:
         if dtype.hasobject:
             raise InputError(
                 f"{name} holds pickled objects, which are never loaded because that can run code; "
                 f"save plain arrays, as in np.savez(file, x=x, params=params, u=u)"
             )
-        with opener() as stream:
-            return npy.read_array(stream, allow_pickle=False)
 
-    stored = shape[::-1] if is_fortran else shape
-
-    @contextmanager
-    def opened() -> Iterator[Reader]:
         def run(block: Block) -> Any:
             """A block is one run of the file, and follows the last: an archive cannot go back."""
             lengths = [axis.stop - axis.start for axis in block]
-            first = int(np.ravel_multi_index([axis.start for axis in block], stored))
+            first = sum(axis.start * math.prod(stored[k + 1 :]) for k, axis in enumerate(block))
             stream.seek(start + first * dtype.itemsize)
-            if len(data := stream.read(size := math.prod(lengths) * dtype.itemsize)) < size:
+            data = np.empty(math.prod(lengths) * dtype.itemsize, np.uint8)
+            if sum(map(stream.readinto, np.array_split(data, 1 + len(data) // _RUN))) < len(data):
                 raise EOFError(f"the data of {name} end early")
-            return np.frombuffer(data, dtype).reshape(lengths)
+            return data.view(dtype).reshape(lengths)
 
         with opener() as stream:
+            stream.read(start)  # an archive verifies its checksum only if no byte is skipped
             yield run
 
-    source = Source(stored, (1,) * len(shape), dtype.itemsize, opened)
-    view = partial(Lazy.of, source, is_reversed=is_fortran)
-    return Variable(shape, read, view if dtype.kind in "biufc" else None)
+    source = Source(stored, (1,) * len(shape), dtype.itemsize, opened, dtype.kind in "biufc")
+    return Variable(Lazy.of(source).transposed() if is_fortran else Lazy.of(source))
 
 
 # HDF5
@@ -104,18 +102,18 @@ def hdf5_file(path: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[dict[str, Variable]]:
+def open_hdf5(path: Path) -> Iterator[File]:
     """List the numeric datasets by their paths."""
     variables = {}
 
     def visit(name: str, node: Any) -> None:
         if hasattr(node, "fillvalue") and _is_numeric(node):
-            variables[name] = _hdf5_variable(node)
+            variables[name] = Variable(as_lazy(node, hdf5_reader))
 
     with hdf5_file(path) as file:
         with damage_reported():
             file.visititems(visit)
-        yield variables
+        yield File(variables)
 
 
 def hdf5_kind(path: Path) -> str:
@@ -133,34 +131,30 @@ def _is_numeric(dataset: Any) -> bool:
     return is_typed and dataset.shape is not None
 
 
-def _hdf5_variable(dataset: Any) -> Variable:
-    return Variable.of(dataset, partial(hdf5_reader, dataset))
-
-
 # MATLAB
 
 
 @contextmanager
-def open_mat(path: Path) -> Iterator[dict[str, Variable]]:
+def open_mat(path: Path) -> Iterator[File]:
     """List the numeric arrays, with the fields of a structure s as s/field."""
     from scipy.io import whosmat
 
     variables = {}
     with damage_reported():
         listed = whosmat(str(path), appendmat=False)
-        if listed:  # a file that is cut short ends in its last variable, whichever is wanted
-            last = Variable(listed[-1][1], partial(_load, path, listed[-1][0])).read()
         for name, shape, kind in listed:
-            reader = (lambda: last) if name == listed[-1][0] else partial(_load, path, name)
+            load: Callable[[], Any] = partial(_load, path, name, shape)
+            if name == listed[-1][0]:  # a file that is cut short ends here, whichever is wanted
+                (load := cache(load))()
             if kind.startswith(_NUMERIC) and not name.startswith("__"):
-                variables[name] = Variable(shape, reader, by_columns=True)
+                variables[name] = Variable(in_one_piece(shape, load), by_columns=True)
             elif kind in ("struct", "cell"):
-                variables |= _members(name, Variable(shape, reader).read())
+                variables |= _members(name, load())
     yield _as_written(path, variables)
 
 
 @contextmanager
-def open_mat73(path: Path) -> Iterator[dict[str, Variable]]:
+def open_mat73(path: Path) -> Iterator[File]:
     with hdf5_file(path) as file:
         variables: dict[str, Variable] = {}
         with damage_reported():
@@ -170,36 +164,37 @@ def open_mat73(path: Path) -> Iterator[dict[str, Variable]]:
         yield _as_written(path, variables)
 
 
-def _as_written(path: Path, variables: dict[str, Variable]) -> dict[str, Variable]:
+def _as_written(path: Path, variables: dict[str, Variable]) -> File:
     """The header tells MATLAB's own files from those of Python, which may flatten either way.
 
     MATLAB spells its platform in capitals, as GLNXA64, where SciPy has posix or nt.
     """
     with path.open("rb") as file:
         is_foreign = re.match(rb"MATLAB \S+ MAT-file,? Platform: \w*[a-z]", file.read(116))
-    return {k: replace(v, by_columns=False) if is_foreign else v for k, v in variables.items()}
+    return File(
+        {k: replace(v, by_columns=False) if is_foreign else v for k, v in variables.items()}
+    )
 
 
-def _load(path: Path, name: str) -> Any:
+def _load(path: Path, name: str, shape: tuple[int, ...]) -> Any:
     from scipy.io import loadmat
 
+    check_size(shape)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Unreadable variable")
         return loadmat(str(path), appendmat=False, variable_names=[name])[name]
 
 
 def _members(name: str, value: Any) -> dict[str, Variable]:
-    if hasattr(value, "toarray"):
-        return {name: Variable(value.shape, value.toarray, by_columns=True)}
-    if not isinstance(value, np.ndarray):
+    if not hasattr(value, "dtype"):
         return {}
     if value.dtype.names:
         fields = (_members(f"{name}/{field}", value[field]) for field in value.dtype.names)
         return {key: member for members in fields for key, member in members.items()}
     if value.dtype.kind == "O":
         return _joined(value.shape, [_members(name, cell) for cell in value.ravel(order="F")])
-    if value.dtype.kind in "biufc" and value.size:
-        return {name: Variable(value.shape, lambda: value, by_columns=True)}
+    if value.dtype.kind in "biufc" and all(value.shape):
+        return {name: Variable(in_one_piece(value.shape, lambda: value), by_columns=True)}
     return {}
 
 
@@ -211,14 +206,14 @@ def _hdf5_members(name: str, node: Any) -> dict[str, Variable]:
     if "MATLAB_empty" in node.attrs or node.attrs.get("MATLAB_class") in (b"char", "char"):
         return {}
     if node.dtype.kind == "O" and "ref" in (node.dtype.metadata or {}):
-        references = np.ravel(Variable(node.shape, partial(node.__getitem__, ())).read())
+        references = in_one_piece(node.shape, lambda: node[()]).read().ravel()
         cells = [_hdf5_members(name, node.file[cell]) if cell else {} for cell in references]
         return _joined(node.shape[::-1], cells)
     if not _is_numeric(node):
         return {}
     if "MATLAB_class" not in node.attrs:  # another program has added it
-        return {name: _hdf5_variable(node)}
-    return {name: replace(_hdf5_variable(node).transposed(), by_columns=True)}
+        return {name: Variable(as_lazy(node, hdf5_reader))}
+    return {name: Variable(as_lazy(node, hdf5_reader).transposed(), by_columns=True)}
 
 
 def _joined(shape: Sequence[int], cells: list[dict[str, Variable]]) -> dict[str, Variable]:

@@ -6,16 +6,15 @@ The view of a large array outlasts the open file: it opens the file again whenev
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from netwright.errors import InputError
 from netwright.formats.tables.reader import naming
 from netwright.rom.snapshots.decoding import Reader
-from netwright.rom.snapshots.lazy import Lazy
 from netwright.rom.snapshots.reading.array_files import (
     hdf5_kind,
     open_hdf5,
@@ -24,16 +23,22 @@ from netwright.rom.snapshots.reading.array_files import (
     open_npy,
     open_npz,
 )
-from netwright.rom.snapshots.reading.datasets import (
-    has_dimensions,
-    is_zarr,
-    open_dataset,
-    open_zarr,
-)
+from netwright.rom.snapshots.reading.datasets import is_zarr, main_group, open_netcdf, open_zarr
 from netwright.rom.snapshots.reading.stacks import with_steps_stacked
 from netwright.rom.snapshots.reading.variables import Variable, damage_reported
 
-DATASETS = ("netcdf", "zarr dataset")  # the kinds whose dimensions have names
+# The variables, and the xarray dataset that describes them if their dimensions have names.
+Contents: TypeAlias = tuple[dict[str, Variable], Any]
+
+_OPENERS = {
+    "npy": open_npy,
+    "npz": open_npz,
+    "mat": open_mat,
+    "mat 7.3": open_mat73,
+    "hdf5": open_hdf5,
+    "netcdf": open_netcdf,
+    "zarr": open_zarr,
+}
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _STARTS = {
     "npy": (b"\x93NUMPY",),
@@ -57,11 +62,11 @@ def blamed_on(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def format_of(path: Path) -> str:
-    """Give npy, npz, mat, mat 7.3, hdf5, netcdf, zarr, zarr dataset or table."""
+    """Give a key of `_OPENERS`, or table."""
     if path.is_dir():
         if not is_zarr(path):
             raise InputError("it is a folder, and no Zarr store; name a file in it")
-        return "zarr dataset" if has_dimensions(path) else "zarr"
+        return "zarr"
     if path.exists() and not path.is_file():  # a pipe can be read only once
         return "table"
     with path.open("rb") as stream:
@@ -96,45 +101,36 @@ def _is_workbook(path: Path) -> bool:
 
 
 @contextmanager
-def open_variables(path: Path, kind: str, u: Sequence[str] = ()) -> Iterator[dict[str, Variable]]:
-    if kind in DATASETS:
-        with open_dataset(path, u) as (_, variables):
-            yield variables
-    else:
-        openers = {
-            "npy": open_npy,
-            "npz": open_npz,
-            "mat": open_mat,
-            "mat 7.3": open_mat73,
-            "hdf5": open_hdf5,
-            "zarr": open_zarr,
-        }
-        with openers[kind](path) as variables:
-            yield with_steps_stacked(variables)
-
-
-def reopening(
-    variables: dict[str, Variable], path: Path, kind: str, u: Sequence[str]
-) -> dict[str, Variable]:
-    place, stamp = path.resolve(), _stamp(path)
+def open_variables(path: Path, kind: str, u: Sequence[str] = ()) -> Iterator[Contents]:
+    """Of a file with several groups of named dimensions, open the one that holds `u`."""
+    place, stamp, is_open = path.resolve(), _stamp(path), True
 
     @contextmanager
     def opened(name: str) -> Iterator[Reader]:
-        with blamed_on(path), open_variables(place, kind, u) as found:
-            if _stamp(place) != stamp or found[name].shape != variables[name].shape:
-                raise InputError("it has changed since it was opened; let its writer finish")
-            with found[name].lazy().source.opened() as read:
-                yield damage_reported()(read)
+        with ExitStack() as stack:
+            found = variables
+            if not is_open:
+                stack.enter_context(blamed_on(path))
+                found, _ = stack.enter_context(_contents(place, kind, u))
+                if _stamp(place) != stamp or found[name].shape != variables[name].shape:
+                    raise InputError("it has changed since it was opened; let its writer finish")
+            with damage_reported():
+                read = stack.enter_context(found[name].array.source.opened())
+            yield damage_reported()(read)
 
-    def lasting(name: str) -> Any:
-        if not isinstance(lazy := variables[name].lazy(), Lazy):
-            return lazy
-        return replace(lazy, source=replace(lazy.source, opened=partial(opened, name)))
+    def lasting(name: str, variable: Variable) -> Variable:
+        source = replace(variable.array.source, opened=partial(opened, name))
+        return replace(variable, array=replace(variable.array, source=source))
 
-    return {
-        name: replace(variable, view=partial(lasting, name)) if variable.view else variable
-        for name, variable in variables.items()
-    }
+    with _contents(path, kind, u) as (variables, data):
+        yield {name: lasting(name, variable) for name, variable in variables.items()}, data
+    is_open = False
+
+
+@contextmanager
+def _contents(path: Path, kind: str, u: Sequence[str]) -> Iterator[Contents]:
+    with _OPENERS[kind](path) as file:
+        yield main_group(file, u) if file.groups else (with_steps_stacked(file.variables), None)
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import logging
 import mmap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,14 +24,9 @@ from netwright.rom.snapshots.decoding import (
     xarray_reader,
     zarr_reader,
 )
+from netwright.rom.snapshots.lazy import as_lazy, check_size
 from netwright.rom.snapshots.reading.array_files import hdf5_file
-from netwright.rom.snapshots.reading.variables import (
-    ARRAY,
-    Variable,
-    check_size,
-    damage_reported,
-    leaf,
-)
+from netwright.rom.snapshots.reading.variables import ARRAY, File, Variable, damage_reported, leaf
 
 # Times stay the file's numbers. Without indexes, nothing is read before its size is checked.
 _OPTIONS = dict.fromkeys(
@@ -40,89 +35,16 @@ _OPTIONS = dict.fromkeys(
 
 _NUMERIC = "biufcmM"
 _LARGEST_READ_WHOLE = 2**28  # bytes of a classic NetCDF file
+_PADDING = b"\xff" * 2**16  # netCDF4 reads a header in blocks, which may pass a small file's end
 _MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
-# NetCDF
+def main_group(file: File, u: Sequence[str]) -> tuple[dict[str, Variable], Any]:
+    """Give the variables and the dataset of the group that holds `u`, or the largest variable.
 
-
-@contextmanager
-def open_dataset(path: Path, u: Sequence[str] = ()) -> Iterator[tuple[Any, dict[str, Variable]]]:
-    """Open the group that holds the first of `u`, or else the largest variable.
-
-    The dataset gives the names and dimensions, and the variables give the decoded values.
+    The vectors of other groups that share its dimensions are added to it.
     """
-    xarray = optional_module("xarray", "reading NetCDF")
-    with ExitStack() as stack:
-        start = b"" if path.is_dir() else stack.enter_context(path.open("rb")).read(4)
-        with damage_reported():
-            if path.is_dir():
-                stored = stack.enter_context(open_zarr(path))
-                groups = _zarr_groups(path)
-            elif start.startswith(b"CDF"):
-                stored, groups = {}, {"/": stack.enter_context(_classic(xarray, path, start))}
-            else:
-                file = stack.enter_context(hdf5_file(path))
-                optional_module("h5netcdf", "reading NetCDF 4")
-                groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="sort", **_OPTIONS)
-                groups = {name: stack.enter_context(group) for name, group in groups.items()}
-                stored = _hdf5_variables(file, groups)
-            data, places = _main_group(groups, u)
-        variables = {}
-        for name, array in data.variables.items():
-            own = Variable.of(array, partial(xarray_reader, array, is_netcdf=True))
-            variables[name] = replace(stored.get(places[name], own), dims=array.dims)
-        yield data, variables
-
-
-@contextmanager
-def _classic(xarray: Any, path: Path, start: bytes) -> Iterator[Any]:
-    """Only netCDF4 reads a file in parts, but given a path it reads zeros past the file's end."""
-    size = path.stat().st_size
-    if size <= _LARGEST_READ_WHOLE and start != b"CDF\x05":  # SciPy cannot read version 5
-        with path.open("rb") as file, xarray.open_dataset(file, engine="scipy", **_OPTIONS) as data:
-            yield data
-        return
-    netcdf = optional_module("netCDF4", "reading this NetCDF file")
-    with netcdf.Dataset(path) as file:
-        if sum(v.size * v.dtype.itemsize for v in file.variables.values()) > size:
-            raise EOFError("it holds less than it declares")
-        _read_ends(netcdf, path)
-        yield xarray.open_dataset(xarray.backends.NetCDF4DataStore(file), **_OPTIONS)
-
-
-def _read_ends(netcdf: Any, path: Path) -> None:
-    """Read each variable's last value from a memory map, whose end netCDF4 does respect."""
-    with ExitStack() as stack:
-        try:
-            file = stack.enter_context(path.open("rb"))
-            image = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except OSError as error:
-            raise InputError(
-                f"it cannot be mapped into memory to check that it is whole ({error.strerror}); "
-                f"lift the limit on the address space, or convert it to NetCDF 4"
-            ) from None
-        for variable in stack.enter_context(netcdf.Dataset(path, memory=image)).variables.values():
-            if variable.size:
-                variable.set_auto_maskandscale(False)
-                variable[(-1,) * variable.ndim]
-
-
-def _hdf5_variables(file: Any, groups: dict[str, Any]) -> dict[str, Variable]:
-    """Only HDF5 knows which chunks of a NetCDF 4 file were written."""
-    variables = {}
-    for group, data in groups.items():
-        for name, array in data.variables.items():
-            if array.dtype.kind in "biufc":
-                # NetCDF renames a variable that is called like a dimension but is not its axis.
-                dataset = file[group].get(f"_nc4_non_coord_{name}", file[group].get(name))
-                reader = partial(hdf5_reader, dataset, is_netcdf=True)
-                variables[f"{group}/{name}".lstrip("/")] = Variable.of(dataset, reader, array.shape)
-    return variables
-
-
-def _main_group(groups: dict[str, Any], u: Sequence[str]) -> tuple[Any, dict[str, str]]:
-    """Choose a group, add the vectors of others that share its dimensions, and give their paths."""
+    groups = file.groups
 
     def rank(group: str) -> tuple[bool, int]:
         sizes = {f"{group}/{name}": array.size for name, array in groups[group].variables.items()}
@@ -143,7 +65,86 @@ def _main_group(groups: dict[str, Any], u: Sequence[str]) -> tuple[Any, dict[str
             if fits and name not in data.variables:
                 check_size(array.shape)
                 data, places[name] = data.assign({name: array}), place
-    return data, {name: f"{place}/{name}".lstrip("/") for name, place in places.items()}
+    return {name: file.variables[_path(place, name)] for name, place in places.items()}, data
+
+
+def _path(group: str, name: str) -> str:
+    return f"{group}/{name}".lstrip("/")
+
+
+# NetCDF
+
+
+@contextmanager
+def open_netcdf(path: Path) -> Iterator[File]:
+    xarray = optional_module("xarray", "reading NetCDF")
+    with ExitStack() as stack:
+        start, file = stack.enter_context(path.open("rb")).read(4), None
+        with damage_reported():
+            if start.startswith(b"CDF"):
+                groups = {"/": stack.enter_context(_classic(xarray, path, start))}
+            else:
+                file = stack.enter_context(hdf5_file(path))
+                optional_module("h5netcdf", "reading NetCDF 4")
+                groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="sort", **_OPTIONS)
+                groups = {name: stack.enter_context(group) for name, group in groups.items()}
+            variables = {
+                _path(group, name): _netcdf_variable(name, array, file and file[group])
+                for group, data in groups.items()
+                for name, array in data.variables.items()
+            }
+        yield File(variables, groups)
+
+
+def _netcdf_variable(name: str, array: Any, group: Any) -> Variable:
+    """Read through the HDF5 `group`, if there is one: only that knows which chunks were written."""
+    if group is None or array.dtype.kind not in "biufc":
+        return Variable(as_lazy(array, partial(xarray_reader, is_netcdf=True)), array.dims)
+    # NetCDF renames a variable that is called like a dimension but is not its axis.
+    dataset = group.get(f"_nc4_non_coord_{name}", group.get(name))
+    view = as_lazy(dataset, partial(hdf5_reader, is_netcdf=True))
+    return Variable(replace(view, source=replace(view.source, shape=array.shape)), array.dims)
+
+
+@contextmanager
+def _classic(xarray: Any, path: Path, start: bytes) -> Iterator[Any]:
+    """SciPy reads what it can, since a damaged header may crash netCDF4.
+
+    Only netCDF4 reads version 5, or a file in parts. Given a path it reads zeros past the file's
+    end, so the last values must agree with those of an image in memory.
+    """
+    size = path.stat().st_size
+    if size <= _LARGEST_READ_WHOLE and start != b"CDF\x05":
+        with path.open("rb") as file, xarray.open_dataset(file, engine="scipy", **_OPTIONS) as data:
+            yield data
+        return
+    netcdf = optional_module("netCDF4", "reading this NetCDF file")
+
+    def ends(file: Any) -> list[bytes]:
+        file.set_auto_maskandscale(False)
+        return [v[(-1,) * v.ndim].tobytes() for v in file.variables.values() if v.size]
+
+    with netcdf.Dataset(path) as file:
+        if sum(v.size * v.dtype.itemsize for v in file.variables.values()) > size:
+            raise EOFError("it holds less than it declares")
+        with _image(path) as image, netcdf.Dataset(path, memory=image) as copy:
+            if ends(copy) != ends(file):
+                raise EOFError("its last values are missing")
+        yield xarray.open_dataset(xarray.backends.NetCDF4DataStore(file), **_OPTIONS)
+
+
+def _image(path: Path) -> AbstractContextManager[Any]:
+    """The file's bytes, past whose end netCDF4 finds no zeros: it finds padding, or fails."""
+    if path.stat().st_size <= _LARGEST_READ_WHOLE:
+        return nullcontext(path.read_bytes() + _PADDING)
+    try:
+        with path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise InputError(
+            f"it cannot be mapped into memory to check that it is whole ({error.strerror}); "
+            f"lift the limit on the address space, or convert it to NetCDF 4"
+        ) from None
 
 
 # Zarr
@@ -153,37 +154,34 @@ def is_zarr(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _MARKS)
 
 
-def has_dimensions(path: Path) -> bool:
-    """Say whether every array names its dimensions, as xarray requires."""
-    arrays = _arrays(path)
-    is_named = (_dimensions(array) or not array.shape for array in arrays.values())
-    return ARRAY not in arrays and bool(arrays) and all(is_named)
-
-
 @contextmanager
-def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
-    arrays = {name: array for name, array in _arrays(path).items() if array.dtype.kind in _NUMERIC}
+def open_zarr(path: Path) -> Iterator[File]:
+    arrays = _arrays(path)
     is_declared = _declares_fill_values(arrays)
+    is_named = ARRAY not in arrays and all(_dimensions(a) or not a.shape for a in arrays.values())
 
     def variable(array: Any) -> Variable:
         dims = _dimensions(array)
         is_zero_missing = is_declared and bool(dims) and array.fill_value == 0
-        reader = partial(zarr_reader, array, is_zero_missing=is_zero_missing)
-        return replace(Variable.of(array, reader), dims=dims)
+        return Variable(as_lazy(array, partial(zarr_reader, is_zero_missing=is_zero_missing)), dims)
 
+    with damage_reported():
+        groups = _zarr_groups(arrays) if is_named else {}
+    kept = [name for name, array in arrays.items() if is_named or array.dtype.kind in _NUMERIC]
     # Each chunk in flight takes memory, and each thread address space.
     with optional_module("zarr", "reading Zarr").config.set({"async.concurrency": 2}):
-        yield {name: variable(array) for name, array in arrays.items()}
+        yield File({name: variable(arrays[name]) for name in kept}, groups)
 
 
-def _zarr_groups(path: Path) -> dict[str, Any]:
+def _zarr_groups(arrays: dict[str, Any]) -> dict[str, Any]:
     """Describe each group as an xarray dataset, in which zeros stand for the numbers.
 
-    xarray's own reader rejects a _FillValue of version 3 that it has not written itself.
+    xarray's own reader rejects a _FillValue of version 3 that it has not written itself, and a
+    scalar of version 2 that lacks an empty list of dimensions.
     """
     xarray = optional_module("xarray", "reading Zarr with named dimensions")
     groups: dict[str, dict[str, Any]] = defaultdict(dict)
-    for name, array in _arrays(path).items():
+    for name, array in arrays.items():
         is_text = array.dtype.kind not in _NUMERIC
         if is_text or array.ndim == 1:
             check_size(array.shape)
@@ -215,7 +213,8 @@ def _declares_fill_values(arrays: dict[str, Any]) -> bool:
     In version 2, xarray keeps _FillValue as the fill value, and gives NaN or none to the other
     arrays. The coordinates tell: a writer that leaves the default gives them 0 too.
     """
-    vectors = {name: array for name, array in arrays.items() if len(_dimensions(array)) == 1}
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in _NUMERIC}
+    vectors = {name: array for name, array in numeric.items() if len(_dimensions(array)) == 1}
     coordinates = [array for name, array in vectors.items() if _dimensions(array) == (leaf(name),)]
     fills = [a.fill_value for a in coordinates or vectors.values() if a.metadata.zarr_format == 2]
     return 0 not in fills and any(fill is None or np.isnan(fill) for fill in fills)

@@ -18,16 +18,10 @@ from netwright.formats.tables.columns import read_sheet
 from netwright.rom.snapshots.coordinates import read_grid, read_tables, time_name
 from netwright.rom.snapshots.gather import assemble, gather
 from netwright.rom.snapshots.labelled import PARAMETER_NAMES, known_axes, unpack
-from netwright.rom.snapshots.lazy import is_large
+from netwright.rom.snapshots.lazy import as_lazy
 from netwright.rom.snapshots.orientation import fitting
-from netwright.rom.snapshots.reading.containers import (
-    DATASETS,
-    blamed_on,
-    format_of,
-    open_variables,
-    reopening,
-)
-from netwright.rom.snapshots.reading.datasets import note_absent_chunks, open_dataset
+from netwright.rom.snapshots.reading.containers import blamed_on, format_of, open_variables
+from netwright.rom.snapshots.reading.datasets import note_absent_chunks
 from netwright.rom.snapshots.reading.side_files import read_axis, read_parameters
 from netwright.rom.snapshots.reading.stacks import listed_by_cell, paired
 from netwright.rom.snapshots.reading.tables import from_table
@@ -35,8 +29,6 @@ from netwright.rom.snapshots.reading.variables import (
     ARRAY,
     Selection,
     Variable,
-    as_variables,
-    check_size,
     contents,
     damage_reported,
     find,
@@ -85,7 +77,7 @@ def read_snapshots(
     selection = Selection(x, y, _names(params), _names(u), layout)
     with blamed_on(path):
         kind = format_of(file := Path(path))
-        has_absent_chunks = kind.startswith("zarr") and note_absent_chunks(file)
+        has_absent_chunks = kind == "zarr" and note_absent_chunks(file)
         data = _read(file, kind, selection)
         return with_absent_chunks(data) if has_absent_chunks else data
 
@@ -95,13 +87,10 @@ def _read(file: Path, kind: str, selection: Selection) -> Snapshots:
         sheet = read_sheet(file.read_bytes(), likely=[selection.x or "x", "t", "time", "mu"])
         if sheet.header:
             return from_table(sheet, selection)
-        return _by_names(as_variables({ARRAY: sheet.values}), selection)
-    if kind not in DATASETS:
-        with open_variables(file, kind) as variables:
-            variables = reopening(variables, file, kind, selection.u)
+        return _by_names({ARRAY: Variable(as_lazy(sheet.values))}, selection)
+    with open_variables(file, kind, selection.u) as (variables, data):
+        if data is None:
             return _by_names(variables, selection, is_npz=kind in ("npz", "zarr"))
-    with open_dataset(file, selection.u) as (data, variables):
-        variables = reopening(variables, file, kind, selection.u)
         if selection.layout or selection.names_files(variables) or not _is_linked(data):
             return _by_names(variables, selection)
         return _by_dimensions(data, variables, selection)
@@ -130,13 +119,9 @@ def _by_dimensions(data: Any, variables: dict[str, Variable], selection: Selecti
     names = [require(variables, leaf(name), "params") for name in selection.params]
     grid = {"x": selection.x or (selection.y and "x"), "y": selection.y}
     axes = [data[require(variables, leaf(name), key)] for key, name in grid.items() if name]
-    for name, variable in variables.items():
-        if len(variable.shape) < 2 or name in names:  # the fields are read in parts if need be
-            check_size(variable.shape)
     try:
         with damage_reported():
-            read, view = (lambda key: variables[key].read()), (lambda key: variables[key].lazy())
-            parts = unpack(data, axes, names, fields, read, view)
+            parts = unpack(data, axes, names, fields, {k: v.array for k, v in variables.items()})
     except InputError as error:
         raise InputError(f"{error}; {contents(variables)}") from None
     return gather(*parts)
@@ -158,7 +143,7 @@ def _by_names(
         used.append(require(variables, name, argument))
         if argument != "params":
             axes[argument] = variables[used[-1]]
-        return variables[used[-1]].read()
+        return variables[used[-1]].array.read()
 
     keys = [require(variables, name, "u") for name in selection.u]
     others = {name: variable for name, variable in visible(variables).items() if name not in keys}
@@ -188,8 +173,7 @@ def _by_names(
         params = listed_by_cell(cells, params)
     own = {sources[name]: variables[sources[name]] for name in params if name in sources}
     fields = paired({key: variables[key] for key in keys}, own, read_tables(params)).values()
-    is_lazy = is_large(field.shape for field in fields)
-    arrays = [field.lazy() if is_lazy else field.read() for field in fields]
+    arrays = [field.array for field in fields]
     names = list(map(leaf, keys)) if len(set(map(leaf, keys))) == len(keys) else keys
     u = dict(zip(names, arrays, strict=True)) if len(keys) > 1 else arrays[0]
     is_documented = is_npz and keys == ["u"] and set(used) - {"y"} == {"x", "params"}
@@ -263,7 +247,7 @@ def _usual_params(others: dict[str, Variable], variables: dict[str, Variable]) -
 def _repeats(part: Variable, table: Variable) -> bool:
     """Say whether a vector such as t only repeats a column of the table of all parameters."""
     with suppress(TypeError):
-        values, whole = np.unique(part.read()), np.atleast_2d(table.read())
+        values, whole = np.unique(part.array.read()), np.atleast_2d(table.array.read())
         columns = whole if len(whole) < whole.shape[1] else whole.T
         return any(np.array_equal(values, np.unique(column)) for column in (whole, *columns))
     return False

@@ -94,14 +94,14 @@ def read_parameters(path: str, *, alone: bool) -> dict[str, Any]:
 
 def _read_array(path: Path, kind: str, name: str) -> Any:
     """Read the variable `name`, or the only one."""
-    with open_variables(path, kind) as variables:
+    with open_variables(path, kind) as (variables, _):
         shown = visible(variables)
         keys = list(shown) if len(shown) == 1 else matches(variables, name)
         if not keys:
             raise InputError(f"no array is called {name}; {contents(variables)}")
         if len(keys) > 1:
             raise InputError(f"{keys[0]} and {keys[1]} both match {name}; save one in a new file")
-        return variables[keys[0]].read()
+        return variables[keys[0]].array.read()
 
 
 def _without_index(sheet: Sheet) -> Sheet:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.rom.snapshots.decoding import Block
 from netwright.rom.snapshots.labelled import PARAMETER_NAMES
-from netwright.rom.snapshots.lazy import Lazy, Source, already_open
+from netwright.rom.snapshots.lazy import Lazy, Source, in_one_piece
 from netwright.rom.snapshots.reading.variables import Steps, Variable, matches
 
 _MIN_STEPS = 4
@@ -27,32 +28,27 @@ _AS_FLOAT = str.maketrans("_p,dD", "...ee")
 
 def stacked(parts: Sequence[Variable], *, squeeze: bool = False) -> Variable:
     """Join arrays of one shape along a new first axis; `squeeze` drops their axes of length 1."""
-    kept = [k for k, length in enumerate(parts[0].shape) if length != 1 or not squeeze]
-    shape = (len(parts), *(parts[0].shape[k] for k in kept))
+    first, *others = views = [part.array for part in parts]
+    kept = [k for k, length in enumerate(first.shape) if length != 1 or not squeeze]
+    shape = (len(parts), *(first.shape[k] for k in kept))
 
-    def read() -> Any:
-        return np.stack([np.reshape(part.reader(), shape[1:]) for part in parts])
+    def read(block: Block) -> Any:
+        steps = []
+        for view in views[block[0]]:
+            with view.source.opened() as read_step:
+                steps.append(read_step(block[1:]))
+        return np.stack(steps)
 
-    def view() -> Any:
-        first, *others = views = [part.lazy() for part in parts]
-        if any((v.groups, v.source.shape) != (first.groups, first.source.shape) for v in others):
-            return Variable(shape, read).read()  # some are stored by rows and some by columns
-
-        def read_block(block: Block) -> Any:
-            steps = []
-            for step in views[block[0]]:
-                with step.source.opened() as read_step:
-                    steps.append(read_step(block[1:]))
-            return np.stack(steps)
-
+    is_alike = all((v.groups, v.source.shape) == (first.groups, first.source.shape) for v in others)
+    if is_alike and all(view.source.has_parts for view in views):
         stored, chunks = (len(parts), *first.source.shape), (1, *first.source.chunks)
-        source = Source(stored, chunks, first.source.itemsize, already_open(read_block))
-        lazy = Lazy(source, ((0,), *(tuple(k + 1 for k in group) for group in first.groups)))
+        source = Source(stored, chunks, first.source.itemsize, lambda: nullcontext(read))
+        stack = Lazy(source, ((0,), *(tuple(k + 1 for k in group) for group in first.groups)))
         dropped = [k + 1 for k in range(len(first.groups)) if k not in kept]
-        return lazy.regrouped([[0, *dropped], *([k + 1] for k in kept)])
-
-    is_alike = all(part.view and part.shape == parts[0].shape for part in parts)
-    return Variable(shape, read, view if is_alike else None, by_columns=parts[0].by_columns)
+        stack = stack.regrouped([[0, *dropped], *([k + 1] for k in kept)])
+    else:
+        stack = in_one_piece(shape, lambda: [view.read().reshape(shape[1:]) for view in views])
+    return Variable(stack, by_columns=parts[0].by_columns)
 
 
 def refusing(count: int, cause: str) -> Variable:
@@ -61,7 +57,7 @@ def refusing(count: int, cause: str) -> Variable:
     def read() -> Any:
         raise InputError(cause)
 
-    return Variable((count,), read)
+    return Variable(in_one_piece((count,), read))
 
 
 def with_steps_stacked(variables: dict[str, Variable]) -> dict[str, Variable]:
@@ -177,7 +173,7 @@ def paired(
             if columns and field.cells not in meshes:
                 order = _order_of_cells(name, field, columns)
         if order is not None:
-            result[name] = field.reordered(order)
+            result[name] = replace(field, array=field.array.moved(0, np.argsort(order)))
     return result
 
 

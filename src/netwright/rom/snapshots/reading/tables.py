@@ -25,14 +25,7 @@ from netwright.rom.snapshots.coordinates import MIN_POINTS, time_name
 from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.labelled import PARAMETER_NAMES
 from netwright.rom.snapshots.reading.side_files import column_names, read_axis, read_parameters
-from netwright.rom.snapshots.reading.variables import (
-    Selection,
-    as_variables,
-    contents,
-    find,
-    is_file,
-    require,
-)
+from netwright.rom.snapshots.reading.variables import Selection, contents, find, is_file, require
 from netwright.rom.snapshots.snapshots import Snapshots
 
 _COUNTERS = re.compile(
@@ -58,21 +51,20 @@ def from_table(sheet: Sheet, selection: Selection) -> Snapshots:
         return _from_wide(sheet, selection)
 
     columns = dict(zip(column_names(sheet.header), sheet.values.T, strict=True))
-    variables = as_variables(columns)
     if selection.names_files(columns):
         raise InputError(
             "a table with a row for each snapshot and point holds its own grid and parameters; "
             "give `x` and `params` the names of columns"
         )
-    x = require(variables, selection.x, "x") if selection.x else find(variables, "x", "x")
+    x = require(columns, selection.x, "x") if selection.x else find(columns, "x", "x")
     if x is None:
         raise InputError(
             f"cannot find the grid: no column is called x, and the header has fewer than "
-            f"{MIN_POINTS} coordinates; name its column with `x`; {contents(variables)}"
+            f"{MIN_POINTS} coordinates; name its column with `x`; {contents(columns)}"
         )
-    params = [require(variables, name, "params") for name in selection.params]
-    u = [require(variables, name, "u") for name in selection.u]
-    y = require(variables, selection.y, "y") if selection.y else find(variables, "y", "y")
+    params = [require(columns, name, "params") for name in selection.params]
+    u = [require(columns, name, "u") for name in selection.u]
+    y = require(columns, selection.y, "y") if selection.y else find(columns, "y", "y")
     if y and not selection.y and (y in (x, *params, *u) or not _is_axis(columns[y], columns[x])):
         y = None
     if y is None and "y" in columns and "y" not in (x, *params, *u) and np.ptp(columns["y"]) == 0:
@@ -242,14 +234,14 @@ def _grid(vectors: dict[str, Floats], selection: Selection) -> Any:
     def take(name: str, argument: str) -> Any:
         if is_file(name, vectors):
             return read_axis(name, argument)
-        return vectors[require(as_variables(vectors), name, argument)]
+        return vectors[require(vectors, name, argument)]
 
     names = [name for name in vectors if not _COUNTERS.fullmatch(name)] or list(vectors)
-    x = selection.x or (find(as_variables(vectors), "x", "x") if len(names) > 1 else None)
+    x = selection.x or (find(vectors, "x", "x") if len(names) > 1 else None)
     if not x and len(names) != 1:
         raise InputError("it does not give the grid's coordinates; give them with `x=FILE`")
     first = take(x, "x") if x else vectors[names[0]]
-    y = selection.y or (find(as_variables(vectors), "y", "y") if x in vectors else None)
+    y = selection.y or (find(vectors, "y", "y") if x in vectors else None)
     return (first, take(y, "y")) if y else first
 
 
@@ -259,7 +251,7 @@ def _params(vectors: dict[str, Floats], selection: Selection) -> dict[str, Any]:
         if is_file(name, vectors):
             params |= read_parameters(name, alone=len(selection.params) == 1)
         else:
-            key = require(as_variables(vectors), name, "params")
+            key = require(vectors, name, "params")
             params[key] = vectors[key]
     names = [name for name in vectors if not _COUNTERS.fullmatch(name)] or list(vectors)[-1:]
     if not params and not names:
