@@ -142,6 +142,22 @@ def test_a_factor_changes_no_other_output(tmp_path, file, solve):
 
 
 @pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize(("size", "offset"), [(1e-13, 0), (1e-10, 1), (4e-8, 0), (1e-7, 0)])
+def test_a_tiny_output_does_not_hold_the_inputs(tmp_path, size, offset, solve):
+    """SCIP would fix the second output, and then find 0 for the first one's maximum, or nothing."""
+    *hidden, last = compiled("sin(x)", 1e-2, x=(0, 6)).layers
+    both = Layer(last.weight * [[1], [size]], last.bias * [1, size] + [0, offset], "identity")
+    network, path = Network([*hidden, both], inputs=("x",)), tmp_path / "m.lp"
+    encoded = write(network, path, objective="max", of="output1", domain={"x": (0, 6)}).encoded
+
+    for lo, hi, best in [(0, 6, 1), (1.5, 1.6, 1), (3.1, 3.13, math.sin(3.1))]:
+        found = between(path, lo, hi, solve)
+        assert found["obj"] == pytest.approx(best, abs=1e-2)
+        error = abs(found["output2"] - network([[found["x"]]])[0, 1])
+        assert error <= encoded.loss[1] + 1e-9  # SCIP rounds a smaller value to zero
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
 def test_a_product_of_small_numbers_is_right(tmp_path, solve):
     network, path = compiled("x*y", 1e-6, x=(0, 0.01), y=(0, 0.01)), tmp_path / "m.lp"
     stated = write(network, path, objective="max").facts["solver_error"]

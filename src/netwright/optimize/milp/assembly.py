@@ -1,11 +1,11 @@
 """Tie a form to the user's variables, in a program whose feasible set is the network's graph."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Bools, Floats
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.network.network import Network
@@ -27,6 +27,7 @@ _ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
 _LARGEST = 1e12  # of an input or output; past it, coefficients leave the range that solvers read
 _LONGEST = 2.0**27  # of a row's sizes; its reciprocal is a coefficient that solvers still read
 HUGE = 1e9  # an output's range past which Gurobi misses optima if the output has bounds
+NARROW = 1e-7  # the least range of a variable; SCIP fixes one once it has narrowed it to 1e-9
 _COPY = 2.0**-16  # the unit in which a tiny input's copy is measured
 
 
@@ -40,6 +41,8 @@ class Encoded:
         The size of the row that holds each input.
     factors
         Each output's column holds the output times its factor. All errors are the output's own.
+    constant
+        The outputs whose range is so narrow that the program has a constant for them.
     loss
         For each output, a proved bound on how far the program is from the network.
     blur
@@ -58,6 +61,7 @@ class Encoded:
     form: Form
     input_units: Floats
     factors: Floats
+    constant: Bools
     loss: Floats
     blur: Floats
     error_bounds: tuple[float, ...] | None
@@ -80,6 +84,7 @@ def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded
     builder = Builder(inputs + outputs, slack=form.slack)
     check_size(reach := form.reach * Interval(factors), "the proved bound on an output")
     body = _multiplied(builder, form.build(builder), factors)
+    body = _held_constant(body, constant := reach.hi - reach.lo < NARROW, reach)
     # A wide input's row is written in shares of its range: in its own unit, SCIP finds it flat.
     widths = limits.hi - limits.lo
     units = np.where(widths > _ORDINARY, np.minimum(widths, _LONGEST), _row_size(limits))
@@ -96,7 +101,7 @@ def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded
     loss[large] += builder.equate(values[large] + -levels, steps)
     loss[large] += 2.0**-52 * builder.size(values[large] + -levels)
     values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
-    sizes = np.minimum(_row_size(reach), body.output_cells)
+    sizes = np.where(constant, 1.0, np.minimum(_row_size(reach), body.output_cells))
     loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)
     lost = Interval(loss) / Interval(factors) + Interval(form.moved_by(moved))
     loss = (lost + folding_error(network, limits)).hi
@@ -108,7 +113,7 @@ def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded
     blur, bounds = form.blur(TOLERANCE), None
     if network.certificate and is_certified(network, limits):
         bounds = tuple((Interval(network.certificate.error_bounds) + Interval(loss)).hi.tolist())
-    return Encoded(program, box, form, units, factors, loss, blur, bounds)
+    return Encoded(program, box, form, units, factors, constant, loss, blur, bounds)
 
 
 def _multiplied(builder: Builder, body: Body, factors: Floats) -> Body:
@@ -116,6 +121,16 @@ def _multiplied(builder: Builder, body: Body, factors: Floats) -> Body:
     outputs = body.outputs.times(factors)
     loss = round_up(factors * body.loss + EPSILON * builder.size(outputs) * (factors != 1))
     return Body(body.inputs, outputs, factors * body.output_cells, loss)
+
+
+def _held_constant(body: Body, which: Bools, reach: Interval) -> Body:
+    """The body with some outputs at their lower bounds, which loses the width of their `reach`.
+
+    A solver that fixed such an output itself would hold the inputs to one of its level sets.
+    """
+    outputs = body.outputs.times(1.0 * ~which).shifted(reach.lo * which)
+    loss = np.where(which, round_up(reach.hi - reach.lo), body.loss)
+    return replace(body, outputs=outputs, loss=loss)
 
 
 def _tie_inputs(builder: Builder, inputs: Affine, limits: Interval, units: Floats) -> Floats:

@@ -14,7 +14,7 @@ from netwright.network.certificate import Evidence
 from netwright.network.network import Network, check_network
 from netwright.optimize.breakpoints import Polyline, polyline
 from netwright.optimize.milp import polylines, regions
-from netwright.optimize.milp.assembly import HUGE, Encoded, assemble, check_size
+from netwright.optimize.milp.assembly import HUGE, NARROW, Encoded, assemble, check_size
 from netwright.optimize.milp.bounds import chosen_box, entering_bounds, is_certified, limits_of
 from netwright.optimize.milp.forms import BigM, Curve, Form
 from netwright.optimize.milp.names import output_names
@@ -26,7 +26,6 @@ from netwright.rigor.roundoff import quiet
 Encoding: TypeAlias = Literal["auto", "big-m", "log"]
 
 _MANY_BINARIES, _FEW_INPUTS = 80, 3  # where regions repay the rows that they add
-_NARROW = 1e-7  # an input's least range
 _ZERO = 1e-9  # SCIP takes an input within this of zero for zero
 _GENTLEST = 1e-10  # an output's range over an input's; at less, solvers see no gain in moving it
 _GAP = 1e-4  # the relative gap at which HiGHS and Gurobi stop by default
@@ -103,6 +102,7 @@ def _chosen_form(
         errors = found.loss + blur
         if isinstance(form, Curve):
             errors -= np.minimum(form.unclimbed, 2 * claims)  # the tilt of a formula's level part
+        errors[found.constant] = 0  # their loss is stated, and is below a solver's tolerance
         try:
             found = _against_gaps(replace(found, blur=blur), ranges, claims, target)
         except UnreachableError as error:
@@ -121,7 +121,9 @@ def _chosen_form(
         least = np.fmin(least, errors)
         refusal = _too_steep(least[(least / allowed).argmax()], target)
     if usable:
-        return min(usable, key=lambda each: ((each.loss + each.blur) / ranges).max())
+        return min(
+            usable, key=lambda each: ((each.loss + each.blur) * ~each.constant / ranges).max()
+        )
     assert refusal is not None
     raise refusal
 
@@ -311,7 +313,7 @@ def _chosen(network: Network, encoding: Encoding) -> Encoding:
 
 def _check_widths(limits: Interval) -> None:
     widths = limits.hi - limits.lo
-    if (narrow := (widths > 0) & (widths < _NARROW)).any():
+    if (narrow := (widths > 0) & (widths < NARROW)).any():
         raise UnreachableError(
             f"an input's range is {widths[narrow].min():.3g} wide, and MILP solvers cannot tell "
             "its values apart; use smaller units of measure, or fix that input"
