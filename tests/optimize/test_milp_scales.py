@@ -35,13 +35,13 @@ def compiled(formula, tol, depth=None, **box):
     return netwright.compile(formula, box, tol, depth=depth)
 
 
-def at(path, point, sign, solve):
+def at(path, point, sign, solve, output="output"):
     """Optimise the output of an LP file without an objective, with its inputs fixed."""
-    text = re.sub(r" obj: .*", f" obj: {sign:+} output", path.read_text())
+    text = re.sub(r" obj: .*", f" obj: {sign:+} {output}", path.read_text())
     for name, x in point.items():
         text = re.sub(rf" \S+ <= {name} <= \S+", f" {name} = {float(x)!r}", text)
     (fixed := path.with_name("fixed.lp")).write_text(text)
-    return solve(fixed)["output"]
+    return solve(fixed)[output]
 
 
 def exported(network, path, goal):
@@ -451,8 +451,9 @@ def test_exports_are_right_or_refused(tmp_path, seed):
                 assert missed(written, found, best(values[last])) <= stated
                 continue
             for k, (point, value) in enumerate(zip(points, values, strict=True)):
-                found = at(path, dict(zip(box, point, strict=True)), (-1) ** k, solve)
-                assert abs(found - value) <= stated
+                fixed = dict(zip(box, point, strict=True))
+                found = at(path, fixed, (-1) ** k, solve, written.outputs[0])
+                assert abs(found / encoded.factors[0] - value) <= stated
 
 
 @pytest.mark.parametrize("seed", SEEDS)

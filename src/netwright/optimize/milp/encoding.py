@@ -46,12 +46,12 @@ def encode(
     domain: Mapping[Any, Any] | None = None,
     encoding: Encoding = "auto",
     target: int | None = None,
-    factor: float = 1.0,
+    factors: Floats | None = None,
 ) -> Encoded:
     """Encode the exact function of the stored weights, in the simplest form that a solver resolves.
 
-    `target` is the output that the program is to optimise, if that is known. Its column
-    holds it times `factor`.
+    `target` is the output that the program is to optimise, if that is known. The outputs' columns
+    hold them times `factors`.
 
     Raises
     ------
@@ -69,7 +69,7 @@ def encode(
     if claim and claim.evidence != Evidence.UNCHECKED and is_certified(network, limits):
         claims = np.array(claim.error_bounds)
 
-    factors = np.where(np.arange(len(claims)) == target, factor, 1.0)
+    factors = np.ones(len(claims)) if factors is None else factors
     found = _chosen_form(network, box, chosen, claims, target, factors)
     cautions = _cautions(network, found)
     if encoding not in ("auto", found.form.name):
@@ -147,23 +147,23 @@ def _against_gaps(found: Encoded, ranges: Floats, claims: Floats, target: int | 
     UnreachableError
         If they are a noticeable share of its range.
     """
-    reach = found.form.reach
+    reach, noticed = found.form.reach, np.maximum(claims, _FLAT * ranges)
+    chosen = int((ranges * found.factors).argmax()) if target is None else target
+    size, factor, gaps = ranges[chosen], found.factors[chosen], TOLERANCE / found.factors
+    power = f"1e{-int(np.floor(np.log10(size)))}"
+    multiple = f"give `of` as '{power}*{output_names(len(ranges))[chosen]}'"
+    gap = gaps[chosen]
     if target is None:
-        is_flat = np.maximum(claims, _FLAT * ranges) < TOLERANCE
-        if np.all(is_flat & (_FLAT * reach.magnitude < TOLERANCE)):
-            raise _too_flat(ranges.max(), TOLERANCE, f"multiply it by {_inverse(ranges.max())}")
-        size, factor, gap = ranges.max(), 1.0, TOLERANCE
+        if np.all(np.maximum(noticed, _FLAT * reach.magnitude) < gaps):
+            raise _too_flat(size, gap, f"multiply it by {power}, or in an export {multiple}")
     else:
-        size, factor = ranges[target], found.factors[target]
-        absolute, relative = TOLERANCE / factor, _GAP * reach.clearance[target]
-        if relative > (noticed := max(claims[target], _FLAT * size)):
+        if (relative := _GAP * reach.clearance[target]) > noticed[target]:
             remedy = (
                 "subtract its constant part, or leave out `objective` and lower the solver's gap"
             )
             raise _too_flat(size, relative, remedy)
-        if absolute > noticed:
-            multiple = f"{_inverse(size)}*{output_names(len(ranges))[target]}"
-            raise _too_flat(size, absolute, f"give `of` as '{multiple}' to optimise that instead")
+        if gap > noticed[target]:
+            raise _too_flat(size, gap, f"{multiple} to optimise that instead")
         gap = max(relative, _INCREMENT / factor)
     if size * factor < _GENTLEST * (width := max(hi - lo for lo, hi in found.box.values())):
         raise UnreachableError(
@@ -197,11 +197,6 @@ def _too_flat(size: float, gap: float, remedy: str) -> UnreachableError:
         f"the output varies by only about {size:.1g}, and solvers take values within {gap:.1g} of "
         f"each other for equal; {remedy}"
     )
-
-
-def _inverse(size: float) -> str:
-    """The power of ten that takes `size` to between 1 and 10."""
-    return f"1e{-int(np.floor(np.log10(size)))}"
 
 
 def _aim(claims: Floats, ranges: Floats, looseness: float = 1.0) -> Floats:

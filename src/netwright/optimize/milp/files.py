@@ -70,14 +70,17 @@ def write_milp(
     encoding: Encoding = "auto",
 ) -> Written:
     """Write the network's program in the format of `suffix`, ".mps" or ".lp"."""
-    power, of = _power_of_ten(network, of)
-    target = _target(network, objective, of)
-    encoded = encode(network, domain, encoding, target, float(f"1e{power}"))
-    program, own = encoded.program, output_names(len(network.outputs))
-    outputs, costs, aim = list(own), np.zeros(len(program.integer)), None
+    own, (power, of) = output_names(len(network.outputs)), _power_of_ten(network, of)
+    _check_objective(objective, is_named=of is not None and not power)
+    outputs, factors = list(own), np.ones(len(own))
+    if power:
+        scaled = _output_number(network, of)
+        outputs[scaled], factors[scaled] = f"{own[scaled]}_times_1e{power}", float(f"1e{power}")
+    target = None if objective is None else _output_number(network, of)
+    encoded = encode(network, domain, encoding, target, factors)
+    program = encoded.program
+    costs, aim = np.zeros(len(program.integer)), None
     if target is not None:
-        if power:
-            outputs[target] += f"_times_1e{power}"
         costs[len(encoded.box) + target], aim = 1, f"{objective} {outputs[target]}"
     goal = Objective(costs, objective == "max")
     names = safe_names(list(encoded.box), [*own, *outputs, *program.names], suffix)
@@ -113,14 +116,14 @@ def _power_of_ten(network: Network, of: str | None) -> tuple[int, str | None]:
     return 0, of
 
 
-def _target(network: Network, objective: str | None, of: str | None) -> int | None:
-    """The number of the output that is the objective."""
+def _check_objective(objective: str | None, *, is_named: bool) -> None:
     if objective not in (None, "min", "max"):
         raise InputError(f"the objective must be min or max, not {objective!r:.40}")
-    if objective is None:
-        if of is not None:
-            raise InputError("`of` names the objective's output; give `objective` min or max too")
-        return None
+    if objective is None and is_named:
+        raise InputError("`of` names the objective's output; give `objective` min or max too")
+
+
+def _output_number(network: Network, of: str | None) -> int:
     names = output_names(len(network.outputs))
     choices = names[0] if len(names) == 1 else f"one of output1 to {names[-1]}"
     if of is None and len(names) > 1:
