@@ -1,31 +1,33 @@
 """Tie a form to the user's variables, in a program whose feasible set is the network's graph."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Bools, Floats
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.network.network import Network
 from netwright.optimize.milp.bounds import is_certified, limits_of
-from netwright.optimize.milp.forms import Form
+from netwright.optimize.milp.forms import Body, Form
 from netwright.optimize.milp.program import (
     TOLERANCE,
     Affine,
     Builder,
     Program,
     cells_for,
-    without_singletons,
+    with_zero,
 )
 from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.roundoff import EPSILON, round_up
 from netwright.verify.bounds.deviation import folding_error
 
 _ORDINARY = 2.0**14  # the widest range that is left in the user's own unit
 _LARGEST = 1e12  # of an input or output; past it, coefficients leave the range that solvers read
 _LONGEST = 2.0**27  # of a row's sizes; its reciprocal is a coefficient that solvers still read
 HUGE = 1e9  # an output's range past which Gurobi misses optima if the output has bounds
+NARROW = 1e-7  # the least range of a variable; SCIP fixes one once it has narrowed it to 1e-9
 _COPY = 2.0**-16  # the unit in which a tiny input's copy is measured
 
 
@@ -37,14 +39,16 @@ class Encoded:
     ----------
     input_units
         The size of the row that holds each input.
+    factors
+        Each output's column holds the output times its factor. All errors are the output's own.
+    constant
+        The outputs whose range is so narrow that the program has a constant for them.
     loss
         For each output, a proved bound on how far the program is from the network.
     blur
         For each output, about how far a solver's default tolerances can move it.
     error_bounds
         The certificate's, if it holds on `box`, with the loss added.
-    steepened
-        Whether the target is too flat to be the objective as it is. The form is then logarithmic.
     gap
         Within which a solver takes values of the output for equal, if that is a noticeable share
         of its range, and otherwise 0.
@@ -56,10 +60,11 @@ class Encoded:
     box: Box
     form: Form
     input_units: Floats
+    factors: Floats
+    constant: Bools
     loss: Floats
     blur: Floats
     error_bounds: tuple[float, ...] | None
-    steepened: bool = False
     gap: float = 0.0
     cautions: tuple[str, ...] = ()
 
@@ -73,12 +78,13 @@ class Encoded:
             warnings.warn(caution, stacklevel=3)
 
 
-def assemble(network: Network, box: Box, form: Form) -> Encoded:
-    """Build a form, and tie it to the user's variables."""
+def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded:
+    """Build a form, and tie it to the user's variables, which are the outputs times `factors`."""
     limits, inputs, outputs = limits_of(box), len(box), len(network.outputs)
-    check_size(reach := form.reach, "the proved bound on an output")
     builder = Builder(inputs + outputs, slack=form.slack)
-    body = form.build(builder)
+    check_size(reach := form.reach * Interval(factors), "the proved bound on an output")
+    body = _multiplied(builder, form.build(builder), factors)
+    body = _held_constant(body, constant := reach.hi - reach.lo < NARROW, reach)
     # A wide input's row is written in shares of its range: in its own unit, SCIP finds it flat.
     widths = limits.hi - limits.lo
     units = np.where(widths > _ORDINARY, np.minimum(widths, _LONGEST), _row_size(limits))
@@ -95,18 +101,36 @@ def assemble(network: Network, box: Box, form: Form) -> Encoded:
     loss[large] += builder.equate(values[large] + -levels, steps)
     loss[large] += 2.0**-52 * builder.size(values[large] + -levels)
     values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
-    sizes = np.minimum(_row_size(reach), body.output_cells)
+    sizes = np.where(constant, 1.0, np.minimum(_row_size(reach), body.output_cells))
     loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)
-    loss = (Interval(loss) + Interval(form.moved_by(moved)) + folding_error(network, limits)).hi
+    lost = Interval(loss) / Interval(factors) + Interval(form.moved_by(moved))
+    loss = (lost + folding_error(network, limits)).hi
     public = _resolvable(Interval.concatenate([limits, reach]))
     huge = np.append(np.zeros(inputs, bool), spans > HUGE)  # its level holds such an output
     public = Interval.where(huge, ENTIRE, public)
-    program = without_singletons(builder.finish(np.column_stack([public.lo, public.hi])))
+    program = with_zero(builder.finish(np.column_stack([public.lo, public.hi])), inputs + large)
 
-    bounds = None
+    blur, bounds = form.blur(TOLERANCE), None
     if network.certificate and is_certified(network, limits):
         bounds = tuple((Interval(network.certificate.error_bounds) + Interval(loss)).hi.tolist())
-    return Encoded(program, box, form, units, loss, form.blur(TOLERANCE), bounds)
+    return Encoded(program, box, form, units, factors, constant, loss, blur, bounds)
+
+
+def _multiplied(builder: Builder, body: Body, factors: Floats) -> Body:
+    """The body with its outputs times `factors`. A factor and each product are rounded once."""
+    outputs = body.outputs.times(factors)
+    loss = round_up(factors * body.loss + EPSILON * builder.size(outputs) * (factors != 1))
+    return Body(body.inputs, outputs, factors * body.output_cells, loss)
+
+
+def _held_constant(body: Body, which: Bools, reach: Interval) -> Body:
+    """The body with some outputs at their lower bounds, which loses the width of their `reach`.
+
+    A solver that fixed such an output itself would hold the inputs to one of its level sets.
+    """
+    outputs = body.outputs.times(1.0 * ~which).shifted(reach.lo * which)
+    loss = np.where(which, round_up(reach.hi - reach.lo), body.loss)
+    return replace(body, outputs=outputs, loss=loss)
 
 
 def _tie_inputs(builder: Builder, inputs: Affine, limits: Interval, units: Floats) -> Floats:
