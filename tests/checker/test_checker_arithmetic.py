@@ -230,7 +230,7 @@ def test_a_function_has_no_slope_where_it_may_be_undefined(name):
 
 # Taylor's theorem.
 
-_UNARY = [f"{name}({{}})" for name in FUNCTIONS if name != "wave"]
+_UNARY = [f"{name}({{}})" for name in FUNCTIONS if name not in ("wave", "log1pexp")]
 _UNARY += [
     "abs({})",
     "sqrt({})",

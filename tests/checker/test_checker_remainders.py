@@ -11,7 +11,14 @@ import pytest
 from flint import arb, fmpq
 
 from netwright.checker.intervals import ONE, Interval, precision
-from netwright.checker.remainders import BOUNDED, FAMILIES, MAX_VANISHING, SERIES, coefficients
+from netwright.checker.remainders import (
+    BOUNDED,
+    FAMILIES,
+    MAX_VANISHING,
+    SERIES,
+    coefficients,
+    radius,
+)
 from netwright.checker.taylor import Jet
 from netwright.formula.operators import OPERATORS
 
@@ -73,8 +80,14 @@ def check(function, points, exact, rng, order):
 
 def check_remainder(name, n, k, order):
     rng, numbers = random.Random(f"{name} {n} {k}"), (SERIES.index(name), k, n)
-    points = [0.0, 0.25, -0.25, rng.choice([1.0, -1.0]), rng.choice([-1, 1]) * 1e-200]
-    points += [rng.uniform(-size, size) for size in (1e-6, 0.25, 0.3, 1, 1, 40)]
+    points = [
+        0.0,
+        radius(name),
+        -radius(name),
+        rng.choice([1.0, -1.0]),
+        rng.choice([-1, 1]) * 1e-200,
+    ]
+    points += [rng.uniform(-size, size) for size in (1e-6, 0.25, 0.3, 1, 3, 40)]
     function = FAMILIES["remainder"](*map(fmpq, numbers))
 
     def exact(z):
@@ -92,10 +105,10 @@ def check_remainder(name, n, k, order):
 
 
 @pytest.mark.parametrize(("name", "n"), KINDS)
-def test_the_coefficients_are_those_of_the_function_and_at_most_one(name, n):
-    for c, expected in zip(coefficients(name, fmpq(n)), maclaurin(name, n), strict=False):
-        assert abs(mp.mpf(int(c.p)) / int(c.q) - expected) < 1e-50
-        assert abs(c) <= 1
+def test_the_coefficients_are_those_of_the_function_and_within_their_bound(name, n):
+    for j, c in enumerate(coefficients(name, fmpq(n))):
+        assert abs(mp.mpf(int(c.p)) / int(c.q) - maclaurin(name, n)[j]) < 1e-50
+        assert abs(c) <= (1 if radius(name) < 1 else fmpq(1, math.factorial(j)))
 
 
 @pytest.mark.parametrize(("name", "n"), KINDS)

@@ -57,8 +57,8 @@ ORACLES = {
     "lgamma": (lambda x: mpmath.log(abs(mpmath.gamma(x))), []),
     "besselj": bessel("besselj", "3"),
     "besselj: fractional": bessel("besselj", "1/2"),
-    "bessely": bessel("bessely", "0"),
-    "bessely: fractional": bessel("bessely", "-1/3"),
+    "bessely": bessel("bessely", "3/2"),
+    "bessely: negative": bessel("bessely", "-1/3"),
     "besseli": bessel("besseli", "0"),
     "besseli: fractional": bessel("besseli", "-1/2"),
     "besselk": bessel("besselk", "1/3"),
@@ -232,7 +232,7 @@ def test_an_order_must_be_fixed_and_moderate():
         ("gamma(x)", (-0.5, 3.0), "0"),
         ("gamma(x)", (0.0, 3.0), "0"),
         ("lgamma(x)", (-2.5, -1.75), "-2"),
-        ("gamma(1 - x^2)", (1.25, 2.0), "(2|1.41421356237)"),
+        ("gamma(1 - x^2)", (1.25, 2.0), "(2|1.41421356237|1.73205080756)"),
     ],
 )
 def test_a_pole_of_gamma_is_named(text, span, pole):

@@ -14,12 +14,18 @@ from netwright.formula.operators import OPERATORS
 from netwright.rigor import balls
 from netwright.rigor.interval import Interval, float_bounds
 from netwright.rigor.roundoff import LARGEST, TINY
+from netwright.rigor.univariate import Univariate
 
 SIZES = [0.0, 5e-324, 3e-320, TINY, 1e-290, 2.0**-537, 1e-160, 1e-17, 0.1, 1 - 2.0**-53, 1.0]
 SIZES += [1 + 2.0**-52, math.pi / 2, 3.0, math.pi, 2.0**26 + 1, 710.0, 1e22, 2.0**512, LARGEST]
 AWKWARD = [sign * size for size in [*SIZES, math.inf] for sign in (1, -1)]
 SATURATING = ("exp", "sinh", "cosh", "tanh", "erf", "sigmoid")  # no float tells 1e4 from beyond
-FUNCTIONS = [name for name, row in OPERATORS.items() if row.arity == 1 and not row.branches]
+# The rows that take their enclosures from the checker are tested with it.
+FUNCTIONS = [
+    name
+    for name, row in OPERATORS.items()
+    if isinstance(getattr(row.enclose, "__self__", None), Univariate)
+]
 
 
 def intervals(kind, count, seed):

@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 
+from netwright.checker import special
 from netwright.formula.evaluate import enclose, expand
 from netwright.formula.expr import variable, walk
 from netwright.formula.operators import OPERATORS
@@ -18,6 +19,7 @@ from netwright.rigor.jet import Jet
 X, ORDER = variable("x"), 4
 BOX = {"x": (-2.0, 2.0), "y": (0.0, 1.5)}
 UNARY = [name for name, row in OPERATORS.items() if row.arity == 1 and row.names.text]
+UNARY = [name for name in UNARY if name not in special.FAMILIES]  # which have tests of their own
 UNARY += ["sqrt", "relu", "tan"]
 SHAPES = ["{}+{}", "{}-{}", "{}*{}", "{}/{}", "max({},{})", "min({},{})", "hypot({},{})", "{}^{}"]
 SHAPES += ["{}^2", "{}^3", "{}^-2", "{}^(1/3)", "{}^2.5", "{}^(-7/3)"]
