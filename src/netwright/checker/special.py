@@ -130,8 +130,8 @@ def _bessel_at(kind: str, nu: Exact, x: float) -> tuple[Any, float]:
 
     Arb sums an asymptotic series where 2x is past the precision, and elsewhere a power series, in
     which Y loses about 1.5·x bits to cancellation and K twice that. Larger orders may lose more, so
-    the precision doubles until the value is sharp. One that stays wide still holds. Half of the bits
-    should survive, since Arb otherwise turns to a slow quadrature.
+    the precision doubles until the value is sharp. One that stays wide still holds. Half of
+    the bits should survive, since Arb otherwise turns to a slow quadrature.
     """
     lost = {"y": 1.5, "k": 3.0}.get(kind, 0.0) * x if 2 * x <= _FIRST_BITS else 0.0
     steps = 0.0

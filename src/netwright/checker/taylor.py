@@ -249,7 +249,8 @@ def _triangle(ball: Any) -> Any:
 
 _ROOT = fmpq(-1, 2)
 _UNIT, _FROM_ONE = Interval(-1.0, 1.0), Interval(1.0, math.inf)
-_QUARTER, GAUSS = _UNIT * PI * 0.5, Interval(2.0) / PI ** fmpq(1, 2)
+_QUARTER = _UNIT * PI * 0.5
+GAUSS: Interval = Interval(2.0) / PI ** fmpq(1, 2)  # the slope of erf at 0
 
 FUNCTIONS: dict[str, Function] = {
     "exp": Function(arb.exp, lambda x, y: y, image=NON_NEGATIVE),

@@ -257,7 +257,7 @@ def _shared(name: str, sample: Callable[..., Floats], **fields: Any) -> Operator
         ends = (float(f.domain.lo), 1), (float(f.domain.hi), -1)
         return [Limit((0,), edge, side, f.is_open) for edge, side in ends if math.isfinite(edge)]
 
-    shared = {
+    shared: dict[str, Any] = {
         "enclose": lambda *a: from_checker(function(a[:-1]).enclose(to_checker(a[-1]))),
         "expand": lambda *a: jet_from_checker(function(a[:-1]).expand(jet_to_checker(a[-1]))),
         "ball": lambda *a: function(a[:-1]).ball(a[-1]),
@@ -276,6 +276,10 @@ def _bessel(name: str, ufunc: str, arb_calls: int) -> Operator:
 
     names = Names(name, name, ufunc)
     return _shared(name, sample, parameters=1, names=names, arb_calls=lambda _: arb_calls)
+
+
+def _sample_where(condition: Floats, above: Floats, below: Floats) -> Floats:
+    return np.where(condition > 0, above, below)
 
 
 def _expand_where(*jets: Jet) -> Jet:
@@ -375,7 +379,7 @@ _ROWS = (
     Operator(
         name="where",
         arity=3,
-        sample=lambda condition, above, below: np.where(condition > 0, above, below),
+        sample=_sample_where,
         enclose=lambda *values: _expand_where(*(Jet([value], 0) for value in values))[0],
         expand=_expand_where,
         ball=lambda c, above, below: above if c > 0 else below if c <= 0 else above.union(below),
