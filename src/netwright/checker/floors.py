@@ -8,16 +8,20 @@ bounds their distance. The move is the least of three bounds:
 - The node's slope along the segment from its old arguments to its new ones. That segment stays in
   their enclosures, so a jet of order 1 on those bounds the slope.
 - For a power with 0 < p ≤ 1, whose slope is unbounded at zero: |aᵖ − bᵖ| ≤ |a − b|ᵖ for a, b ≥ 0.
+
+A node that does not depend on u has its range on the whole domain. The exponent v of a power u^v
+may have a narrower one: if max(v, c·u) ≥ m > c·δ everywhere, then v ≥ m wherever u ≤ δ.
 """
 
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from flint import fmpq
 
 from .formulas import Node, cost, expand, walk
 from .identities import Facts
-from .intervals import NON_NEGATIVE, ZERO, Interval, quiet, round_up
+from .intervals import NON_NEGATIVE, ZERO, Interval, exact, quiet, round_up
 from .ranges import Ranges
 from .taylor import Jet
 from .untrusted import Exact, require, spend, whole
@@ -27,12 +31,12 @@ _UNIT = Interval(0.0, 1.0)
 
 
 def replay(facts: Facts, first: Node, last: Node, floors: Any) -> float:
-    """Bound |first − last|. Each floor is a node that equals the one so far, its u, and −log₂ δ."""
+    """Bound |first − last|. Each floor is a node equal to the one so far, u, −log₂ δ and log₂ c."""
     node, error = first, 0.0
-    for row, part, bits in floors:
+    for row, part, *powers in floors:
         require(facts.are_equal(node, facts.node(row)), "a floor is put into another node")
-        bits = whole(bits, -MAX_BITS, MAX_BITS)
-        node, move = floored(facts, facts.node(row), facts.node(part), bits)
+        bits, scale = (whole(power, -MAX_BITS, MAX_BITS) for power in powers)
+        node, move = floored(facts, facts.node(row), facts.node(part), bits, scale)
         error = float(round_up(error + move))
     require(facts.are_equal(node, last), "floors do not lead to the node that is computed")
     require(error < np.inf, "a floor may move a node without bound")
@@ -40,7 +44,7 @@ def replay(facts: Facts, first: Node, last: Node, floors: Any) -> float:
 
 
 @quiet
-def floored(ranges: Ranges, root: Node, part: Node, bits: int) -> tuple[Node, float]:
+def floored(ranges: Ranges, root: Node, part: Node, bits: int, scale: int) -> tuple[Node, float]:
     """`root`, which is defined, with its `part` kept above 2^−`bits`; and how far it may move."""
     graph, floor, nodes = ranges.graph, 2.0**-bits, walk([root])
     require(ranges.of(ranges.define(part)).lo >= 0, "a floor is put under what may be negative")
@@ -52,6 +56,11 @@ def floored(ranges: Ranges, root: Node, part: Node, bits: int) -> tuple[Node, fl
             new = [images.get(arg, arg) for arg in node.args]
             images[node] = graph.rebuild(node.op, new, node.numbers)
             args = [jets[arg] if arg in jets else Jet([ranges.of(arg)], 1) for arg in node.args]
+            if node.op == "pow" and node.args[0] is part and node.args[1] not in jets:
+                larger = graph.call("max", node.args[1], graph.add([(part, fmpq(2) ** scale)]))
+                least = max(float(ranges.of(larger).lo), 0.0)
+                if exact(least) > fmpq(2) ** (scale - bits):
+                    args[1] = Jet([args[1][0].clip(Interval(least, np.inf))], 1)
             jets[node] = _step(node, args)
     require(root in images, "a floor is put under no part of the node")
     return ranges.define(images[root]), float(jets[root][1].magnitude)

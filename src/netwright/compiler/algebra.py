@@ -213,9 +213,10 @@ class Algebra:
 
     def terms(self, node: Expr) -> dict[Expr, Fraction]:
         """A sum taken apart: each term, `ONE` for the rational one, with its coefficient."""
-        return self._collect([(node, 1)])
+        return self.collect([(node, 1)])
 
-    def _collect(self, weighted: Terms) -> dict[Expr, Fraction]:
+    def collect(self, weighted: Terms) -> dict[Expr, Fraction]:
+        """The same for a sum of several nodes with coefficients."""
         flat: dict[Expr, Fraction] = defaultdict(Fraction)
         stack = [(node, Fraction(c)) for node, c in weighted]
         while stack:
@@ -229,7 +230,7 @@ class Algebra:
         return {node: c for node, c in flat.items() if c}
 
     def sum(self, terms: Terms) -> Expr:
-        flat = self._collect(terms)
+        flat = self.collect(terms)
         constants = [(node, c) for node, c in flat.items() if not node.variables]
         groups = self.grouped(flat)
         if len(groups) < 2:

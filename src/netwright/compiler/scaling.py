@@ -12,9 +12,7 @@ keeps plain intervals tight. A term that may be zero has no logarithm until it g
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from fractions import Fraction
 
 import numpy as np
@@ -79,20 +77,18 @@ class Rescaler:
         """Whether a node is a logarithm, a root or a negative power of a badly scaled sum."""
         if not node.variables or node.op not in ("log", "pow", "mul"):
             return False
-        factors = self._algebra.factors(node if node.op == "mul" else node.args[0])
-        return any(
-            self._is_badly_scaled(base)
-            for base, p in factors.items()
-            if (node.op != "mul" or p < 0 or p.denominator > 1)
-            and (node.op != "mul" or p != _HALF or not legs_of(base, self._algebra))
-            and (node.op == "log" or base.op != "sigmoid")
-        )
+        if node.op == "mul":
+            return bool(self._divisors(self._algebra.factors(node)))
+        # Where the exponent is always positive, `rewrites.floored_power` serves.
+        if node.op == "pow" and not self._is_urgent and self._ranges.tight(node.args[1]).lo <= 0:
+            return True
+        return any(map(self._is_badly_scaled, self._algebra.factors(node.args[0])))
 
     def _is_badly_scaled(self, total: Expr) -> bool:
         """Whether the logarithm of a sum is better taken from those of its terms."""
         if not total.variables or total.op not in ("add", *_OF_EXPONENTIALS):
             return False
-        terms = _terms(total)
+        terms = self._terms(total)
         varying = [term for term in terms if term.variables]
         if len(terms) > _MAX_TERMS or all(term.op == "var" for term in varying):
             return False
@@ -109,10 +105,27 @@ class Rescaler:
         if quantity.op == "pow" or (quantity.op == "mul" and self._are_positive(terms)):
             return spread > _WIDE
         if len(self._algebra.grouped(terms)) == 1:
-            return spread > _WIDE and total.op != "add" and self._is_mixed
+            return False
         return spread > _WIDE or (all(grow) and self._are_positive(terms))
 
-    _is_mixed = False
+    def _divisors(self, factors: Numbered) -> list[Expr]:
+        """The factors of a product that are to go through their logarithms.
+
+        Beside those that are badly scaled, that is a large one which cancels another's growth.
+        """
+        found = [base for base, p in factors.items() if p < 0 or p.denominator > 1]
+        growing = {base: p for base, p in factors.items() if self._grows(base)}
+        is_ratio = not self._is_urgent and len(self._algebra.grouped(growing)) > 1
+        return [
+            base
+            for base in found
+            if base.op != "sigmoid" and not (factors[base] == _HALF and legs_of(base, self._algebra))
+            if self._is_badly_scaled(base)
+            or (is_ratio and base in growing and self._spread(base) > _WIDE)
+        ]
+
+    def _grows(self, total: Expr) -> bool:
+        return any(base.op in ("exp", "cosh", "sinh") for base in self._bases(total))
 
     @quiet
     def _spread(self, total: Expr) -> float:
@@ -160,9 +173,13 @@ class Rescaler:
                 equals[base] = why.chain(base, mirrored, written, algebra.replace(written, u, u))
         return algebra.replace_all(node, equals)
 
+    def _terms(self, total: Expr) -> Numbered:
+        """A sum taken apart, even if the normal form keeps it whole because it is used twice."""
+        return self._algebra.collect(total.terms if total.op == "add" else [(total, 1)])
+
     def _bases(self, total: Expr) -> Iterator[Expr]:
         """The varying factors of a node's terms."""
-        for term in _terms(total):
+        for term in self._terms(total):
             yield from (base for base in self._algebra.factors(term) if base.variables)
 
     # The rewrites.
@@ -171,17 +188,18 @@ class Rescaler:
         """The badly scaled sums, and the factors that balance them, as one exponential."""
         algebra, why = self._algebra, self._why
         factors = algebra.factors(node)
-        sums = [base for base, p in factors.items() if p != 1 and self._is_badly_scaled(base)]
+        sums = self._divisors(factors)
         shared = {base for total in sums for base in self._bases(total)}
 
         def balances(base: Expr) -> bool:
-            return any(each in shared or each.op == "exp" for each in self._bases(base))
+            is_wide = base.op != "add" or self._spread(base) > _WIDE
+            return is_wide and (self._grows(base) or not shared.isdisjoint(self._bases(base)))
 
         inside = {base: factors[base] for base in sums}
         for base, p in factors.items():
             if base in inside or not balances(base):
                 continue
-            terms = _terms(base)
+            terms = self._terms(base)
             if self._are_positive(terms) or (len(terms) == 1 and p % 2 == 0):
                 inside[base] = p
             elif p == 1 and 1 < len(terms) <= _MAX_DISTRIBUTED:
@@ -219,18 +237,18 @@ class Rescaler:
             written = multiply([(inner, 1), (node.args[1], 1)])
             result = algebra.replace(written, inner, self._logarithm(*inner.args))
             return self._why.chain(plain, written, result)
-        if self._is_badly_scaled(node) and len(_terms(node)) > 1:
+        if self._is_badly_scaled(node) and len(self._terms(node)) > 1:
             return self._of_sum(node, balancing)
         factors = algebra.factors(node)
         sizes = [(self._size(base), p) for base, p in factors.items() if base is not constant(-1)]
-        if sizes == [(node, 1)] or len(_terms(node)) > 1:
+        if sizes == [(node, 1)] or len(self._terms(node)) > 1:
             self._side(node)
             return plain
         written = add((call("log", size), p) for size, p in sizes)
         return self._why.chain(plain, written, self._of_factors(sizes, factors))
 
     def _of_sum(self, total: Expr, balancing: Collection[Expr]) -> Expr:
-        algebra, plain, terms = self._algebra, call("log", total), _terms(total)
+        algebra, plain, terms = self._algebra, call("log", total), self._terms(total)
         less = {term: c for term, c in terms.items() if (self._ranges.of(term) * float(np.sign(c))).lo < 0}
         if less and (len(less) == len(terms) or not self._are_positive(less)):
             self._side(total)
@@ -277,37 +295,23 @@ class Rescaler:
 
     def _side(self, node: Expr) -> int:
         """The sign of a node that is never zero. The form shows it where floats underflow."""
-        span = self._ranges.of(node)
-        if span.clearance > 0 or node.op in ("exp", "sigmoid"):
-            return 1 if span.lo >= 0 else -1
-        if span.lo >= 0 and node.op in ("add", "mul", "pow"):
-            parts = node.args[:1] if node.op == "pow" else node.args
-            if all(self._ranges.of(part).lo >= 0 for part in parts) and (
-                node.op != "add" or min(node.numbers) > 0
-            ):
-                if node.op == "add" and len(parts) > 1 and not self._is_badly_scaled(node):
-                    with suppress(_NoLogarithm):
-                        return max(map(self._side, parts))
-                else:
-                    return min(map(self._side, parts), default=1)
+        of = self._ranges.of
+        if of(node).clearance > 0 or node.op in ("exp", "sigmoid"):
+            return 1 if of(node).lo >= 0 else -1
+        if node.op == "pow":
+            return self._side(node.args[0])
+        if node.op == "mul" and all(p % 2 == 0 or of(base).lo >= 0 for base, p in node.terms):
+            for base in node.args:
+                self._side(base)
+            return 1
+        if node.op == "add" and all(c > 0 and of(term).lo >= 0 for term, c in node.terms):
+            if len(node.args) == 1 or self._is_badly_scaled(node):  # each term needs a logarithm
+                return min(map(self._side, node.args))
+            if any(term.op == "exp" for term in node.args):
+                return 1
         if side := self._ranges.sign(node):
             return side
         raise _NoLogarithm(node)
-
-
-def _terms(total: Expr) -> Numbered:
-    """A sum taken apart, with the sums in it that the normal form keeps whole."""
-    terms: Numbered = defaultdict(Fraction)
-    stack = [(total, Fraction(1))]
-    while stack and len(terms) + len(stack) <= 4 * _MAX_TERMS:
-        node, scale = stack.pop()
-        if node.op == "add":
-            stack += [(arg, scale * c) for arg, c in node.terms]
-        elif node.op == "const":
-            terms[ONE] += scale * node.numbers[0]
-        else:
-            terms[node] += scale
-    return {total: Fraction(1)} if stack else {node: c for node, c in terms.items() if c}
 
 
 def _exponentials(op: str, u: Expr) -> Expr:

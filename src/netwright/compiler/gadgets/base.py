@@ -25,6 +25,7 @@ from netwright.rigor.interval import Interval
 
 _MAX_PIECES = 2.0**60
 _MAX_RADIX = 50_000
+_NEGLIGIBLE = 1e-100  # a range this small comes of outward rounding
 
 
 class Estimate(NamedTuple):
@@ -139,7 +140,18 @@ class Gadget(ABC):
 
     def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         """About what the gains of its lemma will be."""
-        return self.gains([to_checker(value) for value in values], errors)
+        return self.gains([to_checker(value) for value in self.felt(values, errors)], errors)
+
+    def felt(self, values: list[Interval], errors: list[Floats]) -> list[Interval]:
+        """The values of the arguments on which to estimate gains.
+
+        A node that is the same on every sample, as behind an idle ReLU, shows no slope there. Yet
+        errors can wake it, so it is judged on the proved ranges and as far as the errors reach.
+        """
+        lo, hi = self.ranges.seen(self.node)
+        if lo < hi or not values:
+            return values
+        return [self.span(k).widen(error) for k, error in enumerate(errors)]
 
     def share(self, values: list[Interval], signals: list[Interval]) -> Floats | float:
         """The share of its error that it makes within `values`, if built on `signals`' ranges."""
@@ -154,8 +166,11 @@ class Gadget(ABC):
         return [self.span(k) for k in range(len(self.args))]
 
     def extent(self) -> tuple[float, float]:
-        """About the least and the largest value of the node."""
-        return self.ranges.seen(self.node)
+        """About the least and the largest value of the node; if it seems 0, those that it may take."""
+        (lo, hi), span = self.ranges.seen(self.node), self.ranges.of(self.node)
+        if lo or hi:
+            return lo, hi
+        return 0.0, (size if _NEGLIGIBLE < (size := float(span.magnitude)) < 1 else 1.0)
 
     def room(self, k: int) -> float:
         """How far argument k may stray outside its range."""

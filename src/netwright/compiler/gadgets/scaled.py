@@ -4,30 +4,40 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import NamedTuple
+
+import numpy as np
 
 from netwright.checker import floors
 from netwright.checker.circuit import Signal
+from netwright.checker.steps import constant_gains
 from netwright.checker.untrusted import Record, Rejected
 from netwright.compiler.algebra import Algebra, Pair
-from netwright.compiler.gadgets.base import Gadget, Style
+from netwright.compiler.gadgets.base import Estimate, Gadget, Style
 from netwright.compiler.gadgets.exact import Alias
 from netwright.compiler.scaling import Rescaler
 from netwright.compiler.witness import Witness
-from netwright.formula.expr import Expr, call, constant, multiply, substitute, walk
+from netwright.formula.expr import Expr, add, call, constant, multiply, substitute, walk
+from netwright.rigor.interval import Interval
 
 _MAX_FLOORS = 32
+_GUARD_BITS = 6  # an exponent is bounded where its base is below about 2⁻⁶ of its largest value
 _SHARE = 1 / 16  # of the error that a node is planned for, which its floors may take together
-_TRIES = 12  # to find the height of one floor
 
 
 class Floor(NamedTuple):
-    """In `written`, the `part` is kept above 2^−`bits`."""
+    """In `written`, the `part` is kept above 2^−`bits`.
+
+    Each of the `guards` is the larger of 2^`scale` times the part, and an exponent of that part.
+    """
 
     written: Expr
     part: Expr
     bits: int
+    scale: int
+    guards: list[Expr]
 
     @property
     def raised(self) -> Expr:
@@ -38,17 +48,27 @@ class Floor(NamedTuple):
         return substitute(self.written, {self.part: self.raised})
 
 
-class Floored(Alias):
+class Floored(Gadget):
     """A node as `near`, to which floors lead, with `equations` before, between and after them."""
 
+    is_exact = is_affine = True  # but for the floors, which count as rounding does
+    gains = staticmethod(constant_gains([np.ones(())]))
+
     def __init__(
-        self, node: Expr, near: Expr, steps: list[Floor], equations: Sequence[Pair], algebra: Algebra
+        self, node: Expr, near: Expr, steps: list[Floor], equations: list[Pair], algebra: Algebra
     ) -> None:
-        super().__init__(node, near, algebra.ranges)
+        super().__init__(node, [near], algebra.ranges)
         self._steps, self.equations = steps, tuple(equations)
+        self.mentions = tuple(node for step in steps for node in (step.written, *step.guards))
+
+    def estimate(self, error: float, style: Style) -> Estimate:
+        return Estimate(0, 0)
+
+    def spans(self) -> list[Interval]:
+        return []
 
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
-        rows = [[witness.row(step.written), witness.row(step.part), step.bits] for step in self._steps]
+        rows = [[witness.row(s.written), witness.row(s.part), s.bits, s.scale] for s in self._steps]
         return {"rule": "floor", "floors": rows}
 
 
@@ -86,23 +106,38 @@ def _floor(root: Expr, zero: Expr, algebra: Algebra, allowed: float) -> Floor | 
     largest = algebra.ranges.seen(part)[1]
     if part not in walk([root]) or not 0 < largest < math.inf:
         return None
-    bits, before = 6 - math.frexp(largest)[1], None
+    scale = _GUARD_BITS - math.frexp(largest)[1]
+    powers = [node for node in walk([root]) if node.op == "pow" and node.args[0] is part]
+    guards = [
+        call("max", power.args[1], add([(part, Fraction(2) ** scale)]))
+        for power in powers
+        if algebra.ranges.tight(power.args[1]).lo <= 0
+    ]
+    for guard in guards:
+        algebra.ranges.tight(guard)
     try:
-        witness = Witness(algebra.ranges, [root])
-        for _ in range(_TRIES):
-            if abs(bits) > floors.MAX_BITS:
-                break
-            move = floors.floored(witness.facts, witness.node(root), witness.node(part), bits)[1]
-            if move <= allowed:
-                return Floor(root, part, bits)
-            # The move is about a power of the floor, so its logarithm is extrapolated.
-            excess = math.log2(move) - math.log2(allowed)
-            slope = (before[1] - excess) / (bits - before[0]) if before else 0.0
-            step = math.ceil(min(excess / slope, 200)) if 0 < slope < math.inf else 4
-            before, bits = (bits, excess), bits + max(step, 1)
+        witness = Witness(algebra.ranges, [root], guards)
+        nodes = witness.node(root), witness.node(part)
+        bits = _least(
+            lambda k: floors.floored(witness.facts, *nodes, k, scale)[1] <= allowed,
+            4 - math.frexp(largest)[1],
+        )
     except Rejected:
-        pass
-    return None
+        return None
+    return None if bits is None else Floor(root, part, bits, scale, guards)
+
+
+def _least(suffices: Callable[[int], bool], start: int) -> int | None:
+    """Within 1 of the least number of bits above `start` that suffices, by bisection."""
+    lo, hi = start, start + 16
+    while abs(hi) <= floors.MAX_BITS and not suffices(hi):
+        lo, hi = hi, 2 * hi - start
+    if abs(hi) > floors.MAX_BITS:
+        return None
+    while hi - lo > 2:
+        middle = (lo + hi) // 2
+        lo, hi = (lo, middle) if suffices(middle) else (middle, hi)
+    return hi
 
 
 def _with_sizes(root: Expr, base: Expr, algebra: Algebra) -> Expr:

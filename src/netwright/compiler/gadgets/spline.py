@@ -42,6 +42,7 @@ _BASES_TRIED = 3
 _STEPS = np.geomspace(1e-20, 1, 120)  # errors of the argument to try, as shares of its range
 _SMALL_GAP = 0.004  # of the error allowed: a bound below this needs no finer cells
 _GAP_SLACK = 1.02  # nor does one within this factor of the gap that is seen
+_BELOW_ROUNDING = 1e-18  # of a node's size: no spline is worth a survey for so small an error
 _MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is cheaper
 
 
@@ -120,7 +121,7 @@ class SplineGadget(Gadget):
 
     def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
         # Samples do not find the place where the slope is infinite.
-        span = self.span(0) if self._steep else values[0]
+        span = self.span(0) if self._steep else self.felt(values, errors)[0]
         return [self._sampled.gain(span.lo, span.hi, errors[0])]
 
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
@@ -164,6 +165,8 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     if not bases or (
         _is_affine(node, bases[0]) and len({a for a in node.args if a.variables}) == 1
     ):
+        return
+    if error < _BELOW_ROUNDING * max(map(abs, algebra.ranges.seen(node))):
         return
     # A base that is only a shifted or scaled copy of the next adds nothing.
     for base in dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]]):
