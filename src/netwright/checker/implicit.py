@@ -18,8 +18,9 @@ from .untrusted import Floats
 
 _MAX_ITERATIONS = 100
 _SHARPNESS = 1 / 128  # the share of its own width to which an end of an enclosure is sought
+_PROBES = np.array([3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32])[:, None]  # shares of the way into a bracket
 _GENERATIONS, _PARTS, _MAX_OPEN = 24, 4, 24  # of the pieces into which a bracket is cut
-_DISTANCES = np.append(0.0, 0.65 ** np.arange(9, -1, -1))[:, None]  # of pieces from a root
+_DISTANCES = np.array([0, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1])[:, None]  # of pieces from a root
 
 
 class Residual(Protocol):
@@ -93,9 +94,14 @@ class Cells:
         return self.residual.expand(jets)[0].broadcast(*s.lo.shape)
 
     def _with_slopes(self, s: Interval, cells: Any = ...) -> tuple[Interval, Interval]:
-        jets = [Jet([s, ONE], 1), *(Jet([p[cells]], 1) for p in self.parameters)]
+        """F and its slope, each narrowed by the mean value theorem about the middle of s."""
+        middle = s.middle
+        both, step = Interval([middle, s.lo], [middle, s.hi]), s - middle
+        jets = [Jet([both, ONE], 2), *(Jet([p[cells]], 2) for p in self.parameters)]
         jet = self.residual.expand(jets)
-        return jet[0].broadcast(*s.lo.shape), jet[1].broadcast(*s.lo.shape)
+        values, slopes, bends = (jet[k].broadcast(*both.lo.shape) for k in range(3))
+        slope = (slopes[0] + bends[1] * step * 2).clip(slopes[1])
+        return (values[0] + slope * step).clip(values[1]), slope
 
     @quiet
     def _directions(self) -> tuple[Floats, Any]:
@@ -138,7 +144,15 @@ class Cells:
         else:
             values = g(ends.ravel(), np.tile(np.arange(2 * count), 2)).reshape(2, -1)
         ends[0] = np.where(is_known & (values[1] <= 0), ends[1], ends[0])
-        ends[1] = np.where((values[0] > 0) & (values[0] < np.inf), ends[0], ends[1])
+        # Where the outer end fails the test, a point further in may still pass it.
+        if (k := np.flatnonzero((values[0] > 0) & (values[0] < np.inf) & (ends[0] != ends[1]))).size:
+            tries = ends[0, k] + (ends[1, k] - ends[0, k]) * _PROBES
+            tries = np.clip(tries, ends[:, k].min(axis=0), ends[:, k].max(axis=0))
+            found = g(tries.ravel(), np.tile(k, len(tries))).reshape(tries.shape)
+            best = np.argmax(found <= 0, axis=0), np.arange(len(k))
+            is_found = found[best] <= 0
+            ends[:, k] = np.where(is_found, [tries[best], ends[1, k]], ends[0, k])
+            values[0, k] = found[best]
         lower, upper = narrowed(g, ends, values, accuracy)[0].reshape(2, count)
         return Interval(np.minimum(lower, upper), np.maximum(lower, upper))
 
@@ -160,12 +174,8 @@ class Cells:
         for _ in range(_GENERATIONS):
             if not cells.size:
                 break
-            middles = Interval(pieces.middle)
             values, slopes = self._with_slopes(pieces, cells)
             is_open = ~((slopes * signs[cells]).lo > 0) & ~(values.clearance > 0)
-            if is_open.any():
-                by_mean_value = self._values(middles, cells) + slopes * (pieces - middles)
-                is_open &= ~(by_mean_value.clearance > 0)
             operands = [pieces, *(p[cells] for p in self.parameters)]
             is_open |= self.residual.may_be_undefined(operands)
             holds &= np.bincount(cells[is_open], minlength=count) <= _MAX_OPEN
@@ -186,21 +196,23 @@ class Cells:
     def secant(self, x: Interval) -> Interval:
         """Enclose F(x)/(x − root), for an x between the ends that is not the root.
 
-        That is a mean of slopes between the root and x. For an x in a piece that lies clear of the
-        root it is also a quotient of two enclosures, which serves where F is not monotone.
+        That is a mean of the slopes between the root and x. Clear of the root it is also a quotient
+        of two enclosures, which serves where F is not monotone. Both are taken piece by piece.
         """
-        root = self.root()
-        x = x.clip(self.span).hull(root)
-        above = np.minimum(root.hi + (x.hi - root.hi) * _DISTANCES, x.hi)
-        below = np.maximum(root.lo + (x.lo - root.lo) * _DISTANCES, x.lo)
-        above[-1], below[-1] = x.hi, x.lo
+        root, x = self.root(), x.clip(self.span)
+        reach = x.hull(root)
+        above = np.minimum(root.hi + (reach.hi - root.hi) * _DISTANCES, reach.hi)
+        below = np.maximum(root.lo + (reach.lo - root.lo) * _DISTANCES, reach.lo)
         # The first piece on either side takes in the root.
-        above[0], below[0] = root.lo, root.hi
+        above[0], below[0], above[-1], below[-1] = root.lo, root.hi, reach.hi, reach.lo
         pieces = Interval([above[:-1], below[1:]], [above[1:], below[:-1]])
         values, slopes = self._with_slopes(pieces)
         means = Interval(np.minimum.accumulate(slopes.lo, 1), np.maximum.accumulate(slopes.hi, 1))
-        both = (values / (pieces - root)).where((pieces - root).clearance > 0, ENTIRE).clip(means)
-        return Interval(both.lo.min(axis=(0, 1)), both.hi.max(axis=(0, 1)))
+        steps, is_met = pieces.clip(x) - root, (pieces.lo <= x.hi) & (x.lo <= pieces.hi)
+        quotients = (values / steps).where(steps.clearance > 0, ENTIRE)
+        both = quotients.clip(means).where(is_met, Interval(np.inf, -np.inf))
+        value = Interval(both.lo.min(axis=(0, 1)), both.hi.max(axis=(0, 1)))
+        return value.where(np.isfinite(reach.hi - reach.lo), ENTIRE)
 
 
 def _parts(pieces: Interval) -> Interval:

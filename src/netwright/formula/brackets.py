@@ -151,6 +151,7 @@ class _Bracket:
 
     def _undefined_at(self, lo: float, hi: float, parameters: list[Enclosure]) -> float | None:
         """A value of the unknown so near to which the equation may be undefined that floats end."""
+        noise = 1e-15 * (hi - lo)
         for _ in range(8):
             edges = np.linspace(lo, hi, _SCAN)
             pieces = Enclosure(edges[:-1], edges[1:])
@@ -158,4 +159,4 @@ class _Bracket:
             if not (found := np.flatnonzero(np.broadcast_to(doubts, _SCAN - 1))).size:
                 return None
             lo, hi = edges[found[0]], edges[found[0] + 1]
-        return float(lo)
+        return float(lo) if abs(lo) > noise else 0.0

@@ -21,13 +21,16 @@ from netwright.compiler.witness import Witness
 from netwright.formula import implicit
 from netwright.formula.definedness import conditions, examine
 from netwright.formula.expr import Expr, add, call, constant, walk
+from netwright.formula.ranges import EMPTY, Space
+from netwright.rigor.bisection import Partition
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 
 _MAX_CORRECTIONS = 60
 _AIM = 0.9  # the share of its error that a root is unrolled for
 _SPARE, _LEAST_SPARE = 0.1, 0.03  # for evaluating F: shares of the new distance, and of the old
-_ROUNDS = 24  # of bisection, for the slopes
+_ROUNDS, _CELLS = 20, 48  # of bisection, and the cells that each round cuts
+_SLACK = 0.1  # the share of its width by which the range of a root may be too wide
 _UNITS_A_PART, _LAYERS_A_PART = 20, 3  # about, for a nonlinear part of the equation
 
 
@@ -55,7 +58,30 @@ class Root(Gadget):
 
     @cached_property
     def span_of_root(self) -> Interval:
-        return self.ranges.tight(self.node)
+        """A range of the root near that of its samples, since every copy of F is built for it."""
+        ranges, (least, most) = self.ranges, self.ranges.seen(self.node)
+        slack = _SLACK * (most - least)
+        floor = max(least - slack, 0.7 * least) if least > 0 else least - slack
+        ceiling = min(most + slack, 0.7 * most) if most < 0 else most + slack
+        if not floor <= ranges.tight(self.node).lo <= ranges.of(self.node).hi <= ceiling:
+            partition = self._partition(self.node)
+            for _ in range(_ROUNDS):
+                excess = np.maximum(floor - partition.values.lo, partition.values.hi - ceiling)
+                if not partition.refine(excess, _CELLS):
+                    break
+            ranges.narrow_by(self.node, partition)
+        return ranges.of(self.node)
+
+    def _partition(self, node: Expr, *iterates: Expr) -> Partition:
+        """Branch and bound by plain enclosures, with iterates cut as if they were variables."""
+        region = self.ranges.region_of(self.ranges.linked(self.ranges.inputs_of(node)))
+        space = Space([node], [*region.variables, *iterates], self.ranges.of, region.conditions)
+
+        def enclose(cells: Interval) -> Interval:
+            (value,), is_empty = space.enclose(cells)
+            return Interval.where(is_empty, EMPTY, value)
+
+        return Partition(space.box, enclose, labels=space.directions)
 
     def iterate(self, count: int) -> Expr:
         label = self.node.key % 2**40 * (_MAX_CORRECTIONS + 1) + count
@@ -84,13 +110,13 @@ class Root(Gadget):
         room = 0.5 * (most - least) / most
         floor, ceiling = least * max(1 - room, 0.25) * 0.97, most * (1.03 + room)
         floor, ceiling = (least / 4, math.inf) if most > 6 * least else (floor, ceiling)
-        partition = ranges.partition(node)
-        for turn in range(_ROUNDS):
+        partition = self._partition(node, self.iterate(0))
+        for turn in range(3 * _ROUNDS):
             values = partition.values * side
             if turn >= _ROUNDS // 2 and values.lo.min() > least / 16:
                 break
             urgency = np.maximum(1 - values.lo / floor, np.nan_to_num(values.hi / ceiling) - 1)
-            if not partition.refine(urgency, 32):
+            if not partition.refine(urgency, _CELLS):
                 break
         ranges.narrow_by(node, partition)
         if not ranges.of(node).clearance > 0:
