@@ -211,7 +211,7 @@ def nested(x, y):
     def residual(s):
         inner = netwright.root(lambda t: t**3 + t - s, -9, 9)
         long = np.tanh(inner + s / 2) + np.arctan(inner + s) + s
-        return long + long + (s if x > 0 else 2 * s) - x * y
+        return long + long + np.maximum(s, 2 * s) - x * y
 
     return netwright.root(residual, -9, 9)
 

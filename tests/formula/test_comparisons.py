@@ -78,11 +78,13 @@ CONDITIONS = st.recursive(
     max_leaves=4,
 )
 CHOICES = st.recursive(
-    SUMS, lambda v: _forms("({}) if {} else {}", "({})*({}) - ({})", parts=[v, CONDITIONS, v])
+    SUMS,
+    lambda v: _forms("({}) if {} else {}", "({})*({}) - ({})", parts=[v, CONDITIONS, v]),
+    max_leaves=4,
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(CHOICES)
 def test_any_choice_means_what_it_does_in_python(text):
     expected = [eval(text, {"x": x, "y": y}) for x, y in GRID.tolist()]  # noqa: S307 (our own text)

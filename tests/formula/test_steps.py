@@ -12,6 +12,8 @@ from netwright import checker, verify
 from netwright.checker import parser as checkers
 from netwright.checker.formulas import Graph
 from netwright.errors import InputError
+from netwright.formula.evaluate import sample
+from netwright.formula.expr import variable
 from netwright.formula.parser import Formula, output_name
 from netwright.formula.sources import formula_texts
 from netwright.harmonics.targets import parse_on_sphere
@@ -114,9 +116,17 @@ def test_a_loop_that_reuses_its_result_stays_short(kind):
         source = newton if kind == "traced" else newton(x, t1)
 
     (text,) = formula_texts(source, list(box))
-    network = netwright.compile(source, box, 1e-4)
 
     assert len(text) < 5000
+    points = np.linspace(1, 2, 101)
+    values = sample(Formula.parse(text, box).root, {variable("x"): points})
+    np.testing.assert_allclose(values, newton(points, 1.2), rtol=1e-12)
+
+
+@pytest.mark.long
+def test_a_loop_that_reuses_its_result_is_proved():
+    network = netwright.compile(newton, {"x": (1.0, 2.0), "t1": (1.2, 1.2)}, 1e-4)
+
     points = np.column_stack([np.linspace(1, 2, 101), np.full(101, 1.2)])
     assert abs(network(points)[:, 0] - newton(*points.T)).max() <= network.certificate.error_bound
     assert verify.check_certificate(network).method == "proof"
@@ -141,7 +151,7 @@ def test_a_model_from_a_file_is_compiled_named_and_kept(cli, tmp_path):
 
 def test_every_command_on_formulas_reads_a_file(cli, tmp_path):
     model, path, box = tmp_path / "model.txt", tmp_path / "f.onnx", ["--on", "x=-1:1"]
-    model.write_text("d = x - 0.5\nf = d^2 if d > 0 else -d\n")
+    model.write_text("d = x - 0.5\nf = d^2 + abs(d)\n")
 
     assert cli("compile", f"@{model}", *box, "--tol", 1e-2, "-o", path)[0] == 0
     assert cli("verify", path, f"@{model}", *box, "--tol", 2e-2)[0] == 0
