@@ -12,6 +12,7 @@ import pytest
 from _landscapes import LANDSCAPES
 
 from netwright import InputError, UnreachableError
+from netwright.formula.parser import Formula
 from netwright.optimize.bracketing import search
 from netwright.optimize.bracketing.relaxation import Floor, relax
 from netwright.optimize.milp import highs
@@ -27,6 +28,11 @@ KNOWN = LANDSCAPES | {
     "corner": ("sqrt(x) - y", {"x": (0, 1), "y": (0, 2), "unused": (3, 4)}, -2),
     "constant": ("x + 1", {"x": (2, 2)}, 3),
 }
+
+
+def searching(text, box, tol, *, intervals):
+    problem = search.Problem(text, (), Formula.parse(text, box).root, ())
+    return search.Search(problem, box, tol, intervals=intervals)
 
 
 @pytest.mark.parametrize("name", KNOWN)
@@ -54,7 +60,7 @@ def test_a_solver_that_a_point_contradicts_is_believed_nowhere(monkeypatch):
 
     monkeypatch.setattr(search, "relax", lambda *_: object())
     monkeypatch.setattr(search, "floor_of", wrong)
-    found = search.Search(formula, {"x": (0, 1), "y": (0, 1)}, 1e-2, intervals=False)
+    found = searching(formula, {"x": (0, 1), "y": (0, 1)}, 1e-2, intervals=False)
     found.advance(math.inf)
 
     assert found.upper == pytest.approx(-1)
@@ -92,7 +98,7 @@ def test_no_compilation_begins_that_would_pass_the_deadline(monkeypatch):
     monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(search, "relax", slow)
     monkeypatch.setattr(search.Search, "_cut", lambda *_: False)
-    found = search.Search(*LANDSCAPES["peaks"][:2], 1e-9, intervals=True)
+    found = searching(*LANDSCAPES["peaks"][:2], 1e-9, intervals=True)
     for _ in range(4):
         found.advance(deadline=10)
 

@@ -5,7 +5,7 @@ points at which the claim's formulas are defined. Every node in `Ranges.defined`
 of D, and every range holds on the part of D where its node is.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -120,8 +120,9 @@ class Ranges:
         if self._conditions.roots:
             bounds = self._conditions.bounds(node, self._known.__getitem__)
             self._known[node] = self._known[node].clip(bounds)
-        for cover in self._trees.get(node, ()):
-            tighter = self._on_cells(node, *self.cells(*cover))
+        for sides, tree, *rest in self._trees.get(node, ()):
+            starts = {self.node(row) for rows in rest for row in rows}
+            tighter = self._on_cells(node, *self.cells(sides, tree), starts)
             self._known[node] = tighter.clip(self._known[node])
         if self._is_nonzero_by_form(node):
             self._nonzero.add(node)
@@ -137,12 +138,17 @@ class Ranges:
         return nodes, Interval(lo, np.where(cells.hi == box.hi, np.inf, cells.hi))
 
     def enclose(
-        self, roots: Sequence[Node], directions: Sequence[Node], cells: Interval
+        self,
+        roots: Sequence[Node],
+        directions: Sequence[Node],
+        cells: Interval,
+        starts: Container[Node] = (),
     ) -> tuple[list[Interval], Any]:
         """The roots where the `directions` lie in each cell, and which cells hold no such point.
 
         It is about the points of D where all the roots are defined. A direction that is no part of
-        a root or a condition is ignored, so it need not be defined.
+        a root or a condition is ignored, so it need not be defined. Any of the `starts` is taken
+        from its range, as a variable is, which saves evaluating what lies below it.
         """
         count, sides = cells.lo.shape[1], {node: cells[i] for i, node in enumerate(directions)}
         is_empty = np.zeros(count, bool)
@@ -158,18 +164,24 @@ class Ranges:
             return Jet([value], 0)
 
         everything = [*roots, *self._conditions.roots]
-        nodes = walk(everything)
+        nodes = walk(everything, starts)
+        first = [n for n in nodes if n.op == "var" or not n.inputs]
+        first += [arg for node in nodes for arg in node.args if arg in starts]
         spend(cost(nodes, count, 0, len(nodes)) + 3 * len(sides))
-        given = {n: narrow(n, Jet([self.of(n)], 0)) for n in nodes if n.op == "var" or not n.inputs}
+        given = {n: narrow(n, Jet([self.of(n)], 0)) for n in first}
         jets = evaluate(everything, given, 0, narrow)[: len(roots)]
         return [jet[0].broadcast(count) for jet in jets], is_empty
 
-    def _on_cells(self, root: Node, directions: list[Node], cells: Interval) -> Interval:
-        nodes = walk([root])
+    def _on_cells(
+        self, root: Node, directions: list[Node], cells: Interval, starts: set[Node]
+    ) -> Interval:
+        nodes = walk([root], starts)
         inputs = [node for node in nodes if node.op == "var"]
+        inputs += {arg: None for node in nodes for arg in node.args if arg in starts}
         lo, hi = np.inf, -np.inf
         for batch in batches(cells.lo.shape[1], len(nodes) * min(len(inputs), _MAX_GRADIENT)):
-            (value, *sides), is_empty = self.enclose([root, *inputs], directions, cells[:, batch])
+            some = cells[:, batch]
+            (value, *sides), is_empty = self.enclose([root, *inputs], directions, some, starts)
             if 0 < len(inputs) <= _MAX_GRADIENT:
                 spend(2 * cost(nodes, len(is_empty) * len(inputs), 1, len(inputs)))
                 value = _mean_value(root, inputs, sides).clip(value)

@@ -38,7 +38,8 @@ def command(
 ) -> None:
     """Write a network for a MILP solver, a C compiler, PyTorch or a spreadsheet.
 
-    A MILP or a table covers the box of --on, or else the certificate's box.
+    A MILP or a table covers the box of --on, or else the certificate's box. A MILP also has the
+    certificate's conditions, which must be linear.
 
     \b
     netwright export f.onnx -o model.mps --objective min    # or .lp
@@ -79,6 +80,7 @@ def _milp_words(facts: dict[str, Any]) -> list[str]:
     renamed = [f"{old[:40]!r} is {new}" for old, new in facts["inputs"].items() if old != new]
     if renamed:
         lines.append(f"renamed: {', '.join(renamed[:6])}{', ...' * (len(renamed) > 6)}")
+    lines += [f"the inputs are held to {text!r:.100}" for text in facts.get("where", ())]
     if facts["evidence"]:
         given = " given its assumptions" * bool(facts["assumptions"])
         scope = " wherever the formula is defined" * bool(facts["clamped"])

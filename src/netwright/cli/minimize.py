@@ -13,6 +13,7 @@ from netwright.cli.options import (
     json_option,
     on_option,
     one_tolerance,
+    where_option,
 )
 from netwright.cli.printing import json_ready, steps
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 @click.command("minimize", cls=FormulaCommand)
 @click.argument("formula")
 @on_option
+@where_option
 @one_tolerance("The widest bracket allowed.", required=True)
 @click.option(
     "--timeout",
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 def command(
     formula: str,
     ranges: tuple[str, ...],
+    where: tuple[str, ...],
     tol: float,
     timeout: float,
     method: Literal["auto", "milp"],
@@ -61,12 +64,19 @@ def command(
     box = parse_box(ranges)
     with steps() as progress:
         found = minimize(
-            formula_text(formula), box, tol, timeout=timeout, method=method, progress=progress
+            formula_text(formula),
+            box,
+            tol,
+            where=where,
+            timeout=timeout,
+            method=method,
+            progress=progress,
         )
     facts = {
         "lower": found.lower,
         "upper": found.upper,
         "point": found.point,
+        **({"where": where} if where else {}),
         "tol": tol,
         "converged": found.converged,
         "rests_on_solver": found.rests_on_solver,

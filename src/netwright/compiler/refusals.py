@@ -5,7 +5,7 @@ The paths below `compile` work on shifted formulas and on shares of the toleranc
 and enter no bound.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -40,7 +40,7 @@ def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> Unreach
     """The error for `failure`. `request` is the user's, and has no roots if it is sampled."""
     name, best, limits = request.dtype.name, failure.best, request.limits()
     units = "" if request.activation == "relu" else f" with {request.activation} units"
-    asked = f"a tolerance of {_tolerance(request.tol, request)}"
+    asked = f"a tolerance of {_listed(request.proportions or [request.tol])}"
     if request.rtol:
         asked = f"a relative tolerance of {request.rtol:g}"
     failed = f"{asked} was not proved{units} in {name}, rounding included"
@@ -69,20 +69,23 @@ def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> Unreach
     )
 
 
-def _tolerance(tol: float, request: Request) -> str:
-    """A tolerance as the user would give it: with those of the other outputs, if they differ."""
-    tols = request.scaled(tol) if request.proportions and request.tol else [tol]
-    return ",".join(f"{each:g}" for each in tols)
+def _listed(tols: Sequence[float]) -> str:
+    return ",".join(f"{tol:g}" for tol in tols)
 
 
 def _reach(best: float, request: Request) -> str:
-    limits, words = request.limits(), _tolerance(best, request)
-    if request.roots and request.activation == "relu" and not request.rtol:
-        kind = "in these proportions " * bool(request.proportions)
+    limits, tols = request.limits(), [best]
+    is_plain = request.roots and request.activation == "relu" and not request.rtol
+    if request.proportions and request.tol:
+        # All were raised in proportion, but it may be enough to raise the tightest.
+        tols = [max(tol, best) for tol in request.proportions]
+        if not (is_plain and attempt(request.with_tols(tols))):
+            tols = request.scaled(best)
+    elif is_plain:
         return (
-            f"with these constructions{limits and ' and '}{limits}, the best possible {kind}is "
-            f"{words}"
+            f"with these constructions{limits and ' and '}{limits}, the best possible is {best:g}"
         )
+    words = _listed(tols)
     met = f"with `tol={words}` it can be met" if request.rtol else f"{words} can be met"
     return met + " without limits on depth and width" * bool(
         limits and request.activation != "relu"

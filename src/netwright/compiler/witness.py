@@ -22,7 +22,7 @@ from netwright.compiler.algebra import Derivations
 from netwright.formula import implicit
 from netwright.formula.expr import Expr, call, walk
 from netwright.formula.operators import Operator
-from netwright.formula.ranges import Ranges
+from netwright.formula.ranges import LocalPartition, Ranges
 from netwright.formula.series import Series
 from netwright.rigor.bisection import Partition
 from netwright.rigor.conversion import from_checker, jet_from_checker, jet_to_checker, to_checker
@@ -74,7 +74,10 @@ class Witness:
                 self._functions[node.op] = _Tabulated(abs, None, operator=node.operator)
             self.record["nodes"].append([node.op, args, [str(number) for number in node.numbers]])
             for partition in self._ranges.partitions.get(node, ()):
-                self.record["ranges"].append([self._rows[node], *self.cover(partition)])
+                entry = [self._rows[node], *self.cover(partition)]
+                if isinstance(partition, LocalPartition):
+                    entry.append([self.row(start) for start in partition.labels])
+                self.record["ranges"].append(entry)
             if (
                 node.op == "pow"
                 and (either := call("max", *node.args[::-1])) in self._ranges.partitions

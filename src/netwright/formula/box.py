@@ -73,7 +73,14 @@ def restricted(box: Mapping[str, tuple[float, float]], where: Sequence[str]) -> 
                         f"{formula.text!r:.100}; put a condition that keeps it defined before it"
                     )
             conditions.append(formula.root)
-        return Ranges(box, list(dict.fromkeys(conditions)))
+        ranges = Ranges(box, list(dict.fromkeys(conditions))) if conditions else plain
+    for v, (lo, hi) in zip(ranges.variables, box.values(), strict=True):
+        if lo < hi and (span := ranges.of(v)).lo == span.hi:
+            raise InputError(
+                f"the conditions in `where` leave {v.name} only the value {float(span.lo):.15g}; "
+                "loosen them, or make that value both ends of its range"
+            )
+    return ranges
 
 
 def region_of(box: Mapping[str, tuple[float, float]], where: Sequence[str]) -> Region:

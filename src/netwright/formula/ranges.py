@@ -31,6 +31,9 @@ _SAMPLES = 512
 _DECADES = 1e3  # the ratio of its ends past which uniform samples miss most of a range
 _MAX_SHARED = 4  # nodes that are cut as if they were variables
 _MAX_GRADIENT = 16  # variables; past this the mean-value form costs more than it saves
+LONG_CHAIN = (
+    40  # nodes, each an argument of the next; past this, subdivision starts part of the way
+)
 _MAX_LINKED = 6  # variables; past this, a range is not subdivided for the conditions alone
 _ROUNDS = 3  # in which conditions narrow each other's parts; the checker takes more
 
@@ -51,6 +54,10 @@ class NoPoint(InputError):
 
     def __reduce__(self) -> tuple[type["NoPoint"], tuple[bool]]:
         return NoPoint, (self.is_proved,)
+
+
+class LocalPartition(Partition):
+    """Its directions are the nodes from which its enclosures start, as if they were variables."""
 
 
 class Ranges:
@@ -77,6 +84,8 @@ class Ranges:
         self._sampled = dict(zip(self.variables, self.points, strict=True))
         self._seen: dict[Expr, tuple[float, float]] = {}
         self._tight: set[Expr] = set()
+        self._passed: set[Expr] = set()  # by `tight`, which need not have subdivided them
+        self._heights: dict[Expr, int] = {}
         self.partitions: dict[Expr, list[Partition]] = {}
         self.region = Region(self.variables, self.conditions)
         self._implications, self._in_conditions = Conditions(()), set(walk(self.conditions))
@@ -189,13 +198,76 @@ class Ranges:
     @quiet
     def tight(self, root: Expr) -> Interval:
         """A range within a few percent of the true one, where modest subdivision finds it."""
-        for node in walk([root], self._tight):
-            self._tight.add(node)
+        if root in self._tight:
+            return self.of(root)
+        self._passed.discard(root)
+        nodes = walk([root], self._passed)
+        uses = Counter(arg for node in nodes for arg in node.args)
+        for node in nodes:
+            self._passed.add(node)
             if node.args:
                 self._derive(node)
-                if self._are_dependent(node.args) or implicit.is_root(node):
+            is_loose = self._are_dependent(node.args) or implicit.is_root(node)
+            if self.height(node) <= LONG_CHAIN:
+                self._tight.add(node)
+                if is_loose:
                     self._subdivide(node)
+            elif node is root or uses[node] > 1:
+                self._tight.add(node)
+                self._subdivide_in_chain(node)
         return self.of(root)
+
+    def height(self, root: Expr) -> int:
+        """The length of the longest chain of arguments that leads down from a node."""
+        for node in () if root in self._heights else walk([root], self._heights):
+            self._heights[node] = 1 + max((self._heights[arg] for arg in node.args), default=-1)
+        return self._heights[root]
+
+    def _subdivide_in_chain(self, node: Expr) -> None:
+        """Cutting the variables at each step of a loop would cost the square of its length.
+
+        So the ranges of the last step are cut in their place, as far as that serves.
+        """
+        least, most = self.seen(node)
+        if not math.isfinite(most - least) or self._is_near(node):
+            return
+        starts = self._last_step(node)
+        if 0 < len(starts) <= _MAX_LINKED:
+
+            def step(part: Expr, args: list[Interval]) -> Interval:
+                return enclose_step(part, args).clip(*_ends(self.of(part)))
+
+            def natural(cells: Interval) -> Interval:
+                return evaluate([node], {n: cells[i] for i, n in enumerate(starts)}, step)[0]
+
+            box = Interval(*np.array([_ends(self.of(start)) for start in starts]).T)
+            sharpen = partial(mean_value, node, starts)
+            partition = LocalPartition(box, natural, sharpen, labels=starts)
+            for _ in range(4):
+                if not partition.refine(_excess(partition.values, least, most), 32):
+                    break
+            self.narrow_by(node, partition)
+        # A small correction to the last step may stay loose, as long as it stays small.
+        sizes = [most - least, *(np.ptp(self.seen(start)) for start in starts if start.args)]
+        if np.ptp(_ends(self.of(node))) > 2 * max(sizes):
+            self._subdivide(node)
+
+    def _is_near(self, node: Expr, share: float = 0.04) -> bool:
+        return bool(_excess(self.of(node), *self.seen(node), share) <= 0)
+
+    def _last_step(self, root: Expr) -> list[Expr]:
+        """The fewest nodes a little below `root` that determine it and have good ranges, if any."""
+        front, best = {root}, list[Expr]()
+        for _ in range(LONG_CHAIN):
+            top = max(front, key=lambda node: (self.height(node), node.key))
+            front = front - {top} | {arg for arg in top.args if arg.variables}
+            inner = [node for node in front if node.args]
+            is_fewer = not best or len(inner) < sum(bool(node.args) for node in best)
+            if is_fewer and all(self._is_near(node, 0.15) for node in inner):
+                best = sorted(front, key=lambda node: node.key)
+            if not inner:
+                break
+        return best
 
     def _are_dependent(self, args: Sequence[Expr]) -> bool:
         """Only arguments that share a variable, or a condition, make plain intervals loose."""
@@ -215,8 +287,10 @@ class Ranges:
         for turn in range(40):
             widths.append(partition.values.hi.max() - partition.values.lo.min())
             # Past the first rounds, only a range that is far too wide and shrinking is pursued.
+            # So is one that reaches a zero which conditions keep out, as in a ring.
+            is_kept_out = region.conditions and least * most > 0 >= partition.hull.clearance
             if turn >= (10 if len(inputs) == 1 else 6) and not (
-                1.5 * (most - least) < widths[-1] < 0.95 * widths[-6]
+                is_kept_out or 1.5 * (most - least) < widths[-1] < 0.95 * widths[-6]
             ):
                 break
             if not partition.refine(_excess(partition.values, least, most), 32):
@@ -269,9 +343,9 @@ def _overlap(sets: Sequence[frozenset[str]]) -> bool:
     return sum(map(len, sets)) > len(frozenset().union(*sets))
 
 
-def _excess(values: Interval, least: float, most: float) -> Floats:
+def _excess(values: Interval, least: float, most: float, share: float = 0.04) -> Floats:
     """How far enclosures reach past what is near enough to the range [least, most] seen."""
-    slack = 0.04 * (most - least) + 1e-12 * max(abs(least), abs(most))
+    slack = share * (most - least) + 1e-12 * max(abs(least), abs(most))
     floor = max(least - slack, 0.7 * least) if least > 1e-9 * slack else least - slack
     ceiling = min(most + slack, 0.7 * most) if most < -1e-9 * slack else most + slack
     return np.asarray(np.maximum(floor - values.lo, values.hi - ceiling))

@@ -24,7 +24,7 @@ class Region:
     def __init__(self, variables: Sequence[Expr], conditions: Sequence[Expr]) -> None:
         self.variables, self.conditions = variables, conditions
 
-    def _heights(self, points: Floats) -> Floats:
+    def heights(self, points: Floats) -> Floats:
         """Each condition at each point, in floating point."""
         given = dict(zip(self.variables, points, strict=True))
         values = evaluate(self.conditions, given, sample_step)
@@ -33,7 +33,7 @@ class Region:
 
     def seems_to_contain(self, points: Floats) -> Bools:
         """As floating point sees it: for searches, never for proof."""
-        return np.asarray((self._heights(points) >= 0).all(axis=0))
+        return np.asarray((self.heights(points) >= 0).all(axis=0))
 
     def contains(self, cells: Interval) -> Bools:
         """Which cells, or points, are proved to lie wholly inside."""
@@ -83,11 +83,11 @@ class Region:
         lo, hi = limits.lo[:, None], limits.hi[:, None]
         shares = random.uniform(size=(len(lo), _DRAWS))
         tries = np.column_stack([tries, np.clip(lo * (1 - shares) + hi * shares, lo, hi)])
-        heights = np.nan_to_num(self._heights(tries))
+        heights = np.nan_to_num(self.heights(tries))
         scales = np.maximum(np.median(abs(heights), axis=1), 1e-300)
 
         def depth(points: Floats) -> Floats:
-            least = (self._heights(points).T / scales).T.min(axis=0)
+            least = (self.heights(points).T / scales).T.min(axis=0)
             return np.where(np.isnan(least), -np.inf, least)
 
         if self.seems_to_contain(tries).sum() < _WALKERS:  # too small for chance, so climb to it

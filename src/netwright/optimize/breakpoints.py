@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +13,19 @@ from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.formats.atomic import write_atomically
 from netwright.formats.tables.reader import csv_chunks
-from netwright.formula.box import make_box
+from netwright.formula.box import make_box, region_of, restricted
 from netwright.network.certificate import Certificate
 from netwright.network.network import Network, check_network
 from netwright.network.runtime.table import Dyadic
+from netwright.network.summary import where_words
+from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 from netwright.verify.line.chain import Chain, along, nearest, wide
 from netwright.verify.line.sweep import Segments, sweep
 from netwright.verify.request import is_smooth
 
 MAX_PIECES = 200_000
+_PROBES = 4097  # of the range, for a warning that it leaves the domain
 _MAX_WORK = 2**24  # segments times units, summed over the layers
 _QUICK_WORK = 2**17  # past this, a forecast is worth its cost
 _SLACK = 2.0**-48  # of an output's largest size; a smaller bend comes from rounded weights
@@ -57,9 +61,9 @@ def breakpoints(network: Network, domain: Any = None) -> tuple[Floats, Floats]:
     """The vertices (x, y) of a piecewise-linear network of one input, of any depth.
 
     x increases strictly from one end of `domain` to the other. That is `(low, high)` or
-    `{name: (low, high)}`, and defaults to the certificate's. y has shape (n,) for one output and
-    (n, outputs) for more. Each y is the nearest float64 to the exact value at its x. A kink that is
-    too sharp for one float64 gets a vertex on each side.
+    `{name: (low, high)}`, and defaults to the ends of the certificate's. y has shape (n,) for one
+    output and (n, outputs) for more. Each y is the nearest float64 to the exact value at its x. A
+    kink that is too sharp for one float64 gets a vertex on each side.
 
     Raises
     ------
@@ -105,7 +109,7 @@ def _certified(certificate: Certificate | None, y: Floats) -> Floats:
         return np.full(y.shape, np.inf)
     errors = np.broadcast_to(certificate.error_bounds, y.shape)
     if certificate.rtol is not None:
-        errors = np.minimum(errors, certificate.atol + certificate.rtol * abs(y))
+        errors = np.minimum(errors, np.array(certificate.atols) + certificate.rtol * abs(y))
     told: Floats = np.maximum(errors, 2.0**-52 / _SHARE * abs(y))
     return told
 
@@ -145,8 +149,12 @@ def _range(network: Network, domain: Any) -> tuple[float, float]:
             "has smooth or step units; export it as .c or .pt2 instead"
         )
     (name,) = network.inputs
-    if domain is None and network.certificate:
-        domain = network.certificate.domain
+    claim = network.certificate
+    if domain is None and claim:
+        domain = claim.domain
+        if claim.where:  # the samples include the ends of the domain
+            points = restricted(claim.domain, claim.where).points
+            domain = float(points.min()), float(points.max())
     if domain is None:
         raise InputError(f"the network carries no range for {name}; give one with `domain`")
     if isinstance(domain, Mapping) and list(domain) != [name]:
@@ -154,6 +162,14 @@ def _range(network: Network, domain: Any) -> tuple[float, float]:
     lo, hi = make_box({"x": domain[name] if isinstance(domain, Mapping) else domain})["x"]
     if lo == hi:
         raise InputError(f"the range of {name} is the single point {lo}; give a wider one")
+    if claim and claim.where:
+        probes = Interval(np.linspace(lo, hi, _PROBES)[None])
+        if region_of(claim.domain, claim.where).excludes(probes).any():
+            warnings.warn(
+                f"the table reaches outside the certificate's domain{where_words(claim.where)}; "
+                "its error bound does not hold there",
+                stacklevel=2,
+            )
     return lo, hi
 
 

@@ -106,6 +106,7 @@ def export(
         Without an objective the file holds the constraints alone.
     domain
         For a MILP or breakpoints: each input's (lo, hi). It defaults to the certificate's box.
+        A MILP also has the certificate's conditions, and is refused if one of them is not linear.
     encoding
         For a MILP: "big-m" or "log". By default a shallow network of one input gets "log".
     name

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal
@@ -10,15 +11,15 @@ from typing import Any, Literal
 import numpy as np
 
 from netwright.arguments import checked_tolerance
-from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box, make_box
+from netwright.errors import InputError, UndecidedError, UnreachableError
+from netwright.formula.box import Box, make_box, restricted
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import Expr, variable
 from netwright.formula.extension import extend
 from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
-from netwright.formula.sources import Untraceable, formula_texts
-from netwright.optimize.bracketing.search import Search
+from netwright.formula.sources import Untraceable, condition_texts, formula_texts
+from netwright.optimize.bracketing.search import Problem, Search
 from netwright.optimize.milp import highs
 from netwright.rigor.interval import Interval
 from netwright.verify.request import Clock
@@ -28,7 +29,7 @@ _MAX_PARTS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Minimum:
-    """The least value of a formula on a box lies between `lower` and `upper`.
+    """The least value of a formula on a domain lies between `lower` and `upper`.
 
     Attributes
     ----------
@@ -57,6 +58,7 @@ def minimize(
     domain: Mapping[Any, Any],
     tol: float,
     *,
+    where: object = (),
     timeout: float = 60.0,
     method: Literal["auto", "milp"] = "auto",
     progress: Callable[[str], None] | None = None,
@@ -69,6 +71,8 @@ def minimize(
         Text, a SymPy expression, or a function written with NumPy ufuncs.
     domain
         Each variable's (lo, hi).
+    where
+        Conditions, as for `compile`. The minimum is over the part of the box where they hold.
     timeout
         Seconds after which the bracket so far is returned, with `converged` false.
     method
@@ -90,18 +94,24 @@ def minimize(
     text = _text(formula, box)
     highs.library()
     with deep_recursion(), np.errstate(all="ignore"):
-        parsed, ranges = Formula.parse(text, box), Ranges(box)
+        texts = condition_texts(where, list(box))
+        parsed, ranges = Formula.parse(text, box), restricted(box, texts)
         extension = extend(parsed, ranges)
-        root, clamped, parts = extension.root, extension.clamped, _independent(extension.root)
-        best = ranges.points[:, np.argsort(ranges.samples(root), kind="stable")[0]]
+        root, clamped = extension.root, extension.clamped
+        problem = Problem(text, texts, root, ranges.conditions)
+        parts = _independent(root, ranges)
+        # A network is compiled from the formula as it is written, so singular points come last.
+        is_fit = ranges.region.contains(Interval(ranges.points))
+        order = np.lexsort((ranges.samples(root), np.isnan(ranges.samples(parsed.root)), ~is_fit))
+        best = ranges.points[:, order[0]]
         base = dict(zip(box, best.tolist(), strict=True))
         # Each part is searched with the others held at `base`, whose value is then counted
         # once in every part, and must be taken off all but one.
         repeated = _at(root, base) * Fraction(len(parts) - 1)
         if len(parts) > 1 and (clamped or not repeated.hi - repeated.lo < 1e-3 * tol):
-            parts, repeated = [root.variables], Interval(0.0)
+            parts, repeated = [frozenset().union(*parts)], Interval(0.0)
         searches = [
-            Search(text, _held(box, part, base), tol / len(parts), intervals=method == "auto")
+            Search(problem, _held(box, part, base), tol / len(parts), intervals=method == "auto")
             for part in parts
         ]
         while not clock.is_over and (left := [each for each in searches if not each.is_closed]):
@@ -119,7 +129,8 @@ def minimize(
         point = base | {name: x for each in searches for name, x in each.point.items()}
         if clamped:
             at_point = _held(box, frozenset(), point)
-            clamped = extend(Formula.parse(text, at_point), Ranges(at_point)).clamped
+            with suppress(InputError, UndecidedError):  # as at a singular point; the doubts stay
+                clamped = extend(Formula.parse(text, at_point), Ranges(at_point)).clamped
         upper = float(_at(root, point).hi)
         floors = (Interval(each.lower, math.inf) for each in searches)
         lower = min(float(sum(floors, -repeated).lo), upper)
@@ -152,15 +163,16 @@ def _text(formula: object, box: Box) -> str:
     return texts[0]
 
 
-def _independent(root: Expr) -> list[frozenset[str]]:
-    """Sets of variables such that each term of a sum lies in one set."""
+def _independent(root: Expr, ranges: Ranges) -> list[frozenset[str]]:
+    """Sets of variables such that each term of a sum lies in one set, with its conditions."""
     parts: list[frozenset[str]] = []
     terms = [root]
     while terms:
         if (term := terms.pop()).op == "add":
             terms += term.args
         elif term.variables:
-            joined = term.variables.union(*(part for part in parts if part & term.variables))
+            names = frozenset(v.name for v in ranges.linked(ranges.inputs_of(term)))
+            joined = names.union(*(part for part in parts if part & names))
             parts = [*(part for part in parts if not part & joined), joined]
     count = min(len(parts), _MAX_PARTS)
     return [frozenset().union(*parts[k::count]) for k in range(count)]

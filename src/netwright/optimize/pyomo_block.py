@@ -1,7 +1,9 @@
 """`netwright.add_to_pyomo`: a network's constraints as a block of a Pyomo model."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,14 @@ import numpy as np
 from netwright.errors import InputError, listed
 from netwright.formats.tables.names import counts_from_zero, misplaced, note_pairing
 from netwright.formula.box import Box
+from netwright.formula.evaluate import evaluate, sample
+from netwright.formula.expr import Expr, variable
 from netwright.network.network import Network
 from netwright.optimize.milp.encoding import Encoding, check_piecewise_linear, encode
 from netwright.optimize.milp.program import Program
+
+_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
+_FUNCTIONS = ("exp", "log", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))  # Pyomo's, by name
 
 
 def add_to_pyomo(
@@ -31,7 +38,8 @@ def add_to_pyomo(
         A concrete Pyomo model, or a block of one.
     inputs
         The model's own variables or expressions: a mapping from the network's input names, a
-        sequence or indexed variable in their order, or a single one. They are held to the box.
+        sequence or indexed variable in their order, or a single one. They are held to the box,
+        and to the certificate's conditions, which make the model nonlinear if they are.
     domain
         Each input's (lo, hi). It defaults to the certificate's box, and without a certificate
         to the bounds that `inputs` have now.
@@ -63,12 +71,18 @@ def add_to_pyomo(
         for key, ends in domain.items():
             if None in ends:
                 raise InputError(f"the input {key:.40} has no finite bounds; set them, or domain=")
-    encoded = encode(network, domain, encoding)
+    encoded = encode(network, domain, encoding, is_linear=False)
     encoded.warn()
     _warn_if_narrowed(encoded.box, ranges)
 
     block = pyo.Block(concrete=True)
     _fill(block, encoded.program, list(encoded.box), len(network.outputs))
+    if others := encoded.conditions.others:
+        block.conditions = pyo.ConstraintList()
+        given_as = dict(zip(map(variable, network.inputs), block.inputs.values(), strict=True))
+        for formula in others:
+            (value,) = evaluate([formula.root], given_as, partial(_operation, formula.text))
+            block.conditions.add(value >= 0)
     block.links = pyo.ConstraintList()
     scales = np.maximum(1 / encoded.input_units, 1).tolist()
     for own, theirs, scale in zip(block.inputs.values(), given, scales, strict=False):
@@ -97,6 +111,32 @@ def _fill(block: Any, program: Program, inputs: list[str], outputs: int) -> None
         terms = zip(matrix.data[span].tolist(), matrix.indices[span], strict=True)
         total = pyo.quicksum(weight * columns[k] for weight, k in terms)
         block.rows.add(total == hi if lo == hi else total <= hi)
+
+
+def _operation(text: str, node: Expr, args: list[Any]) -> Any:
+    """A node of the condition `text` as a Pyomo expression."""
+    import pyomo.environ as pyo
+
+    if not node.variables:
+        return float(sample(node, {}))
+    numbers = [int(n) if n.denominator == 1 else float(n) for n in node.numbers]
+    match node.op:
+        case "add":
+            return sum(c * arg for c, arg in zip(numbers, args, strict=True))
+        case "mul":
+            return math.prod(arg**power for power, arg in zip(numbers, args, strict=True))
+        case "pow":
+            return args[0] ** args[1]
+        case "abs":
+            return abs(args[0])
+        case "max":
+            return (args[0] + args[1] + abs(args[0] - args[1])) / 2
+        case name if name in _FUNCTIONS:
+            return getattr(pyo, name)(*args)
+    raise InputError(
+        f"the certificate holds only where {text:.100}, and Pyomo has no {node.op}; give `domain` "
+        "a box inside that, or compile with another condition"
+    )
 
 
 def _free_name(model: Any, name: str | None) -> str:

@@ -62,7 +62,15 @@ def compile_sampled(source: object, request: Request, path: Path, count: int) ->
         check_count(count, sum(sizes))
         given = request.proportions or [request.tol] * sum(sizes)
         groups = np.split(np.array(given), np.cumsum(sizes[:-1], dtype=int))
-        fits = [_fitted(*each, request) for each in zip(parts, groups, strict=True)]
+        try:
+            fits = [_fitted(*each, request) for each in zip(parts, groups, strict=True)]
+        except InputError as error:
+            if not ranges.conditions:
+                raise
+            raise InputError(
+                f"a function that has no formula is sampled outside `where` too, and {error}; "
+                "extend it to the whole box, or write it as a formula"
+            ) from error
         tols = [tol for fitted in fits for tol in fitted.tols]
         outputs = [output for fitted in fits for output in fitted.outputs]
         methods = [fitted.method for fitted in fits if fitted.method]

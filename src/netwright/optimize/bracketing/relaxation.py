@@ -1,16 +1,18 @@
 """A lower bound on a formula over one box, from its network's MILP."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.compile import compile
-from netwright.errors import UndecidedError, UnreachableError
+from netwright.errors import NetwrightError
 from netwright.formula.box import Box
 from netwright.optimize.milp import highs
 from netwright.optimize.milp.bounds import entering_bounds, limits_of
+from netwright.optimize.milp.conditions import conditions_on
 from netwright.optimize.milp.encoding import big_m_form
 from netwright.optimize.milp.program import TOLERANCE, Affine, Builder, Program
 from netwright.rigor.interval import Interval
@@ -43,17 +45,19 @@ class Relaxation:
     error: float
 
 
-def relax(text: str, box: Box, error: float) -> Relaxation | None:
+def relax(text: str, box: Box, error: float, where: Sequence[str] = ()) -> Relaxation | None:
     """The program of a network within `error`; None if the solver could not resolve that.
 
     That is judged from proved bounds on the network's slopes, which miss no narrow feature.
+    Conditions that are not linear are left out of the program, which can only lower its minimum.
     """
     try:
-        network, limits = compile(text, box, error, minimize="switching"), limits_of(box)
+        network = compile(text, box, error, where=where, minimize="switching")
+        conditions = conditions_on(network, limits := limits_of(box))
         bounds = entering_bounds(network, limits, tighten=False)
         form = big_m_form(network, limits, bounds, np.array([error]))
         form = form.sharpened(np.array([_SHARE * error / _FINEST]))
-    except (UnreachableError, UndecidedError):
+    except NetwrightError:  # as well if the box misses the domain, or lies on a singular point
         return None
     reach = form.reach.widen(2 * error)
     span = float(reach.hi[0] - reach.lo[0])
@@ -63,7 +67,8 @@ def relax(text: str, box: Box, error: float) -> Relaxation | None:
     feasibility = min(_SHARE * error / gain, TOLERANCE)
     # The user's own variables, with whatever units they have, never enter this program.
     builder = Builder(1, slack=0.0, residual=feasibility / 100)
-    body = form.build(builder)
+    body, widths = form.build(builder), limits.hi - limits.lo
+    conditions.add_rows(builder, body.inputs, np.where(widths > 0, widths, 1.0))
     tie = body.outputs + -Affine.of(np.array([0]), span, reach.lo)
     loss = float((body.loss + builder.equate(tie, span))[0])
     loss += _ROUNDINGS * EPSILON * float(builder.size(body.outputs)[0] + reach.magnitude[0])

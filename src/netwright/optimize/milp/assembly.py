@@ -10,6 +10,7 @@ from netwright.errors import UnreachableError
 from netwright.formula.box import Box
 from netwright.network.network import Network
 from netwright.optimize.milp.bounds import is_certified, limits_of
+from netwright.optimize.milp.conditions import Conditions
 from netwright.optimize.milp.forms import Body, Form
 from netwright.optimize.milp.program import (
     TOLERANCE,
@@ -49,6 +50,8 @@ class Encoded:
         For each output, about how far a solver's default tolerances can move it.
     error_bounds
         The certificate's, if it holds on `box`, with the loss added.
+    conditions
+        The certificate's. The program has their rows; the caller must add the others.
     gap
         Within which a solver takes values of the output for equal, if that is a noticeable share
         of its range, and otherwise 0.
@@ -65,6 +68,7 @@ class Encoded:
     loss: Floats
     blur: Floats
     error_bounds: tuple[float, ...] | None
+    conditions: Conditions
     gap: float = 0.0
     cautions: tuple[str, ...] = ()
 
@@ -78,7 +82,9 @@ class Encoded:
             warnings.warn(caution, stacklevel=3)
 
 
-def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded:
+def assemble(
+    network: Network, box: Box, form: Form, factors: Floats, conditions: Conditions
+) -> Encoded:
     """Build a form, and tie it to the user's variables, which are the outputs times `factors`."""
     limits, inputs, outputs = limits_of(box), len(box), len(network.outputs)
     builder = Builder(inputs + outputs, slack=form.slack)
@@ -90,6 +96,7 @@ def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded
     units = np.where(widths > _ORDINARY, np.minimum(widths, _LONGEST), _row_size(limits))
     units = np.minimum(units, form.input_cells)
     moved = _tie_inputs(builder, body.inputs, limits, units)
+    conditions.add_rows(builder, Affine.of(np.arange(inputs)), units)
     # An optimum must not be cut off by a bound that it touches, once both have been rounded.
     reach = reach.widen(body.loss + 1e-6 * (reach.hi - reach.lo) + 1e-12 * reach.magnitude)
     # Large outputs come by way of [0, 1]: with them in the network's rows, HiGHS misses optima.
@@ -113,7 +120,7 @@ def assemble(network: Network, box: Box, form: Form, factors: Floats) -> Encoded
     blur, bounds = form.blur(TOLERANCE), None
     if network.certificate and is_certified(network, limits):
         bounds = tuple((Interval(network.certificate.error_bounds) + Interval(loss)).hi.tolist())
-    return Encoded(program, box, form, units, factors, constant, loss, blur, bounds)
+    return Encoded(program, box, form, units, factors, constant, loss, blur, bounds, conditions)
 
 
 def _multiplied(builder: Builder, body: Body, factors: Floats) -> Body:

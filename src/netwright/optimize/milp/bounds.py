@@ -47,7 +47,8 @@ def is_certified(network: Network, limits: Interval) -> bool:
 def entering_bounds(network: Network, limits: Interval, *, tighten: bool) -> list[Interval]:
     """For each layer, the last included, bounds on what enters its activations.
 
-    They are the certificate's where those apply, met with bounds proved from the weights.
+    They are the certificate's where those apply, met with bounds proved from the weights. So they
+    hold only where its conditions do, and a program that relies on them must have those too.
     """
     # A clamped certificate says nothing of the units at points where its formula is undefined.
     claim = network.certificate
@@ -62,7 +63,7 @@ def entering_bounds(network: Network, limits: Interval, *, tighten: bool) -> lis
             z = z.clip(found[index].lo, found[index].hi)
         if given is not None and index < len(given):
             lo, hi = given[index].T
-            if np.any((lo > z.hi) | (hi < z.lo)):
+            if np.any((lo > z.hi) | (hi < z.lo)) and not (claim and claim.where):
                 raise InputError(
                     "the certificate's unit bounds do not hold for these weights; "
                     "compile the network again"

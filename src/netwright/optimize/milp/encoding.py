@@ -8,7 +8,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
-from netwright.formula.box import Box
+from netwright.formula.box import Box, region_of
 from netwright.network.activations import Step
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network, check_network
@@ -16,6 +16,7 @@ from netwright.optimize.breakpoints import Polyline, polyline
 from netwright.optimize.milp import polylines, regions
 from netwright.optimize.milp.assembly import HUGE, NARROW, Encoded, assemble, check_size
 from netwright.optimize.milp.bounds import chosen_box, entering_bounds, is_certified, limits_of
+from netwright.optimize.milp.conditions import Conditions, conditions_on
 from netwright.optimize.milp.forms import BigM, Curve, Form
 from netwright.optimize.milp.names import output_names
 from netwright.optimize.milp.program import MAX_CELLS, TOLERANCE
@@ -47,11 +48,14 @@ def encode(
     encoding: Encoding = "auto",
     target: int | None = None,
     factors: Floats | None = None,
+    *,
+    is_linear: bool = True,
 ) -> Encoded:
     """Encode the exact function of the stored weights, in the simplest form that a solver resolves.
 
     `target` is the output that the program is to optimise, if that is known. The outputs' columns
-    hold them times `factors`.
+    hold them times `factors`. Unless the model `is_linear`, the caller adds those conditions of the
+    certificate that make no rows.
 
     Raises
     ------
@@ -64,13 +68,16 @@ def encode(
     limits = limits_of(box)
     check_size(limits, "an input's range")
     _check_widths(limits)
+    conditions = conditions_on(network, limits)
+    if is_linear:
+        conditions.refuse_others()
     claims = np.zeros(len(network.outputs))
     claim = network.certificate
     if claim and claim.evidence != Evidence.UNCHECKED and is_certified(network, limits):
         claims = np.array(claim.error_bounds)
 
     factors = np.ones(len(claims)) if factors is None else factors
-    found = _chosen_form(network, box, chosen, claims, target, factors)
+    found = _chosen_form(network, box, chosen, claims, target, factors, conditions)
     cautions = _cautions(network, found)
     if encoding not in ("auto", found.form.name):
         cautions += (
@@ -87,6 +94,7 @@ def _chosen_form(
     claims: Floats,
     target: int | None,
     factors: Floats,
+    conditions: Conditions,
 ) -> Encoded:
     """The first form that is as fine as is aimed for, or else the finest that is not too coarse.
 
@@ -97,7 +105,7 @@ def _chosen_form(
     usable: list[Encoded] = []
     refusal, least = None, np.full(len(claims), np.inf)
     for form, ranges in _forms(network, limits, encoding, claims, factors):
-        found = assemble(network, box, form, factors)
+        found = assemble(network, box, form, factors, conditions)
         blur = np.maximum(found.blur, _blur_at_zero(network, limits, form))
         errors = found.loss + blur
         if isinstance(form, Curve):
@@ -253,6 +261,9 @@ def _sampled_ranges(network: Network, limits: Interval, reach: Interval) -> Floa
     """Each output's range on samples. What they miss only makes the demands stricter."""
     shares = np.random.default_rng(0).uniform(-0.1, 1.1, (_SAMPLES, len(limits.lo))).clip(0, 1)
     values: Floats = limits.lo * (1 - shares) + limits.hi * shares
+    if (claim := network.certificate) and claim.where:
+        is_inside = region_of(claim.domain, claim.where).seems_to_contain(values.T)
+        values = values[is_inside] if is_inside.any() else values[:1]
     for layer in network.layers:
         z = values @ layer.weight.T + layer.bias
         values = np.where(z > 0, z, z * layer.slopes)

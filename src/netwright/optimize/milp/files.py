@@ -32,6 +32,7 @@ class Written:
     outputs: list[str]
     objective: str | None
     certificate: Certificate | None  # if it holds for the file
+    where: tuple[str, ...]  # the conditions to which the inputs are held
 
     @property
     def cautions(self) -> tuple[str, ...]:
@@ -44,6 +45,7 @@ class Written:
             "encoding": self.encoded.form.name,
             "objective": self.objective,
             "domain": self.encoded.box,
+            **({"where": self.where} if self.where else {}),
             "inputs": self.inputs,
             "outputs": self.outputs,
             "variables": len(program.binary),
@@ -88,6 +90,8 @@ def write_milp(
     notes = [f"A network from netwright, in the {encoded.form.name} encoding."]
     notes += [f"Note: {caution}." for caution in encoded.cautions]
     notes += [f"{new} is the input {_quoted(old)}" for old, new in inputs.items() if new != old]
+    where = network.certificate.where if network.certificate else ()
+    notes += [f"The inputs are held to {_quoted(text)}" for text in where]
     certificate = None if encoded.error_bounds is None else network.certificate
     if certificate and encoded.error_bounds is not None:
         claims = zip(own, encoded.error_bounds, certificate.formulas, strict=True)
@@ -106,7 +110,7 @@ def write_milp(
             "CBC ignores an MPS file's sense of maximisation and GLPK rejects it; "
             "for those two, export a .lp file"
         )
-    return Written(encoded, inputs, outputs, aim, certificate)
+    return Written(encoded, inputs, outputs, aim, certificate, where)
 
 
 def _power_of_ten(network: Network, of: str | None) -> tuple[int, str | None]:

@@ -84,13 +84,17 @@ def _certified_roots(network: Network, limits: Interval) -> list[Expr] | None:
     claim = network.certificate
     if claim is None or claim.evidence != Evidence.PROVED or claim.assumptions or claim.clamped:
         return None
+    if claim.where or claim.singularities:  # the formulas as written do not bound it on all cells
+        return None
     if not is_certified(network, limits) or (network.layers[-1].slopes != 1).any():
         return None
     try:
         roots = [formula.root for formula in parse_all(claim.formulas, claim.domain)]
     except InputError:  # a function that has no formula
         return None
-    return roots if len(walk(roots)) <= _MAX_NODES else None
+    nodes = walk(roots)
+    is_plain = not any(node.operator.is_piecewise for node in nodes)
+    return roots if is_plain and len(nodes) <= _MAX_NODES else None
 
 
 def _enclosed(roots: Sequence[Expr], inputs: Sequence[Expr], boxes: Interval) -> Interval:

@@ -14,8 +14,10 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
 from netwright.errors import InputError
-from netwright.formula.expr import Expr, call, multiply, variable, walk
+from netwright.formula.expr import Expr, call, multiply, substitute, variable, walk
+from netwright.formula.implicit import is_root
 from netwright.formula.ranges import Ranges
+from netwright.formula.secants import Secants
 from netwright.network.activations import Hinge, Polynomial, Smooth
 from netwright.network.layer import activations_of
 from netwright.network.network import Network
@@ -34,6 +36,7 @@ from netwright.verify.box.curves import (
     join,
     tabulate,
 )
+from netwright.verify.box.roots import iteration
 
 # A hinge's parameter is its slope left of zero, and a look-up's is its table's number.
 # A product multiplies its two entries instead of adding them.
@@ -81,6 +84,7 @@ class TapeWriter:
         self._count = 0
         self._tables: list[Table] = []
         self._activations: dict[Smooth, int] = {}
+        self._functions: dict[tuple[Expr, float, float], int] = {}
         self.varying = np.flatnonzero(box.hi - box.lo > 2 * np.spacing(box.magnitude))
         nodes = {int(i): self.node([]) for i in self.varying}
         self.inputs = [
@@ -167,7 +171,11 @@ class TapeWriter:
 
     def formula(self, root: Expr, ranges: Ranges) -> int:
         """Write a formula whose variables are those of `ranges`, in the order of the inputs."""
-        done = dict(zip(map(variable, ranges.box), self.inputs, strict=True))
+        return self._write(
+            root, dict(zip(map(variable, ranges.box), self.inputs, strict=True)), ranges
+        )
+
+    def _write(self, root: Expr, done: dict[Expr, int], ranges: Ranges) -> int:
         for node in walk([root], done):
             if node.variables:
                 done[node] = self._operation(node, done, ranges)
@@ -178,9 +186,9 @@ class TapeWriter:
             return done[arg] if arg.variables else self.node([], ranges.of(arg))
 
         def look_up(function: Expr, source: int, span: Interval) -> int:
-            return self.node(
-                [(source, 1)], 0, LOOKUP, self._table(formula_expansion(function), span)
-            )
+            if (key := (function, float(span.lo), float(span.hi))) not in self._functions:
+                self._functions[key] = self._table(formula_expansion(function), span)
+            return self.node([(source, 1)], 0, LOOKUP, self._functions[key])
 
         def power(base: Expr, exponent: Fraction) -> int:
             if not base.variables:
@@ -208,6 +216,11 @@ class TapeWriter:
         if node.operator.branches:
             return self._maximum([of(arg) for arg in node.args], node.operator.branches)
         moving, *rest = {arg for arg in node.args if arg.variables}
+        if rest and is_root(node):
+            moving, *rest = ranges.inputs_of(node)
+            if rest:
+                return self._root(node, done, ranges)
+            return look_up(substitute(node, {moving: ARGUMENT}), of(moving), ranges.of(moving))
         if rest:
             raise InputError(
                 f"{node.op} cannot be verified while several of its arguments vary; write it "
@@ -215,6 +228,19 @@ class TapeWriter:
             )
         function = node.with_args(ARGUMENT if arg.variables else arg for arg in node.args)
         return look_up(function, of(moving), ranges.tight(moving))
+
+    def _root(self, root: Expr, done: Mapping[Expr, int], ranges: Ranges) -> int:
+        """The root of an equation in several quantities, by the steps of `roots`."""
+        secants = Secants(root, ranges)
+        if not (secants.slopes.clearance > 0 and np.isfinite(secants.span.magnitude)):
+            return self.node([], secants.span)
+        plan = iteration(secants, self._accuracy)
+        value = self.node([], Fraction(plan.start))
+        for step in plan.steps:
+            value = self._write(step, {**done, plan.leaf: value}, ranges)
+        last = {**done, plan.leaf: value}
+        x, residual = (self._write(node, last, ranges) for node in (plan.x, plan.residual))
+        return self.node([(x, 1), (residual, Interval(-1.0) / secants.slopes)])
 
     def _maximum(self, sources: Sequence[int], forms: Sequence[Sequence[int]]) -> int:
         """The largest of some linear forms in `sources`, by max(a, b) = b + (a - b)₊."""
