@@ -9,6 +9,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+_EXACT_VALUES = {"exp": (0, 1), "log": (1, 0), "sin": (0, 0), "cos": (0, 1)}  # each (x, f(x))
+
 
 class Builder(Protocol):
     """Makes the nodes of one graph."""
@@ -82,22 +84,33 @@ def _divided(graph: Builder, residual: Any, unknown: Any) -> Any:
 
 
 def substituted(graph: Builder, template: Any, operands: Sequence[Any]) -> Any:
-    """A template with `operands` in its slots. The sine of a whole multiple of π becomes 0."""
-    images = {graph.slot(k): operand for k, operand in enumerate(operands)}
-    done: dict[Any, Any] = {}
+    """A template with `operands` in its slots.
+
+    What is rational is worked out exactly, so that a root that lies at an end is seen to.
+    """
+    done = {graph.slot(k): operand for k, operand in enumerate(operands)}
     for node in graph.nodes(template):
         args = [done[arg] for arg in node.args]
-        if node.op == "sin" and _is_half_turns(args[0]):
-            done[node] = graph.constant(0)
+        if not args:
+            done.setdefault(node, node)
+        elif (value := _exact_value(node.op, args[0])) is not None:
+            done[node] = graph.constant(value)
+        elif node.op == "add":
+            one, terms = graph.constant(1), zip(args, node.numbers, strict=True)
+            done[node] = graph.add(
+                [(one, c * arg.numbers[0]) if arg.op == "const" else (arg, c) for arg, c in terms]
+            )
         else:
-            done[node] = graph.rebuild(node.op, args, node.numbers) if args else images.get(node, node)
+            done[node] = graph.rebuild(node.op, args, node.numbers)
     return done[template]
 
 
-def _is_half_turns(node: Any) -> bool:
-    if node.op == "add" and len(node.args) == 1 and node.numbers[0].denominator == 1:
-        node = node.args[0]
-    return bool(node.op == "pi")
+def _exact_value(op: str, x: Any) -> int | None:
+    if op in _EXACT_VALUES and x.op == "const" and x.numbers[0] == _EXACT_VALUES[op][0]:
+        return _EXACT_VALUES[op][1]
+    if x.op == "add" and len(x.args) == 1 and x.numbers[0].denominator == 1:
+        x = x.args[0]
+    return 0 if (op, x.op) == ("sin", "pi") else None
 
 
 def op_of(graph: Builder, kind: str, template: Any, slots: Mapping[Any, int]) -> str:

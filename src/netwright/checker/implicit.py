@@ -20,7 +20,7 @@ _MAX_ITERATIONS = 100
 _SHARPNESS = 1 / 128  # the share of its own width to which an end of an enclosure is sought
 _PROBES = np.array([3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32])[:, None]  # shares of the way into a bracket
 _GENERATIONS, _PARTS, _MAX_OPEN = 24, 4, 24  # of the pieces into which a bracket is cut
-_DISTANCES = np.array([0, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1])[:, None]  # of pieces from a root
+_DISTANCES = np.array([0, 1 / 8, 1 / 2, 1])[:, None]  # of pieces from a root
 
 
 class Residual(Protocol):
@@ -209,7 +209,7 @@ class Cells:
         values, slopes = self._with_slopes(pieces)
         means = Interval(np.minimum.accumulate(slopes.lo, 1), np.maximum.accumulate(slopes.hi, 1))
         steps, is_met = pieces.clip(x) - root, (pieces.lo <= x.hi) & (x.lo <= pieces.hi)
-        quotients = (values / steps).where(steps.clearance > 0, ENTIRE)
+        quotients = (values.clip(self._with_slopes(x)[0]) / steps).where(steps.clearance > 0, ENTIRE)
         both = quotients.clip(means).where(is_met, Interval(np.inf, -np.inf))
         value = Interval(both.lo.min(axis=(0, 1)), both.hi.max(axis=(0, 1)))
         return value.where(np.isfinite(reach.hi - reach.lo), ENTIRE)

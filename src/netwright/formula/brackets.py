@@ -1,5 +1,8 @@
 """Prove that an equation has just one root between its ends, or name a point where it has not."""
 
+from collections.abc import Sequence
+from fractions import Fraction
+
 import numpy as np
 
 from netwright.arrays import Floats
@@ -10,7 +13,7 @@ from netwright.errors import InputError, NetwrightError, UndecidedError
 from netwright.formula import implicit
 from netwright.formula.definedness import at_point, stays_beyond
 from netwright.formula.evaluate import enclose_step, evaluate
-from netwright.formula.expr import Expr, walk
+from netwright.formula.expr import Expr, add, walk
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.conversion import to_checker
@@ -20,6 +23,8 @@ from netwright.rigor.roundoff import quiet
 _ROUNDS, _CELLS_A_ROUND, _MAX_CELLS = 40, 256, 4000
 _SCAN = 513  # values of the unknown at which a point that fails is looked at
 _LOOKED_AT = 4  # points, each time
+_END = Fraction(1, 2**24)  # the share of a range within which a double root is not told from its end
+_CROSS_ONCE = "the two sides cross only once, and at an angle"
 
 
 @quiet
@@ -53,18 +58,26 @@ class _Bracket:
                 f"the range of {self._name} is empty; give its lower end first"
             )
         points = ranges.points[[ranges.variables.index(v) for v in self._linked]]
-        self._refute(points)
+        is_clear = self._is_clear_at(points)
         rises = np.sign(ranges.samples(at_ends[1]) - ranges.samples(at_ends[0]))
         side = 1 if np.nansum(rises) >= 0 else -1
+        if not is_clear:
+            # The slope may vanish at an end, where rounding hides its sign.
+            lo, hi = self._root.args[:2]
+            ends = [add([(a, 1 - _END), (b, _END)]) for a, b in ((lo, hi), (hi, lo))]
+            unique = unique.with_args([*ends, *unique.args[2:]])
+            points, cells = self._at(unique.args, points)
+            if not (is_unique := cells.is_unique()).all():
+                raise self._undecided(_CROSS_ONCE, points[:, is_unique.argmin()])
         self._prove_unique(unique)
         for end, sign in zip(at_ends, (-side, side), strict=True):
             findings.append(finding := stays_beyond(ranges, end, 0.0, sign, strict=False))
             if finding.verdict in ("crosses", "undecided"):
                 point = dict(zip(self._linked, points[:, 0], strict=True))
                 point.update(zip(ranges.linked(ranges.inputs_of(end)), finding.point, strict=True))
-                self._refute(worst := np.array([[point[v]] for v in self._linked]))
+                self._is_clear_at(worst := np.array([[point[v]] for v in self._linked]))
                 raise self._undecided("the two sides cross between the ends", worst[:, 0])
-        return all(finding.verdict == "proved" for finding in findings)
+        return is_clear and all(finding.verdict == "proved" for finding in findings)
 
     def _prove_unique(self, unique: Expr) -> None:
         if self._ranges.of(unique).lo > 0:
@@ -77,12 +90,12 @@ class _Bracket:
                 return self._ranges.narrow_by(unique, partition)
             middles = partition.cells[:count, is_open].middle
             if turn % 4 == 0:
-                self._refute(middles)
+                self._is_clear_at(middles)
             # The earliest cells are the largest.
             if is_open.size > _MAX_CELLS or not partition.refine(1.0 * is_open, _CELLS_A_ROUND):
                 break
-        self._refute(middles)
-        raise self._undecided("the two sides cross only once, and at an angle", middles[:, -1])
+        self._is_clear_at(middles)
+        raise self._undecided(_CROSS_ONCE, middles[:, -1])
 
     def _undecided(self, need: str, point: Floats) -> UndecidedError:
         return UndecidedError(
@@ -91,24 +104,26 @@ class _Bracket:
             "shrink the box"
         )
 
-    def _refute(self, points: Floats) -> None:
-        """Raise if the root is seen to be undefined at one of the points (variables, n)."""
-        points = points[:, self._region.contains(Interval(points))] if len(points) else points
-        if not points.shape[1]:
-            return
+    def _at(self, args: Sequence[Expr], points: Floats) -> tuple[Floats, Cells]:
+        """Those of the points (variables, n) that are in the domain, and the equation at them."""
+        points = points[:, self._region.contains(Interval(points)) if len(points) else [0]]
         # The ends of a box are rounded, so a point stands for its neighbours too.
         near = Interval(points).widen(2 * np.spacing(abs(points)))
-        given = {v: near[i] for i, v in enumerate(self._linked)}
-        values = evaluate(self._root.args, given, enclose_step)
-        args = [to_checker(value.broadcast(points.shape[1:])) for value in values]
-        cells = Cells(self._equation.checked, args)
+        values = evaluate(args, {v: near[i] for i, v in enumerate(self._linked)}, enclose_step)
+        enclosures = [to_checker(value.broadcast(points.shape[1:])) for value in values]
+        return points, Cells(self._equation.checked, enclosures)
+
+    def _is_clear_at(self, points: Floats) -> bool:
+        """Whether no point has a second root. It raises if one is seen to have none or several."""
+        points, cells = self._at(self._root.args, points)
+        is_unique = cells.is_unique()
         is_uncrossed = (cells.at_ends[0] * cells.at_ends[1]).lo > 0
-        for failures in (~cells.is_unique(), is_uncrossed):
-            found = np.flatnonzero(failures)
+        for found in map(np.flatnonzero, (~is_unique, is_uncrossed)):
             for k in found[:: max(len(found) // _LOOKED_AT, 1)]:
                 place = at_point(self._inputs, points[:, k], self._ranges)
-                if error := self._failure([arg[k] for arg in args], place, is_uncrossed[k]):
+                if error := self._failure([arg[k] for arg in cells.args], place, is_uncrossed[k]):
                     raise error
+        return bool(is_unique.all())
 
     def _failure(self, args: list[Enclosure], place: str, is_uncrossed: bool) -> NetwrightError | None:
         """What is wrong at one point, if that can be shown."""

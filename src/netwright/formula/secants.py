@@ -1,0 +1,113 @@
+"""What an iteration towards a root relies on: ranges of the root, and of F(x)/(x − root)."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from netwright.arrays import Floats
+from netwright.formula import implicit
+from netwright.formula.expr import Expr, add, call
+from netwright.formula.ranges import EMPTY, Ranges, Space
+from netwright.rigor.bisection import Partition
+from netwright.rigor.interval import Interval
+from netwright.rigor.roundoff import quiet
+
+MAX_ITERATES = 64  # of one root
+_ROUNDS, _CELLS = 20, 48  # of bisection, and the cells that each round cuts
+_SLACK = 0.1  # the share of its width by which the range of a root may be too wide
+
+
+def clamp(value: Expr, lo: Expr, hi: Expr) -> Expr:
+    return call("max", lo, add([(call("max", add([(value, -1)]), add([(hi, -1)])), -1)]))
+
+
+class Secants:
+    """Proved ranges about one `root`. The subdivisions behind them go into `ranges`."""
+
+    def __init__(self, root: Expr, ranges: Ranges) -> None:
+        self.root, self.ranges = root, ranges
+
+    @cached_property
+    def span(self) -> Interval:
+        """A range of the root near that of its samples."""
+        ranges, (least, most) = self.ranges, self.ranges.seen(self.root)
+        slack = _SLACK * (most - least)
+        floor = max(least - slack, 0.7 * least) if least > 0 else least - slack
+        ceiling = min(most + slack, 0.7 * most) if most < 0 else most + slack
+
+        def excess(values: Interval, turn: int) -> Floats:
+            return np.asarray(np.maximum(floor - values.lo, values.hi - ceiling))
+
+        if excess(ranges.tight(self.root), 0) > 0:
+            self._narrow(self.root, [], excess, _ROUNDS)
+        # Enclosures of a root are sought only so finely, so the checker's may differ a little.
+        span, ends = ranges.of(self.root), [ranges.of(end) for end in self.root.args[:2]]
+        room = 0.1 * min(slack, float(span.clearance) or math.inf)
+        return span.widen(room).clip(ends[0].lo, ends[1].hi).hull(span)
+
+    def iterate(self, count: int) -> Expr:
+        """One of the leaves that may be any number in `span`."""
+        label = self.root.key % 2**40 * MAX_ITERATES + count
+        return implicit.iterate(label, self.span, self.ranges.inputs_of(self.root))
+
+    def between_ends(self, value: Expr) -> Expr:
+        return clamp(value, *self.root.args[:2])
+
+    @cached_property
+    def secant(self) -> Expr:
+        return implicit.secant(self.root, self.between_ends(self.iterate(0)))
+
+    @cached_property
+    @quiet
+    def slopes(self) -> Interval:
+        """A range of the secant. If it can, it keeps one sign and is about as good as samples."""
+        ranges, node = self.ranges, self.secant
+        side = 1 if np.nanmedian(ranges.samples(node)) > 0 else -1
+        least, most = sorted(side * value for value in ranges.seen(node))
+        if not 0 < least <= most < math.inf:
+            return ranges.of(node)
+        # Where the slope varies much, a step halves the error whatever the upper bound is.
+        room = (most - least) / most / 2
+        floor, ceiling = least * (1 - room) * 0.97, most * (1.03 + room)
+        if most > 6 * least:
+            floor, ceiling = least / 4, math.inf
+
+        def excess(values: Interval, turn: int) -> Floats:
+            values = values * side
+            if turn >= _ROUNDS // 2:  # only the sign is worth a long search
+                return np.asarray(least / 16 - values.lo)
+            return np.maximum(1 - values.lo / floor, np.nan_to_num(values.hi / ceiling) - 1)
+
+        self._narrow(node, [self.iterate(0)], excess, 3 * _ROUNDS)
+        return ranges.of(node)
+
+    def _narrow(
+        self,
+        node: Expr,
+        iterates: list[Expr],
+        excess: Callable[[Interval, int], Floats],
+        rounds: int,
+    ) -> None:
+        """Branch and bound by plain enclosures, with iterates cut as if they were variables."""
+        ranges = self.ranges
+        region = ranges.region_of(ranges.linked(ranges.inputs_of(node)))
+        space = Space([node], [*region.variables, *iterates], ranges.of, region.conditions)
+
+        def enclose(cells: Interval) -> Interval:
+            (value,), is_empty = space.enclose(cells)
+            return Interval.where(is_empty, EMPTY, value)
+
+        partition = Partition(space.box, enclose, labels=space.directions)
+        for turn in range(rounds):
+            if partition.refine(excess(partition.values, turn), _CELLS):
+                continue
+            # A cell's own enclosure, which is all that the checker sees, may be wider than the
+            # one that it took over from its parent.
+            partition.restart(enclose, enclose(partition.cells))
+            if not (excess(partition.values, turn) > 0).any():
+                break
+        else:
+            partition.restart(enclose, enclose(partition.cells))
+        ranges.narrow_by(node, partition)
