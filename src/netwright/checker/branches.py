@@ -32,7 +32,13 @@ def _sum(r: Rewriter, form: Form) -> Node:
 
 def _limited(r: Rewriter, u: Node, k: Node, side: int) -> Node:
     """The larger of u and k for side 1, and the smaller for −1."""
-    return r.total((r.graph.call("max", r.total((u, side)), r.total((k, side))), side))
+    return r.total((r.call("max", *(_signed(r, each, side) for each in (u, k))), side))
+
+
+def _signed(r: Rewriter, node: Node, sign: int) -> Node:
+    """sign·node, without a double negation."""
+    is_negative = node.op == "add" and node.numbers == (-1,)
+    return node.args[0] if is_negative and sign < 0 else r.total((node, sign))
 
 
 def _ratio(form: Form, other: Form) -> Exact:

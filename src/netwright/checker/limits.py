@@ -219,7 +219,7 @@ class Expansion:
                 r.needs_sign(self.value(v), is_strict=True)
                 return self._exponential(v, self.graph.constant(p))
             if p.q == 2 and p.p != 1:
-                return self.graph.multiply([(self.graph.multiply([(v, fmpq(1, 2))]), p.p)])
+                return self.graph.multiply([(self.graph.multiply([(v, fmpq(1, 2))]), 2 * p)])
         if node.op == "erfc":
             return r.total((one, 1), (self.graph.call("erf", v), -1))
         if node.op == "sigmoid":

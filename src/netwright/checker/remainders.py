@@ -13,7 +13,7 @@ coefficients cⱼ at 0, and all have |cⱼ| ≤ 1.
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ def _coefficient(name: str, order: int, j: int) -> Exact:
     return fmpq(sign, {"atan": j, "atanh": j, "erf": j * factorial(half)}.get(name, factorial(j)))
 
 
-@lru_cache(256)
+@cache
 def coefficients(name: str, order: Exact) -> list[Exact]:
     return [_coefficient(name, _whole(order, 0, MAX_VANISHING), j) for j in range(_COUNT)]
 
@@ -155,7 +155,7 @@ class _Remainder:
         return arb(float(value.lo)).union(arb(float(value.hi)))
 
 
-@lru_cache(256)
+@cache
 def _remainder(series: Exact, vanishing: Exact, order: Exact) -> Function:
     name, k = pick(SERIES, _whole(series, 0, len(SERIES))), _whole(vanishing, 1, MAX_VANISHING)
     if order and not name.startswith("bessel"):
@@ -170,7 +170,7 @@ def _remainder(series: Exact, vanishing: Exact, order: Exact) -> Function:
     )
 
 
-@lru_cache(64)
+@cache
 def _at_infinity(which: Exact, side: Exact) -> Function:
     """φ is monotone, so its limit lies in its enclosure on any half-line."""
     name, sign = pick(BOUNDED, _whole(which, 0, len(BOUNDED))), _whole(side, -1, 1)

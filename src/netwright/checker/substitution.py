@@ -99,6 +99,8 @@ class Rewriter:
             value = self.probe(x)
             is_above = value.lo > 0 or others[0] is others[1]
             return others[0] if is_above else others[1] if value.hi <= 0 else None
+        if node.op == x.op == "max" and x.args[1].op == others[0].op == "const":
+            return graph.call("max", x.args[0], max(x.args[1], others[0], key=lambda c: c.numbers))
         if node.op == "max":
             lead = self.total((x, 1), (others[0], -1))
             if self.is_zero(lead) or (not lead.inputs and self.probe(lead).lo > 0):

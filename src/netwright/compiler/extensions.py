@@ -12,36 +12,33 @@ from netwright.errors import UnreachableError
 from netwright.formula.definedness import at_point
 from netwright.formula.expr import walk
 from netwright.formula.extension import Extension
-from netwright.formula.jumps import across, tidied
+from netwright.formula.jumps import across, cost_of_steps, tidied
 from netwright.rigor.decimals import rounded_up
 
 _ROOM = 1.1  # a tolerance this many times a jump's share leaves enough for the rest
 
 
-def check_jumps(extensions: Sequence[Extension], request: Request) -> None:
-    """Refuse a jump that the bands on its two sides do not span, since a network is continuous."""
+def check_jumps(extensions: Sequence[Extension], request: Request, share: float = 1.0) -> None:
+    """Refuse a jump that takes more than a `share` of the bands on its two sides."""
     ranges, reach = request.ranges, float(request.reach)
     for k, extension in enumerate(extensions):
-        tol, worst, message = request.tols[k], 1.0, ""
-        for step in (node for node in walk([extension.root]) if node.op == "step"):
-            points, sides = across(extension.root, step.args[0], ranges)
-            jumps, sizes = abs(sides[0] - sides[1]), abs(sides).sum(axis=0)
-            shares = np.nan_to_num(jumps / (reach * (2 * tol + request.rtol * sizes)))
-            if shares.max(initial=0.0) > worst:
-                worst, at = shares.max(), shares.argmax()
-                would_do = f"`tol={rounded_up(_ROOM * jumps.max() / (2 * reach))}`"
-                if request.rtol and (rtol := _ROOM * (jumps / sizes).max() / reach) < 0.9:
-                    would_do = f"`rtol={rounded_up(rtol)}`"
-                place = tidied(points[:, at], ranges.variables, ranges)
-                name = "the formula" if len(extensions) == 1 else f"formula {k + 1}"
-                message = (
-                    f"{name} jumps by {jumps[at]:.3g}"
-                    f"{at_point(ranges.variables, place, ranges)}, more "
-                    f"than the tolerance can absorb, and a network is continuous; {would_do} would "
-                    "do, or compile each side of the jump by itself"
-                )
-        if message:
-            raise UnreachableError(message)
+        if not (steps := [node for node in walk([extension.root]) if node.op == "step"]):
+            continue
+        found = [across(extension.root, step.args[0], ranges) for step in steps]
+        points, sides = (np.hstack(each) for each in zip(*found, strict=True))
+        jumps, sizes = np.nan_to_num(sides[1] - sides[0]), abs(sides).sum(axis=0)
+        shares = np.nan_to_num(jumps / (reach * (2 * request.tols[k] + request.rtol * sizes)))
+        if shares.max(initial=0.0) > share:
+            name = "the formula" if len(extensions) == 1 else f"formula {k + 1}"
+            place = tidied(points[:, shares.argmax()], ranges.variables, ranges)
+            cost = max(jumps.max() / 2, cost_of_steps(extension.root, steps, ranges))
+            enough = rounded_up(_ROOM * max(cost / reach, request.tols[k]))
+            raise UnreachableError(
+                f"{name} jumps by {jumps[shares.argmax()]:.3g}"
+                f"{at_point(ranges.variables, place, ranges)}, more than the tolerance can absorb, "
+                f"and a network is continuous; `tol={enough}` would do, or compile each side of "
+                "the jump by itself"
+            )
 
 
 def with_extensions(

@@ -9,9 +9,8 @@ import numpy as np
 from netwright.checker.branches import where_used
 from netwright.checker.substitution import linear_form
 from netwright.formula.definedness import Fault
-from netwright.formula.evaluate import evaluate, sample_step
 from netwright.formula.expr import ONE, Expr, add, call, walk
-from netwright.formula.jumps import across
+from netwright.formula.jumps import across, cost_of_steps
 from netwright.formula.rewriting import Rewriting, Step
 
 _MOST_QUANTITIES, _MOST_PARTS = 6, 16  # that are tried for one switch
@@ -67,16 +66,19 @@ def keep_to_branch(state: Rewriting, fault: Fault) -> bool:
     outer = [node for node in reversed(state.above(fault.node)) if node.op == "where"]
     if any(take_one_branch(state, node) for node in outer):
         return True
+    done = {step.nodes[0].args[0] for step in state.steps if step.rule == "restrict"}
+    options = []
     for node in outer:
-        before, options = _failures(state, node), []
+        before = _failures(state, node)
         for u, alpha in _quantities(state, node.args[0]):
             step = state.attempt("restrict", node, u, alpha)
             if step and fault.node not in walk(step.right.args[1:]):
-                options.append((_failures(state, step.right), step))
-        options.sort(key=lambda option: option[0])
-        if any(state.take(step) for count, step in options if count < before):
-            return True
-    return any(_split(state, node) for node in outer)
+                gain = before - _failures(state, step.right)
+                options += [(gain, step)] * (gain > 0 or node.args[0] not in done)
+        if any(gain > 0 for gain, _ in options):
+            break
+    options.sort(key=lambda option: -option[0])
+    return any(state.take(step) for _, step in options) or any(_split(state, n) for n in outer)
 
 
 def _failures(state: Rewriting, root: Expr) -> int:
@@ -118,20 +120,19 @@ def remove_branch(state: Rewriting, node: Expr) -> bool:
     """
     if take_one_branch(state, node):
         return True
-    floor = _ROUNDING * float(np.nanmax(abs(state.ranges.samples(state.root))))
-    known = set(walk([state.root]))
-    options: list[tuple[float, Step]] = []
+    enough = _ROUNDING * float(np.nanmax(abs(state.ranges.samples(state.root))))
+    known, options = set(walk([state.root])), list[tuple[float, Step]]()
     for step in _glued(state, node):
         options.append((_change(state, step, known), step))
-        if options[-1][0] <= floor and state.take(step):
+        if len(options) == 1 and options[0][0] > enough:
+            enough += 1.05 * _half_jump(state, node.args[0])
+        if options[-1][0] <= enough and state.take(step):
             return True
-    least = min((change for change, _ in options), default=np.inf)
-    is_real = least <= 1.05 * _half_jump(state, node.args[0]) + floor
-    if not is_real and _split(state, node):
+    if _split(state, node):
         return True
-    if not is_real and (step := _gated(state, node)):
+    if step := _gated(state, node):
         options.append((_change(state, step, known), step))
-        least = min(least, options[-1][0])
+    least = min((change for change, _ in options), default=np.inf)
     best = [step for change, step in options if change <= 1.05 * least]
     rest = [step for _, step in sorted(options, key=lambda option: option[0])]
     return any(map(state.take, chain(best, rest)))
@@ -154,17 +155,8 @@ def _gated(state: Rewriting, node: Expr) -> Step | None:
 
 
 def _change(state: Rewriting, step: Step, known: set[Expr]) -> float:
-    root = state.result(step)
     fresh = [node for node in walk([step.right], known) if node.op == "step"]
-    given = {node: state.ranges.samples(node) for node in known}
-    total = np.zeros(1)
-    for node in fresh:
-        # A value in between shows what the formula's period could hide, as in cos(atan2(y, x)).
-        off, part, on = (
-            evaluate([root], given | {node: np.asarray(x)}, sample_step)[0] for x in (0, 0.31, 1)
-        )
-        total = total + np.maximum(abs(on - off), abs(part - off) / 0.31) / 2
-    return float(np.nan_to_num(total, nan=np.inf).max())
+    return cost_of_steps(state.result(step), fresh, state.ranges) if fresh else 0.0
 
 
 def _half_jump(state: Rewriting, condition: Expr) -> float:

@@ -1,10 +1,12 @@
-"""A formula's values on the two sides of a switch. These are samples, and enter no bound."""
+"""How far a formula jumps at its switches. These are samples, and enter no bound."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from netwright.arrays import Floats
 from netwright.formula.evaluate import sample
-from netwright.formula.expr import Expr
+from netwright.formula.expr import Expr, add, call, walk
 from netwright.formula.ranges import Ranges
 from netwright.rigor.roundoff import quiet
 
@@ -19,13 +21,13 @@ def tidied(point: Floats, inputs: list[Expr], ranges: Ranges) -> Floats:
 
 @quiet
 def across(root: Expr, condition: Expr, ranges: Ranges) -> tuple[Floats, Floats]:
-    """Points (variables, n) where a condition turns positive, and the values (2, n) beside them.
-
-    Each joins a sample to one on the other side: directly, and by changing one variable alone.
+    """Points (variables, n) where a condition turns positive, and the least and the largest
+    value (2, n) on and beside each. Each lies between a sample and one on the other side.
     """
 
-    def at(node: Expr, points: Floats) -> Floats:
-        values = sample(node, dict(zip(ranges.variables, points, strict=True)))
+    def at(node: Expr, points: Floats, off: Iterable[Expr] = ()) -> Floats:
+        given = dict(zip(ranges.variables, points, strict=True))
+        values = sample(node, given | dict.fromkeys(off, np.zeros(())))
         return np.broadcast_to(values, points.shape[1:])
 
     is_above = ranges.samples(condition) > 0
@@ -43,4 +45,22 @@ def across(root: Expr, condition: Expr, ranges: Ranges) -> tuple[Floats, Floats]
         is_up = at(condition, middle) > 0
         above, below = np.where(is_up, middle, above), np.where(is_up, below, middle)
     is_inside = ranges.region.seems_to_contain(above) & ranges.region.seems_to_contain(below)
-    return below[:, is_inside], np.array([at(root, above), at(root, below)])[:, is_inside]
+    steps = (call("step", add([(condition, sign)])) for sign in (1, -1))
+    values = np.array([at(root, above), at(root, below), at(root, below, steps)])[:, is_inside]
+    return below[:, is_inside], np.array([values.min(axis=0), values.max(axis=0)])
+
+
+@quiet
+def cost_of_steps(root: Expr, steps: Iterable[Expr], ranges: Ranges) -> float:
+    """About how far a formula moves if each of some steps is replaced by 1/2."""
+    total = np.zeros(1)
+    for step in steps:
+        holders = {step}
+        for node in (nodes := walk([root])):
+            if holders.intersection(node.args):
+                holders.add(node)
+        given = {node: ranges.samples(node) for node in nodes if node not in holders}
+        # A value in between shows what a period could hide, as in cos(atan2(y, x)).
+        off, part, on = (sample(root, given | {step: np.asarray(x)}) for x in (0, 0.31, 1))
+        total = total + np.maximum(abs(on - off), abs(part - off) / 0.31) / 2
+    return float(np.nan_to_num(total, nan=np.inf).max())

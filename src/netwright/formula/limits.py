@@ -118,7 +118,7 @@ def _round_numbers(value: float, slack: float) -> Iterator[Expr]:
     """Those of 0, 1, a multiple of π and a short decimal that lie near a value."""
     if math.isfinite(value):
         turns = round(value / math.pi)
-        options = [(0.0, ZERO), (1.0, ONE), (turns * math.pi, add([(PI, turns)]))]
+        options = [(0.0, ZERO), (1.0, ONE), *[(turns * math.pi, add([(PI, turns)]))] * bool(turns)]
         options.append((value, constant(Fraction(f"{value:.6g}"))))
         yield from (node for x, node in options if abs(x - value) <= slack)
 

@@ -59,10 +59,19 @@ class Linear(Gadget):
         }
 
 
+def _has_step(product: Expr) -> bool:
+    """Whether a factor is a step, or a sum of steps and constants."""
+    factors = (arg.args if arg.op == "add" else [arg] for arg in product.args)
+    return any(all(each.op in ("step", "const") for each in parts) for parts in factors)
+
+
 def linear_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
-    yield from _jumps(node, algebra.ranges, error)
+    if node.op == "mul" and all(arg.variables for arg in node.args) and _has_step(node):
+        yield WholeJump(node, algebra.ranges)
     if not node.variables:
         yield Linear(node, [], node, algebra.ranges)
+    elif node.op == "step":
+        yield Jump(node, algebra.ranges)
     elif node.op == "add":
         terms = [(arg, add([(ONE, c)])) for arg, c in node.terms if arg.variables]
         offset = add((arg, c) for arg, c in node.terms if not arg.variables)
@@ -79,17 +88,13 @@ class Jump(Linear):
 
     def __init__(self, node: Expr, ranges: SignedRanges) -> None:
         super().__init__(node, [], node, ranges)
+        ranges.tight(node)
 
 
-def _jumps(node: Expr, ranges: SignedRanges, error: float) -> Iterator[Gadget]:
-    steps = (part for arg in node.args for part in (arg, *arg.args * (arg.op == "add")))
-    if node.op == "step" or (
-        node.op == "mul"
-        and any(part.op == "step" for part in steps)
-        and np.ptp(ranges.seen(node)) <= 4 * error
-        and float(ranges.tight(node).hi - ranges.of(node).lo) <= 4 * error
-    ):
-        yield Jump(node, ranges)
+class WholeJump(Jump):
+    """It errs by the largest jump everywhere. Where that is too much, a product is built."""
+
+    repeats_errors = True
 
 
 class Alias(Linear):
