@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import netwright
-from netwright import InputError, Layer, Network, UnreachableError
+from netwright import InputError, Layer, Network, UnreachableError, rom
 from netwright.network.activations import ACTIVATIONS
 from netwright.rom import OutsideRangeWarning, reduce_networks
 from netwright.rom.lowrank.bisection import transported
@@ -95,13 +95,26 @@ def test_onnxruntime_runs_a_transported_profile(tmp_path):
     np.testing.assert_allclose(values, exact, atol=1e-6)
 
 
-def test_a_curve_that_sampling_overlooked_warns():
+def test_a_curve_that_sampling_overlooked_is_refused():
     def curves(rows):
         ((places, values),) = front(100)(rows)
         return [(places, values + (abs(rows[:, :1] - 0.3) < 1e-9) * places**2)]
 
-    with pytest.warns(RuntimeWarning, match="may miss its tolerance"):
+    with pytest.raises(UnreachableError, match="would miss its tolerance"):
         transported(curves, BOX, ("x", "u"), 1e-3).at((0.3, 0))
+
+
+@pytest.mark.parametrize(
+    "initial", ["x + relu(1 - abs(m - 0.3)/1e-4)*sin(9*x)", "sin(9*x) + exp(-((m - 0.3)/1e-5)^2)*x"]
+)
+def test_an_equations_network_is_right_or_refused_where_its_data_change_quickly(initial):
+    model = rom.build(initial, {"x": (0, 1), "t": (0, 0.1), "m": (0, 1)}, 1e-3, speed="1")
+
+    values = model.at(0.05, 0.6)(model.x[:, None])[:, 0]
+
+    np.testing.assert_allclose(values, model([[0.05, 0.6]])[0], atol=5e-3)
+    with pytest.raises(UnreachableError, match="narrower range"):
+        model.at(0.05, 0.3)
 
 
 def member(a, b=0.0, activation="tanh", units=30, dtype=np.float64):

@@ -20,7 +20,7 @@ from netwright.rom.equations.profile import Profile
 from netwright.rom.equations.setting import ROLES, Field, Setting
 from netwright.rom.equations.solution import Singularity, Solution
 from netwright.rom.equations.wave import Wave
-from netwright.rom.lowrank.bisection import transported
+from netwright.rom.lowrank.bisection import overlooked, transported
 from netwright.rom.lowrank.network import ReducedNetwork
 from netwright.rom.queries import (
     OutsideRangeWarning,
@@ -120,9 +120,23 @@ class EquationModel:
         `mu` is a number, a sequence in the order of the domain, or a mapping from names.
         """
         if hasattr(mu, "keys"):
-            return self.network.at({**mu, "t": t})
-        row = np.append(real_array(t, "t"), real_array(mu, "mu"))
-        return self.network.at(row if len(self.ranges) > 1 or len(row) > 1 else row[0])
+            params: Any = {**mu, "t": t}
+        else:
+            row = np.append(real_array(t, "t"), real_array(mu, "mu"))
+            params = row if len(self.ranges) > 1 or len(row) > 1 else row[0]
+        network = self.network.at(params)
+        self._check_network(network, params)
+        return network
+
+    def _check_network(self, network: Network, params: Any) -> None:
+        """The knots were chosen from samples of the parameters, which can overlook a small part."""
+        with warnings.catch_warnings(action="ignore", category=OutsideRangeWarning):
+            rows = self._parameters.checked(params)[0]
+        if ((self.ranges[:, 0] <= rows) & (rows <= self.ranges[:, 1])).all():
+            errors = np.sort(abs(network(self.x[:, None])[:, 0] - self._evaluated(rows, self.x)[0]))
+            # The worst few are left out: a point beside a jump may be on either side of it.
+            if np.sqrt(self._setting.length * np.mean(errors[: -POINTS // 64] ** 2)) > self._tol:
+                raise overlooked(rows[0])
 
     def __repr__(self) -> str:
         return (

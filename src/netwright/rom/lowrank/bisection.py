@@ -9,13 +9,13 @@ The next hinges are taken at σ ± 2^-(k+1), by s, and the output reads V from t
 All the comparisons are one layer, and the hinges differ only in that increment.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from netwright.arrays import Floats
+from netwright.errors import UnreachableError
 from netwright.rom.lowrank.network import Core, ReducedLayer, ReducedNetwork
 from netwright.rom.lowrank.subspaces import Curves, Frame, find_frames
 from netwright.rom.queries import Parameters
@@ -73,7 +73,7 @@ class _Cores:
     def __call__(self, row: Floats) -> list[Core]:
         starts, comparisons, profiles, level = [], [], [], 0.0
         for frame, (places, values) in zip(self.frames, self.curves(row[None]), strict=True):
-            self._warn_if_missed(frame, row, places, values)
+            self._check_fitted(frame, row, places, values)
             starts.append(self.middle - [places[0, 0], 0.0, 0.0])
             gamma = np.eye(3, 2 + frame.places.rank)
             gamma[2] = np.append([1.0, 0.0], -frame.places.coordinates(places[0]))
@@ -88,14 +88,16 @@ class _Cores:
             (np.concatenate(profiles)[None], np.array([level])),
         ]
 
-    def _warn_if_missed(self, frame: Frame, row: Floats, places: Floats, values: Floats) -> None:
+    def _check_fitted(self, frame: Frame, row: Floats, places: Floats, values: Floats) -> None:
         """Sampling can overlook a small part of the box, but a query's own curve shows it."""
         is_inside = ((self.parameters.lows <= row) & (row <= self.parameters.highs)).all()
         pairs = (frame.places, places), (frame.values, values)
         if is_inside and any(space.miss(curve) > space.allowed for space, curve in pairs):
-            warnings.warn(
-                f"at the parameters {row.tolist()} the solution is unlike those that the "
-                "network's bases were fitted to, so the network may miss its tolerance",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+            raise overlooked(row)
+
+
+def overlooked(row: Floats) -> UnreachableError:
+    return UnreachableError(
+        f"at the parameters {row.tolist()} the solution is unlike those that the network was "
+        "fitted to, which would miss its tolerance; build it on a narrower range around them"
+    )
