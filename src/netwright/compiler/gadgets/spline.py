@@ -32,7 +32,7 @@ from netwright.compiler.gadgets.spline_fit import (
 from netwright.compiler.witness import Witness, bisect_gap
 from netwright.constructions.hinges import best_pivot
 from netwright.formula.definedness import conditions
-from netwright.formula.evaluate import sample
+from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, walk
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
@@ -124,6 +124,14 @@ class SplineGadget(Gadget):
         span = self.span(0) if self._steep else self.felt(values, errors)[0]
         return [self._sampled.gain(span.lo, span.hi, errors[0])]
 
+    def _uncertainty(self) -> float:
+        """How far rounding keeps an enclosure from the node at a point. No gap is proved smaller."""
+        assert self.survey is not None
+        knots = self.survey.knots
+        middles = (knots[:-1] / 2 + knots[1:] / 2)[:: 1 + len(knots) // 16]
+        values = enclose(self.node, {self.args[0]: Interval(middles)})
+        return float(np.median(values.hi - values.lo)) / 4
+
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
         (z,), aim = signals, error
         gap_of = partial(
@@ -133,6 +141,8 @@ class SplineGadget(Gadget):
         def goal(_: Floats, seen: float) -> float:
             return math.inf if seen > error else max(_SMALL_GAP * error, _GAP_SLACK * seen)
 
+        if self._uncertainty() > error:
+            raise Unbuildable(self)
         for _ in range(5):
             spline = self._designer.design(aim, (z.lo, z.hi), style)
             if spline is None:
@@ -168,8 +178,10 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
         return
     if error < _BELOW_ROUNDING * max(map(abs, algebra.ranges.seen(node))):
         return
-    # A base that is only a shifted or scaled copy of the next adds nothing.
-    for base in dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]]):
+    tried = dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]])
+    for base in tried:
+        if base.op == "add" and len(base.args) == 1 and base.args[0] in tried:
+            continue  # a multiple of another base adds nothing
         steep = _touches_edge(node, base, algebra.ranges)
         span = algebra.ranges.tight(base)
         if steep is not None and 0 < float(span.hi) - float(span.lo) < math.inf:
