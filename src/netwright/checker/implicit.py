@@ -18,7 +18,9 @@ from .untrusted import Floats
 
 _MAX_ITERATIONS = 100
 _SHARPNESS = 1 / 128  # the share of its own width to which an end of an enclosure is sought
-_PROBES = np.array([3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32])[:, None]  # shares of the way into a bracket
+_PROBES = np.array([3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32])[
+    :, None
+]  # shares of the way into a bracket
 _GENERATIONS, _PARTS, _MAX_OPEN = 24, 4, 24  # of the pieces into which a bracket is cut
 _DISTANCES = np.array([0, 1 / 8, 1 / 2, 1])[:, None]  # of pieces from a root
 
@@ -145,7 +147,9 @@ class Cells:
             values = g(ends.ravel(), np.tile(np.arange(2 * count), 2)).reshape(2, -1)
         ends[0] = np.where(is_known & (values[1] <= 0), ends[1], ends[0])
         # Where the outer end fails the test, a point further in may still pass it.
-        if (k := np.flatnonzero((values[0] > 0) & (values[0] < np.inf) & (ends[0] != ends[1]))).size:
+        if (
+            k := np.flatnonzero((values[0] > 0) & (values[0] < np.inf) & (ends[0] != ends[1]))
+        ).size:
             tries = ends[0, k] + (ends[1, k] - ends[0, k]) * _PROBES
             tries = np.clip(tries, ends[:, k].min(axis=0), ends[:, k].max(axis=0))
             found = g(tries.ravel(), np.tile(k, len(tries))).reshape(tries.shape)
@@ -209,7 +213,9 @@ class Cells:
         values, slopes = self._with_slopes(pieces)
         means = Interval(np.minimum.accumulate(slopes.lo, 1), np.maximum.accumulate(slopes.hi, 1))
         steps, is_met = pieces.clip(x) - root, (pieces.lo <= x.hi) & (x.lo <= pieces.hi)
-        quotients = (values.clip(self._with_slopes(x)[0]) / steps).where(steps.clearance > 0, ENTIRE)
+        quotients = (values.clip(self._with_slopes(x)[0]) / steps).where(
+            steps.clearance > 0, ENTIRE
+        )
         both = quotients.clip(means).where(is_met, Interval(np.inf, -np.inf))
         value = Interval(both.lo.min(axis=(0, 1)), both.hi.max(axis=(0, 1)))
         return value.where(np.isfinite(reach.hi - reach.lo), ENTIRE)

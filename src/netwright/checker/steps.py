@@ -394,7 +394,9 @@ def _iterate(g: _Gadget) -> Lemma:
     part = corrections.clamped(g.circuit, operand.signal, float(ends.lo), float(ends.hi))
 
     def noise(errors: Floats) -> Any:
-        return round_up(part.noise(errors) + (0 if operand.holder is None else errors[operand.holder]))
+        return round_up(
+            part.noise(errors) + (0 if operand.holder is None else errors[operand.holder])
+        )
 
     return Lemma(replace(part, noise=noise), constant_gains([0.0]))
 

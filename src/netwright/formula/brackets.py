@@ -23,7 +23,9 @@ from netwright.rigor.roundoff import quiet
 _ROUNDS, _CELLS_A_ROUND, _MAX_CELLS = 40, 256, 4000
 _SCAN = 513  # values of the unknown at which a point that fails is looked at
 _LOOKED_AT = 4  # points, each time
-_END = Fraction(1, 2**24)  # the share of a range within which a double root is not told from its end
+_END = Fraction(
+    1, 2**24
+)  # the share of a range within which a double root is not told from its end
 _CROSS_ONCE = "the two sides cross only once, and at an angle"
 
 
@@ -53,9 +55,10 @@ class _Bracket:
         ranges, (unique, width, *at_ends) = self._ranges, implicit.bracket(self._root)
         findings = [stays_beyond(ranges, width, 0.0, 1, strict=False)]
         if findings[0].verdict == "crosses":
+            place = at_point(ranges.inputs_of(width), findings[0].point, ranges)
             raise InputError(
-                f"{self._quote} has no root{at_point(ranges.inputs_of(width), findings[0].point, ranges)}: "
-                f"the range of {self._name} is empty; give its lower end first"
+                f"{self._quote} has no root{place}: the range of {self._name} is empty; give its "
+                "lower end first"
             )
         points = ranges.points[[ranges.variables.index(v) for v in self._linked]]
         is_clear = self._is_clear_at(points)
@@ -125,7 +128,9 @@ class _Bracket:
                     raise error
         return bool(is_unique.all())
 
-    def _failure(self, args: list[Enclosure], place: str, is_uncrossed: bool) -> NetwrightError | None:
+    def _failure(
+        self, args: list[Enclosure], place: str, is_uncrossed: bool
+    ) -> NetwrightError | None:
         """What is wrong at one point, if that can be shown."""
         (lo, hi, *parameters), name, equation = args, self._name, self._equation.checked
         scan = np.linspace(float(lo.hi), float(hi.lo), _SCAN)
@@ -153,7 +158,7 @@ class _Bracket:
             first, second = np.sort([*zeros, *roots])[:2]
             return InputError(
                 f"{self._quote} has more than one root{place}: {name}={first:.6g} and {name}="
-                f"{second:.6g}; narrow the range of {name} to the one that you mean, or shrink the box"
+                f"{second:.6g}; narrow the range of {name} to one of them, or shrink the box"
             )
         if not is_uncrossed:
             return None

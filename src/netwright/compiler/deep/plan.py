@@ -12,6 +12,7 @@ from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets import exact, implicit, roots, scaled, spline, squares
 from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
 from netwright.formula.expr import Expr
+from netwright.formula.ranges import LONG_CHAIN
 
 Offer = Callable[[Expr, Algebra, float], Iterator[Gadget]]
 
@@ -103,7 +104,7 @@ class Planner:
         return self._plans[node, level]
 
     def _search(self, node: Expr, level: int) -> _Plan | None:
-        error = 8.0**level
+        error, height = 8.0**level, self._algebra.ranges.height(node)
         best: _Plan | None = None
         for gadget in self._candidates(node, level):
             plan = self._price(gadget, error, math.inf if best is None else self._worth(best))
@@ -111,11 +112,14 @@ class Planner:
                 best = plan
             if best is not None and all(s.gadget.is_exact for s in best.steps.values()):
                 break  # what is piecewise linear stays exact
+            if best is not None and LONG_CHAIN < height > best.cost and _is_one_spline(best):
+                break  # building a long chain from its parts would take more
         return best
 
     def _candidates(self, node: Expr, level: int) -> Iterator[Gadget]:
-        # One spline for a long sum is quickly priced, and spares planning most of its terms.
-        first = [spline.candidates] if len(node.args) > spline.LONG_SUM else []
+        # One spline for a long sum or chain is quickly priced, and spares planning its parts.
+        is_long = len(node.args) > spline.LONG_SUM or self._algebra.ranges.height(node) > LONG_CHAIN
+        first = [spline.candidates] if is_long else []
         for offer in dict.fromkeys([*first, *GADGETS]):
             key = (node, level // 4, offer)
             if key not in self._offers:
@@ -160,6 +164,10 @@ def _in_order(outputs: Iterable[Expr], gadgets: Mapping[Expr, Gadget]) -> list[G
     for root in outputs:
         visit(root)
     return list(ordered.values())
+
+
+def _is_one_spline(plan: _Plan) -> bool:
+    return [type(s.gadget) for s in plan.steps.values() if s.cost] in ([], [spline.SplineGadget])
 
 
 def _merge(steps: dict[Expr, _Step], more: dict[Expr, _Step]) -> float:

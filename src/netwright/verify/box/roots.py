@@ -1,8 +1,8 @@
 """A root of an equation in several quantities, as steps that a tape can hold.
 
 For any x between the ends, the root is x − F(x)/σ for some σ in the range of the secant. So the
-steps that lead to x need no proof: the better x is, the less that range matters. A few clamped steps
-come near the root, and Newton's, with a difference for the slope, do the rest.
+steps that lead to x need no proof: the better x is, the less that range matters. A few clamped
+steps come near the root, and Newton's, with a difference for the slope, do the rest.
 """
 
 from fractions import Fraction
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.formula import implicit
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import ONE, Expr, add, call, constant, multiply
 from netwright.formula.secants import Secants, clamp
@@ -21,7 +20,7 @@ _DIFFERENCE = 1 / 64  # half its step, as a share of the root's range or, if les
 
 
 class Iteration(NamedTuple):
-    """The `steps` each give a new value of `leaf`, and `x` is the last, clamped between the ends."""
+    """The `steps` each give a new value of `leaf`, and `x` is the last, held between the ends."""
 
     leaf: Expr
     start: float
@@ -38,7 +37,7 @@ def iteration(secants: Secants, accuracy: float) -> Iteration:
     weight = Fraction((1 if slopes.lo > 0 else -1) / float(slopes.clearance))
 
     def scaled(s: Expr) -> Expr:
-        return add([(implicit.residual(root, s), weight)])
+        return add([(secants.residual(s), weight)])
 
     def moved(step: Expr) -> Expr:
         return clamp(add([(x, 1), (step, -1)]), *ends)
@@ -64,7 +63,7 @@ def iteration(secants: Secants, accuracy: float) -> Iteration:
                 break
             polished, count = advanced(newton, polished), count + 1
         if is_near or len(clamped) == _MAX_CLAMPED:
-            return Iteration(leaf, start, clamped + [newton] * count, x, implicit.residual(root, x))
+            return Iteration(leaf, start, clamped + [newton] * count, x, secants.residual(x))
         limit = Fraction((1 - ratio) * width / 2 * ratio ** len(clamped))
         step = add([(scaled(x), Fraction(1 - ratio))])
         clamped.append(moved(clamp(step, constant(-limit), constant(limit))))

@@ -1,0 +1,125 @@
+"""The lemma of a correction, and the proofs about roots that the checker must reject."""
+
+import json
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import netwright
+from netwright.checker.claim import Claim, check_claim
+from netwright.checker.corrections import distance_after
+from netwright.checker.formulas import Graph
+from netwright.checker.intervals import Interval
+from netwright.checker.parser import parse
+from netwright.checker.ranges import Ranges
+from netwright.checker.untrusted import BadFile, Rejected
+
+TEXT, BOX = "solve(x^2 + b*x = c, x, 0, 10)", {"b": (0.5, 3.0), "c": (0.0, 5.0)}
+
+
+@pytest.mark.parametrize("slopes", [(0.5, 50.0), (0.9, 1.1), (0.1, 0.5), (2.0, 3.0)])
+@pytest.mark.parametrize("limit", [0.1, 0.5, 0.9, 3.0])
+def test_the_bound_on_a_correction_holds_and_is_nearly_attained(slopes, limit):
+    e, slope = np.meshgrid(np.linspace(-1, 1, 4001), np.linspace(*slopes, 9))
+    worst = abs(e - np.clip(slope * e, -limit, limit)).max()
+    bound = distance_after(Interval(*slopes), 1.0, limit)
+
+    assert worst <= bound + 1e-15
+    assert limit > slopes[1] or bound <= worst + 1e-3
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("solve(x^3 - x = y, x, -2, 2)", "second root"),
+        ("solve(1/x = y, x, -2, 20)", "may be undefined"),
+        ("solve(x + step(x) = y, x, -2, 2)", "may be undefined"),
+        ("solve(x = y, x, 0, 0.25)", "no root"),
+        ("solve(x = y, x, 2, -2)", "no root|may be undefined"),
+    ],
+)
+def test_an_undefined_root_is_rejected(text, words):
+    graph = Graph(1)
+    ranges = Ranges(graph, Interval([0.1], [0.3]), {"nodes": [], "ranges": []})
+
+    with pytest.raises(Rejected, match=words):
+        ranges.define(parse(graph, text, {"y": graph.variables[0]}))
+
+
+@pytest.mark.parametrize("leaf", [["var", [0], []], ["slot", [], ["2"]], ["const", [], ["1"]]])
+def test_a_template_has_just_its_own_slots(leaf):
+    graph, rows = Graph(1), [["slot", [], ["0"]], leaf, ["add", [0, 1], ["1", "1"]]]
+
+    with pytest.raises(BadFile, match="leaves"):
+        graph.rebuild(f"solve {json.dumps(rows)}", [graph.one, graph.one, *graph.variables], ())
+
+
+@pytest.fixture(scope="module")
+def proved():
+    network = netwright.compile(TEXT, BOX, 0.05)
+    layers = [(layer.weight, layer.bias) for layer in network.layers]
+    claim = Claim([TEXT], BOX, [0.05])
+    check_claim(layers, claim, network.certificate.proof)
+    return layers, claim, network.certificate.proof
+
+
+def steps(proof, rule):
+    return [step for step in proof["steps"] if step["rule"] == rule]
+
+
+def nearer_start(proof):
+    steps(proof, "correction")[0]["allowances"][2] /= 2
+
+
+def nearer_iterate(proof):
+    steps(proof, "correction")[-1]["allowances"][2] = 0.0
+    steps(proof, "correction")[-2]["allowances"][1] = 1.0
+
+
+def other_weight(proof):
+    step = steps(proof, "correction")[-1]
+    step["weight"] = str(Fraction(step["weight"]) * 2)
+
+
+def later_source(proof):
+    last, earlier = steps(proof, "correction")[-1], steps(proof, "correction")[1]
+    last["args"][2] = earlier["args"][2]
+
+
+def one_iterate_twice(proof):
+    first, second = steps(proof, "iterate")[:2]
+    second["node"] = first["node"]
+
+
+def narrow_sweep(proof):
+    row = proof["nodes"][steps(proof, "correction")[0]["sweep"]]
+    row[2][1] = str(Fraction(row[2][2]) / 2)
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (nearer_start, "not shown to be near"),
+        (nearer_iterate, "only proved within|stated range"),
+        (other_weight, "does not compute"),
+        (later_source, "not shown to be near"),
+        (one_iterate_twice, "two values"),
+        (narrow_sweep, "outside the range of slopes"),
+    ],
+)
+def test_a_wrong_correction_is_rejected(proved, damage, words):
+    layers, claim, text = proved
+    damage(proof := json.loads(text))
+
+    with pytest.raises(Rejected, match=words):
+        check_claim(layers, claim, json.dumps(proof))
+
+
+@pytest.mark.parametrize("other", ["solve(x^2 + b*x = 2*c, x, 0, 10)", TEXT.replace("10", "1")])
+def test_a_proof_is_for_one_equation(proved, other):
+    layers, claim, text = proved
+
+    with pytest.raises(Rejected):
+        check_claim(layers, replace(claim, formulas=[other]), text)
