@@ -123,3 +123,14 @@ def test_a_proof_is_for_one_equation(proved, other):
 
     with pytest.raises(Rejected):
         check_claim(layers, replace(claim, formulas=[other]), text)
+
+
+def test_a_cap_that_may_move_a_root_is_rejected():
+    text, box = "solve(x = exp(40*(a - b*x)), x, 0, 2)", {"a": (0.5, 1.0), "b": (1.0, 2.0)}
+    network = netwright.compile(text, box, 0.15)
+    proof = json.loads(network.certificate.proof)
+    steps(proof, "correction")[0]["caps"][0][1] = -1
+    layers = [(layer.weight, layer.bias) for layer in network.layers]
+
+    with pytest.raises(Rejected, match="a cap may move a root"):
+        check_claim(layers, Claim([text], box, [0.15]), json.dumps(proof))

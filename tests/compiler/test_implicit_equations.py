@@ -47,6 +47,12 @@ LONG = {
             lambda i: j - 1e-9 * (exp((v + 0.3 * i) / 1.6) - 1) - (v + 0.3 * i) / 300 - i, -20, 10
         ),
     ),
+    "diode and resistor": (
+        "solve(I = 1e-12*(exp((V - I*R)/0.02585) - 1), I, 0, V/R)",
+        {"V": (0.1, 5), "R": (100, 1000)},
+        {"tol": 1e-5},
+        lambda v, r: brentq(lambda i: 1e-12 * (exp((v - i * r) / 0.02585) - 1) - i, 0, v / r),
+    ),
     "van der waals": (
         "solve((p + 3/v^2)*(3*v - 1) = 8*T, v, 0.34, 50)",
         {"p": (0.5, 5), "T": (1.1, 2)},

@@ -113,6 +113,24 @@ def _exact_value(op: str, x: Any) -> int | None:
     return 0 if (op, x.op) == ("sin", "pi") else None
 
 
+def exponents(graph: Builder, template: Any, operands: Sequence[Any]) -> dict[Any, Any]:
+    """Each exponential of a template, with its argument once `operands` fill the slots."""
+    powers = (node for node in graph.nodes(template) if node.op == "exp")
+    return {node: substituted(graph, node.args[0], operands) for node in powers}
+
+
+def capped(graph: Builder, template: Any, caps: Mapping[Any, int]) -> Any:
+    """A template with exp(min(t, cap)) for each exp(t) that has a cap."""
+    done: dict[Any, Any] = {}
+    for node in graph.nodes(template):
+        args = [done[arg] for arg in node.args]
+        if node in caps:
+            negated = [graph.add([(args[0], -1)]), graph.constant(-caps[node])]
+            args = [graph.add([(graph.rebuild("max", negated, ()), -1)])]
+        done[node] = graph.rebuild(node.op, args, node.numbers) if args else node
+    return done[template]
+
+
 def op_of(graph: Builder, kind: str, template: Any, slots: Mapping[Any, int]) -> str:
     """A kind of function, a space, and the template as a table of nodes in JSON."""
     nodes = graph.nodes(template)

@@ -230,7 +230,7 @@ class Graph:
 
     def implicit(self, kind: str, template: Node, args: Sequence[Node]) -> Node:
         """A function of an equation. Its parameters are put in order, each of them once."""
-        leading, given = args[: KINDS[kind][1]], args[KINDS[kind][1] :]
+        leading, given = args[:2], args[2:]
         parameters = sorted(set(given), key=lambda node: node.index)
         slots = [self.slot(k) for k in range(len(parameters) + 1)]
         places = dict(zip(parameters, slots[1:], strict=True))
@@ -246,7 +246,7 @@ class Graph:
         spend(len(op))
         kind, _, table = op.partition(" ")
         template = self.read(json.loads(table))[-1]
-        count = whole(arity - KINDS[kind][1], 0, MAX_NODES)
+        count = whole(arity - 2, 0, MAX_NODES)
         slots = tuple(self.slot(k) for k in range(count + 1))
         leaves = {node for node in walk([template]) if node.inputs and not node.args}
         if leaves != set(slots):
@@ -328,7 +328,7 @@ def expand(node: Node, args: list[Jet], order: int) -> Jet:
     if node.function is not None:
         return node.function.expand(*args)
     if node.equation is not None:  # it counts its own work
-        return KINDS[node.equation.kind][0](node.equation, args, order)
+        return KINDS[node.equation.kind](node.equation, args, order)
     if node.op in ("var", "slot"):
         raise Rejected("a function of one quantity depends on another")
     if node.op == "iterate":

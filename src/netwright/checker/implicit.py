@@ -8,6 +8,7 @@ Points at which to evaluate F are chosen in floating point. A poor choice only w
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -82,7 +83,10 @@ class Cells:
         self.residual, self.args = residual, [self.flat(arg) for arg in args]
         self.lo, self.hi, *self.parameters = self.args
         self.span = self.lo.hull(self.hi)
-        self.at_ends = self._values(Interval([self.lo.lo, self.hi.lo], [self.lo.hi, self.hi.hi]))
+
+    @cached_property
+    def at_ends(self) -> Interval:
+        return self._values(Interval([self.lo.lo, self.hi.lo], [self.lo.hi, self.hi.hi]))
 
     def flat(self, value: Interval) -> Interval:
         value = value.broadcast(*self.shape)
@@ -197,14 +201,13 @@ class Cells:
         return holds
 
     @quiet
-    def secant(self, x: Interval) -> Interval:
-        """Enclose F(x)/(x − root), for an x between the ends that is not the root.
+    def secant(self) -> Interval:
+        """Enclose F(x)/(x − root). Here the two ends are x and another number, at which F is zero.
 
         That is a mean of the slopes between the root and x. Clear of the root it is also a quotient
         of two enclosures, which serves where F is not monotone. Both are taken piece by piece.
         """
-        root, x = self.root(), x.clip(self.span)
-        reach = x.hull(root)
+        x, root, reach = self.lo, self.hi, self.span
         above = np.minimum(root.hi + (reach.hi - root.hi) * _DISTANCES, reach.hi)
         below = np.maximum(root.lo + (reach.lo - root.lo) * _DISTANCES, reach.lo)
         # The first piece on either side takes in the root.
@@ -260,17 +263,16 @@ def expand_unique(residual: Residual, args: Sequence[Jet], order: int) -> Jet:
 
 
 def expand_secant(residual: Residual, args: Sequence[Jet], order: int) -> Jet:
-    """F(x)/(x − root), which is undefined at the root. x comes before the other arguments."""
+    """F(x)/(x − root) from x and the root, which is defined where F(root) = 0 and x ≠ root."""
     if order:
         return Jet([ENTIRE], order).rough_where(True)
-    x, lo, *others = (arg[0] for arg in args)
-    cells = Cells(residual, [lo.broadcast(*np.broadcast_shapes(x.lo.shape, lo.lo.shape)), *others])
-    return Jet([cells.shaped(cells.secant(cells.flat(x)))], order)
+    cells = Cells(residual, [arg[0] for arg in args])
+    return Jet([cells.shaped(cells.secant())], order)
 
 
-# For each function of an equation: its jet, and how many arguments come before the parameters.
-KINDS: dict[str, tuple[Callable[[Residual, Sequence[Jet], int], Jet], int]] = {
-    "solve": (expand_root, 2),
-    "unique": (expand_unique, 2),
-    "secant": (expand_secant, 3),
+# The functions of an equation. Each takes two values of the unknown, and then the parameters.
+KINDS: dict[str, Callable[[Residual, Sequence[Jet], int], Jet]] = {
+    "solve": expand_root,
+    "unique": expand_unique,
+    "secant": expand_secant,
 }

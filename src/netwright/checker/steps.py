@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from flint import fmpq
 
-from . import conics, corrections, floors, folds
+from . import conics, corrections, equations, floors, folds
 from .circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, absolute, maximum, unit
 from .formulas import Node, cost, evaluate, walk
 from .gaps import MAX_ORDER, Gap
@@ -25,7 +25,7 @@ from .identities import Facts, mirrored
 from .intervals import ENTIRE, NON_NEGATIVE, ONE, Interval, above, exact, quiet, round_up
 from .rounding import half_ulp
 from .splines import Bend, Spline
-from .taylor import Jet
+from .taylor import FUNCTIONS, Jet
 from .untrusted import (
     Floats,
     Record,
@@ -401,21 +401,43 @@ def _iterate(g: _Gadget) -> Lemma:
     return Lemma(replace(part, noise=noise), constant_gains([0.0]))
 
 
+def _capped(facts: Facts, root: Node, rows: Any) -> Node:
+    """A root's template with caps on some exponents, which are named by their values at the root.
+
+    F is shown not to be zero if such an exponent is above its cap, so the root stays a zero.
+    """
+    if root.equation is None or root.equation.kind != "solve":
+        raise Rejected("only the root of an equation can be corrected")
+    graph, at_root = facts.graph, [root, *root.args[2:]]
+    stated = {facts.node(row): whole(cap, -1000, 1000) for row, cap in rows}
+    exponents = equations.exponents(graph, root.equation.template, at_root)
+    caps = {power: stated[exponent] for power, exponent in exponents.items() if exponent in stated}
+    for power, cap in caps.items():
+        above_cap = Jet([FUNCTIONS["exp"].enclose(Interval(cap, np.inf))], 0)
+        given = {
+            slot: Jet([facts.of(n)], 0)
+            for slot, n in zip(root.equation.slots, at_root, strict=True)
+        }
+        spend(cost(walk([root.equation.template]), 1, 0))
+        (value,) = evaluate([root.equation.template], given | {power: above_cap}, 0)
+        require(value[0].clearance > 0, "a cap may move a root")
+    return equations.capped(graph, root.equation.template, caps)
+
+
 def _correction(g: _Gadget) -> Lemma:
     """A root from x and w·F(x), by `corrections`, where x is a guess clamped between the ends.
 
     The guess is within δ of the root by their ranges, or else it is the iterate of a third argument
     that stands for the root. Clamping to a range that holds the root takes it no further away. The
     slopes hold for every value of the iterate `sweep`, whose range holds the guess. Each argument
-    has an allowance, which for the third is δ.
+    has an allowance, which for the third is δ. F has the caps of `_capped`.
     """
     facts, graph, record = g.facts, g.facts.graph, g.record
     root, guess, sweep = (facts.define(facts.node(record[k])) for k in ("root", "guess", "sweep"))
     weight, limit = rational(record["weight"]), real(record["limit"])
     for_x, for_step, distance = allowances = reals(record["allowances"]).tolist()
     require(min(allowances) >= 0 and limit >= 0, "a correction has a negative parameter")
-    if root.equation is None:
-        raise Rejected("only the root of an equation can be corrected")
+    template = _capped(facts, root, record["caps"])
 
     def between_ends(value: Node) -> Node:
         lo, hi = root.args[:2]
@@ -423,9 +445,10 @@ def _correction(g: _Gadget) -> Lemma:
         return graph.call("max", lo, graph.add([(below, -1)]))
 
     x, step, *earlier = g.args
+    secant = graph.implicit("secant", template, [between_ends(sweep), root, *root.args[2:]])
     g.computes(root)
     g.computes(between_ends(guess), x)
-    g.computes(graph.add([(graph.residual(root, x), weight)]), step)
+    g.computes(graph.add([(graph.residual(secant, x), weight)]), step)
     require(facts.of(guess).is_within(_ends(sweep)), "a guess may be outside the range of slopes")
     if whole(len(earlier), 0, 1):
         g.computes(root, *earlier)
@@ -434,7 +457,6 @@ def _correction(g: _Gadget) -> Lemma:
     else:
         is_near = bool((facts.of(root) - facts.of(guess)).magnitude <= distance)
     require(is_near, "a guess is not shown to be near its root")
-    secant = graph.implicit("secant", root.equation.template, [between_ends(sweep), *root.args])
     error = corrections.distance_after(facts.of(secant) * weight, distance, limit)
     part = corrections.clamped(g.circuit, g.signals[1], -limit, limit)
     return Lemma(

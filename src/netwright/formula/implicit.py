@@ -6,7 +6,7 @@ equation, as `checker.equations` describes.
 
 import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache, partial
 from typing import Any
@@ -18,7 +18,7 @@ from netwright.arrays import Floats
 from netwright.checker import equations, formulas
 from netwright.checker.implicit import KINDS, narrowed
 from netwright.errors import InputError
-from netwright.formula.evaluate import sample
+from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, add, constant, multiply, variable, walk
 from netwright.formula.operators import Operator, Tabulated
 from netwright.rigor.conversion import jet_from_checker, jet_to_checker
@@ -131,9 +131,29 @@ def bracket(root: Expr) -> list[Expr]:
     return [unique, add([(hi, 1), (lo, -1)]), residual(root, lo), residual(root, hi)]
 
 
-def secant(root: Expr, x: Expr) -> Expr:
-    """F(x)/(x − root)."""
-    return Expr(equation_of(root).of_kind("secant"), (x, *root.args))
+def exponents(root: Expr, s: Expr) -> dict[Expr, Expr]:
+    """Each exponential in the template of a root, with its argument at s."""
+    return equations.exponents(_BUILDER, equation_of(root).template, [s, *root.args[2:]])
+
+
+def least_cap(root: Expr, power: Expr, spans: Sequence[Interval]) -> int | None:
+    """The least whole number above which the argument of an exponential keeps F from zero.
+
+    `power` is in the template, and `spans` hold the root and the parameters.
+    """
+    caps = np.arange(-700.0, 700.0)
+    given = {_Builder.slot(k): span for k, span in enumerate(spans)}
+    given[power] = power.operator.enclose(Interval(caps, np.inf))
+    is_clear = enclose(equation_of(root).template, given).clearance > 0
+    return int(caps[is_clear.argmax()]) if is_clear.any() else None
+
+
+def secant(root: Expr, x: Expr, caps: Mapping[Expr, int]) -> Expr:
+    """F(x)/(x − root), with `caps` on the arguments of some exponentials in F's template."""
+    template = equations.capped(_BUILDER, equation_of(root).template, caps)
+    slots = {_Builder.slot(k): k for k in range(len(root.args) - 1)}
+    op = Equation(equations.op_of(_BUILDER, "secant", template, slots))
+    return Expr(op, (x, root, *root.args[2:]))
 
 
 @lru_cache(maxsize=256)
@@ -149,29 +169,29 @@ def _template(table: str) -> Expr:
 
 @lru_cache(maxsize=256)
 def _checked(op: Equation) -> formulas.Equation:
-    return formulas.Graph(0).equation(op, KINDS[op.kind][1] + len(op.template.variables) - 1)
+    return formulas.Graph(0).equation(op, len(op.template.variables) + 1)
 
 
 @lru_cache(maxsize=256)
 def _operator(op: Equation) -> Operator:
     def expand(*args: Jet) -> Jet:
         jets, order = list(map(jet_to_checker, args)), max(arg.order for arg in args)
-        return jet_from_checker(KINDS[op.kind][0](op.checked, jets, order))
+        return jet_from_checker(KINDS[op.kind](op.checked, jets, order))
 
-    def enclose(*args: Interval) -> Interval:
+    def on_intervals(*args: Interval) -> Interval:
         return expand(*(Jet([arg], 0) for arg in args))[0]
 
     def ball(*args: Any) -> Any:
         ends = [(float(arg.lower()), float(arg.upper())) for arg in args]
-        value = enclose(*(Interval(*np.nextafter(pair, [-np.inf, np.inf])) for pair in ends))
+        value = on_intervals(*(Interval(*np.nextafter(pair, [-np.inf, np.inf])) for pair in ends))
         return arb(float(value.lo)).union(arb(float(value.hi)))
 
     calls = sum(node.operator.arb_calls(*node.numbers) for node in walk([op.template]))
     return Operator(
         name=op.kind,
-        arity=KINDS[op.kind][1] + len(op.template.variables) - 1,
+        arity=len(op.template.variables) + 1,
         sample=partial(_SAMPLERS[op.kind], op),
-        enclose=enclose,
+        enclose=on_intervals,
         expand=expand,
         ball=ball,
         arb_calls=lambda: _EVALUATIONS * (1 + calls),
@@ -212,10 +232,10 @@ def _sample_root(op: Equation, *args: Floats) -> Floats:
     return roots.reshape(shape)
 
 
-def _sample_secant(op: Equation, x: Floats, *args: Floats) -> Floats:
+def _sample_secant(op: Equation, x: Floats, root: Floats, *parameters: Floats) -> Floats:
     """Near the root, where the quotient is mostly rounding, it gives NaN."""
-    step = x - _sample_root(op, *args)
-    return np.where(abs(step) > 1e-9 * abs(x), op.sample(x, *args[2:]) / step, np.nan)
+    step = x - root
+    return np.where(abs(step) > 1e-9 * abs(x), op.sample(x, *parameters) / step, np.nan)
 
 
 _SAMPLERS: dict[str, Callable[..., Floats]] = {

@@ -16,6 +16,7 @@ from netwright.rigor.roundoff import quiet
 
 MAX_ITERATES = 64  # of one root
 _ROUNDS, _CELLS = 20, 48  # of bisection, and the cells that each round cuts
+_LEAST_SAVING = 4  # in an exponent, for which a cap is worth its units
 _SLACK = 0.1  # the share of its width by which the range of a root may be too wide
 
 
@@ -57,7 +58,23 @@ class Secants:
 
     @cached_property
     def secant(self) -> Expr:
-        return implicit.secant(self.root, self.between_ends(self.iterate(0)))
+        return implicit.secant(self.root, self.between_ends(self.iterate(0)), self.caps)
+
+    def residual(self, x: Expr) -> Expr:
+        """F(x), with its caps."""
+        return implicit.residual(self.secant, x)
+
+    @cached_property
+    def caps(self) -> dict[Expr, int]:
+        """Proved bounds at the root on the exponents that are far larger elsewhere in `span`."""
+        ranges, caps = self.ranges, {}
+        spans = [self.span, *map(ranges.tight, self.root.args[2:])]
+        sweep = self.between_ends(self.iterate(0))
+        for power, exponent in implicit.exponents(self.root, sweep).items():
+            cap = implicit.least_cap(self.root, power, spans)
+            if cap is not None and ranges.seen(exponent)[1] > cap + _LEAST_SAVING:
+                caps[power] = cap
+        return caps
 
     @cached_property
     @quiet

@@ -142,10 +142,12 @@ class Correction(_Unrolled):
         self._weight = Fraction((1 - contraction) / slope)
         between = secants.between_ends(guess)
         x = root.in_normal_form(between)
-        written = add([(implicit.residual(root.node, x), self._weight)])
+        written = add([(secants.residual(x), self._weight)])
         step = root.in_normal_form(written)
         super().__init__(node, [x, step, *([earlier] if earlier else [])], root)
-        self.mentions = root.node, guess, secants.iterate(0), secants.secant
+        exponents = implicit.exponents(root.node, root.node)
+        self._caps = {exponents[power]: cap for power, cap in secants.caps.items()}
+        self.mentions = root.node, guess, secants.iterate(0), secants.secant, *self._caps
         self.equations = (between, x), (written, step)
         spare, for_x = 0.99 * (ratio - contraction) * distance, 0.01 if x is guess else 0.2
         self._allowances = [for_x * spare, (1 - for_x) * spare, distance]
@@ -163,12 +165,13 @@ class Correction(_Unrolled):
         return self._allowances[k] * (2.0 if k == 2 else 1.8)
 
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
-        root, guess, sweep, _ = map(witness.row, self.mentions)
+        root, guess, sweep = map(witness.row, self.mentions[:3])
         return {
             "rule": "correction",
             "root": root,
             "guess": guess,
             "sweep": sweep,
+            "caps": [[witness.row(exponent), cap] for exponent, cap in self._caps.items()],
             "weight": str(self._weight),
             "limit": self._limit,
             "allowances": self._allowances,
