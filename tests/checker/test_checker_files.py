@@ -255,7 +255,8 @@ def test_values_may_be_stored_as_numbers(write, run):
     [
         {"box": {"x": (9.0, 1.0)}},
         {"box": {"x": (1.0, math.nan)}},
-        {"band": (-1.0, 2.0)},
+        {"band": ([-1.0], 2.0)},
+        {"band": ([1.0, 1.0], 2.0)},
         {"error_bounds": [1, 0]},
     ],
 )

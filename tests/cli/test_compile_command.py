@@ -68,7 +68,8 @@ def test_the_summary_says_when_the_claim_is_limited(cli):
 def test_a_failure_is_one_line_and_harms_no_file(cli, tmp_path, arguments, status, cause):
     path = tmp_path / "f.onnx"
     path.write_text("earlier")
-    code, out, err = cli("compile", "--tol", "1e-3", *arguments, "-o", path, "--json")
+    tol = [] if "--tol" in arguments else ["--tol", "1e-3"]
+    code, out, err = cli("compile", *tol, *arguments, "-o", path, "--json")
 
     assert (code, out, len(err.splitlines())) == (status, "", 1)
     assert cause in err

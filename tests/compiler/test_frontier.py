@@ -40,7 +40,7 @@ def test_a_linear_formula_has_one_point():
 def test_depths_thin_out_and_hopeless_ones_are_not_tried(monkeypatch):
     network, tried = sawtooth(40), []
 
-    def compile(*_, dtype, depth=None):
+    def compile(*_, where, dtype, depth=None):
         tried.append(depth)
         if depth:
             raise netwright.UnreachableError
@@ -85,7 +85,7 @@ def test_table_and_figure(cli, tmp_path, formula):
 )
 def test_failures(cli, monkeypatch, extra, status, words):
     monkeypatch.setitem(sys.modules, "torch", None)
-    outcome = cli(*EXP, *extra)
+    outcome = cli(*(EXP[: EXP.index("--tol")] if "--tol" in extra else EXP), *extra)
     assert outcome[:2] == (status, "")
     assert words in outcome[2]
 

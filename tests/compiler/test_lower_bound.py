@@ -16,6 +16,7 @@ from netwright.compiler.lower.kinks import Window, pieces_forced
 from netwright.constructions import sawtooth
 from netwright.formula.expr import variable
 from netwright.formula.parser import Formula
+from netwright.formula.ranges import Ranges
 from netwright.verify import count_pieces
 
 UNIT, SQUARE = {"x": (0, 1)}, {"x": (-1, 1), "y": (-1, 1)}
@@ -167,7 +168,8 @@ def test_only_points_where_every_output_is_defined_count(norm):
     box = {"x": (-1.0, 1.0)}
     roots = [Formula.parse(text, box).root for text in ("x^2", "0*sqrt(x)")]
     half = lower_bound("x^2", UNIT, 1e-6, norm=norm).pieces
-    assert 0.8 * half <= api._best(roots, roots[1:], box, 1e-6, norm).pieces <= half
+    targets = api._targets(roots, roots[1:], ranges := Ranges(box))
+    assert 0.8 * half <= api._best(targets, ranges, 1e-6, norm).pieces <= half
 
 
 def test_the_mean_is_over_the_whole_box():

@@ -9,9 +9,9 @@ import pytest
 import netwright
 from netwright import InputError, UnreachableError, verify
 
-TEXTS, BOX, TOLS = ["sin(3*x)", "exp(x)"], {"x": (0, 1)}, [1e-2, 2e-4]
+TEXTS, BOX, TOLS = ["sin(6*x)", "exp(x)"], {"x": (0, 1)}, [1e-2, 2e-4]
 X = np.linspace(0, 1, 4001)
-EXACT = np.column_stack([np.sin(3 * X), np.exp(X)])
+EXACT = np.column_stack([np.sin(6 * X), np.exp(X)])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_one_formula_given_twice_meets_the_tighter():
 
 
 def test_a_sampled_function_takes_a_list():
-    network = netwright.compile(lambda x: (math.sin(3 * float(x)), math.exp(float(x))), BOX, TOLS)
+    network = netwright.compile(lambda x: (math.sin(6 * float(x)), math.exp(float(x))), BOX, TOLS)
 
     assert (abs(network(X) - EXACT) <= TOLS).all()
 

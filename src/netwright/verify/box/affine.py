@@ -21,8 +21,9 @@ from netwright.verify.box.tape import PRODUCT, Tape
 # The columns of `Work.nodes`. SPREAD bounds the form without its centre, and NOISE its symbols.
 HEAD, TAIL, ERROR, SPREAD, NOISE, LOW, HIGH = range(7)
 # What a symbol stands for: a kink whose line is known to cross the cell, a kink whose line is not
-# known, a kink within rounding of the cell's edge, or curvature.
-CROSSING, KINK, SLIVER, CURVE = range(4)
+# known, a kink within rounding of the cell's edge, curvature, or curvature in a table whose
+# argument is nearly linear on the cell, so that a cut along its middle level halves its range.
+CROSSING, KINK, SLIVER, CURVE, LEVEL = range(5)
 
 
 class Work(NamedTuple):

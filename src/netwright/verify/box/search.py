@@ -21,6 +21,7 @@ from netwright.verify.box.affine import (
     ERROR,
     HEAD,
     HIGH,
+    LEVEL,
     LOW,
     NOISE,
     SLIVER,
@@ -180,6 +181,7 @@ def _choose(
     inputs = tape.inputs
     fixed, kinked, curved = work.nodes[node, ERROR], 0.0, 0.0
     crossing, crossings, largest = -1, 0, -1.0
+    level, steepest = -1, 0.0
     for axis in range(inputs):
         # Conditions that must hold together part ways even where each is linear.
         blame[axis] = abs(row[axis]) * work.radius[axis] * (0.1 if is_joint else 0.0)
@@ -189,7 +191,9 @@ def _choose(
         if kind == SLIVER:
             fixed += size
             continue
-        if kind == CURVE:
+        if kind == LEVEL and size > steepest:
+            level, steepest = symbol, size
+        if kind in (CURVE, LEVEL):
             curved += size
         else:
             kinked += size
@@ -224,6 +228,8 @@ def _choose(
             chosen, best = axis, merit
     if not is_finite or crossings > _MOST_CROSSINGS or kinked < curved / 2:
         crossing = -1
+    if is_joint and crossing < 0 and steepest > (kinked + curved) / 2:
+        crossing = level  # as along the edge of a domain, where a root is steep
     return chosen, crossing
 
 
@@ -333,6 +339,9 @@ def _bound_cell(tape: Tape, work: Work, back: Backward | None, corners: int) -> 
                 relaxation = relax_reciprocal(lo, hi)
             else:
                 relaxation = relax_table(tape.tables, int(tape.parameters[node]), lo, hi)
+                if symbol < len(work.kinds) and seen[1] - seen[0] > 2 * nodes[node, NOISE]:
+                    work.kinds[symbol] = LEVEL
+                    work.lines[symbol, inputs] -= seen[0] / 2 + seen[1] / 2
             slope, pivot, value, bend, fixed, least, most = relaxation
             rescale(work, node, slope, pivot, value)
             nodes[node, ERROR] += fixed
