@@ -24,10 +24,10 @@ from .identities import Facts
 from .intervals import NON_NEGATIVE, ZERO, Interval, exact, quiet, round_up
 from .ranges import Ranges
 from .taylor import Jet
-from .untrusted import Exact, require, spend, whole
+from .untrusted import Exact, Floats, require, spend, whole
 
 MAX_BITS = 1000
-_UNIT = Interval(0.0, 1.0)
+_UNIT, _FROM_ONE = Interval(0.0, 1.0), Interval(1.0, np.inf)
 
 
 def replay(facts: Facts, first: Node, last: Node, floors: Any) -> float:
@@ -79,11 +79,23 @@ def _step(node: Node, args: list[Jet]) -> Jet:
     else:
         jet = expand(node, args, 1)
     move = float(jet[1].magnitude)
-    if node.op == "pow" and not args[1].terms[1:] and args[1][0].is_within(_UNIT):
-        # The exponent stays as it is. If it is 0, then the base is not, and the power stays 1.
-        holder = expand(node, [Jet([Interval(args[0][1].magnitude)], 0), Jet([args[1][0]], 0)], 0)
-        move = min(move, float(holder[0].hi))
+    if node.op == "pow" and not args[1].terms[1:] and args[1][0].lo >= 0:
+        move = min(move, _move_of_power(node, args[0], args[1][0]))
     return _moving(jet[0], move)
+
+
+def _move_of_power(node: Node, base: Jet, exponent: Interval) -> float:
+    """For an exponent v ≥ 0 that stays as it is. Where v ≥ 1, the slope is at most v·bᵛ⁻¹."""
+    if not np.isfinite([base[0].hi, base[1].magnitude]).all():
+        return np.inf
+
+    def power(b: Floats, v: Interval) -> Interval:
+        return expand(node, [Jet([Interval(b)], 0), Jet([v], 0)], 0)[0]
+
+    move, large = base[1].magnitude, exponent.clip(_FROM_ONE)
+    if_small = power(move, exponent.clip(_UNIT)).hi
+    if_large = (large * power(base[0].hi, large - 1) * Interval(move)).hi
+    return float(np.maximum(if_small, if_large if exponent.hi > 1 else 0.0))
 
 
 def _power(base: Jet, p: Exact) -> Jet:

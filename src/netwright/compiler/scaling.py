@@ -19,7 +19,8 @@ import numpy as np
 
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.rewrites import legs_of
-from netwright.formula.expr import ONE, ZERO, Expr, add, call, constant, multiply, walk
+from netwright.formula.expr import ONE, ZERO, Expr, Term, add, call, constant, multiply, walk
+from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 
 # Spreads, as the logarithm of a sum's largest sample over its least. Past the first, the planner is
@@ -27,7 +28,7 @@ from netwright.rigor.roundoff import quiet
 _WIDE, _HOPELESS = math.log(100), 100.0
 _MAX_TERMS, _MAX_DISTRIBUTED = 64, 8
 _OF_EXPONENTIALS = ("cosh", "sinh", "sigmoid")
-_HALF = Fraction(1, 2)
+_HALF, _MINUS_ONE = Fraction(1, 2), constant(-1)
 
 Numbered = dict[Expr, Fraction]  # terms with their coefficients, or factors with their exponents
 
@@ -63,7 +64,9 @@ class Rescaler:
         """An equal node, in which every part is rewritten that is due and can be."""
         for node in walk([root], self._done):
             args = [self._done[arg] for arg in node.args]
-            result = changed = node if args == list(node.args) else self._algebra.rebuild(node, args)
+            result = changed = (
+                node if args == list(node.args) else self._algebra.rebuild(node, args)
+            )
             try:
                 result = self._rewritten(changed, was_changed=changed is not node)
             except _NoLogarithm as failure:
@@ -98,15 +101,15 @@ class Rescaler:
         spread = self._spread(total)
         if any(grow) and spread > _HOPELESS:
             return True
-        if self._is_urgent or not (all(grow) or self._are_positive(terms)):
+        if self._is_urgent or not (all(grow) or self._have_one_sign(terms)):
             return False
         # A spline takes any function of one quantity, unless that quantity is itself hard to form.
         quantity = self._algebra.chain(total)[-1]
-        if quantity.op == "pow" or (quantity.op == "mul" and self._are_positive(terms)):
+        if quantity.op == "pow" or (quantity.op == "mul" and self._have_one_sign(terms)):
             return spread > _WIDE
         if len(self._algebra.grouped(terms)) == 1:
             return False
-        return spread > _WIDE or (all(grow) and self._are_positive(terms))
+        return spread > _WIDE or (all(grow) and self._have_one_sign(terms))
 
     def _divisors(self, factors: Numbered) -> list[Expr]:
         """The factors of a product that are to go through their logarithms.
@@ -119,7 +122,8 @@ class Rescaler:
         return [
             base
             for base in found
-            if base.op != "sigmoid" and not (factors[base] == _HALF and legs_of(base, self._algebra))
+            if base.op != "sigmoid"
+            and not (factors[base] == _HALF and legs_of(base, self._algebra))
             if self._is_badly_scaled(base)
             or (is_ratio and base in growing and self._spread(base) > _WIDE)
         ]
@@ -137,15 +141,17 @@ class Rescaler:
         bases = self._algebra.factors(term)
         return any(base.variables and base.op in ("exp", *_OF_EXPONENTIALS) for base in bases)
 
-    def _are_positive(self, terms: Numbered) -> bool:
-        """Whether no term is proved able to differ in sign from the others."""
-        spans = [self._ranges.of(term) * float(np.sign(c)) for term, c in terms.items()]
+    def _signed_range(self, term: Expr, coefficient: Fraction) -> Interval:
+        return self._ranges.of(term) if coefficient > 0 else -self._ranges.of(term)
+
+    def _have_one_sign(self, terms: Numbered) -> bool:
+        spans = [self._signed_range(term, c) for term, c in terms.items()]
         return all(span.lo >= 0 for span in spans) or all(span.hi <= 0 for span in spans)
 
     def _rewritten(self, node: Expr, *, was_changed: bool) -> Expr:
         is_log_of_result = was_changed and node.op == "log" and self._has_exponential(*node.args)
         if not (self.is_due(node) or is_log_of_result):
-            return node
+            return self._multiplied_out(node) if was_changed and node.op == "mul" else node
         opened = self._in_exponentials(node)
         if opened.op == "log":
             result = self._logarithm(*opened.args)
@@ -188,44 +194,88 @@ class Rescaler:
         """The badly scaled sums, and the factors that balance them, as one exponential."""
         algebra, why = self._algebra, self._why
         factors = algebra.factors(node)
-        sums = self._divisors(factors)
-        shared = {base for total in sums for base in self._bases(total)}
-
-        def balances(base: Expr) -> bool:
-            is_wide = base.op != "add" or self._spread(base) > _WIDE
-            return is_wide and (self._grows(base) or not shared.isdisjoint(self._bases(base)))
-
-        inside = {base: factors[base] for base in sums}
+        inside = {base: factors[base] for base in self._divisors(factors)}
+        if not inside:
+            return node
+        sums, shared = list(inside), {base for total in inside for base in self._bases(total)}
         for base, p in factors.items():
-            if base in inside or not balances(base):
+            is_wide = base.op != "add" or self._spread(base) > _WIDE
+            is_akin = self._grows(base) or not shared.isdisjoint(self._bases(base))
+            if base in inside or not (base in shared or (is_wide and is_akin)):
                 continue
             terms = self._terms(base)
-            if self._are_positive(terms) or (len(terms) == 1 and p % 2 == 0):
+            is_positive = self._have_one_sign(terms) or (len(terms) == 1 and p % 2 == 0)
+            if p == 1 and 1 < len(terms) <= _MAX_DISTRIBUTED:
+                others = {other: q for other, q in factors.items() if other is not base}
+                means = (self._mean(terms, total, others) for total in sums if factors[total] == -1)
+                parts = next(filter(None, means), None)
+                if parts and (len(parts) == 2 or not is_positive):
+                    return self._distributed(node, parts)
+                if not is_positive:
+                    parts = [
+                        algebra.product([*_scaled(*t), *others.items()]) for t in terms.items()
+                    ]
+                    return self._distributed(node, parts)
+            if is_positive:
                 inside[base] = p
-            elif p == 1 and 1 < len(terms) <= _MAX_DISTRIBUTED:
-                others = [factor for factor in factors.items() if factor[0] is not base]
-                parts = [(algebra.product([(term, 1), *others]), c) for term, c in terms.items()]
-                equals = {part: self._product(part) for part, _ in parts}
-                return why.chain(node, add(parts), algebra.replace_all(add(parts), equals))
-        if not sums:
-            return node
         sizes = [(self._size(base), p) for base, p in inside.items()]
         flips = sum(p for (size, p), base in zip(sizes, inside, strict=True) if size is not base)
-        positive = multiply(sizes)
-        logarithm = self._of_factors(sizes, balancing=inside)
-        written = call("exp", add((call("log", size), p) for size, p in sizes))
+        positive, written = multiply(sizes), call("exp", _sum_of_logarithms(sizes))
         why.rule(positive, written, "logarithms", written)
-        power = why.chain(positive, written, algebra.rebuild(written, [logarithm]))
+        power = algebra.rebuild(written, [self._of_factors(sizes, balancing=inside)])
+        why.chain(positive, written, power)
         outside = [factor for factor in factors.items() if factor[0] not in inside]
-        bases, exponents = zip(*outside, (constant(-1), flips), (positive, Fraction(1)), strict=True)
-        grouped = Expr("mul", bases, tuple(map(Fraction, exponents)))
-        return why.chain(node, grouped, algebra.rebuild(grouped, [*bases[:-1], power]))
+        grouped = multiply([*outside, (_MINUS_ONE, flips), (positive, 1)])
+        return why.chain(node, grouped, algebra.replace(grouped, positive, power))
 
-    def _of_factors(self, sizes: list[tuple[Expr, Fraction]], balancing: Collection[Expr]) -> Expr:
+    def _mean(self, top: Numbered, total: Expr, others: Numbered) -> list[Expr] | None:
+        """Σ wᵢ·tᵢ over Σ tᵢ is w₀ + Σ (wᵢ − w₀)·tᵢ/Σ tᵢ, which has one share less.
+
+        These are its terms times the `others` but 1/`total`, if the terms on `top` have that form.
+        """
+        algebra, bottom = self._algebra, self._terms(total)
+        weights: dict[Expr, list[Term]] = {t: [] for t in bottom}
+        for term, c in top.items():
+            has = algebra.factors(term).items()
+            fits = [t for t in bottom if algebra.factors(t).items() <= has]
+            if not fits:
+                return None
+            t = max(fits, key=lambda t: (len(algebra.factors(t)), t.key))
+            weights[t].append((algebra.product([(term, 1), (t, -1)]), c / bottom[t]))
+        if not all(weights.values()):
+            return None
+        (_, first), *rest = (
+            (t, algebra.sum(weights[t])) for t in sorted(bottom, key=lambda t: t.key)
+        )
+        parts = [algebra.product([(first, 1), *others.items(), (total, 1)])]
+        for t, weight in rest:
+            lead = algebra.sum([(weight, 1), (first, -1)])
+            share = algebra.product([*_scaled(t, bottom[t]), *others.items()])
+            parts.append(multiply([(lead, 1), (share, 1)]))
+        return parts
+
+    def _distributed(self, node: Expr, parts: list[Expr]) -> Expr:
+        """`node` is the sum of `parts`, which are rewritten one by one."""
+        written = add((part, 1) for part in parts)
+        equals = {part: self.rewrite(part) for part in parts}
+        return self._why.chain(node, written, self._algebra.replace_all(written, equals))
+
+    def _multiplied_out(self, node: Expr) -> Expr:
+        """T·(a/T + L) = a + T·L, where the sum is a logarithm that was taken apart here."""
+        algebra, factors = self._algebra, self._algebra.factors(node)
+        for total in (base for base, p in factors.items() if p == 1 and base.op == "add"):
+            terms, others = self._terms(total), [f for f in factors.items() if f[0] is not total]
+            inverse = {(base, -p) for base, p in others if base.variables}
+            opened = [(t, c) for t, c in terms.items() if inverse <= algebra.factors(t).items()]
+            if inverse and opened and any(term.op == "log1pexp" for term in terms):
+                parts = [(algebra.sum(t for t in terms.items() if t not in opened), 1), *opened]
+                return algebra.sum((algebra.product([(part, 1), *others]), c) for part, c in parts)
+        return node
+
+    def _of_factors(self, sizes: list[Term], balancing: Collection[Expr]) -> Expr:
         """Σ exponent·log(factor), for positive factors."""
         logarithms = {call("log", size): self._logarithm(size, balancing) for size, _ in sizes}
-        written = add((call("log", size), p) for size, p in sizes)
-        return self._algebra.replace_all(written, logarithms)
+        return self._algebra.replace_all(_sum_of_logarithms(sizes), logarithms)
 
     def _logarithm(self, node: Expr, balancing: Collection[Expr] = ()) -> Expr:
         """log(node) for a positive node, which is a factor of a product beside `balancing`."""
@@ -240,23 +290,22 @@ class Rescaler:
         if self._is_badly_scaled(node) and len(self._terms(node)) > 1:
             return self._of_sum(node, balancing)
         factors = algebra.factors(node)
-        sizes = [(self._size(base), p) for base, p in factors.items() if base is not constant(-1)]
+        sizes = [(self._size(base), p) for base, p in factors.items() if base is not _MINUS_ONE]
         if sizes == [(node, 1)] or len(self._terms(node)) > 1:
             self._side(node)
             return plain
-        written = add((call("log", size), p) for size, p in sizes)
-        return self._why.chain(plain, written, self._of_factors(sizes, factors))
+        return self._why.chain(plain, _sum_of_logarithms(sizes), self._of_factors(sizes, factors))
 
     def _of_sum(self, total: Expr, balancing: Collection[Expr]) -> Expr:
         algebra, plain, terms = self._algebra, call("log", total), self._terms(total)
-        less = {term: c for term, c in terms.items() if (self._ranges.of(term) * float(np.sign(c))).lo < 0}
-        if less and (len(less) == len(terms) or not self._are_positive(less)):
+        less = {t: c for t, c in terms.items() if self._signed_range(t, c).lo < 0}
+        if len(less) == len(terms) or not self._have_one_sign(less):
             self._side(total)
             return plain
-        pivots = [term for term in terms if set(self._bases(term)) <= set(balancing)]
+        pivots = [t for t in terms if balancing and set(self._bases(t)) <= set(balancing)]
         if less:
             part = [term for term in terms if term not in less]
-        elif pivots and balancing:
+        elif pivots:
             part = [max(pivots, key=lambda term: (len(list(self._bases(term))), term.key))]
         else:
             part = self._half(terms)
@@ -271,7 +320,7 @@ class Rescaler:
                 self._side(total)
                 return plain
             rule, parts = "log difference", (first, call("log", rest))
-        elif (pivots and balancing) or len(algebra.grouped({a: _HALF, b: _HALF})) == 1:
+        elif pivots or self._are_alike(*logarithms.values()):
             rule, parts = "log sum", (first, call("log1pexp", lead))
         else:
             rest = call("log1pexp", add([(call("abs", lead), -1)]))
@@ -279,13 +328,18 @@ class Rescaler:
         written = self._why.rule(plain, add((each, 1) for each in parts), rule, a, b)
         return self._why.chain(plain, written, algebra.replace_all(written, logarithms))
 
+    def _are_alike(self, a: Expr, b: Expr) -> bool:
+        """Whether a maximum of two logarithms would hide that they share a quantity or a factor."""
+        if len(self._algebra.grouped({a: _HALF, b: _HALF})) == 1:
+            return True
+        varying = [term for total in (a, b) for term in self._terms(total) if term.variables]
+        return bool(set.intersection(*(set(self._bases(term)) for term in varying)))
+
     def _half(self, terms: Numbered) -> list[Expr]:
-        """About half of the terms. Functions of one quantity stay together, as do plain variables."""
-        groups = [[term for term, _ in group] for group in self._algebra.grouped(terms).values()]
+        """About half of the terms. The linear ones stay together, as do those of one quantity."""
         linear = [term for term in terms if term.op == "var" or not term.variables]
-        groups = [linear, *(group for group in groups if group[0] not in linear or group[1:])]
-        groups = [[term for term in group if term not in linear or group is linear] for group in groups]
-        groups = [group for group in groups if group]
+        others = self._algebra.grouped({t: c for t, c in terms.items() if t not in linear})
+        groups = [linear] * bool(linear) + [[t for t, _ in group] for group in others.values()]
         if len(groups) == 1:
             groups = [[term] for term in groups[0]]
         return [term for group in groups[: (len(groups) + 1) // 2] for term in group]
@@ -312,6 +366,15 @@ class Rescaler:
         if side := self._ranges.sign(node):
             return side
         raise _NoLogarithm(node)
+
+
+def _sum_of_logarithms(sizes: list[Term]) -> Expr:
+    return add((call("log", size), p) for size, p in sizes)
+
+
+def _scaled(term: Expr, coefficient: Fraction) -> list[Term]:
+    """A term as two factors."""
+    return [(constant(coefficient), Fraction(1)), (term, Fraction(1))]
 
 
 def _exponentials(op: str, u: Expr) -> Expr:

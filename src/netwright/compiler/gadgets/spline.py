@@ -47,23 +47,29 @@ _MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is
 
 
 class SplineGadget(Gadget):
-    """`node` as a spline of `base`."""
+    """`node` as a spline of `base`. It is flat below `floor`, where its first curved piece starts."""
 
     def __init__(
-        self, node: Expr, base: Expr, ranges: SignedRanges, error: float, steep: bool
+        self,
+        node: Expr,
+        base: Expr,
+        ranges: SignedRanges,
+        error: float,
+        steep: bool,
+        floor: float = -math.inf,
     ) -> None:
         super().__init__(node, [base], ranges)
         self._steep = steep  # whether the slope may be infinite somewhere
-        span = ranges.tight(base)
+        self._span = span = ranges.tight(base)
         most = _MOST_PIECES + _PIECES_A_TERM * len(node.args)
-        self._designer = Designer(self._sample, float(span.lo), float(span.hi), most)
+        self._designer = Designer(self._sample, max(float(span.lo), floor), float(span.hi), most)
         self.survey = self._designer.survey(RATIONAL, error)
 
     def _sample(self, x: Floats) -> Floats:
         return sample(self.node, {self.args[0]: x})
 
     def span(self, k: int) -> Interval:
-        return Interval(self._designer.lo, self._designer.hi)
+        return self._span
 
     def extent(self) -> tuple[float, float]:
         """Samples of the box may miss the stretch of the argument on which the node changes."""
@@ -178,6 +184,13 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
         return
     if error < _BELOW_ROUNDING * max(map(abs, algebra.ranges.seen(node))):
         return
+    if node.op == "log" and (kink := node.args[0]).op == "max" and kink.args[1].op == "const":
+        # A unit for this kink would round by more than a low floor is high.
+        base, floor = kink.args[0], float(kink.args[1].numbers[0])
+        if 0 < floor < float(algebra.ranges.tight(base).hi) < math.inf:
+            curve = SplineGadget(node, base, algebra.ranges, error, False, floor)
+            if curve.survey is not None:
+                yield curve
     tried = dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]])
     for base in tried:
         if base.op == "add" and len(base.args) == 1 and base.args[0] in tried:
