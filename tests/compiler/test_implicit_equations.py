@@ -19,6 +19,18 @@ QUICK = {
         lambda y: brentq(lambda x: x * exp(x) - y, 0, 3),
     ),
     "quadratic": (*QUADRATIC, {"tol": 1e-2}, lambda b, c: (np.sqrt(b * b + 4 * c) - b) / 2),
+    "two cases": (
+        "solve(where(y > 1, x^3, x) = y, x, -1, 3)",
+        {"y": (0.5, 8)},
+        {"tol": 1e-2},
+        lambda y: min(y, y ** (1 / 3)),
+    ),
+    "in a branch": (
+        "where(y > 1, solve(x^2 = y, x, 0.5, 3), y)",
+        {"y": (-1, 4)},
+        {"tol": 1e-2},
+        lambda y: y if y <= 1 else y**0.5,
+    ),
     "moving ends": (
         "solve(x^2 + b*x = c, x, 0, c/b)",
         {"b": (1, 3), "c": (1, 5)},

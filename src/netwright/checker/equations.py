@@ -34,6 +34,29 @@ def holding(nodes: Sequence[Any], unknown: Any) -> set[Any]:
     return found
 
 
+def cases(graph: Builder, residual: Any, unknown: Any) -> list[Any]:
+    """A condition that is free of the unknown, and the residuals where it holds and where not.
+
+    There are none unless all the outermost branches that hold the unknown have that one condition.
+    """
+    nodes = graph.nodes(residual)
+    moving, outer = holding(nodes, unknown), {residual}
+    for node in reversed(nodes):
+        if node in outer and node.op != "where":
+            outer.update(node.args)
+    branches = {node for node in outer & moving if node.op == "where"}
+    if len(found := list({node.args[0] for node in branches})) != 1 or found[0] in moving:
+        return []
+    for taken in (1, 2):
+        done = {unknown: unknown}
+        for node in (node for node in nodes if node in moving and node is not unknown):
+            args = [done.get(arg, arg) for arg in node.args]
+            is_decided = node in branches
+            done[node] = args[taken] if is_decided else graph.rebuild(node.op, args, node.numbers)
+        found.append(done[residual])
+    return found
+
+
 def separated(graph: Builder, residual: Any, unknown: Any) -> tuple[Any, list[Any]]:
     """The template of a residual that holds the unknown, and its parameters."""
     residual = _divided(graph, residual, unknown)

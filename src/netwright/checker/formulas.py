@@ -225,6 +225,10 @@ class Graph:
         """The value of the unknown between `lo` and `hi` at which the residual is zero."""
         if unknown not in walk([residual]):
             raise BadFile("an equation does not hold its unknown")
+        if cases := equations.cases(self, residual, unknown):
+            return self.call(
+                "where", cases[0], *(self.solve(f, unknown, lo, hi) for f in cases[1:])
+            )
         template, parameters = equations.separated(self, residual, unknown)
         return self.implicit("solve", template, [lo, hi, *parameters])
 
@@ -256,7 +260,8 @@ class Graph:
     def residual(self, root: Node, s: Node) -> Node:
         """The left side less the right side of a root's equation, at s."""
         assert root.equation is not None
-        return equations.substituted(self, root.equation.template, [s, *root.args[2:]])
+        node: Node = equations.substituted(self, root.equation.template, [s, *root.args[2:]])
+        return node
 
     def bracket(self, root: Node) -> list[Node]:
         """Nodes that show a root to be defined: "unique", HI − LO, F(LO) and F(HI)."""

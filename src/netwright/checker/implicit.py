@@ -140,7 +140,7 @@ class Cells:
             return np.where(signs[k] > 0, value.hi, -value.lo)
 
         def accuracy(ends: Floats) -> Floats:
-            return np.tile(ends[1, count:] - ends[1, :count], 2) * _SHARPNESS
+            return np.tile((ends[1, count:] - ends[1, :count]) * _SHARPNESS, 2)
 
         outer = np.append(self.span.lo, self.span.hi)
         ends = np.array([outer, np.where(is_known, np.append(self.hi.lo, self.lo.hi), outer)])

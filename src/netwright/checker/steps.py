@@ -217,7 +217,8 @@ def _floored_power(g: _Gadget) -> Lemma:
 
 def _floor(g: _Gadget) -> Lemma:
     """A node as one in which some parts are kept above zero. `floors` bounds the difference."""
-    error = floors.replay(g.facts, g.node, *g.args, g.record["floors"])
+    (arg,) = g.args
+    error = floors.replay(g.facts, g.node, arg, g.record["floors"])
     return Lemma(Part(g.signals[0].form, error), constant_gains([1.0]))
 
 
@@ -421,7 +422,8 @@ def _capped(facts: Facts, root: Node, rows: Any) -> Node:
         spend(cost(walk([root.equation.template]), 1, 0))
         (value,) = evaluate([root.equation.template], given | {power: above_cap}, 0)
         require(value[0].clearance > 0, "a cap may move a root")
-    return equations.capped(graph, root.equation.template, caps)
+    template: Node = equations.capped(graph, root.equation.template, caps)
+    return template
 
 
 def _correction(g: _Gadget) -> Lemma:

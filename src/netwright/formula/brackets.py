@@ -40,6 +40,13 @@ def check_roots(formula: Formula, ranges: Ranges) -> list[str]:
     return [formula.quote(node) for node in roots if not _Bracket(node, formula, ranges).check()]
 
 
+@quiet
+def failures(root: Expr, ranges: Ranges) -> int:
+    """At how many samples a root's ends are in the wrong order, or do not differ in sign."""
+    width, first, last = map(ranges.samples, implicit.bracket(root)[1:])
+    return int((~(np.sign(first) * np.sign(last) <= 0) | (width < 0)).sum())
+
+
 class _Bracket:
     def __init__(self, root: Expr, formula: Formula, ranges: Ranges) -> None:
         self._root, self._ranges, self._quote = root, ranges, formula.quote(root)

@@ -19,7 +19,7 @@ from netwright.checker import equations, formulas
 from netwright.checker.implicit import KINDS, narrowed
 from netwright.errors import InputError
 from netwright.formula.evaluate import enclose, sample
-from netwright.formula.expr import Expr, add, constant, multiply, variable, walk
+from netwright.formula.expr import Expr, add, call, constant, multiply, variable, walk
 from netwright.formula.operators import Operator, Tabulated
 from netwright.rigor.conversion import jet_from_checker, jet_to_checker
 from netwright.rigor.interval import Interval
@@ -63,7 +63,7 @@ class Equation(Tabulated):
 class _Builder:
     """The constructors of `checker.equations`, for this graph."""
 
-    constant, add, multiply = map(staticmethod, (constant, add, multiply))
+    constant, add, multiply = staticmethod(constant), staticmethod(add), staticmethod(multiply)
 
     @staticmethod
     def slot(number: int) -> Expr:
@@ -94,11 +94,13 @@ def solve(residual: Expr, unknown: Expr, lo: Expr, hi: Expr, name: str = "s") ->
         raise InputError(f"the equation does not contain {name}; name its unknown after it")
     if unknown.name in lo.variables | hi.variables:
         raise InputError(f"the range of {name} depends on {name}; give ends that are free of it")
+    if cases := equations.cases(_BUILDER, residual, unknown):
+        return call("where", cases[0], *(solve(f, unknown, lo, hi, name) for f in cases[1:]))
     template, parameters = equations.separated(_BUILDER, residual, unknown)
     if any(node.operator.is_piecewise for node in walk([template])):
         raise InputError(
             f"the equation has a branch that depends on {name}, so it may jump; write that part "
-            "with max, min and abs"
+            "with max, min and abs, or put the condition outside solve"
         )
     # The order of the parameters does not depend on which unknown was used.
     ordered = sorted(parameters, key=lambda node: node.key)
@@ -222,14 +224,14 @@ def bracketed_root(function: Callable[[Any], Any], lo: Any, hi: Any) -> Floats:
         return np.broadcast_to(function(points.reshape(shape)), shape).ravel()[k].astype(float)
 
     roots, is_crossed = _search(g, ends)
-    return np.where(is_crossed, roots, np.nan).reshape(shape)
+    return np.reshape(np.where(is_crossed, roots, np.nan), shape)
 
 
 def _sample_root(op: Equation, *args: Floats) -> Floats:
     shape = np.broadcast_shapes(*map(np.shape, args))
     lo, hi, *parameters = (np.broadcast_to(arg, shape).ravel() for arg in args)
     roots, _ = _search(lambda x, k: op.sample(x, *(p[k] for p in parameters)), np.array([lo, hi]))
-    return roots.reshape(shape)
+    return np.reshape(roots, shape)
 
 
 def _sample_secant(op: Equation, x: Floats, root: Floats, *parameters: Floats) -> Floats:

@@ -95,7 +95,8 @@ class Secants:
             values = values * side
             if turn >= _ROUNDS // 2:  # only the sign is worth a long search
                 return np.asarray(least / 16 - values.lo)
-            return np.maximum(1 - values.lo / floor, np.nan_to_num(values.hi / ceiling) - 1)
+            above = np.nan_to_num(values.hi / ceiling) - 1
+            return np.asarray(np.maximum(1 - values.lo / floor, above))
 
         self._narrow(node, [self.iterate(0)], excess, 3 * _ROUNDS)
         return ranges.of(node)
