@@ -221,7 +221,8 @@ def bracketed_root(function: Callable[[Any], Any], lo: Any, hi: Any) -> Floats:
 
     def g(x: Floats, k: Any) -> Floats:
         points[k] = x  # the function holds its parameters, so it takes all points at once
-        return np.broadcast_to(function(points.reshape(shape)), shape).ravel()[k].astype(float)
+        values = np.broadcast_to(function(points.reshape(shape)), shape)
+        return np.asarray(values.ravel()[k], np.float64)
 
     roots, is_crossed = _search(g, ends)
     return np.reshape(np.where(is_crossed, roots, np.nan), shape)
