@@ -2,12 +2,15 @@
 
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from netwright.errors import InputError
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class FormulaCommand(click.Command):
@@ -53,7 +56,7 @@ def _tolerance(_: object, __: object, values: tuple[str, ...]) -> float | None:
     return tol
 
 
-def one_tolerance(help: str, *, required: bool = False) -> Any:
+def one_tolerance(help: str, *, required: bool = False) -> Callable[[_Command], _Command]:
     """--tol, for a command that takes one number."""
     return click.option(
         "--tol", metavar="FLOAT", multiple=True, required=required, callback=_tolerance, help=help

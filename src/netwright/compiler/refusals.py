@@ -44,7 +44,11 @@ def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> Unreach
     if request.rtol:
         asked = f"a relative tolerance of {request.rtol:g}"
     failed = f"{asked} was not proved{units} in {name}, rounding included"
-    looser = "" if best is None else f", or raise the tolerance: {_reach(best, request)}"
+    looser = (
+        ""
+        if best is None
+        else f", or raise the tolerance: {_reach(best, failure.is_least, request)}"
+    )
     if found:
         spread = max(float(np.ptp(request.ranges.samples(root))) for root in request.roots)
         if best is None or not best < spread / 8:  # any larger is hardly better than a constant
@@ -73,7 +77,7 @@ def _listed(tols: Sequence[float]) -> str:
     return ",".join(f"{tol:g}" for tol in tols)
 
 
-def _reach(best: float, request: Request) -> str:
+def _reach(best: float, is_least: bool, request: Request) -> str:
     limits, tols = request.limits(), [best]
     is_plain = request.roots and request.activation == "relu" and not request.rtol
     if request.proportions and request.tol:
@@ -81,7 +85,7 @@ def _reach(best: float, request: Request) -> str:
         tols = [max(tol, best) for tol in request.proportions]
         if not (is_plain and attempt(request.with_tols(tols))):
             tols = request.scaled(best)
-    elif is_plain:
+    elif is_plain and is_least:
         return (
             f"with these constructions{limits and ' and '}{limits}, the best possible is {best:g}"
         )

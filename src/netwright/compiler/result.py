@@ -73,17 +73,22 @@ class TooTight(Exception):
 class Unmet(UnreachableError):
     """No network was proved. `compile` restates this in terms of the user's request.
 
-    `best` is a tolerance that was met, as the user would give it. With `overflows`, some value was
-    past the range of the dtype.
+    `best` is a tolerance that was met, as the user would give it. If it `is_least`, half of it was
+    not. With `overflows`, some value was past the range of the dtype.
     """
 
     def __init__(
-        self, dtype: np.dtype[Any], best: float | None = None, *, overflows: bool = False
+        self,
+        dtype: np.dtype[Any],
+        best: float | None = None,
+        *,
+        overflows: bool = False,
+        is_least: bool = False,
     ) -> None:
         cause = "its values overflow" if overflows else "rounding leaves no room for the tolerance"
         looser = "" if best is None else f", or raise the tolerance: {best:g} can be met"
         super().__init__(f"{cause}; {rounding_remedy(dtype)}{looser}")
-        self.best, self.overflows = best, overflows
+        self.best, self.overflows, self.is_least = best, overflows, is_least
 
 
 class OverBudget(Exception):

@@ -19,6 +19,7 @@ from netwright.formula.expr import Expr, walk
 from netwright.rigor.roundoff import TINY
 
 _SMALL = 24  # units; a deep network up to this size may lose to the best shallow one
+_QUICK = 200  # units; a network up to this size is found quickly at any tolerance
 
 
 def search(request: Request) -> Compiled:
@@ -30,12 +31,12 @@ def search(request: Request) -> Compiled:
         try:
             return paths.best(request)
         except TooTight as failure:
-            best = _best_tolerance(paths.best, request, failure.floor)
+            unmet = _best_tolerance(paths.best, request, failure.floor)
     except OverflowError:
         raise Unmet(request.dtype, overflows=True) from None
     except TooDense:
         raise UnreachableError("the network takes too many weights; split the formula") from None
-    raise Unmet(request.dtype, best)
+    raise unmet
 
 
 def attempt(request: Request) -> Compiled | None:
@@ -176,25 +177,30 @@ def _is_polygonal(root: Expr) -> bool:
     )
 
 
-def _best_tolerance(path: Path, request: Request, hint: float) -> float | None:
-    """A tolerance of two digits that does compile, within a factor 2 of one that does not."""
+def _best_tolerance(path: Path, request: Request, hint: float) -> Unmet:
+    """The failure, with a tolerance of two digits that does compile.
+
+    Large networks are slow to find near the limit that rounding sets, so the search starts above
+    that. While they are small, it goes on to within a factor 2 of a tolerance that fails.
+    """
     share, largest = request.share, request.largest / request.share
-    failed, hint, met = max(request.tol / share, TINY), hint / share, math.inf
-    for turn in range(16):
-        if met <= 2 * failed or failed > max(largest, 1.0):
+    failed, met, units = max(request.tol / share, TINY), math.inf, 0
+    hint, start = hint / share, largest * float(np.finfo(request.dtype).eps) ** (2 / 3)
+    for _ in range(16):
+        if met <= 2 * failed or units > _QUICK or failed > max(largest, 1.0):
             break
+        hint = hint if math.isfinite(hint) else 0.0
         if met < math.inf:
-            trial = max(math.sqrt(failed) * math.sqrt(met), met / 2.0**turn)
+            trial = math.sqrt(max(failed, min(hint, met) / 4)) * math.sqrt(met)
         else:
-            trial = max(hint if math.isfinite(hint) else 0.0, failed * 2.0 ** (turn + 1) / 1.1)
+            trial = max(hint, start, 16 * failed)
         trial = float(f"{trial * 1.05:.1e}")
         try:
-            path(replace(request, tol=trial * share))
-            met = trial
+            units, met = path(replace(request, tol=trial * share)).units, trial
         except TooTight as failure:
             failed, hint = trial, failure.floor / share
         except UnreachableError:
             failed = trial
         except UndecidedError:  # slow, and no sign that a larger tolerance would help
             break
-    return met if met < math.inf else None
+    return Unmet(request.dtype, met if met < math.inf else None, is_least=met <= 2 * failed)

@@ -126,4 +126,4 @@ class Region:
             ends = np.where(is_up, limits.hi[:, None], limits.lo[:, None])
             corners = self.drawn_in(np.where(is_moved, ends, corners), corners)
         found = np.column_stack([anchors[:, 0], edge, inner[:, ::2], corners])
-        return np.clip(found, limits.lo[:, None], limits.hi[:, None])
+        return np.asarray(np.clip(found, limits.lo[:, None], limits.hi[:, None]))

@@ -18,6 +18,7 @@ from netwright.errors import UnreachableError
 from netwright.formula.definedness import conditions
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ONE, PI, ZERO, Expr, Term, add, call, multiply, substitute, walk
+from netwright.formula.implicit import is_root
 from netwright.formula.operators import OPERATORS
 from netwright.formula.ranges import Ranges
 from netwright.rigor.interval import Interval
@@ -75,6 +76,11 @@ class Lowering:
             lead = self._algebra.sum([(node.args[0], 1), (node.args[1], -1)])
             excess = self._curve(call("max", lead, ZERO), lead)
             return combine([(self.form(node.args[1]), _ONE), (excess, _ONE)])
+        if is_root(node):
+            raise UnreachableError(
+                "the root of an equation in several quantities is built only from ReLUs; leave out "
+                "`activation`, or fix all but one of the equation's variables"
+            )
         if floored := floored_power(node, self._algebra, self._tol / 16):
             form = self.form(floored.near)
             return ApproximateForm(form.terms, form.constant, round_up(form.slip + floored.slack))

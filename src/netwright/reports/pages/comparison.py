@@ -115,7 +115,7 @@ def _allowed(claim: Certificate, output: int, sizes: Floats) -> Floats:
     allowed = np.full(sizes.shape, claim.error_bounds[output])
     if claim.rtol is None:
         return allowed
-    return np.fmin(allowed, claim.atols[output] + claim.rtol * sizes)
+    return np.asarray(np.fmin(allowed, claim.atols[output] + claim.rtol * sizes))
 
 
 def _excess(claim: Certificate, errors: Interval, allowed: Floats) -> Floats:
