@@ -18,7 +18,6 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.compiler.algebra import Algebra
-from netwright.compiler.rewrites import legs_of
 from netwright.formula.expr import ONE, ZERO, Expr, Term, add, call, constant, multiply, walk
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
@@ -26,6 +25,7 @@ from netwright.rigor.roundoff import quiet
 # Spreads, as the logarithm of a sum's largest sample over its least. Past the first, the planner is
 # offered the logarithms. Past the second there is no other way, if the terms are exponentials.
 _WIDE, _HOPELESS = math.log(100), 100.0
+_WIDE_IF_QUADRATIC = math.log(1e4)  # since squares and products are cheap at any accuracy
 _MAX_TERMS, _MAX_DISTRIBUTED = 64, 8
 _OF_EXPONENTIALS = ("cosh", "sinh", "sigmoid")
 _HALF, _MINUS_ONE = Fraction(1, 2), constant(-1)
@@ -103,6 +103,9 @@ class Rescaler:
             return True
         if self._is_urgent or not (all(grow) or self._have_one_sign(terms)):
             return False
+        powers = {p for term in varying for p in self._algebra.factors(term).values()}
+        if not any(grow) and powers <= {1, 2} and spread < _WIDE_IF_QUADRATIC:
+            return False
         # A spline takes any function of one quantity, unless that quantity is itself hard to form.
         quantity = self._algebra.chain(total)[-1]
         if quantity.op == "pow" or (quantity.op == "mul" and self._have_one_sign(terms)):
@@ -115,6 +118,7 @@ class Rescaler:
         """The factors of a product that are to go through their logarithms.
 
         Beside those that are badly scaled, that is a large one which cancels another's growth.
+        A square root has gadgets of its own, whose size grows only slowly with the spread.
         """
         found = [base for base, p in factors.items() if p < 0 or p.denominator > 1]
         growing = {base: p for base, p in factors.items() if self._grows(base)}
@@ -122,8 +126,7 @@ class Rescaler:
         return [
             base
             for base in found
-            if base.op != "sigmoid"
-            and not (factors[base] == _HALF and legs_of(base, self._algebra))
+            if base.op != "sigmoid" and (factors[base] != _HALF or base in growing)
             if self._is_badly_scaled(base)
             or (is_ratio and base in growing and self._spread(base) > _WIDE)
         ]

@@ -166,7 +166,7 @@ class Gadget(ABC):
         return [self.span(k) for k in range(len(self.args))]
 
     def extent(self) -> tuple[float, float]:
-        """About the least and the largest value of the node; if it seems 0, those that it may take."""
+        """About the range of the node. One that is 0 on every sample has its proved range."""
         (lo, hi), span = self.ranges.seen(self.node), self.ranges.of(self.node)
         if lo or hi:
             return lo, hi

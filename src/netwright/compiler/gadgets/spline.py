@@ -47,7 +47,7 @@ _MOST_PIECES, _PIECES_A_TERM = 6000, 40  # past this, building from the parts is
 
 
 class SplineGadget(Gadget):
-    """`node` as a spline of `base`. It is flat below `floor`, where its first curved piece starts."""
+    """`node` as a spline of `base`. It is flat below `floor`."""
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class SplineGadget(Gadget):
         return [self._sampled.gain(span.lo, span.hi, errors[0])]
 
     def _uncertainty(self) -> float:
-        """How far rounding keeps an enclosure from the node at a point. No gap is proved smaller."""
+        """What rounding adds to an enclosure of the node. No gap is proved to be smaller."""
         assert self.survey is not None
         knots = self.survey.knots
         middles = (knots[:-1] / 2 + knots[1:] / 2)[:: 1 + len(knots) // 16]
