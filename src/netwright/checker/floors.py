@@ -99,7 +99,7 @@ def _move_of_power(node: Node, base: Jet, exponent: Interval) -> float:
 
 
 def _power(base: Jet, p: Exact) -> Jet:
-    power = base**p
+    power: Jet = base**p
     if not base.terms[1:]:
         return power
     move = float(power[1].magnitude)

@@ -13,6 +13,7 @@ import numpy as np
 
 from netwright.compiler.algebra import Algebra, parity
 from netwright.formula.expr import PI, Expr, add, call, constant, multiply, substitute
+from netwright.formula.ranges import LONG_CHAIN
 
 _MAX_FACTORED = 60  # terms
 _HALF = Fraction(1, 2)
@@ -84,10 +85,15 @@ def power_of_root(node: Expr, algebra: Algebra) -> Iterator[Expr]:
             yield Expr("mul", (Expr("mul", (total,), (_HALF,)),), (2 * power,))
 
 
+def _is_left_alone(total: Expr, algebra: Algebra) -> bool:
+    """A sum in one quantity is a spline, and a long loop has too many ways to regroup its sums."""
+    return len(algebra.chain(total)) > 1 or algebra.ranges.height(total) > LONG_CHAIN
+
+
 def factor_out(node: Expr, algebra: Algebra) -> Iterator[Expr]:
     """ab + ac + d = a(b + c) + d."""
     terms = algebra.terms(node) if node.op == "add" else {}
-    if len(algebra.chain(node)) > 1 or not 1 < len(terms) <= _MAX_FACTORED:
+    if _is_left_alone(node, algebra) or not 1 < len(terms) <= _MAX_FACTORED:
         return
     parts = {term: algebra.factors(term) for term in sorted(terms, key=lambda t: t.key)}
     counts = Counter((a, p > 0) for f in parts.values() for a, p in f.items() if a.variables)
@@ -117,7 +123,7 @@ def as_squares(node: Expr, algebra: Algebra) -> Iterator[Expr]:
 
     This is Lagrange's reduction, in exact arithmetic.
     """
-    if node.op != "add" or len(algebra.chain(node)) > 1:
+    if node.op != "add" or _is_left_alone(node, algebra):
         return
     rest: list[tuple[Expr, Fraction | int]] = []
     matrix: dict[Expr, _Affine] = defaultdict(lambda: defaultdict(Fraction))

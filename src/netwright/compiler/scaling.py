@@ -157,7 +157,7 @@ class Rescaler:
             return self._multiplied_out(node) if was_changed and node.op == "mul" else node
         opened = self._in_exponentials(node)
         if opened.op == "log":
-            result = self._logarithm(*opened.args)
+            result = self._logarithm(opened.args[0])
         elif opened.op == "pow":  # the normal form has no other power of a positive base
             self._side(opened.args[0])
             result = opened
@@ -271,7 +271,8 @@ class Rescaler:
             inverse = {(base, -p) for base, p in others if base.variables}
             opened = [(t, c) for t, c in terms.items() if inverse <= algebra.factors(t).items()]
             if inverse and opened and any(term.op == "log1pexp" for term in terms):
-                parts = [(algebra.sum(t for t in terms.items() if t not in opened), 1), *opened]
+                rest = algebra.sum(t for t in terms.items() if t not in opened)
+                parts = [(rest, Fraction(1)), *opened]
                 return algebra.sum((algebra.product([(part, 1), *others]), c) for part, c in parts)
         return node
 
@@ -288,13 +289,13 @@ class Rescaler:
         if node.op == "pow":
             inner = call("log", self._size(node.args[0]))
             written = multiply([(inner, 1), (node.args[1], 1)])
-            result = algebra.replace(written, inner, self._logarithm(*inner.args))
+            result = algebra.replace(written, inner, self._logarithm(inner.args[0]))
             return self._why.chain(plain, written, result)
         if self._is_badly_scaled(node) and len(self._terms(node)) > 1:
             return self._of_sum(node, balancing)
         factors = algebra.factors(node)
         sizes = [(self._size(base), p) for base, p in factors.items() if base is not _MINUS_ONE]
-        if sizes == [(node, 1)] or len(self._terms(node)) > 1:
+        if sizes == [(node, Fraction(1))] or len(self._terms(node)) > 1:
             self._side(node)
             return plain
         return self._why.chain(plain, _sum_of_logarithms(sizes), self._of_factors(sizes, factors))
