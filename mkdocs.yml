@@ -25,6 +25,7 @@ nav:
       - Does it need depth?: tutorials/theory.md
   - Guides to building networks:
       - guides/compile.md
+      - guides/published.md
       - guides/activations.md
       - guides/sampled.md
       - guides/fit.md

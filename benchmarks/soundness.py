@@ -19,7 +19,7 @@ from pathlib import Path
 from _cases import conclude
 from _faults import FAULTS
 from _mutations import specimens, trial_of
-from _requests import Request, draw, draw_small
+from _requests import Request, draw, draw_small, draw_written
 from _trials import ACCEPTED, BROKEN, CRASHED, LATE, NO_PROOF, REFUSED, REJECTED, attempt, kind_of
 
 COUNTS = {"formulas": 20_000, "mutations": 10_000}
@@ -135,6 +135,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seconds", type=float, default=3.0, help="of CPU, to compile a formula")
     parser.add_argument("--large", action="store_true", help="draw longer and finer formulas")
+    parser.add_argument("--written", action="store_true", help="draw branches, limits and the like")
     options, targets = parser.parse_args(), {}
     seeds = {
         k: range(options.first, options.first + (options.count or n)) for k, n in COUNTS.items()
@@ -142,9 +143,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "f.onnx")
         if options.part in (None, "formulas"):
-            targets |= formulas(
-                seeds["formulas"], draw if options.large else draw_small, options.seconds, path
-            )
+            drawn = draw_written if options.written else draw if options.large else draw_small
+            targets |= formulas(seeds["formulas"], drawn, options.seconds, path)
         if options.part in (None, "faults"):
             targets |= faults(path)
         if options.part in (None, "mutations"):

@@ -78,3 +78,17 @@ def test_training_keeps_the_construction_and_does_not_find_it_in_ten_steps(tmp_p
     for built, errors in results.values():
         assert max(built, *errors["deep, from the construction"]) < 0.4
         assert min(errors["deep, random start"]) > built
+
+
+@pytest.mark.long
+def test_the_gallery_in_the_manual_has_todays_sizes(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "figure.png")])
+    rows = runpy.run_path(str(EXAMPLES / "gallery.py"))["rows"]
+    page = (EXAMPLES.parent / "docs/guides/published.md").read_text(encoding="utf-8")
+
+    assert (tmp_path / "figure.png").stat().st_size > 10_000
+    assert len(rows) == 12
+    for row in rows:
+        start, units, _, _ = row.rsplit("|", 3)
+        (listed,) = (line for line in page.splitlines() if line.startswith(start))
+        assert int(listed.rsplit("|", 3)[1]) == pytest.approx(int(units), rel=0.05)

@@ -11,8 +11,8 @@ from dataclasses import replace
 import _hunt
 import numpy as np
 import pytest
-from _requests import Request, draw, draw_small
-from oracles import FUNCTION_NAMES
+from _requests import Request, draw, draw_small, draw_written
+from oracles import FUNCTION_NAMES, SPECIAL_NAMES
 
 import netwright
 from netwright import constructions
@@ -27,8 +27,9 @@ def hunt(net, folder):
     return _hunt.hunt(folder / "net.onnx", kernel=net)
 
 
+@pytest.mark.parametrize("draw", [draw, pytest.param(draw_written, marks=pytest.mark.long)])
 @pytest.mark.parametrize("first", SEEDS[::30])
-def test_no_point_breaks_a_random_certificate(first, tmp_path):
+def test_no_point_breaks_a_random_certificate(draw, first, tmp_path):
     seeds, shares = range(first, min(first + 30, SEEDS.stop)), []
     for seed in seeds:
         request = draw(seed)
@@ -49,6 +50,16 @@ def test_the_draws_use_every_function(draw, count):
     text = " ".join(formula for seed in range(count) for formula in draw(seed).formulas)
 
     assert sorted(set(re.findall(r"(\w+)\(", text))) == FUNCTION_NAMES
+
+
+def test_the_written_draws_use_every_construct():
+    requests = list(map(draw_written, range(600)))
+    text = " ".join(formula for request in requests for formula in request.formulas)
+
+    assert set(re.findall(r"(\w+)\(", text)) >= {*SPECIAL_NAMES, "where", "if", "solve"}
+    assert all(word in text for word in (" else ", " and ", " or ", "not ", "==", "; "))
+    assert any(request.where for request in requests)
+    assert any(isinstance(request.tol, tuple) for request in requests)
 
 
 UNIT = (0.0, 1.0)

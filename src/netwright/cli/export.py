@@ -22,7 +22,11 @@ from netwright.rigor.decimals import rounded_up
     type=click.Choice(["min", "max"]),
     help="MILP: minimise or maximise the output. Without it, the constraints alone.",
 )
-@click.option("--of", metavar="OUTPUT", help="MILP: which of several outputs, such as output2.")
+@click.option(
+    "--of",
+    metavar="OUTPUT",
+    help="MILP: which output, as in output2, or a multiple, as in 1e8*output.",
+)
 @click.option(
     "--encoding",
     type=click.Choice(["auto", "big-m", "log"]),

@@ -37,6 +37,7 @@ from netwright.network.network import Network
 # The share by which claims are wider than what was shown, so that a checker which rounds otherwise
 # accepts them too.
 _ROOM = 2.0**-24
+_NOTABLE = 0.1  # if compiling fails, a jump that takes this share of the tolerance is blamed
 
 
 def compile(
@@ -135,6 +136,7 @@ def _from_formulas(texts: list[str], request: Request) -> Network:
         try:
             compiled = reduction(request, _absolute_path(request))
         except Unmet as failure:
+            check_jumps(extensions, request, _NOTABLE)
             raise refusal(failure, request, obstacle(request)) from None
         except UndecidedError:
             if not (found := obstacle(request)):

@@ -18,6 +18,7 @@ from netwright.compiler.deep.build import Construction, build
 from netwright.compiler.deep.plan import Planner, allot_layers
 from netwright.compiler.deep.prove import Prover
 from netwright.compiler.gadgets.base import Gadget, Style, Unbuildable
+from netwright.compiler.gadgets.exact import Jump
 from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled, OverBudget, TooTight
 from netwright.compiler.scaling import prepared
@@ -267,8 +268,10 @@ def _build_and_prove(
     ranges, tol = request.ranges, request.tol
     prover = Prover(request, witness, measured_arguments(plan))
     values = sampled = sampled_values(plan, ranges)
-    at_inputs = {v: float(input_stray(ranges.of(v), request.dtype)) for v in ranges.variables}
-    fixed, aim, caution, reached = at_inputs, 0.995 * tol, 1.0, math.inf
+    # These errors are known beforehand, and no precision changes them.
+    jumps = {gadget.node: gadget.error for gadget in plan if isinstance(gadget, Jump)}
+    known = {v: float(input_stray(ranges.of(v), request.dtype)) for v in ranges.variables} | jumps
+    fixed, aim, caution, reached = known, 0.995 * tol, 1.0, math.inf
     precise = False
     for attempt in range(_ATTEMPTS):
         styles = {node: replace(style, precise=precise) for node, style in styles.items()}
@@ -289,11 +292,14 @@ def _build_and_prove(
             continue
         if (verdict := prover.start(built)).meets(request):
             return built.assembly, verdict.bounds, prover.proof(built)
-        fixed = at_inputs | _rounding(plan, built, request.roots)
+        fixed = known | _rounding(plan, built, request.roots) | jumps
         lemmas = {gadget.node: built.step(gadget.node).lemma for gadget in plan}
         informed = Budget(plan, aimed, styles, values, fixed, lemmas)
-        rounding = informed.rounding
+        absorbed = Budget(plan, aimed, styles, values, jumps, lemmas).rounding if jumps else 0.0
+        rounding = informed.rounding - absorbed
         culprit = max(plan, key=lambda gadget: informed.blame.get(gadget.node, 0.0), default=None)
+        if absorbed > tol:
+            raise Noisy(1.1 * absorbed, culprit)
         if rounding > tol * (1.1 if precise else 300):
             raise Noisy(min(reached, rounding * (1.5 if precise else 0.03)), culprit)
         verdict = prover.refine(built)
@@ -309,7 +315,7 @@ def _build_and_prove(
         if rounding > 0.6 * tol and not precise:
             precise = True
             hope = min(0.25, 0.3 * tol / rounding)
-            fixed = {node: error * hope for node, error in fixed.items()} | at_inputs
+            fixed = {node: error * hope for node, error in fixed.items()} | known
         elif attempt:
             aim *= max(0.97 / max(bound / tol, verdict.overreach), 0.1)
     raise Noisy(min(reached, 4 * tol), culprit)

@@ -59,14 +59,16 @@ class Linear(Gadget):
         }
 
 
-def _has_step(product: Expr) -> bool:
-    """Whether a factor is a step, or a sum of steps and constants."""
-    factors = (arg.args if arg.op == "add" else [arg] for arg in product.args)
-    return any(all(each.op in ("step", "const") for each in parts) for parts in factors)
+def _is_jump(node: Expr, levels: int = 4) -> bool:
+    """Whether a node is a step, a sum of jumps and constants, or a product with a jump in it."""
+    if node.op not in ("add", "mul") or not (levels and node.variables):
+        return node.op == "step"
+    parts = (_is_jump(arg, levels - 1) for arg in node.args if arg.variables)
+    return all(parts) if node.op == "add" else any(parts)
 
 
 def linear_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
-    if node.op == "mul" and all(arg.variables for arg in node.args) and _has_step(node):
+    if node.op == "mul" and all(arg.variables for arg in node.args) and _is_jump(node):
         yield WholeJump(node, algebra.ranges)
     if not node.variables:
         yield Linear(node, [], node, algebra.ranges)
@@ -88,7 +90,8 @@ class Jump(Linear):
 
     def __init__(self, node: Expr, ranges: SignedRanges) -> None:
         super().__init__(node, [], node, ranges)
-        ranges.tight(node)
+        span = ranges.tight(node)
+        self.error = float(span.hi - span.lo) / 2
 
 
 class WholeJump(Jump):
@@ -117,6 +120,13 @@ class FlooredPower(Alias):
 
 
 def alias_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    terms = algebra.terms(node) if node.op == "add" else {}
+    if jumps := [term for term in terms if _is_jump(term)]:  # a rewrite would spread their error
+        rest = algebra.sum(term for term in terms.items() if term[0] not in jumps)
+        yield Alias(
+            node, add([(rest, 1), *((term, terms[term]) for term in jumps)]), algebra.ranges
+        )
+        return
     for rule in RULES if node.variables else ():
         for equal in rule(node, algebra):
             yield Alias(node, equal, algebra.ranges)

@@ -103,7 +103,10 @@ def _refusal(request: Request, spans: Sequence[Interval]) -> UnreachableError:
                 f"`depth={max(free.depth, 1)}` `width={max(free.width, 1)}` can be met"
             )
     remedy = rounding_remedy(request.dtype)
-    first = max(math.floor(math.log10(request.rtol)) + 1, np.finfo(request.dtype).precision * -1)
+    # Networks are slow to find near the limit that rounding sets, so the search starts above that.
+    first = max(
+        math.floor(math.log10(request.rtol)) + 1, -np.finfo(request.dtype).precision * 3 // 5
+    )
     # A code that fails is slow to fail, so it comes last, and not for a sum that rounding swamps.
     eps = float(np.finfo(request.dtype).eps)
     is_swamped = any(
