@@ -15,7 +15,9 @@ from netwright.checker.extensions import RULES, extended
 from netwright.checker.formulas import Graph, walk
 from netwright.checker.identities import Facts
 from netwright.checker.intervals import Interval
+from netwright.checker.limits import Expansion
 from netwright.checker.parser import parse
+from netwright.checker.substitution import Rewriter
 from netwright.checker.untrusted import BadFile, Rejected
 from netwright.verify.certificates import proof_failure
 
@@ -32,6 +34,8 @@ FORMULAS = [
     "(sin(x + y) - sin(y))/x + (sqrt(y + x^2) - sqrt(y))/x",
     "(sigmoid(x) - 0.5)/x + (tanh(y) - tanh(1))/(y - 1)",
     "abs(x)^1.5/y + sqrt(x + 1)*y - x + sin(x)",
+    "x*log(abs(x*y)) + x^2*log(x^2)^3 + (y - 1)*log(abs(1/(1 - y)))",
+    "(atan(x + y) - atan(y))/x + (atanh(y/3) - atanh(1/3))/(y - 1)",
     "where(x > y, (x - y)^2 + 1, sin(x))",
     "sign(x)*(x^2 + y) + where(2*x >= 0, y, 3)",
     "where(abs(x) < y, x^2, where(x == 1, 7, y))",
@@ -50,6 +54,8 @@ def step_operands(rule, root, graph, pick):
     quantity, where = pick([pick(variables), pick(variables), any_node]), pick(wheres)
     inner = [pick(any_node.args or nodes), pick(numbers), pick(numbers)]
     if rule in ("limit", "factor"):
+        factors = [graph.multiply([term]) for n in nodes if n.op == "mul" for term in n.terms]
+        quantity = pick([quantity, quantity, pick(factors or nodes), graph.call("log", quantity)])
         return [pick([root, pick(nodes)]), quantity, pick(numbers + variables), pick(numbers)]
     return {
         "clamp": [any_node, *inner],
@@ -87,6 +93,56 @@ def test_steps_chosen_at_random_never_change_a_value(text):
             with np.errstate(all="ignore"):
                 value = at_point.of(result)
             assert float(value.lo) - 1e-50 <= exact <= float(value.hi) + 1e-50
+
+
+def after_step(text, rule, *operands, **claim):
+    """The formula, and what one step on the whole of it makes."""
+    graph = Graph(2)
+    facts = Facts(graph, Interval(*np.array(list(BOX.values())).T), {"nodes": [], "ranges": []})
+    names = dict(zip(BOX, graph.variables, strict=True))
+    facts.table = [parse(graph, each, names) for each in (text, *operands)]
+    root, steps = facts.table[0], [[rule, *range(len(facts.table))]]
+    with np.errstate(all="ignore"):
+        return facts, extended(facts, root, steps, may_clamp=False, **claim)
+
+
+@pytest.mark.parametrize(
+    ("text", "u", "k"),
+    [("(y^log(y) - y)/(log(y) - 1)", "log(y)", "1"), ("(erfc(y) - erfc(1))/(y - 1)", "1", "2")],
+)
+def test_no_limit_is_taken_in_a_node_that_the_rule_itself_makes(text, u, k):
+    with pytest.raises(Rejected, match="a limit is taken in"):
+        after_step(text, "limit", u, k, "1", may_limit=True)
+
+
+def test_a_factor_of_a_product_is_not_taken_for_the_equal_node():
+    """The quotient is one node, which holds sin(1/y) and y. Only the former changes with 1/y."""
+    graph = Graph(1)
+    node, u = (parse(graph, text, {"y": graph.variables[0]}) for text in ("sin(1/y)/y", "1/y"))
+    rewriter = Rewriter(graph, Interval(np.array([1.7])))
+    expansion = Expansion(rewriter, u, graph.one, 1)
+
+    ((m, q, _),) = expansion.change(node)
+
+    change = rewriter.product((expansion.s, m), q)
+    rest = rewriter.total((node, 1), (expansion.value(node), -1), (change, -1))
+    assert rewriter.probe(rest).magnitude < 1e-12
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        "sqrt(x) + log(x - 5) - log(x - 5)",
+        "sqrt(x)*log(x - 5)^0",
+        "sqrt(x) + sqrt(x - 5)^2 - sqrt(x - 5)*sqrt(x - 5)",
+        "where(x + 0*log(y - 1) > 0, sqrt(x), 1)",
+    ],
+)
+def test_a_branch_that_is_undefined_stays_so(branch):
+    facts, result = after_step(f"where(x > 0, {branch}, 0)", "restrict", "x", "1", may_limit=False)
+
+    with np.errstate(all="ignore"), pytest.raises(Rejected, match="outside its domain"):
+        facts.define(result)
 
 
 def failure(network, **changes):

@@ -36,6 +36,12 @@ LIMITS = [
     ("(a - b)/(log(a) - log(b))", AB, ["a = b"]),
     ("(a^(b - 2) - 1)/(b - 2)", AB, ["b = 2"]),
     ("(1 - exp(-x*y))/(x*y)", XY, ["x = 0", "y = 0"]),
+    ("x*log(abs(x)) + x^2*log(x^2)^2", X, ["x = 0"]),
+    ("(1 - x^2)/(4*x)*log(abs((1 + x)/(1 - x)))", {"x": (0.5, 2)}, ["x = 1"]),
+    ("abs(x)*log(abs(x))", X, ["abs(x) = 0"]),
+    ("(atan(a) - atan(b))/(a - b)", AB, ["a = b"]),
+    ("(1 - sin(x))/cos(x)", FROM_ZERO, ["x = 1.5707963267948966"]),
+    ("where(x > 0, sin(sqrt(x))/sqrt(x), sinh(sqrt(-x))/sqrt(-x))", X, ["x = 0"]),
     ("expm1(x)/x", {"x": (1e-12, 1)}, []),
 ]
 BRANCHES = [
@@ -91,6 +97,11 @@ def test_a_branch_need_be_defined_only_where_it_is_taken(text, box, tmp_path):
         ("sin(x)/x/(x - 1)", X, "x=[01]"),
         ("relu(x)/relu(x)", X, "x="),
         ("(x - x)/(x - x)", X, "x="),
+        ("relu(x + 1.99999)/relu(x + 1.99999)", X, "x=-2"),
+        ("1/x - 1/x + 1/relu(y) - 1/relu(y)", XY, "x=0"),
+        ("x^1.5*x^-0.5", {"x": (-0.01, 1)}, "x=-0.01"),
+        ("log(x) - log(x) + x", {"x": (-0.01, 1)}, "x=-0.01"),
+        ("where(x > 0, sqrt(x)*log(x - 5)^0, 0)", X, "x="),
         ("x*y/(x^2 + y^2)", XY, "x=0, y=0"),
         ("where(x > 0, log(x), 0)", X, "x=0"),
         ("where(x > 0.5, log(x - 1), 0)", X, r"x=0\.[5-9]"),
@@ -101,6 +112,11 @@ def test_a_branch_need_be_defined_only_where_it_is_taken(text, box, tmp_path):
 def test_a_pole_or_a_gap_is_bad_input(text, box, place):
     with pytest.raises(InputError, match=f"undefined.* at {place}"):
         netwright.compile(text, box, 1e-2)
+
+
+def test_an_equation_in_a_condition_that_is_dropped_must_have_its_root():
+    with pytest.raises(InputError, match="has no root"):
+        netwright.minimize("where(solve(s^3 + s = x, s, 0, 2) > -1, x, 0)", X, 1e-2)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +136,7 @@ def test_a_jump_is_refused_with_a_tolerance_that_does(text, box, options, words,
         netwright.compile(text, box, **options)
 
     name, value = re.search(r"`(r?tol)=([^`]*)` would do", str(refusal.value)).groups()
-    assert 0.5 < hunted(netwright.compile(text, box, **options | {name: float(value)}), tmp_path)
+    assert hunted(netwright.compile(text, box, **options | {name: float(value)}), tmp_path) > 0.5
 
 
 BOTH = "where(x > 0, sin(x)/x + 0.004, 1 + x^2)"

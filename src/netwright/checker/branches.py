@@ -2,18 +2,21 @@
 
 A *switch* is a condition c = α·(u − k), for any node u, any α ≠ 0, and k = u − c/α. So u can be
 held to either side of it by a maximum or a minimum with k. Each rule returns a node that extends
-its own, given that the rewriter's obligations are defined.
+its own, given that the rewriter's obligations are defined. But for `clamp`, the result is also
+undefined wherever the node is. So a rule simplifies only what is among its obligations, since a
+simplification can drop a part that is undefined, as in log(x) − log(x).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from flint import fmpq
 
 from .formulas import Node, walk
-from .substitution import Rewriter, linear_form
-from .untrusted import Exact, pick, require, whole
+from .substitution import Rewriter, linear_form, replaced
+from .untrusted import Exact, pick, require, spend, whole
 
 Form = dict[Node | None, Exact]
+Make = Callable[[str, Sequence[Node], Sequence[Exact]], Node]
 
 
 def number(node: Node) -> Exact:
@@ -42,18 +45,31 @@ def _signed(r: Rewriter, node: Node, sign: int) -> Node:
 
 
 def _ratio(form: Form, other: Form) -> Exact:
-    """The β ≠ 0 for which the terms of `form` but its rational are β times the other's, or 0."""
-    ratios = {form.get(node, 0) / c for node, c in other.items() if node}
-    is_multiple = len(ratios) == 1 and set(form) - {None} <= set(other)
-    return ratios.pop() if is_multiple else fmpq(0)
+    """The β ≠ 0 for which the terms of `form` but its rational are β times the other's, or 0.
+
+    The form is then defined wherever the other is.
+    """
+    if not form or not all(node is None or node in other for node in form):
+        return fmpq(0)
+    spend(5 * len(other))
+    pairs = [(form.get(node, fmpq(0)), c) for node, c in other.items() if node]
+    ratio = next((a / c for a, c in pairs if c), fmpq(0))
+    return ratio if all(a == ratio * c for a, c in pairs) else fmpq(0)
 
 
 class _Switch:
-    def __init__(self, r: Rewriter, condition: Node, u: Node, alpha: Node) -> None:
+    """`make` gives a node its new arguments."""
+
+    def __init__(self, r: Rewriter, condition: Node, u: Node, alpha: Node, make: Make) -> None:
         require(number(alpha) != 0, "a switch has no slope")
         self.r, self.u, self._sign = r, r.needs(u), 1 if number(alpha) > 0 else -1
         self._c, self._u = linear_form([(r.needs(condition), 1)]), linear_form([(u, 1)])
         self.k = _sum(r, linear_form([(u, 1), (condition, -1 / number(alpha))]))
+        self._make = make
+
+    def _rebuilt(self, node: Node, done: dict[Node, Node]) -> Node:
+        args = [done[arg] for arg in node.args]
+        return node if args == list(node.args) else self._make(node.op, args, node.numbers)
 
     def held(self, side: int) -> Node:
         """u where `side`·c ≥ 0, and k elsewhere."""
@@ -74,7 +90,7 @@ class _Switch:
             if sense and len(places := {1 if sense * side > 0 else 2 for side in sides}) == 1:
                 done[node] = done[node.args[places.pop()]]
             else:
-                done[node] = self.r.substitute(node, {arg: done[arg] for arg in node.args})
+                done[node] = self._rebuilt(node, done)
         return done[root]
 
     def hold(self, root: Node, side: int) -> Node:
@@ -92,7 +108,7 @@ class _Switch:
             elif self.sense(node):
                 done[node] = self.r.call("where", node.args[0], *(done[a] for a in node.args[1:]))
             else:
-                done[node] = self.r.substitute(node, {arg: done[arg] for arg in node.args})
+                done[node] = self._rebuilt(node, done)
         return done[root]
 
 
@@ -118,7 +134,7 @@ def split(r: Rewriter, node: Node, kink: Node) -> Node:
 def restrict(r: Rewriter, node: Node, u: Node, alpha: Node) -> Node:
     """Each branch with u held to its own side of the switch."""
     condition, above, below = _parts(node)
-    switch = _Switch(r, condition, u, alpha)
+    switch = _Switch(r, condition, u, alpha, r.graph.rebuild)
     above, below = switch.choose(above, 1), switch.choose(below, 0, -1)
     return r.graph.call("where", condition, switch.hold(above, 1), switch.hold(below, -1))
 
@@ -141,7 +157,7 @@ def guard(r: Rewriter, root: Node, part: Node, argument: Node, edge: Node, side:
     sign = 1 if number(side) > 0 else -1
     room = r.total((argument, sign), (r.needs(edge), -sign))
     r.needs_sign(where_used(r, root, part, room, r.graph.one), is_strict=False)
-    return r.substitute(root, {part: clamp(r, part, argument, edge, side)})
+    return replaced(r.graph, root, part, clamp(r, part, argument, edge, side)).get(root, root)
 
 
 def clamp(r: Rewriter, node: Node, argument: Node, edge: Node, side: Node) -> Node:
@@ -159,7 +175,7 @@ def glue(r: Rewriter, node: Node, condition: Node, u: Node, alpha: Node) -> Node
 
     Terms without the switch, and factors without the inputs of u, stay outside.
     """
-    switch, graph = _Switch(r, condition, u, alpha), r.graph
+    switch, graph = _Switch(r, condition, u, alpha, r.make), r.graph
     inside, outside = r.needs(node), []
     if node.op in ("add", "mul"):
         outside = [
@@ -167,7 +183,8 @@ def glue(r: Rewriter, node: Node, condition: Node, u: Node, alpha: Node) -> Node
             for arg, c in node.terms
             if switch.choose(arg, 1) is arg and (node.op == "add" or not arg.inputs & u.inputs)
         ]
-        rest = [term for term in node.terms if term not in outside]
+        apart = {arg for arg, _ in outside}
+        rest = [term for term in node.terms if term[0] not in apart]
         inside = (graph.add if node.op == "add" else graph.multiply)(rest)
     cases = [switch.choose(inside, side) for side in (1, -1, 0)]
     p, n, z = (

@@ -56,7 +56,8 @@ class Claim:
     is_conditional
         If set, all is claimed only where the formulas are defined.
     has_limits
-        If set, a formula may be undefined at points where it has a limit, which then stands for it.
+        If set, all is claimed where the formulas are defined, and of their limits where they have
+        them. That they have one at every other point is not claimed.
     side
         If 1, no output is below its formula; if −1, none is above.
     band

@@ -11,12 +11,12 @@ from typing import Any
 
 from . import branches
 from .branches import number
-from .formulas import Graph, Node, walk
+from .formulas import Node
 from .identities import Facts
 from .intervals import ENTIRE, Interval
 from .limits import Expansion
 from .ranges import _conditions
-from .substitution import Rewriter
+from .substitution import Rewriter, replaced
 from .untrusted import require, spend
 
 
@@ -56,6 +56,7 @@ def extended(facts: Facts, root: Node, steps: Any, *, may_clamp: bool, may_limit
     """Replay steps, each of which is a rule, the part that it extends, and its other nodes.
 
     Only a limit and a clamp can make a formula defined where it was not, so the claim must say so.
+    It is not shown that a limit fills in only points at which the formula has one.
     The obligations of a limit are proved where its part is defined, and all others everywhere.
     """
     for rule, *rows in steps:
@@ -72,16 +73,6 @@ def extended(facts: Facts, root: Node, steps: Any, *, may_clamp: bool, may_limit
             known.define(node, is_given=follows and known is not facts)
         root = replaced(facts.graph, root, left, right).get(root, root)
     return root
-
-
-def replaced(graph: Graph, root: Node, old: Node, new: Node) -> dict[Node, Node]:
-    """What each node under `root` that holds `old` becomes."""
-    done = {old: new}
-    for node in walk([root], done):
-        if any(arg in done for arg in node.args):
-            args = [done.get(arg, arg) for arg in node.args]
-            done[node] = graph.rebuild(node.op, args, node.numbers)
-    return done
 
 
 def _copied(facts: Facts) -> Facts:

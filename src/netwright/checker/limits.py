@@ -5,8 +5,11 @@ v − v₀ = sᵐ·q for some m > 0, since φ(v) − φ(v₀) is (v − v₀) ti
 Taylor remainders. If v₀ is identically zero then v = sᵐ·q, and the same goes on with q.
 
 Each identity holds wherever the node and the rewriter's obligations are defined. A negative power
-of s, or log s, arises only from a divisor or a logarithm of some sᵐ·q with m > 0. The node is then
+of s, or log|s|, arises only from a divisor or a logarithm of some sᵐ·q with m > 0. The node is then
 undefined where s = 0, so it is enough that the identities hold for s ≠ 0.
+
+Where a node is taken apart into new nodes, its value must be made of theirs. So u, whose value is
+k, must not be one of the new nodes.
 """
 
 import math
@@ -29,7 +32,7 @@ _PARTNERS = {"sin": ("cos", 1), "cos": ("sin", -1), "sinh": ("cosh", 1), "cosh":
 
 
 class Term(NamedTuple):
-    """sᵐ·(log s)ⁿ·q"""
+    """sᵐ·(log|s|)ⁿ·q"""
 
     m: Exact
     q: Node
@@ -40,6 +43,7 @@ class Expansion:
     """Nodes about the set where `u` = `k`, with s = `side`·(u − k)."""
 
     def __init__(self, rewriter: Rewriter, u: Node, k: Node, side: int) -> None:
+        require(u.inputs != 0, "a limit is taken in a constant")
         self.r, self.graph, self.u, self.side = rewriter, rewriter.graph, u, side
         self.s = rewriter.needs(rewriter.total((u, side), (k, -side)))
         self._values = {u: k}
@@ -61,17 +65,33 @@ class Expansion:
     # Poles and logarithms.
 
     def _joined(self, terms: list[Term]) -> Node:
-        """A sum of terms without a pole: sᵐ·(log s)ⁿ is (z·log z·n/m)ⁿ for z = s^(m/n)."""
+        """A sum of terms without a pole."""
         parts = []
         for n in sorted({term.n for term in terms}):
             m, q, _ = self._leading([term for term in terms if term.n == n], _SOME * bool(n))
             require(q is self.r.zero or m > 0 or m == n == 0, "a singularity is not removable")
             if n and q is not self.r.zero:
-                entropy = self.graph.call("xlogx", self.r.product((self.s, m / n)))
-                parts.append(self.r.product((self.r.total((entropy, n / m)), n), q))
+                parts.append(self.r.product(self._damped_logarithm(m, n), q))
             else:
                 parts.append(self.r.product(q, (self.s, m)))
         return self.r.total(*((part, 1) for part in parts))
+
+    def _damped_logarithm(self, m: Exact, n: int) -> Node:
+        """sᵐ·(log|s|)ⁿ for m > 0. For s ≥ 0 it is (z·log z·n/m)ⁿ with z = s^(m/n), which is 0 at 0.
+
+        Unless s ≥ 0 is an obligation, m is whole, and max(s, 0) and max(−s, 0) give a term each.
+        """
+        r = self.r
+
+        def half(size: Node) -> Node:
+            entropy = self.graph.call("xlogx", r.product((size, m / n)))
+            return r.product((r.total((entropy, n / m)), n))
+
+        if m.q > 1 or r.product((self.s, fmpq(1, 2))) in r.obligations:
+            r.needs_sign(self.s, is_strict=False)
+            return half(self.s)
+        above, below = (self.graph.call("max", r.total((self.s, side)), r.zero) for side in (1, -1))
+        return r.total((half(above), 1), (half(below), -1 if m.p % 2 else 1))
 
     def _leading(self, terms: list[Term], enough: float = math.inf) -> Term:
         """Terms with one power of log s as one, with factors s taken out until m is `enough`."""
@@ -96,11 +116,9 @@ class Expansion:
             ]
         if node.op == "mul":
             return self._product(node)
+        if node.op == "log" and (terms := self._logarithm(*node.args)):
+            return terms
         first = self.terms(node.args[0])
-        if node.op == "log" and (lead := self._plain(first)).m:
-            self.r.needs_sign(self.s, is_strict=False)
-            rest = self.r.needs(self.r.call("log", lead.q), follows=True)
-            return [Term(fmpq(0), self.graph.constant(lead.m), 1), Term(fmpq(0), rest)]
         if node.op == "pow":  # where s = 0 it is undefined, as 0⁰ or for the exponent's pole
             base, exponent = self._plain(first), self._plain(self.terms(node.args[1]), _SOME)
             if exponent.m < 0 or (exponent.m > 0 and base.m > 0):
@@ -118,6 +136,17 @@ class Expansion:
             return [Term(fmpq(0), self.r.needs(self.graph.call("at infinity", z, numbers=numbers)))]
         args = [self.regular(arg) for arg in node.args]
         return [Term(fmpq(0), self.graph.rebuild(node.op, args, node.numbers))]
+
+    def _logarithm(self, v: Node) -> list[Term]:
+        """log(sᵐ·q) = m·log|s| + log q if sᵐ > 0, and log|sᵐ·q| = m·log|s| + log|q|."""
+        r, is_size = self.r, v.op == "abs" and v is not self.u
+        m, q, _ = self._plain(self.terms(v.args[0] if is_size else v))
+        if not m:
+            return []
+        if not is_size and (m / 2).q > 1:
+            r.needs_sign(self.s, is_strict=False)
+        rest = r.needs(r.call("log", r.call("abs", q) if is_size else q), follows=True)
+        return [Term(fmpq(0), self.graph.constant(m), 1), Term(fmpq(0), rest)]
 
     def _plain(self, terms: list[Term], enough: float = math.inf) -> Term:
         if any(term.n for term in terms):
@@ -178,13 +207,14 @@ class Expansion:
             )
         if node.op == "mul" and len(node.args) > 1:
             # Πfᵢ − Πfᵢ₀ = Σᵢ f₁₀⋯fᵢ₋₁,₀·(fᵢ − fᵢ₀)·fᵢ₊₁⋯, which is short if f₁₀ = 0.
-            parts = [r.product(factor) for factor in node.terms]
-            parts.sort(key=lambda part: (self.value(part) is not r.zero, r.key(part)))
+            parts = [(r.product((a, p)), r.product((self.value(a), p))) for a, p in node.terms]
+            parts.sort(key=lambda pair: (pair[1] is not r.zero, r.key(pair[0])))
             terms, before = [], self.graph.one
-            for i, part in enumerate(parts):
+            for i, (part, start) in enumerate(parts):
                 if before is not r.zero:
-                    terms += self._times(self.change(part), r.product(before, *parts[i + 1 :]))
-                    before = r.product(before, r.needs(self.value(part)))
+                    rest = r.product(before, *(later for later, _ in parts[i + 1 :]))
+                    terms += self._times(self.change(part), rest) if start is not part else []
+                    before = r.product(before, r.needs(start))
             return self._merged(terms)
         if equal := self._written_out(node):
             return self.change(r.needs(equal))
@@ -211,6 +241,7 @@ class Expansion:
         """The node in functions whose slopes are known. Their values are equal too."""
         r, one, v = self.r, self.graph.one, node.args[0]
         if node.op == "pow":
+            require(self.graph.call("log", v) is not self.u, "a limit is taken in a base's log")
             r.needs_sign(self.value(v), is_strict=True)
             return self._exponential(*node.args)
         if node.op == "mul" and not r.is_zero(self.value(v)):
@@ -250,7 +281,8 @@ class Expansion:
             raise Rejected(f"no limit is known through {node.op:.40}")
         name, k, order = series
         if r.is_zero(v0):
-            scale = [(self.graph.pi, fmpq(-1, 2)), self.graph.constant(2)] * (node.op == "erf")
+            gauss = [(self.graph.pi, fmpq(-1, 2)), (self.graph.constant(2), fmpq(1))]
+            scale = gauss if node.op == "erf" else []
             return r.product(self._remainder(name, k + 1, v, order), *scale)
         slope = self._shifted_slope(name, v, v0)
         for j in range(1, k + 1):  # from z·Rⱼ(z) = Rⱼ₋₁(z) − cⱼ₋₁
@@ -262,6 +294,10 @@ class Expansion:
         r, z = self.r, self.r.total((v, 1), (v0, -1))
         if name == "exp":
             return r.product(r.call("exp", v0), self._remainder("exp", 1, z))
+        if name in ("atan", "atanh"):  # φ(v) − φ(v₀) = φ(z/w) where w = 1 ± v·v₀ is positive
+            w = r.total((self.graph.one, 1), (r.product(v, v0), 1 if name == "atan" else -1))
+            r.needs_sign(w, is_strict=True)
+            return r.product(self._remainder(name, 1, r.product(z, (w, -1))), (w, -1))
         require(name in _PARTNERS, f"no limit is known through {name} away from 0")
         (partner, sign), h = _PARTNERS[name], "h" * name.endswith("h")
         return r.total(

@@ -29,6 +29,7 @@ class Rewriter:
     """
 
     def __init__(self, graph: Graph, box: Interval) -> None:
+        spend(30 * len(box.lo))
         self.graph, self.zero, self.obligations = graph, graph.constant(0), dict[Node, bool]()
         shares = 0.2 + 0.6 * (np.arange(1, len(box.lo) + 1) * 0.618 % 1)  # any point would do
         point = Interval(box.lo * (1 - shares) + box.hi * shares).clip(box)
@@ -144,6 +145,16 @@ class Rewriter:
         return None
 
 
+def replaced(graph: Graph, root: Node, old: Node, new: Node) -> dict[Node, Node]:
+    """What each node under `root` that holds `old` becomes."""
+    done = {old: new}
+    for node in walk([root], done):
+        if any(arg in done for arg in node.args):
+            args = [done.get(arg, arg) for arg in node.args]
+            done[node] = graph.rebuild(node.op, args, node.numbers)
+    return done
+
+
 def series_of(node: Node) -> tuple[str, int, Exact] | None:
     """The φ, k and Bessel order of a remainder; φ itself is its own for k = 0, up to a factor."""
     if node.op == "remainder":
@@ -154,7 +165,10 @@ def series_of(node: Node) -> tuple[str, int, Exact] | None:
 
 
 def linear_form(terms: Terms) -> dict[Node | None, Exact]:
-    """Σ coefficient·node with its sums opened: each term's coefficient, and None's the rational."""
+    """Σ coefficient·node with its sums opened: each term's coefficient, and None's the rational.
+
+    A term that cancels stays unless it is a variable, since it may be undefined.
+    """
     terms, scales, form = list(terms), defaultdict[Node, Exact](fmpq), dict[Node | None, Exact]()
     sums, stack = set[Node](), [node for node, _ in terms]
     while stack:
@@ -172,4 +186,4 @@ def linear_form(terms: Terms) -> dict[Node | None, Exact]:
             form[None] = counted(form.get(None, 0) + scales[node] * node.numbers[0])
         else:
             form[node] = scales[node]
-    return {node: coefficient for node, coefficient in form.items() if coefficient}
+    return {node: c for node, c in form.items() if c or (node and node.args)}

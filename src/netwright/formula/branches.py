@@ -6,7 +6,6 @@ from itertools import chain
 
 import numpy as np
 
-from netwright.checker.branches import where_used
 from netwright.checker.substitution import linear_form
 from netwright.formula.definedness import Fault
 from netwright.formula.expr import ONE, Expr, add, call, walk
@@ -21,7 +20,7 @@ def write_angle(state: Rewriting, node: Expr) -> None:
     """The first form of `checker.branches.angle` that holds. The last always does."""
     y, x = map(state.ranges.samples, node.args)
     is_likely = (x > 0).all(), (y > 0).all(), (y < 0).all(), not crosses_cut(state, node), True
-    for form in np.flatnonzero(is_likely).tolist():
+    for form in np.flatnonzero(np.array(is_likely)).tolist():
         if state.take(state.attempt("angle", node, form)):
             return
 
@@ -39,8 +38,8 @@ def take_one_branch(state: Rewriting, node: Expr) -> bool:
 
 
 def _terms(state: Rewriting, node: Expr) -> list[tuple[Expr, Fraction]]:
-    form = linear_form([(state.node(node), 1)])
-    terms = [(state.expr(term), Fraction(int(c.p), int(c.q))) for term, c in form.items() if term]
+    form = linear_form([(state.node(node), 1)]).items()
+    terms = [(state.expr(term), Fraction(int(c.p), int(c.q))) for term, c in form if term and c]
     return sorted(((term, c) for term, c in terms if term.variables), key=lambda term: term[0].key)
 
 
@@ -98,8 +97,7 @@ def room_in_branch(state: Rewriting, fault: Fault) -> Expr:
     need = fault.condition
     room = add([(need.argument, need.side), (ONE, -need.side * Fraction(need.edge))])
     room = room if need.side else call("abs", need.argument)
-    nodes = map(state.node, (state.root, fault.node, room, ONE))
-    return state.expr(where_used(state.rewriter(), *nodes))
+    return state.where_used(fault.node, room)
 
 
 def guard(state: Rewriting, fault: Fault) -> bool:
@@ -130,8 +128,8 @@ def remove_branch(state: Rewriting, node: Expr) -> bool:
             return True
     if _split(state, node):
         return True
-    if step := _gated(state, node):
-        options.append((_change(state, step, known), step))
+    if gated := _gated(state, node):
+        options.append((_change(state, gated, known), gated))
     least = min((change for change, _ in options), default=np.inf)
     best = [step for change, step in options if change <= 1.05 * least]
     rest = [step for _, step in sorted(options, key=lambda option: option[0])]

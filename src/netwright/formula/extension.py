@@ -46,7 +46,7 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
 
     If it `is_relative`, the formula will be held to a relative error, and must keep its digits.
     """
-    state, singularities, clamped = Rewriting(formula, ranges), [], []
+    state, singularities, clamped = Rewriting(formula, ranges), list[str](), list[str]()
 
     def check_size() -> None:
         if len(state.steps) > MAX_STEPS:
@@ -76,7 +76,7 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
             raise _undecided(state, wheres[-1])
     if doubts := [state.formula.quote(fault.node) for fault in state.faults()]:
         clamped += doubts
-    clamped += check_roots(state.formula, ranges)
+    clamped += check_roots(state.with_dropped_roots(), ranges)
     limits.cure_cancellation(state, is_relative=is_relative)
     return Extension(
         state.root, list(dict.fromkeys(clamped)), list(dict.fromkeys(singularities)), state.steps

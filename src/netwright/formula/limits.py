@@ -5,14 +5,15 @@ Nothing here is trusted. A singular set is guessed from one point on it, as u = 
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from netwright.arrays import Bools, Floats
+from netwright.arrays import Floats
 from netwright.formula import writing
-from netwright.formula.definedness import Fault
+from netwright.formula.definedness import Fault, conditions, stays_beyond, vanishing_factors
 from netwright.formula.evaluate import enclose, evaluate, sample_step
 from netwright.formula.expr import ONE, PI, ZERO, Expr, add, constant, multiply, walk
 from netwright.formula.rewriting import Rewriting, Step
@@ -34,17 +35,44 @@ class Place(NamedTuple):
 def take_limit(state: Rewriting, fault: Fault) -> str | None:
     """Remove a fault by a limit, in the least part that has one; and say where."""
     parts = [part for part in state.above(fault.node)[:_MOST_PARTS] if not has_branches(part)]
-    zero = fault.node.args[0] if fault.node.op == "pow" else fault.culprit
-    if not _is_thin(state, zero, state.is_used(fault.node)):
+    if not _is_thin(state, fault.node, zero := _vanishing(fault)):
         return None
     point = dict(zip(state.ranges.inputs_of(fault.culprit), fault.finding.point, strict=False))
     places = _places(state, zero, point)
+    if (whole := fault.condition.argument).op == "abs":  # as in |x|·log|x|
+        places += [place for place in _places(state, whole, point) if place not in places]
     for part in parts:
         for place in places:
             step = state.attempt("limit", part, *place)
-            if step and fault.node not in walk([step.right]) and state.take(step):
-                return f"{_words(state, place.u).words} = {_words(state, place.k).words}"
+            is_cure = step and fault.node not in walk([step.right]) and _fills_no_gap(state, step)
+            if is_cure and state.take(step):
+                return _equation(state, place.u, place.k)
     return None
+
+
+def _vanishing(fault: Fault) -> Expr:
+    return fault.node.args[0] if fault.node.op == "pow" else fault.culprit
+
+
+def _fills_no_gap(state: Rewriting, step: Step) -> bool:
+    """Whether the faults that a limit drops leave its part undefined on no region.
+
+    A divisor must vanish on a thin set, and any other argument must stay in its closed domain. What
+    the result still asks of an argument is left for later.
+    """
+    nodes, ranges = walk([step.right]), state.ranges
+    kept = {need for node in nodes for need in conditions(node, ranges)}
+    for node in walk(step.nodes[:1], set(nodes)):
+        for need in conditions(node, ranges):
+            closed = replace(need, strict=False)
+            if need in kept or not (fault := state.fault(node, need)):
+                continue
+            if need.side and closed not in kept and state.fault(node, closed):
+                return False
+            zeros = vanishing_factors(_vanishing(fault) if node.op == "pow" else need.argument)
+            if need.strict and not all(_is_thin(state, node, zero) for zero in zeros):
+                return False
+    return True
 
 
 def has_branches(root: Expr) -> bool:
@@ -104,20 +132,20 @@ def _places(state: Rewriting, zero: Expr, point: dict[Expr, Floats]) -> list[Pla
         least, most = state.ranges.seen(node)
         for target in _round_numbers(float(value), _NEAR * min(most - least, 20.0)):
             guesses.update(dict.fromkeys(_solved(node, target)))
-    rewriter, found = state.rewriter(), []
+    rewriter, found = state.rewriter(), list[Place]()
     # Variables come first, since every other part that vanishes is a function of them.
     for u, k in sorted(guesses, key=lambda guess: (guess[0].op != "var", bool(guess[1].variables))):
-        value = rewriter.substitute(state.node(zero), {state.node(u): state.node(k)})
-        if len(found) < _MOST_PLACES and rewriter.is_zero(value):
+        image = rewriter.substitute(state.node(zero), {state.node(u): state.node(k)})
+        if len(found) < _MOST_PLACES and rewriter.is_zero(image):
             least, most = state.ranges.seen(add([(u, 1), (k, -1)]))
             found.append(Place(u, k, 1 if most >= -least else -1))
     return found
 
 
 def _round_numbers(value: float, slack: float) -> Iterator[Expr]:
-    """Those of 0, 1, a multiple of π and a short decimal that lie near a value."""
+    """Those of 0, 1, a multiple of π/2 and a short decimal that lie near a value."""
     if math.isfinite(value):
-        turns = round(value / math.pi)
+        turns = Fraction(round(value / (math.pi / 2)), 2)
         options = [(0.0, ZERO), (1.0, ONE), *[(turns * math.pi, add([(PI, turns)]))] * bool(turns)]
         options.append((value, constant(Fraction(f"{value:.6g}"))))
         yield from (node for x, node in options if abs(x - value) <= slack)
@@ -144,17 +172,43 @@ def _solved(node: Expr, target: Expr) -> Iterator[tuple[Expr, Expr]]:
             yield arg, k
 
 
-def _is_thin(state: Rewriting, zero: Expr, is_used: Bools) -> bool:
-    """Whether a node seems to vanish on no region, inside which there would be no limit.
+def _is_thin(state: Rewriting, part: Expr, zero: Expr) -> bool:
+    """Whether a node seems to vanish on no region where `part` is used: it has no limit there.
 
     Samples on a face of the box do not count. Many may lie on the boundary of a condition.
     """
-    ranges = state.ranges
+    ranges, is_used = state.ranges, state.is_used(part)
     points, limits = ranges.points, ranges.limits[:, None]
     is_inside = ((points > limits.lo) & (points < limits.hi) | (limits.lo == limits.hi)).all(axis=0)
     given = dict(zip(ranges.variables, map(Interval, points[:, is_inside & is_used]), strict=True))
     is_zero = enclose(zero, given).clearance == 0
-    return bool(is_zero.sum() <= max(1, is_zero.size / 2 * bool(ranges.conditions)))
+    is_rare = is_zero.sum() <= max(1, is_zero.size / 2 * bool(ranges.conditions))
+    return bool(is_rare) and not _has_flat_piece(state, part, zero)
+
+
+def _has_flat_piece(state: Rewriting, part: Expr, zero: Expr) -> bool:
+    """Whether a node is identically zero on one side of a kink, too narrow for samples to find."""
+    rewriter = state.rewriter()
+    for kink in walk([zero]):
+        for piece in kink.branches:
+            flat = rewriter.substitute(state.node(zero), {state.node(kink): state.node(piece)})
+            if rewriter.is_zero(flat):
+                lead = add((other, -1 if other is piece else 1) for other in kink.branches)
+                room = state.where_used(part, lead)
+                if stays_beyond(state.ranges, room, 0.0, 1, strict=False).verdict == "crosses":
+                    return True
+    return False
+
+
+def _equation(state: Rewriting, u: Expr, k: Expr) -> str:
+    """u = k in words, without the maxima and signs that hold a quantity to its branch."""
+    while True:
+        if u.op == "add" and u.numbers == (Fraction(-1),):
+            u, k = u.args[0], add([(k, -1)])
+        elif u.op == "max" and u not in state.written.spans:
+            u = max(u.args, key=lambda arg: len(arg.variables))
+        else:
+            return f"{_words(state, u).words} = {_words(state, k).words}"
 
 
 def _words(state: Rewriting, node: Expr) -> writing.Text:

@@ -8,13 +8,14 @@ import numpy as np
 from flint import fmpq
 
 from netwright.arrays import Bools
-from netwright.checker.extensions import RULES, replaced
+from netwright.checker.branches import where_used
+from netwright.checker.extensions import RULES
 from netwright.checker.formulas import Graph, Node, walk as walk_nodes
-from netwright.checker.substitution import Rewriter
+from netwright.checker.substitution import Rewriter, replaced
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
-from netwright.formula.definedness import Condition, Fault, Finding, conditions, faults
-from netwright.formula.expr import Expr, add, constant, multiply, walk
-from netwright.formula.implicit import Equation
+from netwright.formula.definedness import Condition, Fault, Finding, conditions, examine, faults
+from netwright.formula.expr import ONE, Expr, add, constant, multiply, walk
+from netwright.formula.implicit import Equation, is_root
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
 from netwright.rigor.conversion import to_checker
@@ -54,6 +55,12 @@ class Rewriting:
     def faults(self, nodes: Sequence[Expr] | None = None) -> Iterator[Fault]:
         return faults(walk([self.root]) if nodes is None else nodes, self.ranges, self._findings)
 
+    def fault(self, node: Expr, need: Condition) -> Fault | None:
+        if need not in self._findings:
+            self._findings[need] = examine(need, self.ranges)
+        culprit, finding = self._findings[need]
+        return None if finding.verdict == "proved" else Fault(node, need, culprit, finding)
+
     def node(self, root: Expr) -> Node:
         for expr in walk([root], self._nodes):
             numbers = [fmpq(n.numerator, n.denominator) for n in expr.numbers]
@@ -84,7 +91,7 @@ class Rewriting:
         try:
             with work_limit(_WORK):
                 right = RULES[rule](rewriter, *map(self.node, nodes))
-        except (Rejected, BadFile):
+        except (Rejected, BadFile, ArithmeticError, RecursionError):
             return None
         obligations = list(map(self.expr, rewriter.obligations))
         implied = [self.expr(node) for node, follows in rewriter.obligations.items() if follows]
@@ -122,6 +129,15 @@ class Rewriting:
         self.steps.append(step)
         return True
 
+    def with_dropped_roots(self) -> Formula:
+        """The formula plus each root of an equation in an obligation, which `holds` passes over."""
+        spans, terms = dict(self.formula.spans), [self.root]
+        for step in self.steps:
+            for node in filter(is_root, walk(step.obligations)):
+                spans.setdefault(node, spans[step.nodes[0]])
+                terms.append(node)
+        return replace(self.formula, root=add((term, 1) for term in terms), spans=spans)
+
     def above(self, part: Expr) -> list[Expr]:
         """The part and every node that holds it, from the inside out."""
         found = {part: None}
@@ -129,6 +145,11 @@ class Rewriting:
             if any(arg in found for arg in node.args):
                 found[node] = None
         return list(found)
+
+    def where_used(self, part: Expr, value: Expr) -> Expr:
+        """At most `value` where a part lies in branches that are taken, and 1 elsewhere."""
+        nodes = map(self.node, (self.root, part, value, ONE))
+        return self.expr(where_used(self.rewriter(), *nodes))
 
     def is_used(self, part: Expr) -> Bools:
         """At which samples a part lies in branches that are taken."""
