@@ -157,8 +157,17 @@ def test_smooth_units_take_them_too():
     assert abs(network(x[:, None])[:, 0] - exact).max() <= network.certificate.error_bound
 
 
-def test_a_relative_error_survives_cancellation(tmp_path):
-    network = netwright.compile("x - sin(x)", {"x": (1e-3, 1)}, rtol=1e-2)
+@pytest.mark.parametrize(
+    ("text", "least"),
+    [
+        ("x - sin(x)", 1e-3),
+        ("sqrt(1 + x) - 1", 1e-30),
+        ("(sqrt(1 + x) - 1)/x", 1e-14),
+        ("1 - sqrt(1 - x^2)", 1e-10),
+    ],
+)
+def test_a_relative_error_survives_cancellation(text, least, tmp_path):
+    network = netwright.compile(text, {"x": (least, 1)}, rtol=1e-2)
 
     assert 0 < hunted(network, tmp_path) <= 1
 

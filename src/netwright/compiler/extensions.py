@@ -12,6 +12,7 @@ from netwright.errors import UnreachableError
 from netwright.formula.definedness import at_point
 from netwright.formula.expr import walk
 from netwright.formula.extension import Extension
+from netwright.formula.implicit import is_root
 from netwright.formula.jumps import across, cost_of_steps, tidied
 from netwright.rigor.decimals import rounded_up
 
@@ -51,7 +52,7 @@ def with_extensions(
     witness = Witness(request.ranges, [])
     for step in steps:
         for node in walk(step.obligations):
-            if node in request.ranges.partitions or node.op == "pow":
+            if node in request.ranges.partitions or node.op == "pow" or is_root(node):
                 witness.row(node)
     rows = [
         [[step.rule, *map(witness.row, step.nodes)] for step in extension.steps]

@@ -7,8 +7,10 @@ from itertools import chain
 import numpy as np
 
 from netwright.checker.substitution import linear_form
+from netwright.formula import brackets
 from netwright.formula.definedness import Fault
 from netwright.formula.expr import ONE, Expr, add, call, walk
+from netwright.formula.implicit import is_root
 from netwright.formula.jumps import across, cost_of_steps
 from netwright.formula.rewriting import Rewriting, Step
 
@@ -60,9 +62,9 @@ def _split(state: Rewriting, node: Expr) -> bool:
     return any(state.take(state.attempt("split", node, kink)) for kink in written)
 
 
-def keep_to_branch(state: Rewriting, fault: Fault) -> bool:
-    """Cure a fault in a branch by holding the switch's quantity to that branch's side."""
-    outer = [node for node in reversed(state.above(fault.node)) if node.op == "where"]
+def keep_to_branch(state: Rewriting, part: Expr) -> bool:
+    """Cure a part that is undefined outside its branch, by holding the switch's quantity."""
+    outer = [node for node in reversed(state.above(part)) if node.op == "where"]
     if any(take_one_branch(state, node) for node in outer):
         return True
     done = {step.nodes[0].args[0] for step in state.steps if step.rule == "restrict"}
@@ -71,7 +73,7 @@ def keep_to_branch(state: Rewriting, fault: Fault) -> bool:
         before = _failures(state, node)
         for u, alpha in _quantities(state, node.args[0]):
             step = state.attempt("restrict", node, u, alpha)
-            if step and fault.node not in walk(step.right.args[1:]):
+            if step and part not in walk(step.right.args[1:]):
                 gain = before - _failures(state, step.right)
                 options += [(gain, step)] * (gain > 0 or node.args[0] not in done)
         if any(gain > 0 for gain, _ in options):
@@ -84,6 +86,7 @@ def _failures(state: Rewriting, root: Expr) -> int:
     """How often samples leave the domain of a part, in whichever branch."""
     count = 0
     for node in walk([root]):
+        count += 2 * brackets.failures(node, state.ranges) if is_root(node) else 0
         for (place, *others), edge, side, strict, _ in node.operator.domain(*node.numbers):
             room = state.ranges.samples(node.args[place]) - edge
             if not others:
@@ -123,7 +126,7 @@ def remove_branch(state: Rewriting, node: Expr) -> bool:
     for step in _glued(state, node):
         options.append((_change(state, step, known), step))
         if len(options) == 1 and options[0][0] > enough:
-            enough += 1.05 * _half_jump(state, node.args[0])
+            enough += 1.05 * _fair_cost(state, step, node.args[0], known)
         if options[-1][0] <= enough and state.take(step):
             return True
     if _split(state, node):
@@ -152,12 +155,17 @@ def _gated(state: Rewriting, node: Expr) -> Step | None:
     return state.attempt("gate", node, float(f"{slope:.2g}")) if np.isfinite(slope) else None
 
 
+def _fresh_steps(step: Step, known: set[Expr]) -> list[Expr]:
+    return [node for node in walk([step.right], known) if node.op == "step"]
+
+
 def _change(state: Rewriting, step: Step, known: set[Expr]) -> float:
-    fresh = [node for node in walk([step.right], known) if node.op == "step"]
+    fresh = _fresh_steps(step, known)
     return cost_of_steps(state.result(step), fresh, state.ranges) if fresh else 0.0
 
 
-def _half_jump(state: Rewriting, condition: Expr) -> float:
-    """Half the largest jump that is seen across a switch."""
-    sides = across(state.root, condition, state.ranges)[1]
-    return float(np.nanmax(abs(sides[0] - sides[1]), initial=0.0)) / 2
+def _fair_cost(state: Rewriting, step: Step, condition: Expr, known: set[Expr]) -> float:
+    """Half the largest jump that is seen across or on a switch, for each step that it needs."""
+    sides = across(state.result(step), condition, state.ranges)[1]
+    jump = float(np.nanmax(abs(sides[0] - sides[1]), initial=0.0))
+    return jump / 2 * len(_fresh_steps(step, known))

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from netwright.errors import InputError, NetwrightError, UndecidedError
 from netwright.formula import branches, limits
-from netwright.formula.brackets import check_roots
+from netwright.formula.brackets import check_roots, failures
 from netwright.formula.definedness import Fault, at_point, stays_beyond
 from netwright.formula.expr import Expr, walk
+from netwright.formula.implicit import is_root
 from netwright.formula.jumps import tidied
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
@@ -60,7 +61,7 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
             branches.write_angle(state, node)
         elif node.is_clamped:
             need = node.condition
-            if not branches.keep_to_branch(state, node):
+            if not branches.keep_to_branch(state, node.node):
                 clamped.append(state.formula.quote(node.node))
                 if not state.take(
                     state.attempt("clamp", node.node, need.argument, need.edge, need.side)
@@ -70,6 +71,11 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
             singularities.append(place)
         elif not _cure_in_branch(state, node):
             raise _error(state, node)
+    while any(
+        is_root(part) and failures(part, ranges) and branches.keep_to_branch(state, part)
+        for part in walk([state.root])
+    ):
+        check_size()
     while wheres := [node for node in walk([state.root]) if node.op == "where"]:
         check_size()
         if not branches.remove_branch(state, wheres[-1]):
@@ -99,7 +105,7 @@ def _next_part(state: Rewriting, clamped: list[str]) -> Fault | Expr | None:
 def _cure_in_branch(state: Rewriting, fault: Fault) -> bool:
     inner = [node for node in walk([fault.node]) if node.op == "where"]
     if any(node.op == "where" for node in state.above(fault.node)) and (
-        branches.keep_to_branch(state, fault) or branches.guard(state, fault)
+        branches.keep_to_branch(state, fault.node) or branches.guard(state, fault)
     ):
         return True
     return bool(inner) and branches.remove_branch(state, inner[-1])

@@ -98,8 +98,28 @@ def _factored(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[Step]
         point = dict(zip(state.ranges.variables, state.ranges.points[:, index], strict=True))
         for place in _places(state, small, point):
             step = state.attempt("factor", part, *place)
-            if step and any(node.op == "remainder" for node in walk([step.right], walk([part]))):
+            if step and _keeps_digits(state, step, index):
                 yield step
+
+
+def _keeps_digits(state: Rewriting, step: Step, index: int) -> bool:
+    """Whether a step brings in a remainder, or removes a sum of roots that cancels at a sample."""
+    before, after = walk(step.nodes[:1]), walk([step.right])
+    if any(node.op == "remainder" for node in set(after).difference(before)):
+        return True
+    return any(
+        node.op == "add"
+        and any(n.op == "mul" and any(p.denominator > 1 for p in n.numbers) for n in walk([node]))
+        and abs(state.ranges.samples(node)[index]) < _CANCELLED * _sizes(state, node)[index]
+        for node in set(before).difference(after)
+        if node.variables
+    )
+
+
+def _sizes(state: Rewriting, total: Expr) -> Floats:
+    """The sum of the sizes of a sum's terms, at each sample."""
+    sizes = (abs(state.ranges.samples(arg) * float(c)) for arg, c in total.terms if abs(c) < 1e300)
+    return sum(sizes, np.zeros(state.ranges.points.shape[1]))
 
 
 def _cancelling(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[tuple[Expr, int]]:
@@ -109,8 +129,7 @@ def _cancelling(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[tup
         return
     suspects = [arg for arg, p in part.terms if part.op == "mul" and p < 0]
     if part.op == "add":
-        sizes = sum(abs(samples(arg) * float(c)) for arg, c in part.terms if abs(c) < 1e300)
-        values = abs(samples(part))
+        sizes, values = _sizes(state, part), abs(samples(part))
         if np.max(sizes) * _CANCELLED > values.max():  # a difference of two poles
             products = [node for node in walk([part]) if node.op == "mul"]
             suspects = [arg for node in products for arg, p in node.terms if p < 0]
