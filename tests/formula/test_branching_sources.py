@@ -66,6 +66,9 @@ def clauses(x, y):
         lambda x, y: np.where(np.stack([x, y]) > [0, 1], [x, 2], y),
         lambda x, y: np.select([x < 0, x < 2], [y, x * y], 7),
         lambda x, y: np.piecewise(x, [x < 0, x < 2], [3, lambda t: t * t, np.sin]),
+        lambda x, y: np.piecewise(x, np.array([x < 0, x >= 1]), [3, np.sin]),
+        lambda x, y: np.piecewise(np.stack([x, y]), [x < 0, y < 1], [3, np.sin]),
+        lambda x, y: np.piecewise(np.stack([x, y]), np.stack([x, y]) < 1, [3, np.sin]),
         lambda x, y: np.sign(x) * np.heaviside(x - y, 0.25) + np.sign(np.array([x, y])),
         lambda x, y: (x > 0) * y - (y < 0) + 1 * (x < 1) + (y == x) + (x > y).astype(float),
         lambda x, y: 2.0 ** (x > 0) - ((x > 0) * (y > 0)) / 3 + np.maximum(x > 1, y > 1),
@@ -91,6 +94,34 @@ def test_paths_share_what_they_compute_alike():
     long, _, same = formula_texts(clauses, list(BOX))
 
     assert (long.count("tanh"), same) == (1, "x")
+
+
+def positive_only(s, x):
+    if s <= 0:
+        raise ValueError("not positive")
+    return np.log(s) + s - x
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda x: netwright.root(lambda s: positive_only(s, x), 0.1, 5),
+        lambda x: np.where(x > 0, x, -np.inf),
+        lambda x: 1.0 if np.isclose(x, 0) else x,
+        lambda x: np.add(x, [1.0], out=np.zeros(1), where=x > 1).sum(),
+        lambda x: len(f"{x:.2f}") * x,
+    ],
+)
+def test_a_handler_that_only_tracing_reaches_is_not_taken_for_the_function(attempt):
+    def function(x):
+        try:
+            return attempt(x)
+        except (TypeError, ValueError):
+            return 0.0
+
+    assert function(1.5) > 0
+    with pytest.raises(Untraceable):
+        formula_texts(function, ["x"])
 
 
 def converging(x, y):

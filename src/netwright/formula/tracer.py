@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -83,6 +84,7 @@ class Trace:
     nodes: dict[Hashable, "Tracer"] = field(default_factory=dict)
     decisions: dict[int, tuple["Tracer", bool]] = field(default_factory=dict)  # on this path, by id
     refusals: list[Untraceable] = field(default_factory=list)  # the traced code may swallow one
+    errors: list[Exception] = field(default_factory=list)  # that numbers might not have raised
     paths: int = 1
     open_equations: int = 0
     has_compared: bool = False
@@ -196,10 +198,21 @@ def refuse(reason: str) -> NoReturn:
     raise error
 
 
+@contextmanager
+def noting_errors() -> Iterator[None]:
+    """Keep an error that may be due to tracing: code that catches it leaves the path of numbers."""
+    try:
+        yield
+    except Exception as error:
+        _state().errors.append(error)
+        raise
+
+
 def tracer_of(value: object) -> "Tracer":
     if isinstance(value, Tracer):
         return value
-    leaf = _state().leaf(text := number(value))
+    with noting_errors():
+        leaf = _state().leaf(text := number(value))
     leaf.value = Fraction(text.words)
     return leaf
 
@@ -281,6 +294,7 @@ def _each(function: Callable[..., Any], *values: Any) -> Any:
     return _traced(np.frompyfunc(function, len(values), 1)(*arrays))
 
 
+@noting_errors()
 def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     name = ufunc.__name__
     inputs = tuple(np.asarray(value, object) for value in inputs)
@@ -328,7 +342,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any) -> Any:
     """Unlike in np.select, the last condition that holds gives the value."""
-    conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    is_single = not np.ndim(condlist) or (np.ndim(x) and not np.ndim(condlist[0]))
+    conditions = [condlist] if is_single else list(condlist)
     values = [f(x, *args, **keywords) if callable(f) else f for f in funclist]
     default = values.pop() if len(values) == len(conditions) + 1 else 0
     return _select(conditions[::-1], values[::-1], default)
@@ -356,6 +371,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 _FUNCTIONS |= {np.amax: _FUNCTIONS[np.max], np.amin: _FUNCTIONS[np.min]}
 
 
+@noting_errors()
 def _array_function(_: Any, /, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if func in _FUNCTIONS:
         return _FUNCTIONS[func](*args, **kwargs)
@@ -403,6 +419,9 @@ class Tracer:
 
     def __repr__(self) -> str:
         return "<traced value>"
+
+    def __format__(self, spec: str) -> str:
+        return refuse(_CONVERT) if spec else repr(self)
 
     def __bool__(self) -> bool:
         return _state().decide(_condition(self))

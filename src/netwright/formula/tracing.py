@@ -9,7 +9,16 @@ import numpy as np
 
 from netwright.arguments import check_places
 from netwright.errors import InputError
-from netwright.formula.tracer import TRACE, Trace, Tracer, Untraceable, refuse, tracer_of, where
+from netwright.formula.tracer import (
+    TRACE,
+    Trace,
+    Tracer,
+    Untraceable,
+    noting_errors,
+    refuse,
+    tracer_of,
+    where,
+)
 from netwright.formula.writing import Text, check_written, fresh_names, is_number, solve
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -31,15 +40,21 @@ def trace(function: Callable[..., Any], names: Sequence[str]) -> list[str]:
         # After a comparison, a fault may lie where no point of the box goes, so samples decide.
         if isinstance(error, InputError) and not state.has_compared:
             raise
-        raise Untraceable(
-            f"cannot trace the function: it raised {type(error).__name__}: {error!s:.200}; "
-            "write it with operators and NumPy ufuncs on single values"
-        ) from error
+        raise _raised(error) from error
     finally:
         TRACE.reset(token)
     if state.refusals:  # caught on the way, so what came back is not what numbers would give
         raise state.refusals[0]
+    if state.errors:
+        raise _raised(state.errors[0]) from state.errors[0]
     return texts
+
+
+def _raised(error: Exception) -> Untraceable:
+    return Untraceable(
+        f"cannot trace the function: it raised {type(error).__name__}: {error!s:.200}; "
+        "write it with operators and NumPy ufuncs on single values"
+    )
 
 
 def _every_path(state: Trace, run: Callable[[], object]) -> list[Tracer]:
@@ -67,7 +82,8 @@ def traced_root(state: Trace, function: Callable[[Any], Any], lo: Any, hi: Any) 
     unknown = state.leaf(Text(name))
     unknown.unknown = name
     state.open_equations += 1
-    residuals = _every_path(state, lambda: function(unknown))
+    with noting_errors():  # one path may raise, on which no point of the range lies
+        residuals = _every_path(state, lambda: function(unknown))
     state.open_equations -= 1
     if len(residuals) != 1:
         raise InputError(f"root solves one equation, not {len(residuals)}; return one value")
