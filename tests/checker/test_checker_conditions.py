@@ -115,3 +115,10 @@ def test_the_checker_reads_and_prints_the_conditions(tmp_path):
     netwright.save(network, tmp_path / "f.onnx")
 
     assert "  and where 'x >= y'" in words(check(tmp_path / "f.onnx"), "float64")
+
+
+def test_the_claim_in_words_says_that_a_formula_may_stand_for_its_limit(tmp_path):
+    for low, has_limit in ((0, True), (0.5, False)):
+        netwright.save(netwright.compile("sin(x)/x", {"x": (low, 1)}, 0.01), tmp_path / "f.onnx")
+
+        assert ("limit" in " ".join(words(check(tmp_path / "f.onnx"), "float64"))) == has_limit

@@ -18,6 +18,8 @@ def words(claim: Claim, dtype: str) -> list[str]:
     lines += [f"  and where {text!r}" for text in claim.where]
     pairs = enumerate(zip(claim.formulas, claim.error_bounds, strict=True))
     lines += [f"output {k} is within {bound!r} of {text!r}" for k, (text, bound) in pairs]
+    if claim.has_limits:
+        lines.append("a formula may be undefined at some points; where it has a limit, that counts")
     if claim.side:
         lines.append(f"no output is {'below' if claim.side > 0 else 'above'} its formula")
     if claim.band:
