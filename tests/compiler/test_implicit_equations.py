@@ -31,6 +31,12 @@ QUICK = {
         {"tol": 1e-2},
         lambda y: y if y <= 1 else y**0.5,
     ),
+    "in logarithms": (
+        "solve(x^b*exp(x) = c, x, 0.1, 9)",
+        {"b": (1, 3), "c": (2, 500)},
+        {"tol": 5e-2},
+        lambda b, c: brentq(lambda x: x**b * exp(x) - c, 0.1, 9),
+    ),
     "moving ends": (
         "solve(x^2 + b*x = c, x, 0, c/b)",
         {"b": (1, 3), "c": (1, 5)},
@@ -84,6 +90,25 @@ LONG = {
         {"A": (1.01, 25)},
         {"rtol": 1e-4},
         lambda a: brentq(lambda m: ((1 + 0.2 * m * m) / 1.2) ** 3 / m - a, 1, 10),
+    ),
+    "area, mach and gamma": (
+        "solve(A = (1/M)*((2/(g + 1))*(1 + (g - 1)/2*M^2))^((g + 1)/(2*(g - 1))), M, 1, 10)",
+        {"A": (1.2, 10), "g": (1.2, 1.67)},
+        {"tol": 1e-2},
+        lambda a, g: brentq(
+            lambda m: ((2 + (g - 1) * m * m) / (g + 1)) ** ((g + 1) / (2 * g - 2)) / m - a, 1, 10
+        ),
+    ),
+    "redlich and kwong": (
+        "A = 0.42748*p/T^2.5; B = 0.08664*p/T; solve(Z^3 - Z^2 + (A - B - B^2)*Z = A*B, Z, B, 2)",
+        {"p": (0.1, 5), "T": (1.2, 3)},
+        {"tol": 1e-3},
+        lambda p, t: brentq(
+            lambda z, a, b: z**3 - z**2 + (a - b - b * b) * z - a * b,
+            0,
+            2,
+            args=(0.42748 * p / t**2.5, 0.08664 * p / t),
+        ),
     ),
     "rate of return": (
         "solve(a/(1 + r) + b/(1 + r)^2 + c/(1 + r)^3 = 100, r, -0.5, 1)",

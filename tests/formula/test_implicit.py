@@ -134,3 +134,11 @@ def test_roots_of_plain_functions():
     roots = implicit.bracketed_root(lambda x: np.array([2.0, 9.0, 100.0]) - x * x, 0, 3)
 
     np.testing.assert_allclose(roots, [np.sqrt(2), 3, np.nan], rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "text", ["solve(sin(s)*(s - y) = 0, s, 0.5, pi)", "solve((s - 0.1)*(s - y) = 0, s, 0.1, 3)"]
+)
+def test_a_second_root_at_a_rounded_end_is_not_taken_as_clamped(text):
+    with pytest.raises(UndecidedError, match="just one root"):
+        checked(text, {"y": (1.0, 2.0)})

@@ -1,15 +1,17 @@
 """A root s of F(s; p) = 0 from a rough value of it, by a step that is never longer than a limit.
 
-Let x lie between the ends, within δ of s, and let w·F(x)/(x − s) lie in [α, β] with α ≥ 0. Then
+Let x lie between the ends, within δ of s, let w·F(x)/(x − s) lie in [α, β] with α ≥ 0, and let z be
+within η of w·F(x). Then
 
-    x − clamp(w·F(x), −h, h)   is within   max((1 − α)·δ, δ − h, (1 − 1/β)·h, 0)   of s.
+    x − clamp(z, −h, h)   is within   max((1 − α)₊·δ + η, δ − h, h − (h − η)₊/β)   of s.
 
-For say e = x − s ≥ 0, and σ·e = w·F(x). The new error is max((1 − σ)·e, e − h). That is at most one
-of the first two terms. Its negative is min((σ − 1)·e, h − e), which is largest at e = h/σ.
+For say e = x − s ≥ 0, and σ·e = w·F(x). The new error is at most max((1 − σ)·e + η, e − h), and so
+at most one of the first two terms. Its negative is at most min((σ − 1)·e + η, h − e). That is at
+most η if σ ≤ 1 or h ≤ η, and otherwise largest at e = (h − η)/σ. The bound grows by no more than δ
+does, and the result by no more than z moves.
 
-With q = (1 − α/β)/2, the choices α = 1 − q and h = (1 − q)·δ make that bound q·δ. So each step at
-least halves the error, as bisection does, and does much better where the slope varies little. The
-bound grows by no more than δ does.
+With α = 1 and h = η = δ/2 the bound is δ/2, whatever β is. So a step halves the error, as bisection
+does, from a very rough F. It does much better where the slope varies little.
 
 The step starts from what the network has computed, not from an exact iterate. That value is a leaf
 of the graph, an "iterate", and all facts hold whatever value in its range it has. So the errors of
@@ -22,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from .circuit import Circuit, Part, Signal, unit
-from .intervals import ONE, Interval, exact, quiet, round_up
+from .intervals import NON_NEGATIVE, ONE, Interval, exact, quiet, round_up
 from .untrusted import Floats, require
 
 
@@ -34,12 +36,12 @@ def clamped(circuit: Circuit, z: Signal, lo: float, hi: float) -> Part:
     return Part(form, 0.0, lambda errors: round_up(float(errors[hinges].sum())))
 
 
-def distance_after(slopes: Interval, distance: float, limit: float) -> float:
-    """The bound above, for [α, β] = `slopes`, δ = `distance` and h = `limit`."""
+def distance_after(slopes: Interval, distance: float, limit: float, error: float) -> float:
+    """The bound above, for [α, β] = `slopes`, δ = `distance`, h = `limit` and η = `error`."""
     require(slopes.lo >= 0 and slopes.hi > 0, "a correction may lead away from its root")
-    short = (ONE - Interval(slopes.lo)) * distance
-    long = (ONE - ONE / Interval(0.0, slopes.hi)) * limit
-    return float(np.max([short.hi, (Interval(distance) - limit).hi, long.hi, 0.0]))
+    short = (ONE - Interval(slopes.lo)).clip(NON_NEGATIVE) * distance + error
+    long = Interval(limit) - (Interval(limit) - error).clip(NON_NEGATIVE) / Interval(0.0, slopes.hi)
+    return float(np.max([short.hi, (Interval(distance) - limit).hi, long.hi]))
 
 
 @quiet

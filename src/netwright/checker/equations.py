@@ -6,7 +6,7 @@ and the template is a part of the node's op. These functions serve the compiler'
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 _EXACT_VALUES = {"exp": (0, 1), "log": (1, 0), "sin": (0, 0), "cos": (0, 1)}  # each (x, f(x))
@@ -15,7 +15,7 @@ _EXACT_VALUES = {"exp": (0, 1), "log": (1, 0), "sin": (0, 0), "cos": (0, 1)}  # 
 class Builder(Protocol):
     """Makes the nodes of one graph."""
 
-    def constant(self, value: int) -> Any: ...
+    def constant(self, value: Any) -> Any: ...
     def slot(self, number: int) -> Any: ...
     def add(self, terms: Iterable[tuple[Any, Any]]) -> Any: ...
     def multiply(self, factors: Iterable[tuple[Any, Any]]) -> Any: ...
@@ -152,6 +152,45 @@ def capped(graph: Builder, template: Any, caps: Mapping[Any, int]) -> Any:
             args = [graph.add([(graph.rebuild("max", negated, ()), -1)])]
         done[node] = graph.rebuild(node.op, args, node.numbers) if args else node
     return done[template]
+
+
+def logarithmic(graph: Builder, template: Any, negative: Container[Any]) -> Any:
+    """log P − log N, for a template P − N. Where that is defined, it has the template's zeros.
+
+    Each term goes to P or to N by its sign, as if all parts but the `negative` slots were positive.
+    The logarithm of a product is a sum, and is undefined unless the parts have those signs.
+    """
+
+    def log(node: Any) -> Any:
+        return graph.rebuild("log", [node], ())
+
+    def scaled(node: Any, c: Any) -> tuple[int, Any]:
+        terms = [(logs[node], 1), (log(graph.constant(abs(c))), 1)]
+        return signs[node] * (1 if c > 0 else -1), graph.add(terms)
+
+    signs, logs = dict[Any, int](), dict[Any, Any]()  # node = sign·exp(log)
+    for node in graph.nodes(template):
+        if node.op == "add" and len(node.args) == 1:
+            signs[node], logs[node] = scaled(*node.terms[0])
+        elif node.op == "mul":  # a negative base has a whole power, or the template is undefined
+            signs[node] = (-1) ** sum(signs[u] < 0 and p.numerator % 2 == 1 for u, p in node.terms)
+            logs[node] = graph.add([(logs[u], p) for u, p in node.terms])
+        elif node.op == "pow":
+            signs[node], logs[node] = (
+                1,
+                graph.multiply([(node.args[1], 1), (logs[node.args[0]], 1)]),
+            )
+        elif node.op == "exp":
+            signs[node], logs[node] = 1, node.args[0]
+        elif node in negative or (node.op == "const" and node.numbers[0] < 0):
+            signs[node], logs[node] = -1, log(graph.add([(node, -1)]))
+        else:
+            signs[node], logs[node] = 1, log(node)
+    terms, sides = template.terms if template.op == "add" else [(template, 1)], []
+    for side in (1, -1):
+        own = [(node, c * side) for node, c in terms if scaled(node, c)[0] == side]
+        sides.append((scaled(*own[0])[1] if len(own) == 1 else log(graph.add(own)), side))
+    return graph.add(sides)
 
 
 def op_of(graph: Builder, kind: str, template: Any, slots: Mapping[Any, int]) -> str:

@@ -80,7 +80,7 @@ class Equation:
     slots: tuple[Node, ...]
 
     def _evaluate(self, operands: Sequence[Jet], narrow: Callable[[Node, Jet], Jet]) -> Jet:
-        order, cells = operands[0].order, max(x[0].lo.size for x in operands)
+        order, cells = operands[0].order, max(t.lo.size for x in operands for t in x.terms)
         spend(cost(walk([self.template]), cells, order))
         given = dict(zip(self.slots, operands, strict=True))
         return evaluate([self.template], given, order, narrow)[0]
@@ -200,7 +200,8 @@ class Graph:
             return (self.add if op == "add" else self.multiply)(zip(args, numbers, strict=True))
         if op == "const":
             return self.constant(numbers[0])
-        if op == "slot":
+        if op == "slot":  # a proof that could make an `unknown` could make two of them the same
+            require(numbers[0] >= 0, "a slot has a negative number")
             return self.slot(numbers[0])
         if op == "iterate":  # its arguments only tell the compiler that it varies
             label, lo, hi = numbers

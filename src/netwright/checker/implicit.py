@@ -173,10 +173,8 @@ class Cells:
         there would be one in the other. The hull of all the cells is tried first.
         """
         count = len(self.span.lo)
-        if count > 1:
-            hulls = [Interval(arg.lo.min(), arg.hi.max()) for arg in self.args]
-            if Cells(self.residual, hulls).is_unique().all():
-                return np.ones(count, bool)
+        if count > 1 and Cells(self.residual, list(map(_hull, self.args))).is_unique().all():
+            return np.ones(count, bool)
         signs, holds = self._directions()[0], np.isfinite(self.span.hi - self.span.lo)
         pieces, cells = self.span[holds], np.flatnonzero(holds)
         for _ in range(_GENERATIONS):
@@ -204,8 +202,9 @@ class Cells:
     def secant(self) -> Interval:
         """Enclose F(x)/(x − root). Here the two ends are x and another number, at which F is zero.
 
-        That is a mean of the slopes between the root and x. Clear of the root it is also a quotient
-        of two enclosures, which serves where F is not monotone. Both are taken piece by piece.
+        That is a mean of the slopes between the root and x, if F is continuous there. Clear of the
+        root it is also a quotient of two enclosures, which serves where F is not monotone. Both are
+        taken piece by piece.
         """
         x, root, reach = self.lo, self.hi, self.span
         above = np.minimum(root.hi + (reach.hi - root.hi) * _DISTANCES, reach.hi)
@@ -214,6 +213,13 @@ class Cells:
         above[0], below[0], above[-1], below[-1] = root.lo, root.hi, reach.hi, reach.lo
         pieces = Interval([above[:-1], below[1:]], [above[1:], below[:-1]])
         values, slopes = self._with_slopes(pieces)
+        # A maximum can hide a pole at the edge of a piece. The hull of all cells is tried first.
+        if x.lo.size and self.residual.may_be_undefined(
+            list(map(_hull, [reach, *self.parameters]))
+        ):
+            slopes = ENTIRE.where(
+                self.residual.may_be_undefined([pieces, *self.parameters]), slopes
+            )
         means = Interval(np.minimum.accumulate(slopes.lo, 1), np.maximum.accumulate(slopes.hi, 1))
         steps, is_met = pieces.clip(x) - root, (pieces.lo <= x.hi) & (x.lo <= pieces.hi)
         quotients = (values.clip(self._with_slopes(x)[0]) / steps).where(
@@ -222,6 +228,10 @@ class Cells:
         both = quotients.clip(means).where(is_met, Interval(np.inf, -np.inf))
         value = Interval(both.lo.min(axis=(0, 1)), both.hi.max(axis=(0, 1)))
         return value.where(np.isfinite(reach.hi - reach.lo), ENTIRE)
+
+
+def _hull(cells: Interval) -> Interval:
+    return Interval(cells.lo.min(), cells.hi.max())
 
 
 def _parts(pieces: Interval) -> Interval:

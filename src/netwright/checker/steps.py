@@ -431,15 +431,22 @@ def _correction(g: _Gadget) -> Lemma:
 
     The guess is within δ of the root by their ranges, or else it is the iterate of a third argument
     that stands for the root. Clamping to a range that holds the root takes it no further away. The
-    slopes hold for every value of the iterate `sweep`, whose range holds the guess. Each argument
-    has an allowance, which for the third is δ. F has the caps of `_capped`.
+    slopes hold for every value of the iterate `sweep`, whose range holds the guess, and on which
+    the root does not depend. Each argument has an allowance, which for the second is η and for the
+    third δ. F has the caps of `_capped`. If the `negative` parameters are listed, F is then taken
+    in logarithms, which keeps the root a zero wherever it is defined.
     """
     facts, graph, record = g.facts, g.facts.graph, g.record
     root, guess, sweep = (facts.define(facts.node(record[k])) for k in ("root", "guess", "sweep"))
     weight, limit = rational(record["weight"]), real(record["limit"])
     for_x, for_step, distance = allowances = reals(record["allowances"]).tolist()
     require(min(allowances) >= 0 and limit >= 0, "a correction has a negative parameter")
+    require(sweep not in walk([root]), "a root depends on the iterate that its slopes are for")
     template = _capped(facts, root, record["caps"])
+    if record["negative"] is not None:
+        negative = {facts.node(row) for row in record["negative"]}
+        slots = {graph.slot(k) for k, p in enumerate([root, *root.args[2:]]) if p in negative}
+        template = equations.logarithmic(graph, template, slots)
 
     def between_ends(value: Node) -> Node:
         lo, hi = root.args[:2]
@@ -459,10 +466,10 @@ def _correction(g: _Gadget) -> Lemma:
     else:
         is_near = bool((facts.of(root) - facts.of(guess)).magnitude <= distance)
     require(is_near, "a guess is not shown to be near its root")
-    error = corrections.distance_after(facts.of(secant) * weight, distance, limit)
+    error = corrections.distance_after(facts.of(secant) * weight, distance, limit, for_step)
     part = corrections.clamped(g.circuit, g.signals[1], -limit, limit)
     return Lemma(
-        Part(g.signals[0].form - part.form, round_up(error + for_x + for_step), part.noise),
+        Part(g.signals[0].form - part.form, round_up(error + for_x), part.noise),
         lambda values, errors: corrections.excess_gains(allowances[: len(errors)], errors),
     )
 

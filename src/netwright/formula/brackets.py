@@ -67,6 +67,12 @@ class _Bracket:
                 f"{self._quote} has no root{place}: the range of {self._name} is empty; give its "
                 "lower end first"
             )
+        if findings[0].verdict == "undecided":
+            place = at_point(ranges.inputs_of(width), findings[0].point, ranges)
+            raise UndecidedError(
+                f"cannot prove that {self._quote} has a root: the ends of the range of "
+                f"{self._name} come close{place}; move them apart, or shrink the box"
+            )
         points = ranges.points[[ranges.variables.index(v) for v in self._linked]]
         is_clear = self._is_clear_at(points)
         rises = np.sign(ranges.samples(at_ends[1]) - ranges.samples(at_ends[0]))
@@ -76,8 +82,11 @@ class _Bracket:
             lo, hi = self._root.args[:2]
             ends = [add([(a, 1 - _END), (b, _END)]) for a, b in ((lo, hi), (hi, lo))]
             unique = unique.with_args([*ends, *unique.args[2:]])
+            is_in_doubt = ~self._at(self._root.args, points)[1].is_unique()
             points, cells = self._at(unique.args, points)
-            if not (is_unique := cells.is_unique()).all():
+            # If the sides also cross further in, what is in doubt at the end is a second root.
+            is_second = is_in_doubt & ((cells.at_ends[0] * cells.at_ends[1]).hi < 0)
+            if not (is_unique := cells.is_unique() & ~is_second).all():
                 raise self._undecided(_CROSS_ONCE, points[:, is_unique.argmin()])
         self._prove_unique(unique)
         for end, sign in zip(at_ends, (-side, side), strict=True):

@@ -150,10 +150,17 @@ def least_cap(root: Expr, power: Expr, spans: Sequence[Interval]) -> int | None:
     return int(caps[is_clear.argmax()]) if is_clear.any() else None
 
 
-def secant(root: Expr, x: Expr, caps: Mapping[Expr, int]) -> Expr:
-    """F(x)/(x − root), with `caps` on the arguments of some exponentials in F's template."""
+def secant(root: Expr, x: Expr, caps: Mapping[Expr, int], negative: list[Expr] | None) -> Expr:
+    """F(x)/(x − root), with `caps` on the arguments of some exponentials in F's template.
+
+    If it is said which of the root and its parameters are `negative`, F is taken in logarithms.
+    """
     template = equations.capped(_BUILDER, equation_of(root).template, caps)
     slots = {_Builder.slot(k): k for k in range(len(root.args) - 1)}
+    if negative is not None:
+        operands = [root, *root.args[2:]]
+        below = {slot for slot, k in slots.items() if operands[k] in negative}
+        template = equations.logarithmic(_BUILDER, template, below)
     op = Equation(equations.op_of(_BUILDER, "secant", template, slots))
     return Expr(op, (x, root, *root.args[2:]))
 

@@ -11,6 +11,7 @@ from netwright.formula import implicit
 from netwright.formula.expr import Expr, add, call
 from netwright.formula.ranges import EMPTY, Ranges, Space
 from netwright.rigor.bisection import Partition
+from netwright.rigor.conversion import to_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 
@@ -25,10 +26,13 @@ def clamp(value: Expr, lo: Expr, hi: Expr) -> Expr:
 
 
 class Secants:
-    """Proved ranges about one `root`. The subdivisions behind them go into `ranges`."""
+    """Proved ranges about one `root`. The subdivisions behind them go into `ranges`.
 
-    def __init__(self, root: Expr, ranges: Ranges) -> None:
-        self.root, self.ranges = root, ranges
+    If it is said which of the root and its parameters are `negative`, F is taken in logarithms.
+    """
+
+    def __init__(self, root: Expr, ranges: Ranges, negative: list[Expr] | None = None) -> None:
+        self.root, self.ranges, self.negative = root, ranges, negative
 
     @cached_property
     def span(self) -> Interval:
@@ -58,23 +62,45 @@ class Secants:
 
     @cached_property
     def secant(self) -> Expr:
-        return implicit.secant(self.root, self.between_ends(self.iterate(0)), self.caps)
+        return self._secant(self.caps, self.negative)
+
+    def _secant(self, caps: dict[Expr, int], negative: list[Expr] | None) -> Expr:
+        return implicit.secant(self.root, self.between_ends(self.iterate(0)), caps, negative)
+
+    @cached_property
+    def _spans(self) -> list[Interval]:
+        """Of the unknown, and of each parameter."""
+        return [self.span, *map(self.ranges.tight, self.root.args[2:])]
+
+    def _is_defined(self, secant: Expr) -> bool:
+        """Whether an altered equation is defined, which that of the root does not imply."""
+        spans = list(map(to_checker, self._spans))
+        return not implicit.equation_of(secant).checked.may_be_undefined(spans)
+
+    def in_logarithms(self) -> "Secants | None":
+        """The same for F in logarithms, if that is defined and F has no caps."""
+        operands = zip([self.root, *self.root.args[2:]], self._spans, strict=True)
+        negative = [operand for operand, span in operands if span.hi < 0]
+        if self.caps or not self._is_defined(self._secant({}, negative)):
+            return None
+        other = Secants(self.root, self.ranges, negative)
+        other.span, other.caps = self.span, {}
+        return other
 
     def residual(self, x: Expr) -> Expr:
-        """F(x), with its caps."""
+        """F(x), with its caps or in logarithms."""
         return implicit.residual(self.secant, x)
 
     @cached_property
     def caps(self) -> dict[Expr, int]:
         """Proved bounds at the root on the exponents that are far larger elsewhere in `span`."""
         ranges, caps = self.ranges, {}
-        spans = [self.span, *map(ranges.tight, self.root.args[2:])]
         sweep = self.between_ends(self.iterate(0))
         for power, exponent in implicit.exponents(self.root, sweep).items():
-            cap = implicit.least_cap(self.root, power, spans)
+            cap = implicit.least_cap(self.root, power, self._spans)
             if cap is not None and ranges.seen(exponent)[1] > cap + _LEAST_SAVING:
                 caps[power] = cap
-        return caps
+        return caps if caps and self._is_defined(self._secant(caps, None)) else {}
 
     @cached_property
     @quiet
@@ -111,13 +137,21 @@ class Secants:
         """Branch and bound by plain enclosures, with iterates cut as if they were variables."""
         ranges = self.ranges
         region = ranges.region_of(ranges.linked(ranges.inputs_of(node)))
-        space = Space([node], [*region.variables, *iterates], ranges.of, region.conditions)
+        inputs = [*region.variables, *iterates]
+        space = Space([node], inputs, ranges.of, region.conditions)
+        # Cutting the parts of many parameters of few variables makes cells that hold no point.
+        is_few = len(region.variables) <= sum(bool(arg.variables) for arg in self.root.args[2:])
+        count = len(inputs if is_few else space.directions)
 
         def enclose(cells: Interval) -> Interval:
-            (value,), is_empty = space.enclose(cells)
+            rest = space.box[count:, None].broadcast(
+                (len(space.directions) - count, *cells.lo.shape[1:])
+            )
+            whole = Interval(np.vstack([cells.lo, rest.lo]), np.vstack([cells.hi, rest.hi]))
+            (value,), is_empty = space.enclose(whole)
             return Interval.where(is_empty, EMPTY, value)
 
-        partition = Partition(space.box, enclose, labels=space.directions)
+        partition = Partition(space.box[:count], enclose, labels=space.directions[:count])
         for turn in range(rounds):
             if partition.refine(excess(partition.values, turn), _CELLS):
                 continue

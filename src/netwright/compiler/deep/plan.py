@@ -16,6 +16,8 @@ from netwright.formula.ranges import LONG_CHAIN
 
 Offer = Callable[[Expr, Algebra, float], Iterator[Gadget]]
 
+_CARRIED = 4  # values, about, that pass by a copy of an equation
+
 # Cheap offers come first, since a good plan cuts the search for others short.
 GADGETS: tuple[Offer, ...] = (
     exact.linear_candidates,
@@ -79,7 +81,7 @@ class Planner:
         """The last plan, with each root of an equation unrolled for its share of the `errors`."""
         while pending := [gadget for gadget in plan if isinstance(gadget, implicit.Root)]:
             root, gadgets = pending[-1], {gadget.node: gadget for gadget in plan}
-            own = root.unrolled(error := errors(plan)[root.node])
+            own = root.unrolled(error := errors(plan)[root.node], self._units)
             gadgets |= {gadget.node: gadget for gadget in own}
             for gadget in reversed(own):  # the finest first
                 for arg, demand in zip(gadget.args, gadget.demands(error), strict=True):
@@ -89,6 +91,11 @@ class Planner:
                         gadgets = {n: step.gadget for n, step in more.steps.items()} | gadgets
             plan = _in_order([gadget.node for gadget in plan], gadgets)
         return plan
+
+    def _units(self, node: Expr, error: float) -> float:
+        """Those of a node's plan, with the carries of a root and its parameters beside it."""
+        plan = self._best(node, error)
+        return plan.cost + _CARRIED * self._style.carry_price * plan.layers if plan else math.inf
 
     def _best(self, node: Expr, error: float) -> _Plan | None:
         if node.op in ("var", "iterate"):

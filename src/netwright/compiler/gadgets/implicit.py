@@ -6,8 +6,10 @@ finely as that correction needs. A root in one quantity is a spline instead.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +26,39 @@ from netwright.formula.secants import MAX_ITERATES, Secants
 from netwright.rigor.interval import Interval
 
 _AIM = 0.9  # the share of its error that a root is unrolled for
-_SPARE, _LEAST_SPARE = 0.1, 0.03  # for evaluating F: shares of the new distance, and of the old
+_FOR_X = 0.01  # the share of a correction's error that is for holding its guess between the ends
+_FOR_SLOPES = 0.002  # and for the checker's range of the slopes, which may be a little wider
+_BITS = 6  # of accuracy, that cost about as many units as the coarsest copy of an equation
 _UNITS_A_PART, _LAYERS_A_PART = 20, 3  # about, for a nonlinear part of the equation
+
+Price = Callable[[Expr, float], float]  # the units that a node takes, to within an error
+
+
+class _Rate(NamedTuple):
+    """Corrections that shrink a distance of 1 to `ratio`, in the terms of `checker.corrections`."""
+
+    ratio: float
+    alpha: float
+    limit: float
+    eta: float
+
+    @staticmethod
+    def of(ratio: float, evenness: float) -> "_Rate":
+        """The largest α, and with it the largest η, if α/β is `evenness`."""
+        r = ratio * (1 - _FOR_X - _FOR_SLOPES)
+        alpha = min(2 * (1 - r) * evenness / max(1 - 2 * r + evenness, 1e-300), 1.0)
+        return _Rate(ratio, alpha, 1 - r, r - 1 + alpha)
+
+
+def _schedule(shrinking: float, evenness: float) -> tuple[int, _Rate] | None:
+    """The number of corrections that shrink a distance so much with about the fewest units.
+
+    More of them can each be coarser, and a copy of the equation grows with the bits asked of it.
+    """
+    rates = {n: _Rate.of(shrinking ** (1 / n), evenness) for n in range(1, MAX_ITERATES)}
+    bits = _BITS - math.log2(shrinking) / 2
+    costs = {n: n * (bits + math.log2(r.alpha / r.eta)) for n, r in rates.items() if r.eta > 0}
+    return (count := min(costs, key=costs.__getitem__), rates[count]) if costs else None
 
 
 class Root(Gadget):
@@ -58,27 +91,45 @@ class Root(Gadget):
                 examine(need, self.ranges)
         return self._algebra.simplify([written])[0]
 
-    def unrolled(self, error: float) -> list[Gadget]:
+    @cached_property
+    def _logarithmic(self) -> Secants | None:
+        return self.secants.in_logarithms()
+
+    def _cost(self, secants: Secants, error: float, price: Price) -> float:
+        """About the units of all corrections, by samples and by the price of a middling one."""
+        least, most = self.ranges.seen(secants.secant)
+        distance = float(secants.span.hi - secants.span.lo) / 2 + 1e-290
+        if not 0 < least * most < math.inf:
+            return math.inf
+        slope, steepest = sorted([abs(least), abs(most)])
+        if not (schedule := _schedule(min(error / distance, 0.9), slope / steepest / 2)):
+            return math.inf
+        x = self.in_normal_form(secants.between_ends(secants.iterate(1)))
+        step = self.in_normal_form(secants.residual(x))
+        return schedule[0] * price(step, slope * math.sqrt(error * distance) / 16)
+
+    def unrolled(self, error: float, price: Price) -> list[Gadget]:
         """Gadgets that reach `error`, but for those of the equation and of the ends."""
-        span, slopes = self.secants.span, self.secants.slopes
-        if not (slopes.clearance > 0 and np.isfinite(span.magnitude)):
+        span, forms = self.secants.span, [self.secants]
+        if not np.isfinite(span.magnitude):
             raise Unbuildable(self)
-        start = float(span.middle)
+        if self._logarithmic:
+            forms = sorted([*forms, self._logarithmic], key=lambda f: self._cost(f, error, price))
+        if not (secants := next((form for form in forms if form.slopes.clearance > 0), None)):
+            raise Unbuildable(self)
+        start, slopes = float(span.middle), secants.slopes
         distance = float((span - start).magnitude) * (1 + 1e-9) + 1e-290
-        contraction = (1 - float(slopes.clearance / slopes.magnitude)) / 2
-        ratio = max(contraction / (1 - _SPARE), contraction + _LEAST_SPARE)
-        shrinking = math.log(min(_AIM * error / distance, ratio))
-        if not shrinking / math.log(ratio) < MAX_ITERATES - 1:
+        evenness = float(slopes.clearance / slopes.magnitude)
+        if not (schedule := _schedule(min(_AIM * error / distance, 0.9), evenness)):
             raise Unbuildable(self)
-        count = math.ceil(shrinking / math.log(ratio))
-        ratio = math.exp(shrinking / count)
+        count, rate = schedule
         gadgets: list[Gadget] = []
         guess, earlier = constant(start), None
         for k in range(1, count + 1):
             # A term that cancels tells the earlier values of the root apart.
             node = self.node if k == count else add([(self.node, 1), (constant(k), 0)])
-            gadgets.append(Correction(node, self, guess, earlier, distance, contraction, ratio))
-            guess, earlier, distance = self.secants.iterate(k), node, distance * ratio
+            gadgets.append(Correction(node, self, secants, guess, earlier, distance, rate))
+            guess, earlier, distance = self.secants.iterate(k), node, distance * rate.ratio
             if k < count:
                 gadgets.append(Iterate(guess, earlier, self, distance))
         return gadgets
@@ -122,24 +173,21 @@ class Iterate(_Unrolled):
 
 
 class Correction(_Unrolled):
-    """The root within `ratio`·`distance`, from a `guess` that is within `distance` of it.
-
-    Exact arithmetic would reach `contraction`·`distance`; the rest is for evaluating the equation.
-    """
+    """The root within `rate.ratio`·`distance`, from a `guess` that is within `distance` of it."""
 
     def __init__(
         self,
         node: Expr,
         root: Root,
+        secants: Secants,
         guess: Expr,
         earlier: Expr | None,
         distance: float,
-        contraction: float,
-        ratio: float,
+        rate: _Rate,
     ) -> None:
-        secants = root.secants
+        self._negative = secants.negative
         slope = float(secants.slopes.clearance) * (1 if secants.slopes.lo > 0 else -1)
-        self._weight = Fraction((1 - contraction) / slope)
+        self._weight = Fraction(rate.alpha / slope)
         between = secants.between_ends(guess)
         x = root.in_normal_form(between)
         written = add([(secants.residual(x), self._weight)])
@@ -149,9 +197,8 @@ class Correction(_Unrolled):
         self._caps = {exponents[power]: cap for power, cap in secants.caps.items()}
         self.mentions = root.node, guess, secants.iterate(0), secants.secant, *self._caps
         self.equations = (between, x), (written, step)
-        spare, for_x = 0.99 * (ratio - contraction) * distance, 0.01 if x is guess else 0.2
-        self._allowances = [for_x * spare, (1 - for_x) * spare, distance]
-        self._limit, self._error = (1 - contraction) * distance, ratio * distance / _AIM
+        self._allowances = [share * distance for share in (_FOR_X * rate.ratio, rate.eta, 1.0)]
+        self._limit, self._error = rate.limit * distance, rate.ratio * distance / _AIM
 
     def estimate(self, error: float, style: Style) -> Estimate:
         """The last stands for the whole root, so that it gets the share that was unrolled for."""
@@ -172,6 +219,7 @@ class Correction(_Unrolled):
             "guess": guess,
             "sweep": sweep,
             "caps": [[witness.row(exponent), cap] for exponent, cap in self._caps.items()],
+            "negative": None if self._negative is None else list(map(witness.row, self._negative)),
             "weight": str(self._weight),
             "limit": self._limit,
             "allowances": self._allowances,
