@@ -169,6 +169,7 @@ def first_of_maximum(result, algebra, op, *args):
     return algebra.why.rule(call(op, *args), args[0], "larger", args[0]) if op == "max" else result
 
 
+UNCHECKED = after("formula.rewriting.Rewriting.faults", lambda *_: [])
 # With these the compiler believes that whatever it has built meets the tolerance.
 TRUSTING = after(
     "compiler.deep.prove.Prover.start", lambda v, *_: type(v)(tuple(0.0 for _ in v.bounds), 0.0)
@@ -285,11 +286,26 @@ FAULTS = {
         ),
         "a formula is not checked to be defined": Fault(
             ask("exp(log(x))"),
-            before("compiler.compile.check_defined", lambda f, r: (Formula.parse("1", r.box), r)),
+            UNCHECKED,
         ),
         "a pole that cancels is overlooked": Fault(
             ask("x*y/y", y=SIGNED),
-            before("compiler.compile.check_defined", lambda f, r: (Formula.parse("1", r.box), r)),
+            UNCHECKED,
+        ),
+        "a limit is not listed": Fault(
+            ask("sin(x)/x"),
+            after("compiler.compile.extend", lambda e, *_: replace(e, singularities=[])),
+        ),
+        "a jump is left out": Fault(
+            ask("x + (x > 0)/10"),
+            before("compiler.compile.extend", lambda f, r: (Formula.parse("x", r.box), r)),
+        ),
+        "a limit is 1% too large": Fault(
+            ask("sin(x)/x"),
+            after(
+                "compiler.compile.extend",
+                lambda e, *_: replace(e, root=add([(e.root, Fraction(101, 100))])),
+            ),
         ),
         "a gadget is built for too short a range": Fault(
             PRODUCT,
@@ -431,7 +447,7 @@ FAULTS = {
     "relative": {
         "the band is met at its widest": Fault(
             ask("x*y", tol=None, x=POSITIVE, y=POSITIVE, rtol=1e-3),
-            after("compiler.relative.compile._narrowest", lambda tol, *_: 9 * tol),
+            after("compiler.relative.compile._narrowest", lambda tols, *_: [9 * t for t in tols]),
         ),
         "the tube is 10% too wide": Fault(
             ask("exp(x)", tol=None, x=(0.0, 6.0), rtol=1e-2, depth=1),

@@ -55,6 +55,19 @@ SPECIMENS = (
     Request(("log(x)",), {"x": POSITIVE}, 1e-3, "float32", depth=1, side="upper"),
     Request(("exp(x)",), {"x": (0.0, 6.0)}, None, depth=1, rtol=3e-2),
     Request(("max(x, -2*x)",), X, None, "float32", rtol=1e-3),
+    Request(("sin(x)/x", "expm1(y)/y"), {"x": (-1.0, 1.0), "y": (1e-12, 1.0)}, (1e-2, 1e-3)),
+    Request(("where(abs(x) < 0.5, sqrt(0.5 - x^2) - 0.5, 0.002) + (x > 3)",), X, 2e-2),
+    Request(("where(x^2 < 0.5, cos(pi*x/sqrt(2)), 0)",), X, 0.1),
+    Request(("where(x*y > 1, log(x), 0)*(x*y - 1)",), {"x": (-1.0, 2.0), "y": (0.5, 1.0)}, 0.1),
+    Request(
+        ("where(x > 2, atan2(y, x)*(x - 2), 0) + sqrt(x^2 - 2*x*y + y^2)",),
+        {"x": POSITIVE, "y": POSITIVE},
+        0.3,
+    ),
+    Request(("sqrt(x^2 - y^2)",), {"x": UNIT, "y": UNIT}, 0.1, where=("x >= y",)),
+    Request(("x^4/(y^4 + x^4)",), {"x": (0.0, 100.0), "y": (0.1, 10.0)}, 0.1),
+    Request(("log(sinh(x) + cosh(y))",), {"x": (1.0, 120.0), "y": (1.0, 120.0)}, 0.3),
+    Request(("solve(s^3 + y*s = x, s, -2, 2)",), {"x": UNIT, "y": (1.0, 2.0)}, 0.1),
     Request(("exp(x + y)",), {"x": (0.0, 9.0), "y": (0.0, 8.0)}, None, rtol=5e-2),
 )
 
@@ -241,6 +254,21 @@ class Mutant:
     def clamped(self):
         self.claim["clamped"] = [] if self.claim["clamped"] else self.claim["formulas"][:1]
 
+    def conditions(self):
+        """A condition is dropped, added or moved, or the singularities are no longer listed."""
+        moved = [f"{text} + {self.step():.2g}" for text in self.claim.get("where", ())]
+        self.claim["where"] = self.pick([], moved, moved, ["x >= 0.3"])
+        if self.chance.random() < 0.3:
+            self.claim.pop("singularities", None)
+
+    def extension(self):
+        """A step of an extension is left out, or gets another node."""
+        steps = self.pick(*self.proof["extensions"]["steps"])
+        step = steps.pop(at := self.chance.randrange(len(steps)))
+        row = self.chance.randrange(len(self.proof["extensions"]["nodes"]))
+        step[self.chance.randrange(1, len(step))] = row
+        steps[at:at] = [step] * self.pick(0, 1, 1, 1, 2)
+
     def damaged_claim(self):
         claim = {key: value for key, value in self.claim.items() if key != "proof"}
         self.record["certificate"] = changed(claim, self.chance) | {"proof": self.proof}
@@ -323,7 +351,7 @@ class Mutant:
         self.claim["side"] = "upper" if lo >= 0 else "lower" if hi <= 0 else None
         if band:
             share = max(float(share.magnitude) for share in shown.shares) * spare
-            self.claim.update(atol=band[0] * share, rtol=band[1] * share)
+            self.claim.update(atol=[atol * share for atol in band[0]], rtol=band[1] * share)
 
 
 # Each change, and how often it is drawn.
@@ -340,6 +368,8 @@ CHANGES = {
     Mutant.band: 3,
     Mutant.unit_bound: 2,
     Mutant.clamped: 1,
+    Mutant.conditions: 2,
+    Mutant.extension: 6,
     Mutant.damaged_claim: 3,
     Mutant.proof_value: 10,
     Mutant.gadget: 18,

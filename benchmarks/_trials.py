@@ -56,12 +56,16 @@ def rules_of(proof):
     """The names of the steps, equations and routes that a proof uses."""
     rules = {f"step: {step['rule']}" for step in proof.get("steps", ())}
     rules |= {f"equation: {rule}" for rule, *_ in proof["equations"]}
+    rules |= {
+        f"extension: {s[0]}" for each in proof.get("extensions", {}).get("steps", ()) for s in each
+    }
     for _, is_relative, tree in proof.get("hinges", ()):
         kind = "rays" if tree is None else "relative hinges" if is_relative else "hinges"
         rules.add(f"route: {kind}")
     routes = {
         "deep": "steps" in proof,
         "decoder": "decoder" in proof,
+        "conditions": "box" in proof,
         "offsets": set(proof["offsets"]) != {"0"},
         "subdivided ranges": proof["ranges"],
     }

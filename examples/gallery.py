@@ -6,6 +6,7 @@ python examples/gallery.py docs/images/gallery.png
 import sys
 
 import numpy as np
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from scipy import special
 
@@ -96,7 +97,7 @@ GALLERY = {
     ),
 }
 
-figure = Figure(figsize=(12, 7.6), layout="constrained")
+figure = Figure(figsize=(14, 8), layout="constrained")
 rows = []
 for axes, (name, case) in zip(figure.subplots(3, 4).flat, GALLERY.items(), strict=True):
     text, box, options, function = case
@@ -116,7 +117,8 @@ for axes, (name, case) in zip(figure.subplots(3, 4).flat, GALLERY.items(), stric
         axes.plot(*ticks, share, linewidth=0.5)
         axes.set(ylim=(-1.05, 1.05), ylabel="error / tolerance")
     else:
-        image = axes.pcolormesh(*grid, share, cmap="RdBu_r", vmin=-1, vmax=1)
+        image = axes.pcolormesh(*grid, share, cmap="RdBu_r", norm=CenteredNorm())
+        figure.colorbar(image, label="error / tolerance")
         axes.set(yscale=scales[1], ylabel=list(box)[1])
     axes.set(xscale=scales[0], xlabel=next(iter(box)), title=f"{name}: {network.units} units")
     ranges = ", ".join(f"{variable} {lo:g} to {hi:g}" for variable, (lo, hi) in box.items())
@@ -125,6 +127,5 @@ for axes, (name, case) in zip(figure.subplots(3, 4).flat, GALLERY.items(), stric
     rows.append(
         f"| {name} | `{text}` | {ranges} | {tolerance} | {network.units} | {network.depth} |"
     )
-figure.colorbar(image, ax=figure.axes[4:], label="error / tolerance", shrink=0.7)
-figure.savefig(sys.argv[1], dpi=90)
+figure.savefig(sys.argv[1], dpi=80)
 print("\n".join(rows))

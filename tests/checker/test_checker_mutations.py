@@ -7,7 +7,7 @@ import pytest
 from _mutations import BAD_FILE, Mutant, specimens, trial_of
 from _trials import ACCEPTED, BROKEN, REJECTED, rules_of
 
-from netwright.checker import check, identities, steps
+from netwright.checker import check, extensions, identities, steps
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,7 @@ def test_the_specimens_use_every_rule(files):
         "relative hinges",
         "rays",
         "decoder",
+        "conditions",
         "offsets",
         "subdivided ranges",
     )
@@ -30,6 +31,7 @@ def test_the_specimens_use_every_rule(files):
     assert used == {
         *(f"step: {rule}" for rule in steps.RULES),
         *(f"equation: {rule}" for rule in identities._COMPARISONS | identities._REWRITES),
+        *(f"extension: {rule}" for rule in extensions.RULES),
         *(f"route: {route}" for route in routes),
     }
 

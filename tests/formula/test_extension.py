@@ -139,6 +139,20 @@ def test_a_jump_is_refused_with_a_tolerance_that_does(text, box, options, words,
     assert hunted(netwright.compile(text, box, **options | {name: float(value)}), tmp_path) > 0.5
 
 
+def test_a_switch_that_its_branches_do_not_name_costs_few_units():
+    network = netwright.compile("where(x^2 < 2, cos(pi*x/sqrt(8)), 0)", X, 1e-6)
+
+    assert network.units < 150  # one layer takes 600
+
+
+def test_smooth_units_absorb_a_jump_along_a_line():
+    network = netwright.compile("x*y + 0.004*(x > y)", XY, 0.05, activation="tanh")
+    x, y = np.random.default_rng(0).uniform([-2, -1], [2, 2], (2000, 2)).T
+
+    errors = network(np.column_stack([x, y]))[:, 0] - x * y - 0.004 * (x > y)
+    assert abs(errors).max() <= network.certificate.error_bound
+
+
 BOTH = "where(x > 0, sin(x)/x + 0.004, 1 + x^2)"
 
 

@@ -29,6 +29,7 @@ from .untrusted import (
 )
 
 MAX_NODES = 2**20  # in one graph, with all that a proof makes
+_MAX_CELLS = 2**21
 _FOLDED_BITS = 4096  # a larger power of a number stays a node
 _ARITIES = {"pi": 0, "abs": 1, "max": 2, "pow": 2, "atan2": 2, "where": 3}
 # Each makes a function from a node's numbers, such as an order, or refuses them.
@@ -81,6 +82,7 @@ class Equation:
 
     def _evaluate(self, operands: Sequence[Jet], narrow: Callable[[Node, Jet], Jet]) -> Jet:
         order, cells = operands[0].order, max(t.lo.size for x in operands for t in x.terms)
+        at_most(cells, _MAX_CELLS, "cells of an equation")  # each level of nesting multiplies them
         spend(cost(walk([self.template]), cells, order))
         given = dict(zip(self.slots, operands, strict=True))
         return evaluate([self.template], given, order, narrow)[0]

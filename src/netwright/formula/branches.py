@@ -9,7 +9,7 @@ import numpy as np
 from netwright.checker.substitution import linear_form
 from netwright.formula import brackets
 from netwright.formula.definedness import Fault
-from netwright.formula.expr import ONE, Expr, add, call, walk
+from netwright.formula.expr import ONE, ZERO, Expr, add, call, substitute, walk
 from netwright.formula.implicit import is_root
 from netwright.formula.jumps import across, cost_of_steps
 from netwright.formula.rewriting import Rewriting, Step
@@ -161,6 +161,10 @@ def _fresh_steps(step: Step, known: set[Expr]) -> list[Expr]:
 
 def _change(state: Rewriting, step: Step, known: set[Expr]) -> float:
     fresh = _fresh_steps(step, known)
+    if step.rule == "gate":  # its step times what is left is small, and is dropped as a whole
+        root = state.result(step)
+        dropped = substitute(root, dict.fromkeys(fresh, ZERO))
+        return float(np.nanmax(abs(state.ranges.samples(dropped) - state.ranges.samples(root))))
     return cost_of_steps(state.result(step), fresh, state.ranges) if fresh else 0.0
 
 

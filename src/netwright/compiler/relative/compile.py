@@ -24,6 +24,7 @@ from netwright.compiler.witness import Proof, Witness
 from netwright.errors import UnreachableError
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import ZERO, Expr
+from netwright.formula.implicit import is_root
 from netwright.network.network import Layer
 from netwright.network.rounding import storable
 from netwright.rigor.conversion import from_checker
@@ -80,7 +81,11 @@ def _smallest(
     found = [attempt(request.absolute(*narrowest))]
     is_wide = any(request.allowed(s).hi > _WIDE * n for s, n in zip(spans, narrowest, strict=True))
     is_large = all(each and each.units > _DECODER for each in found)
-    if decode and (not any(found) or (is_wide and is_large)):
+    # A root of several quantities is found to an absolute error, so its code saves nothing.
+    is_iterated = all(
+        is_root(f) and sum(bool(p.variables) for p in f.args[2:]) > 1 for f in request.roots
+    )
+    if decode and (not any(found) or (is_wide and is_large and not is_iterated)):
         found.append(compile_decoded(request, spans))
     most = request.width or math.inf
     if request.minimize != "depth":

@@ -51,7 +51,7 @@ class Lowering:
     def _lower(self, node: Expr) -> ApproximateForm:
         if node.op == "const":
             return ApproximateForm(constant=node.numbers[0])
-        if not node.variables:
+        if not node.variables or node.op == "step":  # a jump counts as an error
             return ApproximateForm(constant=_ONE).times(self._ranges.of(node))
         varying = [arg for arg in node.args if arg.variables]
         factors = [t for t in node.terms if t[0].variables] if node.op == "mul" else []
