@@ -164,5 +164,6 @@ BY_HAND = {
     "softmax": "sigmoid(x-y)",
     "log_sum_exp": "max(x,y)+log(1+exp(-abs(x-y)))",
     "p_norm": "exp(logaddexp(12*log(x),12*log(y))/12)",
-    "churchill": "a=16*log(-2.457*log((7/Re)^0.9+0.27*r)); b=16*(log(37530)-log(Re)); 8*exp(logaddexp(-1.5*logaddexp(a,b),12*(log(8)-log(Re)))/12)",
+    "churchill": "a=16*log(-2.457*log((7/Re)^0.9+0.27*r)); b=16*(log(37530)-log(Re)); "
+    "8*exp(logaddexp(-1.5*logaddexp(a,b),12*(log(8)-log(Re)))/12)",
 }

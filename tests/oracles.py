@@ -199,12 +199,11 @@ class Reference:
 
 
 def _root(function, lo, hi):
-    if isinstance(lo, mp.mpf):
-        return mp.findroot(function, (lo, hi), solver="ridder", maxsteps=400, verify=False)
-    side = np.sign(function(hi))
-    for _ in range(70):
-        is_past = function(middle := (lo + hi) / 2) * side >= 0
-        lo, hi = np.where(is_past, lo, middle), np.where(is_past, middle, hi)
+    is_precise, side = isinstance(lo, mp.mpf), function(hi) > 0
+    pick = (lambda condition, yes, no: yes if condition else no) if is_precise else np.where
+    for _ in range(120 if is_precise else 70):
+        is_past = (function(middle := (lo + hi) / 2) > 0) == side
+        lo, hi = pick(is_past, lo, middle), pick(is_past, middle, hi)
     return hi
 
 

@@ -1,5 +1,7 @@
 """The `netwright` program: its commands, and how their failures reach the user."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -45,6 +47,8 @@ guard(program)
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    if args is None:  # the process is ours, so spare it a last search for cycles
+        atexit.register(gc.freeze)
     with program_streams():
         try:
             sys.exit(program.main(args, "netwright", standalone_mode=False))
