@@ -169,7 +169,7 @@ def first_of_maximum(result, algebra, op, *args):
     return algebra.why.rule(call(op, *args), args[0], "larger", args[0]) if op == "max" else result
 
 
-UNCHECKED = after("formula.rewriting.Rewriting.faults", lambda *_: [])
+UNCHECKED = after("formula.extension.rewriting.Rewriting.faults", lambda *_: [])
 # With these the compiler believes that whatever it has built meets the tolerance.
 TRUSTING = after(
     "compiler.deep.prove.Prover.start", lambda v, *_: type(v)(tuple(0.0 for _ in v.bounds), 0.0)

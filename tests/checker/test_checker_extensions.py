@@ -11,13 +11,13 @@ from flint import fmpq
 from oracles import Reference, Undefined
 
 import netwright
-from netwright.checker.extensions import RULES, extended
+from netwright.checker.extensions.limits import Expansion
+from netwright.checker.extensions.rules import RULES, extended
+from netwright.checker.extensions.substitution import Rewriter
 from netwright.checker.formulas import Graph, walk
 from netwright.checker.identities import Facts
 from netwright.checker.intervals import Interval
-from netwright.checker.limits import Expansion
 from netwright.checker.parser import parse
-from netwright.checker.substitution import Rewriter
 from netwright.checker.untrusted import BadFile, Rejected
 from netwright.verify.certificates import proof_failure
 

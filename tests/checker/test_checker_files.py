@@ -307,13 +307,13 @@ def test_too_much_work_is_refused(write, run, monkeypatch):
 
 def test_it_imports_only_its_own_modules_and_its_stated_libraries():
     allowed = {*sys.stdlib_module_names, "flint", "numpy", "onnx"}
-    for path in FOLDER.glob("*.py"):
+    for path in FOLDER.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 assert {alias.name.split(".")[0] for alias in node.names} <= allowed, path
             elif isinstance(node, ast.ImportFrom):
                 is_library = node.level == 0 and node.module.split(".")[0] in allowed
-                assert node.level == 1 or is_library, path
+                assert 0 < node.level <= len(path.relative_to(FOLDER).parts) or is_library, path
             elif isinstance(node, ast.Name):
                 assert node.id not in ("eval", "exec", "__import__", "importlib", "pickle"), path
 

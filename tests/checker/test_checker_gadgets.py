@@ -9,10 +9,17 @@ import numpy as np
 import pytest
 from oracles import rational
 
-from netwright.checker import conics, folds
-from netwright.checker.circuit import UNIT_SIGNAL, Circuit, Form, absolute, interpolate, maximum
+from netwright.checker.gadgets import conics, folds
+from netwright.checker.gadgets.circuit import (
+    UNIT_SIGNAL,
+    Circuit,
+    Form,
+    absolute,
+    interpolate,
+    maximum,
+)
+from netwright.checker.gadgets.splines import Bend, Spline
 from netwright.checker.intervals import exact
-from netwright.checker.splines import Bend, Spline
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
 from netwright.constructions.conic import length_angles, root_angles
 

@@ -7,8 +7,8 @@ import pytest
 from oracles import ORDERS, rational, sums_in_order
 from summation import sums
 
-from netwright.checker import folds
-from netwright.checker.circuit import UNIT_SIGNAL, Circuit, Row, Signal, unit
+from netwright.checker.gadgets import folds
+from netwright.checker.gadgets.circuit import UNIT_SIGNAL, Circuit, Row, Signal, unit
 from netwright.checker.intervals import Interval, exact
 from netwright.checker.layers import Matching
 from netwright.checker.rounding import Layer, half_ulp, layer_rounding

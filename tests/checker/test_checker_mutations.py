@@ -7,7 +7,8 @@ import pytest
 from _mutations import BAD_FILE, Mutant, specimens, trial_of
 from _trials import ACCEPTED, BROKEN, REJECTED, rules_of
 
-from netwright.checker import check, extensions, identities, steps
+from netwright.checker import check, identities, steps
+from netwright.checker.extensions import rules as extensions
 
 
 @pytest.fixture(scope="module")

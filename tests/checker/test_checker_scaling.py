@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from oracles import Reference
 
-from netwright.checker import floors
 from netwright.checker.claim import refusing_damage
 from netwright.checker.formulas import Graph
+from netwright.checker.gadgets import floors
 from netwright.checker.identities import Facts
 from netwright.checker.intervals import Interval
 from netwright.checker.parser import parse

@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 from long_run import quick_then_long
 from oracles import ORDERS, rational, sums_in_order
 
-from netwright.checker.circuit import Circuit, Form, Row, unit
+from netwright.checker.gadgets.circuit import Circuit, Form, Row, unit
 from netwright.checker.intervals import exact
 from netwright.circuit.assembly import assemble
 

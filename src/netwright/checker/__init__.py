@@ -5,8 +5,11 @@ copied out, as `python -m checker f.onnx`. Nothing in a proof is trusted: it onl
 Each module states its lemmas. They are best read in this order:
 
 - `untrusted`, `intervals`, `taylor`: input, limits, and arithmetic that rounds outward.
-- `formulas`, `conditions`, `ranges`, `identities`, `gaps`: what is proved about formulas.
-- `circuit`, `folds`, `conics`, `splines`, `steps`: the gadgets, and how their errors add up.
+- `special`, `remainders`, `implicit`: further functions, and the roots of equations.
+- `equations`, `formulas`, `parser`: formulas as graphs.
+- `conditions`, `ranges`, `identities`, `gaps`: what is proved about formulas.
+- `extensions/`: branches and removable singularities.
+- `gadgets/`, `steps`: the gadgets, and how their errors add up.
 - `rounding`, `layers`: from a circuit to the stored weights, evaluated in floating point.
 - `hinges`, `decoder`: networks of one hidden layer, and relative errors.
 - `claim`, `files`: the whole claim, and the file.

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .decoder import MAX_STEPS, code, decoded, decoder_layers
-from .extensions import extended
+from .extensions.rules import extended
 from .formulas import Graph, Node
 from .hinges import at_ends, hinge_bounds, polyline
 from .identities import Facts

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from .circuit import Circuit, Part, Signal, unit
+from .gadgets.circuit import Circuit, Part, Signal, unit
 from .intervals import NON_NEGATIVE, ONE, Interval, exact, quiet, round_up
 from .untrusted import Floats, require
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .formulas import Node, cost, evaluate, walk
+from .gadgets.splines import pieces_between
 from .intervals import Interval
 from .ranges import batches, leaves
-from .splines import pieces_between
 from .taylor import Jet, taylor_enclosure
 from .untrusted import Floats, require, spend
 

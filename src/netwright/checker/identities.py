@@ -53,7 +53,7 @@ class Facts(Ranges):
     def are_equal(self, a: Node, b: Node) -> bool:
         """Whether two nodes are defined and equal, by the equations so far or by algebra."""
         self.define(a), self.define(b)
-        return self._class(a) is self._class(b) or _is_zero(self, [(a, 1), (b, -1)])
+        return self._class(a) is self._class(b) or is_zero(self, [(a, 1), (b, -1)])
 
 
 # Comparisons.
@@ -62,10 +62,10 @@ class Facts(Ranges):
 def _same_logarithm(facts: Facts, a: Node, b: Node) -> bool:
     """Positive numbers are equal if their logarithms are."""
     terms = [(_log_size(facts.graph, a), 1), (_log_size(facts.graph, b), -1)]
-    return facts.is_positive(a) and facts.is_positive(b) and _is_zero(facts, terms)
+    return facts.is_positive(a) and facts.is_positive(b) and is_zero(facts, terms)
 
 
-def _is_zero(facts: Facts, terms: Terms) -> bool:
+def is_zero(facts: Facts, terms: Terms) -> bool:
     """Whether Σ coefficient·node cancels as a polynomial, as sums in it are multiplied out.
 
     Every monomial is defined on D. Each round divides all of them by a power s^m of one sum s,
@@ -242,7 +242,7 @@ def _exponentials(facts: Facts, node: Node) -> Node:
 def _logarithms_of_terms(facts: Facts, node: Node, a: Node, b: Node, sign: int) -> list[Node]:
     """log a, then log(b/a) as log b − log a, then log b, once `node` is shown to be log(a ± b)."""
     graph = facts.graph
-    is_total = node.op == "log" and facts.are_equal(*node.args, graph.add([(a, 1), (b, sign)]))
+    is_total = node.op == "log" and facts.are_equal(node.args[0], graph.add([(a, 1), (b, sign)]))
     require(is_total, "the logarithm of a sum is taken apart wrongly")
     first, second = (facts.define(graph.call("log", term)) for term in (a, b))
     return [first, graph.add([(second, 1), (first, -1)]), second]

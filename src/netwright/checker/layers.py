@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .circuit import Circuit, Form, Row, Vector, add_multiple
+from .gadgets.circuit import Circuit, Form, Row, Vector, add_multiple
 from .intervals import LARGEST, NON_NEGATIVE, Interval, above, exact, quiet, round_up
 from .rounding import MAX_WIDTH, Layer, layer_rounding
 from .untrusted import Exact, Floats, at_most, counted, require, spend

@@ -216,7 +216,7 @@ class Ranges:
             # What is given of a branch holds only where it is taken.
             is_plain = node.op != "atan2" and not (is_given and node.op == "where")
             require(is_plain, f"a {node.op} is left in a formula")
-            for arg, domain, is_nonzero in _conditions(node):
+            for arg, domain, is_nonzero in limits_on_arguments(node):
                 spend(60)
                 holds = self.of(arg).is_within(domain) and (not is_nonzero or self.is_nonzero(arg))
                 require(is_given or holds, f"an argument of {node.op} may be outside its domain")
@@ -265,7 +265,7 @@ def _factors(node: Node) -> list[Node]:
     return list(node.args) if is_multiple or node.op == "abs" else []
 
 
-def _conditions(node: Node) -> Iterator[tuple[Node, Interval, bool]]:
+def limits_on_arguments(node: Node) -> Iterator[tuple[Node, Interval, bool]]:
     """Each argument that is restricted, with a closed domain, and whether it must not be zero."""
     if node.op == "mul":
         for base, exponent in node.terms:

@@ -17,14 +17,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from flint import fmpq
 
-from . import conics, corrections, equations, floors, folds
-from .circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, absolute, maximum, unit
+from . import corrections, equations
 from .formulas import Node, cost, evaluate, walk
+from .gadgets import conics, floors, folds
+from .gadgets.circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, absolute, maximum, unit
+from .gadgets.splines import Bend, Spline
 from .gaps import MAX_ORDER, Gap
 from .identities import Facts, mirrored
 from .intervals import ENTIRE, NON_NEGATIVE, ONE, Interval, above, exact, quiet, round_up
 from .rounding import half_ulp
-from .splines import Bend, Spline
 from .taylor import FUNCTIONS, Jet
 from .untrusted import (
     Floats,

@@ -11,7 +11,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.checker import rounding
-from netwright.checker.circuit import Circuit, Form, Vector
+from netwright.checker.gadgets.circuit import Circuit, Form, Vector
 from netwright.checker.intervals import exact
 from netwright.checker.layers import Matching, Sum
 from netwright.checker.untrusted import Exact, Record, Rejected

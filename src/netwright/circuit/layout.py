@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from netwright.checker.circuit import Stage, Vector, add_multiple
+from netwright.checker.gadgets.circuit import Stage, Vector, add_multiple
 from netwright.checker.intervals import exact
 from netwright.checker.layers import Matching, Sum, Wire
 from netwright.rigor.roundoff import TINY, round_up

@@ -28,7 +28,7 @@ from netwright.compiler.search import search
 from netwright.compiler.sides import compile_sided
 from netwright.compiler.smooth.runtime import with_assumptions
 from netwright.errors import InputError, UndecidedError, UnreachableError
-from netwright.formula.extension import extend
+from netwright.formula.extension.extend import extend
 from netwright.formula.parser import deep_recursion, output_name, parse_all
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence

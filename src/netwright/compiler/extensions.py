@@ -11,9 +11,9 @@ from netwright.compiler.witness import Witness
 from netwright.errors import UnreachableError
 from netwright.formula.definedness import at_point
 from netwright.formula.expr import walk
-from netwright.formula.extension import Extension
+from netwright.formula.extension.extend import Extension
+from netwright.formula.extension.jumps import across, cost_of_steps, tidied
 from netwright.formula.implicit import is_root
-from netwright.formula.jumps import across, cost_of_steps, tidied
 from netwright.rigor.decimals import rounded_up
 
 _ROOM = 1.1  # a tolerance this many times a jump's share leaves enough for the rest

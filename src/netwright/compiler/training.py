@@ -14,7 +14,7 @@ from netwright.formats.torch_files import torch_library
 from netwright.formula.box import Box, restricted
 from netwright.formula.evaluate import evaluate, sample_step
 from netwright.formula.expr import Expr
-from netwright.formula.extension import extend
+from netwright.formula.extension.extend import extend
 from netwright.formula.parser import deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.network.certificate import Evidence

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from netwright.arguments import whole_number
 from netwright.arrays import Floats, real_array
-from netwright.checker.circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, interpolate
-from netwright.checker.folds import Squarer, multiply
+from netwright.checker.gadgets.circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, interpolate
+from netwright.checker.gadgets.folds import Squarer, multiply
 from netwright.checker.intervals import Interval, exact
 from netwright.circuit.assembly import assemble
 from netwright.constructions.fold import polarise

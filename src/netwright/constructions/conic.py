@@ -1,4 +1,4 @@
-"""Angles for the folds of `checker.conics`, which give √(a² + b²) and √z."""
+"""Angles for the folds of `checker.gadgets.conics`, which give √(a² + b²) and √z."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Choose the radices of a fold, and the α of a product, for `checker.folds`."""
+"""Choose the radices of a fold, and the α of a product, for `checker.gadgets.folds`."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Choose which way the hinges of `checker.circuit.interpolate` face."""
+"""Choose which way the hinges of `checker.gadgets.circuit.interpolate` face."""
 
 from collections.abc import Sequence
 

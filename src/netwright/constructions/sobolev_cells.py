@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.circuit import (
+from netwright.checker.gadgets.circuit import (
     UNIT_SIGNAL,
     Circuit,
     Form,
@@ -26,7 +26,7 @@ from netwright.checker.circuit import (
     margin_for,
     unit,
 )
-from netwright.checker.folds import multiply
+from netwright.checker.gadgets.folds import multiply
 from netwright.checker.intervals import exact
 from netwright.checker.untrusted import Exact
 from netwright.constructions.fold import polarise, radices_for

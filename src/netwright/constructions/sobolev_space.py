@@ -13,7 +13,7 @@ from flint import fmpq_mat
 
 from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
-from netwright.checker.circuit import Circuit
+from netwright.checker.gadgets.circuit import Circuit
 from netwright.circuit.assembly import Assembly, assemble
 from netwright.constructions.sobolev_cells import Axis, Index, Ledger, blend, cut_box
 from netwright.errors import InputError, UnreachableError

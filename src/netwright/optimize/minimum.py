@@ -15,7 +15,7 @@ from netwright.errors import InputError, UndecidedError, UnreachableError
 from netwright.formula.box import Box, make_box, restricted
 from netwright.formula.evaluate import enclose
 from netwright.formula.expr import Expr, variable
-from netwright.formula.extension import extend
+from netwright.formula.extension.extend import extend
 from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, condition_texts, formula_texts

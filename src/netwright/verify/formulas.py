@@ -11,7 +11,7 @@ from netwright.arguments import check_count, checked_tolerance, listed_tolerance
 from netwright.errors import InputError
 from netwright.formula.box import make_box, restricted
 from netwright.formula.expr import ONE, add
-from netwright.formula.extension import extend
+from netwright.formula.extension.extend import extend
 from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import condition_texts, formula_texts

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netwright.checker.circuit import Form, Signal
+from netwright.checker.gadgets.circuit import Form, Signal
 from netwright.checker.steps import Step, Steps
 from netwright.checker.untrusted import BadFile, Record, Rejected
 from netwright.circuit.assembly import Assembly, assemble

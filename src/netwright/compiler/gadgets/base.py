@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.circuit import Signal
+from netwright.checker.gadgets.circuit import Signal
 from netwright.checker.steps import Gains
 from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Pair, SignedRanges

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.circuit import Signal
-from netwright.checker.folds import wave_start
+from netwright.checker.gadgets.circuit import Signal
+from netwright.checker.gadgets.folds import wave_start
 from netwright.checker.steps import constant_gains, kink_gains, odd_slopes
 from netwright.checker.untrusted import Record, Rejected
 from netwright.compiler.algebra import Algebra, SignedRanges, parity

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.circuit import Signal
+from netwright.checker.gadgets.circuit import Signal
 from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable

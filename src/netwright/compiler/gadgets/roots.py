@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.circuit import Signal
+from netwright.checker.gadgets.circuit import Signal
 from netwright.checker.steps import length_gains
 from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra

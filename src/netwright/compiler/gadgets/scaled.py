@@ -1,6 +1,6 @@
 """Offer a node with its badly scaled sums rewritten, and floors under the terms that may be zero.
 
-`compiler.scaling` has the rewrites, and `checker.floors` bounds what a floor changes.
+`compiler.scaling` has the rewrites, and `checker.gadgets.floors` bounds what a floor changes.
 """
 
 import math
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netwright.checker import floors
-from netwright.checker.circuit import Signal
+from netwright.checker.gadgets import floors
+from netwright.checker.gadgets.circuit import Signal
 from netwright.checker.steps import constant_gains
 from netwright.checker.untrusted import Record, Rejected
 from netwright.compiler.algebra import Algebra, Pair

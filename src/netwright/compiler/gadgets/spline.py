@@ -11,8 +11,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.circuit import Signal
-from netwright.checker.splines import Bend, Modulus, Spline, subdivided
+from netwright.checker.gadgets.circuit import Signal
+from netwright.checker.gadgets.splines import Bend, Modulus, Spline, subdivided
 from netwright.checker.steps import spline_gap
 from netwright.checker.untrusted import Record, Rejected
 from netwright.compiler.algebra import Algebra, SignedRanges

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.splines import Bend, Spline
+from netwright.checker.gadgets.splines import Bend, Spline
 from netwright.rigor.roundoff import quiet
 
 Function = Callable[[Floats], Floats]

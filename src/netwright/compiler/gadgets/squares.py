@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.checker.circuit import UNIT_SIGNAL, Signal
+from netwright.checker.gadgets.circuit import UNIT_SIGNAL, Signal
 from netwright.checker.steps import product_gains, square_gains
 from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra, SignedRanges

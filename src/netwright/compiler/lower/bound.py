@@ -17,7 +17,7 @@ from netwright.compiler.lower.uniform import uniform_bounds
 from netwright.errors import InputError, NetwrightError
 from netwright.formula.box import Box, make_box, restricted
 from netwright.formula.expr import Expr, walk
-from netwright.formula.extension import extend
+from netwright.formula.extension.extend import extend
 from netwright.formula.parser import Formula, deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import condition_texts, formula_texts

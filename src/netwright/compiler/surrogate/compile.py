@@ -17,7 +17,7 @@ from netwright.compiler.surrogate.sampler import Sampler
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
 from netwright.formula.expr import Expr
-from netwright.formula.extension import Extension, extend
+from netwright.formula.extension.extend import Extension, extend
 from netwright.formula.parser import deep_recursion, parse_all
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import Untraceable, formula_texts, parts_of

@@ -9,15 +9,15 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from ..formulas import Node
+from ..identities import Facts
+from ..intervals import ENTIRE, Interval
+from ..ranges import limits_on_arguments
+from ..untrusted import require, spend
 from . import branches
 from .branches import number
-from .formulas import Node
-from .identities import Facts
-from .intervals import ENTIRE, Interval
 from .limits import Expansion
-from .ranges import _conditions
 from .substitution import Rewriter, replaced
-from .untrusted import require, spend
 
 
 def _limit(r: Rewriter, node: Node, u: Node, k: Node, side: Node) -> Node:
@@ -31,7 +31,7 @@ def _factor(r: Rewriter, node: Node, u: Node, k: Node, side: Node) -> Node:
 def _clamp(r: Rewriter, node: Node, argument: Node, edge: Node, side: Node) -> Node:
     """An argument held to an edge that it cannot pass where the node is defined."""
     end, sign = Interval.of(number(edge)), number(side)
-    domains = (domain for arg, domain, _ in _conditions(node) if arg is argument)
+    domains = (domain for arg, domain, _ in limits_on_arguments(node) if arg is argument)
     domain = next(domains, ENTIRE)
     require(end.hi <= domain.lo if sign > 0 else end.lo >= domain.hi, "a clamp cuts into a domain")
     return branches.clamp(r, node, argument, edge, side)

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..intervals import ONE, ZERO, Interval, above, exact, quiet, round_up
+from ..taylor import Jet
+from ..untrusted import Exact, Floats, at_most, require, spend
 from .circuit import Circuit, Form, Part, Signal, interpolate, margin_for, unit
 from .folds import Squarer
-from .intervals import ONE, ZERO, Interval, above, exact, quiet, round_up
-from .taylor import Jet
-from .untrusted import Exact, Floats, at_most, require, spend
 
 MAX_KNOTS = 2**20  # so that no sum over the cells of a spline is too long for `round_up`
 _SUBDIVISION = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])  # any shares of a piece would do

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..intervals import above, exact, quiet, round_up
+from ..untrusted import Exact, Floats, counted, require, spend
 from .circuit import Circuit, Form, Part, Row, Signal, absolute, margin_for, unit
-from .intervals import above, exact, quiet, round_up
-from .untrusted import Exact, Floats, counted, require, spend
 
 CIRCLE, HYPERBOLA = 1, -1
 

@@ -8,10 +8,10 @@ import numpy as np
 from flint import fmpq
 
 from netwright.arrays import Bools
-from netwright.checker.branches import where_used
-from netwright.checker.extensions import RULES
+from netwright.checker.extensions.branches import where_used
+from netwright.checker.extensions.rules import RULES
+from netwright.checker.extensions.substitution import Rewriter, replaced
 from netwright.checker.formulas import Graph, Node, walk as walk_nodes
-from netwright.checker.substitution import Rewriter, replaced
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
 from netwright.formula.definedness import Condition, Fault, Finding, conditions, examine, faults
 from netwright.formula.expr import ONE, Expr, add, constant, multiply, walk

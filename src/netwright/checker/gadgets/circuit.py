@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .intervals import Interval, above, exact, quiet, round_up
-from .untrusted import Exact, Floats, counted, require, spend, whole
+from ..intervals import Interval, above, exact, quiet, round_up
+from ..untrusted import Exact, Floats, counted, require, spend, whole
 
 Vector: TypeAlias = dict[Any, Exact]
 

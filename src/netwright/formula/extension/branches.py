@@ -6,20 +6,20 @@ from itertools import chain
 
 import numpy as np
 
-from netwright.checker.substitution import linear_form
+from netwright.checker.extensions.substitution import linear_form
 from netwright.formula import brackets
 from netwright.formula.definedness import Fault
 from netwright.formula.expr import ONE, ZERO, Expr, add, call, substitute, walk
+from netwright.formula.extension.jumps import across, cost_of_steps
+from netwright.formula.extension.rewriting import Rewriting, Step
 from netwright.formula.implicit import is_root
-from netwright.formula.jumps import across, cost_of_steps
-from netwright.formula.rewriting import Rewriting, Step
 
 _MOST_QUANTITIES, _MOST_PARTS = 6, 16  # that are tried for one switch
 _ROUNDING = 1e-12  # of the formula's size: a jump below this is none
 
 
 def write_angle(state: Rewriting, node: Expr) -> None:
-    """The first form of `checker.branches.angle` that holds. The last always does."""
+    """The first form of `checker.extensions.branches.angle` that holds. The last always does."""
     y, x = map(state.ranges.samples, node.args)
     is_likely = (x > 0).all(), (y > 0).all(), (y < 0).all(), not crosses_cut(state, node), True
     for form in np.flatnonzero(np.array(is_likely)).tolist():

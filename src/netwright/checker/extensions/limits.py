@@ -20,10 +20,10 @@ from typing import NamedTuple
 
 from flint import fmpq
 
-from .formulas import Node, walk
-from .remainders import BOUNDED, MAX_VANISHING, SERIES
+from ..formulas import Node, walk
+from ..remainders import BOUNDED, MAX_VANISHING, SERIES
+from ..untrusted import Exact, Rejected, at_most, require, spend
 from .substitution import Rewriter, series_of
-from .untrusted import Exact, Rejected, at_most, require, spend
 
 _MAX_TERMS, _MAX_POWER = 256, 64
 _SOME = 1e-9  # a power of s that is just positive

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 
 from flint import fmpq
 
-from .formulas import Node, walk
+from ..formulas import Node, walk
+from ..untrusted import Exact, pick, require, spend, whole
 from .substitution import Rewriter, linear_form, replaced
-from .untrusted import Exact, pick, require, spend, whole
 
 Form = dict[Node | None, Exact]
 Make = Callable[[str, Sequence[Node], Sequence[Exact]], Node]

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb
 
+from ..intervals import Interval, above, exact, precision, round_up
+from ..untrusted import Exact, Floats, require, spend
 from .circuit import UNIT_SIGNAL, Circuit, Form, Part, Row, Signal, margin_for, unit
-from .intervals import Interval, above, exact, precision, round_up
-from .untrusted import Exact, Floats, require, spend
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from flint import fmpq
 
-from .formulas import Graph, Node, Terms, walk
-from .identities import Facts, _is_zero
-from .intervals import Interval
-from .remainders import SERIES, coefficients
-from .untrusted import Exact, counted, spend
+from ..formulas import Graph, Node, Terms, walk
+from ..identities import Facts, is_zero
+from ..intervals import Interval
+from ..remainders import SERIES, coefficients
+from ..untrusted import Exact, counted, spend
 
 _NO_PROOF: dict[str, list[None]] = {"nodes": [], "ranges": []}
 _MAX_ROOT = 16  # the highest root of a rational that is tried
@@ -49,7 +49,7 @@ class Rewriter:
         """True only if the node is `less` wherever it is defined. One point rules most out."""
         if (self.probe(node) - less).clearance > 0:
             return False
-        return _is_zero(self._facts, [(node, 1), (self.graph.one, -less)])
+        return is_zero(self._facts, [(node, 1), (self.graph.one, -less)])
 
     def key(self, root: Node) -> int:
         """An order among nodes that is the same in every graph."""

@@ -19,12 +19,12 @@ from typing import Any
 import numpy as np
 from flint import fmpq
 
-from .formulas import Node, cost, expand, walk
-from .identities import Facts
-from .intervals import NON_NEGATIVE, ZERO, Interval, exact, quiet, round_up
-from .ranges import Ranges
-from .taylor import Jet
-from .untrusted import Exact, Floats, require, spend, whole
+from ..formulas import Node, cost, expand, walk
+from ..identities import Facts
+from ..intervals import NON_NEGATIVE, ZERO, Interval, exact, quiet, round_up
+from ..ranges import Ranges
+from ..taylor import Jet
+from ..untrusted import Exact, Floats, require, spend, whole
 
 MAX_BITS = 1000
 _UNIT, _FROM_ONE = Interval(0.0, 1.0), Interval(1.0, np.inf)

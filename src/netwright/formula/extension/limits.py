@@ -16,7 +16,7 @@ from netwright.formula import writing
 from netwright.formula.definedness import Fault, conditions, stays_beyond, vanishing_factors
 from netwright.formula.evaluate import enclose, evaluate, sample_step
 from netwright.formula.expr import ONE, PI, ZERO, Expr, add, constant, multiply, walk
-from netwright.formula.rewriting import Rewriting, Step
+from netwright.formula.extension.rewriting import Rewriting, Step
 from netwright.rigor.interval import Interval
 
 _NEAR = 0.05  # of a part's range: a value this near a round one may be that

@@ -7,15 +7,15 @@ on the whole box, whether its branch is taken or not; then the branches are writ
 from dataclasses import dataclass, replace
 
 from netwright.errors import InputError, NetwrightError, UndecidedError
-from netwright.formula import branches, limits
 from netwright.formula.brackets import check_roots, failures
 from netwright.formula.definedness import Fault, at_point, stays_beyond
 from netwright.formula.expr import Expr, walk
+from netwright.formula.extension import branches, limits
+from netwright.formula.extension.jumps import tidied
+from netwright.formula.extension.rewriting import Rewriting, Step
 from netwright.formula.implicit import is_root
-from netwright.formula.jumps import tidied
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
-from netwright.formula.rewriting import Rewriting, Step
 from netwright.rigor.roundoff import quiet
 
 MAX_STEPS = 500
@@ -55,7 +55,7 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
                 f"the formula has more than {MAX_STEPS} branches and singularities; split it"
             )
 
-    while node := _next_part(state, clamped):
+    while node := _next_part(state):
         check_size()
         if isinstance(node, Expr):
             branches.write_angle(state, node)
@@ -80,8 +80,7 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
         check_size()
         if not branches.remove_branch(state, wheres[-1]):
             raise _undecided(state, wheres[-1])
-    if doubts := [state.formula.quote(fault.node) for fault in state.faults()]:
-        clamped += doubts
+    clamped += [state.formula.quote(fault.node) for fault in state.faults()]
     clamped += check_roots(state.with_dropped_roots(), ranges)
     limits.cure_cancellation(state, is_relative=is_relative)
     return Extension(
@@ -89,7 +88,7 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
     )
 
 
-def _next_part(state: Rewriting, clamped: list[str]) -> Fault | Expr | None:
+def _next_part(state: Rewriting) -> Fault | Expr | None:
     """The innermost fault or angle. Without branches, an argument that may touch its edge stays."""
     nodes = walk([state.root])
     is_piecewise = any(node.operator.is_piecewise for node in nodes)
