@@ -65,6 +65,7 @@ SPECIMENS = (
         0.3,
     ),
     Request(("sqrt(x^2 - y^2)",), {"x": UNIT, "y": UNIT}, 0.1, where=("x >= y",)),
+    Request(("1/(x^2*(exp(1/x) - 1))",), {"x": UNIT}, 2e-2),
     Request(("x^4/(y^4 + x^4)",), {"x": (0.0, 100.0), "y": (0.1, 10.0)}, 0.1),
     Request(("log(sinh(x) + cosh(y))",), {"x": (1.0, 120.0), "y": (1.0, 120.0)}, 0.3),
     Request(("solve(s^3 + y*s = x, s, -2, 2)",), {"x": UNIT, "y": (1.0, 2.0)}, 0.1),

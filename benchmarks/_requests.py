@@ -278,6 +278,7 @@ LIMITS = (
     "N*log(N/P)",
     "N^N + sqrt(N)*log(N)",
     "exp(-P/N)",
+    "1/(N^2*(exp(P/N) - 1))",
     "1/(1 + (P/N)^1.5)",
     "(P - Q)/log(P/Q)",
     "(sin(A + Z) - sin(A))/Z",

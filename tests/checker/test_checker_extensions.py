@@ -25,6 +25,7 @@ BOX = {"x": (-1.0, 2.0), "y": (0.5, 2.0)}
 POINTS = list(itertools.product([-1.0, -0.3, 0.0, 0.5, 1.0, 1.7], [0.5, 1.0, 1.7]))
 FORMULAS = [
     "sin(x*y)/x",
+    "exp(-y/(x + 1))/(x + 1)^2 + exp(x) - erf(x) + 2*tanh(y) - erfc(x*y)*sigmoid(x)",
     "(1 - cos(x))/x^2*y",
     "(x - y)/(exp(x) - exp(y))",
     "(y^x - 1)/x + (y^1.5 - 1)/(y - 1)",
@@ -60,6 +61,7 @@ def step_operands(rule, root, graph, pick):
     return {
         "clamp": [any_node, *inner],
         "guard": [root, any_node, *inner],
+        "reflect": [pick([root, any_node]), any_node, pick(numbers)],
         "split": [where, any_node],
         "restrict": [where, quantity, pick(numbers)],
         "glue": [pick([root, where, any_node]), pick(where.args or nodes), quantity, pick(numbers)],

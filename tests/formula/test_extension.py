@@ -42,6 +42,11 @@ LIMITS = [
     ("(atan(a) - atan(b))/(a - b)", AB, ["a = b"]),
     ("(1 - sin(x))/cos(x)", FROM_ZERO, ["x = 1.5707963267948966"]),
     ("where(x > 0, sin(sqrt(x))/sqrt(x), sinh(sqrt(-x))/sqrt(-x))", X, ["x = 0"]),
+    ("1/(x^5*(exp(1/x) - 1))", FROM_ZERO, ["x = 0"]),
+    ("exp(3/x)/(x*(exp(3/x) - 1))^2", FROM_ZERO, ["x = 0"]),
+    ("exp(-a^2/(4*x))/sqrt(x)", FROM_ZERO | {"a": (0.5, 2)}, ["x = 0"]),
+    ("2*(exp(-x^2) + x^2 - 1)/x^4", FROM_ZERO, ["x = 0"]),
+    ("normpdf(x)/(1 - normcdf(x))", {"x": (0, 7)}, []),
     ("expm1(x)/x", {"x": (1e-12, 1)}, []),
 ]
 BRANCHES = [
@@ -92,6 +97,7 @@ def test_a_branch_need_be_defined_only_where_it_is_taken(text, box, tmp_path):
         ("sin(x)/x^2", X, "x=0"),
         ("x/abs(x)", X, "x=0"),
         ("exp(-1/x)", X, "x=0"),
+        ("x*exp(1/x)", FROM_ZERO, "x=0"),
         ("log(x)", FROM_ZERO, "x=0"),
         ("x*log(x)", X, "x=-2"),
         ("sin(x)/x/(x - 1)", X, "x=[01]"),
@@ -171,22 +177,34 @@ def test_smooth_units_take_them_too():
     assert abs(network(x[:, None])[:, 0] - exact).max() <= network.certificate.error_bound
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
-    ("text", "least"),
+    ("text", "box"),
     [
-        ("x - sin(x)", 1e-3),
-        ("sqrt(1 + x) - 1", 1e-30),
-        ("(sqrt(1 + x) - 1)/x", 1e-14),
-        ("1 - sqrt(1 - x^2)", 1e-10),
+        ("x - sin(x)", {"x": (1e-3, 1)}),
+        ("sqrt(1 + x) - 1", {"x": (1e-30, 1)}),
+        ("(sqrt(1 + x) - 1)/x", {"x": (1e-14, 1)}),
+        ("1 - sqrt(1 - x^2)", {"x": (1e-10, 1)}),
+        ("log(1 + x)", {"x": (1e-12, 10)}),
+        ("1 - erf(x)", {"x": (0, 5)}),
+        ("1 + tanh(x)", {"x": (-15, 0)}),
+        ("2 - 2*sigmoid(x)", {"x": (0, 35)}),
+        ("(-b + sqrt(b^2 - 4*c))/2", {"b": (10, 1e6), "c": (0.1, 1)}),
     ],
 )
-def test_a_relative_error_survives_cancellation(text, least, tmp_path):
-    network = netwright.compile(text, {"x": (least, 1)}, rtol=1e-2)
+def test_a_relative_error_survives_cancellation(text, box, tmp_path):
+    assert 0 < hunted(netwright.compile(text, box, rtol=1e-2), tmp_path) <= 1
+
+
+def test_a_multiple_of_a_product_may_reach_the_edge_of_a_domain(tmp_path):
+    network = netwright.compile("acos(2*x*y)", {"x": (0, 1), "y": (0, 0.5)}, 1e-2)
 
     assert 0 < hunted(network, tmp_path) <= 1
 
 
-@pytest.mark.parametrize(("text", "box"), [(BOTH, X), ("(a - b)/log(a/b)", AB)])
+@pytest.mark.parametrize(
+    ("text", "box"), [(BOTH, X), pytest.param("(a - b)/log(a/b)", AB, marks=pytest.mark.long)]
+)
 def test_the_search_proves_and_refutes(text, box):
     network = netwright.compile(text, box, 0.02)
 

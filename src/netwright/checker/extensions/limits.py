@@ -23,7 +23,7 @@ from flint import fmpq
 from ..formulas import Node, walk
 from ..remainders import BOUNDED, MAX_VANISHING, SERIES
 from ..untrusted import Exact, Rejected, at_most, require, spend
-from .substitution import Rewriter, series_of
+from .substitution import Rewriter, is_flat, series_of
 
 _MAX_TERMS, _MAX_POWER = 256, 64
 _SOME = 1e-9  # a power of s that is just positive
@@ -46,7 +46,7 @@ class Expansion:
         require(u.inputs != 0, "a limit is taken in a constant")
         self.r, self.graph, self.u, self.side = rewriter, rewriter.graph, u, side
         self.s = rewriter.needs(rewriter.total((u, side), (k, -side)))
-        self._values = {u: k}
+        self._values, self._wanted = {u: k}, math.inf
         self.terms: Callable[[Node], list[Term]] = cache(self._terms)
         self.change: Callable[[Node], list[Term]] = cache(self._change)
         self.regular: Callable[[Node], Node] = cache(lambda node: self._joined(self.terms(node)))
@@ -103,6 +103,7 @@ class Expansion:
                 return Term(fmpq(0), self.r.zero)
             if float(m) >= enough or not self.r.is_zero(self.value(q)):
                 return Term(m, q, terms[0].n)
+            self._wanted = enough - float(m)
             terms = [Term(m + t.m, t.q, terms[0].n) for t in self.change(q)]
         raise Rejected("a zero is of too high an order")
 
@@ -219,6 +220,8 @@ class Expansion:
         if equal := self._written_out(node):
             return self.change(r.needs(equal))
         v, v0 = node.args[0], self.value(node.args[0])
+        if is_flat(node) and r.is_zero(v0):
+            return [self._flat(node)]
         if node.op in ("mul", "abs") and r.is_zero(v0):
             lead = self._leading(self.change(v), 0)
             if node.op == "mul":
@@ -227,6 +230,16 @@ class Expansion:
             r.needs_sign(self.s, is_strict=False)
             return [Term(lead.m, r.call("abs", lead.q))]
         return self._times(self.change(v), r.needs(self._slope(node, v, v0)))
+
+    def _flat(self, node: Node) -> Term:
+        """exp(−1/z) = (−w·E·log E)ⁿ with w = n·z and E = exp(−1/w), for any n, as log E = −1/w."""
+        r, wanted, (z,) = self.r, self._wanted, node.args
+        m, q, _ = self._leading(self.change(z), 0)
+        require(m > 0 and wanted < math.inf, "a zero is of too high an order")
+        at_most(n := max(math.ceil(wanted / float(m)), 1), _MAX_POWER, "factors in a power")
+        flat = self.graph.call(node.op, r.total((z, n)), numbers=node.numbers)
+        rest = r.total((r.needs(self.graph.call("xlogx", flat)), -n))
+        return Term(m * n, r.product((q, n), (rest, n)))
 
     def _times(self, terms: list[Term], factor: Node) -> list[Term]:
         return [Term(term.m, self.r.product(term.q, factor)) for term in terms]

@@ -17,7 +17,7 @@ from ..untrusted import require, spend
 from . import branches
 from .branches import number
 from .limits import Expansion
-from .substitution import Rewriter, replaced
+from .substitution import Rewriter, linear_form, replaced
 
 
 def _limit(r: Rewriter, node: Node, u: Node, k: Node, side: Node) -> Node:
@@ -37,10 +37,35 @@ def _clamp(r: Rewriter, node: Node, argument: Node, edge: Node, side: Node) -> N
     return branches.clamp(r, node, argument, edge, side)
 
 
+def _reflect(r: Rewriter, node: Node, part: Node, side: Node) -> Node:
+    """A function written by what it lacks of its limit on one side, with the sums above it opened.
+
+    exp(v) = 1/exp(−v), erfc(v) = 2 − erfc(−v) and sigmoid(v) = 1 − sigmoid(−v). For σ = ±1,
+    erf(v) = σ·(1 − erfc(σv)) and tanh(v) = σ·(1 − 2·sigmoid(−2σv)).
+    """
+    graph, sign = r.graph, 1 if number(side) > 0 else -1
+    forms = {  # each is a + b·ψ(c·v)^p
+        "exp": (0, 1, "exp", -1, -1),
+        "erfc": (2, -1, "erfc", -1, 1),
+        "sigmoid": (1, -1, "sigmoid", -1, 1),
+        "erf": (sign, -sign, "erfc", sign, 1),
+        "tanh": (sign, -2 * sign, "sigmoid", -2 * sign, 1),
+    }
+    require(part.op in forms, "a function has no such reflection")
+    a, b, name, c, p = forms[part.op]
+    rest = graph.multiply([(graph.call(name, r.total((part.args[0], c))), p)])
+    result = replaced(graph, node, part, r.total((graph.one, a), (rest, b))).get(node, node)
+    if node.op != "add":
+        return result
+    r.needs(node)  # opening its sums may drop a term
+    return r.total(*((term or graph.one, c) for term, c in linear_form([(result, 1)]).items()))
+
+
 # Each takes a node and the step's other nodes, of which the parameters are rationals.
 RULES: dict[str, Callable[..., Node]] = {
     "limit": _limit,
     "factor": _factor,
+    "reflect": _reflect,
     "clamp": _clamp,
     "taken": branches.taken,
     "split": branches.split,

@@ -14,7 +14,7 @@ from flint import fmpq
 from ..formulas import Graph, Node, Terms, walk
 from ..identities import Facts, is_zero
 from ..intervals import Interval
-from ..remainders import SERIES, coefficients
+from ..remainders import BOUNDED, SERIES, coefficients
 from ..untrusted import Exact, counted, spend
 
 _NO_PROOF: dict[str, list[None]] = {"nodes": [], "ranges": []}
@@ -135,7 +135,7 @@ class Rewriter:
         return value
 
     def _at_zero(self, node: Node) -> Node | None:
-        if node.op in ("abs", "step", "xlogx"):
+        if node.op in ("abs", "step", "xlogx") or is_flat(node):
             return self.zero
         if node.op in ("erfc", "sigmoid"):
             return self.graph.constant(1 if node.op == "erfc" else 0.5)
@@ -153,6 +153,11 @@ def replaced(graph: Graph, root: Node, old: Node, new: Node) -> dict[Node, Node]
             args = [done.get(arg, arg) for arg in node.args]
             done[node] = graph.rebuild(node.op, args, node.numbers)
     return done
+
+
+def is_flat(node: Node) -> bool:
+    """Whether a node is exp(−1/z), which vanishes at 0 faster than any power."""
+    return node.op == "at infinity" and BOUNDED[int(node.numbers[0])] == "exp"
 
 
 def series_of(node: Node) -> tuple[str, int, Exact] | None:

@@ -191,13 +191,14 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
             curve = SplineGadget(node, base, algebra.ranges, error, False, floor)
             if curve.survey is not None:
                 yield curve
-    tried = dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]])
-    for base in tried:
+    tried = set[Expr]()
+    for base in dict.fromkeys([*reversed(bases[-_BASES_TRIED:]), bases[0]]):
         if base.op == "add" and len(base.args) == 1 and base.args[0] in tried:
             continue  # a multiple of another base adds nothing
         steep = _touches_edge(node, base, algebra.ranges)
         span = algebra.ranges.tight(base)
         if steep is not None and 0 < float(span.hi) - float(span.lo) < math.inf:
+            tried.add(base)
             curve = SplineGadget(node, base, algebra.ranges, error, steep)
             if curve.survey is not None:
                 yield curve

@@ -70,7 +70,9 @@ def extend(formula: Formula, ranges: Ranges, *, is_relative: bool = False) -> Ex
         elif node.condition.strict and (place := limits.take_limit(state, node)):
             singularities.append(place)
         elif not _cure_in_branch(state, node):
-            raise _error(state, node)
+            error = _error(state, node)  # about the formula as it stands
+            if not (node.condition.strict and limits.invert_exponential(state, node)):
+                raise error
     while any(
         is_root(part) and failures(part, ranges) and branches.keep_to_branch(state, part)
         for part in walk([state.root])

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from netwright.rigor.interval import Interval
 
 _NEAR = 0.05  # of a part's range: a value this near a round one may be that
 _CANCELLED = 1e-5  # a sum or a divisor that falls to this share of its size is losing digits
+_SATURATING = ("erf", "erfc", "tanh", "sigmoid")
 _MOST_PLACES, _MOST_PARTS = 8, 12  # that are tried
 
 
@@ -48,6 +50,18 @@ def take_limit(state: Rewriting, fault: Fault) -> str | None:
             if is_cure and state.take(step):
                 return _equation(state, place.u, place.k)
     return None
+
+
+def invert_exponential(state: Rewriting, fault: Fault) -> bool:
+    """Write exp(v) as 1/exp(−v) where v has a pole at +∞, and cancel that, as in Planck's law."""
+    for growing in (node for node in state.above(fault.node)[:_MOST_PARTS] if node.op == "exp"):
+        least, most = state.ranges.seen(growing.args[0])
+        step = state.attempt("reflect", growing, growing, 1) if 0 <= least < most else None
+        if step and state.take(step):
+            parts = [p for p in state.above(step.right)[:_MOST_PARTS] if not has_branches(p)]
+            steps = (state.attempt("limit", part, *step.right.args, ZERO, 1) for part in parts)
+            return any(s and step.right not in walk([s.right]) and state.take(s) for s in steps)
+    return False
 
 
 def _vanishing(fault: Fault) -> Expr:
@@ -86,9 +100,13 @@ def cure_cancellation(state: Rewriting, *, is_relative: bool) -> None:
     """
     seen: set[Expr] = set()
     while parts := walk([state.root], seen):
+        divisors = {a for node in parts if node.op == "mul" for a, p in node.terms if p < 0}
         for part in parts:
             seen.add(part)
-            if any(map(state.take, _factored(state, part, is_relative))):
+            steps = _factored(state, part, is_relative)
+            if is_relative or part in divisors:
+                steps = chain(steps, _reflected(state, part))
+            if any(map(state.take, steps)):
                 seen.update(walk([state.steps[-1].right]))
                 break
 
@@ -96,9 +114,28 @@ def cure_cancellation(state: Rewriting, *, is_relative: bool) -> None:
 def _factored(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[Step]:
     for small, index in _cancelling(state, part, is_relative):
         point = dict(zip(state.ranges.variables, state.ranges.points[:, index], strict=True))
-        for place in _places(state, small, point):
-            step = state.attempt("factor", part, *place)
-            if step and _keeps_digits(state, step, index):
+        # A variable need only be small beside another, as c is in b − sqrt(b² − 4c).
+        origins = [point | {v: np.zeros(())} for v in state.ranges.inputs_of(small)[:_MOST_PLACES]]
+        for each in [point, *origins * (is_relative and len(small.variables) > 1)]:
+            for place in _places(state, small, each):
+                step = state.attempt("factor", part, *place)
+                if step and _keeps_digits(state, step, index):
+                    yield step
+
+
+def _reflected(state: Rewriting, part: Expr) -> Iterator[Step]:
+    """A sum in which a function cancels against its own limit, as in 1 − erf(x), without that."""
+    if part.op != "add" or not part.variables:
+        return
+    ranges = state.ranges
+    if not (is_small := abs(ranges.samples(part)) < _CANCELLED * _sizes(state, part)).any():
+        return
+    index = int(is_small.argmax())
+    for node in (node for node in walk([part]) if node.op in _SATURATING and node.variables):
+        side = 1 if ranges.samples(node.args[0])[index] > 0 else -1
+        if step := state.attempt("reflect", part, node, side):
+            sizes = _sizes(state, step.right) if step.right.op == "add" else np.zeros(index + 1)
+            if sizes[index] < _NEAR * _sizes(state, part)[index]:
                 yield step
 
 
@@ -107,13 +144,16 @@ def _keeps_digits(state: Rewriting, step: Step, index: int) -> bool:
     before, after = walk(step.nodes[:1]), walk([step.right])
     if any(node.op == "remainder" for node in set(after).difference(before)):
         return True
-    return any(
-        node.op == "add"
-        and any(n.op == "mul" and any(p.denominator > 1 for p in n.numbers) for n in walk([node]))
-        and abs(state.ranges.samples(node)[index]) < _CANCELLED * _sizes(state, node)[index]
-        for node in set(before).difference(after)
-        if node.variables
-    )
+
+    def cancels(node: Expr) -> bool:
+        return bool(
+            node.op == "add"
+            and node.variables
+            and any(p.denominator > 1 for n in walk([node]) if n.op == "mul" for p in n.numbers)
+            and abs(state.ranges.samples(node)[index]) < _CANCELLED * _sizes(state, node)[index]
+        )
+
+    return any(map(cancels, before)) and not any(map(cancels, after))
 
 
 def _sizes(state: Rewriting, total: Expr) -> Floats:
@@ -125,6 +165,10 @@ def _sizes(state: Rewriting, total: Expr) -> Floats:
 def _cancelling(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[tuple[Expr, int]]:
     """Nodes that keep their sign but nearly vanish, and so cost the part its digits; and where."""
     samples = state.ranges.samples
+    if part.op == "log" and is_relative and part.variables:
+        least, most = state.ranges.seen(part)
+        if least * most >= 0 and min(abs(least), abs(most)) < _CANCELLED**2:
+            yield part, int(abs(samples(part)).argmin())
     if part.op not in ("add", "mul") or len(part.args) < 2 or not part.variables:
         return
     suspects = [arg for arg, p in part.terms if part.op == "mul" and p < 0]
@@ -133,8 +177,8 @@ def _cancelling(state: Rewriting, part: Expr, is_relative: bool) -> Iterator[tup
         if np.max(sizes) * _CANCELLED > values.max():  # a difference of two poles
             products = [node for node in walk([part]) if node.op == "mul"]
             suspects = [arg for node in products for arg, p in node.terms if p < 0]
-        elif is_relative and (values < _CANCELLED * sizes).any():
-            suspects = [part]
+        if is_relative and (values < _CANCELLED * sizes).any():
+            suspects.append(part)
     for node in dict.fromkeys(suspects):
         least, most = state.ranges.seen(node)
         if least * most >= 0 and min(abs(least), abs(most)) < _CANCELLED * (most - least):
