@@ -68,6 +68,7 @@ def step_operands(rule, root, graph, pick):
     }.get(rule, [where, pick(numbers)])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("text", FORMULAS)
 def test_steps_chosen_at_random_never_change_a_value(text):
     graph, pick = Graph(2), random.Random(text).choice

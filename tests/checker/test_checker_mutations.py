@@ -10,6 +10,8 @@ from _trials import ACCEPTED, BROKEN, REJECTED, rules_of
 from netwright.checker import check, identities, steps
 from netwright.checker.extensions import rules as extensions
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
@@ -45,15 +47,8 @@ def test_a_specimen_that_is_put_together_again_is_accepted(files, tmp_path):
         assert list(check(tmp_path / "f.onnx").error_bounds) == mutant.claim["error_bounds"]
 
 
-@pytest.mark.parametrize(
-    ("some", "seeds"),
-    [
-        (slice(-1), range(200)),  # the last file, with a decoder, is the slowest to check
-        pytest.param(slice(None), range(200, 1000), marks=pytest.mark.long),
-    ],
-)
-def test_no_mutation_that_is_accepted_breaks_its_claim(some, seeds, files, tmp_path):
-    trials = {seed: trial_of(seed, files[some], tmp_path / "f.onnx") for seed in seeds}
+def test_no_mutation_that_is_accepted_breaks_its_claim(files, tmp_path):
+    trials = {seed: trial_of(seed, files, tmp_path / "f.onnx") for seed in range(1000)}
     outcomes = Counter(trial.outcome for trial in trials.values())
     expected = (ACCEPTED, REJECTED, BAD_FILE)
 

@@ -92,6 +92,7 @@ def check_cells(name, seed, count, order):
         assert at_point.hi - at_point.lo <= 1e-12 * abs(series[0]) + 1e-300, x
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", NAMES)
 def test_a_cell_holds_the_value_and_the_slope_at_its_points(name):
     check_cells(name, 0, 4 if name.startswith(("bessely", "besselk")) else 12, 1)

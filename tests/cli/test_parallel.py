@@ -46,6 +46,7 @@ def batch(tmp_path):
     return arguments
 
 
+@pytest.mark.long
 def test_bad_formulas_are_named_and_stop_nothing(cli, batch, tmp_path, expected):
     bad = {
         "undefined": {"formula": "1/x", "domain": BOX},

@@ -94,6 +94,7 @@ def test_an_exact_formula_loses_only_rounding_to_its_side(dtype, most, tmp_path)
     check(net, tmp_path, ["max(x, y) + mpf(1)/10", "x**2"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("formulas", "box", "options", "most"),
     quick_then_long(
@@ -133,6 +134,7 @@ def test_a_relative_band_is_kept_by_a_small_network(formulas, box, options, most
     check(net, tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [1, 6, 7])
 def test_random_bands_hold(seed, tmp_path):
     random = np.random.default_rng(seed)
@@ -270,6 +272,7 @@ def test_damaged_claims_are_refused(relative, damage, tmp_path):
         netwright.load(tmp_path / "f.onnx")
 
 
+@pytest.mark.long
 def test_every_command_reports_the_claims(tmp_path):
     def run(command, *args):
         result = CliRunner().invoke(command, args, input="x\n1\n")

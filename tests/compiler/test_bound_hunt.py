@@ -27,7 +27,8 @@ def hunt(net, folder):
     return _hunt.hunt(folder / "net.onnx", kernel=net)
 
 
-@pytest.mark.parametrize("draw", [draw, pytest.param(draw_written, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("draw", [draw, draw_written])
 @pytest.mark.parametrize("first", SEEDS[::30])
 def test_no_point_breaks_a_random_certificate(draw, first, tmp_path):
     seeds, shares = range(first, min(first + 30, SEEDS.stop)), []
@@ -45,6 +46,7 @@ def test_no_point_breaks_a_random_certificate(draw, first, tmp_path):
     assert np.median(shares) > 0.5, "the hunt comes nowhere near the bounds"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("draw", "count"), [(draw, 600), (draw_small, 2500)])
 def test_the_draws_use_every_function(draw, count):
     text = " ".join(formula for seed in range(count) for formula in draw(seed).formulas)
@@ -85,6 +87,7 @@ TRAPS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", TRAPS)
 def test_no_point_breaks_a_certificate_that_is_easy_to_get_wrong(name, tmp_path):
     hunt(TRAPS[name].compile(), tmp_path)

@@ -41,6 +41,7 @@ def test_less_depth_costs_more_units(formula):
     assert networks[0].units > networks[1].units >= networks[2].units
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("formula", FORMULAS)
 @pytest.mark.parametrize("width", [6, 9])
 def test_a_limit_on_width_is_kept(formula, width):
@@ -90,6 +91,7 @@ def test_several_outputs_keep_the_limits():
     assert abs(network(points) - np.column_stack([np.exp(x), x / y])).max() <= 1e-3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("tol", "depth"), quick_then_long(SIZE_TABLE, 2), ids=str)
 def test_no_more_units_than_the_table(tol, depth):
     for (formula, box), most in zip(TABLE_FORMULAS.items(), SIZE_TABLE[tol, depth], strict=True):

@@ -73,6 +73,7 @@ def test_table_and_figure(cli, tmp_path, formula):
     assert plot.read_text().startswith("<?xml")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("extra", "status", "words"),
     [
@@ -90,6 +91,7 @@ def test_failures(cli, monkeypatch, extra, status, words):
     assert words in outcome[2]
 
 
+@pytest.mark.long
 def test_training_learns_and_repeats():
     pytest.importorskip("torch")
     run = partial(training.train, ["100*x^2", "x + y"], {"x": (0, 1), "y": (2, 3)}, [12], steps=150)

@@ -59,6 +59,7 @@ def test_an_error_equal_to_the_tolerance_is_allowed():
     assert lower_bound("abs(x)", {"x": (-1, 1)}, 0.499).units_at_least(1) == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("tol", [1e-1, 1e-2, 1e-4, 1e-6])
 @pytest.mark.parametrize(
     ("formula", "span"),

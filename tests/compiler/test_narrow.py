@@ -100,6 +100,7 @@ def test_inputs_plus_one_is_enough(formula, box, tol, cli, tmp_path):
     assert cli("verify", path)[0] == 0
 
 
+@pytest.mark.long
 def test_spare_width_buys_depth_and_a_side_is_kept():
     box, x = {"x": (0, 6)}, np.linspace(0, 6, 5001)
     thin, thick = (netwright.compile("sin(x)", box, 1e-3, width=w, side="upper") for w in (2, 3))
@@ -108,6 +109,7 @@ def test_spare_width_buys_depth_and_a_side_is_kept():
     assert 0 <= (thin(x)[:, 0] - np.sin(x)).min() <= (thin(x)[:, 0] - np.sin(x)).max() <= 1e-3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("formulas", "box", "tol", "width", "cause"),
     [
@@ -233,6 +235,7 @@ def test_what_fits_exactly_may_be_narrower():
     assert netwright.compile("max(x + y, 0)", SIGNED, 1e-9, width=1).width == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [{"tol": 1e-2, "depth": 5}, {"rtol": 1e-2}])
 def test_the_minimal_width_is_named_beside_other_options(options):
     with pytest.raises(UnreachableError, match="minimal width is 2"):

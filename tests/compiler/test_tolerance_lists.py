@@ -14,6 +14,7 @@ X = np.linspace(0, 1, 4001)
 EXACT = np.column_stack([np.sin(6 * X), np.exp(X)])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options",
     [
@@ -73,6 +74,7 @@ def test_verify_holds_each_output_to_its_own():
     assert (swapped.verdict, swapped.output) == ("refuted", 0)
 
 
+@pytest.mark.long
 def test_advice_raises_only_the_tolerance_that_fails():
     with pytest.raises(UnreachableError, match=r"0\.01,(\S+) can be met") as caught:
         netwright.compile(["x^3", "x^2"], BOX, [1e-2, 1e-18])

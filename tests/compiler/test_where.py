@@ -76,6 +76,7 @@ def file(root, tmp_path):
     return tmp_path / "f.onnx"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", CASES)
 def test_the_bound_holds_on_the_domain(name):
     text, box, where, tol, *exact = CASES[name]
@@ -183,6 +184,7 @@ def test_the_search_judges_the_domain_and_no_more():
     assert sum(judged("x + y <= 1", 1e-4).witness) <= 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["pipe", "hemisphere"])
 def test_the_search_proves_a_root_up_to_the_edge_of_its_domain(name):
     text, box, where, tol, *_ = CASES[name]
@@ -191,6 +193,7 @@ def test_the_search_proves_a_root_up_to_the_edge_of_its_domain(name):
     assert verify.check_formula(network, text, box, tol, where=where).verdict == "proved"
 
 
+@pytest.mark.long
 def test_the_search_finds_a_narrow_error_on_the_boundary():
     network = netwright.compile("x + y", SQUARE, 1e-6)
     spike = "x + y + exp(-1e12*((x - 0.375)^2 + (y - 0.625)^2))"
@@ -213,6 +216,7 @@ def test_the_search_passes_over_a_gap_in_one_variable():
     assert (verdict(0.5), verdict(0.49)) == ("proved", "refuted")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("box", [{"x": (0, 1)}, SQUARE])
 def test_the_search_sees_both_sides_of_a_jump(box):
     network = netwright.compile("x", box, 1e-6)

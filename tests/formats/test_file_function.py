@@ -177,6 +177,7 @@ def test_what_some_runtime_breaks_is_never_proved(path, unsafe):
     assert verify.check_property(load(path), unsafe("(<= Y_0 0)", -9, 0)).verdict == "proved"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(4))
 def test_the_noise_of_a_long_sum_is_found_in_any_order(seed, path):
     g = Graph(seed=seed)

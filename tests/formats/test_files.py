@@ -149,6 +149,7 @@ def test_every_truncation_is_refused(path):
             load(path)
 
 
+@pytest.mark.long
 def test_damaged_bytes_give_a_network_or_an_input_error(path):
     rng = np.random.default_rng(0)
     for _ in range(1500):

@@ -82,6 +82,7 @@ def test_undefined_names_the_part_and_a_point(text, box, where):
     assert float(re.search(r"x=([-+.e\d]+)", str(caught.value))[1]) == pytest.approx(where, 1e-5)
 
 
+@pytest.mark.long
 def test_an_overflow_is_not_taken_for_a_zero():
     try:
         assert check("1/(exp(x) - exp(2*x))", "x=1:2000") == []

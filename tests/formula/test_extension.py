@@ -76,6 +76,7 @@ def hunted(network, folder):
     return _hunt.hunt(folder / "f.onnx", _hunt.QUICK)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("text", "box", "places"), LIMITS)
 def test_a_removable_singularity_takes_its_limit(text, box, places, tmp_path):
     network = netwright.compile(text, box, 1e-2)
@@ -86,6 +87,7 @@ def test_a_removable_singularity_takes_its_limit(text, box, places, tmp_path):
     assert netwright.load(tmp_path / "f.onnx").certificate == network.certificate
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("text", "box"), BRANCHES)
 def test_a_branch_need_be_defined_only_where_it_is_taken(text, box, tmp_path):
     assert 0 < hunted(netwright.compile(text, box, 1e-2), tmp_path) <= 1
@@ -162,6 +164,7 @@ def test_smooth_units_absorb_a_jump_along_a_line():
 BOTH = "where(x > 0, sin(x)/x + 0.004, 1 + x^2)"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options",
     [{"depth": 1}, {"width": 4}, {"side": "lower"}, {"rtol": 0.01}, {"dtype": "float32"}],

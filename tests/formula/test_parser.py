@@ -218,6 +218,7 @@ def test_threads_share_the_room_to_recurse():
     assert sys.getrecursionlimit() == limit
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("link", "expected"), [("+x", 50_000), ("*x", 1), ("/x", 1), ("--", 1)])
 def test_flat_formulas_may_fill_the_limit(link, expected):
     assert value(link * 49_999 + "x" if link == "--" else "x" + link * 49_999, 1.0) == expected

@@ -199,6 +199,7 @@ def test_what_cannot_be_traced_gets_a_remedy(function, remedy):
         formula_texts(function, ["x"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("step", [np.add, np.multiply, np.maximum, np.minimum, np.hypot])
 @pytest.mark.parametrize("order", [1, -1])
 def test_long_loops_stay_flat(step, order):

@@ -106,6 +106,7 @@ def test_projection_by_least_squares_and_its_limit():
         h.project(lambda x: np.exp(x[:, 0]), 30, 3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("activation", ["relu", "leaky_relu", "step", "sigmoid"])
 def test_a_shallow_network_is_what_great_circles_see(activation):
     random = np.random.default_rng(2)

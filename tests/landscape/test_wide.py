@@ -215,6 +215,7 @@ def test_the_search_does_not_stall_at_a_kink():
     assert run.step_sizes.min() > 1e-3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("regime", ["lazy", "mean-field"])
 def test_wide_training_matches_torch_in_the_stated_scaling(regime):
     torch = pytest.importorskip("torch")

@@ -197,6 +197,7 @@ def test_a_ramp_is_right_at_every_point(tmp_path, formula, kind, solve):
         np.testing.assert_allclose(ends, network([[*point.values()]])[0, 0], atol=1e-3, rtol=0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("lo", "step"), [(10, 0.01), (100, 0.1), (1000, 0.001)])
 def test_cbc_solves_a_ramp_at_its_kinks(tmp_path, lo, step):
     for foot in lo + np.random.default_rng(0).uniform(0.1, 0.8, 4):

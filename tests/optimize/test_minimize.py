@@ -105,6 +105,7 @@ def test_no_compilation_begins_that_would_pass_the_deadline(monkeypatch):
     assert now == [8]
 
 
+@pytest.mark.long
 def test_functions_are_traced_and_bad_requests_refused():
     assert minimize(lambda x: np.cos(x), {"x": (0, 6)}, 1e-9).upper == pytest.approx(-1)
     with pytest.raises(InputError, match="undefined"):

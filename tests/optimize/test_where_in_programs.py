@@ -13,6 +13,7 @@ SQUARE, AROUND = {"x": (0, 1), "y": (0, 1)}, {"x": (-1, 1), "y": (-1, 1)}
 DISC = "x^2 + y^2 <= 1"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("text", "box", "where", "tol", "least"),
     [

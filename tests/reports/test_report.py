@@ -123,6 +123,7 @@ def test_what_cannot_be_shown_is_explained(page, network, phrase):
     assert phrase in words(page(network))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("inputs", quick_then_long([2, 5], 1))
 def test_several_inputs_and_outputs_each_get_their_own_error(page, inputs):
     names, offsets = [f"x{k}" for k in range(inputs)], np.arange(1.0, 15) / 16

@@ -62,6 +62,7 @@ def test_the_exported_network_meets_the_tolerance(name, tmp_path):
         assert problem.error(lambda x, row=row: at(row, x), row) < problem.tol
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "problem",
     [

@@ -56,6 +56,7 @@ def test_published_simulations(shared, name, error):
     assert relative_error(fitted(case)(case.test_params), case.test_u) < error
 
 
+@pytest.mark.long
 def test_any_points_and_derivatives(model):
     x = np.random.default_rng(1).uniform(0, 1, 50)
     slopes = [(pulse(TEST + h, x) - pulse(TEST - h, x)) / 2e-6 for h in 1e-6 * np.eye(2)]

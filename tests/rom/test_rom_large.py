@@ -59,6 +59,7 @@ def write(kind, chunks):
             np.savez_compressed(file, x=X, y=Y, params=PARAMS, u=np.asfortranarray(flat))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("chunks", [(1, 1, 9, 4), (4, 6, 2, 3)])
 @pytest.mark.parametrize(
     "kind", ["zarr2", "zarr3", "plain zarr", "netcdf4", "netcdf3", "hdf5", "npz"]
@@ -83,6 +84,7 @@ def test_a_small_store_is_read_whole(monkeypatch):
     assert np.array_equal(rom.read_snapshots("set").u[:, 0], U.reshape(24, 11, 9))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "sizes", "method", "error"),
     [

@@ -106,6 +106,7 @@ def test_sampled_networks_converge_like_one_over_root_n(build, d):
     assert slope == pytest.approx(-0.5, abs=0.08)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("activation", ["relu", "sigmoid", "cos"])
 def test_the_sufficient_width_suffices(activation):
     formula, x = "sin(2*x1-x2)/(1+x2^2)", points_for(shallow_on_cube, 2, 500)
@@ -138,6 +139,7 @@ def test_a_refit_helps_and_its_error_is_what_onnxruntime_sees(build, tmp_path):
     assert build("cos(3*x1-x3)", 4, units=80).error == fitted.error
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("build", "formula", "function", "d", "tol", "most"),
     quick_then_long(

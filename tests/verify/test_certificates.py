@@ -90,6 +90,7 @@ def test_a_sampled_function_gets_no_proof():
     assert (network.certificate.evidence, network.certificate.proof) == ("estimated", None)
 
 
+@pytest.mark.long
 def test_the_command_says_which_method_decided(product, cli, tmp_path):
     netwright.save(product, path := tmp_path / "f.onnx")
 
@@ -101,6 +102,7 @@ def test_the_command_says_which_method_decided(product, cli, tmp_path):
     assert cli("verify", path, "x*y", "--tol", 1, "--method", "proof")[0] == 2
 
 
+@pytest.mark.long
 def test_false_unit_bounds_are_never_proved_though_the_search_passes(product, cli, tmp_path):
     narrower = [bounds / 2 for bounds in product.certificate.unit_bounds]
     netwright.save(claiming(product, unit_bounds=narrower), path := tmp_path / "f.onnx")

@@ -58,6 +58,7 @@ def test_a_compiled_network_is_proved_above_its_error_and_refuted_below(formula,
     assert refuted.error_lower <= proved.error_upper <= 2 * tol
 
 
+@pytest.mark.long
 def test_every_published_formula_of_one_variable_has_its_certificate_proved(shared, cli, tmp_path):
     cases = [case for case in published_formulas() if len(case["domain"]) == 1]
     assert cases

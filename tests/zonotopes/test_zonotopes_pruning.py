@@ -107,6 +107,7 @@ def test_the_bracket_holds_to_the_last_digit_where_generators_nearly_cancel(d, s
         assert square(found.lower) <= exact <= square(found.upper)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "d", "activation", "gain"),
     [
