@@ -246,7 +246,7 @@ FAULTS = {
         "a sum loses its constant": Fault(
             ask("x*y + 0.002", y=SIGNED),
             after(
-                "compiler.algebra.Algebra._collect",
+                "compiler.algebra.Algebra.collect",
                 lambda terms, *_: {node: c for node, c in terms.items() if node is not ONE},
             ),
         ),

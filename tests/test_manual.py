@@ -46,7 +46,7 @@ def test_the_snippets_of_a_page_run_in_order(page, tmp_path, monkeypatch):
             for command in commands(language, text):
                 provide(command, page.stem)
                 ran = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
-                expected = 1 if command.endswith("# exit 1") else 0
+                expected = int(status[1]) if (status := re.search(r"# exit (\d)$", command)) else 0
                 assert (ran.returncode, "Traceback" in ran.stderr) == (expected, False), (
                     command + ran.stdout + ran.stderr
                 )
