@@ -34,6 +34,7 @@ LIMITS = [
     ("exp(-1/x) + atan(1/x)", FROM_ZERO, ["x = 0"]),
     ("1/(1 + (2/x)^2.5)", FROM_ZERO, ["x = 0"]),
     ("(a - b)/(log(a) - log(b))", AB, ["a = b"]),
+    ("(sin(a + b - 3) - sin(a))/(b - 3)", AB, ["b = 3"]),
     ("(a^(b - 2) - 1)/(b - 2)", AB, ["b = 2"]),
     ("(1 - exp(-x*y))/(x*y)", XY, ["x = 0", "y = 0"]),
     ("x*log(abs(x)) + x^2*log(x^2)^2", X, ["x = 0"]),

@@ -89,7 +89,11 @@ class Rewriter:
         if op == "mul":
             return self.product(*zip(args, numbers, strict=True))
         if op == "add":
-            node = self.total(*zip(args, numbers, strict=True))
+            terms = list(zip(args, numbers, strict=True))
+            # The rationals are added up, so that sin(x + 3 − 3) is the node sin(x).
+            rest = self.total(*(term for term in terms if term[0].op == "const")).numbers[0]
+            terms = [term for term in terms if term[0].op != "const"]
+            node = self.total(*terms, (self.graph.constant(abs(rest)), 1 if rest > 0 else -1))
             return self.zero if self.is_zero(node) else node
         node = self.graph.rebuild(op, args, numbers)
         return self._exact(node) or node
