@@ -191,6 +191,10 @@ class _Gadget:
         at_most(len(levels), MAX_LEVELS, "levels in a gadget")
         return [whole(radix, 2, MAX_RADIX) for radix in levels]
 
+    @property
+    def flats(self) -> int:
+        return whole(self.record.get("flats", 0), 0, MAX_LEVELS)
+
 
 def constant_gains(gains: Sequence[Any]) -> Gains:
     return lambda values, errors: list(gains)
@@ -319,10 +323,11 @@ def _quadratic(g: _Gadget) -> Lemma:
     *tops, d = [*g.signals, UNIT_SIGNAL][: len(exponents)]
     side, d = (1, d) if d.lo > 0 else (-1, d.negated())
     if len(tops) == 1:
-        part, gains = folds.square(g.circuit, tops[0], d, g.radices()), square_gains
+        part, gains = folds.square(g.circuit, tops[0], d, g.radices(), g.flats), square_gains
     else:
         alpha, radices = real(g.record["alpha"]), [g.radices(0), g.radices(1)]
-        part, gains = folds.multiply(g.circuit, tops[0], tops[1], d, alpha, radices), product_gains
+        part = folds.multiply(g.circuit, tops[0], tops[1], d, alpha, radices, g.flats)
+        gains = product_gains
     lemma = Lemma(replace(part, form=part.form * side), gains)
     if len(g.args) == len(tops):
         return lemma
@@ -422,7 +427,7 @@ def _fitted(
         layers = TwoLayers.read(spline.knots, spline.values, record["two_layers"])
         part = layers.build(g.circuit, z.form, record["pivot"])
     else:
-        part = spline.build(g.circuit, z.form, radices, record["pivot"], d)
+        part = spline.build(g.circuit, z.form, radices, record["pivot"], d, g.flats)
     shares, slope = spline.error_shares() if record.get("by_piece") else (1.0, 0.0)
     errors = round_up(np.zeros(len(spline.knots) - 1) + part.error * shares + gaps * d.hi)
     error = float(errors.max())

@@ -7,29 +7,46 @@ from functools import lru_cache
 
 import numpy as np
 
+from netwright.checker.gadgets.folds import piece_counts
 from netwright.rigor.roundoff import quiet
 
 
 @lru_cache(maxsize=4096)
 def radices_for(
-    pieces: int, carries: float, most_levels: float = math.inf, most_radix: float = math.inf
+    pieces: int,
+    carries: float,
+    most_levels: float = math.inf,
+    most_radix: float = math.inf,
+    flats: int = 0,
 ) -> tuple[int, ...]:
-    """Radices with a product of at least `pieces`, for the least Σ(radix - 1 + `carries`).
+    """Radices that give at least so many `pieces`, for the least Σ(radix - 1 + `carries`).
 
     They keep to `most_radix` as far as `most_levels`, which is at least 1, allows.
     """
     counts = range(1, int(min((pieces - 1).bit_length(), most_levels)) + 1)
-    options = (even_radices(pieces, levels) for levels in counts)
+    options = (even_radices(pieces, levels, flats) for levels in counts)
     return min(options, key=lambda r: (max(r[0], most_radix), fold_price(r, carries)), default=())
 
 
 @lru_cache(maxsize=4096)
-def even_radices(pieces: int, levels: int) -> tuple[int, ...]:
-    """So many radices, with a product of at least `pieces` and the least sum."""
-    radices = [max(2, int(pieces ** (1 / levels)))] * levels
-    while math.prod(radices) < pieces:
-        radices[radices.index(radices[-1])] += 1
-    return tuple(radices)
+def even_radices(pieces: int, levels: int, flats: int = 0) -> tuple[int, ...]:
+    """So many radices, with at least so many `pieces` and the least sum."""
+    low = max(2, int(pieces ** (1 / levels)))
+    total = max(low * levels - bool(flats), 2 * levels)
+    while pieces_of(radices := _parts(total, levels), flats) < pieces:
+        total += 1
+    return radices
+
+
+@lru_cache(maxsize=4096)
+def _parts(total: int, count: int) -> tuple[int, ...]:
+    low, more = divmod(total, count)
+    return (low + 1,) * more + (low,) * (count - more)
+
+
+@lru_cache(maxsize=4096)
+def pieces_of(radices: tuple[int, ...], flats: int) -> int:
+    return piece_counts(radices, flats)[0]
 
 
 def fold_price(radices: Sequence[int], carries: float) -> float:

@@ -6,6 +6,15 @@ For z in [0, w·d] and h = w/k, the hinges rⱼ = (z − j·h·d)₊ fold z into
 
 Both identities hold for every real z, and a z that overshoots its range by η gives a z′ that
 overshoots by no more. With radix 2 and d = 1 this is Wu's Proposition 5.
+
+The unit that holds z for the next level may be a hinge too, which gives one more piece for free.
+Let δ be the last width of all. A *flat* level has w = δ + k·h, and folds r₀ = (z − δ·d)₊ in place
+of z. With m = min(z, δ·d), for every real z,
+
+    z²/d − w·z = (r₀²/d − k·h·r₀) + (m²/d − δ·m) + w·r₀ − k·h·z.
+
+The term in m is left out. It is zero unless r₀ is, and a zero stays zero through all later folds,
+so that they leave out nothing. The error is thus that of one piece of width δ in either case.
 """
 
 import math
@@ -24,10 +33,10 @@ from .circuit import UNIT_SIGNAL, Circuit, Form, Part, Row, Signal, margin_for, 
 class Level:
     """One fold. Its stated ranges hold while z overshoots by no more than `margin`."""
 
-    z: Form  # as this layer passes it on
+    z: Form  # as this layer passes it on, past its flat piece if it has one
     folded: Form
     hinges: range
-    holder: int | None  # the always-active unit that holds z; None where nothing folds further
+    holder: int | None  # the unit that holds z; None where nothing folds further
     margin: float
 
     def slips(self, errors: Floats) -> tuple[float, float]:
@@ -37,31 +46,51 @@ class Level:
 
 
 def fold(
-    circuit: Circuit, z: Form, d: Signal, step: Exact, radix: int, *, cap: float, hold: bool
+    circuit: Circuit,
+    z: Form,
+    d: Signal,
+    step: Exact,
+    radix: int,
+    *,
+    cap: float,
+    hold: bool,
+    flat: Exact = 0,
 ) -> Level:
-    """Fold z, which lies in [0, radix·step·d] and below `cap`, into [0, step·d]."""
+    """Fold z, which lies in [0, (flat + radix·step)·d] and below `cap`, into [0, step·d].
+
+    All up to flat·d goes to 0. That needs a holder, which is then a hinge.
+    """
     spend(50 * radix)
-    least, most, ceiling = exact(d.lo), exact(d.hi), exact(cap)
-    top = min(radix * step * most, ceiling)
+    least, most, ceiling, width = exact(d.lo), exact(d.hi), exact(cap), flat + radix * step
+    top = min(width * most, ceiling)
     margin = margin_for(above(top))
     room, one = exact(margin), exact(1)
-    rows = [
-        Row(
-            (one, -j * step),
-            exact(0),
-            -above(j * step * most + room),
-            above(min((radix - j) * step * most, ceiling - j * step * least) + room),
-        )
-        for j in range(1, radix)
-    ]
+
+    def hinge(knot: Exact) -> Row:
+        highest = min((width - knot) * most, ceiling - knot * least)
+        return Row((one, -knot), exact(0), -above(knot * most + room), above(highest + room))
+
+    rows = [hinge(flat + j * step) for j in range(1, radix)]
     if hold:
-        rows.append(Row((one, exact(0)), 2 * room, margin, above(top + 3 * room)))
+        always = Row((one, exact(0)), 2 * room, margin, above(top + 3 * room))
+        rows.append(hinge(flat) if flat else always)
     units = circuit.relus([z, d.form], rows)
     hinges = units[: radix - 1]
     if hold:
-        z = unit(units[-1]).shift(-2 * room)
+        z = unit(units[-1]).shift(-rows[-1].bias)
     folded = z + Form({number: exact(2 if j % 2 else -2) for j, number in enumerate(hinges)})
     return Level(z, folded, hinges, units[-1] if hold else None, margin)
+
+
+def piece_counts(radices: Sequence[int], flats: int) -> list[int]:
+    """The pieces into which each level and those after it cut its range, and then 1.
+
+    The `flats` levels before the last are flat, but never the first.
+    """
+    counts = [1]
+    for i in reversed(range(len(radices))):
+        counts.append(radices[i] * counts[-1] + (i > 0 and 0 < len(radices) - 1 - i <= flats))
+    return counts[::-1]
 
 
 class Squarer:
@@ -69,6 +98,7 @@ class Squarer:
 
     With `centred` false it interpolates from above instead, and errs twice as much.
     `cap` bounds z − ratio.lo·d where that is known to be less than the ratio allows.
+    `flats` is as in `piece_counts`.
     """
 
     def __init__(
@@ -81,6 +111,7 @@ class Squarer:
         *,
         cap: float = math.inf,
         centred: bool = True,
+        flats: int = 0,
     ) -> None:
         require(d.lo > 0, "a divisor may be zero")
         lo = exact(float(ratio.lo))
@@ -89,10 +120,16 @@ class Squarer:
         z = z - d.form * lo
         parts = [(2 * lo + width, z), (lo * lo, d.form)]
         self._least_d, self._levels = d.lo, list[tuple[Level, float, float]]()
+        counts, self._flats = piece_counts(radices, flats), 0
         for i, radix in enumerate(radices):
-            step = width / radix
-            level = fold(circuit, z, d, step, radix, cap=cap, hold=i + 1 < len(radices))
-            parts.append((step - width, level.z))
+            step = width * counts[i + 1] / counts[i]
+            flat = width - radix * step
+            level = fold(circuit, z, d, step, radix, cap=cap, hold=i + 1 < len(radices), flat=flat)
+            if flat:
+                parts += [(flat + step, level.z), (flat - width, z)]
+                self._flats += 1
+            else:
+                parts.append((step - width, level.z))
             parts.append((2 * step, Form(dict.fromkeys(level.hinges, exact(1)))))
             self._levels.append((level, above(width), above(step)))
             z, width = level.folded, step
@@ -112,19 +149,22 @@ class Squarer:
             total += width * held + 2 * step * hinges
             if level.holder is not None:
                 # The next level squares a z′ that is off by `moved`. The slope of z²/d − h·z is at
-                # most h + 2·overshoot/d, and the h·held of that is within width·held above.
+                # most h + 2·overshoot/d, and the h·held of that is within width·held above,
+                # since the form takes the holder w − h times, or δ + h ≤ w − h times if it is flat.
                 moved = held + 2 * hinges
                 overshoot = round_up(overshoot + moved)
                 total += 2 * step * hinges + 2 * moved * round_up(overshoot / self._least_d)
+        # The last z and each flat level's m may lie that far past an end. After a flat piece, the
+        # later ones lie that near 0.
         beyond = overshoot * round_up(self._last_width + overshoot / self._least_d)
-        return float(round_up(total + beyond))
+        return float(round_up(total + (1 + self._flats) * beyond))
 
 
-def square(circuit: Circuit, z: Signal, d: Signal, radices: Sequence[int]) -> Part:
+def square(circuit: Circuit, z: Signal, d: Signal, radices: Sequence[int], flats: int = 0) -> Part:
     """z²/d, for a positive d. The error shrinks in proportion to d, from `error` at d.hi."""
     ratio = z.span / d.span
     cap = float((z.span - d.span * ratio.lo).hi)
-    squarer = Squarer(circuit, z.form, d, ratio, radices, cap=cap)
+    squarer = Squarer(circuit, z.form, d, ratio, radices, cap=cap, flats=flats)
     return Part(squarer.form, above(exact(squarer.truncation) * exact(d.hi)), squarer.noise)
 
 
@@ -135,11 +175,13 @@ def multiply(
     d: Signal,
     alpha: float,
     radices: Sequence[Sequence[int]],
+    flats: int = 0,
 ) -> Part:
     """xy/d = ((x + αy)² − (x − αy)²)/(4αd). The error shrinks with d as a square's does."""
     plus, minus = (
-        square(circuit, Signal.within(x.form + y.form * exact(a), x.span + y.span * a), d, levels)
+        square(circuit, z, d, levels, flats)
         for a, levels in zip((alpha, -alpha), radices, strict=True)
+        for z in [Signal.within(x.form + y.form * exact(a), x.span + y.span * a)]
     )
     scale = 1 / (4 * exact(alpha))
     return Part(

@@ -144,6 +144,7 @@ class Spline:
         radices: Sequence[Sequence[int]],
         pivot: int,
         d: Signal = UNIT_SIGNAL,
+        flats: int = 0,
     ) -> Part:
         """d times the spline of z/d, which must lie between its first and last knots.
 
@@ -156,7 +157,7 @@ class Spline:
         parts = [next(lines)[0]]
         for bend, levels in zip(self.bends, radices, strict=True):
             (top, p1), (bottom, p2) = next(lines), next(lines)
-            square = _square(circuit, bend, top, bottom, levels, scale)
+            square = _square(circuit, bend, top, bottom, levels, flats, scale)
             if bend.is_mixed:
                 # S − G is convex on each piece, so it is largest at a knot; and S ≥ 0.
                 switch, g = next(lines)
@@ -173,14 +174,20 @@ class Spline:
 
 
 def _square(
-    circuit: Circuit, bend: Bend, top: Part, bottom: Part, radices: Sequence[int], d: Operand
+    circuit: Circuit,
+    bend: Bend,
+    top: Part,
+    bottom: Part,
+    radices: Sequence[int],
+    flats: int,
+    d: Operand,
 ) -> Part:
     """S = P₁²/P₂. The computed P₂ is within `room`·d of its own, so at most d·(`most` + `room`)."""
     least, most = float(bend.scales.min()), float(bend.scales.max())
     room = margin_for(least) if bend.is_rational else 0.0
     divisor = Signal.within(bottom.form, Interval(least, most).widen(room) * d)
     ratio = Interval(bend.ratios.min(), bend.ratios.max())
-    squarer = Squarer(circuit, top.form, divisor, ratio, radices)
+    squarer = Squarer(circuit, top.form, divisor, ratio, radices, flats=flats)
 
     def noise(errors: Floats) -> float:
         slip_top = top.noise(errors)

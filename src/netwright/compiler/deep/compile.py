@@ -43,6 +43,7 @@ _RIVALS, _DOUBT = (
     0.03,
 )  # the most that are built, and the share by which a large one may seem larger
 _ATTEMPTS = 8
+_FLATS = 2  # in a square; a third would add about a hundredth to its pieces
 _WELL_SAMPLED = 2  # inputs
 _LAYER_PRICES = (0.0, 5.0, 40.0, 1e3, 1e6)
 _MAX_BYTES = 2**31
@@ -77,7 +78,8 @@ class DeepPath:
         algebra = Algebra(self._ranges)
         self.roots, self._planner = prepared(request.roots, algebra), Planner(algebra)
         self._given, self._why = request.roots, algebra.why
-        self._style = Style(float(np.finfo(dtype).eps), carry_price=0.02 if switching else 1.0)
+        price, flats = (0.02, 0) if switching else (1.0, _FLATS)
+        self._style = Style(float(np.finfo(dtype).eps), carry_price=price, flats=flats)
         sizes = [abs(self._ranges.samples(root)).max() for root in self.roots]
         if not all(size <= np.finfo(dtype).max for size in sizes):
             raise OverflowError

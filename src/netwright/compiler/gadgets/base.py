@@ -19,7 +19,7 @@ from netwright.checker.steps import Gains
 from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Pair, SignedRanges
 from netwright.compiler.witness import Witness
-from netwright.constructions.fold import even_radices, fold_price, radices_for
+from netwright.constructions.fold import even_radices, fold_price, pieces_of, radices_for
 from netwright.formula.expr import Expr
 from netwright.rigor.conversion import to_checker
 from netwright.rigor.interval import Interval
@@ -78,6 +78,8 @@ class Style:
     radix, order
         The largest radix, where the layers allow it, and the highest order of a spline. Lower
         ones make a narrower network.
+    flats
+        How many holders of each square are hinges too. Each gives more pieces for no more units.
     precise
         Whether to spend units on rounding less.
     stray
@@ -94,6 +96,7 @@ class Style:
     layers: float = math.inf
     radix: float = math.inf
     order: int = 5
+    flats: int = 0
     precise: bool = False
     stray: float = 0.0
     prices: LayerPrices | None = None
@@ -103,7 +106,14 @@ class Style:
         return carries * self.carry_price + self.layer_price / sharers
 
     def radices(
-        self, size: float, error: float, carries: float, *, reserved: int = 0, sharers: int = 1
+        self,
+        size: float,
+        error: float,
+        carries: float,
+        *,
+        reserved: int = 0,
+        sharers: int = 1,
+        is_square: bool = True,
     ) -> tuple[int, ...] | None:
         """For a fold that errs by size/K² with K pieces; None if the layers do not allow it.
 
@@ -111,27 +121,32 @@ class Style:
         """
         pieces = math.sqrt(size / max(error, 1e-300)) * (1 + 1e-6)
         count = max(1, math.ceil(pieces)) if pieces < _MAX_PIECES else int(_MAX_PIECES)
-        return self.radices_of(count, carries, reserved=reserved, sharers=sharers)
+        flats = self.flats if is_square else 0
+        return self.radices_of(count, carries, reserved=reserved, sharers=sharers, flats=flats)
+
+    def pieces(self, radices: tuple[int, ...]) -> int:
+        """Those of a square."""
+        return pieces_of(radices, self.flats)
 
     def radices_of(
-        self, pieces: int, carries: float, *, reserved: int = 0, sharers: int = 1
+        self, pieces: int, carries: float, *, reserved: int = 0, sharers: int = 1, flats: int = 0
     ) -> tuple[int, ...] | None:
         if self.layers - reserved < (pieces > 1):
             return None
         price = self._level_price(carries, sharers)
-        radices = radices_for(pieces, price, self.layers - reserved, self.radix)
+        radices = radices_for(pieces, price, self.layers - reserved, self.radix, flats)
         if radices and (prices := self.prices):
             near = prices.planned - reserved
             counts = {len(radices), near - 1, near, near + 1}
             radices = min(
                 (
-                    even_radices(pieces, n)
+                    even_radices(pieces, n, flats)
                     for n in sorted(counts)
                     if 0 < n <= (pieces - 1).bit_length()
                 ),
                 key=lambda r: (
                     fold_price(r, price) + prices.of(len(r) + reserved) / sharers,
-                    -math.prod(r),
+                    -pieces_of(r, flats),
                 ),
             )
         return radices if max(radices, default=0) <= _MAX_RADIX else None

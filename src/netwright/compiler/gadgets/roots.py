@@ -27,7 +27,7 @@ _MAX_RADIX = 600  # the rays are exact powers, whose digits grow with it
 
 
 def _radices(size: float, error: float, style: Style, reserved: int = 0) -> tuple[int, ...] | None:
-    radices = style.radices(size, error, 2, reserved=reserved)
+    radices = style.radices(size, error, 2, reserved=reserved, is_square=False)
     return None if radices is None or max(radices, default=0) > _MAX_RADIX else radices
 
 

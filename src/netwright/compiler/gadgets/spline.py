@@ -193,6 +193,7 @@ class SplineGadget(Gadget):
                     "values": spline.values.tolist(),
                     "bends": [[table.tolist() for table in bend] for bend in spline.bends],
                     "radices": radices,
+                    "flats": style.flats,
                     "pivot": best_pivot(spline.knots.tolist(), spline.tables()),
                     "order": order,
                     "tree": cover.tree,
@@ -303,7 +304,7 @@ def squarers(
         levels = style.radices(size, spare / (count - k), carries, reserved=reserved, sharers=count)
         if levels is None:
             return [], IMPOSSIBLE
-        spare -= size / math.prod(levels) ** 2
+        spare -= size / style.pieces(levels) ** 2
         radices.append(levels)
         units += style.size(levels, carries).units + bend.is_mixed * (1 + style.carry_price)
         layers = max(layers, len(levels) + bend.is_mixed)

@@ -87,7 +87,7 @@ class Square(_Over):
         radices = style.radices(self._size(z[1:], d[1:]), error, 1 + len(signals))
         if radices is None:
             raise Unbuildable(self)
-        return {"rule": "square", "radices": [radices]}
+        return {"rule": "square", "radices": [radices], "flats": style.flats}
 
 
 class Product(_Over):
@@ -104,10 +104,13 @@ class Product(_Over):
         styles = [style]
         if style.prices:  # within a number of layers, each squarer pays only for its own holder
             counts = range(max(style.prices.planned - 1, 1), style.prices.planned + 2)
-            styles += [Style(style.epsilon, carry_price=1 / carries, layers=n) for n in counts]
+            styles += [
+                Style(style.epsilon, carry_price=1 / carries, layers=n, flats=style.flats)
+                for n in counts
+            ]
         for share, each in itertools.product(shares, styles):
             one = each.radices(sizes[0], error * share, carries, sharers=2)
-            rest = error - sizes[0] / math.prod(one or ()) ** 2
+            rest = error - sizes[0] / style.pieces(one or ()) ** 2
             other = each.radices(sizes[1], rest, carries, sharers=2)
             if one is not None and other is not None:
                 layers = max(len(one), len(other))
@@ -117,7 +120,9 @@ class Product(_Over):
 
         def rank(option: tuple[Estimate, list[tuple[int, ...]]]) -> tuple[float, float]:
             """Of equal sizes, the least error leaves the most to the other gadgets."""
-            errors = (size / math.prod(r) ** 2 for size, r in zip(sizes, option[1], strict=False))
+            errors = (
+                size / style.pieces(r) ** 2 for size, r in zip(sizes, option[1], strict=False)
+            )
             return style.worth(option[0]), sum(errors)
 
         return min(options, key=rank)
@@ -137,7 +142,7 @@ class Product(_Over):
         radices = self._plan(sizes, error, style, [0.5, 0.4, 0.6, 0.7])[1]
         if not radices:
             raise Unbuildable(self)
-        return {"rule": "product", "alpha": choice.alpha, "radices": radices}
+        return {"rule": "product", "alpha": choice.alpha, "radices": radices, "flats": style.flats}
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
