@@ -17,18 +17,11 @@ def path(tmp_path):
     return tmp_path / "model" / "f.onnx"
 
 
-def image(g):
-    return g.input(1, 1, 3, 3)
-
-
 @pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda g: g("Softmax", g.input(1, 2)), r"Softmax \(node 'n0'\) is not a supported"),
         (lambda g: g("Relu", g.input(1, 2), domain="mine"), r"mine\.Relu \(node 'n0'\)"),
-        (lambda g: g("Conv", image(g), g.normal(1, 1, 2, 2)), r"Conv \(node 'n0'\): a real conv"),
-        (lambda g: g("Conv", image(g), g.normal(1, 1, 3, 3), pads=[1] * 4), "real conv"),
-        (lambda g: g("Conv", image(g), g.normal(1, 1, 3, 3), auto_pad="SAME_LOWER"), "real conv"),
         (lambda g: g("Mul", g.input(1, 2), g.input(1, 2)), r"Mul \(node 'n0'\): it multiplies"),
         (lambda g: g("MatMul", g.input(1, 2), g.input(2, 2)), "depends on the input"),
         (lambda g: g("Div", 1.0, g.input(1, 2)), "divides"),
@@ -46,7 +39,7 @@ def image(g):
         (lambda g: g("Relu", [1.0]), "no input"),
     ],
 )
-def test_graphs_that_are_no_fully_connected_network(build, message, path):
+def test_graphs_that_are_no_network(build, message, path):
     g = Graph()
     with pytest.raises(InputError, match=message):
         load(g.save(path, build(g)))
@@ -73,7 +66,7 @@ def test_declared_shapes_cannot_exhaust_memory(build, path):
     g = Graph()
     g.save(path, build(g))
     tracemalloc.start()
-    with pytest.raises(InputError, match="shapes need more"):
+    with pytest.raises(InputError, match=r"shapes need more|limit is 100,000,000"):
         load(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

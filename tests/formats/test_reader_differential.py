@@ -14,7 +14,7 @@ from long_run import quick_then_long
 from onnx_graphs import Graph
 
 from netwright import InputError, load
-from netwright.formats.onnx import arithmetic as onnx_arithmetic, shapes as onnx_shapes
+from netwright.formats.onnx import arithmetic, convolutions, reductions, shapes
 from netwright.network.source import Runtime
 from netwright.rigor.interval import Interval
 from netwright.verify.bounds.deviation import folding_error
@@ -68,6 +68,7 @@ class Case:
         we, be, ce, de, one = *map(exact, (w, b, c, d)), mp.mpf(1)
         root = each(mp.sqrt)(abs(de) + abs(alpha))
         mask, curve = rng.random(n) < 0.5, rng.choice(["Tanh", "Sigmoid", "Sin", "Cos"]).item()
+        mode = rng.choice(["constant", "edge", "reflect"]).item()
 
         def rearranged():
             a, e = g("Split", g("Transpose", x), axis=0, outputs=2)
@@ -90,6 +91,23 @@ class Case:
         def convolution():
             tall = g("Conv", g("Unsqueeze", x, [1]), w[:, None], b)
             return g("Flatten", tall), v @ we.T + be
+
+        def reduced(kind, values):
+            is_pool = kind.startswith("Global")
+            y = g("Flatten", g(kind, g("Unsqueeze", x, [1]))) if is_pool else g(kind, x, axes=[1])
+            return g("Expand", y, g("Shape", x)), np.tile(values[:, None], n)
+
+        def sliding(kind, mode):
+            """Windows of three values over a padded row."""
+            pads = [0, 0, 1] * 2
+            row = g("Pad", g("Unsqueeze", x, [1]), pads, c[0], mode=mode)
+            options = {"constant_values": ce[0]} if mode == "constant" else {}
+            wide = np.pad(v, [(0, 0), (1, 1)], mode, **options)
+            patches, kernel = np.stack([wide[:, :3], wide[:, 1:]], axis=1), self.constant(3)
+            if kind == "Conv":
+                return g("Flatten", g(kind, row, kernel[None, None])), patches @ exact(kernel)
+            values = patches.max(2) if kind == "MaxPool" else patches.sum(2) / 3
+            return g("Flatten", g(kind, row, kernel_shape=[3])), values
 
         def repeated():
             stack = self.constant(2 * n, n)
@@ -126,11 +144,23 @@ class Case:
                 g("BatchNormalization", x, b, c, w[0], abs(d), epsilon=abs(alpha)),
                 (v - we[0]) / root * be + ce,
             ),
+            lambda: reduced("ReduceMax", v.max(1)),
+            lambda: reduced("ReduceMin", v.min(1)),
+            lambda: reduced("ReduceL1", abs(v).sum(1)),
+            lambda: sliding("MaxPool", mode),
             *(rearranged, folded_constants, repeated),
         ]
         if g.dtype == np.float32:  # onnxruntime has these in no other type
             steps += [
                 convolution,
+                lambda: sliding("Conv", mode),
+                lambda: sliding("AveragePool", mode),
+                lambda: reduced("GlobalMaxPool", v.max(1)),
+                lambda: reduced("GlobalAveragePool", v.sum(1) / n),
+                lambda: (
+                    g("HardSigmoid", x, alpha=alpha, beta=beta),
+                    np.maximum(np.minimum(v * alpha + beta, one), 0 * one),
+                ),
                 lambda: (g("Softplus", x), CURVES["softplus"](v)),
                 lambda: (g("LeakyRelu", x, alpha=alpha), np.where(v < 0, v * alpha, v)),
                 lambda: (g("PRelu", x, c), np.where(v < 0, v * ce, v)),
@@ -202,5 +232,5 @@ def test_what_is_read_is_the_function_in_the_file(first, tmp_path):
 
 def test_the_graphs_use_every_operator():
     used = {node.op_type for seed in SEEDS[:200] for node in Case(seed).g.nodes}
-    names = {*onnx_shapes.OPERATORS, *onnx_arithmetic.OPERATORS}
+    names = {k for each in (arithmetic, convolutions, reductions, shapes) for k in each.OPERATORS}
     assert used == {name.split(".")[-1] for name in names}

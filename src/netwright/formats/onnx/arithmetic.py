@@ -29,7 +29,8 @@ def pair(node: Node) -> tuple[Tensor, Tensor]:
     return a, b
 
 
-def _folded(node: Node, function: Callable[..., Tensor], *constants: Tensor) -> Tensor:
+def folded(node: Node, function: Callable[..., Tensor], *constants: Tensor) -> Tensor:
+    """Compute `function` of constants, and refuse signals."""
     if any(map(is_signal, constants)):
         raise InputError(
             "this operator is supported only on constants, and here it depends on the input; "
@@ -41,16 +42,18 @@ def _folded(node: Node, function: Callable[..., Tensor], *constants: Tensor) -> 
     return result
 
 
-def _add(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return node.wiring.add(a, b) if is_signal(a) or is_signal(b) else _folded(node, np.add, a, b)
+def add(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    """a + b, of signals or constants."""
+    return node.wiring.add(a, b) if is_signal(a) or is_signal(b) else folded(node, np.add, a, b)
 
 
-def _negated(node: Node, x: Tensor) -> Tensor:
+def negated(node: Node, x: Tensor) -> Tensor:
+    """-x, of a signal or a constant."""
     return node.wiring.affine(x, -1.0) if is_signal(x) else np.asarray(-x)
 
 
 def _subtract(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return _add(node, a, _negated(node, b))
+    return add(node, a, negated(node, b))
 
 
 def _multiply(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -58,17 +61,18 @@ def _multiply(node: Node, a: Tensor, b: Tensor) -> Tensor:
         raise InputError(_NOT_LINEAR)
     if is_signal(a) or is_signal(b):
         return node.wiring.affine(a, b) if is_signal(a) else node.wiring.affine(b, a)
-    return _folded(node, np.multiply, a, b)
+    return folded(node, np.multiply, a, b)
 
 
-def _divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
+def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    """a / b, for a constant b."""
     if is_signal(b):
         raise InputError(_NOT_LINEAR)
     if is_signal(a):
         return node.wiring.affine(a, reciprocal(b))
     if a.dtype.kind == "f":
-        return _folded(node, np.divide, a, b).astype(a.dtype)
-    return _folded(node, lambda p, q: (p - np.fmod(p, q)) // q, a, b)  # towards zero
+        return folded(node, np.divide, a, b).astype(a.dtype)
+    return folded(node, lambda p, q: (p - np.fmod(p, q)) // q, a, b)  # towards zero
 
 
 def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -101,41 +105,11 @@ def _gemm(node: Node) -> Tensor:
         return y
     c, beta = np.broadcast_to(node[2], y.shape), np.asarray(get("beta", 1), np.float32)
     if beta == 1:
-        return _add(node, y, c)
+        return add(node, y, c)
     if is_signal(y) and not is_signal(c):
         node.wiring.is_rewritten = True
         return node.wiring.affine(y, shift=Ball.of(c).times(Ball.of(beta)))
-    return _add(node, y, _multiply(node, c, beta))
-
-
-def _conv(node: Node) -> Tensor:
-    x, weight, get = node[0], node.constant(1), node.attributes.get
-    kernel = weight.shape[2:]
-    padded = any(get("pads", [])) or (get("auto_pad", b"").startswith(b"SAME") and max(kernel) > 1)
-    dilated = any(d != 1 and k > 1 for d, k in zip(get("dilations", []), kernel, strict=False))
-    if x.shape[1:] != weight.shape[1:] or padded or dilated or get("group", 1) != 1:
-        raise InputError(
-            "a real convolution is not supported, only one whose kernel covers its whole input "
-            "as a dense layer does; export a fully connected network"
-        )
-    y = node.wiring.dense(x.reshape(len(x), -1), weight.reshape(len(weight), -1))
-    y = _add(node, y, node[2]) if node.has(2) else y
-    return y.reshape(y.shape + (1,) * len(kernel))
-
-
-def _reduce(node: Node, kind: str) -> Tensor:
-    x, axes = node[0], node.integers(1, "axes")
-    if not axes and node.attributes.get("noop_with_empty_axes"):
-        return x
-    over = tuple(axes or range(x.ndim))
-    if is_signal(x) and kind != "prod":
-        moved = np.moveaxis(x, over, range(-len(over), 0))
-        rows = moved.reshape(*moved.shape[: x.ndim - len(over)], -1)
-        y = node.wiring.dense(rows, np.ones((1, rows.shape[-1])))[..., 0]
-        y = node.wiring.affine(y, reciprocal(rows.shape[-1])) if kind == "mean" else y
-    else:
-        y = _folded(node, partial(getattr(np, kind), axis=over), x).astype(x.dtype)
-    return np.expand_dims(y, over) if node.attributes.get("keepdims", 1) else y
+    return add(node, y, _multiply(node, c, beta))
 
 
 def _by_channel(values: Tensor, x: Tensor) -> Tensor:
@@ -159,14 +133,15 @@ def _scaler(node: Node) -> Tensor:
     return y if is_signal(y) else y.astype(np.float32)  # whatever type it takes
 
 
-def _maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
+def maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
     """max(a, b) = b + relu(a - b), wherever no large b can swallow a small a."""
     if not (is_signal(a) or is_signal(b)):
-        return _folded(node, np.maximum, a, b)
+        return folded(node, np.maximum, a, b)
     wiring, (a, b) = node.wiring, (a, b) if is_signal(a) else (b, a)
     if is_signal(b):
         free, sizes = np.asarray(False), np.broadcast_arrays(wiring.size(a), wiring.size(b))
-        is_near = wiring.folds & (np.maximum(*sizes) <= _NEAR * np.minimum(*sizes))
+        least = np.minimum(*sizes)  # beside an exact zero, such as padding, nothing is lost
+        is_near = wiring.folds & ((np.maximum(*sizes) <= _NEAR * least) | (least == 0))
     else:
         free = np.asarray(b <= np.finfo(b.dtype).min)  # how exporters write that there is no limit
         b = np.where(free, 0, b).astype(np.float64)
@@ -174,7 +149,7 @@ def _maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
         wiring.check_ordinary(np.asarray(abs(b[b != 0]).min(initial=1.0)))
         is_near = (b >= 0) | wiring.folds & (-b <= _NEAR * np.minimum(wiring.size(a), 1))
     wiring.needs_float64 |= is_signal(b) or bool(b.any())
-    result = _add(node, _relu(node, _subtract(node, a, b)), b)
+    result = add(node, _relu(node, _subtract(node, a, b)), b)
     if not is_near.all():
         result = np.where(is_near, result, _far_maximum(node, a, b))
     return np.where(free, a, result)
@@ -188,12 +163,12 @@ def _far_maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
     exactly 0 + q for p ≥ 2q, and in between p and q are of one size.
     """
     two, floor = np.asarray(2.0), _relu(node, b)
-    positive = _add(node, _relu(node, _subtract(node, a, floor)), floor)
-    p, q = _negated(node, a), _negated(node, b)
+    positive = add(node, _relu(node, _subtract(node, a, floor)), floor)
+    p, q = negated(node, a), negated(node, b)
     over = _multiply(node, _relu(node, _subtract(node, p, q)), two)
     under = _relu(node, _subtract(node, _multiply(node, q, two), p))
     tent, ramp = _relu(node, _subtract(node, p, over)), _relu(node, _subtract(node, q, under))
-    return _subtract(node, positive, _add(node, tent, ramp))
+    return _subtract(node, positive, add(node, tent, ramp))
 
 
 def _relu(node: Node, x: Tensor) -> Tensor:
@@ -202,14 +177,14 @@ def _relu(node: Node, x: Tensor) -> Tensor:
 
 def _minimum(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if not (is_signal(a) or is_signal(b)):  # an unsigned one cannot be negated
-        return _folded(node, np.minimum, a, b)
-    return _negated(node, _maximum(node, _negated(node, a), _negated(node, b)))
+        return folded(node, np.minimum, a, b)
+    return negated(node, maximum(node, negated(node, a), negated(node, b)))
 
 
 def _clip(node: Node) -> Tensor:
     """min(max(x, low), high). The limit nearer to zero comes last if it can, and so stays exact."""
     steps = []
-    for position, name, limit in ((1, "min", _maximum), (2, "max", _minimum)):
+    for position, name, limit in ((1, "min", maximum), (2, "max", _minimum)):
         if node.has(position):
             steps.append((limit, node[position]))
         elif name in node.attributes:
@@ -218,6 +193,14 @@ def _clip(node: Node) -> Tensor:
     if len(ends) == 2 and (abs(ends[0]) < ends[1]).all():
         steps.reverse()
     return reduce(lambda x, step: step[0](node, x, step[1]), steps, node[0])
+
+
+def _hard_sigmoid(node: Node) -> Tensor:
+    """max(0, min(1, alpha·x + beta)), with the float32 numbers that attributes hold."""
+    get, dtype = node.attributes.get, node.types[0]
+    alpha, beta = (np.float32(get(*each)).astype(dtype) for each in (("alpha", 0.2), ("beta", 0.5)))
+    z = add(node, _multiply(node, node[0], np.asarray(alpha)), np.asarray(beta))
+    return _relu(node, _minimum(node, z, np.ones((), dtype)))
 
 
 def _prelu(node: Node) -> Tensor:
@@ -232,15 +215,15 @@ def _leaky_relu(node: Node) -> Tensor:
     return node.wiring.activate(node[0], "leaky_relu", slope)
 
 
-def _abs(node: Node) -> Tensor:
-    x = node[0]
+def absolute(node: Node, x: Tensor) -> Tensor:
+    """|x|, as a leaky ReLU."""
     return node.wiring.activate(x, "leaky_relu", -1.0) if is_signal(x) else np.asarray(abs(x))
 
 
 def _smooth(node: Node, row: Smooth) -> Tensor:
     """A wave of a constant is folded, since Fourier features use it as a weight."""
     if row.is_periodic and not is_signal(node[0]):
-        return _folded(node, row.value, node[0])
+        return folded(node, row.value, node[0])
     return node.wiring.activate(node[0], row.name)
 
 
@@ -248,35 +231,32 @@ def _sign(node: Node) -> Tensor:
     """sign(x) = step(x) - step(-x)."""
     if not is_signal(x := node[0]):
         return np.asarray(np.sign(x))
-    return _subtract(node, *(node.wiring.activate(z, "step") for z in (x, _negated(node, x))))
+    return _subtract(node, *(node.wiring.activate(z, "step") for z in (x, negated(node, x))))
 
 
 OPERATORS: Mapping[str, Operator] = {
-    "Abs": _abs,
-    "Add": lambda node: _add(node, *pair(node)),
+    "Abs": lambda node: absolute(node, node[0]),
+    "Add": lambda node: add(node, *pair(node)),
     "BatchNormalization": _batch_normalization,
     "Clip": _clip,
-    "Conv": _conv,
-    "Div": lambda node: _divide(node, *pair(node)),
-    "Equal": lambda node: _folded(node, np.equal, *pair(node)),
+    "Div": lambda node: divide(node, *pair(node)),
+    "Equal": lambda node: folded(node, np.equal, *pair(node)),
     "Gemm": _gemm,
+    "HardSigmoid": _hard_sigmoid,
     "LeakyRelu": _leaky_relu,
     "MatMul": lambda node: _matmul(node, node[0], node[1]),
-    "Max": lambda node: reduce(partial(_maximum, node), node.all),
+    "Max": lambda node: reduce(partial(maximum, node), node.all),
     "Min": lambda node: reduce(partial(_minimum, node), node.all),
     "Mul": lambda node: _multiply(node, *pair(node)),
-    "Neg": lambda node: _negated(node, node[0]),
-    "Pow": lambda node: _folded(node, np.power, *pair(node)).astype(node[0].dtype),
+    "Neg": lambda node: negated(node, node[0]),
+    "Pow": lambda node: folded(node, np.power, *pair(node)).astype(node[0].dtype),
     "PRelu": _prelu,
-    "Reciprocal": lambda node: _folded(node, np.reciprocal, node[0]),
-    "ReduceMean": partial(_reduce, kind="mean"),
-    "ReduceProd": partial(_reduce, kind="prod"),
-    "ReduceSum": partial(_reduce, kind="sum"),
+    "Reciprocal": lambda node: folded(node, np.reciprocal, node[0]),
     "Relu": lambda node: node.wiring.activate(node[0], "relu"),
     "Sign": _sign,
-    "Sqrt": lambda node: _folded(node, np.sqrt, node[0]),
+    "Sqrt": lambda node: folded(node, np.sqrt, node[0]),
     "Sub": lambda node: _subtract(node, *pair(node)),
-    "Sum": lambda node: reduce(partial(_add, node), node.all),
+    "Sum": lambda node: reduce(partial(add, node), node.all),
     "ai.onnx.ml.Scaler": _scaler,
     **{
         row.onnx: partial(_smooth, row=row)

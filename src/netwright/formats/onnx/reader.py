@@ -15,9 +15,14 @@ from onnx import TensorProto, helper
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.formats.onnx import arithmetic as onnx_arithmetic, shapes as onnx_shapes
+from netwright.formats.onnx import (
+    arithmetic as onnx_arithmetic,
+    convolutions,
+    gates,
+    reductions,
+    shapes as onnx_shapes,
+)
 from netwright.formats.onnx.node import Node
-from netwright.formats.onnx.polynomials import POLYNOMIAL, Powers
 from netwright.formats.onnx.tensors import DTYPES, Tensors, type_name
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import MixedPointsError, Tensor, is_signal
@@ -27,7 +32,13 @@ from netwright.network.source import Runtime
 
 _Types: TypeAlias = dict[str, np.dtype[Any]]
 
-_OPERATORS = {**onnx_shapes.OPERATORS, **onnx_arithmetic.OPERATORS}
+_OPERATORS = {
+    **onnx_shapes.OPERATORS,
+    **onnx_arithmetic.OPERATORS,
+    **reductions.OPERATORS,
+    **convolutions.OPERATORS,
+    **gates.OPERATORS,
+}
 _STANDARD = ("", "ai.onnx")
 _TAKE_INFINITY = {"Clip", "Max", "Min", *onnx_shapes.OPERATORS}
 
@@ -78,6 +89,7 @@ class _Graph:
                     f"network with ReLU, leaky ReLU, tanh, sigmoid, cos, sin or polynomial "
                     f"activations"
                 )
+        self._used = {name for node in nodes for name in node.input if name} | {*self._outputs}
         self.declared = [_declared_shape(value) for value in inputs]
         self._types = {value.name: DTYPES[value.type.tensor_type.elem_type] for value in inputs}
         if len(self._types) < len(inputs):
@@ -110,15 +122,18 @@ class _Graph:
         return {k: x.reshape(s) for k, x, s in zip(self._types, parts, shapes, strict=True)}
 
     def _read(self, wiring: Wiring) -> Network:
-        values, powers = self._stored | self._fed(wiring.inputs, self._shapes), Powers()
+        values, powers = self._stored | self._fed(wiring.inputs, self._shapes), gates.Gates()
         types = dict(self._types)  # of the signals
         wiring.is_rewritten = len(set(self._types.values())) > 1
         for step in self._steps:
             with _blamed_on(step.label):
                 node, kind = self._node(step, values, types, wiring), step.operator
                 _check_finite(step, node)
-                result = powers.apply(kind, node) if kind in POLYNOMIAL else _OPERATORS[kind](node)
+                is_traced = kind in gates.ELEMENTWISE
+                result = powers.apply(kind, node) if is_traced else _OPERATORS[kind](node)
                 results = result if isinstance(result, list) else [result]
+                if self._used.intersection(step.outputs[len(results) :]):
+                    raise InputError("only its first output is supported; export it without more")
                 wiring.allowance.spend(sum(tensor.nbytes for tensor in results))
                 if any(map(is_signal, results)):
                     types |= dict.fromkeys(step.outputs, _result_type(kind, node))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,8 @@ from numpy.polynomial.polynomial import polyder, polyroots, polyval
 from netwright.arrays import Floats, Ints
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.network.layer import Layer, shared_coefficients
-from netwright.network.source import Radii
+from netwright.network.source import Mismatch, Radii
 from netwright.rigor.midpoint_radius import Ball
-from netwright.rigor.roundoff import round_up
 
 _OBJECT_BYTES = 1024  # about what a block or a term takes beyond its numbers
 _MAX_NARROW_CANCELLATION = 2.0**8
@@ -43,6 +43,7 @@ class Block(NamedTuple):
     name: str = "identity"
     slope: Floats | None = None
     coefficients: Ball | None = None
+    mismatch: Mismatch | None = None
 
     @property
     def is_linear(self) -> bool:
@@ -83,18 +84,23 @@ def to_layers(
                 sources = term.sources[rows] if len(term.sources) > 1 else term.sources
                 last_read[sources] = np.maximum(last_read[sources], blocks[k].level)
 
-    layers, radii = [], []
-    before: Ints = np.arange(sizes[0])
-    column = np.zeros(len(owners), int)
+    levels: list[Ints] = [np.arange(sizes[0])]
+    weights = 0
     for level in range(1, depth + 1):
-        carried = before[last_read[before] > level]
+        carried = levels[-1][last_read[levels[-1]] > level]
         units = outputs if level == depth else np.concatenate([*computed[level][::-1], carried])
-        allowance.spend(len(units) * len(before) * 8)
+        weights += len(units) * len(levels[-1])
+        allowance.check_weights(weights)
+        levels.append(units)
+
+    layers, radii = [], []
+    column = np.zeros(len(owners), int)
+    for level, (before, units) in enumerate(pairwise(levels), start=1):
         column[before] = np.arange(len(before))
         shape = len(units), len(before)
         weight, bias = Ball(np.zeros(shape), np.zeros(shape)), Ball(*np.zeros((2, len(units))))
         names, slopes = np.full(len(units), "identity", object), np.zeros(len(units))
-        coefficients, spread = None, np.zeros(1)
+        coefficients, spread, mismatches = None, np.zeros(1), np.zeros((len(units), 3))
         order = np.argsort(owners[units], kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(owners[units[order]])) + 1):
             k = owners[units[places[0]]]
@@ -103,7 +109,7 @@ def to_layers(
                 weight.middle[places, column[units[places]]] = 1
                 continue
             bias.middle[places], bias.radius[places] = block.bias.at(rows)
-            names[places] = block.name
+            names[places], mismatches[places] = block.name, block.mismatch or 0.0
             slopes[places] = 0 if block.slope is None else block.slope[rows]
             if (terms := block.coefficients) is not None:
                 coefficients = shared_coefficients(coefficients, tuple(terms.middle.tolist()))
@@ -118,25 +124,39 @@ def to_layers(
         layers.append(
             Layer(weight.middle, bias.middle, tuple(names), slope=slopes, coefficients=coefficients)
         )
-        radii.append(Radii(weight.radius, bias.radius, spread))
-        before = units
-    if any(each.any() for layer in radii for each in layer):
+        radii.append(Radii(weight.radius, bias.radius, spread, mismatches))
+    if any(own.weight.any() or own.bias.any() or own.coefficients.any() for own in radii):
         return tuple(layers), tuple(radii)
-    return _narrowed(layers, dtype), None
+    return _narrowed(layers, dtype), tuple(radii) if any(
+        r.mismatches.any() for r in radii
+    ) else None
 
 
 def _add_at(total: Ball, index: tuple[Ints, Ints], part: Ball) -> None:
     """Add `part` to those entries of `total`. A column may come up more than once."""
-    columns = index[1]
-    if len(columns) > 1 or len(np.unique(columns)) == columns.size:
-        total.middle[index], total.radius[index] = total.at(index).plus(part)
-        return
-    # Each of at most n additions to an entry errs by 2^-53 of the sum of its terms' sizes.
-    share = columns.size * 2.0**-52
-    total.radius[index] += round_up(share * abs(total.middle[index]))
-    np.add.at(total.radius, index, round_up(part.radius + share * abs(part.middle.astype(float))))
-    np.add.at(total.middle, index, part.middle)
-    total.radius[index] = round_up(total.radius[index])
+    if (np.diff(np.sort(index[1])) != 0).all():
+        places, part = index, total.at(index).plus(part)
+    else:
+        flat = (index[0] * total.middle.shape[1] + index[1]).ravel()
+        flat, part = _merged(flat, Ball(*(each.ravel().astype(np.float64) for each in part)))
+        places = np.divmod(flat, total.middle.shape[1])
+        part = total.at(places).plus(part)
+    total.middle[places] = part.middle
+    if part.radius.any():  # a radius never shrinks, and untouched zeros take no memory
+        total.radius[places] = part.radius
+
+
+def _merged(keys: Ints, values: Ball) -> tuple[Ints, Ball]:
+    """The distinct `keys`, and for each the sum of its `values`, added in pairs."""
+    used = np.flatnonzero((values.middle != 0) | (values.radius != 0))
+    order = used[np.argsort(keys[used], kind="stable")]
+    keys, values = keys[order], values.at(order)
+    while (keys[1:] == keys[:-1]).any():
+        is_second = (np.arange(len(keys)) - np.searchsorted(keys, keys)) % 2 == 1
+        first = np.flatnonzero(is_second) - 1
+        values.middle[first], values.radius[first] = values.at(first).plus(values.at(is_second))
+        keys, values = keys[~is_second], values.at(~is_second)
+    return keys, values
 
 
 def cancellation(coefficients: Floats) -> float:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from netwright.arrays import Ints
+from netwright.arrays import Bools, Ints
 
 _NUMBERS = ("scale", "scale_radius", "shift", "shift_radius")
 SIGNAL = np.dtype([("unit", "i4"), ("point", "i4"), *((name, "f8") for name in _NUMBERS)])
@@ -26,6 +26,18 @@ class MixedPointsError(Exception):
 def is_signal(tensor: Tensor) -> bool:
     """Tell a signal from a constant."""
     return bool(tensor.dtype == SIGNAL)
+
+
+def filled(tensor: Tensor, mask: Bools, value: Any) -> Tensor:
+    """Put a constant where `mask` holds. In a signal it is 0 × the old unit + `value`."""
+    if not mask.any():
+        return tensor
+    if not is_signal(tensor):
+        return np.where(mask, np.asarray(value, tensor.dtype), tensor)
+    result, mask = tensor.copy(), np.broadcast_to(mask, tensor.shape)
+    for name, number in zip(("point", *_NUMBERS), (EVERY_POINT, 0, 0, value, 0), strict=True):
+        result[name][mask] = number
+    return result
 
 
 def collapsed(arrays: list[Tensor], axes: int) -> list[Tensor]:

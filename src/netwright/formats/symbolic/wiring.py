@@ -30,13 +30,14 @@ from netwright.formats.symbolic.signals import (
     common_point,
     is_signal,
 )
-from netwright.network.activations import ACTIVATIONS, Polynomial
+from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial
 from netwright.network.network import Network
-from netwright.network.source import Runtime, Source
+from netwright.network.source import Mismatch, Runtime, Source
 from netwright.rigor.midpoint_radius import Ball
 
 _ORDINARY = 2.0**20  # a tensor is folded while its largest value is within this factor of 1
 _MAX_NARROW_SHIFT = 16.0  # multiplied out, a larger one would cost float32 its last digits
+_BYTES_PER_PRODUCT = 64  # of a weight with its radius, its source and their temporaries
 
 
 class ExtremeValuesError(Exception):
@@ -152,7 +153,12 @@ class Wiring:
         return self._each(apply, x, y)
 
     def activate(
-        self, x: Tensor, activation: str, slope: ArrayLike = 0.0, coefficients: Ball | None = None
+        self,
+        x: Tensor,
+        activation: str,
+        slope: ArrayLike = 0.0,
+        coefficients: Ball | None = None,
+        mismatch: Mismatch | None = None,
     ) -> Tensor:
         """Apply an activation, elementwise."""
         self.is_rewritten |= coefficients is not None
@@ -161,7 +167,7 @@ class Wiring:
             y = np.empty_like(x)
             for where, (part,) in self._parts(x):
                 block = _sums(part)._replace(name=activation, coefficients=coefficients)
-                y[where] = self._make(block._replace(slope=slope[where]))
+                y[where] = self._make(block._replace(slope=slope[where], mismatch=mismatch))
             return y
 
         return self._each(apply, self.signal(x), np.asarray(slope))
@@ -191,6 +197,65 @@ class Wiring:
             level = max(self.blocks[k].level for k in np.unique(self._owners(row))) + 1
             products[index] = self._make(Block([Term(row["unit"][None], scaled)], bias, level))
         return at_points(products, points[..., None], (*x.shape[:-1], len(weight)))
+
+    def grouped(self, x: Tensor, weight: Floats) -> Tensor:
+        """Multiply each of the g rows of `x` (…, g, k) by its own `weight` (g, m, k): (…, g, m).
+
+        All products form one block, in which each unit lists the k units that it reads.
+        """
+        x, shape = self.signal(x), (*x.shape[:-1], weight.shape[1])
+        (rows,) = collapsed([x], x.ndim - 2)
+        if rows.size == x.shape[-1]:
+            return self.dense(x, weight[0])
+        self.allowance.check(shape, SIGNAL.itemsize)
+        self.allowance.check([rows.size, weight.shape[1]], _BYTES_PER_PRODUCT)
+        points = common_point(np.moveaxis(x["point"], -1, 0))
+        rows, full = rows[..., None, :], (*rows.shape[:-1], *weight.shape[1:])
+        is_repeated = (np.diff(np.sort(rows["unit"])) == 0).any()  # then its weights will be added
+        self.is_rewritten |= bool(is_repeated)
+
+        def spread(values: Tensor) -> Tensor:
+            return np.broadcast_to(values, full).reshape(-1, full[-1])
+
+        scale, shift = _numbers(rows)
+        weights = Ball.of(weight)
+        scaled, bias = Ball.of(spread(weights.middle)), Ball.of(np.zeros(full[:-1]))
+        if not np.isin(scale.middle, (0, 1)).all() or scale.radius.any():
+            scaled = Ball(*map(spread, weights.times(scale)))
+        elif not scale.middle.all():
+            scaled = Ball.of(spread(weights.middle * scale.middle))
+        if shift.middle.any() or shift.radius.any():
+            bias = weights.times(shift).total()
+            self._multiplies(shift.middle)
+        level = max(self.blocks[k].level for k in np.unique(self._owners(rows))) + 1
+        term = Term(spread(rows["unit"]), scaled)
+        units = self._make(Block([term], Ball(*map(np.ravel, bias)), level))
+        return at_points(units.reshape(full[:-1]), points[..., None], shape)
+
+    def select(self, x: Tensor, choose: Callable[[Tensor], Tensor]) -> Tensor:
+        """Give `choose(x)`, which takes maxima or minima of the elements of `x`.
+
+        If they all come from one activation σ that never falls, then max σ(zᵢ) = σ(max zᵢ), and
+        only the winners need that activation.
+        """
+        blocks = [self.blocks[k] for k in np.unique(self._owners(x))]
+        row, scale, shift = ACTIVATIONS[blocks[0].name], *_numbers(x)
+        is_shared = all(b.name == row.name != "identity" and not b.mismatch for b in blocks)
+        if not is_shared or np.any([scale.middle - 1, scale.radius, *shift]):
+            return choose(x)
+        slope, *others = np.unique(np.concatenate([np.ravel(block.slope) for block in blocks]))
+        if others or not (row.is_rising or (isinstance(row, Hinge) and row.left_slope(slope) >= 0)):
+            return choose(x)
+
+        def sums(x: Tensor) -> Tensor:
+            z = np.empty_like(x)
+            for where, (part,) in self._parts(x):
+                linear = Block(part.block.terms, part.block.bias, part.block.level)
+                z[where] = self._make(_sums(part._replace(block=linear)))
+            return z
+
+        self.is_rewritten = True
+        return self.activate(choose(self._each(sums, x)), row.name, slope)
 
     def network(
         self, outputs: list[Tensor], dtype: np.dtype[Any], run: Callable[[Floats, Runtime], Floats]
@@ -314,6 +379,9 @@ class Direct:
 
     def dense(self, x: Tensor, weight: Floats) -> Tensor:
         return self.product(x, weight.T.astype(x.dtype, copy=False))
+
+    def grouped(self, x: Tensor, weight: Floats) -> Tensor:
+        return np.stack([self.dense(x[..., g, :], each) for g, each in enumerate(weight)], axis=-2)
 
 
 def _numbers(x: Tensor) -> tuple[Ball, Ball]:
