@@ -20,10 +20,11 @@ from netwright.cli.options import (
     tols_option,
     where_option,
 )
-from netwright.cli.printing import band_words, scope_words, steps
+from netwright.cli.printing import band_words, scope_words
 from netwright.cli.streams import as_options
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError
+from netwright.progress import steps
 from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import click
 
 import netwright
 from netwright.cli.options import FormulaCommand, formula_text, json_option, seed_option, tol_option
-from netwright.cli.printing import steps
 from netwright.errors import InputError
+from netwright.progress import steps
 from netwright.rigor.decimals import rounded_up
 
 

@@ -18,8 +18,9 @@ from netwright.cli.options import (
     tol_option,
     where_option,
 )
-from netwright.cli.printing import scope_words, steps
+from netwright.cli.printing import scope_words
 from netwright.cli.workers import workers, workers_options
+from netwright.progress import steps
 from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from netwright.cli.options import (
     one_tolerance,
     where_option,
 )
-from netwright.cli.printing import json_ready, steps
+from netwright.cli.printing import json_ready
+from netwright.progress import steps
 
 if TYPE_CHECKING:
     from netwright.optimize.minimum import Minimum

@@ -1,10 +1,7 @@
-"""What the commands print beside their own words: JSON values, claims and progress."""
+"""What the commands print beside their own words: JSON values and claims."""
 
 import math
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from netwright.rigor.decimals import rounded_up
@@ -13,7 +10,6 @@ if TYPE_CHECKING:
     from netwright.network.certificate import Certificate
 
 _MAX_BITS = 14_000  # a longer integer is more than Python's JSON reader accepts
-_REDRAW = 0.25  # seconds
 
 
 def json_ready(value: Any) -> Any:
@@ -55,29 +51,3 @@ def band_words(certificate: "Certificate") -> str | None:
     return (
         f"f <= net <= f + {allowed}" if certificate.side.sign > 0 else f"f - {allowed} <= net <= f"
     )
-
-
-@contextmanager
-def steps(delay: float = 0.0) -> Iterator[Callable[[str], None]]:
-    """Show the name of the current step, on standard error if that is a terminal.
-
-    With a `delay`, nothing shows for that many seconds. The line is then redrawn by the clock, so
-    steps may be many, and a long one still shows.
-    """
-    from tqdm import tqdm
-
-    def redraw() -> None:
-        while not is_done.wait(_REDRAW):
-            bar.update(0)
-
-    line = "{elapsed} {desc}"
-    with tqdm(bar_format=line, disable=None, leave=False, delay=delay, miniters=0) as bar:
-        is_done, clock = threading.Event(), threading.Thread(target=redraw, daemon=True)
-        if delay and not bar.disable:
-            clock.start()
-        try:
-            yield partial(bar.set_description_str, refresh=not delay)
-        finally:
-            is_done.set()
-            if clock.is_alive():
-                clock.join()

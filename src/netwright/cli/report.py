@@ -6,7 +6,7 @@ import click
 
 import netwright
 from netwright.cli.options import idle_seed_option, json_option, on_option
-from netwright.cli.printing import steps
+from netwright.progress import steps
 
 
 @click.command("report")

@@ -8,8 +8,8 @@ import click
 
 import netwright
 from netwright.cli.options import json_option, seed_option
-from netwright.cli.printing import steps
 from netwright.errors import InputError, UnreachableError
+from netwright.progress import steps
 from netwright.rigor.decimals import rounded_down, rounded_up
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netwright.cli.options import json_option, seed_option
-from netwright.cli.printing import steps
 from netwright.cli.workers import workers, workers_options
+from netwright.progress import steps
 
 if TYPE_CHECKING:
     from netwright.landscape.teacher.experiment import TeacherRuns

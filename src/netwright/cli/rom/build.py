@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from netwright.cli.options import idle_seed_option, json_option
-from netwright.cli.printing import steps
 from netwright.cli.rom.options import built, equation_options
+from netwright.progress import steps
 
 
 @click.command("build")

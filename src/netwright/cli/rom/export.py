@@ -5,7 +5,7 @@ import json
 import click
 
 from netwright.cli.options import json_option
-from netwright.cli.printing import steps
+from netwright.progress import steps
 
 
 @click.command("export")

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import click
 
 from netwright.cli.options import json_option, seed_option
-from netwright.cli.printing import steps
 from netwright.cli.rom.options import snapshot_options, values_option
 from netwright.cli.workers import workers, workers_options
+from netwright.progress import steps
 
 
 @click.command("fit")

@@ -52,7 +52,8 @@ def command(
     netwright rom predict model.nwr params.csv -o out.xdmf
     """
     from netwright import rom
-    from netwright.cli.printing import json_ready, steps
+    from netwright.cli.printing import json_ready
+    from netwright.progress import steps
     from netwright.rom.exporting.predicted import Predicted
     from netwright.rom.exporting.predictions import stacked_shape, writer_of
     from netwright.rom.snapshots.reading import read_params

@@ -9,9 +9,9 @@ import click
 from click.core import ParameterSource
 
 from netwright.cli.options import json_option
-from netwright.cli.printing import steps
 from netwright.cli.rom.options import built, equation_options, snapshot_options, values_option
 from netwright.errors import InputError, UnreachableError
+from netwright.progress import steps
 from netwright.rigor.decimals import rounded_down, rounded_up
 
 if TYPE_CHECKING:

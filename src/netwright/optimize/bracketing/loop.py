@@ -3,19 +3,18 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from threading import Event, Thread
 from typing import Protocol, TypeAlias
 
 from netwright.errors import InputError
+from netwright.progress import steps
 from netwright.verify.request import Clock
 
 Progress: TypeAlias = Callable[[str], None] | bool | None
 
 _QUIET_SECONDS = 2.0  # before progress is shown
-_TICK_SECONDS = 0.5
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
@@ -57,37 +56,14 @@ def close(
     return True
 
 
-@contextmanager
-def _shown(progress: Progress) -> Iterator[Callable[[str], None]]:
+def _shown(progress: Progress) -> AbstractContextManager[Callable[[str], None]]:
     if callable(progress):
-        yield progress
-        return
+        return nullcontext(progress)
     if progress is None or progress is False:
-        yield lambda _: None
-        return
+        return nullcontext(lambda _: None)
     if progress is not True:
         raise InputError(f"`progress` must be a function, True or False, not {progress!r:.40}")
-    from tqdm import tqdm
-
-    with tqdm(
-        desc="starting",
-        bar_format="{elapsed} {desc}",
-        disable=None,
-        leave=False,
-        delay=_QUIET_SECONDS,
-    ) as bar:
-        is_done = Event()
-
-        def tick() -> None:  # since one turn can be long
-            while not is_done.wait(_TICK_SECONDS):
-                bar.update()
-
-        (ticker := Thread(target=tick, daemon=True)).start()
-        try:
-            yield lambda text: bar.set_description_str(text, refresh=False)
-        finally:
-            is_done.set()
-            ticker.join()
+    return steps(_QUIET_SECONDS)
 
 
 class _OutOfTime(Exception):
