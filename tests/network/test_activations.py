@@ -5,6 +5,7 @@ A new row needs its line in `FORMULAS`, from which NumPy and mpmath give the ora
 
 import ctypes
 import json
+import math
 import shutil
 import subprocess
 from copy import deepcopy
@@ -48,7 +49,14 @@ FORMULAS = {
     "sin": "sin(z)",
     "polynomial": "0.5 - z + z**2/4 + 0.375*z**3",
     "softplus": "log(1 + exp(z))",
+    "gelu": "z*erfc(-z/sqrt(2))/2",
+    "gelu_tanh": "z/(1 + exp(-sqrt(8/pi)*(z + 44715*z**3/1000000)))",
+    "silu": "z/(1 + exp(-z))",
+    "elu": "max(z, 0) + expm1(-max(-z, 0))",
+    "erf": "erf(z)",
 }
+IN_NUMPY = {"max": np.maximum} | {f: np.vectorize(getattr(math, f)) for f in ("erf", "erfc")}
+THROUGH_FLOAT32 = {"gelu", "gelu_tanh", "erf", "mixed"}  # as onnxruntime has no Erf in float64
 HINGES = {name for name, row in ACTIVATIONS.items() if isinstance(row, Hinge)}
 BOX = {"x1": (-1.0, 1.5), "x2": (-1.0, 1.0)}
 POINTS = np.random.default_rng(0).uniform(*np.transpose(list(BOX.values())), (300, 2))
@@ -57,8 +65,9 @@ every_row = pytest.mark.parametrize("row", ACTIVATIONS.values(), ids=ACTIVATIONS
 
 
 def oracle(name, z, library=np):
-    names = vars(library) | {"z": z, "max": np.maximum if library is np else max}
-    return 1.0 * eval(FORMULAS[name], names)  # noqa: S307 (the texts above)
+    names = vars(library) | {"z": z, "max": max} | (IN_NUMPY if library is np else {})
+    with np.errstate(over="ignore"):
+        return 1.0 * eval(FORMULAS[name], names)  # noqa: S307 (the texts above)
 
 
 def parameter_of(row):
@@ -116,7 +125,8 @@ def test_its_values_and_slopes_agree_with_mpmath(row):
         for order in range(3)
     ]
     for function, expected in zip((row.value, row.slope), exact, strict=False):
-        np.testing.assert_allclose(function(z, parameter), np.array(expected, float), rtol=1e-14)
+        tail = 1e-17 * (row.name in THROUGH_FLOAT32)  # where exp(-z²) magnifies the rounding of z²
+        np.testing.assert_allclose(function(z, parameter), np.array(expected, float), 1e-14, tail)
     with precision(400):
         balls = [ball_bounds(row.ball(arb(at), parameter)) for at in z.tolist()]
     points = Interval(z)
@@ -188,7 +198,8 @@ def test_every_runtime_computes_it(tmp_path, name, dtype):
     exact = expected(network, points)
     for values in results:
         assert values.dtype == dtype
-        assert abs(values - exact).max() <= 100 * np.finfo(dtype).eps * abs(exact).max()
+        precision = np.float32 if values is results[2] and name in THROUGH_FLOAT32 else dtype
+        assert abs(values - exact).max() <= 100 * np.finfo(precision).eps * abs(exact).max()
     assert np.isnan(network([[np.nan, 0]])).all()
 
 
@@ -248,8 +259,10 @@ def test_enclosures_and_lines_hold_on_ranges_of_every_size(name):
     lo = random.normal(size=(300, 1)) * 3
     cells = Interval(lo, lo + 10 ** random.uniform(-6, 1.3, lo.shape) * (lo < 4))
     z = np.linspace(cells.lo, cells.hi, 200).clip(cells.lo, cells.hi).astype(np.longdouble)
+    is_double = name in THROUGH_FLOAT32  # whose constants and erf have no more digits
+    z = z.astype(float) if is_double else z
     values, slopes, link = activate(layer, z), derivative(layer, z), RelaxedLayer(layer)
-    lines, noise = link.lines(cells), 1e-17 * (1 + abs(z) ** 6)
+    lines, noise = link.lines(cells), (1e-15 if is_double else 1e-17) * (1 + abs(z) ** 6)
 
     for found, bounds in ((values, link.activate(cells)), (slopes, link.derivative(cells))):
         assert ((bounds.lo - noise <= found) & (found <= bounds.hi + noise)).all()

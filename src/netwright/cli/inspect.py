@@ -109,7 +109,7 @@ def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -
     from netwright.network.activations import ACTIVATIONS, Polynomial, Step
     from netwright.network.summary import where_words
 
-    rows = [ACTIVATIONS[name] for layer in found.layers for name in layer.activations]
+    rows = [ACTIVATIONS.get(name) for layer in found.layers for name in layer.activations]
     has_steps = any(isinstance(row, Step) for row in rows)
     has_powers = any(isinstance(row, Polynomial) for row in rows)
     lines = [
@@ -123,6 +123,8 @@ def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -
         if has_steps
         else "no Lipschitz bound everywhere: polynomial units grow ever steeper"
         if has_powers and math.isinf(found.lipschitz_everywhere)
+        else "no Lipschitz bound everywhere: the file's softplus jumps at its threshold"
+        if ACTIVATIONS["softplus"] in rows and math.isinf(found.lipschitz_everywhere)
         else f"proved: Lipschitz constant <= {rounded_up(found.lipschitz_everywhere)} everywhere "
         "(Euclidean norm)",
     ]

@@ -141,7 +141,24 @@ static double ${name}_wave(double z, int is_sine)
 }
 """
 
-_HELPERS = {"${name}_decay": _DECAY, "${name}_wave": _WAVE}
+_TAIL = """\
+/* The chance that a standard normal variable exceeds a >= 0: a series, or a continued fraction. */
+static double ${name}_tail(double a)
+{
+    double scale, sum = 1;
+    const double capped = a < 40 ? a : 40, rest = ${name}_decay(capped * capped / 2, &scale);
+    const double density = 0.3989422804014327 * (scale + scale * rest);
+    int n;
+    if (capped < 2) {
+        for (n = 51; n > 1; n -= 2) sum = 1 + capped * capped * sum / n;
+        return 0.5 - density * capped * sum;
+    }
+    for (n = 120; n > 0; n--) sum = capped + n / sum;
+    return density / sum;
+}
+"""
+
+_HELPERS = {"${name}_decay": _DECAY, "${name}_wave": _WAVE, "${name}_tail": _TAIL}
 
 
 def terms_of(network: Network) -> int:
@@ -311,7 +328,9 @@ def _smooth_functions(rows: Sequence[Smooth], name: str) -> list[str]:
 
     They err by a few last places of 1, well inside what certificates assume of a runtime.
     """
-    texts = [text for call, text in _HELPERS.items() if any(call in row.c for row in rows)]
+    calls = "".join(row.c for row in rows)
+    calls += "".join(text for call, text in _HELPERS.items() if call in calls)
+    texts = [text for call, text in _HELPERS.items() if call in calls]
     for row in rows:
         body = indent(dedent(row.c).strip(), "    ")
         texts.append(f"static double ${{name}}_{row.name}(double z)\n{{\n{body}\n}}\n")

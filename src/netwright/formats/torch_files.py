@@ -12,6 +12,7 @@ from netwright.formats.atomic import write_atomically
 from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial, horner
 from netwright.network.layer import Group, Layer, activations_of
 from netwright.network.network import Network, check_network
+from netwright.network.softmax import SOFTMAXES
 
 
 def to_torch(network: Network) -> Any:
@@ -25,7 +26,7 @@ def to_torch(network: Network) -> Any:
     InputError
         If PyTorch is not installed.
     """
-    check_network(network)
+    check_network(network, softmax=True)
     torch = torch_library()
     modules = []
     for layer in network.layers:
@@ -34,7 +35,9 @@ def to_torch(network: Network) -> Any:
         linear.weight = torch.nn.Parameter(torch.tensor(layer.weight))
         linear.bias = torch.nn.Parameter(torch.tensor(layer.bias))
         modules.append(linear)
-        if activations_of([layer]) != [ACTIVATIONS["identity"]]:
+        if layer.softmax:
+            modules.append(getattr(torch.nn, SOFTMAXES[layer.softmax])(dim=-1))
+        elif activations_of([layer]) != [ACTIVATIONS["identity"]]:
             modules.append(_activation(torch, layer))
     return torch.nn.Sequential(*modules)
 

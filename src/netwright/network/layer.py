@@ -14,6 +14,7 @@ from netwright.arrays import Bools, Floats, frozen_array, real_array
 from netwright.errors import InputError
 from netwright.network.activations import ACTIVATIONS, Activation, Hinge
 from netwright.network.certificate import texts
+from netwright.network.softmax import SOFTMAXES, apply_softmax, refusal
 
 MAX_DEGREE = 64  # of a polynomial activation
 
@@ -46,6 +47,9 @@ class Layer:
     A "polynomial" unit gives a₀ + a₁z + … + aₖzᵏ, where `coefficients` is (a₀, …, aₖ) and
     k ≤ 64. They are shared by the layer, rounded to its dtype and stored as a tuple of floats; a
     layer without such units stores None.
+
+    A network's last layer may instead have the one name "softmax" or "log_softmax", which takes all
+    of its sums together.
     """
 
     weight: Floats
@@ -71,7 +75,7 @@ class Layer:
         store("weight", frozen_array(weight))
         store("bias", frozen_array(bias))
         store("activation", _checked_activation(self.activation, len(bias)))
-        takers = {ACTIVATIONS[name].parameter: name for name in self.names}
+        takers = {ACTIVATIONS[name].parameter: name for name in self.names - {*SOFTMAXES}}
         leaky = self.uses(takers["slope"]) if "slope" in takers else np.zeros(len(bias), bool)
         store("slope", _checked_slope(self.slope, leaky, bias.dtype))
         has_terms = "coefficients" in takers
@@ -91,6 +95,11 @@ class Layer:
     def names(self) -> frozenset[str]:
         """The activations that it has."""
         return frozenset([self.activation] if isinstance(self.activation, str) else self.activation)
+
+    @property
+    def softmax(self) -> str | None:
+        """Its activation, if that is "softmax" or "log_softmax"."""
+        return next(iter(self.names & {*SOFTMAXES}), None)
 
     def uses(self, activation: str) -> Bools:
         """Mark the units that have this activation; shape (units,)."""
@@ -138,6 +147,8 @@ class Layer:
 def activations_of(layers: Iterable[Layer]) -> list[Activation]:
     """The rows of the activations that any of the layers has, in the table's order."""
     names = {name for layer in layers for name in layer.names}
+    for name in sorted(names & {*SOFTMAXES}):
+        raise refusal(name)
     return [row for name, row in ACTIVATIONS.items() if name in names]
 
 
@@ -146,6 +157,8 @@ def activate(layer: Layer, z: Floats) -> Floats:
 
     An identity layer gives back `z` itself.
     """
+    if isinstance(layer.activation, str) and layer.activation in SOFTMAXES:
+        return apply_softmax(layer.activation, z)
     return _by_unit(lambda row: row.value, layer, z)
 
 
@@ -210,12 +223,16 @@ def _checked(values: ArrayLike, what: str) -> Floats:
 
 
 def _checked_activation(activation: str | tuple[str, ...], units: int) -> str | tuple[str, ...]:
+    if isinstance(activation, str) and activation in SOFTMAXES:
+        return activation
     names = (activation,) if isinstance(activation, str) else texts(activation, "activation")
     if not isinstance(activation, str) and len(names) != units:
         raise InputError(
             f"a layer of {units} units needs one activation or {units}, not {len(names)}"
         )
     distinct = set(names) or {"relu"}
+    for name in sorted(distinct & {*SOFTMAXES}):
+        raise InputError(f"{name} takes all the sums of a last layer; give its name once, as text")
     if unknown := distinct - ACTIVATIONS.keys():
         raise InputError(
             f"unknown activation {min(unknown)!r}; choose from {', '.join(ACTIVATIONS)}"

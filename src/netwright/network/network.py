@@ -1,10 +1,10 @@
 """The one value that everything makes, reads or judges."""
 
-from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, fields
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from netwright.errors import InputError, listed
 from netwright.network.activations import Hinge
 from netwright.network.certificate import Certificate, Evidence, texts
 from netwright.network.layer import Layer, digest_of
+from netwright.network.softmax import apply_softmax, refusal
 from netwright.network.source import Source
 from netwright.network.summary import (
     box_words,
@@ -29,15 +30,23 @@ from netwright.network.summary import (
 if TYPE_CHECKING:
     from netwright.network.runtime.evaluation import Evaluator
 
-__all__ = ["Layer", "Network", "check_network", "network_facts"]
+__all__ = ["Layer", "Network", "check_network", "network_facts", "with_last"]
+
+
+class Batch(NamedTuple):
+    """A file applies `layers` to each of a fixed number of `rows`; `whole` reads them all as one."""
+
+    layers: tuple[Layer, ...]
+    rows: int
+    whole: Callable[[], "Network"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """An immutable chain of layers: the hidden ones, then the output layer.
 
-    The output layer may have an activation. It is still no hidden layer, so it adds nothing to
-    `depth`, `width` or `units`.
+    The output layer may have an activation, or a softmax. It is still no hidden layer, so it adds
+    nothing to `depth`, `width` or `units`.
 
     Attributes
     ----------
@@ -49,6 +58,9 @@ class Network:
         dropped, so `dataclasses.replace` cannot carry a claim over to new weights.
     source
         For a loaded network whose reader merged or rewrote operations, the model as it was.
+    batch
+        For a loaded network whose file has a first axis of fixed length that was taken as a batch,
+        that length as `rows`. `batch.whole()` gives the network of all the file's elements.
     """
 
     layers: tuple[Layer, ...]
@@ -57,6 +69,7 @@ class Network:
     outputs: tuple[str, ...] = ()
     certificate: Certificate | None = None
     source: Source | None = None
+    batch: Batch | None = None
 
     def __post_init__(self) -> None:
         store = partial(object.__setattr__, self)
@@ -70,6 +83,8 @@ class Network:
             store("certificate", self.certificate.bound_to(digest_of(self.layers)))
         if self.source and self.source.layers != self.layers:
             store("source", None)
+        if self.batch and self.batch.layers != self.layers:
+            store("batch", None)
         outputs = texts(self.outputs, "outputs")
         store("inputs", _checked_names(inputs, self.layers[0].weight.shape[1], "input", "x"))
         store("outputs", _checked_names(outputs, len(self.layers[-1].bias), "output", "output"))
@@ -120,6 +135,16 @@ class Network:
     def dtype(self) -> np.dtype[Any]:
         """The type of the weights, and of every step of evaluation."""
         return self.layers[0].weight.dtype
+
+    @property
+    def softmax(self) -> str | None:
+        """The name of its last step, if that is "softmax" or "log_softmax"."""
+        return self.layers[-1].softmax
+
+    @cached_property
+    def logits(self) -> "Network":
+        """The network without its softmax; itself, if it has none."""
+        return with_last(self, "identity") if self.softmax else self
 
     @property
     def depth(self) -> int:
@@ -182,6 +207,8 @@ class Network:
                 f"points must have shape (n, {count}), a column for each input "
                 f"({listed(self.inputs)}), not {array.shape}{hint}"
             )
+        if self.softmax:
+            return apply_softmax(self.softmax, self.logits._evaluator(array))
         return self._evaluator(array)
 
     def _by_name(self, points: Any) -> ArrayLike:
@@ -199,17 +226,30 @@ class Network:
         return Evaluator(self.layers)
 
 
-def check_network(network: object) -> None:
-    """Refuse what a caller gave in place of a network, such as the name of its file."""
+def with_last(network: Network, activation: str) -> Network:
+    """Give the output layer a softmax, or take it away. The source runs as far as the logits."""
+    layers = (*network.layers[:-1], replace(network.layers[-1], activation=activation))
+    source = network.source and replace(network.source, layers=layers)
+    return replace(network, layers=layers, source=source, certificate=None)
+
+
+def check_network(network: object, *, softmax: bool = False) -> None:
+    """Refuse what a caller gave in place of a network, such as the name of its file.
+
+    One that ends in a softmax is refused too, unless the caller handles a `softmax`.
+    """
     if not isinstance(network, Network):
         raise InputError(
             f"expected a Network, not {type(network).__name__}; load it first, with netwright.load"
         )
+    if network.softmax and not softmax:
+        raise refusal(network.softmax)
 
 
 def network_facts(network: Network) -> dict[str, str]:
     """Its names, size and arithmetic, in words."""
     names = sorted({name for layer in network.layers[:-1] for name in layer.names})
+    names += [f"{network.softmax} at the end"] * bool(network.softmax)
     return {
         "Inputs": shown_list(network.inputs),
         "Outputs": shown_list(network.outputs),
@@ -245,6 +285,11 @@ def _checked_chain(layers: Iterable[Layer]) -> tuple[Layer, ...]:
             raise InputError(
                 f"layers[{index}] takes {layer.weight.shape[1]} values but layers[{index - 1}] "
                 f"gives {len(before.bias)}; a weight has shape (units, inputs)"
+            )
+        if before.softmax:
+            raise InputError(
+                f"{before.softmax} can only end a network, and here more layers follow it; use "
+                f"the logits, which are `network.logits`"
             )
         if layer.weight.dtype != before.weight.dtype:
             raise InputError(

@@ -20,8 +20,9 @@ class Runtime(NamedTuple):
         How a matrix product is summed: by the linear algebra library; from the left with fused
         multiply-adds; or from the left or from the right with every product rounded.
     inaccuracy
-        Added to every rising smooth activation, in units of the dtype's epsilon. Runtimes take
-        tanh and sigmoid from rational functions, whose error is absolute.
+        Added to every smooth activation but the waves, in units of the dtype's epsilon. Runtimes
+        take tanh, sigmoid and erf from rational functions, whose error is absolute. GELU and SiLU
+        multiply such an error by z.
     centres
         Whether batch normalisation subtracts the mean first, or folds it into the shift.
     """
@@ -46,30 +47,56 @@ class Runtime(NamedTuple):
     def activate(self, row: Activation, z: Floats, parameter: Any = None) -> Floats:
         """An activation in the dtype of `z`. One that is never negative stays so."""
         values = row.value(z, parameter)
-        if not (isinstance(row, Smooth) and row.is_rising):
+        if not isinstance(row, Smooth) or row.is_periodic:
             return values
-        values = values + z.dtype.type(self.inaccuracy * np.finfo(z.dtype).eps)
+        error = z.dtype.type(self.inaccuracy * np.finfo(z.dtype).eps)
+        values = values + (error if row.is_rising else error * abs(z) / 2)
         return np.asarray(np.maximum(values, 0)) if row.image[0] == 0 else values
 
 
+class Mismatch(NamedTuple):
+    """How far a model's own activation is from its row, as when a file's constants are rounded.
+
+    They are the same up to z = `threshold`. Beyond it the values differ by at most `value`. Between
+    two points that are not both up to it the slopes differ by at most `slope`, infinite for a jump.
+    """
+
+    value: float
+    slope: float
+    threshold: float
+
+
 class Radii(NamedTuple):
-    """Bounds on how far a layer's stored numbers are from the model's exact ones."""
+    """Bounds on how far a layer's stored numbers are from the model's exact ones.
+
+    `mismatches` has the three numbers of a `Mismatch` for each unit, or else three zeros.
+    """
 
     weight: Floats
     bias: Floats
     coefficients: Floats
+    mismatches: Floats
+
+    def mismatch(self, highest: Floats) -> tuple[Floats, Floats]:
+        """How far each unit's value and slope may be off, if its sum is at most `highest`."""
+        value, slope, threshold = self.mismatches.T
+        return np.where(highest <= threshold, 0.0, value), np.where(
+            highest <= threshold, 0.0, slope
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """The model's exact function is that of `layers`, with each number moved within its radius.
+    """The model's exact function is that of `layers`, with each number moved within its radius,
+    and each activation within its mismatch.
 
     Attributes
     ----------
     radii
         One for each layer; None if every number is exact.
     run
-        Maps points (n, inputs) to values (n, outputs) by the model's own operations and types.
+        Maps points (n, inputs) to values (n, outputs) by the model's own operations and types,
+        short of a last softmax.
     dtype
         The widest type of the model's inputs.
     singles

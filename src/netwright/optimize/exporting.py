@@ -40,6 +40,7 @@ class Format:
     suffix: str
     options: tuple[str, ...]
     writer: Callable[..., Exported]
+    takes_softmax: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ _ROWS = (
     Format(".mps", _MILP_OPTIONS, partial(_milp, suffix=".mps")),
     Format(".lp", _MILP_OPTIONS, partial(_milp, suffix=".lp")),
     Format(".c", ("name", "fixed_point", "domain"), _c),
-    Format(".pt2", (), _torch),
+    Format(".pt2", (), _torch, takes_softmax=True),
     Format(".csv", ("domain",), _breakpoints),
 )
 FORMATS: Mapping[str, Format] = MappingProxyType({row.suffix: row for row in _ROWS})
@@ -157,8 +158,8 @@ def format_of(path: _Path) -> Format:
 
 def write(network: Network, path: _Path, **options: Any) -> Exported:
     """`export`, giving the file's description in place of its warnings."""
-    check_network(network)
     row = format_of(path)
+    check_network(network, softmax=row.takes_softmax)
     options = {key: value for key, value in options.items() if value is not None}
     for key in options:
         if key not in row.options:

@@ -1,7 +1,7 @@
 """What can be said of a network from its weights alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
 from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network, check_network
+from netwright.network.softmax import enclose_softmax, refusal, softmax_lipschitz
 from netwright.rigor.interval import Interval
 from netwright.rigor.matrices import frobenius_norm, spectral_norm
 from netwright.verify.bounds.lipschitz import lipschitz_everywhere, lipschitz_on_box
@@ -43,6 +44,7 @@ class Inspection:
     lipschitz, lipschitz_everywhere
         Bounds on ‖f(x) - f(y)‖₂ / ‖x - y‖₂: on `domain` if there is one, and on all of space.
         Infinite where a step unit may jump, and on all of space for squares and polynomials.
+        PyTorch's softplus jumps too, at its threshold.
     unit_bounds, output_bounds
         On `domain`: for each hidden layer an array (units, 2) of lower and upper bounds on what
         enters its activations, and an array (outputs, 2).
@@ -98,11 +100,39 @@ def inspect(
     UnreachableError
         If the given `line` has too many pieces to count.
     """
-    check_network(network)
+    check_network(network, softmax=True)
+    if network.softmax:
+        if line is not None:
+            raise refusal(network.softmax)
+        return _through_softmax(network.softmax, _inspect(network.logits, domain, None, False))
+    return _inspect(network, domain, line, True)
+
+
+def _through_softmax(name: str, logits: Inspection) -> Inspection:
+    """Carry what is known of a classifier's logits on to its outputs."""
+    factor, bounds = softmax_lipschitz(name, len(logits.outputs)), logits.output_bounds
+    return replace(
+        logits,
+        layers=(*logits.layers[:-1], replace(logits.layers[-1], activations=(name,))),
+        lipschitz=float((factor * Interval(0.0, logits.lipschitz)).hi),
+        lipschitz_everywhere=float((factor * Interval(0.0, logits.lipschitz_everywhere)).hi),
+        output_bounds=None
+        if bounds is None
+        else _pairs(enclose_softmax(name, Interval(*bounds.T))),
+        pieces_reason=f"the network ends in {name}",
+    )
+
+
+def _inspect(
+    network: Network,
+    domain: Mapping[Any, Any] | None,
+    line: tuple[ArrayLike, ArrayLike] | None,
+    counts_pieces: bool,
+) -> Inspection:
     box = None if network.certificate is None else dict(network.certificate.domain)
     if domain is not None:
         box = box_for(network, domain)
-    has_pieces = not is_smooth(network)
+    has_pieces = counts_pieces and not is_smooth(network)
     ends = pieces = reason = None
     if line is not None:
         ends = _checked_line(network, line)

@@ -18,6 +18,7 @@ from netwright.checker.intervals import precision
 from netwright.network.activations import Hinge, Smooth
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
+from netwright.network.softmax import apply_softmax
 from netwright.network.source import Runtime
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, ceil_to, quiet
@@ -136,7 +137,16 @@ def held(network: Network, points: Floats) -> Floats:
 
 def evaluated(network: Network, points: Floats) -> Floats:
     """The values that the model itself computes."""
-    return network.source.run(points, Runtime()) if network.source else network(points)
+    return _run(network, points, Runtime()) if network.source else network(points)
+
+
+def _run(network: Network, points: Floats, runtime: Runtime) -> Floats:
+    source = network.source
+    values = source.run(points, runtime) if source else _forward(network.logits, points, runtime)
+    if not network.softmax:
+        return values
+    logits = values.astype((source or network).dtype)
+    return apply_softmax(network.softmax, logits).astype(np.float64)
 
 
 @quiet
@@ -154,7 +164,7 @@ def find_failure(
     `excess(points, values)` is roughly how far the claim fails at each point, and guides the
     search. `fails(point, values)` decides it exactly. `share` scales the effort.
     """
-    run = network.source.run if network.source else partial(_forward, network)
+    run = partial(_run, network)
     snapped, random = _snapping(network, box), np.random.default_rng(seed)
     cost = sum(layer.weight.size + 10 * len(layer.bias) for layer in network.layers)
     count = int(np.clip(share * _WORK / cost, 64, 2**16))
@@ -205,6 +215,19 @@ def find_failure(
     return None
 
 
+@quiet
+def best_nearby(
+    network: Network, box: Interval, excess: Callable[[Floats, Floats], Floats], point: Floats
+) -> Floats:
+    """The point beside `point`, in the inputs' types, where evaluation gives the most `excess`."""
+    shares = np.repeat([0.0, 2.0**-51, 2.0**-24, 2.0**-21], [1, 64, 64, 64])[:, None]
+    steps = np.random.default_rng(0).normal(size=(len(shares), len(point))) * shares * abs(point)
+    points = _snapping(network, box)(point + steps)
+    heights = np.nan_to_num(excess(points, evaluated(network, points)), nan=-np.inf)
+    best: Floats = points[heights.argmax()]
+    return best
+
+
 def _snapping(network: Network, box: Interval) -> Callable[[Floats], Floats]:
     """To the nearest points of the box that the inputs' types hold, on each axis that has any."""
     single = np.dtype(np.float32)
@@ -222,6 +245,6 @@ def _forward(network: Network, points: Floats, runtime: Runtime) -> Floats:
             continue
         values = activate(layer, sums.astype(np.float64)).astype(network.dtype)
         for row, units, _ in layer.groups:
-            if isinstance(row, Smooth) and row.is_rising:
+            if isinstance(row, Smooth) and not row.is_periodic:
                 values[:, units] = runtime.activate(row, sums[:, units])
     return values.astype(np.float64)

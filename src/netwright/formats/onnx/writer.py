@@ -19,9 +19,11 @@ from netwright.formats.onnx import metadata
 from netwright.network.activations import ACTIVATIONS, Activation, Polynomial
 from netwright.network.layer import Layer, activations_of
 from netwright.network.network import Network
+from netwright.network.softmax import SOFTMAXES
 
 OPSET = 13  # with IR 8; the onnx package's defaults are too new for its consumers
 IR_VERSION = 8
+_LATER_IR_VERSION = 9  # of opset 20, which Gelu needs
 MAX_BYTES = 2**31 - 1  # of one protobuf message
 
 _FRAMING_BYTES = 512  # more than one node takes with the names and shapes of its constants
@@ -82,9 +84,10 @@ def _without_constants(network: Network) -> tuple[onnx.ModelProto, "Chain"]:
     description = metadata.describe(network)
     chain = Chain(network.layers)
     _check_size(chain, len(description))
+    opset = max([OPSET, *(row.opset for row in activations_of(network.logits.layers))])
     model = onnx.ModelProto(
-        ir_version=IR_VERSION,
-        opset_import=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION if opset == OPSET else _LATER_IR_VERSION,
+        opset_import=[helper.make_opsetid("", opset)],
         producer_name="netwright",
     )
     model.metadata_props.add(key=metadata.KEY, value=description)
@@ -118,13 +121,15 @@ class Chain:
         self.constants: dict[str, NDArray[Any]] = {}
         value = "input"
         for index, layer in enumerate(layers, start=1):
-            self._index = index
+            self._index, self._dtype = index, layer.bias.dtype
             operands = self._constant("weight", layer.weight), self._constant("bias", layer.bias)
             sums = self._node("Gemm", value, *operands, alpha=1.0, beta=1.0, transB=1)
             value = self._activations(layer, sums)
         self.nodes[-1].output[0] = "output"
 
     def _activations(self, layer: Layer, sums: str) -> str:
+        if layer.softmax:
+            return self._node(SOFTMAXES[layer.softmax], sums, stem=layer.softmax, axis=1)
         rows = activations_of([layer])
         if len(rows) == 1:
             return self._activation(rows[0], layer, sums)
@@ -176,9 +181,13 @@ class Chain:
         self.constants[f"{stem}{self._index}"] = values
         return f"{stem}{self._index}"
 
-    def _node(self, operator: str, *inputs: str, stem: str = "", **attributes: float) -> str:
+    def _node(self, operator: str, *inputs: str | float, stem: str = "", **attributes: Any) -> str:
         name = f"{stem or operator.lower()}{self._index}"
-        node = helper.make_node(operator, inputs, [f"{name}_out"], name)
+        operands = [
+            x if isinstance(x, str) else self._constant(f"{stem}_number", np.array(x, self._dtype))
+            for x in inputs
+        ]
+        node = helper.make_node(operator, operands, [f"{name}_out"], name)
         node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
         self.nodes.append(node)
         return f"{name}_out"
@@ -236,6 +245,6 @@ def _guess(
     if masks:
         mixed = np.select(list(masks.values()), list(masks), "identity")
         return Layer(weight, bias, tuple(mixed.tolist()), slope=slope, coefficients=terms)
-    plain = next((name for name in _MASKED if f"{name}{index}" in nodes), "identity")
+    plain = next((k for k in (*_MASKED, *SOFTMAXES) if f"{k}{index}" in nodes), "identity")
     name = plain if slope is None else "leaky_relu"
     return Layer(weight, bias, name, slope=slope, coefficients=terms)

@@ -251,7 +251,7 @@ def _branches(rows: Sequence[Smooth]) -> Any:
     inlined = partial(njit, inline="always")
     if not rows:
         return inlined(lambda z, code: z)
-    own, value, rest = SMOOTH + rows[0].code, rows[0].numpy, _branches(rows[1:])
+    own, value, rest = SMOOTH + rows[0].code, rows[0].scalar or rows[0].numpy, _branches(rows[1:])
     function = value if isinstance(value, np.ufunc) else inlined(value)
     return inlined(lambda z, code: function(z) if code == own else rest(z, code))
 

@@ -1,7 +1,9 @@
 """Proved bounds on how far a model can be from the exact function of a network's layers.
 
-There are two causes: the reader rounded some numbers when it folded them, and a runtime rounds
-every operation. One induction bounds either. Let the two functions' values before a layer lie in
+There are two causes: the reader rounded some numbers when it folded them or took an activation for
+its row, and a runtime rounds every operation.
+
+One induction bounds either. Let the two functions' values before a layer lie in
 X and differ by at most e, and let the cause move the layer's sums by at most r on X. Then their
 sums lie in Z = W·X + b ± r and differ by at most d = |W|·e + r, and their activations differ by at
 most d times the steepest slope on Z.
@@ -48,7 +50,8 @@ def folding_deviation(network: Network, box: Interval) -> Deviation | None:
         moved = np.zeros(z.lo.shape, bool)
         for row, units, _ in network.layers[k].groups:
             moved[units] = row.parameter == "coefficients" and radii[k].coefficients.any()
-        return np.where(moved, round_up(polyval(z.magnitude, radii[k].coefficients + FLOOR)), 0.0)
+        by_terms = round_up(polyval(z.magnitude, radii[k].coefficients + FLOOR))
+        return np.where(moved, by_terms, radii[k].mismatch(z.hi)[0])
 
     return _propagated(network, box, np.zeros_like(box.lo), in_sums, in_activations)
 

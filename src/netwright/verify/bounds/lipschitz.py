@@ -62,6 +62,7 @@ def _with_folding(
         size, steepest = Interval(0.0, z.magnitude.max()), Interval(0.0, slope.magnitude.max())
         terms = enumerate(own.coefficients[1:].tolist())
         tilt = sum((size**k * radius * (k + 1) for k, radius in terms), Interval(0.0))
+        tilt = tilt + Interval(0.0, own.mismatch(z.hi)[1].max(initial=0.0))
         weight, radius = (Interval(0.0, spectral_norm(m)) for m in (layer.weight, own.weight))
         n, r = steepest * weight, steepest * radius + tilt * (weight + radius)
         norm, moved = n * norm, n * moved + r * (norm + moved)

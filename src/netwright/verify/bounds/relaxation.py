@@ -4,8 +4,8 @@ The table of activations gives each row's values and derivatives. A relaxation i
 between which the activation lies, and each kind of row has its own:
 
 - A hinge lies between its chord and one of its two pieces, and a step between its two levels.
-- A curve whose curvature keeps one sign on each side of zero, as that of an S-shaped or a convex
-  curve does, lies between lines of the chord's slope that pass through an end or touch it.
+- A curve that is made of a few convex and concave arcs, as an S-shaped one or GELU is, lies between
+  lines of the chord's slope that pass through an end or touch it.
 - Any other curve lies in a band around its chord. Between lo and hi, a function differs from its
   chord by -f″(ξ)·(z - lo)(hi - z)/2 for some ξ there, and the product is at most the squared
   radius.
@@ -20,7 +20,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netwright.arrays import Bools, Floats
-from netwright.network.activations import Activation, Hinge, Polynomial, Smooth, Step
+from netwright.network.activations import (
+    TURN_RADIUS,
+    Activation,
+    Hinge,
+    Polynomial,
+    Ramp,
+    Smooth,
+    Step,
+)
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval
@@ -161,8 +169,8 @@ def _parallel_lines(row: Activation, z: Interval, parameter: Any) -> tuple[Float
     points = Interval(np.array([z.lo, z.hi]))
     ends = row.enclose(points, parameter) - points * Interval(slope)
     gaps = ends[0].hull(ends[1])
-    if isinstance(row, Smooth) and (signs := _curvature_signs(row)):
-        gaps = _with_tangents(row, signs, z, slope, gaps)
+    if isinstance(row, Smooth) and _arcs(row):
+        gaps = _with_tangents(row, z, slope, gaps)
         if is_sloped.all():
             return slope, gaps
         level = row.enclose(whole)
@@ -178,33 +186,55 @@ def _sag(row: Polynomial | Smooth, z: Interval, parameter: Any) -> Interval:
     return -row.enclose_curvature(z, parameter) * Interval(0.0, square.hi)
 
 
+class _Arc(NamedTuple):
+    """A part of the line on which a curve is convex (`sign` is 1) or concave (-1).
+
+    A sign of 0 marks a tiny part around a point of inflection, where the curve is within `values`.
+    """
+
+    lo: float
+    hi: float
+    sign: int
+    values: Interval | None = None
+
+
 @cache
-def _curvature_signs(row: Smooth) -> tuple[int, ...]:
-    """Left and right of zero, 1 if it is proved convex and -1 if concave; empty unless both are."""
-    curvature = row.enclose_curvature(Interval([-np.inf, 0.0], [0.0, np.inf]))
-    signs = np.where(curvature.lo >= 0, 1, np.where(curvature.hi <= 0, -1, 0))
-    return tuple(signs.tolist()) if signs.all() else ()
+def _arcs(row: Smooth) -> tuple[_Arc, ...]:
+    """Arcs that cover the whole line, or none if the signs of its curvature are not known."""
+    if not isinstance(row, Ramp):
+        curvature = row.enclose_curvature(Interval([-np.inf, 0.0], [0.0, np.inf]))
+        left, right = np.where(curvature.lo >= 0, 1, np.where(curvature.hi <= 0, -1, 0)).tolist()
+        return (_Arc(-np.inf, 0.0, left), _Arc(0.0, np.inf, right)) if left and right else ()
+    turns = Interval(row.turns[1]).widen(TURN_RADIUS)
+    values = row.enclose(turns)
+    arcs = [_Arc(turns.lo[k], turns.hi[k], 0, values[k]) for k in range(len(turns.lo))]
+    for lo, hi in zip([-np.inf, *turns.hi], [*turns.lo, np.inf], strict=True):
+        slopes = row.enclose_slope(Interval([lo, hi]))  # it is monotone in between
+        arcs.append(_Arc(lo, hi, 1 if slopes.hi[0] < slopes.lo[1] else -1))
+    return tuple(arcs)
 
 
-def _with_tangents(
-    row: Smooth, signs: tuple[int, ...], z: Interval, slope: Floats, ends: Interval
-) -> Interval:
+def _with_tangents(row: Smooth, z: Interval, slope: Floats, ends: Interval) -> Interval:
     """Enclose g = σ(z) - slope·z on finite bounds, given its values at their `ends`.
 
-    g is greatest at an end or on a side of zero where it is concave, and there it lies under its
-    tangent at any point of that side. Likewise it is least at an end or on a convex side.
+    g is greatest at an end, at an inflection or on a concave arc, and there it lies under its
+    tangent at any point of that arc. Likewise it is least at one of those or on a convex arc.
     """
     low, high = ends.lo.copy(), ends.hi.copy()
-    sides = z.clip(-np.inf, 0.0), z.clip(0.0, np.inf)
-    for sign, side, is_met in zip(signs, sides, (z.lo < 0, z.hi > 0), strict=True):
-        part, own = side[is_met], Interval(slope[is_met])
-        points = Interval(_tangent_points(row, sign, part, own.lo))
-        tilts = row.enclose_slope(points) - own
-        tangents = row.enclose(points) - points * own + tilts * (part - points)
-        if sign > 0:
-            low[is_met] = np.minimum(low[is_met], tangents.lo)
+    for lo, hi, sign, values in _arcs(row):
+        if not (is_met := (z.lo < hi) & (z.hi > lo)).any():
+            continue
+        part, own = z[is_met].clip(lo, hi), Interval(slope[is_met])
+        if values is None:
+            points = Interval(_tangent_points(row, sign, part, own.lo))
+            tilts = row.enclose_slope(points) - own
+            found = row.enclose(points) - points * own + tilts * (part - points)
         else:
-            high[is_met] = np.maximum(high[is_met], tangents.hi)
+            found = values - part * own
+        if sign >= 0:
+            low[is_met] = np.minimum(low[is_met], found.lo)
+        if sign <= 0:
+            high[is_met] = np.maximum(high[is_met], found.hi)
     return Interval(low, high)
 
 

@@ -1,0 +1,65 @@
+"""A graph's last Softmax or LogSoftmax.
+
+The graph is read, and run, as far as the logits. The network's last layer then gets the softmax.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from netwright.errors import InputError
+from netwright.formats.onnx.functions import STANDARD
+from netwright.formats.onnx.node import Node, Operator
+from netwright.formats.symbolic.signals import Tensor, common_point, is_signal
+from netwright.formats.symbolic.wiring import Direct
+from netwright.network.softmax import SOFTMAXES
+
+_NAMES = {operator: name for name, operator in SOFTMAXES.items()}
+_KEEP_ORDER = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap")
+
+
+def last_softmax(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> str | None:
+    """Name the softmax that ends a graph of these needed `nodes`, and refuse any other.
+
+    A Log that follows a Softmax becomes an Identity, and counts in the name.
+    """
+    found = [node for node in nodes if node.op_type in _NAMES]
+    if not found:
+        return None
+    makers = {name: node for node in nodes for name in node.output}
+    last, logs = makers.get(outputs[0]), []
+    while last and last.input and last.op_type in (*_KEEP_ORDER, "Log"):
+        logs += [last] * (last.op_type == "Log" and last.domain in STANDARD)
+        last = makers.get(last.input[0])
+    for node in found:
+        if node is not last or len(outputs) > 1 or len(logs) > (node.op_type == "Softmax"):
+            raise InputError(
+                f"{node.op_type} (node {node.name or node.output[0]!r}) is supported only as the "
+                f"last step, of the only output; export the model up to there"
+            )
+    for node in logs:
+        node.op_type = "Identity"
+    return "log_softmax" if logs else _NAMES[found[0].op_type]
+
+
+def _logits(node: Node) -> Tensor:
+    """What the softmax is given, if it takes all the values of each point together."""
+    x = node[0]
+    if isinstance(node.wiring, Direct):
+        return x
+    axis = range(x.ndim)[node.attributes.get("axis", 1 if node.opset < 13 else -1)]
+    classes = math.prod(x.shape[axis:]) if node.opset < 13 else x.shape[axis]
+    rows = (x if node.opset < 13 else np.moveaxis(x, axis, -1)).reshape(-1, classes)
+    if is_signal(x):
+        common_point(rows["point"].T)
+    if len(rows) != len(node.wiring.inputs):
+        raise InputError(
+            f"over axis {axis} of shape {x.shape} it makes several distributions, and only one "
+            f"over all the outputs is supported; check its axis"
+        )
+    return node.wiring.activate(x, "identity")
+
+
+OPERATORS: Mapping[str, Operator] = dict.fromkeys(_NAMES, _logits)
