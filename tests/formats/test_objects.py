@@ -6,8 +6,13 @@ import pytest
 import torch
 from onnx_graphs import assert_agrees
 from sklearn import preprocessing
+from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.feature_selection import SelectFromModel
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from torch import nn
 
 from netwright import InputError, load
@@ -72,6 +77,22 @@ def regressor(activation="relu", kind=MLPRegressor):
         make_pipeline(preprocessing.StandardScaler(with_mean=False), regressor()),
         make_pipeline(preprocessing.RobustScaler(), preprocessing.MaxAbsScaler(), regressor()),
         make_pipeline(preprocessing.MinMaxScaler((-1, 2)), regressor()),
+        make_pipeline(preprocessing.StandardScaler(), PCA(2), regressor()),
+        make_pipeline(SimpleImputer(), PCA(2, whiten=True), regressor()),
+        make_pipeline(make_union(TruncatedSVD(1), "passthrough"), Ridge()),
+        make_pipeline(SelectFromModel(Ridge(), max_features=1), LinearRegression()),
+        make_pipeline(
+            ColumnTransformer(
+                [
+                    ("a", make_pipeline(preprocessing.StandardScaler(), PCA(1)), [2, 0]),
+                    ("b", preprocessing.RobustScaler(), []),
+                    ("c", "drop", [0]),
+                ],
+                remainder="passthrough",
+                transformer_weights={"a": 0.3},
+            ),
+            regressor(),
+        ),
     ],
 )
 def test_a_fitted_regressor(model):
@@ -111,6 +132,11 @@ def fitted(*steps):
         (diverged, r"model\[0\]\): its bias holds NaN"),
         (regressor, "not fitted"),
         (lambda: fitted(regressor(kind=MLPClassifier)), "MLPClassifier is not supported"),
+        (lambda: fitted(preprocessing.PolynomialFeatures(), regressor()), "PolynomialFeatures"),
+        (lambda: fitted(SimpleImputer(missing_values=0), regressor()), "SimpleImputer is not"),
+        (lambda: fitted(preprocessing.FunctionTransformer(abs), Ridge()), "FunctionTransformer is"),
+        (lambda: make_pipeline(PCA(3), fitted(regressor())), "PCA is not fitted"),
+        (lambda: make_pipeline(fitted(PCA(2)), fitted(regressor())), "do not fit"),
         (lambda: fitted(preprocessing.Normalizer(), regressor()), "Normalizer"),
         (lambda: fitted(preprocessing.MinMaxScaler(clip=True), regressor()), "without clipping"),
     ],

@@ -15,28 +15,46 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
+from netwright.formats.symbolic import smooth
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import Tensor
 from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
 from netwright.network.activations import ACTIVATIONS
-from netwright.network.network import Network
+from netwright.network.network import Network, with_last
+from netwright.network.softmax import SOFTMAXES
 from netwright.network.source import Runtime
 from netwright.rigor.midpoint_radius import normalising_scale, reciprocal
 
 # What a call or a prediction passes through. A subclass that replaces one is another function.
 _TORCH_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl", "forward")
-_SKLEARN_METHODS = ("predict", "_predict", "_forward_pass_fast", "transform", "_iter")
+_SKLEARN_METHODS = (
+    "predict",
+    "_predict",
+    "_forward_pass_fast",
+    "_decision_function",
+    "transform",
+    "_transform",
+    "_iter",
+    "_hstack",
+)
 _TORCH_ACTIVATIONS = {r.torch_module: name for name, r in ACTIVATIONS.items() if r.torch_module}
 _SKLEARN_ACTIVATIONS = {"identity": None, "relu": "relu", "tanh": "tanh", "logistic": "sigmoid"}
 _TORCH_MODULES = (
     *("Sequential", "Linear", "BatchNorm1d", "Flatten", "Dropout", "Identity"),
-    *("LeakyReLU", "PReLU", *_TORCH_ACTIVATIONS),
+    *("LeakyReLU", "PReLU", "GELU", "ELU", "Softplus", *_TORCH_ACTIVATIONS, *SOFTMAXES.values()),
 )
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
+_LINEAR_MODELS = (
+    *("LinearRegression", "Ridge", "RidgeCV", "Lasso", "LassoCV", "ElasticNet", "ElasticNetCV"),
+    *("BayesianRidge", "HuberRegressor", "SGDRegressor"),
+)
 
 
 class _Step(NamedTuple):
-    """A method of `Wiring`, and its arguments after the signal."""
+    """A method of `Wiring` or a function of `smooth`, and its arguments after the signal.
+
+    Or else "join", whose arguments are pairs of columns and their steps, to be put side by side.
+    """
 
     method: str
     arguments: tuple[Any, ...]
@@ -94,7 +112,12 @@ def _network(steps: list[_Step], inputs: int, dtype: np.dtype[Any]) -> Network:
 def _through(steps: list[_Step], wiring: Wiring | Direct, x: Tensor) -> Tensor:
     for method, arguments, label in steps:
         try:
-            x = getattr(wiring, method)(x, *arguments)
+            if method == "join":
+                x = np.hstack([_through(own, wiring, x[:, columns]) for columns, own in arguments])
+            elif method in ("elu", "softplus"):
+                x = getattr(smooth, method)(wiring, x, *arguments)
+            else:
+                x = getattr(wiring, method)(x, *arguments)
         except ValueError as error:
             raise InputError(f"{label}: {error}" if label else str(error)) from None
     return x
@@ -124,6 +147,10 @@ def _torch_modules(module: Any, path: str) -> Iterator[tuple[str, str, Any]]:
 
 def _from_torch(model: Any) -> Network:
     modules = list(_torch_modules(model, "model"))
+    ending = {kind: name for name, kind in SOFTMAXES.items()}
+    softmax = ending.get(modules[-1][1]) if modules else None
+    if softmax and modules.pop()[2].dim not in (None, 1, -1):
+        raise InputError("its softmax is over the batch; give it dim=1")
     first = next((module for _, kind, module in modules if kind == "Linear"), None)
     if first is None or _is(first.weight, "torch.nn.parameter", "UninitializedParameter"):
         raise InputError("it has no Linear module with weights; add one, or run the model once")
@@ -137,7 +164,15 @@ def _from_torch(model: Any) -> Network:
         except (ValueError, RuntimeError) as error:
             raise InputError(f"{kind} ({path}): {error}") from None
         steps += [step._replace(label=f"{kind} ({path})") for step in own]
-    return _network(steps, first.weight.shape[1], dtype)
+    return _ending_in(softmax, steps, first.weight.shape[1], dtype)
+
+
+def _ending_in(
+    softmax: str | None, steps: list[_Step], inputs: int, dtype: np.dtype[Any]
+) -> Network:
+    if not softmax:
+        return _network(steps, inputs, dtype)
+    return with_last(_network([*steps, _Step("activate", ("identity",))], inputs, dtype), softmax)
 
 
 def _torch_steps(kind: str, module: Any, dtype: np.dtype[Any]) -> list[_Step]:
@@ -155,6 +190,16 @@ def _torch_steps(kind: str, module: Any, dtype: np.dtype[Any]) -> list[_Step]:
             raise InputError("it depends on its batch; train it with track_running_stats=True")
         scale = normalising_scale(read("weight", 1.0), read("running_var"), module.eps)
         return [_Step("normalise", (read("running_mean"), scale, read("bias")))]
+    if kind in SOFTMAXES.values():
+        raise InputError("it is supported only as the last module; load the model up to there")
+    if kind == "GELU":
+        return [_Step("activate", ({"none": "gelu", "tanh": "gelu_tanh"}[module.approximate],))]
+    if kind == "ELU":
+        return [_Step("elu", (float(dtype.type(module.alpha)),))]
+    if kind == "Softplus":
+        beta = _finite(dtype.type(module.beta), "its beta")
+        curve = _Step("softplus", (float(dtype.type(module.threshold)),))
+        return [_Step("affine", (beta,)), curve, _Step("affine", (reciprocal(beta),))]
     if kind in ("LeakyReLU", "PReLU"):
         slope = read("weight") if kind == "PReLU" else dtype.type(module.negative_slope)
         return [_Step("activate", ("leaky_relu", slope))]
@@ -169,35 +214,93 @@ def _sklearn_steps(model: Any) -> Iterator[Any]:
         yield model
 
 
+def _is_sklearn(step: Any, module: str, *names: str) -> bool:
+    return any(_is(step, f"sklearn.{module}", name, _SKLEARN_METHODS) for name in names)
+
+
 def _from_sklearn(model: Any) -> Network:
-    *scalers, last = list(_sklearn_steps(model)) or [model]
-    if not _is(last, "sklearn.neural_network", "MLPRegressor", _SKLEARN_METHODS):
-        raise InputError(f"{type(last).__name__} is not supported; pass an MLPRegressor")
-    if not all(hasattr(step, "n_features_in_") for step in [*scalers, last]):
+    *transformers, last = list(_sklearn_steps(model)) or [model]
+    is_linear = _is_sklearn(last, "linear_model", *_LINEAR_MODELS)
+    if not (is_linear or _is_sklearn(last, "neural_network", "MLPRegressor")):
+        raise InputError(
+            f"{type(last).__name__} is not supported; pass an MLPRegressor or a linear regression, "
+            f"or export the model with skl2onnx"
+        )
+    if not hasattr(last, "n_features_in_"):
         raise InputError("it is not fitted; call fit first")
-    if last.out_activation_ != "identity":
+    steps = [step for each in transformers for step in _transformer_steps(each)]
+    if is_linear:
+        weights, biases = [np.atleast_2d(last.coef_).T], [last.intercept_]
+    elif last.out_activation_ == "identity":
+        weights, biases = last.coefs_, last.intercepts_
+    else:
         raise InputError(
             f"its output activation {last.out_activation_} is not supported; "
             f"fit it with loss='squared_error'"
         )
-    steps = [step for scaler in scalers for step in _scaler_steps(scaler)]
-    for k, (weight, bias) in enumerate(zip(last.coefs_, last.intercepts_, strict=True)):
+    for k, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         if k > 0 and (activation := _SKLEARN_ACTIVATIONS[last.activation]):
             steps.append(_Step("activate", (activation,)))
         steps.append(_Step("dense", (_finite(weight, f"coefs_[{k}]").T,)))
         steps.append(_Step("affine", (1.0, _finite(bias, f"intercepts_[{k}]"))))
-    names = getattr([*scalers, last][0], "feature_names_in_", ())
-    return replace(_network(steps, len(last.coefs_[0]), last.coefs_[0].dtype), inputs=tuple(names))
+    first = next(each for each in [*transformers, last] if hasattr(each, "n_features_in_"))
+    network = _network(steps, first.n_features_in_, weights[0].dtype)
+    return replace(network, inputs=tuple(getattr(first, "feature_names_in_", ())))
 
 
-def _scaler_steps(scaler: Any) -> list[_Step]:
-    kinds = (k for k in _SCALERS if _is(scaler, "sklearn.preprocessing", k, _SKLEARN_METHODS))
-    kind = next(kinds, None)
-    if kind is None or getattr(scaler, "clip", False):
-        raise InputError(
-            f"its step {type(scaler).__name__} is not supported; before the MLPRegressor, use "
-            f"only {', '.join(_SCALERS)}, without clipping"
-        )
+def _transformer_steps(step: Any) -> list[_Step]:
+    """What a fitted step of a pipeline does to real numbers."""
+    name = type(step).__name__
+    if _is_sklearn(step, "preprocessing", "FunctionTransformer") and step.func is None:
+        return []  # how a fitted model holds "passthrough"
+    if not hasattr(step, "n_features_in_"):
+        raise InputError(f"its step {name} is not fitted; call fit first")
+    for kind in _SCALERS:
+        if _is_sklearn(step, "preprocessing", kind) and not getattr(step, "clip", False):
+            return _scaler_steps(step, kind)
+    if _is_sklearn(step, "decomposition", "PCA", "TruncatedSVD"):
+        return _projection_steps(step)
+    if _is_sklearn(step, "feature_selection", "SelectorMixin"):
+        return [_Step("join", ((step.get_support(), []),), name)]
+    if _is_sklearn(step, "compose", "ColumnTransformer"):
+        columns = step._transformer_to_input_indices
+        return [_joined(step, [(k, each, columns[k]) for k, each, _ in step.transformers_])]
+    if _is_sklearn(step, "pipeline", "FeatureUnion"):
+        return [_joined(step, [(k, each, np.s_[:]) for k, each in step.transformer_list])]
+    if _is_sklearn(step, "impute", "SimpleImputer") and not step.add_indicator:
+        is_nan = isinstance(step.missing_values, float) and np.isnan(step.missing_values)
+        if is_nan and len(step.get_feature_names_out()) == step.n_features_in_:
+            return []
+    raise InputError(
+        f"its step {name} is not supported; use only scalers without clipping, PCA, TruncatedSVD, "
+        f"feature selectors, a SimpleImputer of NaN, ColumnTransformer and FeatureUnion"
+    )
+
+
+def _joined(union: Any, parts: list[tuple[str, Any, Any]]) -> _Step:
+    """Named transformers side by side, each on its columns."""
+    branches = []
+    for name, part, columns in parts:
+        if part != "drop" and (isinstance(columns, slice) or len(columns)):
+            steps = [step for each in _sklearn_steps(part) for step in _transformer_steps(each)]
+            if (weight := (union.transformer_weights or {}).get(name)) is not None:
+                steps.append(_Step("affine", (_finite(weight, "transformer_weights"),)))
+            branches.append((columns, steps))
+    return _Step("join", tuple(branches), type(union).__name__)
+
+
+def _projection_steps(projection: Any) -> list[_Step]:
+    steps = [_Step("dense", (_finite(projection.components_, "components_"),))]
+    if hasattr(projection, "mean_"):
+        steps.insert(0, _Step("affine", (1.0, -_finite(projection.mean_, "mean_"))))
+    if getattr(projection, "whiten", False):
+        least = float(np.finfo(projection.explained_variance_.dtype).eps) ** 2
+        variance = np.maximum(_finite(projection.explained_variance_, "its variance"), least)
+        steps.append(_Step("affine", (normalising_scale(np.ones(1), variance, 0.0),)))
+    return steps
+
+
+def _scaler_steps(scaler: Any, kind: str) -> list[_Step]:
     if kind == "MinMaxScaler":
         return [_Step("affine", (_finite(scaler.scale_, "scale_"), _finite(scaler.min_, "min_")))]
     steps, options = [], vars(scaler)

@@ -34,7 +34,7 @@ __all__ = ["Layer", "Network", "check_network", "network_facts", "with_last"]
 
 
 class Batch(NamedTuple):
-    """A file applies `layers` to each of a fixed number of `rows`; `whole` reads them all as one."""
+    """A file applies `layers` to each of a fixed number of `rows`; `whole` reads them as one."""
 
     layers: tuple[Layer, ...]
     rows: int

@@ -17,7 +17,7 @@ from netwright.rigor.midpoint_radius import Ball, normalising_scale, reciprocal
 _NEAR = 2.0**12  # b + relu(a - b) loses as many of the digits of a as b is larger
 _NOT_LINEAR = (
     "it multiplies or divides by a value that depends on the input, which is not supported; "
-    "export a fully connected network with its weights"
+    "export the model with constant weights"
 )
 
 
@@ -34,7 +34,7 @@ def folded(node: Node, function: Callable[..., Tensor], *constants: Tensor) -> T
     if any(map(is_signal, constants)):
         raise InputError(
             "this operator is supported only on constants, and here it depends on the input; "
-            "export a fully connected network"
+            "export the model without it"
         )
     node.wiring.allowance.check(np.broadcast_shapes(*(c.shape for c in constants)), 8)
     result = np.asarray(function(*constants))
@@ -124,13 +124,6 @@ def _batch_normalization(node: Node) -> Tensor:
     gain, bias, mean, variance = (_by_channel(node.constant(k), node[0]) for k in range(1, 5))
     scale = normalising_scale(gain, variance, float(get("epsilon", np.float32(1e-5))))
     return node.wiring.normalise(node[0], mean, scale, bias)
-
-
-def _scaler(node: Node) -> Tensor:
-    centred = node.wiring.affine(node[0], shift=-np.array(node.attributes.get("offset", 0.0)))
-    y = node.wiring.affine(centred, node.attributes.get("scale", 1.0))
-    node.wiring.is_rewritten |= node.types[0] != np.float32
-    return y if is_signal(y) else y.astype(np.float32)  # whatever type it takes
 
 
 def maximum(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -257,7 +250,6 @@ OPERATORS: Mapping[str, Operator] = {
     "Sqrt": lambda node: folded(node, np.sqrt, node[0]),
     "Sub": lambda node: _subtract(node, *pair(node)),
     "Sum": lambda node: reduce(partial(add, node), node.all),
-    "ai.onnx.ml.Scaler": _scaler,
     **{
         row.onnx: partial(_smooth, row=row)
         for row in ACTIVATIONS.values()

@@ -64,8 +64,6 @@ def _axes(node: Node, kernel: list[int]) -> list[_Axis]:
         span = (size - 1) * dilation + 1
         if mode.startswith("SAME"):
             total = (length - 1) // stride * stride + span - length
-            if span > size:
-                raise InputError(f"it has dilations with auto_pad {mode}, {_EXPLICIT}")
             if total < -1:
                 raise InputError(f"its auto_pad {mode} asks for negative padding, {_EXPLICIT}")
             total = max(total, 0)
@@ -123,7 +121,10 @@ def _conv(node: Node) -> Tensor:
 
 def _pool_axes(node: Node) -> list[_Axis]:
     axes = _axes(node, node.attributes["kernel_shape"])
+    is_same = node.attributes.get("auto_pad", b"").startswith(b"SAME")
     for axis in axes:
+        if is_same and min(axis.dilation, axis.kernel) > 1:
+            raise InputError(f"it has dilations with auto_pad SAME, {_EXPLICIT}")
         node.wiring.allowance.check([axis.windows, axis.kernel], 64)
         if not axis.is_inside.any(axis=1).all():
             raise InputError("one of its windows holds nothing but padding; use smaller pads")

@@ -42,7 +42,7 @@ class Node:
         if is_signal(self[position]):
             raise InputError(
                 f"it is supported only where operand {position + 1} is a constant, and here it "
-                f"depends on the input; export a fully connected network with its weights"
+                f"depends on the input; export the model with constant weights"
             )
         return self[position]
 

@@ -139,5 +139,5 @@ def _check_exponent(exponent: Tensor) -> None:
     if len(values) != 1 or values[0] not in range(MAX_DEGREE + 1):
         raise InputError(
             f"a power is supported only with one constant exponent, a whole number from 0 to "
-            f"{MAX_DEGREE}; export a fully connected network with polynomial activations"
+            f"{MAX_DEGREE}; use a polynomial activation"
         )

@@ -1,11 +1,11 @@
-"""Read a fully connected network from an ONNX graph, by running it on signals."""
+"""Read a network from an ONNX graph, by running it on signals."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -19,15 +19,18 @@ from netwright.formats.onnx import (
     arithmetic as onnx_arithmetic,
     convolutions,
     gates,
+    machine_learning,
     reductions,
     shapes as onnx_shapes,
+    softmax,
 )
+from netwright.formats.onnx.functions import STANDARD, inline_functions, opset_of
 from netwright.formats.onnx.node import Node
 from netwright.formats.onnx.tensors import DTYPES, Tensors, type_name
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import MixedPointsError, Tensor, is_signal
 from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
-from netwright.network.network import Network
+from netwright.network.network import Batch, Network, with_last
 from netwright.network.source import Runtime
 
 _Types: TypeAlias = dict[str, np.dtype[Any]]
@@ -38,8 +41,9 @@ _OPERATORS = {
     **reductions.OPERATORS,
     **convolutions.OPERATORS,
     **gates.OPERATORS,
+    **softmax.OPERATORS,
+    **machine_learning.OPERATORS,
 }
-_STANDARD = ("", "ai.onnx")
 _TAKE_INFINITY = {"Clip", "Max", "Min", *onnx_shapes.OPERATORS}
 
 
@@ -49,13 +53,23 @@ def read_graph(model: onnx.ModelProto, tensors: Tensors) -> Network:
     An axis of unknown length has length 1. Without one, a first axis that all inputs share is a
     batch, provided that the graph treats its rows separately and alike.
     """
+    with _blamed_on("one of its functions"):
+        inline_functions(model, tensors.allowance)
+    with _blamed_on("its classifier"):
+        machine_learning.keep_scores(model.graph)
     graph = _Graph(model, tensors)
     firsts = {shape[0] if len(shape) > 1 and 0 not in shape else 1 for shape in graph.declared}
-    with np.errstate(all="ignore"):  # what is not finite is refused by name
-        if len(firsts) == 1:
-            with suppress(MixedPointsError):
-                return graph.read(firsts.pop(), tensors.allowance)
-        return graph.read(1, tensors.allowance)
+    whole = partial(_read_copy, graph, 1, tensors.allowance)
+    if len(firsts) == 1 and (rows := firsts.pop()) > 1:
+        with suppress(MixedPointsError):
+            network = _read_copy(graph, rows, tensors.allowance)
+            return replace(network, batch=Batch(network.layers, rows, whole))
+    return whole()
+
+
+@np.errstate(all="ignore")  # what is not finite is refused by name
+def _read_copy(graph: "_Graph", batch: int, allowance: Allowance) -> Network:
+    return copy(graph).read(batch, allowance)
 
 
 class _Step(NamedTuple):
@@ -73,21 +87,19 @@ class _Graph:
 
     def __init__(self, model: onnx.ModelProto, tensors: Tensors) -> None:
         graph = model.graph
-        self._opset = max(
-            (o.version for o in model.opset_import if o.domain in _STANDARD), default=1
-        )
+        self._opset = max(opset_of(model), 1)
         self._outputs = [value.name for value in graph.output]
         inputs = [value for value in graph.input if value.name not in tensors.stored]
         if not inputs or not self._outputs:
             raise InputError("its graph has no input or no output; export the model again")
         nodes = _needed_nodes(graph)
+        self._softmax = softmax.last_softmax(nodes, self._outputs)
         local = {(each.domain, each.name) for each in model.functions}
         for node in nodes:
             if _operator(node) not in _OPERATORS or (node.domain, node.op_type) in local:
                 raise InputError(
-                    f"{_named(node)} is not a supported operator; export a fully connected "
-                    f"network with ReLU, leaky ReLU, tanh, sigmoid, cos, sin or polynomial "
-                    f"activations"
+                    f"{_named(node)} is not a supported operator; export the model without "
+                    f"it, or with the operators in docs/reference/files.md"
                 )
         self._used = {name for node in nodes for name in node.input if name} | {*self._outputs}
         self.declared = [_declared_shape(value) for value in inputs]
@@ -96,6 +108,8 @@ class _Graph:
             raise InputError("two of its inputs have the same name; export the model again")
         self._dtype = max(self._types.values(), key=lambda dtype: dtype.itemsize)
         self._shapes = [[length or 1 for length in shape] for shape in self.declared]
+        is_table = len(inputs) > 1 and all(math.prod(shape[1:]) == 1 for shape in self._shapes)
+        self._columns = tuple(self._types) if model.producer_name == "skl2onnx" and is_table else ()
         self._steps: list[_Step] = []
         self._stored: dict[str, Tensor] = {}
         for node in nodes:
@@ -141,6 +155,10 @@ class _Graph:
         outputs = [_value(name, values) for name in self._outputs]
         self._points_last = [wiring.at_one_point(output)[1] for output in outputs]
         network = wiring.network(outputs, self._dtype, self.run)
+        if self._softmax:
+            network = with_last(network, self._softmax)
+        if len(self._columns) == len(network.inputs):
+            network = replace(network, inputs=self._columns)
         singles = np.repeat([dtype != self._dtype for dtype in self._types.values()], self._sizes)
         if (source := network.source) is None or not singles.any():
             return network
@@ -197,7 +215,7 @@ class _Graph:
 def _result_type(operator: str, node: Node) -> np.dtype[Any]:
     if operator == "Cast":
         return np.dtype(DTYPES[onnx_shapes.cast_code(node)])
-    if operator == "ai.onnx.ml.Scaler":
+    if operator in machine_learning.GIVE_FLOAT32:
         return np.dtype(np.float32)
     return node.types[1 if operator in ("CastLike", "Where") else 0]
 
@@ -275,7 +293,7 @@ def _declared_shape(value: onnx.ValueInfoProto) -> list[int]:
 
 
 def _operator(node: onnx.NodeProto) -> str:
-    return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+    return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
 
 
 def _named(node: onnx.NodeProto) -> str:
