@@ -18,7 +18,7 @@ from netwright.formats.atomic import sparing, write_atomically
 
 SAMPLE = Path(__file__).parents[1] / "data" / "version1.onnx"
 PROGRAM = Path(sys.executable).with_name("netwright")
-WRITTEN = {"--output", "--plot"}
+WRITTEN = {"--output", "--plot", "--result"}
 READ = {"--batch", "--data", "--params", "--property"}
 ROM_READ = {"--x", "--y", "--z", "--cells"}
 

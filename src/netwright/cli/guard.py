@@ -12,7 +12,7 @@ import click
 from netwright.errors import InputError
 from netwright.formats.atomic import check_writable, sparing
 
-OUTPUTS = ("output", "plot")
+OUTPUTS = ("output", "plot", "result")
 
 
 def guard(command: click.Command) -> None:

@@ -1,14 +1,17 @@
 """Save and load networks as ONNX files."""
 
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
+from netwright.formats.compression import unpacked
 from netwright.formats.objects import read_object
 from netwright.formats.onnx import metadata
 from netwright.formats.onnx.reader import read_graph
@@ -16,7 +19,15 @@ from netwright.formats.onnx.tensors import Tensors
 from netwright.formats.onnx.writer import MAX_BYTES, read_chain, to_chunks
 from netwright.network.network import Network, check_network
 
+if TYPE_CHECKING:
+    from netwright.formats.vnnlib.declarations import Signature
+
 _ARCHIVE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04", b"\x89HDF")
+_FLOAT_TYPES = {
+    onnx.TensorProto.FLOAT: "float32",
+    onnx.TensorProto.DOUBLE: "float64",
+    onnx.TensorProto.UNDEFINED: "float32",  # a map from labels to probabilities
+}
 _ARCHIVE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
 
 
@@ -32,15 +43,16 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
     UnreachableError
         If the network does not fit in ONNX's 2 GiB.
     """
-    check_network(network)
+    check_network(network, softmax=True)
     write_atomically(path, to_chunks(network))
 
 
 def load(source: str | os.PathLike[str] | object) -> Network:
-    """Read a fully connected network from an ONNX file, or from a model in memory.
+    """Read a network from an ONNX file, or from a model in memory.
 
-    A model is a `torch.nn.Sequential`, or a fitted scikit-learn `MLPRegressor`, alone or in a
-    `Pipeline` behind scalers. No file is ever unpickled.
+    A model is a `torch.nn.Sequential`, or a fitted scikit-learn `MLPRegressor` or linear
+    regression, alone or in a `Pipeline` behind scalers, PCA or a `ColumnTransformer`. No file is
+    ever unpickled. Convolutions and pooling become dense layers, of up to 100 million weights.
 
     Weights are kept bit for bit, except that scalings and shifts are folded into them in float64.
     If float32 cannot hold the result, the network is float64. What folding rounds is bounded, and
@@ -67,6 +79,23 @@ def load(source: str | os.PathLike[str] | object) -> Network:
         raise InputError(f"cannot read {source}: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"cannot load {source}: {error}") from None
+
+
+def read_signature(path: str | os.PathLike[str]) -> "Signature":
+    """The inputs and outputs of a file that `load` reads, less any labels, which it omits."""
+    from netwright.formats.vnnlib.declarations import Port
+
+    def ports(values: Iterable[onnx.ValueInfoProto]) -> Iterator[Port]:
+        for value in values:
+            tensor = value.type.tensor_type
+            shape = tuple(max(axis.dim_value, 0) for axis in tensor.shape.dim)
+            if kind := _FLOAT_TYPES.get(tensor.elem_type):
+                yield Port(value.name, kind, shape if tensor.HasField("shape") else None)
+
+    graph = _read_model(Path(path))[0].graph
+    stored = {tensor.name for tensor in graph.initializer}
+    stored |= {tensor.values.name for tensor in graph.sparse_initializer}
+    return list(ports(v for v in graph.input if v.name not in stored)), list(ports(graph.output))
 
 
 def _read_model(path: Path) -> tuple[onnx.ModelProto, int]:
@@ -96,6 +125,6 @@ def _read_bytes(path: Path) -> bytes:
             while size <= MAX_BYTES and (more := stream.read(2**20)):  # a pipe has no size
                 chunks.append(more)
                 size += len(more)
-    if size > MAX_BYTES:
+    if size > MAX_BYTES or len(data := unpacked(b"".join(chunks), MAX_BYTES)) > MAX_BYTES:
         raise InputError("it is larger than the 2 GiB that an ONNX file can hold; check the path")
-    return b"".join(chunks)
+    return data

@@ -43,6 +43,11 @@ class Verification:
         infinite. For a property they bound its largest violation, which is negative where it holds.
     witness
         If refuted, or if it `fails_by_rounding`, a point that shows it, in the order of the inputs.
+    witness_outputs
+        For a property, the outputs at the witness, as evaluated in the file's own types.
+    witness_miss
+        Positive if a property with equalities is refuted by continuity: a real point beside the
+        witness is proved to meet them, and the witness itself misses no condition by more.
     rounding_covered
         Whether the proof also holds for every evaluation in the file's dtype.
     fails_by_rounding
@@ -62,12 +67,16 @@ class Verification:
         error; otherwise "search".
     proof_failure
         Why the certificate's proof did not check, if it was tried. The verdict is then not proved.
+    timed_out
+        Whether a property is undecided because the time ran out.
     """
 
     verdict: Verdict
     error_lower: float
     error_upper: float
     witness: tuple[float, ...] | None = None
+    witness_outputs: tuple[float, ...] | None = None
+    witness_miss: float = 0.0
     rounding_covered: bool = False
     fails_by_rounding: bool = False
     output: int | None = None
@@ -75,3 +84,4 @@ class Verification:
     claims: dict[str, Verdict] | None = None
     method: str = "search"
     proof_failure: str | None = None
+    timed_out: bool = False

@@ -7,11 +7,13 @@ It is bounded by back-substitution, and then by a linear program whose solver is
 For any multipliers y, not negative on inequalities, every v within its bounds with A v ≤ b has
 c·v ≤ y·b + (c - Aᵀy)·v, and the last term is bounded over those bounds (the method of Neumaier and
 Shcherbina). The solver only suggests y. With c = 0, a negative bound proves that there is no v.
+Where the optimum is 0, which rounding would always exceed, the bound is made again in rationals.
 """
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
+from functools import cached_property
 from itertools import count, pairwise
 from time import monotonic
 from typing import Any, NamedTuple
@@ -26,13 +28,17 @@ from netwright.formats.vnnlib import Condition
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval, float_bounds
 from netwright.rigor.matrices import image
-from netwright.rigor.roundoff import FLOOR, dot_error, finite_or_inf, quiet
+from netwright.rigor.roundoff import FLOOR, TINY, dot_error, finite_or_inf, quiet
 from netwright.verify.bounds.relaxation import RelaxedLayer, relaxed_layers
 from netwright.verify.bounds.substitution import Chain, enclose
+from netwright.verify.contradictions import Box, Lagrangian, combined, simplest
+from netwright.verify.equalities import split_equalities
 from netwright.verify.outcome import Bracket
 from netwright.verify.request import is_smooth
 
 _STARTS, _STEPS = 16, 40
+_TIE = 1e-9  # of a margin's range: anything smaller may be 0
+_OFFERS = 16  # of points without margin, for each clause
 
 
 class Goal:
@@ -44,10 +50,20 @@ class Goal:
     """
 
     def __init__(self, clause: Sequence[Condition], box: Interval, reach: Interval) -> None:
+        self.clause, self.offers = clause, 0
         self.outputs, output_slip = _rounded([c.outputs for c in clause], reach)
         self.inputs, input_slip = _rounded([c.inputs for c in clause], box)
         constants = Interval(*np.transpose([float_bounds(c.constant) for c in clause]))
         self.constants = constants.widen(output_slip).widen(input_slip)
+
+    @cached_property
+    def counted(self) -> Floats:
+        """1 for each condition in the linear program's margin, and 0 for one that must just hold.
+
+        Equalities are of the second kind if there are others: their margin would hide the rest.
+        """
+        others = set(map(id, split_equalities(self.clause)[1]))
+        return np.array([not others or id(c) in others for c in self.clause], np.float64)
 
     def margin(self, chain: Chain) -> Interval:
         """Enclose the margin on the one cell of a finished chain."""
@@ -104,11 +120,15 @@ def _rounded(rows: Sequence[Mapping[int, Fraction]], values: Interval) -> tuple[
 
 
 class Relaxed(NamedTuple):
-    """A proved bound on the margin, the inputs at the optimum, and each unit's part in the gap."""
+    """A proved bound on the margin, the inputs at the optimum, and each unit's part in the gap.
+
+    At an optimum of about 0, `tie` has the multipliers of the conditions and of the units' sums.
+    """
 
     upper: float
     point: Floats | None = None
     blame: Floats | None = None
+    tie: tuple[Floats, Floats] | None = None
 
 
 class Program:
@@ -131,10 +151,15 @@ class Program:
 
     @quiet
     def solve(self, chain: Chain, goal: Goal, margin: Interval, deadline: float) -> Relaxed:
-        """Bound the margin, known to be within `margin`, where the chain's bounds hold."""
+        """Bound the margin, known to be within `margin`, where the chain's bounds hold.
+
+        If some conditions are not `counted`, a negative bound says only that the clause fails.
+        """
         z = Interval.concatenate([step.z[0] for step in chain.steps])
         sources = [step.source[0] for step in chain.steps]
-        bounds = Interval.concatenate([sources[0], z, *sources[1:], chain.values[0], margin[None]])
+        size = float(margin.magnitude)
+        loose = margin.widen(size / 64 + 1e-6)[None]  # so that the conditions get the multipliers
+        bounds = Interval.concatenate([sources[0], z, *sources[1:], chain.values[0], loose])
         gap = np.concatenate([step.lines.high[0] - step.lines.low[0] for step in chain.steps])
         if not (np.isfinite(bounds.magnitude).all() and np.isfinite(gap).all()):
             return Relaxed(np.inf)
@@ -158,7 +183,11 @@ class Program:
         chord = np.where(self._slopes < 1, duals[:units], duals[units : 2 * units])
         blame = chord * gap + 1e-6 * cheat + 1e-12 * gap
         upper = dual_bound(aim, whole, right, bounds, duals)
-        return Relaxed(upper, result.x[: self._inputs], blame)
+        weights = duals[len(limits) - len(goal.clause) : len(limits)]
+        is_tie = result.x[-1] <= _TIE * (1 + size) and weights.max() > 0
+        return Relaxed(
+            upper, result.x[: self._inputs], blame, (weights, -signed) if is_tie else None
+        )
 
     def _inequalities(self, chain: Chain, goal: Goal) -> tuple[Any, Floats]:
         """Each unit's two lines, both pieces of each switching unit, and the conditions."""
@@ -177,7 +206,7 @@ class Program:
         )
         count, outputs = goal.outputs.shape
         hidden = sparse.csr_array((count, 2 * len(low) - outputs))
-        conditions = sparse.hstack([-goal.inputs, hidden, -goal.outputs, np.ones((count, 1))])
+        conditions = sparse.hstack([-goal.inputs, hidden, -goal.outputs, goal.counted[:, None]])
         limits = np.concatenate([high, -low, np.zeros(2 * len(bent)), goal.constants.hi])
         return sparse.vstack([lines, conditions], "csr"), limits
 
@@ -214,13 +243,19 @@ def _maximise(
 
 
 def phase_search(
-    network: Network, box: Interval, clauses: Sequence[Sequence[Condition]], deadline: float
+    network: Network,
+    box: Interval,
+    clauses: Sequence[Sequence[Condition]],
+    deadline: float,
+    exact_box: Box = (),
+    is_unsafe: Callable[[Floats], bool] = lambda _: False,
 ) -> Bracket:
     """Bracket the maximum over `box` and `clauses` of the least left side in a clause.
 
-    The search ends once `upper` < 0, or the margin at `point` is positive beyond rounding, or
-    `time.monotonic()` passes `deadline`. A maximum within rounding of zero ends with neither.
-    `box` is finite and not empty, of shape (inputs,).
+    The search ends once `upper` ≤ 0, which proves that no clause holds anywhere, or the margin at
+    `point` is positive beyond rounding, or `time.monotonic()` passes `deadline`. It also ends if
+    `is_unsafe` accepts one of the points whose margin is about 0. `box` is finite and not empty,
+    of shape (inputs,). If it was rounded outward from `exact_box`, the proof is for that one.
 
     Raises
     ------
@@ -231,13 +266,24 @@ def phase_search(
         raise InputError("the search over phases needs a piecewise linear network")
     if not all(clauses):
         return Bracket(np.inf, np.inf, box.middle)
-    return _Search(network, box, deadline).run(clauses)
+    exact_box = exact_box or [
+        (Fraction(a), Fraction(b)) for a, b in zip(box.lo, box.hi, strict=True)
+    ]
+    return _Search(network, box, deadline, exact_box, is_unsafe).run(clauses)
 
 
 class _Search:
-    def __init__(self, network: Network, box: Interval, deadline: float) -> None:
+    def __init__(
+        self,
+        network: Network,
+        box: Interval,
+        deadline: float,
+        exact_box: Box,
+        is_unsafe: Callable[[Floats], bool],
+    ) -> None:
         self.layers, self.box, self.deadline = relaxed_layers(network), box, deadline
-        self.program = Program(self.layers)
+        self.program, self.is_unsafe = Program(self.layers), is_unsafe
+        self.lagrangian = Lagrangian(self.layers, exact_box)
         self.edges = list(pairwise(np.cumsum([0, *(len(layer.bias) for layer in self.layers)])))
         self.kinked = np.concatenate([layer.kinked for layer in self.layers])
         self.seen, self.point, self.is_found = -np.inf, box.middle, False
@@ -264,7 +310,7 @@ class _Search:
         while self.queue and not self._is_over():
             negated, _, goal, bounds = heapq.heappop(self.queue)
             self._visit(-negated, goal, bounds)
-        upper = max(self.settled, -self.queue[0][0]) if self.queue else self.settled
+        upper = max(self.settled, -self.queue[0][0], TINY) if self.queue else self.settled
         return Bracket(min(self.seen, upper), upper, self.point)
 
     def _is_over(self) -> bool:
@@ -282,19 +328,31 @@ class _Search:
         margin, bounds = goal.margin(chain), _flat(chain)
         upper, blame = min(upper, float(margin.hi)), None
         if upper >= 0:
-            relaxed, point, blame = self.program.solve(chain, goal, margin, self.deadline)
+            relaxed, point, blame, tie = self.program.solve(chain, goal, margin, self.deadline)
             upper = min(upper, relaxed)
+            is_empty = relaxed < 0 and not goal.counted.all()
+            if is_empty or (tie and upper >= 0 and self._is_ruled_out(goal, chain, *tie)):
+                self.settled = max(self.settled, 0.0)
+                return
             if point is not None and upper >= 0:
                 self._climb(goal, point[None], 8)
         switching = self.kinked & (bounds.lo < 0) & (bounds.hi > 0)
         if upper < 0 or not switching.any():
-            self.settled = max(self.settled, upper)
+            self.settled = max(self.settled, upper or TINY)  # a bound of 0 rules nothing out
             return
         if blame is None:
             blame = np.minimum(-bounds.lo, bounds.hi)
         chosen = np.arange(len(switching)) == np.where(switching, blame, -np.inf).argmax()
         self._add(upper, goal, Interval(bounds.lo, np.where(chosen, 0.0, bounds.hi)))
         self._add(upper, goal, Interval(np.where(chosen, 0.0, bounds.lo), bounds.hi))
+
+    def _is_ruled_out(self, goal: Goal, chain: Chain, weights: Floats, sums: Floats) -> bool:
+        total = combined(goal.clause, [simplest(weight) for weight in weights / weights.max()])
+        hints = [sums[start:stop] / weights.max() for start, stop in self.edges]
+        entering = [step.z for step in chain.steps]
+        return np.isfinite(sums / weights.max()).all() and any(
+            self.lagrangian.rules_out(total, entering, each) for each in (hints, [])
+        )
 
     def _tightened(self, bounds: Interval) -> Chain | None:
         """Carry a node's bounds through the layers; None if no point can meet them."""
@@ -309,7 +367,10 @@ class _Search:
 
     def _climb(self, goal: Goal, starts: Floats, steps: int) -> None:
         seen, point = goal.climb(self.layers, self.box, starts, steps, self.deadline)
-        if seen <= self.seen:
+        if abs(seen) <= _TIE and goal.offers < _OFFERS:
+            goal.offers += 1
+            self.is_found = self.is_unsafe(point)
+        if seen <= self.seen or self.is_found:
             return
         if seen > 0:  # go on to a point well inside the unsafe set
             seen, point = goal.climb(self.layers, self.box, point[None], 4 * _STEPS, self.deadline)

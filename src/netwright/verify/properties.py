@@ -2,10 +2,12 @@
 
 import math
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,18 +16,25 @@ from flint import arb
 from netwright.arrays import Floats
 from netwright.checker.intervals import exact, precision
 from netwright.errors import InputError
-from netwright.formats.vnnlib import Case, Condition, read_property
-from netwright.network.network import Network
+from netwright.formats.vnnlib import Case, Condition, Property, read_property
+from netwright.network.network import Network, check_network
 from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, TINY
 from netwright.verify.bounds.deviation import Deviation, folding_deviation, rounding_error
+from netwright.verify.bounds.relaxation import relaxed_layers
+from netwright.verify.bounds.substitution import enclose
+from netwright.verify.contradictions import Lagrangian, Ranges, plain_ranges
+from netwright.verify.equalities import Equalities, one_sided, split_equalities
+from netwright.verify.logits import check_comparisons
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Bracket, Verdict, Verification
 from netwright.verify.request import Clock, check_request, is_smooth
 from netwright.verify.witnesses import (
     BITS,
     Failure,
+    best_nearby,
     climb,
+    evaluated,
     exact_outputs,
     feedable,
     find_failure,
@@ -38,24 +47,34 @@ if TYPE_CHECKING:
 
 _FEW_INPUTS = 10  # with more, cutting the box is hopeless and kinks are branched on instead
 _GUIDES = 1024  # the most conditions that sampling looks at
+_TIE = 1e-9  # a violation this small may be 0
+_FIRST_LOOK = 0.25  # seconds of cutting the box, after which the best point is judged
+_CLEAR = 1e-4  # a point so far from unsafe has no float32 neighbour worth trying
+_CLAUSES = 16  # with equalities, that are solved from one point
 
 
 def check_property(
     network: Network,
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Property,
     *,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
 ) -> Verification:
     """Prove that no input meets the conditions of a VNN-LIB file, or find one that does."""
     clock = Clock(timeout)
-    check_request(network, seed)
-    wanted = read_property(path)
-    if wanted.inputs != len(network.inputs) or wanted.outputs > len(network.outputs):
+    check_network(network, softmax=True)
+    check_request(network.logits, seed)
+    wanted = path if isinstance(path, Property) else read_property(path)
+    if network.batch and wanted.inputs == network.batch.rows * len(network.inputs):
+        network = network.batch.whole()
+    unused = len(network.outputs) - wanted.outputs  # VNN-LIB 1.0 may leave the last ones out
+    if wanted.inputs != len(network.inputs) or unused < 0 or (unused and wanted.tensors):
         raise InputError(
             f"the property has {wanted.inputs} input(s) and {wanted.outputs} output(s), but the "
             f"network has {len(network.inputs)} and {len(network.outputs)}; check the two files"
         )
+    if network.softmax:
+        check_comparisons(network.softmax, wanted)
     cases = [case for case in wanted.cases if case.clauses]
     checks: list[_Check] = []
     with np.errstate(all="ignore"):
@@ -68,6 +87,7 @@ def check_property(
         if not any(check.witness for check in checks):
             clock.share(checks)
         witness = next((check.witness for check in checks if check.witness), None)
+        is_late = clock.is_over
         failure = None
         for check in checks if len(checks) == len(cases) and not witness else ():
             failure = check.evaluate(seed, 1 / len(checks)) or failure
@@ -76,28 +96,37 @@ def check_property(
     upper = max((check.upper for check in checks), default=-math.inf)
     upper = upper if len(checks) == len(cases) else math.inf
     verdict = Verdict.PROVED if upper <= 0 and not failure else Verdict.UNDECIDED
+    verdict = Verdict.REFUTED if witness or (failure and failure.is_certain) else verdict
+    witness = failure.point if failure else witness
+    with np.errstate(all="ignore"):
+        outputs = witness and tuple(evaluated(network, np.array([witness]))[0].tolist())
     return Verification(
-        verdict=Verdict.REFUTED if witness or (failure and failure.is_certain) else verdict,
+        verdict=verdict,
         error_lower=max((check.lower for check in checks), default=-math.inf),
         error_upper=upper,
-        witness=failure.point if failure else witness,
+        witness=witness,
+        witness_outputs=outputs,
+        witness_miss=max((check.miss for check in checks), default=0.0),
         rounding_covered=upper <= 0 and all(check.rounding_covered for check in checks),
         fails_by_rounding=failure is not None,
+        timed_out=verdict == Verdict.UNDECIDED and is_late and upper > 0,
     )
 
 
 class _Check:
-    """One box. An `upper` of 0 or less proves that it has no unsafe point."""
+    """One box. An `upper` of 0 or less proves that it has no unsafe point.
 
-    def __init__(self, network: Network, case: Case, seed: int, clock: Clock) -> None:
-        self.network, self.case, self.clock = network, case, clock
+    Proofs are about `network`, which is the `model` without any last softmax.
+    """
+
+    def __init__(self, model: Network, case: Case, seed: int, clock: Clock) -> None:
+        network = model.logits
+        self.model, self.network, self.case, self.clock = model, network, case, clock
         self._search: Search | None = None
         always = (Condition({}, {}, Fraction(1), False),)
         self.clauses = [clause or always for clause in case.clauses]
         # Multiplying out repeats the same objects, so few may be distinct.
         self._conditions = {id(c): c for clause in self.clauses for c in clause}
-        stride = math.ceil(sum(map(len, self.clauses)) / _GUIDES)
-        self._guides = [clause[:_GUIDES] for clause in self.clauses[::stride]]
         ends = [(Interval.of(lo), Interval.of(hi)) for lo, hi in case.box]
         self.outer = Interval([lo.lo for lo, _ in ends], [hi.hi for _, hi in ends])
         inner = np.array([(lo.hi, hi.lo) for lo, hi in ends]).T
@@ -107,38 +136,72 @@ class _Check:
         self.witness: tuple[float, ...] | None = None
         self.rounding_covered = False
         self._suspects: list[Floats] = []
+        self.miss = self._level = 0.0
+        self._layers = relaxed_layers(network)
         self._folding: Floats = np.zeros(len(network.outputs))
-        self._open, self._settled = self.clauses, -math.inf
+        self._jumps: list[Floats] = []
+        self._live, self._settled = self.clauses, -math.inf
+        self._nearest = -math.inf  # roughly the greatest violation of a live clause so far
         if deviation := folding_deviation(network, self.outer):
-            self._allow_for(deviation)
+            self._folding = deviation.outputs
+            self._jumps = _jumps(network, deviation)
+        ranges = deviation.values if deviation else plain_ranges(self._layers, self.outer)
+        self._settle(Ranges(case.box, ranges).violation)
         self._consider(
             climb(self._violations, self.inner, sample_count(network) // 8, seed, clock.deadline)
         )
+        for equalities in () if self.witness else self._equalities:
+            for start in equalities.starts(seed):
+                self._solve(equalities, start)
+            if self.witness or clock.is_over:
+                break
 
-    def _allow_for(self, deviation: Deviation) -> None:
-        """Make `_open` clauses that the stored layers meet wherever the model meets the given ones.
+    def _settle(self, violation: Callable[[Sequence[Condition]], float]) -> None:
+        """Set aside the `_live` clauses that `violation` rules out, with a bound of 0 or less.
 
-        A clause that plain intervals rule out is `_settled` instead. That keeps claims without any
-        margin provable, such as that a last ReLU is never negative.
+        That decides claims without any margin, such as that a last ReLU is never negative.
         """
-        self._folding = deviation.outputs
-        eased, most, anywhere = {}, {}, Condition({}, {}, Fraction(LARGEST), False)
+        tops = [math.inf if self._is_overdue else violation(clause) for clause in self._live]
+        self._settled = max([self._settled, *(top for top in tops if top <= 0)])
+        self._live = [c for c, top in zip(self._live, tops, strict=True) if top > 0]
+        self._guides = _some_of(self._live or self.clauses)
+        if not self._live:
+            self.upper = min(self.upper, self._settled)
+
+    def _eased(self) -> list[tuple[Condition, ...]]:
+        """Clauses that the stored layers meet wherever the model meets the live ones."""
+        if not self._folding.any():
+            return self._live
+        eased, anywhere = {}, Condition({}, {}, Fraction(LARGEST), False)
         for key, c in self._conditions.items():
-            top = float(_side(c, self.outer, deviation.values, Interval.of).hi)  # type: ignore[arg-type]
-            most[key] = top if top < 0 or (top == 0 and c.strict) else math.inf
             slack = _reach(c, self._folding)
             eased[key] = (
                 replace(c, constant=c.constant + Fraction(slack)) if slack < 1e300 else anywhere
             )
-        tops = [min(most[id(c)] for c in clause) for clause in self.clauses]
-        self._settled = max((top for top in tops if top <= 0), default=-math.inf)
-        self._open = [
-            tuple(eased[id(c)] for c in clause)
-            for clause, top in zip(self.clauses, tops, strict=True)
-            if top > 0
-        ]
-        if not self._open:
-            self.upper = self._settled
+        return [tuple(eased[id(c)] for c in clause) for clause in self._live]
+
+    def _settle_ties(self) -> None:
+        """Rule out the strict conditions that exact back-substitution bounds by 0."""
+        lagrangian = Lagrangian(self._layers, self.case.box)
+        entering = [step.z for step in enclose(self._layers, self.outer[None]).steps]
+        tied = {
+            key
+            for key, c in islice(self._conditions.items(), _GUIDES)
+            if c.strict and not _reach(c, self._folding) and not self.clock.is_over
+            if lagrangian.rules_out(c, entering)
+        }
+        self._settle(lambda clause: math.inf if tied.isdisjoint(map(id, clause)) else 0.0)
+
+    @property
+    def _is_tied(self) -> bool:
+        """Whether the best point so far has no margin either way."""
+        return not self.witness and self.upper > 0 and abs(self._nearest) <= _TIE
+
+    @cached_property
+    def _equalities(self) -> list[Equalities]:
+        parts = (split_equalities(c) for c in self._live[:_GUIDES] if 1 < len(c) <= 4 * _GUIDES)
+        chosen = islice((part for part in parts if part[0]), _CLAUSES)
+        return [Equalities(self._layers, *part, self.inner, self.outer) for part in chosen]
 
     @property
     def verdict(self) -> Verdict:
@@ -159,20 +222,72 @@ class _Check:
 
         return np.broadcast_to(reduce(np.maximum, map(margin, self._guides)), len(points))
 
-    def _consider(self, point: Floats) -> None:
+    def _consider(self, point: Floats) -> bool:
+        """Look for a witness at a point or close by, and say whether there is one by now."""
         self._suspects.append(point := np.clip(point, self.inner.lo, self.inner.hi))
+        rough = float(self._violations(point[None], self._run(point))[0])
+        self._nearest = max(self._nearest, rough)
+        if rough < -_CLEAR and len(self._guides) == len(self._live):
+            self._violation_at(point)
+        else:
+            self._try(point)
+        for equalities in () if self.witness else self._equalities:
+            self._solve(equalities, point)
+        return self.witness is not None
+
+    def _run(self, point: Floats) -> Floats:
+        """The layers' outputs in float64, whatever the network's dtype; shape (1, outputs)."""
+        values = point[None]
+        for layer in self._layers:
+            values = layer.sample(values @ layer.weight.T + layer.bias)
+        return values
+
+    def _try(self, point: Floats) -> None:
         for option in feedable(point, self.inner):
-            with precision(BITS):
-                inputs = self._inside(option)
-                outputs = exact_outputs(self.network, inputs)
-                if self._folding.any():
-                    outputs = [y + arb(0, r) for y, r in zip(outputs, self._folding, strict=True)]
-                violation, is_unsafe = self._judged(inputs, outputs)
-            self.lower = max(self.lower, violation)
-            if is_unsafe:
-                self.witness = tuple(option.tolist())
-            if is_unsafe or self._is_overdue:
+            if self.witness:
                 return
+            self._violation_at(option)
+            if self._is_overdue:
+                return
+
+    def _violation_at(self, point: Floats) -> float:
+        """A lower bound for the model's exact function. An unsafe point becomes the witness."""
+        with precision(BITS):
+            inputs = self._inside(point)
+            outputs = exact_outputs(self.network, inputs)
+            if self._folding.any():
+                outputs = [y + arb(0, r) for y, r in zip(outputs, self._folding, strict=True)]
+            violation, is_unsafe = self._judged(inputs, outputs)
+        self.lower = max(self.lower, violation)
+        # Probabilities may round to a tie, or underflow, where the logits are far apart.
+        if is_unsafe and self.model.softmax:
+            is_unsafe = self._fails(point, evaluated(self.model, point[None])[0])
+        if is_unsafe:
+            self.witness = tuple(point.tolist())
+        return violation
+
+    def _fails(self, point: Floats, values: Floats) -> bool:
+        """Whether these outputs, as evaluated at a point, are unsafe."""
+        with precision(BITS):
+            outputs = list(map(arb, np.clip(values, -LARGEST, LARGEST).tolist()))
+            return self._judged(self._inside(point), outputs)[1]
+
+    def _solve(self, equalities: Equalities, start: Floats) -> None:
+        """Refute by continuity, if Newton's method leads from `start` to a proved solution."""
+        if self.witness or not (found := equalities.solve(start)):
+            return
+        point = found[0]
+        self._try(point)
+        if self.witness:
+            return
+        with precision(BITS):
+            ends = map(ball_bounds, exact_outputs(self.network, self._inside(point)))
+            outputs = Interval(*np.transpose(list(ends)))
+        if equalities.proves(*found, outputs, self._folding, self._jumps):
+            point = best_nearby(self.network, self.inner, self._violations, point)
+            violation = self._violation_at(point)
+            self.miss = 0.0 if self.witness else max(-violation, TINY)
+            self.witness, self.lower = tuple(point.tolist()), max(self.lower, 0.0)
 
     def _inside(self, point: Floats) -> list[Any]:
         """A range that holds no float is a single decimal or nearly so, and is taken exactly."""
@@ -192,46 +307,73 @@ class _Check:
 
     def evaluate(self, seed: int, share: float) -> Failure | None:
         """Prove that rounding makes no point unsafe, or else look for one where it does."""
-        if self.upper < 0:
+        if self.upper < 0 and not self.model.softmax:
             rounding = rounding_error(self.network, self.outer)
             reach = max(_reach(c, rounding) for c in self._conditions.values())
             self.rounding_covered = reach < -self.upper
         if self.rounding_covered:
             return None
+        self._guides = _some_of(self.clauses)  # rounding may break a settled one too
+        search = self._violations, self._fails, self._suspects
+        return find_failure(self.model, self.inner, *search, seed, share)
 
-        def fails(point: Floats, values: Floats) -> bool:
-            with precision(BITS):
-                outputs = list(map(arb, np.clip(values, -LARGEST, LARGEST).tolist()))
-                return self._judged(self._inside(point), outputs)[1]
-
-        search = self._violations, fails, self._suspects
-        return find_failure(self.network, self.inner, *search, seed, share)
+    @cached_property
+    def _stages(self) -> list[list[tuple[Condition, ...]]]:
+        """The clauses to search in turn. Those of each stage hold wherever the model is unsafe."""
+        if self._is_tied:
+            self._settle_ties()
+        eased = self._eased()
+        if not eased or sum(map(len, eased)) > 16 * _GUIDES:
+            return [eased] if eased else []
+        x = self._suspects[0]
+        y = self._run(x)[0]
+        near = [tuple(one_sided(clause, lambda c: _side(c, x, y, float) < 0)) for clause in eased]
+        return [near, eased] if sum(map(len, near)) < sum(map(len, eased)) else [eased]
 
     def run(self) -> None:
-        if not self._open:
-            return
+        while self._stages and self.verdict == Verdict.UNDECIDED:
+            self._search_stage()
+            if time.monotonic() >= self.clock.turn:
+                return
+            del self._stages[0]
+            self._search = None
+
+    def _search_stage(self) -> None:
         smooth = is_smooth(self.network)
         if smooth or np.count_nonzero(self.inner.hi > self.inner.lo) <= _FEW_INPUTS:
             search = self._search = self._search or self._new_search()
             if search is None:
                 return
-            self._cut_box(search, self.clock.turn if smooth else self.clock.after(0.75))
-        if not smooth and not self.witness and self.upper > 0 and not self._is_overdue:
+            deadline = self.clock.turn if smooth else self.clock.after(0.75)
+            look, has_branched = _FIRST_LOOK, smooth
+            while self._cut_box(search, min(deadline, time.monotonic() + look)):
+                if self._is_tied and not has_branched:  # no cut settles a tie
+                    self._branch(self.clock.after(0.25))
+                    has_branched = True
+                if self.verdict != Verdict.UNDECIDED or time.monotonic() >= deadline:
+                    break
+                look *= 4
+        if not smooth:
+            self._branch(self.clock.turn)
+
+    def _branch(self, deadline: float) -> None:
+        if self.verdict == Verdict.UNDECIDED and not self._is_overdue:
             from netwright.verify.phases import phase_search
 
-            bracket = phase_search(self.network, self.outer, self._open, self.clock.turn)
-            self._learn(bracket, bracket.upper if bracket.upper else TINY)
+            request = self.network, self.outer, self._stages[0], deadline
+            self._learn(phase_search(*request, self.case.box, self._consider))
 
-    def _learn(self, bracket: Bracket, upper: float) -> None:
-        self.upper = min(self.upper, max(upper, self._settled))
-        self._consider(bracket.point)
+    def _learn(self, bracket: Bracket) -> None:
+        self.upper = min(self.upper, max(bracket.upper, self._settled))
+        if not self.witness:
+            self._consider(bracket.point)
 
     def _new_search(self) -> "Search | None":
         from netwright.verify.box.search import Search
         from netwright.verify.box.tape import TapeWriter
 
         writer = TapeWriter(self.outer, 1e-9)
-        conditions = {id(c): c for clause in self._open for c in clause}
+        conditions = {id(c): c for clause in self._stages[0] for c in clause}
         used = sorted({k for c in conditions.values() for k in c.outputs})
         outputs = writer.network(self.network, used)
 
@@ -247,20 +389,39 @@ class _Check:
             if self._is_overdue:
                 return None
             goals[key] = goal(condition)
-        clauses = [[goals[id(condition)] for condition in clause] for clause in self._open]
+        clauses = [[goals[id(condition)] for condition in clause] for clause in self._stages[0]]
         search = Search(writer.finish(clauses), self.outer, writer.varying)
         with self.clock.stopped():
             search.warm_up()
         return search
 
-    def _cut_box(self, search: "Search", deadline: float) -> None:
-        level = 0.0
+    def _cut_box(self, search: "Search", deadline: float) -> bool:
+        """Whether it was the deadline that stopped the search."""
         while not self.witness:
-            bracket = search.run(level, deadline)
-            self._learn(bracket, bracket.upper)
-            if not bracket.seen > level:
+            bracket = search.run(self._level, deadline)
+            is_late = time.monotonic() >= deadline
+            self._learn(bracket)
+            if not bracket.seen > self._level:
+                return is_late
+            if len(self._stages) > 1:  # this one cannot give a proof
                 break
-            level = 4 * bracket.seen  # it was within rounding of 0
+            self._level = 4 * bracket.seen  # it was within rounding of 0
+        return False
+
+
+def _jumps(network: Network, deviation: Deviation) -> list[Floats]:
+    """For each layer, the sums of the stored units under which the model's own are continuous."""
+    every = (network.source and network.source.radii) or ()
+    limits = []
+    for radii, moved in zip(every, deviation.entering, strict=True):
+        _, slopes, thresholds = radii.mismatches.T
+        limits.append(np.where(np.isinf(slopes), Interval(thresholds).widen(moved).lo, np.inf))
+    return limits
+
+
+def _some_of(clauses: Sequence[Sequence[Condition]]) -> list[Sequence[Condition]]:
+    stride = math.ceil(sum(map(len, clauses)) / _GUIDES)
+    return [clause[:_GUIDES] for clause in clauses[::stride]]
 
 
 def _reach(condition: Condition, errors: Floats) -> float:

@@ -54,15 +54,7 @@ class Table:
     def of(data: bytes, wanted: Wanted, sheet: str | None = None) -> "Table":
         """Lay out text, or a workbook in which `sheet` chooses."""
         wanted = replace(wanted, decimal=_MARKS.get(wanted.decimal or "", wanted.decimal))
-        if data.startswith(_WORKBOOK_STARTS):
-            lines = _sheet_lines(data, wanted, sheet)
-        elif sheet is not None:
-            raise InputError("this is no workbook, so it has no sheets; leave out `sheet`")
-        else:
-            text, _ = webencodings.decode(data, "utf-8", errors="replace")
-            if "\0" in text:
-                raise InputError("this is not a text table; save it as CSV in UTF-8")
-            lines = io.StringIO(text, newline=None).readlines()
+        lines = table_lines(data, wanted, sheet)
         return Table(lines, find_layout(lines, wanted), wanted.decimal)
 
     def heading(self, column: int) -> str:
@@ -189,6 +181,18 @@ class Table:
         return np.array([line for line, _ in data_rows(self.lines, self.layout)])
 
 
+def table_lines(data: bytes, wanted: Wanted, sheet: str | None = None) -> list[str]:
+    """The lines of text, or of a workbook in which `sheet` chooses."""
+    if data.startswith(_WORKBOOK_STARTS):
+        return _sheet_lines(data, wanted, sheet)
+    if sheet is not None:
+        raise InputError("this is no workbook, so it has no sheets; leave out `sheet`")
+    text, _ = webencodings.decode(data, "utf-8", errors="replace")
+    if "\0" in text:
+        raise InputError("this is not a text table; save it as CSV in UTF-8")
+    return io.StringIO(text, newline=None).readlines()
+
+
 def read_table(
     data: bytes,
     names: Sequence[str],
@@ -216,13 +220,15 @@ def naming(source: str) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from None
 
 
-def csv_chunks(names: Sequence[str], values: Floats) -> Iterator[bytes]:
-    """Write a header and rows of `values` that read back exactly, as UTF-8.
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
-    A name that a spreadsheet would run as a formula gets a leading apostrophe.
-    """
+
+def csv_chunks(names: Sequence[str], values: Floats) -> Iterator[bytes]:
+    """Write a header and rows of `values` that read back exactly, as UTF-8."""
     header = io.StringIO()
-    safe = [f"'{name}" if name.lstrip().startswith(_FORMULA_STARTS) else name for name in names]
+    safe = list(map(as_text, names))
     # "unix" quotes every name, so that it stays one cell where semicolons or tabs split cells.
     dialect = "unix" if re.search("[;\t\r]", "".join(names)) else "excel"
     csv.writer(header, dialect, lineterminator="\n").writerow(safe)
