@@ -19,6 +19,7 @@ import netwright
 import netwright.constructions
 from netwright import InputError, Layer, Network
 from netwright.formats.onnx.writer import to_model
+from netwright.jit.machine import Processor
 from netwright.network.runtime import native
 from netwright.network.runtime.evaluation import Evaluator, run_in_slices
 from netwright.network.runtime.generated import generate
@@ -216,7 +217,7 @@ def test_code_is_generated_for_many_points_and_freed_with_its_network(monkeypatc
     network = Network(ABS.layers)
     assert isinstance(network._evaluator.routine(1000), Program)
     network(np.zeros(1_000_000))
-    engine = weakref.ref(network._evaluator.routine(0).function._engine)
+    engine = weakref.ref(network._evaluator.routine(0).function._run.engine)
     del network
     gc.collect()
     assert engine() is None
@@ -327,7 +328,7 @@ def test_a_table_stays_within_half_a_unit_in_the_last_place_and_the_certificate(
 
 def test_the_plainest_processor_of_this_family(monkeypatch):
     native.host()
-    monkeypatch.setattr(native, "host", lambda: native.Processor("generic", ""))
+    monkeypatch.setattr(native, "host", lambda: Processor("generic", ""))
     rng = np.random.default_rng(0)
     network, x = shallow_network(rng, "plain", np.float64), rng.normal(size=(500, 1))
     table, outputs = tabulate(network.layers), len(network.outputs)
@@ -381,10 +382,10 @@ print(os.wait()[1])
     assert run_python(code, NUMBA_NUM_THREADS="3") == "True 2\nTrue 3\n0\n"
 
 
-def test_a_second_process_finds_the_kernel_on_disk():
+def test_a_second_process_runs_the_kernel_without_numba():
     Network([Layer([[2.0]], [0.0], "tanh")])([1.0])
-    code = "kernel_works(); print(len(netwright.network.runtime.kernel.run.stats.cache_misses))"
-    assert run_python(code) == "0\n"
+    code = "import sys; print(kernel_works(), 'numba' in sys.modules)"
+    assert run_python(code) == "True False\n"
 
 
 @pytest.mark.long
@@ -394,6 +395,6 @@ def test_works_where_no_cache_can_be_written(tmp_path):
     shutil.copytree(Path(netwright.__file__).parent, package, ignore=ignore)
     blocked = package / "network" / "runtime" / "__pycache__"
     blocked.touch()  # a file in a folder's place stops even root
-    code = "print(kernel_works(), netwright.network.runtime.kernel.run.stats.cache_path)"
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    assert run_python(code, PYTHONPATH=str(tmp_path), **folders) == "True None\n"
+    assert run_python("print(kernel_works())", PYTHONPATH=str(tmp_path), **folders) == "True\n"
+    assert not list(tmp_path.rglob("*.code"))

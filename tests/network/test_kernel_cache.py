@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from netwright import jit
+from netwright.jit.cache import source_digest
 
 PROGRAM = Path(sys.executable).with_name("netwright")
 FACTOR = 1234.5678
@@ -32,7 +33,7 @@ DAMAGES = {
 
 
 def forget():
-    jit._source.cache_clear()
+    source_digest.cache_clear()
     for name in [name for name in sys.modules if name.partition(".")[0] == "kernels"]:
         del sys.modules[name]
 

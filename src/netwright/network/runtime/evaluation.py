@@ -2,7 +2,7 @@
 
 - The kernel runs any network.
 - Generated code runs small sparse networks of hinges, as compiled ones are, about twice as fast.
-  It is also ready in a fraction of the time that loading Numba takes.
+  It is also ready in a fraction of the time that compiling the kernel takes.
 - A table runs one hidden layer of one input, in a time that hardly grows with its width: in
   integers at first, and by a vector look-up once there are enough points to pay for compiling it.
 
@@ -30,7 +30,7 @@ _POINTS_FOR_LOOKUP = 20_000
 
 # A size counts terms and steps. Generating code takes time in proportion to it.
 _MAX_SIZE = 6000
-_NUMBA_SIZE = 4000  # loading Numba takes longer than generating this much
+_KERNEL_SIZE = 4000  # compiling the kernel takes longer than generating this much
 _FIXED_SIZE = 100  # the time that any piece of code takes, as a size
 _MAX_MEAN_TERMS = 8  # on longer sums the kernel is as fast
 
@@ -65,7 +65,7 @@ class Evaluator:
 
     # Even small batches get generated code, until the process has spent this much on it or has
     # loaded the kernel anyway.
-    _allowance: ClassVar[int] = _NUMBA_SIZE
+    _allowance: ClassVar[int] = _KERNEL_SIZE
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._outputs = len(layers[-1].bias)

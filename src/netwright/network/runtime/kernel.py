@@ -12,14 +12,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
 
 from netwright.arrays import ALIGNMENT, Floats, Ints, aligned_zeros
 from netwright.errors import InputError
-from netwright.jit import compiled
+from netwright.jit import intrinsic, standalone, subroutine
 from netwright.network.activations import ACTIVATIONS, Smooth
 from netwright.network.runtime.steps import (
     IDENTITY,
@@ -31,6 +27,7 @@ from netwright.network.runtime.steps import (
     Sums,
     Worker,
 )
+from netwright.numerics.simd import call
 
 # Eight AVX2 registers: enough independent sums to hide the latency of a multiply-add.
 TILE_BYTES = 256
@@ -112,7 +109,7 @@ def lay_out(sums: Sums) -> Program:
     )
 
 
-@compiled
+@standalone
 def _allocate(
     results: Ints, ends: Ints, sources: Ints, reads: Ints, slots: Ints, free: Ints
 ) -> int:
@@ -140,77 +137,62 @@ def _allocate(
     return tiles
 
 
-class _Tile(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        self.lanes = TILE_BYTES * 8 // dtype.bitwidth
-        super().__init__(name=f"Tile({dtype})")
+def _tile(dtype: Any) -> Any:
+    from netwright.jit.lowering import Vector
 
-
-class _TileModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, tile: _Tile) -> None:
-        element = manager.lookup(tile.dtype).get_value_type()
-        super().__init__(manager, tile, ir.VectorType(element, tile.lanes))
-
-
-register_model(_Tile)(_TileModel)
-
-
-def _operation(typer: Any) -> Any:
-    """Make a function that returns a signature and emits LLVM IR callable from compiled code."""
-    return intrinsic(typer)
+    return Vector(dtype, TILE_BYTES * 8 // dtype.bitwidth)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    from numba import uintp
+
     array = signature.args[0]
     data = context.make_array(array)(context, builder, args[0]).data
-    vector = context.get_value_type(_Tile(array.dtype))
-    offset = context.cast(builder, args[1], signature.args[1], types.uintp)
+    vector = context.get_value_type(_tile(array.dtype))
+    offset = context.cast(builder, args[1], signature.args[1], uintp)
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
-@_operation
+@intrinsic
 def _load(_: Any, scratch: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=ALIGNMENT)
 
-    return _Tile(scratch.dtype)(scratch, offset), emit
+    return _tile(scratch.dtype)(scratch, offset), emit
 
 
-@_operation
+@intrinsic
 def _store(_: Any, scratch: Any, offset: Any, tile: Any) -> Any:
+    from numba import none
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=ALIGNMENT)
         return context.get_dummy_value()
 
-    return types.none(scratch, offset, tile), emit
+    return none(scratch, offset, tile), emit
 
 
-@_operation
+@intrinsic
 def _broadcast(_: Any, number: Any) -> Any:
+    from netwright.jit.lowering import broadcast
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        first = builder.insert_element(vector(ir.Undefined), args[0], ir.IntType(32)(0))
-        zeros = ir.VectorType(ir.IntType(32), vector.count)(None)
-        return builder.shuffle_vector(first, first, zeros)
+        return broadcast(builder, context.get_value_type(signature.return_type), args[0])
 
-    return _Tile(number)(number), emit
+    return _tile(number)(number), emit
 
 
-@_operation
+@intrinsic
 def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = args[0].type
-        name = f"llvm.fmuladd.v{a.lanes}f{a.dtype.bitwidth}"
-        kind = ir.FunctionType(vector, [vector] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        return call(builder, "fmuladd", *args)
 
     return a(a, b, c), emit
 
 
-@_operation
+@intrinsic
 def _relu(_: Any, tile: Any) -> Any:
     """max(tile, 0), keeping NaN."""
 
@@ -221,7 +203,7 @@ def _relu(_: Any, tile: Any) -> Any:
     return tile(tile), emit
 
 
-@_operation
+@intrinsic
 def _leaky_relu(_: Any, tile: Any, slope: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         negative = builder.fcmp_ordered("<", args[0], args[0].type(None))
@@ -230,7 +212,7 @@ def _leaky_relu(_: Any, tile: Any, slope: Any) -> Any:
     return tile(tile, slope), emit
 
 
-@_operation
+@intrinsic
 def _step(_: Any, tile: Any) -> Any:
     """1 where tile > 0 and 0 where tile ≤ 0, keeping NaN."""
 
@@ -243,12 +225,8 @@ def _step(_: Any, tile: Any) -> Any:
 
 
 def _branches(rows: Sequence[Smooth]) -> Any:
-    """A function of z and a step's code, with one branch for each of `rows`.
-
-    All of it is inlined. As functions of their own the branches would share one name, and code
-    that two processes cached could then call each other's.
-    """
-    inlined = partial(njit, inline="always")
+    """A function of z and a step's code, with one branch for each of `rows`."""
+    inlined = partial(subroutine, forceinline=True)
     if not rows:
         return inlined(lambda z, code: z)
     own, value, rest = SMOOTH + rows[0].code, rows[0].scalar or rows[0].numpy, _branches(rows[1:])
@@ -256,16 +234,11 @@ def _branches(rows: Sequence[Smooth]) -> Any:
     return inlined(lambda z, code: function(z) if code == own else rest(z, code))
 
 
-_any_smooth_row = _branches([row for row in ACTIVATIONS.values() if isinstance(row, Smooth)])
+# A smooth activation of one float64, for which Numba calls the C library.
+_smooth = _branches([row for row in ACTIVATIONS.values() if isinstance(row, Smooth)])
 
 
-@partial(compiled, error_model="numpy")
-def _smooth(z: float, code: int) -> float:
-    """A smooth activation of one float64, for which Numba calls the C library."""
-    return float(_any_smooth_row(z, code))
-
-
-@compiled
+@standalone
 def run(
     steps: Ints,
     biases: Floats,

@@ -4,7 +4,6 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,31 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats, aligned_zeros
+from netwright.jit.machine import host, loaded
 from netwright.network.runtime.steps import Worker
 
 SCALARS = {4: "float", 8: "double"}
-
-
-@dataclass(frozen=True)
-class Processor:
-    name: str
-    features: str
-
-    @property
-    def vector_bytes(self) -> int:
-        features = self.features.split(",")
-        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
-
-
-@cache
-def host() -> Processor:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot tell on every system
-        features = ""
-    return Processor(llvm.get_host_cpu_name(), features)
 
 
 class Function:
@@ -46,20 +24,14 @@ class Function:
     """
 
     def __init__(self, source: str, pointers: int) -> None:
-        processor = host()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=processor.name, features=processor.features, opt=1, jit=True
-        )
+        machine = host().machine(1)
         # The global context would keep the types and constants for good.
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
             code = machine.emit_object(module)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
         kind = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * pointers)
-        self._run = kind(self._engine.get_function_address("run"))
+        self._run = loaded(code, kind)
 
     def __call__(self, count: int, *arrays: NDArray[Any]) -> None:
         """Run without the GIL. Nothing is checked."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.jit import subroutine
 from netwright.numerics.simd import LANES, load, splat, store
 from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
 from netwright.verify.box.arithmetic import above, below, kernel, two_product, two_sum, unsigned
@@ -236,7 +237,7 @@ def add_noise(work: Work, node: int, symbol: int, size: float) -> int:
     return symbol + 1
 
 
-@kernel
+@subroutine
 def relax_product(tape: Tape, work: Work, node: int, symbol: int, corners: int) -> int:
     """ab = q·a + p·b - pq + (a - p)(b - q)."""
     nodes, inputs = work.nodes, tape.inputs

@@ -1,26 +1,12 @@
 """How the search kernel is compiled, and its error-free and outward-rounded operations."""
 
-from typing import Any, cast
+from typing import Any
 
-import numba
-from numba import types
-from numba.extending import intrinsic
-
-from netwright.jit import Function, compiled
+from netwright.jit import intrinsic, subroutine
+from netwright.jit.cache import Function
 from netwright.rigor.roundoff import FLOOR, UNIT_ROUNDOFF
 
 SLOPE_FLOOR = 1e-300  # covers underflow in a slope, which a distance then multiplies
-
-
-def entry_point(function: Function) -> Function:
-    """Compile a function that allocates nothing, so that it need not count references either."""
-    return compiled(function, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
-
-
-def subroutine(function: Function, **options: Any) -> Function:
-    """The same for a part of an entry point; Python cannot call it."""
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
 
 
 def kernel(function: Function) -> Function:
@@ -33,24 +19,19 @@ def rough_kernel(function: Function) -> Function:
     return subroutine(function, forceinline=True, fastmath={"reassoc"})
 
 
-def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fma(*args)
+@intrinsic
+def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    from numba import float64
 
-    return types.float64(types.float64, types.float64, types.float64), emit
-
-
-fused_multiply_add: Any = intrinsic(_fused)
+    return float64(float64, float64, float64), lambda _, builder, __, args: builder.fma(*args)
 
 
-def _unsigned(_: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return args[0]
+@intrinsic
+def unsigned(_: Any, index: Any) -> Any:
+    """An index that Numba need not test for being negative."""
+    from numba import int64, uint64
 
-    return types.uint64(types.int64), emit
-
-
-unsigned: Any = intrinsic(_unsigned)  # an index that Numba need not test for being negative
+    return uint64(int64), lambda _, __, ___, args: args[0]
 
 
 @kernel

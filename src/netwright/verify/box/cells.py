@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.jit import subroutine
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
 from netwright.verify.box.affine import Work
@@ -30,7 +31,7 @@ def whole(box: Interval) -> Floats:
     return np.array([np.inf, 4, 0, 0, x0, y0, x1, y0, x1, y1, x0, y1] + [0, 0] * (MAX_CORNERS - 4))
 
 
-@kernel
+@subroutine
 def enter(cell: Floats, work: Work) -> int:
     """Describe a cell in `work`; returns its number of corners, or 0 for a box."""
     inputs = len(work.centre)
@@ -63,7 +64,7 @@ def halve_box(cell: Floats, work: Work, axis: int, first: Floats, second: Floats
     return bool(cell[1 + axis] < middle < cell[1 + inputs + axis])
 
 
-@kernel
+@subroutine
 def cut_polygon(
     cell: Floats, work: Work, a: float, b: float, c: float, first: Floats, second: Floats
 ) -> bool:

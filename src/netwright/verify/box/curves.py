@@ -20,6 +20,7 @@ import numpy as np
 from netwright.arrays import Floats, Ints
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr, variable
+from netwright.jit import subroutine
 from netwright.network.activations import Smooth
 from netwright.rigor.gap import cut
 from netwright.rigor.interval import Interval
@@ -192,7 +193,7 @@ def relax_reciprocal(lo: float, hi: float) -> Relaxation:
     return slope, pivot, value, bend, fixed, below(1 / hi, 1 / near), above(1 / lo, 1 / near)
 
 
-@kernel
+@subroutine
 def relax_table(tables: Tables, table: int, lo: float, hi: float) -> Relaxation:
     cells, tree = tables.cells, tables.tree
     start = tables.starts[table]

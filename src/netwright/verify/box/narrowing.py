@@ -8,6 +8,7 @@ the part where it is above the level.
 import math
 
 from netwright.arrays import Floats, Ints
+from netwright.jit import subroutine
 from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
 from netwright.verify.box.affine import HEAD, HIGH, Work
 from netwright.verify.box.arithmetic import above, below, kernel
@@ -149,7 +150,7 @@ def _blame(back: Backward, columns: int) -> None:
                 blame[column] += share * abs(kinks.forms[symbol, column])
 
 
-@kernel
+@subroutine
 def narrow(
     tape: Tape, work: Work, back: Backward, cell: Floats, columns: int, level: float
 ) -> float:

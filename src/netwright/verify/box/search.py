@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from netwright.arrays import Floats, Ints
+from netwright.jit import standalone, subroutine
 from netwright.parallel import on_threads, thread_limit
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import UNIT_ROUNDOFF
@@ -36,7 +37,7 @@ from netwright.verify.box.affine import (
     remember,
     rescale,
 )
-from netwright.verify.box.arithmetic import above, below, entry_point, kernel
+from netwright.verify.box.arithmetic import above, below
 from netwright.verify.box.cells import BOUND, MAX_CORNERS, cut_polygon, enter, halve_box, whole
 from netwright.verify.box.curves import relax_reciprocal, relax_square, relax_table
 from netwright.verify.box.narrowing import narrow
@@ -121,7 +122,7 @@ class Search:
         return stack[:left], report
 
 
-@kernel
+@subroutine
 def _worst(tape: Tape, work: Work) -> tuple[float, int, int]:
     """The cell's bound, the clause that gives it, and that clause's tightest node."""
     bound, worst, critical = -math.inf, 0, tape.goals[0]
@@ -136,7 +137,7 @@ def _worst(tape: Tape, work: Work) -> tuple[float, int, int]:
     return bound, worst, critical
 
 
-@kernel
+@subroutine
 def _observe(
     tape: Tape, work: Work, clause: int, node: int, corners: int, offset: Floats, report: Floats
 ) -> None:
@@ -163,7 +164,7 @@ def _observe(
             report[POINT + axis] = work.centre[axis] + offset[axis]
 
 
-@kernel
+@subroutine
 def _choose(
     tape: Tape,
     work: Work,
@@ -233,7 +234,7 @@ def _choose(
     return chosen, crossing
 
 
-@entry_point
+@standalone
 def explore(
     tape: Tape,
     work: Work,
@@ -298,7 +299,7 @@ def explore(
     return top
 
 
-@kernel
+@subroutine
 def _bound_cell(tape: Tape, work: Work, back: Backward | None, corners: int) -> int:
     """Bound all nodes on the cell in `work`; returns the number of columns in use."""
     nodes, inputs = work.nodes, tape.inputs

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
+from netwright.jit import subroutine
 from netwright.numerics.simd import LANES, load, store
 from netwright.rigor.roundoff import GROWTH, UNIT_ROUNDOFF
 from netwright.verify.box.affine import (
@@ -29,7 +30,7 @@ from netwright.verify.box.affine import (
     padded,
     relax_hinge,
 )
-from netwright.verify.box.arithmetic import SLOPE_FLOOR, kernel, rough_kernel, subroutine, unsigned
+from netwright.verify.box.arithmetic import SLOPE_FLOOR, kernel, rough_kernel, unsigned
 from netwright.verify.box.tape import Tape
 
 # The columns of `Kinks.facts`. z is within SLACK of CENTRE plus its form, and MASS bounds the sum
