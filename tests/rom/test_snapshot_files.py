@@ -16,12 +16,9 @@ from netwright.cli.rom.options import snapshot_options
 from netwright.errors import InputError
 from netwright.rom.snapshots.reading import read_params, read_snapshots
 
+pytestmark = pytest.mark.usefixtures("in_a_folder")
+
 LABELLED = xr.Dataset({"h": (("x", "time", "mu"), CUBE.T)}, {"mu": MU, "time": T, "x": X})
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def hdf5(path, arrays):
@@ -197,6 +194,14 @@ def test_a_missing_extra_gets_its_install_command(module, path, monkeypatch):
 
     with pytest.raises(InputError, match=f"pip install {module}$"):
         read_snapshots(path)
+
+
+@pytest.mark.parametrize("path", WRITERS)
+def test_arrays_without_named_dimensions_need_no_xarray(path, monkeypatch):
+    WRITERS[path](path, {"x": X, "params": PARAMS, "u": U})
+    monkeypatch.setitem(sys.modules, "xarray", None)
+
+    assert_wave(read_snapshots(path))
 
 
 @pytest.mark.parametrize(("name", "shape"), [("burgers", (101, 1, 256)), ("kdv", (201, 1, 512))])

@@ -15,7 +15,10 @@ from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.reading import read_snapshots
 from netwright.rom.snapshots.snapshots import loaded
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+pytestmark = [
+    pytest.mark.usefixtures("in_a_folder"),
+    pytest.mark.filterwarnings("ignore:Consolidated metadata"),
+]
 
 X, T = np.arange(6.0), np.arange(5.0)
 COUNTS = np.arange(30).reshape(5, 6)  # holds a true zero
@@ -23,18 +26,6 @@ DIMS = {"x": ("x",), "t": ("t",), "u": ("t", "x")}
 NETCDF = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA", "NETCDF4"]
 KINDS = [*NETCDF, "hdf5", "zarr2", "zarr3", "plain zarr2", "xarray"]
 GAP = r"snapshot 3 .* missing"
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(params=["whole", "in parts"])
-def _either_way(request, monkeypatch):
-    if request.param == "in parts":
-        monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 10)
-        monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 12)
 
 
 def read(source="set"):
@@ -146,7 +137,7 @@ def test_coordinates_and_parameters_are_decoded_too(kind):
             read(write(kind, name, values, {"valid_max": 3.0}))
 
 
-@pytest.mark.usefixtures("_either_way")
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(
     ("kind", "dtype", "fill"),
     [
@@ -209,7 +200,7 @@ def test_zero_is_a_gap_where_xarray_declared_it(version):
         read()
 
 
-@pytest.mark.usefixtures("_either_way")
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("version", [2, 3])
 def test_an_array_without_dimension_names_changes_nothing(version):
     data = xr.Dataset({"u": (("x", "t"), np.arange(25.0).reshape(5, 5) / 4)}, {"x": T, "t": T})
@@ -220,7 +211,7 @@ def test_an_array_without_dimension_names_changes_nothing(version):
     np.testing.assert_array_equal(read().u[:, 0], data.u.T)
 
 
-@pytest.mark.usefixtures("_either_way")
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(
     "opened",
     [
@@ -255,7 +246,7 @@ def test_an_undecoded_zarr_store_keeps_its_zeros():
 MASKED = np.ma.masked_equal(COUNTS, 20)
 
 
-@pytest.mark.usefixtures("_either_way")
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(
     "given",
     [
@@ -294,7 +285,7 @@ def zeroed(index):
     return holding(0, float, index, 1 + np.random.default_rng(0).random((3, 5, 6)) / 4)
 
 
-@pytest.mark.usefixtures("_either_way")
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(
     "u",
     [
@@ -313,7 +304,7 @@ def test_zeros_that_zarr_omits_are_read(u, caplog):
     assert "of the 30 chunks of u are not stored" in caplog.text
 
 
-@pytest.mark.usefixtures("_either_way")
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(
     ("index", "first"),
     quick_then_long([(np.s_[2, 3:], 13), (np.s_[:, 4], 4), (np.s_[1], 5), (np.s_[1, 2], 7)], 3),

@@ -24,6 +24,9 @@ from netwright.rom.snapshots.mesh import Mesh
 from netwright.rom.snapshots.reading import read_snapshots
 from netwright.rom.snapshots.snapshots import loaded
 
+pytestmark = pytest.mark.usefixtures("in_a_folder")
+either_way = pytest.mark.usefixtures("either_way")
+
 NODES = np.random.default_rng(0).random((60, 2))
 TRIANGLES = Delaunay(NODES).simplices
 Z = np.linspace(1, 2, 4)
@@ -45,21 +48,6 @@ def assert_field(data, count):
     assert data.u.shape[0] == 6
     assert len(data.points) == count
     np.testing.assert_allclose(next(iter(data.fields.values())), field(data.points, data.params))
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(params=["whole", "in parts"])
-def _either_way(request, monkeypatch):
-    if request.param == "in parts":
-        monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 10)
-        monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 50)
-
-
-either_way = pytest.mark.usefixtures("_either_way")
 
 
 # Nodes and volumes

@@ -13,17 +13,11 @@ from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.reading import read_snapshots
 from netwright.rom.snapshots.snapshots import loaded
 
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
-@pytest.fixture(params=["whole", "in parts"])
-def read(request, monkeypatch):
-    if request.param == "in parts":
-        monkeypatch.setattr("netwright.rom.snapshots.lazy.MOST_HELD", 10)
-        monkeypatch.setattr("netwright.rom.snapshots.lazy._BLOCK", 16)
+@pytest.fixture
+def read(either_way):
     return lambda path, **options: loaded(read_snapshots(path, **options), 1)
 
 

@@ -8,6 +8,7 @@ from waves import CUBE, MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
 from netwright.errors import InputError
 from netwright.rom.snapshots.gather import gather
+from netwright.rom.snapshots.lazy import as_lazy
 
 COLUMNS = {"mu": PARAMS[:, 1], "t": PARAMS[:, 0]}
 LABELLED = xr.DataArray(CUBE, {"mu": MU, "time": T, "x": X})
@@ -100,6 +101,7 @@ def test_edges_and_decreasing_grids():
             None,
         ),
         ((xr.Dataset({"a": LABELLED, "b": -LABELLED}).to_dataarray(),), ("a", "b"), None),
+        ((xr.concat([LABELLED, -LABELLED], pd.Index(["a", "b"], name="k")),), ("a", "b"), None),
     ],
 )
 def test_several_fields(given, names, axis):
@@ -132,6 +134,23 @@ def test_only_one_of_two_fields_may_be_flat(most_held, monkeypatch):
 
     for field in gather(MESH, PARAMS, {"a": meshed, "b": meshed.reshape(6, -1)}).fields.values():
         np.testing.assert_array_equal(field, U2.reshape(6, -1))
+
+
+def test_xarray_rearranges_a_lazy_array_without_reading_it():
+    values, reads = np.arange(120.0).reshape(2, 3, 4, 5), []
+
+    def prepare(array):
+        return lambda block: reads.append(block) or array[block]
+
+    def rearranged(data):
+        variable = xr.Variable(tuple("abcd"), data, fastpath=True)
+        return variable.transpose("d", ...).isel(b=1).stack(n=("c", "a"), m=("d",))
+
+    lazy = rearranged(as_lazy(values, prepare))
+
+    assert (lazy.shape, reads) == ((8, 5), [])
+    np.testing.assert_array_equal(lazy.values, rearranged(values).values)
+    assert len(reads) == 1
 
 
 def test_pymor_arrays_know_their_orientation():

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.decoding import absent_chunks, is_complex, numbers
+from netwright.rom.snapshots.decoding import is_complex, numbers
 from netwright.rom.snapshots.fields import Field, Form, numbered_fields
 from netwright.rom.snapshots.geometry import Geometry, readings
-from netwright.rom.snapshots.labelled import Parts, axes_of, is_labelled, unpack
+from netwright.rom.snapshots.labelled import axes_of, is_labelled, lazy_copy, unpack
 from netwright.rom.snapshots.lazy import Lazy, as_lazy, is_large, is_sliceable
 from netwright.rom.snapshots.orientation import Orientation, orient
 from netwright.rom.snapshots.sampling import read_tables
@@ -60,22 +60,17 @@ def gather(
                 "`params` and `u` are missing; give the grid, the parameters and the snapshots, "
                 "or an xarray object"
             )
-        return from_parts(unpack(x), cells)
-    return assemble(readings(x, cells), params, u, layout=layout, conventional=True)
-
-
-def from_parts(parts: Parts, cells: Any = None) -> Snapshots:
-    grids = readings(parts.x, parts.cells if cells is None else cells)
-    return assemble(grids, parts.params, parts.u, layout=parts.layout, conventional=True)
+        return assemble(*unpack(lazy_copy(x), cells=cells))
+    return assemble(readings(x, cells), params, u, layout)
 
 
 def assemble(
     geometries: list[Geometry],
     params: Any,
     u: Any,
-    *,
     layout: str | None,
-    conventional: bool,
+    *,
+    conventional: bool = True,
     by_columns: bool = False,
     known: Sequence[Mapping[int, str]] = (),
 ) -> Snapshots:
@@ -138,10 +133,8 @@ def assemble(
 
 def _has_absent_chunks(field: Any, name: str) -> bool:
     """Nothing tells a Zarr chunk of zeros from one that was never written."""
-    count = field.source.absent_chunks() if isinstance(field, Lazy) else absent_chunks(field)
-    if not count:
+    if not is_sliceable(field) or not (count := (source := as_lazy(field).source).absent_chunks()):
         return False
-    source = as_lazy(field).source
     total = math.prod(-(-n // k) for n, k in zip(source.shape, source.chunks, strict=True))
     logging.getLogger("netwright").warning(
         "%d of the %d chunks of %s are not stored, which in Zarr means zeros; check that its "

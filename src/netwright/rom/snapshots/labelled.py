@@ -1,15 +1,18 @@
-"""Find the grid, the parameters and the fields of xarray objects by their dimensions."""
+"""Find the grid, the parameters and the fields of an xarray dataset by their dimensions.
+
+A file whose dimensions have names, and a user's xarray object, first become the same thing: a
+dataset of lazy arrays, which decode their values when they are read.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.decoding import decoded, floats, seconds_or_floats
+from netwright.rom.snapshots.decoding import decoded, floats, optional_module, seconds_or_floats
 from netwright.rom.snapshots.geometry import (
     AXES,
     CELL_NAMES,
@@ -17,8 +20,9 @@ from netwright.rom.snapshots.geometry import (
     NODE_NAMES,
     Geometry,
     is_line,
+    readings,
 )
-from netwright.rom.snapshots.lazy import Lazy, as_lazy
+from netwright.rom.snapshots.lazy import as_lazy
 from netwright.rom.snapshots.sampling import PARAMETER_NAMES, time_name
 
 _AXIS_NAMES = ("x|lon|longitude", "y|lat|latitude", "z")
@@ -26,17 +30,6 @@ _VERTICAL_NAMES = "depth|height|alt|altitude|p?lev|level"  # CF gives any other 
 _FIELD_NAMES = re.compile(
     r"(.*_)?(field|comp|component|var|variable|channel|vector)s?(_?\d+)?|species", re.IGNORECASE
 )
-
-
-@dataclass(frozen=True)
-class Parts:
-    """The arguments of `gather`. The fields are unread, with the snapshots first."""
-
-    x: Any
-    cells: Any
-    params: dict[str, Any]
-    u: Any
-    layout: str
 
 
 def is_labelled(value: Any) -> bool:
@@ -73,38 +66,46 @@ def _counts_snapshots(dim: Any) -> bool:
     return bool(PARAMETER_NAMES.fullmatch(name)) or name in ("n", "snapshot", "sample")
 
 
+def lazy_dataset(variables: Mapping[Any, tuple[Any, ...]], coordinates: Iterable[Any]) -> Any:
+    """An `xarray.Dataset` of (dimensions, lazy array, attributes). An index would read values."""
+    xarray = optional_module("xarray", "reading arrays with named dimensions")
+    own = {name: xarray.Variable(*parts, fastpath=True) for name, parts in variables.items()}
+    data = xarray.Coordinates(own, indexes={}).to_dataset()
+    return data.reset_coords(own.keys() - {*data.dims, *coordinates})
+
+
+def lazy_copy(data: Any) -> Any:
+    """The lazy dataset of a DataArray or Dataset."""
+    if not hasattr(data, "data_vars"):
+        data = data.to_dataset(name="u" if data.name is None or data.name in data.coords else None)
+    variables = _with_true_zeros(data).variables.items()
+    return lazy_dataset({name: (v.dims, as_lazy(v), v.attrs) for name, v in variables}, data.coords)
+
+
 def unpack(
     data: Any,
     axes: Sequence[Any] = (),
     params: Sequence[str] = (),
     u: Sequence[str] = (),
-    cells: str | None = None,
-    stored: Mapping[str, Lazy] | None = None,
-) -> Parts:
-    """Take a DataArray or Dataset apart. Whatever is not named is looked for.
+    table: str | None = None,
+    *,
+    cells: Any = None,
+) -> tuple[list[Geometry], dict[str, Any], Any, str]:
+    """Give the arguments of `assemble` for a lazy dataset, with the fields still unread.
 
-    `stored` gives the values of the variables, if `data` only describes a file.
+    Whatever is not named is looked for. `table` names the cells, unless `cells` gives them.
     """
-    if not hasattr(data, "data_vars"):
-        data = data.to_dataset(name="u" if data.name is None or data.name in data.coords else None)
-    data = _with_true_zeros(data)
-
-    def load(name: Any) -> Any:
-        variable = data[name].variable.to_base_variable()
-        values = stored[name].read() if stored else decoded(variable)
-        return type(variable)(variable.dims, values, fastpath=True)  # or xarray imports Dask
-
-    cells = cells or _find_cells(data)
-    dims, fields = _find_fields(data, u, [*axes, *params, cells])
-    corners = load(cells) if cells else None
+    table = table or _find_cells(data)
+    dims, fields = _find_fields(data, u, [*axes, *params, table])
+    corners = data[table] if table else None
     on_cells = [dim for dim in dims if corners is not None and dim in corners.dims]
     axes = axes or _find_axes(data, dims, fields, is_apart=bool(on_cells))
     space = on_cells or list(dict.fromkeys(d for a in axes for d in _dims_along(data[a], dims)))
     rest = [dim for dim in dims if dim not in space]
     others = data.drop_dims(space).drop_vars([*fields, *axes], errors="ignore")
-    found = (name for dim in rest for name in _along(others, dim, dims[dim], load))
-    given = {name: load(name) for name in params or dict.fromkeys(found)}
-    outer = {dim: dims[dim] for dim in rest if any(dim in table.dims for table in given.values())}
+    found = (name for dim in rest for name in _along(others, dim, dims[dim]))
+    given = {name: data[name].variable.as_numpy() for name in params or dict.fromkeys(found)}
+    outer = {dim: dims[dim] for dim in rest if any(dim in each.dims for each in given.values())}
     for dim in rest:
         if dim not in outer and dims[dim] > 1:
             raise InputError(
@@ -112,33 +113,34 @@ def unpack(
                 f"file name the parameters with `params`"
             )
 
-    x = _grid([load(name) for name in axes], space, data, load, has_cells=bool(cells))
+    x = _grid([data[name].variable.as_numpy() for name in axes], space, data, has_cells=bool(table))
+    if cells is None and corners is not None and isinstance(x, np.ndarray):
+        cells = corners.variable.transpose(*on_cells, ...).values
     spans = [[dim] for dim in space] if isinstance(x, tuple) else [space] * bool(space)
-    arrays = {}
-    for name in fields:
-        own, view = data[name].dims, stored[name] if stored else as_lazy(data[name])
-        spare = [dim for dim in own if dim not in dims]
-        groups = ([*outer, *(dim for dim in rest if dim not in outer)], *spans, spare)
-        arrays[name] = view.regrouped(map(own.index, group) for group in groups if group)
-    values: Any = arrays
-    if len(arrays) == 1 and (space or spare):
-        (values,) = arrays.values()
+    groups = {"n": [*dict.fromkeys([*outer, *rest])]} | dict(zip(AXES, spans, strict=False))
+    columns = {name: _column(each, name, outer) for name, each in given.items()}
+    return readings(x, cells), columns, *_stacked(data, fields, groups)
+
+
+def _stacked(data: Any, fields: list[str], groups: dict[str, list[Any]]) -> tuple[Any, str]:
+    """The fields, with each group of dimensions stacked into one axis, and their layout."""
+    variables = {name: data[name].variable for name in fields}
+    taken = {dim for group in groups.values() for dim in group}
+
+    def stacked(variable: Any, labels: list[str]) -> Any:
+        own = groups | {"f": [dim for dim in variable.dims if dim not in taken]}
+        return variable.stack({k: own[label] for k, label in enumerate(labels)}).data
+
+    if len(fields) == 1:
+        only, (_, *space) = variables[fields[0]], groups
+        spare = [dim for dim in only.dims if dim not in taken]
         if len(spare) == 1 and data[spare[0]].dtype.kind in "OUST":
-            names = load(spare[0]).values.astype(str)
-            values = {str(name): values.take(k, len(spans) + 1) for k, name in enumerate(names)}
-        elif spare:  # fields come before the grid
-            values = values.regrouped(
-                [[0], [len(spans) + 1], *([k + 1] for k in range(len(spans)))]
-            )
-    letters = list(AXES[: len(spans)])
-    is_list = isinstance(x, np.ndarray)
-    return Parts(
-        x,
-        corners.transpose(*on_cells, ...).values if corners is not None and is_list else None,
-        {name: _column(table, name, outer) for name, table in given.items()},
-        values,
-        ",".join(["n", *letters, "f"] if isinstance(values, dict) else ["n", "f", *letters]),
-    )
+            names = data[spare[0]].values.astype(object).astype(str)  # StringDType has no width
+            variables = {str(name): only[{spare[0]: k}] for k, name in enumerate(names)}
+        elif space or spare:  # fields without names come before the grid
+            return stacked(only, labels := ["n", "f", *space]), ",".join(labels)
+    labels = [*groups, "f"]
+    return {name: stacked(each, labels) for name, each in variables.items()}, ",".join(labels)
 
 
 def _with_true_zeros(data: Any) -> Any:
@@ -285,9 +287,7 @@ def _dims_along(axis: Any, dims: dict[Any, int]) -> list[Any]:
     return found
 
 
-def _grid(
-    axes: list[Any], space: list[Any], data: Any, load: Callable[[Any], Any], *, has_cells: bool
-) -> Any:
+def _grid(axes: list[Any], space: list[Any], data: Any, *, has_cells: bool) -> Any:
     """A tuple of axes or mesh arrays, an array of nodes, or None for scalars."""
     if not axes:
         return None
@@ -302,7 +302,7 @@ def _grid(
     parts = [part.ravel() for part in parts]
     if len(space) == 1 and not has_cells:
         if space[0] in data.coords and data[space[0]].dtype.kind in "iuf":
-            own = load(space[0]).values
+            own = data[space[0]].values
             others = [part for part in parts if not np.array_equal(part, own)]
             only_counts = (np.diff(own) == 1).all() and "units" not in data[space[0]].attrs
             is_height = len(parts) == 3 and np.array_equal(own, parts[2])  # x and y may waver
@@ -316,7 +316,7 @@ def _grid(
     return np.column_stack(parts)
 
 
-def _along(data: Any, dim: Any, size: int, load: Callable[[Any], Any]) -> list[str]:
+def _along(data: Any, dim: Any, size: int) -> list[str]:
     """Name the parameters that vary along `dim`, leaving out counters and diagnostics."""
     arrays = {
         str(name): array
@@ -330,7 +330,7 @@ def _along(data: Any, dim: Any, size: int, load: Callable[[Any], Any]) -> list[s
         return []
     others = [name for name, array in arrays.items() if name != dim and array.dims == (dim,)]
     coordinates = [name for name in others if name in data.coords]
-    if dim in arrays and (time_name([dim]) or dim in usual or not _is_counter(load(dim).values)):
+    if dim in arrays and (time_name([dim]) or dim in usual or not _is_counter(data[dim].values)):
         return [dim, *(name for name in usual if name != "T")]
     if time_name([str(dim)]) and usual:
         return usual

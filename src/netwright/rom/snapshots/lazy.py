@@ -1,11 +1,13 @@
-"""Views of stored arrays, which are rearranged unread, and then read whole or in blocks.
+"""The lazy array that every reader gives: it is rearranged unread, then read whole or in blocks.
 
-Every reader gives its arrays as such views. xarray's lazy arrays cannot serve: without Dask they
-load their values to stack or to concatenate, and NumPy's files must open without xarray.
+It follows NumPy's protocols for duck arrays, so xarray selects, transposes and stacks it by the
+names of its dimensions without reading it. xarray's own lazy arrays are loaded to be stacked,
+unless Dask holds them. Arrays and files without such names never import xarray.
 """
 
 import itertools
 import math
+import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,6 +24,7 @@ from netwright.rom.snapshots.decoding import Array, Block, Reader, absent_chunks
 
 MOST_HELD = 2**24  # values. It does not depend on the machine, since the model depends on it.
 _BLOCK = 2**21  # values read at once, unless a chunk is larger
+_RUN = 2**18  # bytes read at once from a stream, since an archive copies them
 _CHUNK_COPIES = 3  # as stored, decoded and delivered
 
 
@@ -64,7 +67,7 @@ class Source:
 
     shape: tuple[int, ...]
     chunks: tuple[int, ...]  # what can only be read whole
-    itemsize: int
+    dtype: Any  # before it is decoded
     opened: Callable[[], AbstractContextManager[Reader]]
     has_parts: bool = True  # if not, it is read once and held, however large
     absent_chunks: Callable[[], int] = int  # counts those that a Zarr store reads as zeros
@@ -87,17 +90,40 @@ class Lazy:
     def shape(self) -> tuple[int, ...]:
         return tuple(math.prod(self.source.shape[k] for k in group) for group in self.groups)
 
+    @property
+    def ndim(self) -> int:
+        return len(self.groups)
+
+    @property
+    def dtype(self) -> Any:
+        return self.source.dtype
+
+    __array_ufunc__ = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.read(), dtype, copy=copy)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Only `reshape`, as xarray calls it to stack: the last axes become one."""
+        if function is not np.reshape or args[1] != (*self.shape[: len(args[1]) - 1], -1):
+            return NotImplemented
+        kept = len(args[1]) - 1
+        return self.regrouped([*([k] for k in range(kept)), range(kept, self.ndim)])
+
+    def __getitem__(self, key: tuple[Any, ...]) -> "Lazy":
+        """Take the whole of each axis, or one index on an axis that is one of the source's."""
+        taken = {k: index for k, index in enumerate(key) if index not in (slice(None), ...)}
+        fixed = [(axis, operator.index(taken[k])) for k in taken for axis in self.groups[k]]
+        others = self.regrouped([k] for k in range(self.ndim) if k not in taken)
+        return replace(others, fixed=(*self.fixed, *fixed))
+
+    def transpose(self, order: Iterable[int] | None = None) -> "Lazy":
+        return self.regrouped([k] for k in order or reversed(range(self.ndim)))
+
     def regrouped(self, groups: Iterable[Iterable[int]]) -> "Lazy":
         """Transpose, and merge each group of axes into one."""
         merged = tuple(tuple(k for axis in group for k in self.groups[axis]) for group in groups)
         return replace(self, groups=merged)
-
-    def transposed(self) -> "Lazy":
-        return replace(self, groups=self.groups[::-1])
-
-    def take(self, index: int, axis: int) -> "Lazy":
-        (stored,), others = self.groups[axis], self.groups[:axis] + self.groups[axis + 1 :]
-        return replace(self, groups=others, fixed=(*self.fixed, (stored, index)))
 
     def moved(self, axis: int, places: Ints) -> "Lazy":
         """Send index i to `places[i]`, on an axis that is one of the source's."""
@@ -142,7 +168,7 @@ class Lazy:
     def _blocks(self, is_wanted: Bools) -> list[Block]:
         """Whole chunks, in the order of storage; in small lots where that spares most of them."""
         source = self.source
-        size = source.itemsize * math.prod(map(min, source.chunks, source.shape))
+        size = source.dtype.itemsize * math.prod(map(min, source.chunks, source.shape))
         check_memory(
             _CHUNK_COPIES * size,
             "its chunks can only be read whole, and reading one takes",
@@ -191,10 +217,10 @@ def as_lazy(array: Any, prepare: Callable[[Any], Reader] = reader) -> Lazy:
     if isinstance(array, Lazy):
         return array
     if isinstance(array, np.ndarray) and np.isfortran(array):
-        return as_lazy(array.T).transposed()
+        return as_lazy(array.T).transpose()
     opened = cache(lambda: nullcontext(prepare(array)))
     absent = partial(absent_chunks, array)
-    return Lazy.of(Source(array.shape, _chunks(array), array.dtype.itemsize, opened, True, absent))
+    return Lazy.of(Source(array.shape, _chunks(array), array.dtype, opened, True, absent))
 
 
 def in_one_piece(shape: tuple[int, ...], load: Callable[[], Any]) -> Lazy:
@@ -205,7 +231,18 @@ def in_one_piece(shape: tuple[int, ...], load: Callable[[], Any]) -> Lazy:
         values = values.toarray() if hasattr(values, "toarray") else values  # a sparse matrix
         return nullcontext(np.reshape(values, shape).__getitem__)
 
-    return Lazy.of(Source(shape, shape, 8, opened, has_parts=False))
+    return Lazy.of(Source(shape, shape, np.dtype(float), opened, has_parts=False))
+
+
+def read_run(stream: Any, start: int, shape: tuple[int, ...], dtype: Any, block: Block) -> Any:
+    """Read a block that is one run of an array in C order, as those of `Lazy.parts` are."""
+    lengths = [axis.stop - axis.start for axis in block]
+    first = sum(axis.start * math.prod(shape[k + 1 :]) for k, axis in enumerate(block))
+    stream.seek(start + first * dtype.itemsize)
+    data = np.empty(math.prod(lengths) * dtype.itemsize, np.uint8)
+    if sum(map(stream.readinto, np.array_split(data, 1 + len(data) // _RUN))) < len(data):
+        raise EOFError("its data end early")
+    return data.view(dtype).reshape(lengths)
 
 
 def _chunks(array: Any) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 Nothing is unpickled. SciPy reads MATLAB files up to version 7, and version 7.3 is HDF5.
 """
 
-import math
 import re
 import warnings
 import zipfile
@@ -14,12 +13,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.lib import format as npy
 
 from netwright.errors import InputError
-from netwright.rom.snapshots.decoding import Block, Reader, hdf5_reader, optional_module
-from netwright.rom.snapshots.lazy import Lazy, Source, as_lazy, check_size, in_one_piece
+from netwright.rom.snapshots.decoding import Reader, optional_module
+from netwright.rom.snapshots.lazy import Lazy, Source, as_lazy, check_size, in_one_piece, read_run
 from netwright.rom.snapshots.reading.stacks import refusing, stacked
 from netwright.rom.snapshots.reading.variables import (
     ARRAY,
@@ -30,7 +28,6 @@ from netwright.rom.snapshots.reading.variables import (
 )
 
 _NUMERIC = ("double", "single", "int", "uint", "logical", "sparse")
-_RUN = 2**18  # bytes read at once, since an archive copies them
 
 
 # NumPy
@@ -76,23 +73,12 @@ def _variable(opener: Callable[[], Any], name: str) -> Variable:
                 f"{name} holds pickled objects, which are never loaded because that can run code; "
                 f"save plain arrays, as in np.savez(file, x=x, params=params, u=u)"
             )
-
-        def run(block: Block) -> Any:
-            """A block is one run of the file, and follows the last: an archive cannot go back."""
-            lengths = [axis.stop - axis.start for axis in block]
-            first = sum(axis.start * math.prod(stored[k + 1 :]) for k, axis in enumerate(block))
-            stream.seek(start + first * dtype.itemsize)
-            data = np.empty(math.prod(lengths) * dtype.itemsize, np.uint8)
-            if sum(map(stream.readinto, np.array_split(data, 1 + len(data) // _RUN))) < len(data):
-                raise EOFError(f"the data of {name} end early")
-            return data.view(dtype).reshape(lengths)
-
         with opener() as stream:
             stream.read(start)  # an archive verifies its checksum only if no byte is skipped
-            yield run
+            yield partial(read_run, stream, start, stored, dtype)
 
-    source = Source(stored, (1,) * len(shape), dtype.itemsize, opened, dtype.kind in "biufc")
-    return Variable(Lazy.of(source).transposed() if is_fortran else Lazy.of(source))
+    source = Source(stored, (1,) * len(shape), dtype, opened, dtype.kind in "biufc")
+    return Variable(Lazy.of(source).transpose() if is_fortran else Lazy.of(source))
 
 
 # HDF5
@@ -114,7 +100,7 @@ def open_hdf5(path: Path) -> Iterator[Variables]:
 
     def visit(name: str, node: Any) -> None:
         if hasattr(node, "fillvalue") and _is_numeric(node):
-            variables[name] = Variable(as_lazy(node, hdf5_reader), _dimensions(node), node.dtype)
+            variables[name] = Variable(as_lazy(node), _dimensions(node))
 
     with hdf5_file(path) as file:
         with damage_reported():
@@ -224,8 +210,8 @@ def _hdf5_members(name: str, node: Any) -> Variables:
     if not _is_numeric(node):
         return {}
     if "MATLAB_class" not in node.attrs:  # another program has added it
-        return {name: Variable(as_lazy(node, hdf5_reader))}
-    return {name: Variable(as_lazy(node, hdf5_reader).transposed(), by_columns=True)}
+        return {name: Variable(as_lazy(node))}
+    return {name: Variable(as_lazy(node).transpose(), by_columns=True)}
 
 
 def _joined(shape: Sequence[int], cells: list[Variables]) -> Variables:

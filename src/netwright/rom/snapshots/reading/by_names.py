@@ -68,7 +68,7 @@ def by_names(
         grids,
         params,
         dict(zip(names, arrays, strict=True)) if len(keys) > 1 else arrays[0],
-        layout=selection.layout,
+        selection.layout,
         conventional=is_npz and keys == ["u"] and used | {"x"} == {"x", "params"},
         by_columns=first.by_columns,
         known=[known_axes(field.dims, along, grids[0]) for field in fields],

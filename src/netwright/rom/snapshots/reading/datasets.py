@@ -23,7 +23,8 @@ from netwright.rom.snapshots.decoding import (
     zarr_reader,
 )
 from netwright.rom.snapshots.geometry import NODE_NAMES
-from netwright.rom.snapshots.lazy import as_lazy, check_size
+from netwright.rom.snapshots.labelled import lazy_dataset
+from netwright.rom.snapshots.lazy import as_lazy
 from netwright.rom.snapshots.reading.array_files import hdf5_file
 from netwright.rom.snapshots.reading.variables import (
     ARRAY,
@@ -34,8 +35,8 @@ from netwright.rom.snapshots.reading.variables import (
 )
 
 # Times stay the file's numbers. Without indexes, nothing is read before its size is checked.
-_DECODING = dict.fromkeys(("decode_times", "decode_timedelta", "mask_and_scale"), False)
-_OPTIONS = _DECODING | {"decode_coords": False, "create_default_indexes": False}
+_UNUSED = ("decode_times", "decode_timedelta", "decode_coords", "mask_and_scale")
+_OPTIONS = dict.fromkeys((*_UNUSED, "create_default_indexes"), False)
 
 _NUMERIC = "biufcmM"
 _LARGEST_READ_WHOLE = 2**28  # bytes of a classic NetCDF file
@@ -75,27 +76,17 @@ def main_group(variables: Variables, u: Sequence[str]) -> Variables:
     return own
 
 
-def described(variables: Variables) -> Any:
-    """An xarray dataset in which zeros stand for the values, if dimensions relate the variables.
-
-    xarray's own reader of Zarr rejects a _FillValue of version 3 that it has not written itself,
-    and a scalar of version 2 that lacks an empty list of dimensions.
-    """
+def as_dataset(variables: Variables) -> Any:
+    """The lazy dataset of the variables, if dimensions relate them."""
     arrays = [v for v in variables.values() if len(v.shape) > 1] or variables.values()
     shared = {dim for array in arrays for dim in array.dims}
     links = (v for name, v in variables.items() if len(v.dims) == 1 or NODE_NAMES.fullmatch(name))
     is_linked = any(shared.intersection(v.dims) for v in links)
     if not is_linked or not is_named(variables) or any("/" in name for name in variables):
         return None
-    xarray = optional_module("xarray", "reading arrays with named dimensions")
-    zeros = {
-        name: (v.dims, np.broadcast_to(np.zeros((), v.dtype), v.shape), v.attrs)
-        for name, v in variables.items()
-    }
-    for variable in variables.values():
-        check_size(variable.shape if len(variable.shape) == 1 else ())
+    named = " ".join(str(v.attrs.get("coordinates", "")) for v in variables.values()).split()
     with damage_reported():
-        return xarray.decode_cf(xarray.Dataset(zeros), **_DECODING)
+        return lazy_dataset({k: (v.dims, v.array, v.attrs) for k, v in variables.items()}, named)
 
 
 # NetCDF
@@ -131,7 +122,7 @@ def _netcdf_variable(name: str, array: Any, group: Any) -> Variable:
         dataset = group.get(f"_nc4_non_coord_{name}", group.get(name))
         view = as_lazy(dataset, partial(hdf5_reader, is_netcdf=True))
         view = replace(view, source=replace(view.source, shape=array.shape))
-    return Variable(view, array.dims, array.dtype, array.attrs)
+    return Variable(view, array.dims, array.attrs)
 
 
 @contextmanager
@@ -184,6 +175,7 @@ def is_zarr(folder: Path) -> bool:
 
 @contextmanager
 def open_zarr(path: Path) -> Iterator[Variables]:
+    """xarray's own reader needs named dimensions, and its own spelling of a _FillValue."""
     arrays = _arrays(path)
     is_declared = _declares_fill_values(arrays)
 
@@ -191,11 +183,11 @@ def open_zarr(path: Path) -> Iterator[Variables]:
         dims = _dimensions(array)
         is_zero_missing = is_declared and bool(dims) and array.fill_value == 0
         view = as_lazy(array, partial(zarr_reader, is_zero_missing=is_zero_missing))
-        return Variable(view, dims, array.dtype, dict(array.attrs))
+        return Variable(view, dims, dict(array.attrs))
 
     variables = {name: variable(array) for name, array in arrays.items()}
     if not is_named(variables):
-        variables = {name: v for name, v in variables.items() if v.dtype.kind in _NUMERIC}
+        variables = {name: v for name, v in variables.items() if v.array.dtype.kind in _NUMERIC}
     # Each chunk in flight takes memory, and each thread address space.
     with optional_module("zarr", "reading Zarr").config.set({"async.concurrency": 2}):
         yield variables

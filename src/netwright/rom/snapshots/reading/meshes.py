@@ -5,7 +5,6 @@ and a large field is kept in a temporary file.
 """
 
 import logging
-import math
 import os
 import re
 import tempfile
@@ -17,12 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from netwright.arrays import Ints
 from netwright.errors import InputError, listed
 from netwright.formats.tables.reader import naming
 from netwright.rom.snapshots.decoding import Block
 from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.geometry import MIN_POINTS
-from netwright.rom.snapshots.lazy import MOST_HELD, Lazy, Source
+from netwright.rom.snapshots.lazy import MOST_HELD, Lazy, Source, read_run
 from netwright.rom.snapshots.mesh import Mesh
 from netwright.rom.snapshots.reading.mesh_parts import (
     CELLS,
@@ -81,11 +81,12 @@ def read_meshes(names: list[str], params: Sequence[str], u: Sequence[str]) -> Sn
         keys = _named(stacks, u) if u else _varying(stacks, steps)
         for key in keys:
             _check_complete(key, stacks[key], steps)
-        x, arrange = _geometry(place, split_key(keys[0])[0])
-        fields = {split_key(key)[1]: arrange(stacks[key].view()) for key in keys}
-        space = "x" if isinstance(x, Mesh) else "xyz"[: len(x)]
-        has_vectors = any(len(view.shape) > len(space) + 1 for view in fields.values())
-        layout = ",".join("n" + space + "f" * has_vectors)
+        x, shape, places = _geometry(place, split_key(keys[0])[0])
+        fields = {split_key(key)[1]: stacks[key].view(shape) for key in keys}
+        if places is not None:
+            fields = {name: view.moved(1, places) for name, view in fields.items()}
+        has_vectors = any(view.ndim > len(shape) + 1 for view in fields.values())
+        layout = ",".join("n" + "zyx"[-len(shape) :] + "f" * has_vectors)
         return gather(x, with_times(runs, numbers, columns), fields, layout=layout)
 
 
@@ -116,22 +117,17 @@ class _Stack:
         elif self.file or not np.array_equal(values, self.first, equal_nan=True):
             self._store([values] if self.file else [*[self.first] * (len(self.steps) - 1), values])
 
-    def view(self) -> Lazy:
-        """Shape (steps, nodes or cells, components)."""
+    def view(self, shape: Sequence[int]) -> Lazy:
+        """The steps, with the nodes or cells in this `shape`, and last any components."""
         if not self.file:
             self._store([self.first] * len(self.steps))
-        (count, width), dtype = self.first.shape, self.first.dtype
+        width, dtype = self.first.shape[1], self.first.dtype
+        stored = (len(self.steps), *shape, *[width] * (width > 1))
 
-        def read(block: Block) -> Any:
-            steps, rows, components = block
-            values = np.empty((steps.stop - steps.start, rows.stop - rows.start, width), dtype)
-            for step, own in enumerate(values, steps.start):
-                self.file.seek((step * count + rows.start) * width * dtype.itemsize)
-                self.file.readinto(own)
-            return values[..., components]
+        def read(block: Block) -> Any:  # which keeps the stack, and so its file
+            return read_run(self.file, 0, stored, dtype, block)
 
-        shape = (len(self.steps), count, width)
-        return Lazy.of(Source(shape, (1, 1, width), dtype.itemsize, lambda: nullcontext(read)))
+        return Lazy.of(Source(stored, (1,) * len(stored), dtype, lambda: nullcontext(read)))
 
     def _store(self, arrays: Iterable[Any]) -> None:
         if not self.file:
@@ -249,47 +245,18 @@ def _check_complete(key: str, stack: _Stack, steps: Sequence[Step]) -> None:
         )
 
 
-def _geometry(place: Place, where: str) -> tuple[Any, Callable[[Lazy], Lazy]]:
-    """What `gather` takes for x, and how an array (steps, rows, components) is laid out on it."""
+def _geometry(place: Place, where: str) -> tuple[Any, list[int], Ints | None]:
+    """What `gather` takes for x, the shape of a step with x last, and places along a line."""
     on_cells = where == CELLS
     if isinstance(place, Box):
         shape = [max(length - on_cells, 1) for length in place.shape]
         while len(shape) > 1 and shape[-1] == 1:
             shape.pop()
         if min(shape) >= MIN_POINTS:
-            return place.axes[: len(shape)], lambda view: _on_grid(view, shape)
+            return place.axes[: len(shape)], shape[::-1], None
     mesh = replace(as_mesh(place), on_cells=on_cells)
-    if line := _as_line(mesh):
-        return (line[0],), lambda view: _without_unit_axis(view.moved(1, line[1]))
-    return mesh, _without_unit_axis
-
-
-def _as_line(mesh: Mesh) -> tuple[Any, Any] | None:
-    """The points or edges of an interval of the x axis, and the place of each value among them."""
-    x = mesh.nodes[:, 0]
-    if mesh.dimension > 1 or mesh.nodes[:, 1:].any() or len(np.unique(x)) < len(x):
-        return None
-    if len(mesh.points) != len(x) - mesh.on_cells:
-        return None
-    return np.sort(x), np.argsort(np.argsort(mesh.points[:, 0]))
-
-
-def _without_unit_axis(view: Lazy) -> Lazy:
-    return view.take(0, -1 % len(view.shape)) if view.shape[-1] == 1 else view
-
-
-def _on_grid(view: Lazy, shape: list[int]) -> Lazy:
-    """Unfold the rows, in which x runs fastest, into the axes x, y and z."""
-    (count, _, width), stored = view.shape, shape[::-1]
-    plane = math.prod(stored[1:])
-
-    def read(block: Block) -> Any:
-        rows = slice(block[1].start * plane, block[1].stop * plane)
-        with view.source.opened() as read_rows:
-            values = read_rows((block[0], rows, block[-1]))
-        return values.reshape(len(values), -1, *stored[1:], values.shape[-1])[:, :, *block[2:-1]]
-
-    chunks, itemsize = (1, 1, *stored[1:], width), view.source.itemsize
-    source = Source((count, *stored, width), chunks, itemsize, lambda: nullcontext(read))
-    order = [0, *range(len(shape), 0, -1), len(shape) + 1]
-    return _without_unit_axis(Lazy.of(source).regrouped([k] for k in order))
+    x, count = mesh.nodes[:, 0], len(mesh.points)
+    is_on_axis = mesh.dimension <= 1 and not mesh.nodes[:, 1:].any()
+    if is_on_axis and len(np.unique(x)) == len(x) == count + on_cells:  # the points or the edges
+        return (np.sort(x),), [count], np.argsort(np.argsort(mesh.points[:, 0]))
+    return mesh, [count], None

@@ -18,12 +18,12 @@ from netwright.formats.tables.columns import Sheet, read_sheet
 from netwright.formats.tables.layout import Wanted
 from netwright.formats.tables.reader import Table, sheets_with_numbers
 from netwright.formats.tables.rows import data_rows
-from netwright.rom.snapshots.gather import from_parts
+from netwright.rom.snapshots.gather import assemble
 from netwright.rom.snapshots.labelled import unpack
 from netwright.rom.snapshots.lazy import as_lazy
 from netwright.rom.snapshots.reading.by_names import by_names
 from netwright.rom.snapshots.reading.containers import blamed_on, format_of, open_variables
-from netwright.rom.snapshots.reading.datasets import described
+from netwright.rom.snapshots.reading.datasets import as_dataset
 from netwright.rom.snapshots.reading.meshes import is_mesh_file, read_meshes
 from netwright.rom.snapshots.reading.side_files import Selection, column_names, without_index
 from netwright.rom.snapshots.reading.tables import from_table
@@ -120,7 +120,7 @@ def _read(file: Path, selection: Selection, sheet: str | None) -> Snapshots:
         raise InputError("it is no workbook; leave out `sheet`")
     with open_variables(file, kind, selection.u) as variables:
         data = (
-            None if selection.layout or selection.names_files(variables) else described(variables)
+            None if selection.layout or selection.names_files(variables) else as_dataset(variables)
         )
         if data is None:
             return by_names(variables, selection, is_npz=kind in ("npz", "zarr"))
@@ -199,10 +199,10 @@ def _by_dimensions(data: Any, variables: dict[str, Variable], selection: Selecti
     if "z" in given and "y" in variables:
         given = {"y": "y"} | given
     grid = {role: require(variables, leaf(name), role) for role, name in sorted(given.items())}
-    cells, views = grid.pop("cells", None), {name: v.array for name, v in variables.items()}
+    cells = grid.pop("cells", None)
     try:
         with damage_reported():
-            parts = unpack(data, list(grid.values()), params, fields, cells, views)
+            parts = unpack(data, list(grid.values()), params, fields, cells)
     except InputError as error:
         raise InputError(f"{error}; {contents(variables)}") from None
-    return from_parts(parts)
+    return assemble(*parts)

@@ -45,7 +45,7 @@ def stacked(parts: Sequence[Variable], *, squeeze: bool = False) -> Variable:
         source = Source(
             stored,
             chunks,
-            first.source.itemsize,
+            first.dtype,
             lambda: nullcontext(read),
             absent_chunks=lambda: sum(view.source.absent_chunks() for view in views),
         )

@@ -35,7 +35,6 @@ class Variable:
 
     array: Lazy
     dims: tuple[str, ...] = ()  # if its dimensions have names
-    dtype: Any = None  # with `attrs`, what else xarray needs to know of such an array
     attrs: Mapping[str, Any] = field(default_factory=dict)
     by_columns: bool = False  # whether MATLAB wrote it, and so flattens by columns
     steps: Steps | None = None  # if its first axis runs over numbered arrays
