@@ -174,7 +174,7 @@ def _checked(compiled: Compiled, request: Request, is_clamped: bool, has_limits:
     layers = [(layer.weight, layer.bias) for layer in compiled.layers]
     request.progress(f"checking the proof of {compiled.units:,} units")
     try:
-        shown = check_claim(layers, claim, compiled.proof.text())
+        shown = check_claim(layers, claim, compiled.proof.text)
     except Rejected as failure:
         raise UndecidedError(
             f"the checker rejects the network that was built: {failure}; please report this bug"
@@ -252,6 +252,6 @@ def _certified(
         rtol=request.rtol or None,
         atol=_atols(compiled, request) if request.rtol else 0.0,
         unit_bounds=compiled.unit_bounds,
-        proof=compiled.proof.text() if compiled.proof and not estimate else None,
+        proof=compiled.proof.text if compiled.proof and not estimate else None,
     )
     return Network(compiled.layers, certificate=certificate, outputs=_output_names(texts))

@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,7 @@ class Proof:
     def record(self) -> Record:
         return {**self.witness.record, **self.rest}
 
+    @cached_property
     def text(self) -> str:
         return json.dumps(self.record, separators=(",", ":"), allow_nan=False)
 
