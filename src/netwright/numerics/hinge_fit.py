@@ -22,6 +22,7 @@ _MOST = 500  # hinges that seem to be needed, at an error that falls with their 
 _ROUNDS, _MOVING = 8, 4
 _STEP = 2e-3  # of the differences that give the curvature
 _VERTICES, _SECTORS = 20_000, 256
+_ROUGH_SIZES = (6, 12, 24, 48)  # hinges, in the fits from which a size is estimated
 _OVERHEAD = 2e7  # of one step, in the operations by which work is counted
 
 Sampler = Callable[[Floats], Floats]
@@ -195,6 +196,14 @@ class _Problem:
                 break
         return min(fits, key=lambda each: each.miss)
 
+    def roughly_improved(self, rows: Floats) -> tuple[Floats, float]:
+        """The hinges after a few steps of plain least squares, and the L⁴ norm of their error."""
+        self._sample(len(rows))
+        damping = 10.0
+        for _ in range(3):
+            rows, damping = self._moved(rows, damping)
+        return rows, float(np.mean(self._solve(rows)[3] ** 4) ** 0.25)
+
     def _is_fan(self, count: int) -> bool:
         return self._apex is not None and len(self._apex) == 3 and count > 6
 
@@ -279,6 +288,34 @@ class _Problem:
         return rows[kept]
 
 
+def _less_plane(function: Sampler, points: Floats, tol: float) -> tuple[Sampler, Floats, float]:
+    """The function less its plane of least squares, scaled to order 1; the plane; the scale."""
+    values = function(points)
+    plane = np.linalg.lstsq(_lifted(points), values)[0]
+    scale = max(float(abs(values - _lifted(points) @ plane).max()), tol)
+    return lambda at: (function(at) - _lifted(at) @ plane) / scale, plane, scale
+
+
+def estimated_hinges(
+    function: Sampler, contains: Domain, points: Floats, tol: float, most: float
+) -> float:
+    """A low estimate of the hinges that `tol` takes, from a few small fits that are left rough.
+
+    The error falls at best with the square of the number, so a larger fit tends to raise the
+    estimate. None is made once that is past `most`.
+    """
+    scaled, _, scale = _less_plane(function, points, tol)
+    rows, estimate = np.empty((0, points.shape[1] + 1)), 0.0
+    with suppress(np.linalg.LinAlgError):
+        problem = _Problem(scaled, contains, points, tol / scale)
+        for size in _ROUGH_SIZES:
+            rows, error = problem.roughly_improved(problem.resized(rows, size - len(rows)))
+            estimate = size * math.sqrt(error * scale / tol)
+            if estimate <= size or (estimate > most and size > _ROUGH_SIZES[0]):
+                break
+    return estimate
+
+
 def fit_hinge_sum(
     function: Sampler, contains: Domain, points: Floats, tol: float, most: float, work: float
 ) -> list[HingeSum]:
@@ -287,13 +324,8 @@ def fit_hinge_sum(
     The domain is where `contains` holds, and any leading part of the `points` is spread over it.
     The search is given up once a sum of `most` hinges looks out of reach.
     """
-    values, found, failures = function(points), list[HingeSum](), 0
-    plane = np.linalg.lstsq(_lifted(points), values)[0]
-    scale = max(float(abs(values - _lifted(points) @ plane).max()), tol)
-
-    def scaled(at: Floats) -> Floats:
-        return (function(at) - _lifted(at) @ plane) / scale
-
+    (scaled, plane, scale), failures = _less_plane(function, points, tol), 0
+    found: list[HingeSum] = []
     with suppress(np.linalg.LinAlgError):
         problem = _Problem(scaled, contains, points, tol / scale)
         rows = problem.resized(np.empty((0, points.shape[1] + 1)), 1)
@@ -307,7 +339,7 @@ def fit_hinge_sum(
                 failures += excess > 1
                 share = 0.1 / 2**failures + (1 - found[-1].miss / tol) / 3
                 count = math.ceil(len(found[-1].rows) * share)
-                if failures > 3 or count >= len(found[-1].rows):
+                if failures > 3 or count >= len(found[-1].rows) or len(found[-1].rows) > 1.5 * most:
                     break
                 rows = problem.resized(found[-1].rows, -count)
             elif units < 1.3 * most and (units < 7 or units * excess**0.5 < min(2 * most, _MOST)):

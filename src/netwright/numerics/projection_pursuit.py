@@ -23,6 +23,7 @@ LOSS = 1.3  # a proof of the distance gives about this many times the largest mi
 _MOST_MISS, _LEAST_MISS = 0.25, 0.01  # the shares of the tolerance at which the misses are aimed
 _MAX_COLUMNS = 2800
 _PATIENT, _OVERTIME = 0.25, 1.8  # shares of the work, while no fit meets the tolerance
+_HOPELESS = 1.6  # times the hinges allowed; more directions seldom bring a fit down so far
 _OVERHEAD = 2e7  # of one solve, in the operations by which work is counted
 
 
@@ -79,10 +80,14 @@ class _Problem:
         """Each Iₖ."""
         return np.asarray(np.sqrt(abs(fit.series @ self._bends.T)) @ self._lengths)
 
+    def pieces(self, fit: RidgeSum, error: float) -> float:
+        """Those of polylines that together stay within `error` of the fit."""
+        return float((self.roughness(fit) ** (2 / 3)).sum() ** 1.5 / 4 / math.sqrt(error))
+
     def judged(self, fit: RidgeSum, misses: Floats) -> RidgeSum:
-        miss, total = float(abs(misses).max()), (self.roughness(fit) ** (2 / 3)).sum() ** 1.5
+        miss = float(abs(misses).max())
         left = self.tol - LOSS * miss
-        pieces = total / 4 / math.sqrt(left) if left > 0.15 * self.tol else math.inf
+        pieces = self.pieces(fit, left) if left > 0.15 * self.tol else math.inf
         return replace(fit, miss=miss, pieces=pieces)
 
     def checked(self, fit: RidgeSum) -> RidgeSum:
@@ -230,11 +235,12 @@ def _rank(fit: RidgeSum) -> tuple[float, float]:
 
 
 def fit_ridge_sum(
-    points: Floats, values: Floats, tol: float, degree: int, hints: Floats, work: float
+    points: Floats, values: Floats, tol: float, degree: int, hints: Floats, work: float, most: float
 ) -> RidgeSum | None:
     """The best fit to `values` at `points` (n, d) that is found in about `work` operations.
 
     Any leading part of the points must be spread well. `hints` (m, d) are likely directions.
+    The search is given up once a sum of `most` hinges looks out of reach.
     """
     d, random = points.shape[1], np.random.default_rng(0)
     affine = np.column_stack([np.ones(len(points)), points])
@@ -272,6 +278,8 @@ def fit_ridge_sum(
                 best.pieces == math.inf and (fit.miss < 0.95 * best.miss or count < 3)
             )
             best, stalls = min(best, fit, key=_rank), 0 if is_better else stalls + 1
+            if problem.pieces(best, problem.tol) - len(best.directions) > _HOPELESS * most:
+                return None
         if best.pieces == math.inf:
             return None
         while len(best.directions) > 1 and problem.work < work:  # drop the weakest, while that pays

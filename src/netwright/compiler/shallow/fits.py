@@ -34,7 +34,6 @@ _LEAST_PART = 0.1  # of that work, which any one term may take
 # distance from a plane.
 _FREE_UP_TO, _FINEST = {2: math.inf, 3: 80}, 2500
 _SLACK = {2: 0.025, 3: 0.07}  # the least share of the tolerance that is left for a direct proof
-_SMALL = 150  # units to beat, below which only ridge functions that are found quickly can do so
 _MAX_GENERATIONS = 200
 
 
@@ -76,15 +75,17 @@ def approximated(
 ) -> Surrogate | Free:
     """The way that takes fewer units, if that seems to be at most `most`.
 
+    That only decides when to give up, so a limit does not change what is found within it.
     The term may take a `part` of the work. Raises `OverBudget` if neither way is proved.
     """
     part, d, fit = max(part, _LEAST_PART), len(term.inputs), None
     if len(term.points) < 100:
         raise OverBudget
     if (degree := term.degree(tol / 10)) < math.inf:
-        work = part * _RIDGE_WORK * min(most / _SMALL, 1.0) ** 2
-        fit = fit_ridge_sum(term.points, term(term.points), tol, int(degree) + 1, term.hints, work)
+        samples, work = (term.points, term(term.points)), part * _RIDGE_WORK
+        fit = fit_ridge_sum(*samples, tol, int(degree) + 1, term.hints, work, most)
     units = fit.pieces - len(fit.directions) if fit else math.inf
+    likely = fit.pieces - len(fit.directions) / 2 if fit else math.inf  # pieces are whole numbers
     ways: list[Callable[[], Surrogate | Free | None]] = []
     if fit and units <= 1.1 * most:
         ways.append(partial(_surrogate, term, fit, tol, dtype, part))
@@ -92,7 +93,7 @@ def approximated(
     is_identity = fit is not None and len(fit.directions) <= 2 ** (d - 1) and fit.miss < tol / 12
     is_small = units <= _FREE_UP_TO.get(d, 0) and bulge(term.ranges, term.node) <= _FINEST * tol
     if d in _SLACK and not is_identity and (fit is None or is_small):
-        ways.insert(0, partial(_free, term, tol, dtype, part, min(units, most)))
+        ways.insert(0, partial(_free, term, tol, dtype, part, min(likely, most)))
     for way in ways:
         if found := way():
             return found

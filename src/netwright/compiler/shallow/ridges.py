@@ -24,35 +24,60 @@ from netwright.compiler.result import Compiled, OverBudget
 from netwright.compiler.shallow.fits import Free, Surrogate, approximated, linear, stored
 from netwright.compiler.shallow.plan import Curve
 from netwright.compiler.shallow.polylines import Line, Tube, estimated_pieces, shared_out
-from netwright.compiler.shallow.terms import bulge, plane_of, split, total
+from netwright.compiler.shallow.terms import Term, bulge, can_split, plane_of, split, total
 from netwright.compiler.witness import Proof, Witness, bisect_gap
 from netwright.formula.expr import Expr, add
 from netwright.network.network import Layer
 from netwright.network.rounding import storable
+from netwright.numerics.hinge_fit import estimated_hinges
 
 MAX_UNITS = 50_000
-_FEWEST, _COARSE = 6, 7.0  # units worth trying to beat; the most pieces of a coarse parabola
+# Unless depth 1 is asked for: the units worth trying to beat, and the most units and inputs tried.
+_FEWEST, _MOST_RIVAL, _MOST_INPUTS = 6, 300, 6
+_DOUBT = 0.9  # a rough fit may seem to need more hinges than a finished one takes
+_FEWEST_POINTS = 100
 _ATTEMPTS = 5
 _ROOM = 1 + 2.0**-16  # for the additions, and for a checker that rounds otherwise
 _NEGLIGIBLE = 1e-3  # the share of the tolerance that a plane may take, to save its unit
 
 
 def candidates(request: Request, to_beat: float) -> Iterator[Candidate]:
-    """Offered at depth 1, and at a tolerance so coarse that one layer may beat several.
+    """Offered at depth 1, and wherever rough fits show that one layer may beat several.
 
-    A parabola that bulges by b takes √(b/tolerance) pieces. Several variables take about 2 to 5
-    times as many, and more if the formula has fine detail.
+    A parabola that bulges by b takes √(b/tolerance) pieces, which soon rules out a fine tolerance.
     """
-    counts = [len(root.variables) for root in request.roots]
+    tols = dict(zip(request.roots, request.tols, strict=True))
+    counts, ranges = [len(root.variables) for root in tols], request.ranges
     is_only = request.depth == 1
-    if max(counts) <= 1 or not (is_only or (sum(counts) <= 6 and to_beat >= _FEWEST)):
+    is_rival = max(counts) <= _MOST_INPUTS and sum(counts) <= 2 * _MOST_INPUTS
+    if max(counts) <= 1 or not (is_only or (is_rival and to_beat >= _FEWEST)):
         return
-    pairs = zip(request.roots, request.tols, strict=True)
-    pieces = math.sqrt(max(bulge(request.ranges, root) / tol for root, tol in pairs))
-    most = min(to_beat, request.width or math.inf, MAX_UNITS)
-    units = pieces / 4 if is_only else 2 * pieces if pieces <= _COARSE else math.inf
+    pieces = math.sqrt(max(bulge(ranges, root) / tol for root, tol in tols.items()))
+    most = min(to_beat, request.width or math.inf, MAX_UNITS if is_only else _MOST_RIVAL)
+    units = pieces * (0.25 if is_only else 0.6)
+    if units <= most and not is_only:
+        if request.is_trial or not all(map(can_split, tols)):
+            return
+        hinges = 0.0
+        for root, tol in tols.items():
+            if hinges < most:
+                hinges += _estimated_hinges(Term(root, ranges), tol, most - hinges)
+        units = hinges
     if units <= most:
         yield Candidate(units, partial(compile_ridges, request, most))
+
+
+def _estimated_hinges(term: Term, tol: float, most: float) -> float:
+    """A low estimate. In one variable it is that of a parabola."""
+    if len(term.inputs) < 2:
+        return 0.6 * math.sqrt(bulge(term.ranges, term.node) / tol)
+    centre, radii = term.frame
+    points = np.random.default_rng(0).permutation(term.ranges.points_of(term.node).T - centre)
+    points = points[np.isfinite(term(points / radii))] / radii
+    if len(points) < _FEWEST_POINTS:
+        return math.inf
+    hinges = estimated_hinges(term, term.contains, points, tol, (most + 1) / _DOUBT)
+    return max(_DOUBT * hinges - 1, 0.0)
 
 
 def compile_ridges(request: Request, most: float = MAX_UNITS) -> Compiled:

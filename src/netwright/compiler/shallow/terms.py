@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -88,6 +89,13 @@ def _base(term: Expr) -> Expr | None:
     if len(term.variables) == 1:
         return next(node for node in walk([term]) if node.op == "var")
     return bases.pop() if len(bases) == 1 else None
+
+
+def can_split(root: Expr) -> bool:
+    """Whether each term has few variables, or is a function of one linear form."""
+    with suppress(OverBudget):
+        return all(len(node.variables) <= MAX_VARIABLES or _base(node) for node in _summands(root))
+    return False
 
 
 def bulge(ranges: Ranges, node: Expr) -> float:
