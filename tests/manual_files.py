@@ -58,7 +58,7 @@ def moving_step(path):
 
 def provide(command, page):
     """Make each file that `command` reads, unless an earlier snippet has."""
-    read = re.sub(r"(-o|--plot) \S+|#.*", "", command)
+    read = re.sub(r"(-o|--plot|--result) \S+|#.*", "", command)
     for name in re.findall(r"\b[a-z]\w*\.(?:onnx|csv|xlsx|npz|vnnlib|nwr)\b", read):
         path = Path(name)
         if path.exists():

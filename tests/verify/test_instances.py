@@ -180,6 +180,7 @@ def test_the_table_replaces_no_listed_file(cli, folder, name):
     [
         "a b.onnx,p.vnnlib,1.5\r\n\r\n",
         "\ufeffMy set\nonnx;vnnlib;timeout\na b.onnx;p.vnnlib;1,5\n",
+        "a b.onnx;p.vnnlib;1,5\n;;\n",
         ",timeout,property,network,expected\n0,1.5,p.vnnlib,a b.onnx,1\n",
         "# a remark\n\"[('f', 'a b.onnx')]\", p.vnnlib, 1.5,\n",
     ],
@@ -188,3 +189,12 @@ def test_lists_as_people_save_them(tmp_path, text):
     (tmp_path / "list.csv").write_bytes(text.encode())
     (row,) = read_instances(tmp_path / "list.csv")
     assert row[1:] == ("a b.onnx", "p.vnnlib", 1.5, None)
+
+
+def test_the_timeouts_share_one_decimal_mark(tmp_path):
+    def timeouts(*cells):
+        (tmp_path / "list.csv").write_text("".join(f'n.onnx,p.vnnlib,"{c}"\n' for c in cells))
+        return [row.error or row.timeout for row in read_instances(tmp_path / "list.csv")]
+
+    assert timeouts("1.200", "30,5") == timeouts("1,200", "30.5") == [1200, 30.5]
+    assert "'1,200' is unclear" in timeouts("1,200", "30")[0]

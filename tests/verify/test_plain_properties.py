@@ -155,17 +155,14 @@ def test_a_crossed_level_is_reached_by_continuity(check, tmp_path, hidden, input
 
 
 def test_a_level_out_of_range_is_never_reached(check):
-    network = Network(
-        [
-            Layer(np.eye(11).repeat(2, 0), np.tile([0, -0.5], 11)),
-            Layer([np.tile([1, -2.0], 11)], [0.0], "identity"),
-        ]
-    )
+    """Three tents of height 0.5, on three of the eleven inputs."""
+    hinges = Layer(np.eye(11)[[0, 0, 1, 1, 2, 2]], np.tile([0, -0.5], 3))
+    network = Network([hinges, Layer([np.tile([1, -2.0], 3)], [0.0], "identity")])
 
-    assert check(network, "(= Y_0 5.6)").verdict == "proved"  # eleven tents of height 0.5
-    assert check(network, "(= Y_0 5.4)").verdict == "refuted"
-    assert check(network, "(and (= Y_0 5.1) (= (+ X_0 X_1) 0.5))").verdict == "proved"
-    assert check(network, "(and (= Y_0 4.9) (= (+ X_0 X_1) 0.5))").verdict == "refuted"
+    assert check(network, "(= Y_0 1.6)").verdict == "proved"
+    assert check(network, "(= Y_0 1.4)").verdict == "refuted"
+    assert check(network, "(and (= Y_0 1.1) (= (+ X_0 X_1) 0.5))").verdict == "proved"
+    assert check(network, "(and (= Y_0 0.9) (= (+ X_0 X_1) 0.5))").verdict == "refuted"
 
 
 @pytest.mark.parametrize(

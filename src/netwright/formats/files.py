@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from netwright.formats.vnnlib.declarations import Signature
 
 _ARCHIVE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04", b"\x89HDF")
-_FLOAT_TYPES = {
+_FLOAT_TYPES: dict[int, str] = {
     onnx.TensorProto.FLOAT: "float32",
     onnx.TensorProto.DOUBLE: "float64",
     onnx.TensorProto.UNDEFINED: "float32",  # a map from labels to probabilities

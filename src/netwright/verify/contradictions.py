@@ -38,7 +38,7 @@ def plain_ranges(layers: Sequence[RelaxedLayer], box: Interval) -> Interval:
     """Enclose the outputs by interval arithmetic, which keeps ends such as a last ReLU's 0."""
     values = box[None]
     for layer in layers:
-        values = layer.activate(sharp_image(values, layer.weight, layer.bias))
+        values = layer.activate(sharp_image(values, layer.matrix, layer.bias))
     return values[0]
 
 

@@ -100,7 +100,7 @@ class Equalities:
 
     def _forward(self, points: Floats) -> tuple[Floats, list[Floats]]:
         """The left sides at each point, and what enters each layer."""
-        values, entering = points, []
+        values, entering = points, list[Floats]()
         for layer in self._layers:
             entering.append(values @ layer.weight.T + layer.bias)
             values = layer.sample(entering[-1])

@@ -63,7 +63,7 @@ def check_instance(
     """
     if not isinstance(onnx, str | os.PathLike):
         raise InputError("an instance names an ONNX file; give a network to check_property")
-    with sparing(map(os.fspath, (onnx, vnnlib))):
+    with sparing([os.fspath(onnx), os.fspath(vnnlib)]):
         network, clock = load(onnx), Clock(timeout)
         if result is not None:
             check_writable(result)
@@ -119,7 +119,7 @@ def check_batch(
     whole_number(seed, "the seed")
     if timeout is not None:
         Clock(timeout)  # refuses a bad one
-    folder, results, tasks = Path(instances).absolute().parent, [], []
+    folder, results, tasks = Path(instances).absolute().parent, list[InstanceResult](), []
     files = [os.fspath(instances)]
     for row in read_instances(instances):
         seconds = min(filter(None, [row.timeout, timeout]), default=DEFAULT_TIMEOUT)

@@ -24,7 +24,7 @@ from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, ceil_to, quiet
 
 BITS = 1024
-_STARTS, _TRIES = 16, 24
+_STARTS, _TRIES, _COORDINATES = 16, 24, 2048
 
 _RUNTIMES = (
     Runtime("library"),
@@ -44,7 +44,8 @@ def exact_outputs(network: Network, point: Sequence[Any]) -> list[Any]:
         values = [arb(x) for x in point]
         for layer in network.layers:
             sums = [arb(bias) for bias in layer.bias.tolist()]
-            rows, columns = np.nonzero(layer.weight * [not value.is_zero() for value in values])
+            is_live = np.array([not value.is_zero() for value in values], bool)
+            rows, columns = np.nonzero((layer.weight != 0) & is_live)
             weights = layer.weight[rows, columns].tolist()
             for row, column, weight in zip(rows.tolist(), columns.tolist(), weights, strict=True):
                 sums[row] += values[column] * weight
@@ -97,7 +98,8 @@ def climb(
     shares = np.where(on_face, shares.round(), shares)
     shares[-1] = 0.5
     points = np.clip(box.lo * (1 - shares) + box.hi * shares, box.lo, box.hi)
-    starts = points[np.argsort(-measured(points))[:_STARTS]]
+    count = min(_STARTS, 1 + _COORDINATES // size)  # random steps find little among many inputs
+    starts = points[np.argsort(-measured(points))[:count]]
     for radius in np.geomspace(0.3, 1e-7, 30):
         if time.monotonic() > deadline:
             break

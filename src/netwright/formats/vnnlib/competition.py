@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.errors import InputError
-from netwright.formats.tables.cells import decimal_mark, is_dashes, read_number
+from netwright.formats.tables.cells import DoubtfulMarkError, decimal_mark, is_dashes, read_number
 from netwright.formats.tables.layout import Row, Wanted, split_rows
 from netwright.formats.tables.reader import as_text, table_lines
 from netwright.formats.vnnlib.reader import MAX_BYTES, Property
@@ -61,7 +61,12 @@ def read_instances(path: str | os.PathLike[str]) -> list[Instance]:
     columns = _columns([cells for _, cells in rows[:first]], [cells for _, cells in rows[first:]])
     while first and read_number(_cell(rows[first - 1][1], columns[2]), ".") is not None:
         first -= 1  # it has a timeout, so it is an instance whose files have other names
-    return [_instance(row, columns, delimiter) for row in rows[first:]]
+    timeouts = [(line, _cell(cells, columns[2])) for line, cells in rows[first:]]
+    try:
+        mark = decimal_mark(timeouts, [], delimiter)
+    except DoubtfulMarkError:
+        mark = None
+    return [_instance(row, columns, mark) for row in rows[first:]]
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
@@ -100,7 +105,8 @@ def _columns(titles: Sequence[list[str]], rows: Sequence[list[str]]) -> tuple[in
     return onnx, vnnlib, max(onnx, vnnlib) + 1
 
 
-def _instance(row: Row, columns: tuple[int, int, int], delimiter: str) -> Instance:
+def _instance(row: Row, columns: tuple[int, int, int], mark: str | None) -> Instance:
+    """Without a decimal `mark`, a timeout such as 1,200 may mean two things, and is refused."""
     line, cells = row
     onnx, vnnlib, seconds = (_cell(cells, column) for column in columns)
     if len(networks := _PAIR.findall(onnx)) > 1:
@@ -111,12 +117,9 @@ def _instance(row: Row, columns: tuple[int, int, int], delimiter: str) -> Instan
         return Instance(line, onnx, vnnlib, error=f"the row lacks a file; {_FORM}")
     if not seconds:
         return Instance(line, onnx, vnnlib)
-    try:
-        timeout = read_number(seconds, decimal_mark([(line, seconds)], [], delimiter))
-    except InputError:  # 1,200 may be either
-        timeout = None
+    timeout = read_number(seconds, mark or ".") if mark or "," not in seconds else None
     if timeout is None or not 0 < timeout < math.inf:
-        error = f"the timeout {seconds!r:.40} is not plain; give a positive number of seconds"
+        error = f"the timeout {seconds!r:.40} is unclear; give a positive number, as in 116.5"
         return Instance(line, onnx, vnnlib, error=error)
     return Instance(line, onnx, vnnlib, timeout)
 
