@@ -19,6 +19,7 @@ from netwright.network.activations import ACTIVATIONS
 OPTIONS = ["-max_len=20000"]
 OPERATORS = [schema.name for schema in onnx.defs.get_all_schemas()]
 COMMON = ["Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "Pow", "Reshape", "Concat", "Cast", "Clip"]
+COMMON += ["Conv", "Pad", "MaxPool", "AveragePool", "ReduceMax"]
 
 
 def seeds(folder):
@@ -86,7 +87,7 @@ def read(data, folder):
     (folder / "input.onnx").write_bytes(data)
     network = files.load(folder / "input.onnx")
     repr(network)
-    (folder / "again.onnx").write_bytes(files.to_model(network).SerializeToString())
+    files.save(network, folder / "again.onnx")
     try:
         files.load(folder / "again.onnx")
     except netwright.InputError as error:

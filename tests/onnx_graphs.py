@@ -5,6 +5,13 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from netwright.formats.onnx.writer import to_chunks
+
+
+def to_model(network):
+    """The model that `save` writes."""
+    return onnx.load_model_from_string(b"".join(to_chunks(network)))
+
 
 class Graph:
     """Collects nodes; an operand that is not a name becomes a stored tensor."""

@@ -14,11 +14,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx_graphs import to_model
 
 import netwright
 from netwright import checker
 from netwright.checker import __main__ as command, claim as claims, files
-from netwright.formats.onnx.writer import to_model
 
 FOLDER = Path(checker.__file__).parent
 REQUESTS = {

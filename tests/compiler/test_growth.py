@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from _cases import probing_points
+from onnx_graphs import to_model
 
 import netwright
 from netwright.checker.claim import Claim, check_claim
@@ -15,7 +16,6 @@ from netwright.checker.intervals import exact
 from netwright.circuit.assembly import assemble
 from netwright.circuit.layout import TooDense, density
 from netwright.compiler.deep import build
-from netwright.formats.onnx.writer import to_model
 from netwright.network.network import Layer, Network
 
 UNIT = (0, 1)
@@ -127,6 +127,7 @@ def test_a_file_written_in_pieces_has_the_bytes_that_protobuf_gives(tmp_path, dt
 
     expected = to_model(network).SerializeToString(deterministic=True)
     assert (tmp_path / "f.onnx").read_bytes() == expected
+    np.testing.assert_array_equal(netwright.load(tmp_path / "f.onnx").layers[0].weight, weight)
 
 
 def test_progress_names_each_step_and_the_search_for_advice():

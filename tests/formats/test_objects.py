@@ -120,7 +120,7 @@ def fitted(*steps):
     ("make", "message"),
     [
         (lambda: 3, "not int"),
-        (lambda: nn.Sequential(nn.Linear(1, 1), nn.GELU()), r"GELU \(model\[1\]\) is not supp"),
+        (lambda: nn.Sequential(nn.Linear(1, 1), nn.Mish()), r"Mish \(model\[1\]\) is not supp"),
         (lambda: Residual(nn.Linear(1, 1)), "Residual.*not supported"),
         (lambda: nn.Sequential(nn.ReLU()), "no Linear"),
         (lambda: nn.Sequential(nn.Linear(1, 2), nn.Linear(3, 1)), "do not fit"),
@@ -131,7 +131,6 @@ def fitted(*steps):
         (hooked, "hooks"),
         (diverged, r"model\[0\]\): its bias holds NaN"),
         (regressor, "not fitted"),
-        (lambda: fitted(regressor(kind=MLPClassifier)), "MLPClassifier is not supported"),
         (lambda: fitted(preprocessing.PolynomialFeatures(), regressor()), "PolynomialFeatures"),
         (lambda: fitted(SimpleImputer(missing_values=0), regressor()), "SimpleImputer is not"),
         (lambda: fitted(preprocessing.FunctionTransformer(abs), Ridge()), "FunctionTransformer is"),

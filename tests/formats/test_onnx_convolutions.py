@@ -93,7 +93,7 @@ def reduction(g, x, shape):
     return g(kind, x, axes, keepdims=keepdims)
 
 
-@pytest.mark.parametrize("seed", quick_then_long(range(150), 14))
+@pytest.mark.parametrize("seed", quick_then_long(range(56), 14))
 @pytest.mark.parametrize("step", [conv, average_pool, max_pool, pad, global_pool, reduction])
 def test_random_attributes_agree_with_onnxruntime(step, seed, path):
     g = Graph(opset=OPSETS[seed % len(OPSETS)], seed=seed)

@@ -20,7 +20,7 @@ def path(tmp_path):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda g: g("Softmax", g.input(1, 2)), r"Softmax \(node 'n0'\) is not a supported"),
+        (lambda g: g("Floor", g.input(1, 2)), r"Floor \(node 'n0'\) is not a supported"),
         (lambda g: g("Relu", g.input(1, 2), domain="mine"), r"mine\.Relu \(node 'n0'\)"),
         (lambda g: g("Mul", g.input(1, 2), g.input(1, 2)), r"Mul \(node 'n0'\): it multiplies"),
         (lambda g: g("MatMul", g.input(1, 2), g.input(2, 2)), "depends on the input"),

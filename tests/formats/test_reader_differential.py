@@ -14,13 +14,14 @@ from long_run import quick_then_long
 from onnx_graphs import Graph
 
 from netwright import InputError, load
-from netwright.formats.onnx import arithmetic, convolutions, reductions, shapes
+from netwright.formats.onnx import arithmetic, convolutions, machine_learning, reductions, shapes
 from netwright.network.source import Runtime
 from netwright.rigor.interval import Interval
 from netwright.verify.bounds.deviation import folding_error
 
 POINTS, WIDTH = 4, 2
 SEEDS = range(300)
+ML = {"domain": "ai.onnx.ml"}
 mp = mpmath.mp.clone()
 mp.prec = 4000
 exact = np.vectorize(lambda value: mp.mpf(float(value)), otypes=[object])
@@ -33,6 +34,7 @@ def each(function):
 CURVES = {
     "tanh": each(mp.tanh),
     "sigmoid": each(lambda z: (1 + mp.tanh(z / 2)) / 2),
+    "erf": each(mp.erf),
     "sin": each(mp.sin),
     "cos": each(mp.cos),
     "softplus": each(lambda z: max(z, 0) + mp.log1p(mp.exp(-min(abs(z), 10**4)))),
@@ -98,10 +100,14 @@ class Case:
             return g("Expand", y, g("Shape", x)), np.tile(values[:, None], n)
 
         def sliding(kind, mode):
-            """Windows of three values over a padded row."""
+            """Windows of three values over a padded row.
+
+            A maximum rounds relative to its largest entrant, so its padding is never tiny.
+            """
             pads = [0, 0, 1] * 2
-            row = g("Pad", g("Unsqueeze", x, [1]), pads, c[0], mode=mode)
-            options = {"constant_values": ce[0]} if mode == "constant" else {}
+            value = np.copysign(max(abs(c[0]), 0.5), c[0]) if kind == "MaxPool" else c[0]
+            row = g("Pad", g("Unsqueeze", x, [1]), pads, value, mode=mode)
+            options = {"constant_values": mp.mpf(float(value))} if mode == "constant" else {}
             wide = np.pad(v, [(0, 0), (1, 1)], mode, **options)
             patches, kernel = np.stack([wide[:, :3], wide[:, 1:]], axis=1), self.constant(3)
             if kind == "Conv":
@@ -153,6 +159,13 @@ class Case:
         if g.dtype == np.float32:  # onnxruntime has these in no other type
             steps += [
                 convolution,
+                lambda: (g("Erf", x), CURVES["erf"](v)),
+                lambda: (g("ArrayFeatureExtractor", x, [1, 0], **ML), v[:, ::-1]),
+                lambda: (g("Binarizer", x, threshold=alpha, **ML), CURVES["step"](v - alpha)),
+                lambda: (
+                    g("LinearRegressor", x, coefficients=w.ravel(), intercepts=b, targets=n, **ML),
+                    v @ we.T + be,
+                ),
                 lambda: sliding("Conv", mode),
                 lambda: sliding("AveragePool", mode),
                 lambda: reduced("GlobalMaxPool", v.max(1)),
@@ -165,7 +178,7 @@ class Case:
                 lambda: (g("LeakyRelu", x, alpha=alpha), np.where(v < 0, v * alpha, v)),
                 lambda: (g("PRelu", x, c), np.where(v < 0, v * ce, v)),
                 lambda: (
-                    g("Scaler", x, offset=s, scale=t, domain="ai.onnx.ml"),
+                    g("Scaler", x, offset=s, scale=t, **ML),
                     (v - exact(s)) * exact(t),
                 ),
             ]
@@ -231,6 +244,7 @@ def test_what_is_read_is_the_function_in_the_file(first, tmp_path):
 
 
 def test_the_graphs_use_every_operator():
-    used = {node.op_type for seed in SEEDS[:200] for node in Case(seed).g.nodes}
-    names = {k for each in (arithmetic, convolutions, reductions, shapes) for k in each.OPERATORS}
-    assert used == {name.split(".")[-1] for name in names}
+    used = {node.op_type for seed in SEEDS for node in Case(seed).g.nodes}
+    tables = arithmetic, convolutions, machine_learning, reductions, shapes
+    names = {name.split(".")[-1] for each in tables for name in each.OPERATORS}
+    assert used == names - {"Imputer", "ZipMap"}  # which change nothing

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from onnx_graphs import to_model
 
 import netwright
 import netwright.constructions
 from netwright import InputError, Layer, Network
-from netwright.formats.onnx.writer import to_model
 from netwright.jit.machine import Processor
 from netwright.network.runtime import native
 from netwright.network.runtime.evaluation import Evaluator, run_in_slices

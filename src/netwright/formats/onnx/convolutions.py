@@ -158,7 +158,9 @@ def _max_pool(node: Node) -> Tensor:
 def _pad(node: Node) -> Tensor:
     """Negative pads crop, before anything is added."""
     x, mode = node[0], node.attributes.get("mode", b"constant").decode()
-    pads = node.integers(1, "pads" if "pads" in node.attributes else "paddings") or []
+    if node.opset < 2:  # its text and its example order the pads differently
+        raise InputError("it is ambiguous in opset 1; export the model with a later opset")
+    pads = node.integers(1, "pads") or []
     chosen = node.integers(3, "axes")
     chosen = list(range(x.ndim)) if chosen is None else chosen
     if mode not in ("constant", "edge", "reflect", "wrap"):
@@ -170,6 +172,8 @@ def _pad(node: Node) -> Tensor:
     if not np.isfinite(value):
         raise InputError(f"it pads with {value}; pad with a finite number")
     for axis, before, after in zip(chosen, pads, pads[len(chosen) :], strict=False):
+        if not (before or after):
+            continue
         kept = np.arange(max(-before, 0), x.shape[axis] + min(after, 0))
         widths = max(before, 0), max(after, 0)
         if not len(kept):

@@ -19,7 +19,7 @@ from netwright.formats.symbolic.signals import Tensor, is_signal
 _DOMAIN = "ai.onnx.ml"
 _LABELLERS = ("ArgMax", "Binarizer", "LinearClassifier")
 _NO_LABEL = (TensorProto.UNDEFINED, TensorProto.FLOAT, TensorProto.DOUBLE)
-_TRANSFORMS = {b"LOGISTIC": ("Sigmoid", {}), b"SOFTMAX": ("Softmax", {"axis": 1})}
+_TRANSFORMS = {b"LOGISTIC": "Sigmoid", b"SOFTMAX": "Softmax"}
 
 GIVE_FLOAT32 = (f"{_DOMAIN}.Scaler", f"{_DOMAIN}.LinearRegressor")  # whatever type they take
 
@@ -52,14 +52,12 @@ def _as_regressor(graph: onnx.GraphProto, node: onnx.NodeProto) -> set[str]:
     labels = (each for name, each in attributes.items() if name.startswith("classlabels"))
     classes = sum(len(each.ints) + len(each.strings) for each in labels)
     transform = attributes.get("post_transform", onnx.AttributeProto())
-    operator, options = _TRANSFORMS.get(transform.s, ("Identity", {}))
+    operator = _TRANSFORMS.get(transform.s, "Identity")
     if transform.s in _TRANSFORMS:
         transform.s = b"NONE"
     node.op_type, node.output[:] = "LinearRegressor", [sums]
     node.attribute.append(helper.make_attribute("targets", classes))
-    graph.node.append(
-        helper.make_node(operator, [sums], [scores], node.name, None, None, **options)
-    )
+    graph.node.append(helper.make_node(operator, [sums], [scores], node.name))
     graph.node.append(helper.make_node("ArgMax", [sums], [label], node.name))
     return {scores} if operator == "Softmax" else set()
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from netwright.errors import UnreachableError
 from netwright.formats.onnx import metadata
@@ -34,17 +34,8 @@ _LENGTH_DELIMITED = 2  # protobuf's wire type of messages and bytes
 _FIRST_OPSET = 7  # before it, operators broadcast by other rules
 
 
-def to_model(network: Network) -> onnx.ModelProto:
-    """Build a chain of named nodes from `input` (n, inputs) to `output`."""
-    model, chain = _without_constants(network)
-    model.graph.initializer.extend(
-        numpy_helper.from_array(v, k) for k, v in chain.constants.items()
-    )
-    return model
-
-
 def to_chunks(network: Network) -> list[Any]:
-    """The bytes of `to_model`, in pieces that share the network's memory.
+    """The file's bytes, in pieces that share the network's memory.
 
     Protobuf writes a message's fields in the order of their numbers, and would copy the weights
     three times on the way.

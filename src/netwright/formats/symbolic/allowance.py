@@ -42,6 +42,11 @@ class Allowance:
             )
 
     def foresee(self, count: int) -> None:
-        """Count weights that the layers will have, to refuse them before any work is done."""
+        """Count weights that the layers will have, to refuse them before any work is done.
+
+        Weights within the limit justify as much memory as they will take.
+        """
         self._foreseen += count
         self.check_weights(self._foreseen)
+        self._left += 8 * count
+        self._total += 8 * count

@@ -1,7 +1,7 @@
 """Blocks of units that may read any earlier units, and their arrangement as a chain of layers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -50,10 +50,10 @@ class Block(NamedTuple):
         """Whether the units are plain sums."""
         return self.name == "identity" and self.level > 0
 
-    @property
-    def size(self) -> int:
-        """The bytes that it holds."""
-        terms = sum(_bytes(term.weight) + _OBJECT_BYTES for term in self.terms)
+    def size(self, shared: Container[int]) -> int:
+        """The bytes that it holds, less the numbers of the terms whose `id` is in `shared`."""
+        own = (term for term in self.terms if id(term) not in shared)
+        terms = sum(_bytes(term.weight) for term in own) + _OBJECT_BYTES * len(self.terms)
         return terms + _bytes(self.bias) + _OBJECT_BYTES
 
 

@@ -69,6 +69,7 @@ class Wiring:
         self.is_rewritten = self.needs_float64 = False
         self.blocks: list[Block] = []
         self._starts = [0]
+        self._held: set[int] = set()  # the `id` of each term of the blocks
         allowance.check([batch, inputs], 2 * SIGNAL.itemsize)
         self._sizes = np.ones(inputs)
         first = self._make(Block([], Ball.of(np.zeros(inputs)), level=0))
@@ -321,14 +322,15 @@ class Wiring:
     def _parts(self, *signals: Tensor) -> Iterator[tuple[Ints, list[_Part]]]:
         """Split flat signals into groups of positions at which each stays within one block."""
         owners = np.array([self._owners(x) for x in signals])
-        order = np.lexsort(owners)
+        order = np.lexsort([signals[0]["unit"], *owners])  # a whole block then shares its weights
         cuts = np.flatnonzero(np.diff(owners[:, order]).any(axis=0)) + 1
         for where in np.split(order, cuts) if len(order) else []:
             pairs = zip(owners[:, where[0]], (x[where] for x in signals), strict=True)
             yield where, [_Part(self.blocks[k], x["unit"] - self._starts[k], x) for k, x in pairs]
 
     def _make(self, block: Block) -> Tensor:
-        self.allowance.spend(block.size)
+        self.allowance.spend(block.size(self._held))
+        self._held.update(id(term) for term in block.terms)
         start, end = self._starts[-1], self._starts[-1] + len(block.bias.middle)
         if end > len(self._sizes):
             self._sizes = np.resize(self._sizes, 2 * end)
