@@ -4,13 +4,14 @@ Each file ends in a checksum of its name, its contents and all that went into th
 fails it, or cannot be read, counts as absent.
 """
 
+import gc
 import hashlib
 import inspect
 import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,11 +34,13 @@ def compiling() -> Iterator[None]:
     """Say on a terminal why the program waits. Workers leave the terminal to their parent."""
     from multiprocessing import parent_process
 
-    if not (sys.stderr and sys.stderr.isatty()) or parent_process():
-        yield
-        return
-    with steps(delay=_QUIET_SECONDS) as show:
-        show("compiling a kernel, which later runs will find in the cache")
+    with ExitStack() as stack:
+        if gc.isenabled():  # Numba makes millions of objects, and nearly all of them stay in use
+            gc.disable()
+            stack.callback(gc.enable)
+        if sys.stderr and sys.stderr.isatty() and not parent_process():
+            show = stack.enter_context(steps(delay=_QUIET_SECONDS))
+            show("compiling a kernel, which later runs will find in the cache")
         yield
 
 

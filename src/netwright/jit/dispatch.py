@@ -14,6 +14,7 @@ from typing import Any, cast
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.types.misc import unliteral
 
 from netwright.jit import cache
 from netwright.jit.cache import Function
@@ -21,7 +22,10 @@ from netwright.jit.cache import Function
 
 def compiled(function: Function, **options: Any) -> Function:
     """Compile on first call, with strict arithmetic, without the GIL, and cached on disk."""
-    dispatcher = numba.njit(function, nogil=True, **({"no_cfunc_wrapper": True} | options))
+    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **options)
+    # Numba would compile a function again for each constant that a caller passes to it.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, named: template(tuple(map(unliteral, args)), named)
     with suppress(RuntimeError, OSError, ValueError):  # no cache folder can be written to
         dispatcher._cache = _Cache(function, options)
     return cast(Function, dispatcher)

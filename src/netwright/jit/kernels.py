@@ -88,17 +88,15 @@ class _Kernel(_Wrapper):
         return result.value
 
     def _code(self, kinds: tuple[Any, ...]) -> bytes:
-        """There is no lock for a fork to catch held. At worst, two threads compile the same."""
         function, target = self.__wrapped__, repr((kinds, machine.host()))
         name = f"{function.__module__}.{function.__name__}"
         name += f"-{hashlib.sha256(target.encode()).hexdigest()[:16]}.code"
         folder, stamp = cache.folder_for(function), cache.stamp_of(function, target)
         if folder and (code := cache.read(folder / name, stamp)):
             return code
-        with cache.compiling():
-            from netwright.jit.lowering import object_code
+        from netwright.jit.lowering import object_code
 
-            code = object_code(function, kinds)
+        code = bytes(object_code(function, kinds))
         if folder:
             with suppress(OSError):  # the next run will compile it again
                 cache.write(folder / name, stamp, code)

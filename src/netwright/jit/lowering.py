@@ -6,9 +6,9 @@ whole is linked, optimised and generated once. A named tuple is passed as a poin
 since Numba would otherwise pass hundreds of them in every call.
 """
 
-import gc
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -23,6 +23,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_getattr_generic, models, overload, register_model
 
+from netwright.jit.cache import compiling
 from netwright.jit.machine import host
 
 _WORD = ir.IntType(64)
@@ -110,7 +111,6 @@ class _Fields(AttributeTemplate):  # type: ignore[misc]
         return record.fields[name][0] if name in record.fields else None
 
 
-@lower_getattr_generic(_Record)
 def _field(context: Any, builder: Any, record: _Record, words: Any, name: Any) -> Any:
     kind, first = record.fields[name]
 
@@ -140,6 +140,9 @@ def _field(context: Any, builder: Any, record: _Record, words: Any, name: Any) -
         meminfo=None,
     )
     return array._getvalue()
+
+
+lower_getattr_generic(_Record)(_field)
 
 
 class _Unlinked(JITCodeLibrary):  # type: ignore[misc]
@@ -194,16 +197,12 @@ def intrinsic_type(typer: Callable[..., Any]) -> Any:
     return context.resolve_value_type(function)
 
 
-@global_compiler_lock
-def object_code(function: Any, kinds: Sequence[Any]) -> bytes:
+@global_compiler_lock  # type: ignore[untyped-decorator]
+@cache  # for the other threads that were waiting for the same code
+@compiling()
+def object_code(function: Any, kinds: tuple[Any, ...]) -> bytes:
     """An object file with `int32 run(int64 *words, int64 *result)`, which is 0 on success."""
-    was_collecting = gc.isenabled()
-    gc.disable()  # Numba makes millions of objects, and nearly all of them stay in use
-    try:
-        module = _linked(function, _Record(range(len(kinds)), kinds))
-    finally:
-        if was_collecting:
-            gc.enable()
+    module = _linked(function, _Record(range(len(kinds)), kinds))
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != "run":
             symbol.linkage = "internal"

@@ -34,7 +34,7 @@ _ARCSIN = (
     *(-9.669659398550623, 8.32498352944691, -4.438816692066939, 1.1264192878807509),
 )
 
-_inlined = partial(compiled, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_inlined = partial(compiled, forceinline=True, no_cpython_wrapper=True)
 
 
 @_inlined

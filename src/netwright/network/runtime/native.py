@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats, aligned_zeros
-from netwright.jit.machine import host, loaded
+from netwright.jit.machine import host as host, loaded
 from netwright.network.runtime.steps import Worker
 
 SCALARS = {4: "float", 8: "double"}

@@ -6,6 +6,7 @@ alternating signs (Brenier's transport-collapse), so a stray node harms only its
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,8 @@ from netwright.rom.grid import Grid, Space
 
 _NO_LENGTH = 1e-13
 MOST_TURNS = 4.0  # a wild map must not cost more than this many passes over the grid
+
+_inner = partial(compiled, no_cpython_wrapper=True)  # for kernels to call, and not Python
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def layout(grid: Space) -> tuple[Floats, bool, bool]:
     return np.array(breaks), grid.edges is not None, grid.periods[0] > 0
 
 
-@compiled
+@_inner
 def _located(places: Floats, breaks: Floats, size: int, periodic: bool) -> tuple[Floats, Ints]:
     """The nodes with those that continue the polyline, and how many breaks lie before each."""
     nodes = len(places)
@@ -95,7 +98,7 @@ def _located(places: Floats, breaks: Floats, size: int, periodic: bool) -> tuple
     return at, index
 
 
-@compiled
+@_inner
 def _segment(
     k: int, nodes: int, at: Floats, index: Ints, size: int, has_cells: bool, periodic: bool
 ) -> tuple[int, int, float, float, int, int]:
@@ -107,7 +110,7 @@ def _segment(
     return max(k - 1, 0), min(k, nodes - 1), low, high, max(first, 0), min(last, size)
 
 
-@compiled
+@_inner
 def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> tuple[Ints, Floats]:
     """Each overlap of a segment with a cell or a point.
 
@@ -116,8 +119,9 @@ def _pieces(places: Floats, breaks: Floats, has_cells: bool, periodic: bool) -> 
     """
     nodes, size = len(places), len(breaks) - has_cells
     at, index = _located(places, breaks, size, periodic)
-    count = len(at)
-    total = count + np.abs(index[1:] - index[:-1]).sum()
+    count = total = len(at)
+    for k in range(count - 1):
+        total += abs(index[k + 1] - index[k])
     links, numbers, found = np.empty((total, 3), np.int64), np.empty((total, 3)), 0
     for k in range(count - 1):
         left, right, low, high, first, last = _segment(
@@ -154,7 +158,9 @@ def rasterise(
     """(n, nodes) and (n, fields, nodes) to (n, fields, size)."""
     size, nodes = len(breaks) - has_cells, places.shape[1]
     out = np.zeros((len(places), values.shape[1], size))
-    middles = (breaks[1:] + breaks[:-1]) / 2 if has_cells else breaks
+    middles = np.empty(size)
+    for cell in range(size):
+        middles[cell] = (breaks[cell + 1] + breaks[cell]) / 2 if has_cells else breaks[cell]
     for i in range(len(places)):
         at, index = _located(places[i], breaks, size, periodic)
         for k in range(len(at) - 1):
@@ -213,20 +219,22 @@ def hat_matrix(
 ) -> tuple[Ints, Ints, Floats]:
     """`rasterise` as a CSR matrix: a row for each snapshot and cell, a column for each node."""
     size = len(breaks) - has_cells
-    starts = np.zeros(len(places) * size + 1, np.int32)
-    columns, weights = np.empty(0, np.int32), np.empty(0)
+    room = 0  # a segment meets at most one cell more than it passes breaks
+    for i in range(len(places)):
+        index = _located(places[i], breaks, size, periodic)[1]
+        for k in range(len(index) - 1):
+            room += 2 * (abs(index[k + 1] - index[k]) + 1)
+    starts, free = np.empty(len(places) * size + 1, np.int32), np.empty(size, np.int32)
+    columns, weights, starts[0] = np.empty(room, np.int32), np.empty(room), 0
     for i in range(len(places)):
         links, numbers = _pieces(places[i], breaks, has_cells, periodic)
-        ends = starts[i * size : (i + 1) * size + 1]
-        for j in range(len(links)):
-            ends[links[j, 0] + 1] += 2
         for cell in range(size):
-            ends[cell + 1] += ends[cell]
-        if ends[size] > len(columns):
-            more = (len(places) - i) * (2 * len(links) + 64)
-            columns = np.concatenate((columns, np.empty(more, np.int32)))
-            weights = np.concatenate((weights, np.empty(more)))
-        free = ends.copy()
+            free[cell] = 0
+        for j in range(len(links)):
+            free[links[j, 0]] += 2
+        for cell in range(size):
+            row = i * size + cell
+            starts[row + 1], free[cell] = starts[row] + free[cell], starts[row]
         for j in range(len(links)):
             slot = free[links[j, 0]]
             free[links[j, 0]] += 2

@@ -18,7 +18,8 @@ POSE = 3  # a map starts with its centre and its angle
 Four = tuple[float, float, float, float]
 
 _SIXTH = 1 / 6  # a product is faster than a quotient
-_inlined = partial(compiled, forceinline=True)
+_inner = partial(compiled, no_cpython_wrapper=True)  # for kernels to call, and not Python
+_inlined = partial(_inner, forceinline=True)
 
 
 @cache
@@ -97,6 +98,7 @@ class WarpedSpline(AffinePart):
         for pose, own in zip(affine(coefficients, self.maps), amplitudes, strict=True):
             view = chart.view(pose, grid)
             columns = np.empty((len(pose) + len(own), self.templates.shape[2], len(view.rows)))
+            columns[:2] = 0.0
             _template_derivatives(self._contiguous, own, chart.window, view.reference, columns)
             _map_derivatives(pose, chart.scale, chart.degree, view.z, columns)
             yield view.rows, columns
@@ -141,15 +143,18 @@ class WarpedSpline(AffinePart):
         return np.array(self.templates, order="C")
 
 
-@compiled
+@_inner
 def _polynomial(pose: Floats, degree: int, axis: int, dx: int, dy: int, z: Floats) -> Floats:
     """S(z) on one `axis`, or its derivative if `dx` or `dy` is 1. By Horner's rule, in both."""
     x, y = z[0], z[1]
-    total, inner = np.zeros(len(x)), np.zeros(len(x))
+    total, inner = np.empty(len(x)), np.empty(len(x))
+    for i in range(len(x)):
+        total[i] = inner[i] = 0.0
     for a in range(degree, dx - 1, -1):
         for b in range(degree - a, dy - 1, -1):
             term = (a + b) * (a + b + 1) // 2 - 1 + b
-            value = pose[POSE + 2 * term + axis] * a**dx * b**dy if a + b else 0.0
+            value = pose[POSE + 2 * term + axis] if a + b else 0.0
+            value = value * (a if dx else 1) * (b if dy else 1)
             for i in range(len(x)):
                 inner[i] = inner[i] * y[i] + value
         for i in range(len(x)):
@@ -157,11 +162,20 @@ def _polynomial(pose: Floats, degree: int, axis: int, dx: int, dy: int, z: Float
     return total
 
 
+@_inner
+def _first_columns(z: Floats, count: int) -> Floats:
+    """A copy, which Numba compiles sooner than that of a slice."""
+    out = np.empty((2, count))
+    for i in range(count):
+        out[0, i], out[1, i] = z[0, i], z[1, i]
+    return out
+
+
 @compiled
 def _view(
     points: Floats, periods: Floats, pose: Floats, scale: float, degree: int, window: Floats
 ) -> tuple[Ints, Floats, Floats]:
-    rows, z, found = np.empty(len(points), np.int64), np.empty((2, len(points))), 0
+    rows, inside, found = np.empty(len(points), np.int64), np.empty((2, len(points))), 0
     cos, sin = np.cos(pose[2]) / scale, np.sin(pose[2]) / scale
     centre_x, centre_y, period_x, period_y = pose[0], pose[1], periods[0], periods[1]
     for row in range(len(points)):
@@ -172,9 +186,9 @@ def _view(
             y -= period_y * np.rint(y / period_y)
         x, y = x * cos + y * sin, y * cos - x * sin
         if x * x + y * y <= 1:
-            rows[found], z[0, found], z[1, found] = row, x, y
+            rows[found], inside[0, found], inside[1, found] = row, x, y
             found += 1
-    z = z[:, :found].copy()
+    z = _first_columns(inside, found)
     first, second = _polynomial(pose, degree, 0, 0, 0, z), _polynomial(pose, degree, 1, 0, 0, z)
     reference, kept = np.empty((found, 2)), 0
     for i in range(found):
@@ -182,7 +196,7 @@ def _view(
             rows[kept], z[0, kept], z[1, kept] = rows[i], z[0, i], z[1, i]
             reference[kept, 0], reference[kept, 1] = first[i], second[i]
             kept += 1
-    return rows[:kept], z[:, :kept].copy(), reference[:kept]
+    return rows[:kept], _first_columns(z, kept), reference[:kept]
 
 
 @_inlined
@@ -242,11 +256,10 @@ def _sample(
 def _template_derivatives(
     templates: Floats, amplitudes: Floats, window: Floats, reference: Floats, columns: Floats
 ) -> None:
-    """Put the slopes along the axes of S in the first two `columns`, and the modes in the last."""
+    """Add the slopes along the axes of S to the first two `columns`; put the modes in the last."""
     height, width, fields, modes = templates.shape
     table, stride = templates.ravel(), fields * modes
     rate_x, rate_y = knot_rates(window, height, width)
-    columns[:2] = 0.0
     for f in range(fields):
         for m in range(modes):
             first, second, mode = columns[0, f], columns[1, f], columns[len(columns) - modes + m, f]

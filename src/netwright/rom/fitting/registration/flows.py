@@ -133,7 +133,8 @@ def _sample(
 ) -> None:
     """The lengths of the tuples are known when this is compiled, which unrolls the inner loops."""
     dimensions, taps = len(shape), len(stencil)
-    weights = np.ones((3, 4), out.dtype)
+    weights = np.empty((3, 4), out.dtype)
+    weights[0, 0] = weights[1, 0] = 1.0  # of the axes that a grid lacks
     row = shape[dimensions - 1]
     plane = row * shape[max(dimensions - 2, 0)]
     for k in range(len(rows)):
