@@ -195,7 +195,7 @@ def test_unclear_columns_are_refused(cli, tmp_path, more, words):
         ("relu", ["--inputs", 2, "--outputs", 0], "outputs must be"),
         ("polynomial", ["--inputs", 2], "write the polynomial"),
         ("z-z+1", ["--inputs", 2], "constant"),
-        *[(name, ["--inputs", 2], "unknown") for name in ("gelu", "sin(z)", "z^65", "1/z", "")],
+        *[(name, ["--inputs", 2], "unknown") for name in ("mish", "sin(z)", "z^65", "1/z", "")],
     ],
 )
 def test_bad_input(cli, name, more, words):

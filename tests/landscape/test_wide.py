@@ -262,7 +262,7 @@ NET = random_network(3, 4, outputs=2)
     [
         (lambda: random_network(3, 0), InputError, "width"),
         (lambda: random_network(3, [10**6] * 2), InputError, "fewer units"),
-        (lambda: random_network(3, 4, "gelu"), InputError, "unknown activation"),
+        (lambda: random_network(3, 4, "mish"), InputError, "unknown activation"),
         (lambda: tangent_kernel(NET, X[:, :2]), InputError, "column"),
         (lambda: tangent_kernel(NET, np.zeros((3000, 3))), InputError, "5,000"),
         (lambda: tangent_kernel(NET, X, bias=-1), InputError, "bias"),

@@ -10,13 +10,14 @@ import shutil
 import subprocess
 from copy import deepcopy
 from dataclasses import replace
+from itertools import pairwise
 
 import mpmath
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from flint import arb
+from flint import arb, arb_series
 from numpy.polynomial.polynomial import polyval
 from onnx_graphs import Graph, assert_agrees
 
@@ -27,7 +28,15 @@ from netwright.circuit import algebra
 from netwright.convert.activation import convert
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
-from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial, Smooth, Step
+from netwright.network.activations import (
+    ACTIVATIONS,
+    TURN_RADIUS,
+    Hinge,
+    Polynomial,
+    Ramp,
+    Smooth,
+    Step,
+)
 from netwright.network.layer import activate, derivative
 from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
@@ -163,6 +172,40 @@ def test_its_shape_and_enclosures_hold_on_ranges_of_every_size(row):
     assert whole.lo[0] <= values.min() <= values.max() <= whole.hi[0]
 
 
+SERIES = {
+    "gelu": lambda z: z * (-z / arb(2).sqrt()).erfc() / 2,
+    "gelu_tanh": lambda z: (
+        z / (1 + (-(8 / arb.pi()).sqrt() * (z + z * z * z * 44715 / 10**6)).exp())
+    ),
+    "silu": lambda z: z / (1 + (-z).exp()),
+}
+
+
+@pytest.mark.parametrize("order", range(3))
+@pytest.mark.parametrize("name", SERIES)
+def test_a_ramp_has_no_other_turning_points(name, order):
+    """Arb proves it on [-8, 0]. Further left the highest power of z rules each derivative.
+
+    As σ(z) - σ(-z) = z, the turns of σ′ and σ″ are symmetric, and σ′(z) = 1 - σ′(-z) > 0 for z > 0.
+    """
+    turns = ACTIVATIONS[name].turns[order]
+    assert {n for n, row in ACTIVATIONS.items() if isinstance(row, Ramp)} == {*SERIES, "elu"}
+    assert turns == tuple(sorted(-turn for turn in turns)) if order else max(turns) < 0
+    left = [turn for turn in turns if turn <= 0]
+    starts, ends = [-8.0, *(t + TURN_RADIUS / 2 for t in left)], [t - TURN_RADIUS / 2 for t in left]
+    cuts = [np.linspace(lo, hi, 40) for lo, hi in zip(starts, [*ends, 0], strict=True) if lo < hi]
+    cells = [cell for each in cuts for cell in pairwise(each.tolist())]
+    with precision():
+        while cells:
+            lo, hi = cells.pop()
+            cell, middle = arb(lo).union(hi), (lo + hi) / 2
+            at, over = (SERIES[name](arb_series([x, 1], prec=5)) for x in (arb(middle), cell))
+            change = at[order + 1] + (order + 2) * over[order + 2] * (cell - middle)
+            if not (change > 0 or change < 0):
+                assert lo < middle < hi
+                cells += [(lo, middle), (middle, hi)]
+
+
 @pytest.mark.parametrize("name", [n for n, row in ACTIVATIONS.items() if isinstance(row, Smooth)])
 def test_a_smooth_row_is_its_formula_and_its_operator(tmp_path, name):
     row, z = ACTIVATIONS[name], np.linspace(-30, 30, 601)
@@ -266,6 +309,10 @@ def test_enclosures_and_lines_hold_on_ranges_of_every_size(name):
 
     for found, bounds in ((values, link.activate(cells)), (slopes, link.derivative(cells))):
         assert ((bounds.lo - noise <= found) & (found <= bounds.hi + noise)).all()
+    assert (lines.low_slope * z + lines.low - noise <= values).all()
+    assert (values <= lines.high_slope * z + lines.high + noise).all()
+    lines, z = link.of_units(np.zeros(300, int)).three_lines(cells[:, 0]), z[:, None, :, 0]
+    values, noise = values[:, None, :, 0], noise[:, None, :, 0]
     assert (lines.low_slope * z + lines.low - noise <= values).all()
     assert (values <= lines.high_slope * z + lines.high + noise).all()
 

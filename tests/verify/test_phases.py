@@ -14,7 +14,8 @@ from netwright import InputError, Layer, Network
 from netwright.formats.vnnlib import Condition
 from netwright.rigor.interval import Interval
 from netwright.verify import phases as program
-from netwright.verify.phases import Goal, phase_search
+from netwright.verify.goals import Goal
+from netwright.verify.phases import PhaseSearch
 
 
 def _condition(outputs, inputs=(), constant=0):
@@ -75,14 +76,14 @@ def _problem(seed):
 @pytest.mark.parametrize("seed", quick_then_long(range(16), 6))
 def test_agrees_with_enumerating_the_phases(seed, monkeypatch):
     network, box, clauses = _problem(seed)
-    assert -1e-4 - 1e-7 <= phase_search(network, box, clauses(-1e-4), inf).upper < 0
-    found = phase_search(network, box, clauses(1e-4), inf)
+    assert -1e-4 - 1e-7 <= PhaseSearch(network, box, clauses(-1e-4)).run(inf).upper < 0
+    found = PhaseSearch(network, box, clauses(1e-4)).run(inf)
     assert found.upper >= 1e-4 - 1e-7
     assert np.all(abs(found.point) <= 1)
     assert max(_margin(network, found.point, clause) for clause in clauses(1e-4)) > 0
     # With no local search to end it early, the tree must still keep the maximum.
     monkeypatch.setattr(Goal, "climb", lambda *_: (-inf, box.middle))
-    assert phase_search(network, box, clauses(1e-4), inf).upper == pytest.approx(1e-4, abs=1e-7)
+    assert PhaseSearch(network, box, clauses(1e-4)).run(inf).upper == pytest.approx(1e-4, abs=1e-7)
 
 
 @pytest.mark.parametrize("lie", ["infeasible", "duals"])
@@ -100,7 +101,7 @@ def test_a_wrong_solver_proves_nothing(lie, monkeypatch):
 
     monkeypatch.setattr(program, "linprog", solver)
     monkeypatch.setattr(Goal, "climb", lambda *_: (-inf, box.middle))
-    assert phase_search(network, box, clauses(1e-3), inf).upper >= 1e-3 - 1e-7
+    assert PhaseSearch(network, box, clauses(1e-3)).run(inf).upper >= 1e-3 - 1e-7
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -117,13 +118,13 @@ def test_the_dual_bound_is_rounded_up(seed):
 def test_edge_cases():
     network = Network([Layer([[1.0], [-1.0]], [0.0, 0.0]), Layer([[1.0, 1.0]], [0.0], "identity")])
     box, touching = Interval([-1.0], [1.0]), [[_condition([-1])]]
-    assert 0 <= phase_search(network, box, touching, inf).upper < 1e-12
-    assert phase_search(network, box, touching * 3, -inf).upper >= 0
-    assert phase_search(network, box, [], inf).upper == -inf
-    assert phase_search(network, box, [[]], inf).seen == inf
-    assert phase_search(network, box, [[_condition([1])]], inf).seen == pytest.approx(1)
+    assert 0 <= PhaseSearch(network, box, touching).run(inf).upper < 1e-12
+    assert PhaseSearch(network, box, touching * 3).run(-inf).upper >= 0
+    assert PhaseSearch(network, box, []).run(inf).upper == -inf
+    assert PhaseSearch(network, box, [[]]).run(inf).seen == inf
+    assert PhaseSearch(network, box, [[_condition([1])]]).run(inf).seen == pytest.approx(1)
     with pytest.raises(InputError, match="piecewise linear"):
-        phase_search(Network([Layer([[1.0]], [0.0], "tanh")]), box, touching, inf)
+        PhaseSearch(Network([Layer([[1.0]], [0.0], "tanh")]), box, touching).run(inf)
 
 
 def test_robustness_of_a_published_classifier(shared):
@@ -131,6 +132,6 @@ def test_robustness_of_a_published_classifier(shared):
     point = np.random.default_rng(0).random(784)
     label, rows = network([point]).argmax(), np.eye(10)
     clauses = [[_condition(rows[k] - rows[label])] for k in range(10) if k != label]
-    assert phase_search(network, Interval(point).widen(1e-4), clauses, inf).upper < 0
-    found = phase_search(network, Interval(point).widen(0.5), clauses, inf)
+    assert PhaseSearch(network, Interval(point).widen(1e-4), clauses).run(inf).upper < 0
+    found = PhaseSearch(network, Interval(point).widen(0.5), clauses).run(inf)
     assert network([found.point]).argmax() != label

@@ -30,6 +30,7 @@ _TORCH_METHODS = ("__call__", "_wrapped_call_impl", "_call_impl", "forward")
 _SKLEARN_METHODS = (
     "predict",
     "_predict",
+    "predict_proba",
     "_forward_pass_fast",
     "_decision_function",
     "transform",
@@ -221,17 +222,17 @@ def _is_sklearn(step: Any, module: str, *names: str) -> bool:
 def _from_sklearn(model: Any) -> Network:
     *transformers, last = list(_sklearn_steps(model)) or [model]
     is_linear = _is_sklearn(last, "linear_model", *_LINEAR_MODELS)
-    if not (is_linear or _is_sklearn(last, "neural_network", "MLPRegressor")):
+    if not (is_linear or _is_sklearn(last, "neural_network", "MLPRegressor", "MLPClassifier")):
         raise InputError(
-            f"{type(last).__name__} is not supported; pass an MLPRegressor or a linear regression, "
-            f"or export the model with skl2onnx"
+            f"{type(last).__name__} is not supported; pass an MLPRegressor, an MLPClassifier or a "
+            f"linear regression, or export the model with skl2onnx"
         )
     if not hasattr(last, "n_features_in_"):
         raise InputError("it is not fitted; call fit first")
     steps = [step for each in transformers for step in _transformer_steps(each)]
     if is_linear:
         weights, biases = [np.atleast_2d(last.coef_).T], [last.intercept_]
-    elif last.out_activation_ == "identity":
+    elif last.out_activation_ in ("identity", "logistic", "softmax"):
         weights, biases = last.coefs_, last.intercepts_
     else:
         raise InputError(
@@ -244,7 +245,13 @@ def _from_sklearn(model: Any) -> Network:
         steps.append(_Step("dense", (_finite(weight, f"coefs_[{k}]").T,)))
         steps.append(_Step("affine", (1.0, _finite(bias, f"intercepts_[{k}]"))))
     first = next(each for each in [*transformers, last] if hasattr(each, "n_features_in_"))
-    network = _network(steps, first.n_features_in_, weights[0].dtype)
+    ending = getattr(last, "out_activation_", None)
+    if ending == "logistic":
+        steps.append(_Step("activate", ("sigmoid",)))
+        if last.n_outputs_ == 1:  # as in predict_proba, the first class gets 1 - p
+            steps.append(_Step("join", (([0], [_Step("affine", (-1.0, 1.0))]), ([0], []))))
+    softmax = ending if ending == "softmax" else None
+    network = _ending_in(softmax, steps, first.n_features_in_, weights[0].dtype)
     return replace(network, inputs=tuple(getattr(first, "feature_names_in_", ())))
 
 

@@ -3,6 +3,8 @@
 Products are taken in plain floating point, and widened by `dot_error`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from netwright.arrays import Floats
@@ -14,17 +16,20 @@ _FEW = 200_000  # products, up to which each may be rounded on its own
 
 
 @quiet
-def image(x: Interval, weight: Floats, bias: Floats | float = 0.0) -> Interval:
-    """Enclose x @ weight.T + bias."""
-    plus, minus = np.maximum(weight, 0.0).T, np.minimum(weight, 0.0).T
+def image(x: Interval, weight: Any, bias: Floats | float = 0.0) -> Interval:
+    """Enclose x @ weight.T + bias. The weight may be one of SciPy's sparse arrays."""
+    if isinstance(weight, np.ndarray):
+        plus, minus = np.maximum(weight, 0.0).T, np.minimum(weight, 0.0).T
+    else:
+        plus, minus = weight.maximum(0.0).T, weight.minimum(0.0).T
     error = dot_error(weight.shape[1]) * (x.magnitude @ (plus - minus) + np.abs(bias)) + FLOOR
     lo, hi = x.lo @ plus + x.hi @ minus + bias, x.hi @ plus + x.lo @ minus + bias
     return Interval(-finite_or_inf(error - lo), finite_or_inf(hi + error))
 
 
-def sharp_image(x: Interval, weight: Floats, bias: Floats | float = 0.0) -> Interval:
+def sharp_image(x: Interval, weight: Any, bias: Floats | float = 0.0) -> Interval:
     """The same; if the product is small, exact ends such as that of 1 - x on [0, 1] stay exact."""
-    if x.lo.size * len(weight) > _FEW:
+    if x.lo.size * weight.shape[0] > _FEW:
         return image(x, weight, bias)
     return total(x[..., None, :] * Interval(weight)) + Interval(bias)
 

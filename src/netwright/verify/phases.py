@@ -11,9 +11,8 @@ Where the optimum is 0, which rounding would always exceed, the bound is made ag
 """
 
 import heapq
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import cached_property
 from itertools import count, pairwise
 from time import monotonic
 from typing import Any, NamedTuple
@@ -26,97 +25,19 @@ from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.vnnlib import Condition
 from netwright.network.network import Network
-from netwright.rigor.interval import Interval, float_bounds
+from netwright.rigor.interval import Interval
 from netwright.rigor.matrices import image
 from netwright.rigor.roundoff import FLOOR, TINY, dot_error, finite_or_inf, quiet
 from netwright.verify.bounds.relaxation import RelaxedLayer, relaxed_layers
 from netwright.verify.bounds.substitution import Chain, enclose
 from netwright.verify.contradictions import Box, Lagrangian, combined, simplest
-from netwright.verify.equalities import split_equalities
+from netwright.verify.goals import Goal
 from netwright.verify.outcome import Bracket
 from netwright.verify.request import is_smooth
 
 _STARTS, _STEPS = 16, 40
 _TIE = 1e-9  # of a margin's range: anything smaller may be 0
 _OFFERS = 16  # of points without margin, for each clause
-
-
-class Goal:
-    """A clause of linear conditions in floating point, and a local search for points that meet it.
-
-    Condition i's left side lies in outputs[i] @ y + inputs[i] @ x + constants[i]. That holds
-    for x in `box` and y in `reach`: the constants absorb the coefficients' rounding. The margin at
-    a point is the least left side.
-    """
-
-    def __init__(self, clause: Sequence[Condition], box: Interval, reach: Interval) -> None:
-        self.clause, self.offers = clause, 0
-        self.outputs, output_slip = _rounded([c.outputs for c in clause], reach)
-        self.inputs, input_slip = _rounded([c.inputs for c in clause], box)
-        constants = Interval(*np.transpose([float_bounds(c.constant) for c in clause]))
-        self.constants = constants.widen(output_slip).widen(input_slip)
-
-    @cached_property
-    def counted(self) -> Floats:
-        """1 for each condition in the linear program's margin, and 0 for one that must just hold.
-
-        Equalities are of the second kind if there are others: their margin would hide the rest.
-        """
-        others = set(map(id, split_equalities(self.clause)[1]))
-        return np.array([not others or id(c) in others for c in self.clause], np.float64)
-
-    def margin(self, chain: Chain) -> Interval:
-        """Enclose the margin on the one cell of a finished chain."""
-        box = chain.steps[0].source
-        plain = image(chain.values, self.outputs) + image(box, self.inputs) + self.constants
-        upper = chain.highest(self.outputs, self.constants.hi, self.inputs)
-        lower = -chain.highest(-self.outputs, -self.constants.lo, -self.inputs)
-        return Interval(np.maximum(plain.lo, lower).min(), np.minimum(plain.hi, upper).min())
-
-    @quiet
-    def climb(
-        self,
-        layers: Sequence[RelaxedLayer],
-        box: Interval,
-        points: Floats,
-        steps: int,
-        deadline: float,
-    ) -> tuple[float, Floats]:
-        """The best margin met, and where, on shrinking signed-gradient steps from `points`."""
-        best, where = -np.inf, np.clip(points[0], box.lo, box.hi)
-        for stride in np.geomspace(0.5, 0.002, steps):
-            values = points = np.clip(points, box.lo, box.hi)
-            slopes = []
-            for layer in layers:
-                z = values @ layer.weight.T + layer.bias
-                slopes.append(np.where(z < 0, layer.slopes, 1.0))
-                values = z * slopes[-1]
-            sides = values @ self.outputs.T + points @ self.inputs.T + self.constants.middle
-            margins = np.where(np.isfinite(sides), sides, -np.inf).min(axis=1)
-            if margins.max() > best:
-                best, where = float(margins.max()), points[margins.argmax()]
-            if monotonic() > deadline:
-                break
-            worst = sides.argmin(axis=1)
-            gradient = self.outputs[worst]
-            for layer, slope in zip(reversed(layers), reversed(slopes), strict=True):
-                gradient = (gradient * slope) @ layer.weight
-            direction = np.sign(np.nan_to_num(gradient + self.inputs[worst]))
-            points = points + stride * (box.hi / 2 - box.lo / 2) * direction
-        return best, where
-
-
-def _rounded(rows: Sequence[Mapping[int, Fraction]], values: Interval) -> tuple[Floats, Floats]:
-    """The rows as a float matrix, and how far that can move each row's product with `values`."""
-    matrix, slips = np.zeros((len(rows), values.lo.size)), np.zeros(len(rows))
-    for index, row in enumerate(rows):
-        gaps = np.zeros(values.lo.size)
-        for column, coefficient in row.items():
-            lo, hi = float_bounds(coefficient)
-            matrix[index, column], gaps[column] = (lo if lo > 0 else hi), hi - lo
-        if (inexact := gaps > 0).any():
-            slips[index] = image(values[inexact], gaps[None, inexact]).magnitude[0]
-    return matrix, slips
 
 
 class Relaxed(NamedTuple):
@@ -242,46 +163,33 @@ def _maximise(
     return linprog(-aim, matrix, limits, *equalities, bounds=ends, method="highs", options=options)
 
 
-def phase_search(
-    network: Network,
-    box: Interval,
-    clauses: Sequence[Sequence[Condition]],
-    deadline: float,
-    exact_box: Box = (),
-    is_unsafe: Callable[[Floats], bool] = lambda _: False,
-) -> Bracket:
-    """Bracket the maximum over `box` and `clauses` of the least left side in a clause.
+class PhaseSearch:
+    """Brackets the maximum over `box` and `clauses` of the least left side in a clause.
 
     The search ends once `upper` ≤ 0, which proves that no clause holds anywhere, or the margin at
-    `point` is positive beyond rounding, or `time.monotonic()` passes `deadline`. It also ends if
-    `is_unsafe` accepts one of the points whose margin is about 0. `box` is finite and not empty,
-    of shape (inputs,). If it was rounded outward from `exact_box`, the proof is for that one.
+    `point` is positive beyond rounding. It also ends if `is_unsafe` accepts one of the points whose
+    margin is about 0. `box` is finite and not empty, of shape (inputs,). If it was rounded outward
+    from `exact_box`, the proof is for that one.
 
     Raises
     ------
     InputError
         If the network has a smooth activation.
     """
-    if is_smooth(network):
-        raise InputError("the search over phases needs a piecewise linear network")
-    if not all(clauses):
-        return Bracket(np.inf, np.inf, box.middle)
-    exact_box = exact_box or [
-        (Fraction(a), Fraction(b)) for a, b in zip(box.lo, box.hi, strict=True)
-    ]
-    return _Search(network, box, deadline, exact_box, is_unsafe).run(clauses)
 
-
-class _Search:
     def __init__(
         self,
         network: Network,
         box: Interval,
-        deadline: float,
-        exact_box: Box,
-        is_unsafe: Callable[[Floats], bool],
+        clauses: Sequence[Sequence[Condition]],
+        exact_box: Box = (),
+        is_unsafe: Callable[[Floats], bool] = lambda _: False,
     ) -> None:
-        self.layers, self.box, self.deadline = relaxed_layers(network), box, deadline
+        if is_smooth(network):
+            raise InputError("the search over phases needs a piecewise linear network")
+        ends = zip(box.lo, box.hi, strict=True)
+        exact_box = exact_box or [(Fraction(lo), Fraction(hi)) for lo, hi in ends]
+        self.layers, self.box, self.deadline = relaxed_layers(network), box, 0.0
         self.program, self.is_unsafe = Program(self.layers), is_unsafe
         self.lagrangian = Lagrangian(self.layers, exact_box)
         self.edges = list(pairwise(np.cumsum([0, *(len(layer.bias) for layer in self.layers)])))
@@ -289,24 +197,28 @@ class _Search:
         self.seen, self.point, self.is_found = -np.inf, box.middle, False
         self.settled = -np.inf  # the greatest bound of the nodes that left the queue for good
         self.queue: list[tuple[float, int, Goal, Interval]] = []  # the greatest bound first
-        self.order = count()
+        self.order, self._root = count(), enclose(self.layers, box[None])
+        self._waiting, self._has_climbed = list(clauses)[::-1], False
 
-    def run(self, clauses: Sequence[Sequence[Condition]]) -> Bracket:
-        root = enclose(self.layers, self.box[None])
-        bounds = _flat(root)
-        for index, clause in enumerate(clauses, start=1):
-            goal = Goal(clause, self.box, root.values[0])
-            self._add(float(goal.margin(root).hi), goal, bounds)
-            if monotonic() > self.deadline and index < len(clauses):
+    def run(self, deadline: float) -> Bracket:
+        """Go on until the search ends, or `time.monotonic()` passes `deadline`."""
+        if not all(self._waiting):
+            return Bracket(np.inf, np.inf, self.box.middle)
+        self.deadline, goal, bounds = deadline, None, _flat(self._root)
+        while self._waiting:
+            goal = Goal(self._waiting.pop(), self.box, self._root.values[0])
+            self._add(float(goal.margin(self._root).hi), goal, bounds)
+            if self._waiting and monotonic() > deadline:
                 return Bracket(self.seen, np.inf, self.point)
         shares = np.random.default_rng(0).random((_STARTS, self.box.lo.size))
         shares[0] = 0.5
         starts = self.box.lo * (1 - shares) + self.box.hi * shares
-        if clauses and not self.queue:
+        if goal and not self.queue:
             self._climb(goal, starts[:1], 1)
-        for _, _, goal, _ in sorted(self.queue):
+        for _, _, goal, _ in [] if self._has_climbed else sorted(self.queue):
             if not self._is_over():
                 self._climb(goal, starts, _STEPS)
+        self._has_climbed = True
         while self.queue and not self._is_over():
             negated, _, goal, bounds = heapq.heappop(self.queue)
             self._visit(-negated, goal, bounds)
@@ -337,6 +249,9 @@ class _Search:
             if point is not None and upper >= 0:
                 self._climb(goal, point[None], 8)
         switching = self.kinked & (bounds.lo < 0) & (bounds.hi > 0)
+        if upper >= 0 and blame is None and monotonic() > self.deadline:  # it was cut short
+            self._add(upper, goal, bounds)
+            return
         if upper < 0 or not switching.any():
             self.settled = max(self.settled, upper or TINY)  # a bound of 0 rules nothing out
             return

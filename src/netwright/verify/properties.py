@@ -44,8 +44,11 @@ from netwright.verify.witnesses import (
 
 if TYPE_CHECKING:
     from netwright.verify.box.search import Search
+    from netwright.verify.phases import PhaseSearch
+    from netwright.verify.splitting import SplitSearch
 
 _FEW_INPUTS = 10  # with more, cutting the box is hopeless and kinks are branched on instead
+_FEW_WEIGHTS = 10**6  # with more, zeros included, only the splitting of units is quick enough
 _GUIDES = 1024  # the most conditions that sampling looks at
 _TIE = 1e-9  # a violation this small may be 0
 _FIRST_LOOK = 0.25  # seconds of cutting the box, after which the best point is judged
@@ -123,6 +126,9 @@ class _Check:
         network = model.logits
         self.model, self.network, self.case, self.clock = model, network, case, clock
         self._search: Search | None = None
+        self._phases: PhaseSearch | None = None
+        self._splits: SplitSearch | None = None
+        self._seed = seed
         always = (Condition({}, {}, Fraction(1), False),)
         self.clauses = [clause or always for clause in case.clauses]
         # Multiplying out repeats the same objects, so few may be distinct.
@@ -227,7 +233,7 @@ class _Check:
         self._suspects.append(point := np.clip(point, self.inner.lo, self.inner.hi))
         rough = float(self._violations(point[None], self._run(point))[0])
         self._nearest = max(self._nearest, rough)
-        if rough < -_CLEAR and len(self._guides) == len(self._live):
+        if rough < -_CLEAR and len(self._guides) >= len(self._live):
             self._violation_at(point)
         else:
             self._try(point)
@@ -239,7 +245,7 @@ class _Check:
         """The layers' outputs in float64, whatever the network's dtype; shape (1, outputs)."""
         values = point[None]
         for layer in self._layers:
-            values = layer.sample(values @ layer.weight.T + layer.bias)
+            values = layer.sample(values @ layer.matrix.T + layer.bias)
         return values
 
     def _try(self, point: Floats) -> None:
@@ -336,10 +342,12 @@ class _Check:
             if time.monotonic() >= self.clock.turn:
                 return
             del self._stages[0]
-            self._search = None
+            self._search = self._phases = self._splits = None
 
     def _search_stage(self) -> None:
         smooth = is_smooth(self.network)
+        if np.count_nonzero(self.inner.hi > self.inner.lo) > _FEW_INPUTS and self._split(smooth):
+            return
         if smooth or np.count_nonzero(self.inner.hi > self.inner.lo) <= _FEW_INPUTS:
             search = self._search = self._search or self._new_search()
             if search is None:
@@ -356,12 +364,45 @@ class _Check:
         if not smooth:
             self._branch(self.clock.turn)
 
+    def _split(self, smooth: bool) -> bool:
+        """Split units, in turns with the slower search that is exact; False if that must go on."""
+        from netwright.verify.splitting import SplitSearch
+
+        is_last, look = len(self._stages) == 1, _FIRST_LOOK
+        self._splits = search = self._splits or SplitSearch(
+            self._layers,
+            self.outer,
+            self._stages[0],
+            lambda point: self._consider(point) or not is_last,
+            self._seed,
+        )
+        is_small = sum(layer.weight.size for layer in self.network.layers) <= _FEW_WEIGHTS
+        while not search.is_over:
+            pause = time.monotonic() + (2 * look if is_small else math.inf)
+            self._learn(bracket := search.run(min(self.clock.turn, pause)))
+            if self.verdict != Verdict.UNDECIDED or (bracket.seen > 0 and not is_last):
+                return True
+            if time.monotonic() >= self.clock.turn:
+                return True
+            if is_small and not search.is_over:
+                pause = min(self.clock.turn, time.monotonic() + look)
+                if not smooth:
+                    self._branch(pause)
+                elif cutting := self._search or self._new_search():
+                    self._search = cutting
+                    self._cut_box(cutting, pause)
+                if self.verdict != Verdict.UNDECIDED:
+                    return True
+            look *= 2
+        return False
+
     def _branch(self, deadline: float) -> None:
         if self.verdict == Verdict.UNDECIDED and not self._is_overdue:
-            from netwright.verify.phases import phase_search
+            from netwright.verify.phases import PhaseSearch
 
-            request = self.network, self.outer, self._stages[0], deadline
-            self._learn(phase_search(*request, self.case.box, self._consider))
+            request = self.network, self.outer, self._stages[0], self.case.box, self._consider
+            self._phases = self._phases or PhaseSearch(*request)
+            self._learn(self._phases.run(deadline))
 
     def _learn(self, bracket: Bracket) -> None:
         self.upper = min(self.upper, max(bracket.upper, self._settled))

@@ -10,7 +10,7 @@ most d times the steepest slope on Z.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -22,7 +22,7 @@ from netwright.network.rounding import dense_rounding
 from netwright.rigor.interval import Interval
 from netwright.rigor.matrices import sharp_image
 from netwright.rigor.roundoff import FLOOR, finite_or_inf, quiet, round_up
-from netwright.verify.bounds.relaxation import relaxed_layers
+from netwright.verify.bounds.relaxation import HUGE, compressed, relaxed_layers
 
 _Cause = Callable[[int, Interval], Floats]  # from a layer's number and the values that it reads
 
@@ -44,7 +44,7 @@ def folding_deviation(network: Network, box: Interval) -> Deviation | None:
         return None
 
     def in_sums(k: int, x: Interval) -> Floats:
-        return _sum(_product(radii[k].weight, x.magnitude), radii[k].bias)
+        return _sum(_product(compressed(radii[k].weight, HUGE), x.magnitude), radii[k].bias)
 
     def in_activations(k: int, z: Interval) -> Floats:
         moved = np.zeros(z.lo.shape, bool)
@@ -96,15 +96,15 @@ def _propagated(
     x, entering = box.widen(errors), []
     for k, layer in enumerate(relaxed_layers(network)):
         own = finite_or_inf(in_sums(k, x))
-        z = sharp_image(x[None], layer.weight, layer.bias).widen(own)
-        entering.append(moved := _sum(_product(abs(layer.weight), errors), own))
+        z = sharp_image(x[None], layer.matrix, layer.bias).widen(own)
+        entering.append(moved := _sum(_product(abs(layer.matrix), errors), own))
         steepest, own = layer.derivative(z).magnitude[0], finite_or_inf(in_activations(k, z[0]))
         passed = np.where((steepest == 0) | (moved == 0), 0.0, round_up(steepest * moved))
         x, errors = layer.activate(z)[0].widen(own), _sum(passed, own)
     return Deviation(tuple(entering), errors, x)
 
 
-def _product(matrix: Floats, sizes: Floats) -> Floats:
+def _product(matrix: Any, sizes: Floats) -> Floats:
     """Bound a product of numbers that are not negative; 0 stays 0, even beside infinity."""
     is_finite, used = np.isfinite(sizes), matrix > 0
     total = round_up(matrix @ np.where(is_finite, sizes, 0.0)) + FLOOR

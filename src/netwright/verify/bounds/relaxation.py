@@ -14,12 +14,12 @@ between which the activation lies, and each kind of row has its own:
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from netwright.arrays import Bools, Floats
+from netwright.arrays import Bools, Floats, Ints
 from netwright.network.activations import (
     TURN_RADIUS,
     Activation,
@@ -29,12 +29,14 @@ from netwright.network.activations import (
     Smooth,
     Step,
 )
-from netwright.network.layer import Layer, activate
+from netwright.network.layer import Layer, activate, derivative
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet, round_up
 
 _FAR = 1e100  # past this, a range or a slope is treated as infinite
+_SPARSE, _LARGE = 0.1, 20_000  # share and number of entries, where a sparse product is quicker
+HUGE = 10**6  # entries, from where one sparse product pays for loading SciPy
 _PIECES = 8  # on which a polynomial of several terms is bounded
 _HALVINGS = 28  # towards a point of tangency; a secant step then doubles the digits
 
@@ -53,13 +55,30 @@ class RelaxedLayer:
 
     def __init__(self, layer: Layer) -> None:
         self._layer = layer
-        self.weight: Floats = np.asarray(layer.weight, np.float64)
         self.bias: Floats = np.asarray(layer.bias, np.float64)
         self.slopes = layer.slopes
         self.hinged = layer.of_kind(Hinge)
         self.stepped = layer.of_kind(Step)
         self.smooth = layer.of_kind(Polynomial, Smooth)
         self.kinked: Bools = self.hinged & (self.slopes != 1)
+
+    @cached_property
+    def weight(self) -> Floats:
+        return np.asarray(self._layer.weight, np.float64)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """The weight, as a sparse array if it is huge and mostly zeros, as a convolution's is."""
+        return compressed(self._layer.weight, HUGE).astype(np.float64, copy=False)
+
+    def of_units(self, units: Ints) -> "RelaxedLayer":
+        """The activations of some units, without their weights."""
+        layer = self._layer
+        names = layer.activation
+        names = names if isinstance(names, str) else tuple(names[k] for k in units)
+        slope = np.nan_to_num(self.slopes[units])
+        empty = np.zeros((len(units), 0)), np.zeros(len(units))
+        return RelaxedLayer(Layer(*empty, names, slope=slope, coefficients=layer.coefficients))
 
     def switching(self, z: Interval) -> Bools:
         """The units whose kink lies strictly inside their bounds, and the steps that may jump."""
@@ -73,6 +92,11 @@ class RelaxedLayer:
     def sample(self, z: Floats) -> Floats:
         """The activations in plain floating point."""
         return activate(self._layer, z)
+
+    @quiet
+    def sample_slopes(self, z: Floats) -> Floats:
+        """Their derivatives in plain floating point."""
+        return derivative(self._layer, z)
 
     def activate(self, z: Interval) -> Interval:
         """Enclose the activations."""
@@ -93,6 +117,29 @@ class RelaxedLayer:
                 lines.low[:, units], lines.high[:, units] = gaps.lo, gaps.hi
         return lines
 
+    @quiet
+    def three_lines(self, z: Interval) -> Lines:
+        """Three relaxations (3, units) on finite bounds (units,), from the left to the right.
+
+        The outer ones have a hinge's two pieces, or the least and the greatest slope of a curve.
+        """
+        z, shares = z.broadcast((3, len(self.bias))), np.array([[0.0], [0.5], [1.0]])
+        left, switching = np.where(self.hinged, self.slopes, 1.0), self.switching(z)
+        lines, between = _hinge_lines(z, left, switching), left * (1 - shares) + shares
+        np.copyto(lines.low_slope, between, where=switching & (left < 1))
+        np.copyto(lines.high_slope, between, where=switching & (left > 1))
+        for row, units, parameter in self._layer.groups:
+            if not isinstance(row, Hinge):
+                own = z[:, units]
+                seen = row.slope(np.linspace(own.lo[0], own.hi[0], 9), parameter)
+                wanted = np.array(
+                    [seen.min(axis=0), np.full(units.sum(), np.nan), seen.max(axis=0)]
+                )
+                slope, gaps = _parallel_lines(row, own, parameter, wanted)
+                lines.low_slope[:, units] = lines.high_slope[:, units] = slope
+                lines.low[:, units], lines.high[:, units] = gaps.lo, gaps.hi
+        return lines
+
     def _by_group(
         self, enclose: Callable[[Activation, Interval, Any], Interval], z: Interval
     ) -> Interval:
@@ -106,6 +153,20 @@ class RelaxedLayer:
 
 def relaxed_layers(network: Network) -> list[RelaxedLayer]:
     return [RelaxedLayer(layer) for layer in network.layers]
+
+
+def compressed(matrix: Any, least: int = _LARGE) -> Any:
+    """A dense or sparse matrix, in whichever form multiplies more quickly; dense if it has fewer
+    than `least` entries."""
+    is_dense, size = isinstance(matrix, np.ndarray), matrix.shape[0] * matrix.shape[1]
+    if not is_dense:
+        return matrix if size >= least and matrix.nnz <= _SPARSE * size else matrix.toarray()
+    if size < least or np.count_nonzero(used := matrix != 0) > _SPARSE * size:
+        return matrix
+    from scipy.sparse import csr_array
+
+    places = np.divmod(np.flatnonzero(used), matrix.shape[1])
+    return csr_array((matrix[places], places), matrix.shape)
 
 
 def _enclose(row: Activation, z: Interval, parameter: Any) -> Interval:
@@ -158,13 +219,19 @@ def _hinge_lines(z: Interval, left: Floats, switching: Bools) -> Lines:
     )
 
 
-def _parallel_lines(row: Activation, z: Interval, parameter: Any) -> tuple[Floats, Interval]:
-    """A slope, the chord's or 0, and an enclosure of σ(z) - slope·z within the bounds."""
+def _parallel_lines(
+    row: Activation, z: Interval, parameter: Any, wanted: Floats | float = np.nan
+) -> tuple[Floats, Interval]:
+    """A slope, and an enclosure of σ(z) - slope·z within the bounds.
+
+    The slope is the `wanted` one, or where that is NaN the chord's, or 0 if that is tighter.
+    """
     if not isinstance(row, Polynomial | Smooth):
         return np.zeros(z.lo.shape), row.enclose(z, parameter)
     whole, is_sloped = z, z.magnitude < _FAR
     z = Interval.where(is_sloped, z, Interval(0.0))
     slope = (row.value(z.hi, parameter) - row.value(z.lo, parameter)) / (z.hi - z.lo)
+    slope = np.where(np.isnan(wanted), slope, wanted)
     slope = np.clip(np.where(abs(slope) < _FAR, slope, 0.0), -row.lipschitz, row.lipschitz)
     points = Interval(np.array([z.lo, z.hi]))
     ends = row.enclose(points, parameter) - points * Interval(slope)
