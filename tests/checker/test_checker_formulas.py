@@ -50,7 +50,7 @@ def check_same_meaning(text, names=("x", "y", "z")):
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_every_spelling_means_the_same(name):
-    arguments = ("x", "x,y", "x,2,z", "2,x", "x>y,z<1", "x>y,2,z")
+    arguments = ("x", "x,y", "x,2,z", "2,x", "x>y,z<1", "x>y,2,z", "1,0,1,2,3,x")
     calls = (f"{word}({args})" for word in (name, name.upper()) for args in arguments)
     assert any([check_same_meaning(text) for text in calls])  # noqa: C419 (all are to be checked)
 

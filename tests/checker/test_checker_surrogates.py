@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from flint import fmpq, fmpq_poly, fmpz_poly
 
-from netwright.checker.chebyshev import MAX_ORDER, chebyshev
 from netwright.checker.formulas import Graph
 from netwright.checker.gadgets.surrogates import Distance
 from netwright.checker.identities import Facts
 from netwright.checker.intervals import ONE, Interval, exact
 from netwright.checker.parser import parse, parse_condition
+from netwright.checker.series.chebyshev import MAX_ORDER, chebyshev
 from netwright.checker.taylor import Jet
 from netwright.checker.untrusted import BadFile, work_limit
 

@@ -42,6 +42,16 @@ def bessel(name, order):
     return lambda x: function(mpmath.mpf(exact.numerator) / exact.denominator, x), [order]
 
 
+def quadratic_bsplines(x):
+    """3·B₀ − B₁ on the knots −2, −1/2, 1/2, 3/2 and 3, from the truncated powers."""
+    total = mpmath.mpf(0)
+    for c, knots in ((3, [-2, -0.5, 0.5, 1.5]), (-1, [-0.5, 0.5, 1.5, 3])):
+        for t in knots if knots[0] < x < knots[-1] else ():
+            spread = mpmath.fprod(s - t for s in knots if s != t)
+            total += c * (knots[-1] - knots[0]) * max(x - t, mpmath.mpf(0)) ** 2 / spread
+    return total
+
+
 # A row needs an entry here unless mpmath has a function of its name. Each is (oracle, numbers).
 # A key may have a label after a colon, for further cases of one row.
 ORACLES = {
@@ -63,6 +73,7 @@ ORACLES = {
     "besseli: fractional": bessel("besseli", "-1/2"),
     "besselk": bessel("besselk", "1/3"),
     "besselk: negative": bessel("besselk", "-5/2"),
+    "bspline": (quadratic_bsplines, ["2", "-2", "-1/2", "1/2", "3/2", "3", "3", "-1"]),
     "step": (lambda x: mpmath.mpf(x > 0), []),
     "xlogx": (lambda x: x * mpmath.log(x) if x else x, []),
     "remainder": (remainder_of_sin, [SERIES.index("sin"), 3, 0]),
@@ -76,7 +87,7 @@ ORACLES = {
 }
 # The relative accuracy at a point of the rows that are not within a few roundings.
 ACCURACY = dict.fromkeys(["gamma", "lgamma", *(f"bessel{kind}" for kind in "jyik")], 1e-13)
-ACCURACY["remainder"] = 1e-12
+ACCURACY |= {"remainder": 1e-12, "bspline": 1e-13}
 GRID = [-2.25, -1.0, -0.3, 0.0, 0.4, 1.0, 1.7]
 SLOPES = [1.0, -0.5, 0.25]  # of the line through each point along which series are taken
 ORDER = 4
@@ -182,7 +193,7 @@ def test_the_domain_is_where_the_value_is_real(case, monkeypatch):
 
 def test_what_a_row_claims_of_itself_is_true(case):
     row, count = case.row, len(case.names)
-    assert len(case.numbers) == (count if row.arity is None else row.parameters)
+    assert (count if row.arity is None else row.parameters) in (len(case.numbers), None)
     for point, value in case.values():
         if row.is_positive([x > 0 for x in point]):
             assert value > 0

@@ -5,7 +5,7 @@ copied out, as `python -m checker f.onnx`. Nothing in a proof is trusted: it onl
 Each module states its lemmas. They are best read in this order:
 
 - `untrusted`, `intervals`, `taylor`: input, limits, and arithmetic that rounds outward.
-- `special`, `remainders`, `chebyshev`, `implicit`: further functions, and the roots of equations.
+- `special`, `remainders`, `series/`, `implicit`: further functions, and the roots of equations.
 - `equations`, `formulas`, `parser`: formulas as graphs.
 - `conditions`, `ranges`, `identities`, `gaps`: what is proved about formulas.
 - `extensions/`: branches and removable singularities.

@@ -12,9 +12,10 @@ import numpy as np
 from flint import fmpq
 
 from . import equations, remainders, special
-from .chebyshev import chebyshev
 from .implicit import KINDS, Cells
 from .intervals import PI, Interval, above, exact
+from .series.bsplines import bspline
+from .series.chebyshev import chebyshev
 from .taylor import FUNCTIONS, Function, Jet
 from .untrusted import (
     BadFile,
@@ -35,7 +36,7 @@ _FOLDED_BITS = 4096  # a larger power of a number stays a node
 _ARITIES = {"pi": 0, "abs": 1, "max": 2, "pow": 2, "atan2": 2, "where": 3}
 # Each makes a function from a node's numbers, such as an order, or refuses them.
 FAMILIES: dict[str, Callable[..., Function]] = (
-    special.FAMILIES | remainders.FAMILIES | {"chebyshev": chebyshev}
+    special.FAMILIES | remainders.FAMILIES | {"bspline": bspline, "chebyshev": chebyshev}
 )
 
 

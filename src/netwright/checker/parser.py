@@ -340,6 +340,10 @@ class _Parser:
             if len(args) != 2 or args[0].op != "const":
                 raise BadFile(f"{name:.40} takes a rational order and one argument")
             return graph.call(name, args[1], numbers=args[0].numbers)
+        if name == "bspline":
+            if any(arg.op != "const" for arg in args[:-1]):
+                raise BadFile("bspline takes rational numbers and one argument")
+            return graph.call(name, args[-1], numbers=[arg.numbers[0] for arg in args[:-1]])
         if name == "sqrt" and len(args) == 1:
             return graph.multiply([(args[0], fmpq(1, 2))])
         if name == "hypot" and len(args) > 1:

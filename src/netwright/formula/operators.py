@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,6 +18,7 @@ from flint import arb, fmpq
 
 from netwright.arrays import Floats
 from netwright.checker.formulas import FAMILIES
+from netwright.checker.series import bsplines
 from netwright.checker.special import BRANCH_POINT
 from netwright.checker.taylor import FUNCTIONS, Function
 from netwright.checker.untrusted import BadFile
@@ -65,7 +66,8 @@ class Operator:
     arity
         The number of arguments; None if there may be any number, with one rational for each.
     parameters
-        The number of rationals that come before the arguments, as a Bessel function's order does.
+        The number of rationals that come before the arguments, as a Bessel function's order does;
+        None if that varies.
     sample
         The value on floats: for planning, never for proof.
     enclose, expand
@@ -98,7 +100,7 @@ class Operator:
 
     name: str
     arity: int | None = 1
-    parameters: int = 0
+    parameters: int | None = 0
     sample: Callable[..., Floats]
     enclose: Callable[..., Interval]
     expand: Callable[..., Jet]
@@ -276,6 +278,31 @@ def _bessel(name: str, ufunc: str, arb_calls: int) -> Operator:
 
     names = Names(name, name, ufunc)
     return _shared(name, sample, parameters=1, names=names, arb_calls=lambda _: arb_calls)
+
+
+@lru_cache(1024)
+def spline_of(*numbers: Fraction) -> bsplines.BSpline:
+    """The sum of B-splines with this degree, then these knots, then these coefficients."""
+    try:
+        return bsplines.checked([fmpq(n.numerator, n.denominator) for n in numbers])
+    except BadFile as error:
+        raise InputError(str(error)) from None
+
+
+def _bspline() -> Operator:
+    """A spline is slow to set up, so unlike the other functions with numbers it is kept."""
+
+    def function(operands: Sequence[Any]) -> Function:
+        return bsplines.as_function(spline_of(*operands[:-1]))
+
+    return Operator(
+        name="bspline",
+        parameters=None,
+        sample=lambda *a: spline_of(*a[:-1]).sample(a[-1]),
+        enclose=lambda *a: from_checker(function(a).enclose(to_checker(a[-1]))),
+        expand=lambda *a: jet_from_checker(function(a).expand(jet_to_checker(a[-1]))),
+        ball=lambda *a: function(a).ball(a[-1]),
+    )
 
 
 def _sample_where(condition: Floats, above: Floats, below: Floats) -> Floats:
@@ -535,6 +562,7 @@ _ROWS = (
     _bessel("bessely", "yv", 50),
     _bessel("besseli", "iv", 12),
     _bessel("besselk", "kv", 50),
+    _bspline(),
     # Only `extension` writes these four. `checker.remainders` defines them.
     _shared("step", lambda x: 1.0 * (x > 0), has_kinks=True, arb_calls=lambda: 0),
     _shared("xlogx", lambda x: np.maximum(x, 0.0) * np.log(np.maximum(x, TINY))),

@@ -10,7 +10,7 @@ from flint import arb
 from numpy.polynomial import chebyshev
 
 from netwright.arrays import Floats, Ints
-from netwright.checker.chebyshev import LARGEST_NUMBER, MAX_DEGREE
+from netwright.checker.series.chebyshev import LARGEST_NUMBER, MAX_DEGREE
 from netwright.formula.operators import Operator, Tabulated
 from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import ENTIRE, Interval

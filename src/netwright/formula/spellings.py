@@ -11,7 +11,7 @@ from functools import partial
 from netwright.errors import InputError
 from netwright.formula.comparisons import all_of, any_of, choose, compare, where
 from netwright.formula.expr import ONE, PI, ZERO, E, Expr, add, call, constant, multiply
-from netwright.formula.operators import OPERATORS, Names, Operator
+from netwright.formula.operators import OPERATORS, Names, Operator, spline_of
 
 _TWO, _HALF = constant(2), constant(Fraction(1, 2))
 
@@ -28,7 +28,7 @@ class Spelling:
     @staticmethod
     def of(operator: Operator) -> "Spelling":
         """An operator as it is written, with its parameters before its arguments."""
-        count = operator.parameters
+        count = operator.parameters or 0
 
         def build(*written: Expr) -> Expr:
             if any(node.op != "const" for node in written[:count]):
@@ -129,6 +129,16 @@ def _heaviside(x: Expr, at_zero: Expr = _HALF) -> Expr:
     return where(x, ONE, where(negate(x), ZERO, at_zero))
 
 
+def _bspline(*written: Expr) -> Expr:
+    if any(node.op != "const" for node in written[:-1]):
+        raise InputError(
+            "the degree, knots and coefficients of bspline must be fixed; write rational numbers"
+        )
+    numbers = tuple(node.numbers[0] for node in written[:-1])
+    spline_of(*numbers)  # which checks them
+    return Expr("bspline", written[-1:], numbers)
+
+
 def _one_over(name: str, x: Expr) -> Expr:
     return _ratio(ONE, call(name, x))
 
@@ -171,6 +181,7 @@ _DERIVED = (
         2,
         Names("logaddexp", "logaddexp", "logaddexp"),
     ),
+    Spelling(_bspline, 6, None, Names("bspline")),
     Spelling(_normal_cdf, names=Names("normcdf ndtr norm.cdf", numpy="ndtr")),
     Spelling(lambda x: _normal_cdf(negate(x)), names=Names("norm.sf")),
     Spelling(_normal_pdf, names=Names("normpdf norm.pdf")),

@@ -19,10 +19,10 @@ from math import prod
 import numpy as np
 from flint import arb, fmpq
 
-from ..chebyshev import MAX_ORDER
 from ..formulas import Node, cost, evaluate, walk
 from ..intervals import Interval, precision, quiet, round_up
 from ..ranges import Ranges, batches, leaves
+from ..series.chebyshev import MAX_ORDER
 from ..taylor import Jet
 from ..untrusted import Floats, at_most, spend, whole
 

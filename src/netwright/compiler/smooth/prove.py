@@ -72,7 +72,7 @@ def prove_gap(curve: Expr, ridges: Ridges, edges: Floats, allowed: float) -> Gap
             lower = lower + gap[:count]
         return gaps[0][:count] + g.shift, round_up(best + g.shift + g.rest)
 
-    return _largest(measure, edges, allowed / 16, allowed)
+    return largest(measure, edges, allowed / 16, allowed)
 
 
 def prove_slope(ridges: Ridges, edges: Floats) -> float:
@@ -83,11 +83,11 @@ def prove_slope(ridges: Ridges, edges: Floats) -> float:
         rise = np.arange(ORDER) @ abs(g.terms) + ORDER * g.rest
         return abs(g.terms[1]) / radius, np.fmin(round_up(rise / radius), steepest(ridges))
 
-    return _largest(measure, edges, 1e-9 * steepest(ridges), np.inf).upper
+    return largest(measure, edges, 1e-9 * steepest(ridges), np.inf).upper
 
 
 @quiet
-def _largest(measure: _Measure, edges: Floats, enough: float, hopeless: float) -> Gap:
+def largest(measure: _Measure, edges: Floats, enough: float, hopeless: float) -> Gap:
     """Cut cells until their bounds are below `enough`, or near the largest value seen."""
     lo, hi = edges[:-1], edges[1:]
     upper, seen, where, spent = 0.0, 0.0, float(edges[0]), 0

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from flint import arb, fmpq
 
-from .intervals import ENTIRE, ONE, Interval, above, exact, quiet, round_up
-from .taylor import BySeries, Function, Jet
-from .untrusted import BadFile, Exact, Floats, spend, whole
+from ..intervals import ENTIRE, ONE, Interval, above, exact, quiet, round_up
+from ..taylor import BySeries, Function, Jet
+from ..untrusted import BadFile, Exact, Floats, spend, whole
 
 MAX_DEGREE, MAX_ORDER = 512, 16
 LARGEST_NUMBER = 2.0**500  # so that no derivative overflows

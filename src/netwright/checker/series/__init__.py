@@ -1,0 +1,1 @@
+"""Functions of one argument that are given by their coefficients in a basis."""
