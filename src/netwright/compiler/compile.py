@@ -28,9 +28,9 @@ from netwright.compiler.result import Compiled, EstimatedErrors, Unmet
 from netwright.compiler.search import search
 from netwright.compiler.sides import compile_sided
 from netwright.compiler.smooth.runtime import with_assumptions
-from netwright.errors import InputError, UndecidedError, UnreachableError
+from netwright.errors import UndecidedError, UnreachableError
 from netwright.formula.extension.extend import extend
-from netwright.formula.parser import deep_recursion, output_name, parse_all
+from netwright.formula.parser import deep_recursion, output_names, parse_all
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
@@ -133,7 +133,7 @@ def _absolute_path(request: Request) -> Path:
 
 def _from_formulas(texts: list[str], request: Request) -> Network:
     formulas = parse_all(texts, request.ranges.whole)
-    _output_names(texts)  # refuses before the work is done
+    output_names(texts)  # refuses before the work is done
     reduction = compile_relative if request.rtol else compile_sided
     with deep_recursion(), np.errstate(all="ignore"):
         extensions = [extend(f, request.ranges, is_relative=bool(request.rtol)) for f in formulas]
@@ -203,15 +203,6 @@ def _widened(bounds: Interval) -> Floats:
     )
 
 
-def _output_names(texts: Sequence[str]) -> tuple[str, ...]:
-    """What the formulas call their outputs; nothing, for the usual names, if none of them does."""
-    names = [output_name(text) for text in texts]
-    filled = tuple(name or f"output{k}" for k, name in enumerate(names, start=1))
-    if len(set(filled)) < len(filled):
-        raise InputError("two outputs have the same name; rename one")
-    return filled if any(names) else ()
-
-
 def _from_samples(source: object, request: Request, count: int) -> Network:
     from netwright.compiler.surrogate.compile import compile_sampled
 
@@ -254,4 +245,4 @@ def _certified(
         unit_bounds=compiled.unit_bounds,
         proof=compiled.proof.text if compiled.proof and not estimate else None,
     )
-    return Network(compiled.layers, certificate=certificate, outputs=_output_names(texts))
+    return Network(compiled.layers, certificate=certificate, outputs=output_names(texts))

@@ -95,6 +95,15 @@ def output_name(text: str) -> str | None:
     return (named := _NAMED_STEP.match("".join(steps[-1:]))) and named[1]
 
 
+def output_names(texts: Sequence[str]) -> tuple[str, ...]:
+    """What the formulas call their outputs; nothing, for the usual names, if none of them does."""
+    names = [output_name(text) for text in texts]
+    filled = tuple(name or f"output{k}" for k, name in enumerate(names, start=1))
+    if len(set(filled)) < len(filled):
+        raise InputError("two outputs have the same name; rename one")
+    return filled if any(names) else ()
+
+
 def parse_all(texts: Sequence[str], box: Mapping[str, tuple[float, float]]) -> list[Formula]:
     """The formulas of one network, which share the limit on length."""
     if not texts:
