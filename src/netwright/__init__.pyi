@@ -2,6 +2,7 @@ from . import (
     checker as checker,
     constructions as constructions,
     harmonics as harmonics,
+    kan as kan,
     landscape as landscape,
     rom as rom,
     separation as separation,

@@ -21,6 +21,7 @@ COMMANDS = (
     "flatten",
     "frontier",
     "inspect",
+    "kan",
     "landscape",
     "minimize",
     "report",

@@ -1,0 +1,5 @@
+"""Kolmogorov-Arnold networks: from formulas and into ReLU networks, with proved bounds."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
