@@ -126,6 +126,21 @@ def test_fields_arrive_as_they_were_given():
     assert out[0] == float(cube[-2, 2, 3]) * -0.1
 
 
+def shuffle(cube, at, out):
+    out[0], out[-1] = cube[at, -2, 1], cube[np.uint32(2), 3, at]
+    cube[at, np.uint64(0), -1] = 7
+
+
+def test_elements_are_read_and_written_as_by_numpy():
+    ours, theirs = (
+        (np.arange(60, dtype=np.float32).reshape(3, 4, 5), -3, np.zeros(3)) for _ in range(2)
+    )
+    standalone(shuffle)(*ours)
+    shuffle(*theirs)
+
+    np.testing.assert_equal(ours, theirs)
+
+
 def test_an_array_with_gaps_is_refused():
     cube = np.zeros((3, 4, 10))[..., ::2]
     with pytest.raises(TypeError, match="C-contiguous"):

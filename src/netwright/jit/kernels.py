@@ -1,8 +1,11 @@
 """Kernels whose machine code needs nothing but the C library, and so is loaded without Numba.
 
-They allocate nothing, and divide by zero as NumPy does. Their arguments are integers, floats, None,
-C-contiguous arrays and named tuples of these, which are passed as one array of 64-bit words. They
-return an integer or nothing, and run without the GIL.
+They allocate nothing, define no inner functions, and divide by zero as NumPy does. Their arguments
+are integers, floats, None, C-contiguous arrays and named tuples of these, which are passed as one
+array of 64-bit words. They return an integer or nothing, and run without the GIL.
+
+Where a function tests whether an argument is None, and tests nothing else, only one branch is
+compiled.
 """
 
 import ctypes

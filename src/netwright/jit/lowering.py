@@ -25,6 +25,7 @@ from numba.extending import intrinsic, lower_getattr_generic, models, overload, 
 
 from netwright.jit.cache import compiling
 from netwright.jit.machine import host
+from netwright.jit.passes import Pipeline
 
 _WORD = ir.IntType(64)
 _HELPERS = ("numba", "_ZN", "NRT", "Py", "_Py", "__svml")  # how the names that Numba provides start
@@ -80,6 +81,7 @@ class _Record(types.Type):  # type: ignore[misc]
             self.fields[name] = field, self.size
             self.size += size
         super().__init__(f"Record({self.fields})")
+        self.literal_type = self  # with this, Numba drops the branch for an argument that is None
 
     @property
     def mangling_args(self) -> tuple[str, tuple[int]]:
@@ -128,6 +130,8 @@ def _field(context: Any, builder: Any, record: _Record, words: Any, name: Any) -
         return word(0, context.get_value_type(kind))
     array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
     shape = [word(1 + axis, _WORD) for axis in range(kind.ndim)]
+    for length in shape:  # so that LLVM can tell that a loop's index is not negative
+        length.set_metadata("range", builder.module.add_metadata([_WORD(0), _WORD(2**63 - 1)]))
     strides = [_WORD(context.get_abi_sizeof(item))]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(length, strides[0]))
@@ -170,8 +174,8 @@ def _lowered(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -
     flags.forceinline = options.get("forceinline", False)
     flags.fastmath = cpu.FastMathOptions(options.get("fastmath", False))
     contexts = cpu_target.typing_context, cpu_target.target_context
-    library = _Unlinked(function.__name__)
-    return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library=library)
+    pipeline = Pipeline(*contexts, _Unlinked(function.__name__), arguments, None, flags, {})
+    return pipeline.compile_extra(function)
 
 
 def subroutine_type(function: Any, options: dict[str, Any]) -> Any:

@@ -39,7 +39,7 @@ from netwright.verify.box.affine import (
 )
 from netwright.verify.box.arithmetic import above, below
 from netwright.verify.box.cells import BOUND, MAX_CORNERS, cut_polygon, enter, halve_box, whole
-from netwright.verify.box.curves import relax_reciprocal, relax_square, relax_table
+from netwright.verify.box.curves import Tables, relax_reciprocal, relax_square, relax_table
 from netwright.verify.box.narrowing import narrow
 from netwright.verify.box.substitution import Backward, forget, new_backward, relax_tightly
 from netwright.verify.box.tape import HINGE, PRODUCT, RECIPROCAL, SQUARE, SUM, Tape
@@ -234,6 +234,18 @@ def _choose(
     return chosen, crossing
 
 
+@subroutine
+def _cut_plane(
+    cell: Floats, work: Work, axis: int, symbol: int, first: Floats, second: Floats
+) -> bool:
+    """Cut a polygon along a symbol's line, or else across an axis. Either may be -1, for none."""
+    if symbol >= 0:
+        a, b, c = work.lines[symbol, 0], work.lines[symbol, 1], work.lines[symbol, 2]
+        if cut_polygon(cell, work, a, b, c, first, second):
+            return True
+    return axis >= 0 and cut_polygon(cell, work, 1.0 - axis, 1.0 * axis, 0.0, first, second)
+
+
 @standalone
 def explore(
     tape: Tape,
@@ -265,7 +277,7 @@ def explore(
             for i in range(len(cell)):
                 cell[i] = stack[top, i]
             corners = enter(cell, work)
-            columns = _bound_cell(tape, work, back, corners)
+            columns = _bound_cell(tape, tape.tables, work, back, corners)
             bound, clause, node = _worst(tape, work)
             cell[BOUND] = min(cell[BOUND], bound)
             if bound > report[SEEN]:
@@ -284,12 +296,10 @@ def explore(
                 is_joint = tape.clauses[clause + 1] - tape.clauses[clause] > 1
                 axis, symbol = _choose(tape, work, node, row, columns, is_joint, sizes, spare)
                 first, second = stack[top], stack[top + 1]
-                if corners and symbol >= 0:
-                    a, b, c = work.lines[symbol, 0], work.lines[symbol, 1], work.lines[symbol, 2]
-                    is_cut = cut_polygon(cell, work, a, b, c, first, second)
-                if axis >= 0 and not is_cut and corners:
-                    is_cut = cut_polygon(cell, work, 1.0 - axis, 1.0 * axis, 0.0, first, second)
-                elif axis >= 0 and not is_cut:
+                if back is None:  # noqa: SIM102  (with two inputs there is none)
+                    if corners:
+                        is_cut = _cut_plane(cell, work, axis, symbol, first, second)
+                if axis >= 0 and not corners:
                     is_cut = halve_box(cell, work, axis, first, second)
             if is_cut:
                 top += 2
@@ -300,7 +310,9 @@ def explore(
 
 
 @subroutine
-def _bound_cell(tape: Tape, work: Work, back: Backward | None, corners: int) -> int:
+def _bound_cell(
+    tape: Tape, tables: Tables | None, work: Work, back: Backward | None, corners: int
+) -> int:
     """Bound all nodes on the cell in `work`; returns the number of columns in use."""
     nodes, inputs = work.nodes, tape.inputs
     for node in range(inputs):
@@ -314,9 +326,10 @@ def _bound_cell(tape: Tape, work: Work, back: Backward | None, corners: int) -> 
     symbol = inputs
     for node in range(inputs, len(tape.operations)):
         operation = tape.operations[node]
-        if operation == PRODUCT:
-            symbol = relax_product(tape, work, node, symbol, corners)
-            continue
+        if tables is not None:  # noqa: SIM102  (Numba prunes only a bare test)
+            if operation == PRODUCT:
+                symbol = relax_product(tape, work, node, symbol, corners)
+                continue
         gather(tape, work, node, 0.0, 0.0)
         seen = measure(work, node, inputs, corners)
         if nodes[node, ERROR] > 2.0**-20 * nodes[node, SPREAD] > 0 and symbol < len(work.kinds):
@@ -332,14 +345,16 @@ def _bound_cell(tape: Tape, work: Work, back: Backward | None, corners: int) -> 
                 continue
         if operation == HINGE:
             symbol = relax_hinge(work, node, tape.parameters[node], symbol, inputs, seen)[0]
-        elif operation != SUM:
+        elif operation == SUM:
+            continue
+        elif tables is not None:
             remember(work, symbol, node, inputs, CURVE)
             if operation == SQUARE:
                 relaxation = relax_square(lo, hi)
             elif operation == RECIPROCAL:
                 relaxation = relax_reciprocal(lo, hi)
             else:
-                relaxation = relax_table(tape.tables, int(tape.parameters[node]), lo, hi)
+                relaxation = relax_table(tables, int(tape.parameters[node]), lo, hi)
                 if symbol < len(work.kinds) and seen[1] - seen[0] > 2 * nodes[node, NOISE]:
                     work.kinds[symbol] = LEVEL
                     work.lines[symbol, inputs] -= seen[0] / 2 + seen[1] / 2

@@ -52,7 +52,8 @@ class Tape(NamedTuple):
 
     Clause c is the nodes `goals[clauses[c]:clauses[c + 1]]`. The quantity searched is the largest
     of the clauses, each of which is the least of its nodes. `floor` bounds what one underflow in
-    each coefficient of a linear form can add up to, across the box.
+    each coefficient of a linear form can add up to, across the box. A tape of sums and hinges alone
+    has no `tables`, and its kernel no code for curves and products.
     """
 
     inputs: int
@@ -67,7 +68,7 @@ class Tape(NamedTuple):
     weight_slacks: Floats
     goals: Ints
     clauses: Ints
-    tables: Tables
+    tables: Tables | None
 
 
 class TapeWriter:
@@ -274,7 +275,7 @@ class TapeWriter:
             weight_slacks,
             np.array([node for clause in clauses for node in clause], np.int64),
             np.cumsum([0, *map(len, clauses)], dtype=np.int64),
-            join(self._tables),
+            None if np.isin(operations, (SUM, HINGE)).all() else join(self._tables),
         )
 
 
