@@ -1,11 +1,14 @@
-"""Time inspect and verify, and set verify beside Marabou: python benchmarks/verification.py
+"""Time inspect and verify, and set verify beside Marabou: python benchmarks/verification.py [PART]
 
-Our times are those of the whole command, start-up included, once Numba's cache is warm.
-Marabou's are of a whole process too, which is killed at the time limit.
+The parts are start, one_input, marabou and two_inputs. Our times are those of the whole command,
+start-up included. The cache of kernels is warm, except in the first runs that start times.
+Marabou's times are of a whole process too, which is killed at the time limit.
 """
 
 import json
 import math
+import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -14,13 +17,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from _cases import NETWRIGHT, box_options, conclude, published_formulas, shared
+from _cases import NETWRIGHT, at_most_for_all, box_options, conclude, published_formulas, shared
 
 import netwright
 from netwright import constructions
 
 LIMIT = 60
 ADVISER, ADVISER_LIMIT = "trained 5-6x50-5", 10
+IMPORTS = [sys.executable, "-c", "import numpy, onnx, scipy.linalg"]
 MARABOU = """
 import sys
 from maraboupy import Marabou
@@ -34,6 +38,64 @@ def timed(*arguments: object) -> tuple[dict, float]:
     start = time.perf_counter()
     done = subprocess.run([NETWRIGHT, *map(str, arguments), "--json"], stdout=subprocess.PIPE)
     return json.loads(done.stdout), time.perf_counter() - start
+
+
+def cpu_seconds() -> float:
+    """Of all the child processes that have ended."""
+    return os.times().children_user + os.times().children_system
+
+
+def seconds_of(command: list, **options) -> np.ndarray:
+    """The wall time and the CPU time of a process, which must prove, refute or fit."""
+    start, before = time.perf_counter(), cpu_seconds()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if done.returncode > 1 or "error:" in done.stderr:
+        sys.exit(f"failed: {done.stderr}")
+    return np.array([time.perf_counter() - start, cpu_seconds() - before])
+
+
+def first_jobs(folder: Path):
+    """Easy claims that hold and fail, and fits on a line and on a plane."""
+    trained = shared() / "public" / "onnx" / "torch_legacy_xy.onnx"
+    against = "verify", trained, "x*y", "--on=x=-1:1", "--on=y=-1:1"
+    yield "formula, holds", [*against, "--tol=0.2"]
+    yield "formula, fails", [*against, "--tol=0.001"]
+    (_, path, box, holds), (*_, fails) = random_queries(folder, np.random.default_rng(0))
+    for name, unsafe in (("holds", holds), ("fails", fails)):
+        write_property(folder / f"{name}.vnnlib", box, 1, unsafe)
+        yield f"property, {name}", ["verify", path, "--property", folder / f"{name}.vnnlib"]
+    cases = runpy.run_path(str(shared() / "cases" / "solvers.py"))["CASES"]
+    for name in ("buckley", "vortices"):
+        case = cases[name]()
+        axes = dict(zip("xy", case.x if isinstance(case.x, tuple) else [case.x], strict=False))
+        np.savez(path := folder / f"{name}.npz", params=case.params, u=case.u, **axes)
+        options = [
+            f"--{key}" + f"={value}" * (value is not True) for key, value in case.options.items()
+        ]
+        yield f"rom fit, {name}", ["rom", "fit", path, "-o", folder / "model.nwr", *options]
+
+
+def start(folder: Path) -> dict[str, bool]:
+    """Each job with an empty cache of kernels, and then again, in turns with Python's imports."""
+    added, ratios = {}, {}
+    print(f"{'wall and CPU seconds':20}{'first':>14}{'later':>14}{'imports':>14}")
+    for name, arguments in first_jobs(folder):
+        command, is_verify = [NETWRIGHT, *arguments], arguments[0] == "verify"
+        environment = os.environ | {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
+        cold = seconds_of(command, env=environment)
+        turns = [
+            (seconds_of(command, env=environment), seconds_of(IMPORTS))
+            for _ in range(3 if is_verify else 1)
+        ]
+        warm, imports = np.min(turns, axis=0)
+        print(f"{name:20}" + "".join(f"{t:8.2f}{cpu:6.2f}" for t, cpu in (cold, warm, imports)))
+        added[name] = cold[1] - warm[1]
+        if is_verify:
+            ratios[name] = warm[1] / imports[1]
+    targets = at_most_for_all("CPU seconds that a first run adds", added, 10)
+    return targets | at_most_for_all(
+        "CPU time of a later verify, over that of the imports", ratios, 2
+    )
 
 
 def one_input(folder: Path) -> dict[str, bool]:
@@ -134,21 +196,7 @@ def adviser_queries(folder: Path):
     yield ADVISER, path, [(0.3, 1), *[(-1, 1)] * 4], f"(and {hard_left})"
 
 
-def queries(folder: Path):
-    """Each network with its box, and unsafe sets on both sides of what it reaches."""
-    samples, square = shared() / "public" / "onnx", [(-1, 1)] * 2
-    for name, text, box in (
-        ("compiled x*y", "x*y", square),
-        ("compiled sin*exp", "exp(-x^2/2)*sin(3*y)", [(-2, 2), (0, 3)]),
-    ):
-        path = folder / f"{len(text)}.onnx"
-        domain = dict(zip("xy", box, strict=True))
-        netwright.save(netwright.compile(text, domain, 1e-3, dtype="float32"), path)
-        yield from ((name, path, box, f"(>= Y_0 {level})") for level in (1.01, 0.99))
-    for level in (1.05, 0.9):
-        yield "trained x*y", samples / "torch_legacy_xy.onnx", square, f"(>= Y_0 {level})"
-
-    random = np.random.default_rng(0)
+def random_queries(folder: Path, random: np.random.Generator):
     sizes = [5, 30, 30, 30, 1]
     layers = [
         netwright.Layer(
@@ -168,6 +216,23 @@ def queries(folder: Path):
             f"(>= Y_0 {top + step:.3f})",
         )
 
+
+def queries(folder: Path):
+    """Each network with its box, and unsafe sets on both sides of what it reaches."""
+    samples, square = shared() / "public" / "onnx", [(-1, 1)] * 2
+    for name, text, box in (
+        ("compiled x*y", "x*y", square),
+        ("compiled sin*exp", "exp(-x^2/2)*sin(3*y)", [(-2, 2), (0, 3)]),
+    ):
+        path = folder / f"{len(text)}.onnx"
+        domain = dict(zip("xy", box, strict=True))
+        netwright.save(netwright.compile(text, domain, 1e-3, dtype="float32"), path)
+        yield from ((name, path, box, f"(>= Y_0 {level})") for level in (1.01, 0.99))
+    for level in (1.05, 0.9):
+        yield "trained x*y", samples / "torch_legacy_xy.onnx", square, f"(>= Y_0 {level})"
+
+    random = np.random.default_rng(0)
+    yield from random_queries(folder, random)
     yield from adviser_queries(folder)
 
     mnist = samples / "marabou_torch_mnist2x10.onnx"
@@ -184,8 +249,9 @@ def beside_marabou(folder: Path) -> dict[str, bool]:
         query = folder / "p.vnnlib"
         write_property(query, box, len(netwright.load(path).outputs), unsafe)
         limit = ADVISER_LIMIT if name == ADVISER else LIMIT
+        first = cpu_seconds()
         answer, ours = timed("verify", path, "--property", query, f"--timeout={limit}")
-        start = time.perf_counter()
+        start, between = time.perf_counter(), cpu_seconds()
         try:
             command = [sys.executable, "-W", "ignore", "-c", MARABOU, path, query]
             said = subprocess.run(command, capture_output=True, text=True, timeout=limit).stdout
@@ -194,8 +260,11 @@ def beside_marabou(folder: Path) -> dict[str, bool]:
         theirs, word = time.perf_counter() - start, (said.split() or ["error"])[-1]
         if word in ("sat", "unsat"):
             agree.append(answer["verdict"] == {"sat": "refuted", "unsat": "proved"}[word])
-        ran = f"{name:22} {unsafe:16.16} {answer['verdict']:9} {ours:5.1f} s"
-        print(f"{ran}   Marabou {word:7} {theirs:5.1f} s")
+        print(
+            f"{name:22} {unsafe:16.16} {answer['verdict']:9} {ours:5.1f} s, "
+            f"{between - first:5.2f} CPU   Marabou {word:7} {theirs:5.1f} s, "
+            f"{cpu_seconds() - between:5.2f} CPU"
+        )
     text = (
         f"the same verdict as Marabou on {sum(agree)} of the {len(agree)} queries that it answered"
     )
@@ -203,6 +272,12 @@ def beside_marabou(folder: Path) -> dict[str, bool]:
 
 
 def main() -> None:
+    parts = {
+        "start": start,
+        "one_input": one_input,
+        "marabou": beside_marabou,
+        "two_inputs": two_inputs,
+    }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         netwright.save(constructions.product(2), folder / "warm.onnx")
@@ -210,7 +285,10 @@ def main() -> None:
         cube = dict.fromkeys("xyz", (0, 1))  # more than two inputs have a kernel of their own
         netwright.save(netwright.compile("x*y+z", cube, 0.1), folder / "warm.onnx")
         timed("verify", folder / "warm.onnx", "--tol=1")
-        conclude(one_input(folder) | beside_marabou(folder) | two_inputs(folder))
+        targets = {}
+        for part in sys.argv[1:] or parts:
+            targets |= parts[part](folder)
+        conclude(targets)
 
 
 if __name__ == "__main__":
