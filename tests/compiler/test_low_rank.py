@@ -9,6 +9,8 @@ from oracles import Reference, run_onnx
 import netwright
 from netwright.checker import check
 from netwright.compiler import low_rank
+from netwright.formula.parser import Formula
+from netwright.formula.ranges import Ranges
 
 SQUARE = {"x": (-0.5, 0.5), "y": (-0.5, 0.5)}
 
@@ -117,6 +119,14 @@ def test_only_the_long_ones_of_several_outputs_are_replaced(tmp_path):
 
     assert surrogates(network) == 2
     assert (abs(errors).max(axis=0) <= tols).all()
+
+
+def test_a_value_that_overflows_on_the_second_grid_alone_gives_no_form():
+    box = dict.fromkeys("xy", (-1, 1))  # x = 1/2 is a node of degree 3, and not of degree 16
+    root = Formula.parse("x^3*y^3 + exp(800*exp(-1e9*(x - 0.5)^2))", box).root
+
+    with np.errstate(all="ignore"):
+        assert low_rank._tucker(root, Ranges(box), 1e-6, 1e9) is None
 
 
 @pytest.mark.long

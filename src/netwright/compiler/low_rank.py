@@ -192,6 +192,8 @@ def _tucker(root: Expr, ranges: Ranges, accuracy: float, most_values: float) -> 
         needed = [_degree(np.moveaxis(values, k, 0), accuracy) for k in range(len(inputs))]
         degrees = [n * (1 + (m > n - 2 - n // 8)) for m, n in zip(needed, tried, strict=True)]
     core, bases = on_grid(needed), []
+    if not np.isfinite(core).all():  # these are other points, and LAPACK may never return
+        return None
     negligible = accuracy * math.sqrt(core.size) / 30
     for n in needed:  # each step leaves its axis last
         u, sigma, _ = np.linalg.svd(core.reshape(n + 1, -1), full_matrices=False)
