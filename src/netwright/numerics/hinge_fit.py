@@ -302,7 +302,7 @@ def estimated_hinges(
     """A low estimate of the hinges that `tol` takes, from a few small fits that are left rough.
 
     The error falls at best with the square of the number, so a larger fit tends to raise the
-    estimate. None is made once that is past `most`.
+    estimate. None is made once that is past `most`, or that would itself be far past it.
     """
     scaled, _, scale = _less_plane(function, points, tol)
     rows, estimate = np.empty((0, points.shape[1] + 1)), 0.0
@@ -311,7 +311,7 @@ def estimated_hinges(
         for size in _ROUGH_SIZES:
             rows, error = problem.roughly_improved(problem.resized(rows, size - len(rows)))
             estimate = size * math.sqrt(error * scale / tol)
-            if estimate <= size or (estimate > most and size > _ROUGH_SIZES[0]):
+            if estimate <= size or (max(estimate, 1.5 * size) > most and size > _ROUGH_SIZES[0]):
                 break
     return estimate
 
@@ -339,7 +339,8 @@ def fit_hinge_sum(
                 failures += excess > 1
                 share = 0.1 / 2**failures + (1 - found[-1].miss / tol) / 3
                 count = math.ceil(len(found[-1].rows) * share)
-                if failures > 3 or count >= len(found[-1].rows) or len(found[-1].rows) > 1.5 * most:
+                is_stuck = failures > (3 if len(found[-1].rows) < 1.25 * most else 0)
+                if is_stuck or count >= len(found[-1].rows):
                     break
                 rows = problem.resized(found[-1].rows, -count)
             elif units < 1.3 * most and (units < 7 or units * excess**0.5 < min(2 * most, _MOST)):
