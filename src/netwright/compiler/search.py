@@ -25,6 +25,8 @@ from netwright.rigor.roundoff import TINY
 
 _QUICK = 200  # units; a network up to this size is found quickly at any tolerance
 _ADVICE = 1500  # units; a limit is bisected until the networks tried had about so many
+_BLOAT = 1.5  # times the units without limits; a depth that takes more is not tried for advice
+_FAR = 2  # no other plan is this many times shallower than the planner's first
 _FEWEST_IN_TWO_LAYERS = 6  # units; one layer needs no more for as many pieces
 _MOST_PIECES = 200_000  # two layers take two weights a piece, and `Layout` has a limit on those
 
@@ -72,6 +74,7 @@ class _Paths:
         self._constructions = (*CONSTRUCTIONS, self._low_rank.candidates)
         self._shallow_results: dict[float, Compiled] = {}
         self._estimates: dict[float, float] = {}
+        self._is_planned = False  # whether the planner's estimates speak for the request
         self._is_univariate = all(len(root.variables) <= 1 for root in request.roots)
         self._is_polygonal = all(map(_is_polygonal, self._deep.roots))
 
@@ -82,16 +85,34 @@ class _Paths:
                 return shallow
         # Whether limits are met may depend on which network is the smallest without them.
         unlimited = replace(request.unlimited(), is_trial=request.is_trial and not request.limits())
-        free = self._low_rank.outright(unlimited) or self._unlimited(unlimited)
-        if unlimited.is_trial:
-            return free
-        free = smallest(unlimited, free, self._constructions) or free
+        free = self._low_rank.outright(unlimited)
+        self._is_planned = free is None and not self._is_univariate
+        depth = (request.depth or 0) if self._is_planned else 0
+        # Far below the natural depth, any network will do to show that rounding leaves room.
+        is_far = depth and self._deep.natural_depth(request) > _FAR * depth + 1
+        if is_far and (first := self._first(request)) and first.depth > depth:
+            free = first
+        else:
+            free = free or self._unlimited(unlimited)
+            if unlimited.is_trial:
+                return free
+            free = smallest(unlimited, free, self._constructions) or free
         found = self._within(request, free)
+        if found is None and depth and not is_far and free.depth <= _FAR * depth:
+            with suppress(TooTight):
+                first = self._first(request)  # earlier advice may have been read off it
+                found = first if first and request.admits(first.depth, first.width) else None
         if found is None:
             raise UnreachableError(self._nearest(request, free) if explain else "")
         if request.minimize == "depth" and not request.is_trial:
             return self._shallowest(request, free, found)
         return found
+
+    def _first(self, request: Request) -> Compiled | None:
+        """The network of the planner's first choice, without limits and without rivals."""
+        with suppress(TooDense):
+            return self._unlimited(replace(request.unlimited(), is_trial=True))
+        return None
 
     def _shallow(self, request: Request) -> Compiled:
         if request.tol not in self._shallow_results:
@@ -188,10 +209,16 @@ class _Paths:
     ) -> int:
         """A `limit` under which the request is met. Of large networks, few are tried."""
         failed, met = getattr(request, limit), getattr(known, limit)
-        for _ in range(max(_ADVICE // max(free.units, 1), 2)):
-            if met <= failed + 1:
-                break
+        is_estimated = limit == "depth" and self._is_planned
+        trials = max(_ADVICE // max(free.units, 1), 1 if is_estimated else 2)
+        most = max(_ADVICE, _BLOAT * free.units)
+        while trials and met > failed + 1:
             changes: dict[str, Any] = {limit: (size := _between(failed, met))}
+            # A large network is slow to build, and slower still at a depth that bloats it.
+            if is_estimated and free.units > _QUICK and self._deep.units_at(request, size) > most:
+                failed = size
+                continue
+            trials -= 1
             if self._within(_trial(request, f"{limit} {size:,}", **changes), free):
                 met = size
             else:

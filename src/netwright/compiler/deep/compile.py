@@ -1,7 +1,7 @@
 """The deep path: plan, build and prove, until one network is proved within the limits."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from netwright.circuit.assembly import Assembly
 from netwright.circuit.chain import input_stray
 from netwright.circuit.layout import TooDense
 from netwright.compiler.algebra import Algebra, SignedRanges
-from netwright.compiler.candidates import cost
+from netwright.compiler.candidates import Candidate, cost, smallest
 from netwright.compiler.deep.budget import Budget, measured_arguments, sampled_values
 from netwright.compiler.deep.build import Construction, build
 from netwright.compiler.deep.plan import Planner, allot_layers
@@ -42,11 +42,17 @@ _RIVALS, _DOUBT = (
     2,
     0.03,
 )  # the most that are built, and the share by which a large one may seem larger
+_LONG = 16  # gadgets
 _ATTEMPTS = 8
 _FLATS = 2  # in a square; a third would add about a hundredth to its pieces
 _WELL_SAMPLED = 2  # inputs
 _LAYER_PRICES = (0.0, 5.0, 40.0, 1e3, 1e6)
+_EXTREME_PRICES = (_LAYER_PRICES[0], _LAYER_PRICES[-1])  # for the least units, and the least depth
 _MAX_BYTES = 2**31
+# A network of up to so many units meets more of the plans that limits lead to, and those may seem
+# so much larger. Estimates miss by about a unit, since radices and knots are whole numbers.
+_SMALL, _SMALL_MARGIN, _LARGE_MARGIN = 64, 1.25, -0.25
+_LIMITED_RIVALS = 3  # the most that are built
 
 
 class Noisy(TooTight):
@@ -86,17 +92,35 @@ class DeepPath:
         self._floors = 8 * half_ulp(np.array(sizes), dtype).astype(float)
         self._switching = switching
         self._planner.joint = {step.node: step for step in shared_squares(self.roots, algebra)}
-        self._schedules: dict[Hashable, Schedule] = {}
+        self._shares: dict[Hashable, dict[Expr, float]] = {}
+        self._schedules: dict[tuple[float, tuple[Gadget, ...]], Schedule] = {}
         self._narrow: dict[tuple[float, int | None], Compiled | None] = {}
-        self._priced: dict[float, list[tuple[Style, list[Gadget]]]] = {}
+        self._priced: dict[Hashable, list[tuple[Style, list[Gadget]]]] = {}
 
     def __call__(self, request: Request) -> Compiled:
         request = replace(request, roots=self.roots, ranges=self._ranges)
         if request.depth is None and request.width is None:
-            return self._unlimited(request)
+            best = self._unlimited(request)
+            return smallest(request, best, [partial(self._limited_rivals, best)]) or best
         if found := self._limited(request):
             return found
         raise OverBudget
+
+    def natural_depth(self, request: Request) -> float:
+        """About the depth without limits; 0 if there is no plan to tell it from."""
+        request = replace(request, roots=self.roots, ranges=self._ranges)
+        plan = self._plan(np.maximum(request.tols, self._floors).tolist(), self._style, ())
+        with suppress(Unbuildable):
+            if plan and not any(isinstance(gadget, Root) for gadget in plan):
+                return self._schedule(plan, request).depth
+        return 0
+
+    def units_at(self, request: Request, depth: int) -> float:
+        """About the units at a depth, without building. Infinite if no plan is so shallow."""
+        request = replace(request, roots=self.roots, ranges=self._ranges, width=None)
+        plans = self._priced_plans(request, _EXTREME_PRICES)
+        sizes = (self._allot(plan, request, depth) for _, plan in plans)
+        return min((size[1] for size in sizes if size), default=math.inf)
 
     def polylines(self, request: Request, pieces: float, to_beat: float) -> Compiled:
         """Formulas of one variable each, as polylines of about so many `pieces` in two layers."""
@@ -189,6 +213,48 @@ class DeepPath:
             best = min(best, priced(best.banned | {untried[-1]}), key=lambda rival: rival.units)
         return sorted(found.values(), key=lambda rival: rival.units)
 
+    def _limited_rivals(self, best: Compiled, request: Request, _: float) -> Iterator[Candidate]:
+        """What limits just below the depth or the width of `best` would build, if that may win.
+
+        Each is estimated by its difference from the best plan, so that common errors cancel.
+        """
+        known = [(s.units, [*p]) for (tol, p), s in self._schedules.items() if tol == request.tol]
+        if request.is_trial or self._switching or not known:
+            return
+        least, plan = min(known, key=lambda each: each[0])
+        if not 1 < sum(not gadget.is_exact for gadget in plan) <= _BANS or len(plan) > _SEARCHED:
+            return
+        is_small, found = best.units <= _SMALL, list[Candidate]()
+        if not (is_small or _is_large(plan)):  # so few gadgets leave next to no other plan
+            return
+        margin = _SMALL_MARGIN if is_small else _LARGE_MARGIN
+
+        def offer(plan: list[Gadget], style: Style, depth: int | None = None) -> None:
+            styles = dict.fromkeys((gadget.node for gadget in plan), style)
+            if depth:
+                if not (allotted := self._allot(plan, request, depth)):
+                    return
+                styles = {node: replace(style, layers=n) for node, n in allotted[0].items()}
+
+            def realised() -> Compiled:
+                try:
+                    return self._realise(plan, request, style, depth, best.units - 1, False)
+                except Unbuildable:
+                    raise OverBudget from None
+
+            with suppress(Unbuildable):
+                more = self._schedule(plan, request).units_in(styles) - least
+                found.append(Candidate(best.units + more - margin, realised))
+
+        priced = self._priced_plans(request, _LAYER_PRICES if is_small else _EXTREME_PRICES)
+        for _style, each in priced:
+            if not any(isinstance(gadget, Root) for gadget in each):
+                for depth in range(max(best.depth - 1 - is_small, 1), best.depth):
+                    offer(each, self._style, depth)
+        if is_small and not any(isinstance(gadget, Root) for gadget in plan):
+            offer(plan, replace(self._style, radix=3))
+        yield from sorted(found, key=lambda each: each.units)[:_LIMITED_RIVALS]
+
     def _limited(self, request: Request) -> Compiled | None:
         """The cheapest network found within the limits, if any."""
         tol, depth, width = request.tol, request.depth, request.width
@@ -219,20 +285,29 @@ class DeepPath:
                 break
         return best
 
-    def _shallow_styles(self, request: Request, layers: int, most: float) -> list[Style]:
-        """Styles whose plans differ and may fit `layers` and `most` units, the cheapest first."""
-        if request.tol not in self._priced:
-            styles = [replace(self._style, layer_price=price) for price in _LAYER_PRICES]
+    def _priced_plans(
+        self, request: Request, prices: tuple[float, ...] = _LAYER_PRICES
+    ) -> list[tuple[Style, list[Gadget]]]:
+        """The plans that differ as layers become dearer."""
+        if (request.tol, prices) not in self._priced:
+            styles = [replace(self._style, layer_price=price) for price in prices]
             plans = [self._plan(request.tols, style, ()) for style in styles]
             distinct = {
                 tuple(gadget.label for gadget in plan): (style, plan)
                 for style, plan in reversed(list(zip(styles, plans, strict=True)))
                 if plan
             }
-            self._priced[request.tol] = list(distinct.values())
-        sizes = [
-            (self._allot(plan, request, layers), style) for style, plan in self._priced[request.tol]
-        ]
+            self._priced[request.tol, prices] = list(distinct.values())
+        return self._priced[request.tol, prices]
+
+    def _shallow_styles(self, request: Request, layers: int, most: float) -> list[Style]:
+        """Styles whose plans differ and may fit `layers` and `most` units, the cheapest first."""
+        plans = self._priced_plans(request, _EXTREME_PRICES)
+        # A long formula is slow to plan, so that is not done again in vain, or only for advice.
+        is_long = any(len(plan) > _LONG for _, plan in plans) and request.width is None
+        if not (is_long and (request.is_trial or self.units_at(request, layers) == math.inf)):
+            plans = self._priced_plans(request)
+        sizes = [(self._allot(plan, request, layers), style) for style, plan in plans]
         fitting = [(size[1], style) for size, style in sizes if size and size[1] < 1.2 * most]
         return [style for _, style in sorted(fitting, key=lambda each: each[0])]
 
@@ -276,7 +351,7 @@ class DeepPath:
                 banned.add(failure.gadget.label)
             except Noisy as failure:
                 hints.append(failure.floor)
-                suspects = [gadget for gadget in plan if gadget.repeats_errors]
+                suspects = [gadget for gadget in plan if gadget.is_risky]
                 if failure.culprit and not failure.culprit.is_exact:
                     suspects.append(failure.culprit)
                 if len(hints) == _NOISY_PLANS or not suspects:
@@ -322,7 +397,7 @@ class DeepPath:
             return Witness(self._ranges, self._given, nodes, pairs, self._why)
 
         for gadget in plan:
-            gadget.spans()
+            gadget.prove_ranges()
         with suppress(Rejected):
             return witness(plan)
         for first in [len(plan), *(k for k in reversed(range(len(plan))) if plan[k].equations)]:
@@ -335,12 +410,14 @@ class DeepPath:
         raise UndecidedError("the checker rejects the simplified formula; please report this bug")
 
     def _errors(self, plan: list[Gadget], request: Request) -> dict[Expr, float]:
-        styles = dict.fromkeys((gadget.node for gadget in plan), self._style)
-        values = sampled_values(plan, self._ranges)
-        return Budget(plan, request, styles, values, {}).errors
+        if (key := (request.tol, *plan)) not in self._shares:
+            styles = dict.fromkeys((gadget.node for gadget in plan), self._style)
+            values = sampled_values(plan, self._ranges)
+            self._shares[key] = Budget(plan, request, styles, values, {}).errors
+        return self._shares[key]
 
     def _schedule(self, plan: list[Gadget], request: Request) -> Schedule:
-        if (key := (request.tol, *plan)) not in self._schedules:
+        if (key := (request.tol, tuple(plan))) not in self._schedules:
             errors = self._errors(plan, request) if plan else {}
             self._schedules[key] = Schedule(plan, self.roots, errors, self._style)
         return self._schedules[key]

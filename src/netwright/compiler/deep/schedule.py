@@ -63,6 +63,19 @@ class Schedule:
         carried += isinstance(gadget, Square | Product) and layers > 1
         return units - carried * self._style.carry_price
 
+    @property
+    def depth(self) -> int:
+        return max((end for _, end in self._spans(self._layers)), default=0) if self._layers else 0
+
+    def units_in(self, styles: Mapping[Expr, Style]) -> float:
+        """The estimate if each gadget takes the layers and radices that its own style gives it."""
+        sizes = [g.estimate(self._errors.get(g.node, 1.0), styles[g.node]) for g in self._gadgets]
+        own = sum(self._without_carries(k, *size) for k, size in enumerate(sizes))
+        if not own < math.inf:
+            return math.inf
+        layers = tuple(int(size.layers) for size in sizes)
+        return own + self._carries(layers) * self._style.carry_price
+
     def _size(self, k: int, layers: int) -> float:
         if layers not in self._own[k]:
             gadget = self._gadgets[k]
