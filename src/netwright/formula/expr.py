@@ -176,6 +176,15 @@ def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
     return order
 
 
+def above(root: Expr, part: Expr) -> list[Expr]:
+    """A part and every node under `root` that holds it, from the inside out."""
+    found = {part: None}
+    for node in walk([root]):
+        if any(arg in found for arg in node.args):
+            found[node] = None
+    return list(found)
+
+
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     done = dict(replacements)
     for node in walk([root], replacements):

@@ -108,9 +108,12 @@ class Rewriter:
             return graph.call("max", x.args[0], max(x.args[1], others[0], key=lambda c: c.numbers))
         if node.op == "max":
             lead = self.total((x, 1), (others[0], -1))
-            if self.is_zero(lead) or (not lead.inputs and self.probe(lead).lo > 0):
-                return min(node.args, key=self.key) if self.is_zero(lead) else x
-            return others[0] if not lead.inputs and self.probe(lead).hi < 0 else None
+            if self.is_zero(lead):
+                return min(node.args, key=self.key)
+            if lead.inputs:
+                return None
+            value = self.probe(lead)
+            return x if value.lo > 0 else others[0] if value.hi < 0 else None
         if node.op == "pow":
             if others[0].op == "const" and (others[0].numbers[0] > 0 or x is not self.zero):
                 return self.product((x, others[0].numbers[0]))

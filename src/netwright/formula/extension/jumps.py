@@ -6,7 +6,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.formula.evaluate import sample
-from netwright.formula.expr import Expr, add, call, walk
+from netwright.formula.expr import Expr, above, add, call, walk
 from netwright.formula.ranges import Ranges
 from netwright.rigor.roundoff import quiet
 
@@ -55,11 +55,8 @@ def cost_of_steps(root: Expr, steps: Iterable[Expr], ranges: Ranges) -> float:
     """About how far a formula moves if each of some steps is replaced by 1/2."""
     total = np.zeros(1)
     for step in steps:
-        holders = {step}
-        for node in (nodes := walk([root])):
-            if holders.intersection(node.args):
-                holders.add(node)
-        given = {node: ranges.samples(node) for node in nodes if node not in holders}
+        holders = set(above(root, step))
+        given = {node: ranges.samples(node) for node in walk([root]) if node not in holders}
         # A value in between shows what a period could hide, as in cos(atan2(y, x)).
         off, part, on = (sample(root, given | {step: np.asarray(x)}) for x in (0, 0.31, 1))
         total = total + np.maximum(abs(on - off), abs(part - off) / 0.31) / 2

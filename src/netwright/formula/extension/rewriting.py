@@ -14,7 +14,7 @@ from netwright.checker.extensions.substitution import Rewriter, replaced
 from netwright.checker.formulas import Graph, Node, walk as walk_nodes
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
 from netwright.formula.definedness import Condition, Fault, Finding, conditions, examine, faults
-from netwright.formula.expr import ONE, Expr, add, constant, multiply, walk
+from netwright.formula.expr import ONE, Expr, above, add, constant, multiply, walk
 from netwright.formula.implicit import Equation, is_root
 from netwright.formula.parser import Formula
 from netwright.formula.ranges import Ranges
@@ -140,11 +140,7 @@ class Rewriting:
 
     def above(self, part: Expr) -> list[Expr]:
         """The part and every node that holds it, from the inside out."""
-        found = {part: None}
-        for node in walk([self.root]):
-            if any(arg in found for arg in node.args):
-                found[node] = None
-        return list(found)
+        return above(self.root, part)
 
     def where_used(self, part: Expr, value: Expr) -> Expr:
         """At most `value` where a part lies in branches that are taken, and 1 elsewhere."""
