@@ -11,7 +11,7 @@ from _landscapes import LANDSCAPES
 import netwright
 from netwright import InputError, Layer, Network, UnreachableError
 from netwright.optimize.exporting import export, write
-from netwright.optimize.milp import encoding, regions
+from netwright.optimize.milp import encoding
 from netwright.optimize.milp.bounds import entering_bounds, limits_of
 from netwright.optimize.milp.tightening import tight_bounds
 
@@ -139,7 +139,6 @@ def test_formulas_that_the_network_does_not_follow_narrow_no_output(tmp_path):
 
 def test_regions_cut_off_no_point_of_the_graph(tmp_path, monkeypatch):
     monkeypatch.setattr(encoding, "_MANY_BINARIES", 0)
-    monkeypatch.setattr(regions, "LOOSE", 0)
     network = netwright.compile("x*sin(2*y)", {"x": (-1, 1), "y": (0, 3)}, 3e-2)
     export(network, tmp_path / "m.mps")
 

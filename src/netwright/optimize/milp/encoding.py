@@ -222,8 +222,7 @@ def _forms(
     varying = np.flatnonzero(limits.hi > limits.lo)
     line = _line(network, limits) if encoding == "log" else None
     if line is None:
-        may_divide = _repays_regions(network.switching or 0, limits)
-        bounds = tight_bounds(network, limits, regions.LOOSE if may_divide else np.inf)
+        bounds = tight_bounds(network, limits)
         ranges = _sampled_ranges(network, limits, bounds[-1])
         plain = big_m_form(network, limits, bounds, _aim(claims, ranges))
         counted = replace(plain, aim=_aim(claims, ranges), most_cells=_most_cells(factors * ranges))
@@ -284,15 +283,11 @@ def big_m_form(network: Network, limits: Interval, bounds: list[Interval], aim: 
     unnoticed, parts = 1e-3 * aim, None
     layers, gains = units_of(network, bounds, unnoticed)
     binaries = sum(units.switching.sum() for units in layers)
-    if _repays_regions(binaries, limits):
+    if binaries > _MANY_BINARIES and (limits.hi > limits.lo).sum() <= _FEW_INPUTS:
         parts = regions.divide(network, limits, bounds)
     if parts is not None:
         layers, gains = units_of(network, parts.overall, unnoticed)
     return BigM(network, limits, layers, gains, parts)
-
-
-def _repays_regions(binaries: int, limits: Interval) -> bool:
-    return binaries > _MANY_BINARIES and int((limits.hi > limits.lo).sum()) <= _FEW_INPUTS
 
 
 def check_piecewise_linear(network: Network) -> None:

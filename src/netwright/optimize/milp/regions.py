@@ -1,4 +1,4 @@
-"""Tighten the relaxation of a large network of few inputs, where its bounds are loose.
+"""Tighten the relaxation of a large network of few inputs.
 
 The box is cut into regions, with proved bounds on every unit in each. A binary for each region
 then selects those bounds, for the inputs, the units and the outputs. Every point of the graph
@@ -22,7 +22,6 @@ from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.bounds.substitution import cost, enclose
 
 _REGIONS = 64
-LOOSE = 4  # times the range of a formula: a network bounded within that needs no regions
 _MAX_WORK = 2e7  # for each region, as `cost` counts it
 
 
@@ -43,7 +42,7 @@ def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Re
     """Cut finest where the certified formulas are least and greatest.
 
     The outputs' bounds on a region are the formulas', widened by the certified error: far
-    tighter than any that the weights give. None without such a certificate, or if not worthwhile.
+    tighter than any that the weights give. None without such a certificate, or if too costly.
     """
     relaxed = relaxed_layers(network)
     if (roots := certified_roots(network, limits)) is None or cost(relaxed).cell > _MAX_WORK:
@@ -66,9 +65,6 @@ def divide(network: Network, limits: Interval, bounds: Sequence[Interval]) -> Re
         values = Interval.concatenate(
             [values[kept], enclose_formulas(roots, inputs, halves)], axis=0
         )
-    spans = values.hi.max(axis=0) - values.lo.min(axis=0) + 2 * errors
-    if np.all(bounds[-1].hi - bounds[-1].lo < LOOSE * spans):
-        return None
     *hidden, last = (step.z for step in enclose(relaxed, boxes, [z[None] for z in bounds]).steps)
     values = values.widen(errors)
     if np.any((values.lo > last.hi) | (values.hi < last.lo)):

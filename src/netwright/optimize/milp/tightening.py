@@ -70,19 +70,15 @@ class _Samples:
 
 
 @quiet
-def tight_bounds(network: Network, limits: Interval, loosest: float = np.inf) -> list[Interval]:
-    """As `entering_bounds`, tightened.
-
-    An output that the weights bound to over `loosest` times its range is left to them alone, so
-    that the caller can tell how weak the linear relaxation is.
-    """
+def tight_bounds(network: Network, limits: Interval) -> list[Interval]:
+    """As `entering_bounds`, tightened."""
     is_small = 0 < np.count_nonzero(limits.hi > limits.lo) <= MAX_INPUTS
     if certified_bounds(network, limits) is None or not network.depth or not is_small:
         return entering_bounds(network, limits, tighten=True)
     layers, box = relaxed_layers(network), limits[None]
     known = [z[None] for z in met(network, limits, [z[0] for z in on_whole_box(layers, box)])]
     samples = _Samples(layers, box)
-    if _OUTPUT_EXCESS < samples.excess(known[-1]).max() < (loosest - 1) / 2:
+    if samples.excess(known[-1]).max() > _OUTPUT_EXCESS:
         known[-1] = _by_formulas(network, box, known[-1], samples)
     whole, outputs = Interval.concatenate(known[1:]), len(network.outputs)
     kinked = np.concatenate([layer.kinked for layer in layers[1:]])
