@@ -48,6 +48,8 @@ SPECIMENS = (
     Request(("exp(x*y)",), XY, 3e-2),
     Request(("y*tanh(x/y)",), {"x": POSITIVE, "y": POSITIVE}, 1e-3),
     Request(("sqrt(x*y)",), {"x": POSITIVE, "y": POSITIVE}, 1e-3),
+    Request(("(x^3 + y^3)^(1/3)",), {"x": UNIT, "y": UNIT}, 1e-4),
+    Request(("x/(x + y)",), {"x": POSITIVE, "y": POSITIVE}, 1e-5),
     Request(("sin(3*y)*cos(3*x)",), XY, 1e-3),
     Request(("cos(9*x)",), X, 1e-3),
     Request(("x*sin(7*x)",), X, 5e-2, depth=2),

@@ -105,7 +105,7 @@ def test_kinks_err_only_by_their_noise(seed):
 def test_a_square_errs_in_proportion_to_its_divisor(seed):
     rng = random.Random(seed)
     circuit = circuit_on(a_range(rng), (least := rng.uniform(0.1, 2), least * rng.choice([1, 9])))
-    part = folds.square(circuit, *circuit.inputs, some_radices(rng))
+    part = folds.square(circuit, *circuit.inputs, some_radices(rng), flats=seed % 3)
     error = Fraction(part.error) / Fraction(circuit.inputs[1].hi)
 
     for (z, d), value, noise in trials(circuit, part, rng):
@@ -119,13 +119,28 @@ def test_the_error_of_a_square_is_attained():
     assert -run(circuit, part.form, [0.0]) == part.error == 1 / 512
 
 
+@pytest.mark.parametrize(("flats", "pieces"), [(0, 24), (1, 28), (2, 30), (9, 30)])
+def test_flat_levels_add_pieces_and_no_units(flats, pieces):
+    """The parabola is met at every knot and middle, with errors of alternating sign."""
+    circuit, rng = circuit_on((0.0, 2.0 * pieces)), random.Random(0)
+    part = folds.square(circuit, circuit.inputs[0], UNIT_SIGNAL, [2, 2, 3, 2], flats)
+    errors = [run(circuit, part.form, [x]) - x * x for x in range(2 * pieces + 1)]
+
+    assert (circuit.count, part.error) == (9, 0.5)
+    assert errors == [-0.5, 0.5] * pieces + [-0.5]
+    noise = part.noise(np.full(circuit.count, 1e-3))
+    for x in range(2 * pieces + 1):
+        slips = [rng.choice([-1e-3, 1e-3]) for _ in range(circuit.count)]
+        assert abs(run(circuit, part.form, [x], slips) - x * x) <= 0.5 + noise < 1
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_product_holds_for_any_alpha(seed):
     rng = random.Random(seed)
     circuit = circuit_on(a_range(rng), a_range(rng), (0.7, rng.choice([0.7, 3.0])))
     alpha = rng.choice([-1, 1]) * 10 ** rng.uniform(-1, 1)
     radices = [some_radices(rng), some_radices(rng)]
-    part = folds.multiply(circuit, *circuit.inputs, alpha, radices)
+    part = folds.multiply(circuit, *circuit.inputs, alpha, radices, flats=seed % 3)
     error = Fraction(part.error) / Fraction(circuit.inputs[2].hi)
 
     for (x, y, d), value, noise in trials(circuit, part, rng):

@@ -16,6 +16,8 @@ from netwright.checker.untrusted import BadFile, Rejected, work_limit
 
 BOX = {"x": (-2, 2), "y": (-1, 3), "p": (0.5, 2), "q": (1, 3), "n": (-3, -1), "z": (0, 1)}
 
+SCALED = "(exp((x/q)/(p/q))/(p/q))/q"
+
 
 class Proof:
     """Facts on `BOX` whose nodes are given as text, where the formulas in `given` are defined."""
@@ -173,6 +175,8 @@ def test_a_product_of_sums_is_multiplied_out_exactly(numbers, slip):
         (("even base", "(x^2)^p"), "abs(x)^(2*p)"),
         (("even", "cos(x)+x*sin(x)*y", "x"), "cos(abs(x))+abs(x)*sin(abs(x))*y"),
         (("even", "cosh(x-y)", "x-y"), "cosh(abs(x-y))"),
+        (("homogeneous", "(p^3+z^3)^(1/3)", "p", "p", "1", "z", "z/p"), "p*(1+(z/p)^3)^(1/3)"),
+        (("homogeneous", "exp(x/p)/p", "q", "p", "p/q", "x", "x/q"), SCALED),
         (("opposite", "sin(x)"), "-sin(-x)"),
         (("opposite", "cos(x)"), "cos(-x)"),
     ],
@@ -242,6 +246,14 @@ def test_a_sine_is_that_of_the_triangle_wave(text, angle):
         ("even", "sqrt(p)^2*p", "p"),
         ("even", "acos(z)", "z"),
         ("even", "2^x", "x"),
+        ("homogeneous", "sqrt(n^2)", "n", "n", "1"),
+        ("homogeneous", "z^2", "z", "z", "1"),
+        ("homogeneous", "p+q", "p", "p", "1", "q", "p/q"),
+        ("homogeneous", "p+q", "p", "p", "1"),
+        ("homogeneous", "p+1", "p", "p", "1"),
+        ("homogeneous", "p+p^2", "p", "p", "1"),
+        ("homogeneous", "sin(p)", "p", "p", "1"),
+        ("homogeneous", "2^p", "p", "p", "1"),
     ],
 )
 def test_a_false_rewrite_is_rejected(equation):

@@ -147,6 +147,33 @@ def test_errors_in_the_arguments_are_passed_on_in_full(rule, dtype, held):
     assert bound / 5 < largest_error(layers, function, box) <= bound
 
 
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("wrong", [None, "x", "y"])
+@pytest.mark.parametrize("rule", ["square", "product"])
+def test_a_stated_ratio_narrows_the_folds_and_must_hold(rule, side, wrong):
+    """x/|y| lies in [1/4, 1], and for a product x + y lies in [3/2, 3] or in [−3/2, 0]."""
+    x, y = (0.5, 1.0), tuple(sorted([side, 2.0 * side]))
+    record = step("square", "x^2/y", [2, 3], (0, 2), sorted([side / 2, side * 3]), radices=[FOLDS])
+    ratios, function = [[0.2, 1.05]], lambda x, y: x * x / y
+    if rule == "product":
+        record |= {"rule": rule, "node": ROW["x*y"], "alpha": 1, "radices": [FOLDS, FOLDS]}
+        ratios, function = [[1.45, 3.05], [-1.55, 0.05]][::side], np.multiply
+    inputs = [off(name, "1", "1/10" if name == wrong else "0") for name in "xy"]
+    stated = [*inputs, record | {"ratios": ratios, "flats": 1}]
+
+    if wrong:
+        with pytest.raises(Rejected, match="may leave its stated range"):
+            check(stated, x, y)
+        return
+    layers, bound = check(stated, x, y)
+    assert bound / 3 < largest_error(layers, function, x, y) <= bound
+    assert bound < check([*inputs, record], x, y)[1] / 5
+    for end, inwards in ((0, 0.06), (1, -0.06)):
+        narrow = [[r + inwards * (k == end) for k, r in enumerate(each)] for each in ratios]
+        with pytest.raises(Rejected, match="a ratio may leave"):
+            check(stated, x, y, altered={"ratios": narrow})
+
+
 def test_a_root_errs_most_at_zero_if_its_folds_stop_short():
     layers, bound = check([ROOT], (0.0, 1.0))
 
@@ -252,6 +279,9 @@ def test_a_step_whose_precondition_fails_is_rejected(records, altered, failure):
         (SQUARE, {"radices": [[2.5]]}),
         (SQUARE, {"radices": [[10**9]]}),
         (SQUARE, {"radices": [[2] * 65]}),
+        (SQUARE, {"flats": -1}),
+        (SQUARE, {"ratios": []}),
+        (SQUARE, {"ratios": [[-np.inf, np.inf]]}),
         (PRODUCT, {"radices": [FOLDS]}),
         (ROOT, {"angles": [0.13]}),
         (LENGTH, {"angles": []}),

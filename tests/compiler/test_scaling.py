@@ -75,7 +75,7 @@ def test_a_norm_through_the_origin_needs_no_rewriting():
     network = netwright.compile(text, box, 1e-3)
 
     assert_holds(network, text, box)
-    assert network.units <= 140  # written as max·g(min/max), it is one perspective of about 45
+    assert network.units <= 20  # one perspective, after the sizes and a floor
 
 
 @pytest.mark.parametrize(

@@ -296,6 +296,31 @@ def _opposite(facts: Facts, node: Node) -> Node:
     return facts.graph.add([(opposite, -1 if node.op == "sin" else 1)])
 
 
+def _homogeneous(facts: Facts, root: Node, scale: Node, *pairs: Node) -> Node:
+    """u = dᵏ·v for a positive d, where v is u with each rᵢ for aᵢ = d·rᵢ. The pairs are a₁, r₁, ….
+
+    By induction, each part of u is a power of d, its degree, times its image in v. So the image is
+    defined wherever the part is.
+    """
+    graph, images = facts.graph, dict(zip(pairs[::2], pairs[1::2], strict=True))
+    require(facts.is_positive(facts.define(scale)), "a scale may not be positive")
+    for part, image in images.items():
+        is_scaled = facts.are_equal(part, graph.multiply([(scale, 1), (image, 1)]))
+        require(is_scaled, "a part is scaled wrongly")
+    degrees = dict.fromkeys(images, fmpq(1))
+    for node in walk([root], images):
+        args = [degrees[arg] for arg in node.args]
+        if node.op == "mul":
+            powers = zip(args, node.numbers, strict=True)
+            degrees[node] = sum((counted(k * p) for k, p in powers), fmpq(0))
+        else:
+            degrees[node] = args[0] if node.op == "add" else fmpq(0)
+            require(all(k == degrees[node] for k in args), "a node is not homogeneous")
+        parts = [images[arg] for arg in node.args]
+        images[node] = graph.rebuild(node.op, parts, node.numbers) if parts else node
+    return graph.multiply([(scale, counted(degrees[root])), (images[root], 1)])
+
+
 def _even(facts: Facts, node: Node, base: Node) -> Node:
     """f(t) = f(|t|) for an even f."""
     return mirrored(facts.graph, node, base, 1)
@@ -340,4 +365,5 @@ _REWRITES: dict[str, Callable[..., Node]] = {
     "product to sum": _product_to_sum,
     "opposite": _opposite,
     "even": _even,
+    "homogeneous": _homogeneous,
 }

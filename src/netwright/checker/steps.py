@@ -48,14 +48,23 @@ _ODD_CELLS = 128
 
 # From enclosures of the arguments, exact and computed together, and from their errors.
 Gains: TypeAlias = Callable[[Sequence[Interval], Sequence[Floats]], list[Any]]
+Overreach: TypeAlias = Callable[[Sequence[Interval], Sequence[Floats]], Any]
+
+
+def _never(values: Sequence[Interval], errors: Sequence[Floats]) -> float:
+    return 0.0
 
 
 class Lemma(NamedTuple):
-    """`part` is within share·error + noise of g(signals), and g moves by at most Σ gain·error."""
+    """`part` is within share·error + noise of g(signals), and g moves by at most Σ gain·error.
+
+    It holds where its `overreach` is at most 1.
+    """
 
     part: Part
     gains: Gains
     share: Callable[[Sequence[Interval]], Any] = lambda values: 1.0
+    overreach: Overreach = _never
 
 
 class Operand(NamedTuple):
@@ -156,6 +165,7 @@ class Steps:
                     room = np.minimum((value - signal.lo).lo, (-value + signal.hi).lo)
                     share = np.where(room > 0, round_up(move / room), np.inf)
                     overreach = np.maximum(overreach, share)
+            overreach = np.maximum(overreach, step.lemma.overreach(values, moves))
             total = np.full(count, noise) + step.lemma.share(values) * step.lemma.part.error
             for gain, move in zip(step.lemma.gains(values, moves), moves, strict=True):
                 total += gain * move
@@ -323,15 +333,52 @@ def _quadratic(g: _Gadget) -> Lemma:
     *tops, d = [*g.signals, UNIT_SIGNAL][: len(exponents)]
     side, d = (1, d) if d.lo > 0 else (-1, d.negated())
     if len(tops) == 1:
-        part, gains = folds.square(g.circuit, tops[0], d, g.radices(), g.flats), square_gains
+        ratios, overreach = _stated_ratios(g, [[1.0]], side)
+        part, gains = (
+            folds.square(g.circuit, tops[0], d, g.radices(), g.flats, *ratios),
+            square_gains,
+        )
     else:
         alpha, radices = real(g.record["alpha"]), [g.radices(0), g.radices(1)]
-        part = folds.multiply(g.circuit, tops[0], tops[1], d, alpha, radices, g.flats)
+        ratios, overreach = _stated_ratios(g, [[1.0, alpha], [1.0, -alpha]], side)
+        part = folds.multiply(g.circuit, tops[0], tops[1], d, alpha, radices, g.flats, ratios)
         gains = product_gains
-    lemma = Lemma(replace(part, form=part.form * side), gains)
+    lemma = Lemma(replace(part, form=part.form * side), gains, overreach=overreach)
     if len(g.args) == len(tops):
         return lemma
     return lemma._replace(share=lambda values: round_up(values[-1].magnitude / d.hi))
+
+
+def _stated_ratios(
+    g: _Gadget, sums: list[list[float]], side: int
+) -> tuple[list[Interval], Overreach]:
+    """The range that a step states for each z/|d|, where z is a sum of its first arguments with
+    these weights, and d is the argument after them, or 1. d has the sign `side`.
+
+    The node r = z/d has a proved range strictly inside the stated one. The computed z̃/d̃ differs
+    from it by ((z̃ − z) − r·(d̃ − d))/d̃, which must not use up the room between the two.
+    """
+    if "ratios" not in g.record:
+        return [ENTIRE] * len(sums), _never
+    graph, count, ratios, limits = g.facts.graph, len(sums[0]), [], []
+    for weights, (lo, hi) in zip(sums, g.record["ratios"], strict=True):
+        z = graph.add(zip(g.args[:count], map(exact, weights), strict=True))
+        quotient = graph.multiply([(z, 1), *((d, -1) for d in g.args[count:])])
+        known = g.facts.of(g.facts.define(quotient)) * side
+        ratios.append(ratio := Interval(real(lo), real(hi)))
+        room = float(np.minimum((known - ratio.lo).lo, (-known + ratio.hi).lo))
+        require(room > 0, "a ratio may leave its stated range")
+        limits.append(([*map(abs, weights), float(known.magnitude)][: len(g.args)], room))
+
+    def overreach(values: Sequence[Interval], errors: Sequence[Floats]) -> Any:
+        least = values[count].clearance if values[count:] else 1.0
+        shares = [
+            round_up(sum(gain * e for gain, e in zip(gains, errors, strict=True))) / room
+            for gains, room in limits
+        ]
+        return round_up(round_up(np.maximum.reduce(shares)) / least)
+
+    return ratios, overreach
 
 
 @quiet

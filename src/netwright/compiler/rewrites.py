@@ -3,7 +3,6 @@
 Each holds wherever the node is defined, and tells `algebra.why` how the checker can see that.
 """
 
-import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.compiler.algebra import Algebra, enclosed, is_enclosed, parity
-from netwright.formula.expr import PI, Expr, add, call, constant, multiply, substitute
+from netwright.formula.expr import ONE, PI, Expr, add, call, constant, multiply, substitute
 from netwright.formula.ranges import LONG_CHAIN
 
 _MAX_FACTORED = 60  # terms
@@ -192,7 +191,9 @@ def divide(node: Expr, algebra: Algebra) -> Iterator[Expr]:
             if top not in algebra.given:
                 continue
             above = algebra.terms(top)
-            if len(above) > _MAX_DIVIDED or algebra.chain(top)[-1] is algebra.chain(divisor)[-1]:
+            # A spline takes any other quotient in one quantity.
+            is_curve = algebra.chain(top)[-1] is algebra.chain(divisor)[-1]
+            if len(above) > _MAX_DIVIDED or (is_curve and len({ONE, *above, *below}) > 2):
                 continue
             others = [f for f in factors.items() if f[0] not in (top, divisor)]
             for lead in sorted((t for t in below if t.variables), key=lambda t: t.key):
@@ -212,33 +213,6 @@ def divide(node: Expr, algebra: Algebra) -> Iterator[Expr]:
                     remainder = _without_common(algebra.sum(left.items()), algebra)
                     fraction = algebra.product([(remainder, 1), (divisor, -1)])
                     yield algebra.product([(algebra.sum([*quotient, (fraction, 1)]), 1), *others])
-
-
-def centre_quotient(node: Expr, algebra: Algebra) -> Iterator[Expr]:
-    """xy/d = qy + (x − qd)·y/d for a number q.
-
-    A squarer folds the range of x over that of d, which is far too wide if the two move together.
-    """
-    factors = algebra.factors(node) if node.op == "mul" else {}
-    if len(factors) > 3 or algebra.ranges.height(node) > LONG_CHAIN:
-        return
-    for (x, p), (d, k) in itertools.permutations(factors.items(), 2):
-        if p != 1 or k != -1 or not x.variables & d.variables or len(algebra.chain(node)) > 1:
-            continue
-        if not {x, d} <= algebra.given:
-            continue
-        tops, bottoms = algebra.ranges.samples(x), algebra.ranges.samples(d)
-        ratios, ends = tops / bottoms, algebra.ranges.seen(d)
-        q = float(f"{ratios.min() / 2 + ratios.max() / 2:.3g}")
-        before, after = (
-            np.ptp(np.divide.outer([each.min(), each.max()], ends))
-            for each in (tops, tops - q * bottoms)
-        )
-        if ends[0] * ends[1] > 0 and after < before / 1.5:
-            y = algebra.product(f for f in factors.items() if f[0] not in (x, d))
-            share = Fraction(str(q))
-            left = algebra.product([(algebra.sum([(x, 1), (d, -share)]), 1), (y, 1), (d, -1)])
-            yield algebra.sum([(y, share), (left, 1)])
 
 
 def product_to_sum(node: Expr, algebra: Algebra) -> Iterator[Expr]:
@@ -424,7 +398,6 @@ RULES: tuple[Rule, ...] = (
     as_squares,
     factor_inside,
     divide,
-    centre_quotient,
     product_to_sum,
 )
 

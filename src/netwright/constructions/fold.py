@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from netwright.arrays import Floats
 from netwright.checker.gadgets.folds import piece_counts
 from netwright.rigor.roundoff import quiet
 
@@ -78,6 +79,21 @@ def polarise(x: Span, y: Span, d: Span) -> Polarisation:
     lo = x[0] + alphas * np.array([[y[0]], [-y[1]]])
     hi = x[1] + alphas * np.array([[y[1]], [-y[0]]])
     widths = np.maximum(hi / d[0], hi / d[1]) - np.minimum(lo / d[0], lo / d[1])
+    return _cheapest(alphas, widths)
+
+
+@quiet
+def polarise_samples(x: Floats, y: Floats, d: Floats | float = 1.0) -> Polarisation:
+    """The same from samples, for x, y and d that move together."""
+    x, y = x / d, y / d
+    alphas = np.ptp(x) / np.ptp(y) * _TRIALS[4:-4]
+    alphas = np.where((alphas > 0) & np.isfinite(alphas), alphas, 1.0)
+    widths = np.ptp(x + np.array([alphas, -alphas])[:, :, None] * y, axis=2)
+    # No proof finds a range that is far narrower than its parts.
+    return _cheapest(alphas, np.maximum(widths, widths[::-1] / 64))
+
+
+def _cheapest(alphas: Floats, widths: Floats) -> Polarisation:
     sizes = widths / (32 * alphas) * widths
     best = int((np.sqrt(sizes[0]) * np.sqrt(sizes[1])).argmin())
     fraction, exponent = math.frexp(alphas[best])

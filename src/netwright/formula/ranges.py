@@ -207,7 +207,7 @@ class Ranges:
             self._passed.add(node)
             if node.args:
                 self._derive(node)
-            is_loose = self._are_dependent(node.args) or implicit.is_root(node)
+            is_loose = self.are_dependent(node.args) or implicit.is_root(node)
             if self.height(node) <= LONG_CHAIN:
                 self._tight.add(node)
                 if is_loose:
@@ -269,7 +269,7 @@ class Ranges:
                 break
         return best
 
-    def _are_dependent(self, args: Sequence[Expr]) -> bool:
+    def are_dependent(self, args: Sequence[Expr]) -> bool:
         """Only arguments that share a variable, or a condition, make plain intervals loose."""
         sets = [arg.variables for arg in args]
         if self.conditions and not _overlap(sets) and len(args) > 1:

@@ -24,7 +24,7 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb
 
-from ..intervals import Interval, above, exact, precision, round_up
+from ..intervals import ENTIRE, Interval, above, exact, precision, round_up
 from ..untrusted import Exact, Floats, require, spend
 from .circuit import UNIT_SIGNAL, Circuit, Form, Part, Row, Signal, margin_for, unit
 
@@ -160,9 +160,19 @@ class Squarer:
         return float(round_up(total + (1 + self._flats) * beyond))
 
 
-def square(circuit: Circuit, z: Signal, d: Signal, radices: Sequence[int], flats: int = 0) -> Part:
-    """z²/d, for a positive d. The error shrinks in proportion to d, from `error` at d.hi."""
-    ratio = z.span / d.span
+def square(
+    circuit: Circuit,
+    z: Signal,
+    d: Signal,
+    radices: Sequence[int],
+    flats: int = 0,
+    ratio: Interval = ENTIRE,
+) -> Part:
+    """z²/d, for a positive d. The error shrinks in proportion to d, from `error` at d.hi.
+
+    The caller may prove that z/d lies in a narrower `ratio` than the ranges of z and d allow.
+    """
+    ratio = (z.span / d.span).clip(ratio)
     cap = float((z.span - d.span * ratio.lo).hi)
     squarer = Squarer(circuit, z.form, d, ratio, radices, cap=cap, flats=flats)
     return Part(squarer.form, above(exact(squarer.truncation) * exact(d.hi)), squarer.noise)
@@ -176,11 +186,12 @@ def multiply(
     alpha: float,
     radices: Sequence[Sequence[int]],
     flats: int = 0,
+    ratios: Sequence[Interval] = (ENTIRE, ENTIRE),
 ) -> Part:
     """xy/d = ((x + αy)² − (x − αy)²)/(4αd). The error shrinks with d as a square's does."""
     plus, minus = (
-        square(circuit, z, d, levels, flats)
-        for a, levels in zip((alpha, -alpha), radices, strict=True)
+        square(circuit, z, d, levels, flats, ratio)
+        for a, levels, ratio in zip((alpha, -alpha), radices, ratios, strict=True)
         for z in [Signal.within(x.form + y.form * exact(a), x.span + y.span * a)]
     )
     scale = 1 / (4 * exact(alpha))

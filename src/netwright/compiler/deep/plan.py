@@ -12,6 +12,7 @@ from netwright.compiler.algebra import Algebra, is_enclosed
 from netwright.compiler.gadgets import (
     exact,
     hinges,
+    homogeneous,
     implicit,
     perspective,
     polyline,
@@ -43,6 +44,7 @@ GADGETS: tuple[Offer, ...] = (
     exact.alias_candidates,
     exact.odd_candidates,
     perspective.candidates,
+    homogeneous.candidates,
     polyline.candidates,
     implicit.candidates,
 )
@@ -50,11 +52,17 @@ GADGETS: tuple[Offer, ...] = (
 
 def _enclosed_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     """A rewrite encloses a part for the sake of one gadget, so no others are searched."""
-    for offer in (roots.mean_candidates, perspective.whole_candidates, polyline.candidates):
-        for gadget in offer(node.args[0], algebra, error):
-            if not gadget.is_affine:
-                gadget.node = node
-                yield gadget
+    inner = node.args[0]
+    offers = (
+        roots.mean_candidates,
+        roots.length_candidates,
+        perspective.whole_candidates,
+        polyline.candidates,
+    )
+    found = [g for offer in offers for g in offer(inner, algebra, error) if not g.is_affine]
+    for gadget in found or homogeneous.whole_candidates(inner, algebra, error):
+        gadget.node = node
+        yield gadget
 
 
 class _Step(NamedTuple):

@@ -180,7 +180,9 @@ class Gadget(ABC):
     is_exact: ClassVar[bool] = False  # whether its error is all rounding, whatever it is allowed
     is_affine: ClassVar[bool] = False
     is_local: ClassVar[bool] = False  # whether its error may vary along its one argument
-    repeats_errors: ClassVar[bool] = False  # whether its arguments count one error several times
+    is_risky: ClassVar[bool] = (
+        False  # whether a plan that misses its bound is made again without it
+    )
     divisor: Expr | None = None  # its last argument, if it carries that through its layers
     gains: Gains  # those of its lemma, where they are known before it is designed
     mentions: tuple[Expr, ...] = ()  # the other nodes that its step names
@@ -227,8 +229,12 @@ class Gadget(ABC):
         return self.ranges.tight(self.args[k])
 
     def spans(self) -> list[Interval]:
-        """The ranges on which its step relies. Finding them adds their proofs to `ranges`."""
+        """The ranges of the arguments on which its step relies."""
         return [self.span(k) for k in range(len(self.args))]
+
+    def prove_ranges(self) -> None:
+        """Find all the ranges on which its step relies, which adds their proofs to `ranges`."""
+        self.spans()
 
     def extent(self) -> tuple[float, float]:
         """About the range of the node. One that is 0 on every sample has its proved range."""

@@ -102,7 +102,7 @@ class Jump(Linear):
 class WholeJump(Jump):
     """It errs by the largest jump everywhere. Where that is too much, a product is built."""
 
-    repeats_errors = True
+    is_risky = True
 
 
 class Alias(Linear):
@@ -160,10 +160,11 @@ def kink_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadg
 class Odd(Gadget):
     """An odd function f(t) from f(|t|) and 2t₊, with one hinge.
 
-    That needs 0 ≤ ±f(s) ≤ M·s for s ≥ 0. `slope` is ±M, or infinite if there is none.
+    That needs 0 ≤ ±f(s) ≤ M·s for s ≥ 0. `slope` is ±M, or infinite if there is none. Its
+    arguments count the error of t several times.
     """
 
-    is_exact = repeats_errors = True
+    is_exact = is_risky = True
 
     def __init__(self, node: Expr, base: Expr, algebra: Algebra) -> None:
         size = call("abs", base)

@@ -86,7 +86,7 @@ def exact_path(witness: Witness, node: Expr, base: Expr, lo: float, hi: float) -
 class Kinks(Gadget):
     """A polygonal `node` as the polyline that it is, over the range of `base`."""
 
-    is_exact = repeats_errors = True  # so where it rounds too much, each kink gets a unit instead
+    is_exact = is_risky = True  # so where it rounds too much, each kink gets a unit instead
 
     def __init__(self, node: Expr, base: Expr, ranges: SignedRanges, path: Path) -> None:
         super().__init__(node, [base], ranges)

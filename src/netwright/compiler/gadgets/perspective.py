@@ -21,7 +21,7 @@ from netwright.compiler.gadgets import spline
 from netwright.compiler.gadgets.base import Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.gadgets.exact import Alias
 from netwright.compiler.witness import Witness
-from netwright.formula.expr import ONE, Expr, multiply
+from netwright.formula.expr import ONE, Expr, call, multiply, walk
 from netwright.formula.ranges import LONG_CHAIN
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
@@ -42,6 +42,10 @@ class Perspective(Gadget):
     def estimate(self, error: float, style: Style) -> Estimate:
         units, layers = self._curve.estimate(error / self.ranges.seen(self.args[1])[1], style)
         return Estimate(units + style.carry_price * (layers > 0), layers)
+
+    def demands(self, error: float) -> list[float]:
+        for_z, for_d = super().demands(error)
+        return [for_z, min(for_d, self.room(1) / 4)]
 
     @quiet
     def estimate_gains(self, values: list[Interval], errors: list[Floats]) -> list[Floats]:
@@ -167,6 +171,33 @@ def _regrouped(
                 z, size = algebra.product([(ratio, 1), (d, 1)]), ranges.seen(d)[1]
                 if fitted := spline.smooth_spline(curve, ratio, ranges, error / size):
                     yield Perspective(node, z, d, fitted)
+                    yield from _mirrored(node, z, d, fitted, algebra, error / size)
+
+
+def _mirrored(
+    node: Expr, z: Expr, d: Expr, plain: spline.SplineGadget, algebra: Algebra, error: float
+) -> Iterator[Gadget]:
+    """d·f(|z|/d), where z changes sign and f has only even powers of its ratio."""
+    curve, (ratio,), why = plain.node, plain.args, algebra.why
+    lo, hi = algebra.ranges.seen(z)
+    if not lo < 0 < hi:
+        return
+    size = multiply([(call("abs", z), 1), (d, -1)])
+    images: dict[Expr, Expr] = {}
+    for part in walk([curve], {ratio}):
+        changed = image = why.with_args(part, [images.get(arg, arg) for arg in part.args])
+        if ratio in part.args:
+            if part.op != "mul" or any(p % 2 for base, p in part.terms if base is ratio):
+                return
+            image = changed.with_args(size if arg is ratio else arg for arg in changed.args)
+        images[part] = why.chain(part, changed, image)
+    if curve in images and (
+        fitted := spline.smooth_spline(images[curve], size, algebra.ranges, error)
+    ):
+        gadget, whole = Perspective(node, call("abs", z), d, fitted), multiply([(d, 1), (curve, 1)])
+        equal = why.with_args(whole, [fitted.node if arg is curve else arg for arg in whole.args])
+        gadget.equations = ((node, why.chain(node, whole, equal)),)
+        yield gadget
 
 
 def _ways(ratio: _Powers, others: _Powers, algebra: Algebra) -> Iterator[_Way]:

@@ -1,5 +1,6 @@
 """Square roots, and roots of sums of squares, by folding angles."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -13,7 +14,7 @@ from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.gadgets.squares import halves
-from netwright.compiler.rewrites import leg_of, legs_of
+from netwright.compiler.rewrites import as_squares, leg_of, legs_of
 from netwright.compiler.witness import Witness
 from netwright.constructions import conic
 from netwright.formula.definedness import Condition
@@ -150,11 +151,25 @@ class Root(Gadget):
         return {"rule": "root", "least": least, "radices": [radices], "angles": angles}
 
 
+def _is_square_root(node: Expr) -> bool:
+    return node.op == "mul" and node.numbers == (_HALF,) and bool(node.variables)
+
+
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
-    if node.op != "mul" or node.numbers != (_HALF,) or not node.variables:
-        return
-    if legs := legs_of(node.args[0], algebra):
-        halves = [legs[: len(legs) // 2], legs[len(legs) // 2 :]]
+    yield from length_candidates(node, algebra, error)
+    if _is_square_root(node):
+        yield Root(node, node.args, algebra.ranges)
+
+
+def legs(total: Expr, algebra: Algebra) -> list[Expr]:
+    """Those of a sum of squares as it is written, or of a positive quadratic form."""
+    forms = itertools.chain([total], as_squares(total, algebra))
+    return next(filter(None, (legs_of(form, algebra) for form in forms)), [])
+
+
+def length_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
+    if _is_square_root(node) and (sides := legs(node.args[0], algebra)):
+        halves = [sides[: len(sides) // 2], sides[len(sides) // 2 :]]
         args = [
             algebra.product([(algebra.sum((algebra.product([(x, 2)]), 1) for x in half), _HALF)])
             if half[1:]
@@ -162,11 +177,10 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
             for half in halves
         ]
         yield Hypot(node, args, algebra.ranges)
-    yield Root(node, node.args, algebra.ranges)
 
 
 def mean_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
-    if node.op != "mul" or node.numbers != (_HALF,) or len(algebra.chain(node.args[0])) > 1:
+    if not _is_square_root(node) or len(algebra.chain(node.args[0])) > 1:
         return
     for a, b in _two_factors(node.args[0], algebra):
         if algebra.ranges.sign(a) > 0 and algebra.ranges.sign(b) > 0:

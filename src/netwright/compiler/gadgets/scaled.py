@@ -83,7 +83,7 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
         if (zero := rescaler.zeros.pop(0)) in refused:
             continue
         allowed = error * _SHARE / ((len(steps) + 1) * (len(steps) + 2))  # these shares add up to 1
-        if (step := _floor(near, zero, algebra, allowed)) is None:
+        if (step := floor_under(near, zero, algebra, allowed)) is None:
             refused.add(zero)
             continue
         steps.append(step)
@@ -98,11 +98,11 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
         yield Alias(node, near, algebra.ranges)
 
 
-def _floor(root: Expr, zero: Expr, algebra: Algebra, allowed: float) -> Floor | None:
+def floor_under(root: Expr, zero: Expr, algebra: Algebra, allowed: float) -> Floor | None:
     """About the highest floor under |zero| that moves `root` by no more than is `allowed`."""
     part = zero
     if not algebra.ranges.of(zero).lo >= 0:
-        part, root = call("abs", zero), _with_sizes(root, zero, algebra)
+        part, root = call("abs", zero), with_sizes(root, zero, algebra)
     largest = algebra.ranges.seen(part)[1]
     if part not in walk([root]) or not 0 < largest < math.inf:
         return None
@@ -140,7 +140,7 @@ def _least(suffices: Callable[[int], bool], start: int) -> int | None:
     return hi
 
 
-def _with_sizes(root: Expr, base: Expr, algebra: Algebra) -> Expr:
+def with_sizes(root: Expr, base: Expr, algebra: Algebra) -> Expr:
     """An equal node with |base| in every even power of `base`."""
     done: dict[Expr, Expr] = {}
     for node in walk([root]):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -15,12 +16,14 @@ from netwright.checker.untrusted import Record
 from netwright.compiler.algebra import Algebra, SignedRanges
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.witness import Witness
-from netwright.constructions.fold import polarise
-from netwright.formula.expr import Expr
+from netwright.constructions.fold import Polarisation, Span, polarise, polarise_samples
+from netwright.formula.expr import Expr, add, multiply
+from netwright.rigor.conversion import from_checker
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 
 _EVERY_SPLIT = 5  # with more factors than this, only a few splits are tried
+_WORTH_A_PROOF = 0.75  # of a squarer's size, which samples must promise for a ratio to get a range
 _Factors = Sequence[tuple[Expr, Fraction]]
 
 
@@ -67,6 +70,46 @@ class _Over(Gadget):
             raise Unbuildable(self)
         return d
 
+    @property
+    def _tops(self) -> tuple[Expr, ...]:
+        return self.args[:-1] if self.divisor else self.args
+
+    def _ratio(self, *weights: float) -> Expr:
+        """What a squarer folds: a sum of the numerator's factors, over the divisor."""
+        total = add(zip(self._tops, map(Fraction, weights), strict=True))
+        return multiply([(total, 1), (self.divisor, -1)]) if self.divisor else total
+
+    def _stated(
+        self, witness: Witness, signals: list[Signal], style: Style, *weights: float
+    ) -> tuple[Span, float]:
+        """The proved range of a ratio, with as much room as the signals have; and how much of it
+        their own ranges leave to fold."""
+        d = self.positive_divisor(signals)
+        known = from_checker(witness.facts.of(witness.node(self._ratio(*weights)))) * self.side
+        spans = [from_checker(witness.facts.of(witness.node(arg))) for arg in self.args]
+        margins = [
+            np.max([span.lo - signal.lo, signal.hi - span.hi, 0.0])
+            + 8 * style.epsilon * span.magnitude
+            for span, signal in zip(spans, signals, strict=True)
+        ]
+        gains = [*map(abs, weights), known.magnitude]
+        room = sum(gain * margin for gain, margin in zip(gains, margins, strict=False)) / d.lo
+        stated = known.widen(room + 1e-3 * (known.hi - known.lo))
+        parts = (from_checker(s.span) * w for s, w in zip(signals, weights, strict=False))
+        folded = (sum(parts, Interval(0.0)) / from_checker(d.span)).meet(stated)
+        return (float(stated.lo), float(stated.hi)), float(folded.hi - folded.lo)
+
+    @cached_property
+    @abstractmethod
+    def _seen(self) -> tuple[object, tuple[Expr, ...]]:
+        """What samples say of its size, and the ratios that are to get ranges of their own."""
+
+    def prove_ranges(self) -> None:
+        super().prove_ranges()
+        self.mentions = self._seen[1]
+        for ratio in self.mentions:
+            self.ranges.tight(ratio)
+
 
 class Square(_Over):
     """z² or z²/d: one squarer."""
@@ -77,17 +120,30 @@ class Square(_Over):
     def _size(self, z: tuple[float, float], d: tuple[float, float]) -> float:
         return float(np.ptp(np.divide.outer(z, d)) ** 2 * d[1] / 8)
 
-    def estimate(self, error: float, style: Style) -> Estimate:
+    @cached_property
+    def _seen(self) -> tuple[float, tuple[Expr, ...]]:
         size = self._size(self.ranges.seen(self.args[0]), self.seen_divisor)
+        if self.ranges.are_dependent(self.args):
+            joint = self._size(self.ranges.seen(self._ratio(1)), (1, 1)) * self.seen_divisor[1]
+            if joint < _WORTH_A_PROOF * size:
+                return joint, (self._ratio(1),)
+        return size, ()
+
+    def estimate(self, error: float, style: Style) -> Estimate:
         carries = 1 + len(self.args)
-        return style.size(style.radices(size, error, carries), carries)
+        return style.size(style.radices(self._seen[0], error, carries), carries)
 
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
         z, d = signals[0], self.positive_divisor(signals)
-        radices = style.radices(self._size(z[1:], d[1:]), error, 1 + len(signals))
+        size, record = self._size(z[1:], d[1:]), {"rule": "square", "flats": style.flats}
+        if self.mentions:
+            ratio, width = self._stated(witness, signals, style, 1)
+            if (joint := width * width * d.hi / 8) < 0.99 * size:
+                size, record = joint, record | {"ratios": [ratio]}
+        radices = style.radices(size, error, 1 + len(signals))
         if radices is None:
             raise Unbuildable(self)
-        return {"rule": "square", "radices": [radices], "flats": style.flats}
+        return record | {"radices": [radices]}
 
 
 class Product(_Over):
@@ -128,21 +184,35 @@ class Product(_Over):
         return min(options, key=rank)
 
     @cached_property
-    def _seen_sizes(self) -> list[float]:
+    def _seen(self) -> tuple[Polarisation, tuple[Expr, ...]]:
         x, y, d = self.ranges.seen(self.args[0]), self.ranges.seen(self.args[1]), self.seen_divisor
-        return [size * d[1] for size in polarise(x, y, d).sizes]
+        choice = polarise(x, y, d)
+        if self.ranges.are_dependent(self.args):
+            joint = polarise_samples(*map(self.ranges.samples, self.args))
+            if math.prod(joint.sizes) < _WORTH_A_PROOF**2 * math.prod(choice.sizes):
+                return joint, (self._ratio(1, joint.alpha), self._ratio(1, -joint.alpha))
+        return choice, ()
 
     def estimate(self, error: float, style: Style) -> Estimate:
-        return self._plan(self._seen_sizes, error, style, [0.5])[0]
+        sizes = [size * self.seen_divisor[1] for size in self._seen[0].sizes]
+        return self._plan(sizes, error, style, [0.5])[0]
 
     def design(self, witness: Witness, signals: list[Signal], error: float, style: Style) -> Record:
         x, y, d = signals[0], signals[1], self.positive_divisor(signals)
-        choice = polarise(x[1:], y[1:], d[1:])
+        choice, record = polarise(x[1:], y[1:], d[1:]), {"rule": "product", "flats": style.flats}
+        if self.mentions:
+            alpha = self._seen[0].alpha
+            ratios, (plus, minus) = zip(
+                *(self._stated(witness, signals, style, 1, a) for a in (alpha, -alpha)), strict=True
+            )
+            joint = Polarisation(alpha, (plus / (32 * alpha) * plus, minus / (32 * alpha) * minus))
+            if math.prod(joint.sizes) < 0.98 * math.prod(choice.sizes):
+                choice, record = joint, record | {"ratios": ratios}
         sizes = [size * d.hi * 1.001 for size in choice.sizes]
         radices = self._plan(sizes, error, style, [0.5, 0.4, 0.6, 0.7])[1]
         if not radices:
             raise Unbuildable(self)
-        return {"rule": "product", "alpha": choice.alpha, "radices": radices, "flats": style.flats}
+        return record | {"alpha": choice.alpha, "radices": radices}
 
 
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
