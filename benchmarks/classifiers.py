@@ -6,7 +6,6 @@ process, start-up included.
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -27,11 +26,19 @@ from netwright.verify import Verdict, check_property
 LIMIT, LARGE_LIMIT = 10, 30
 MARABOU = f"""
 import resource, sys
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_CPU, ({LIMIT}, {LIMIT}))
 from maraboupy import Marabou
 network = Marabou.read_onnx(sys.argv[1])
 print(network.solve(verbose=False, options=Marabou.createOptions(verbosity=0),
                     propertyFilename=sys.argv[2])[0])
+"""
+# A child's peak memory starts at its parent's, so a small process stands in between.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:])
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print("\\n", usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 """
 HELD_OUT = 200
 
@@ -189,10 +196,10 @@ def planted(folder: Path) -> dict[str, bool]:
 
 def measured(*command: object) -> tuple[str, float, float]:
     """A process's output, CPU seconds and peak memory in MiB."""
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    return output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    launcher = [sys.executable, "-c", MEASURE, *map(str, command)]
+    output, usage = subprocess.check_output(launcher, text=True).rstrip().rsplit("\n", 1)
+    seconds, memory = map(float, usage.split())
+    return output, seconds, memory
 
 
 def verified(path: Path, claim: Path, limit: float) -> tuple[dict, float, float]:
@@ -209,7 +216,7 @@ def marabou(folder: Path) -> dict[str, bool]:
         claim = robustness(folder / "p.vnnlib", *box, label)
         answer, ours, _ = verified(path, claim, LIMIT)
         said, theirs, _ = measured(sys.executable, "-W", "ignore", "-c", MARABOU, path, claim)
-        word = (said.split() or ["stopped"])[-1]
+        word = next((word for word in said.split()[-1:] if word in ("sat", "unsat")), "stopped")
         verdict = answer["verdict"]
         decided += verdict != "undecided"
         if word in ("sat", "unsat") and verdict != "undecided":

@@ -116,6 +116,20 @@ def test_ranges_that_overflow_prove_nothing():
     assert search.is_over
 
 
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "identity"])
+@pytest.mark.parametrize("bias", [-20.0, 20.0])
+def test_layers_in_which_nothing_switches(name, bias):
+    hidden = Layer(np.ones((2, 12)), [bias, bias], name, slope=0.5)
+    network = Network([hidden, Layer([[1.0, 1.0]], [0.0], "identity")])
+    top, box = float(network(np.ones((1, 12)))[0, 0]), Interval(-np.ones(12), np.ones(12))
+    for step in (-1, 1):
+        level = Fraction(step - top)
+        clauses = [[Condition(inputs={}, outputs={0: Fraction(1)}, constant=level, strict=False)]]
+        found = SplitSearch(relaxed_layers(network), box, clauses, lambda _: True, 0).run(inf)
+        assert found.upper == pytest.approx(step)
+        assert step < 0 or found.seen == pytest.approx(step)
+
+
 CURVES = {
     "Relu": lambda g, z: g("Relu", z),
     "Gelu": lambda g, z: g("Mul", g("Mul", z, g("Add", g("Erf", g("Div", z, 2**0.5)), 1.0)), 0.5),

@@ -234,6 +234,9 @@ class Smooth(Activation):
         σ of an Arb ball.
     is_periodic
         Whether it is a wave, which no finite table resolves on the whole line.
+    unimodal_order
+        The order of a derivative that is never negative and has a single peak on the whole line,
+        if any.
     """
 
     formula: str
@@ -243,6 +246,7 @@ class Smooth(Activation):
     scalar: Callable[[float], float] | None = None
     arb: Callable[[Any], Any]
     is_periodic: bool = False
+    unimodal_order: int | None = None
 
     def expression(self, z: "Expr") -> "Expr":
         """σ(z) in the graph of formulas."""
@@ -503,6 +507,7 @@ _ROWS = (
         numpy_slope=_sigmoid_slope,
         arb=lambda z: 1 / (1 + (-z).exp()),
         is_rising=True,
+        unimodal_order=1,
         lipschitz=0.25,
         image=(0.0, 1.0),
         onnx="Sigmoid",
@@ -579,6 +584,7 @@ _ROWS = (
         numpy=lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))),
         numpy_slope=_sigmoid,
         arb=lambda z: z.exp().log1p(),
+        unimodal_order=2,
         is_rising=True,
         lipschitz=1.0,
         image=(0.0, math.inf),

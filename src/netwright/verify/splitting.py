@@ -73,6 +73,7 @@ class SplitSearch:
         self._random, self._order = np.random.default_rng(seed), count()
         self._relaxation = Relaxation(box)
         self._goals: list[Goal] = []
+        self._longest = max(map(len, clauses), default=1)
         self._queue: list[_Node] = []
         self._stack: list[_Node] = []
         self._upper, self._settled = np.inf, -np.inf  # of all, and of the nodes that are closed
@@ -129,8 +130,7 @@ class SplitSearch:
 
     @property
     def _batch(self) -> int:
-        longest = max(len(goal.clause) for goal in self._goals[:_BATCH])
-        return int(np.clip(BLOCK // (self._relaxation.widest * longest), 2, _BATCH))
+        return int(np.clip(BLOCK // (self._relaxation.widest * self._longest), 2, _BATCH))
 
     def _terms(self, goals: Sequence[int]) -> int:
         return max(len(self._goals[k].clause) for k in goals)
@@ -188,7 +188,7 @@ class SplitSearch:
         heights = relaxation.ranges.height[choice.ranges]
         is_open = (bounds >= 0) & (heights > 0).any(axis=0)
         self._settled = max([self._settled, *(bound or TINY for bound in bounds[~is_open])])
-        left = np.flatnonzero(is_open)
+        left, terms = np.flatnonzero(is_open), np.arange(len(choice.weights))
         if len(left):
             wholes, pushes = self._choose(functions, choice, found, left)
         for place, k in enumerate(left):
@@ -200,7 +200,7 @@ class SplitSearch:
                 choice.alpha[:, k].astype(np.float16),
                 choice.splits[is_split, k],
                 choice.beta[is_split, k],
-                np.bincount(np.arange(len(choice.weights)) % own, choice.weights[:, k]),
+                np.bincount(terms % own, choice.weights[:, k]).astype(np.float32),
                 wholes[place],
                 pushes[:, place].copy(),
             )
@@ -219,16 +219,16 @@ class SplitSearch:
         Candidates are the units whose lines cost most. One substitution for each half decides.
         """
         relaxation, table, columns = self._relaxation, self._relaxation.ranges, np.arange(len(left))
-        functions = narrowed(Functions(*(a if a is None else a.take(left, -1) for a in functions)))
-        ranges, alpha, splits, beta, weights = (each.take(left, -1) for each in choice)
+        rough = Functions._make(a if a is None else a.take(left, -1) for a in narrowed(functions))
+        ranges, alpha, splits, beta, weights = Choice._make(each.take(left, -1) for each in choice)
         factors, slopes, offsets = (
             each[:, left] for each in (found.activations, found.slopes, found.offsets)
         )
         heights = table.height[ranges]
         at_cut = factors * (slopes * table.point[ranges] + offsets - table.value[ranges])
-        candidates = []
-        for scores in (at_cut, abs(factors) * heights):
-            scores = np.where(heights > 0, np.nan_to_num(scores), -np.inf)
+        candidates: list[Ints] = []
+        for costs in (at_cut, abs(factors) * heights):
+            scores = np.where(heights > 0, np.nan_to_num(costs), -np.inf)
             for units in candidates:
                 scores[units, columns] = -np.inf
             for _ in range(_CANDIDATES):
@@ -250,7 +250,7 @@ class SplitSearch:
                 ranges[at] = half
                 more = np.vstack([splits, half]), np.vstack([beta, pushes[side, k]])
                 trial = Choice(ranges, alpha, *more, weights)
-                bounds[side, k] = relaxation.substitute(functions, trial).bound
+                bounds[side, k] = relaxation.substitute(rough, trial).bound
             ranges[at] = wholes[k]
         best = np.nan_to_num(bounds.max(axis=0) + bounds.min(axis=0) / 2).argmin(axis=0)
         return wholes[best, columns], pushes[:, best, columns]

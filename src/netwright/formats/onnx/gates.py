@@ -69,8 +69,8 @@ class Gates(Powers):
             return shapes.OPERATORS[operator](node) if found is None else found
         result = (OPERATORS if operator == "Greater" else arithmetic.OPERATORS)[operator](node)
         if not isinstance(result, list) and is_signal(node[0]):
-            levels = np.unique(node[1]) if node.has(1) and not is_signal(node[1]) else ()
-            level = Fraction(levels[0].item()) if len(levels) == 1 else None
+            levels = np.unique(node[1]).tolist() if node.has(1) and not is_signal(node[1]) else []
+            level = Fraction(levels[0]) if len(levels) == 1 else None
             self._gates[id(result)] = _Gate(result, operator, node[0], level)
         return result
 
@@ -133,11 +133,11 @@ def _row_of(node: Node, z: Tensor, is_normal: bool, u: list[Interval], size: Int
         name, exact = "gelu_tanh", [(8 / PI).sqrt(), (8 / PI).sqrt() * GELU_CUBIC]
     share = max(float((p / own - 1).magnitude) for p, own in zip(u, exact, strict=False))
     if len(u) == len(exact) and share <= (0 if name == "silu" else _CLOSE):
-        moves = (Interval(share) * each for each in (_VALUE_MOVE, _SLOPE_MOVE))
-        mismatch = Mismatch(*(float(move.hi) for move in moves), threshold=-np.inf)
+        value, slope = (Interval(share) * Interval([_VALUE_MOVE, _SLOPE_MOVE])).hi.tolist()
+        mismatch = Mismatch(value, slope, threshold=-np.inf)
         y = wiring.activate(z, name, mismatch=mismatch if share else None)
         return wiring.affine(y, _ball(size))
-    if len(u) == 2:
+    if len(u) == 2:  # a cubic
         raise InputError(
             "it looks like the tanh form of GELU, but its constants are not sqrt(2/pi) and "
             "0.044715 to six digits; correct them, or use the framework's own GELU"

@@ -46,6 +46,10 @@ class Ranges:
         Bounds every term of every line on the range.
     point, value
         Where it is to be split, and roughly the activation there.
+    height
+        The distance between its middle lines; 0 if a split would gain nothing.
+    children
+        The number of its lower half, or 0 until that is made.
     """
 
     def __init__(self) -> None:
@@ -176,15 +180,14 @@ class Relaxation:
             weight = compressed(layer.matrix[:, self.kept])
             z = image(self.values[self.kept], weight, layer.bias)
             z = z.meet(known[index]) if known else z
-            wanted = np.flatnonzero(layer.switching(z) | layer.smooth) if index else []
+            wanted = np.flatnonzero((layer.switching(z) | layer.smooth) & (index > 0))
             block = max(BLOCK // self.widest // 2, 1)
             for start in range(0, len(wanted), block):
                 part = wanted[start : start + block]
                 rows, bias = weight[part].T, layer.bias[part]
                 rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
-                functions = Functions(
-                    np.array([np.hstack([rows, -rows])], order="C"), None, np.r_[bias, -bias][None]
-                )
+                both = np.ascontiguousarray(np.hstack([rows, -rows]))
+                functions = Functions(both[None], None, np.r_[bias, -bias][None])
                 choice = self.optimise(functions, self.start(2 * len(part), 1), steps)
                 hi, minus_lo = self.prove(functions, choice)[0].reshape(2, -1)
                 z.lo[part], z.hi[part] = np.fmax(z.lo[part], -minus_lo), np.fmin(z.hi[part], hi)
@@ -216,9 +219,8 @@ class Relaxation:
 
     def start(self, columns: int, terms: int) -> Choice:
         """The whole box, with the usual slopes."""
-        ranges, alpha = (
-            np.tile(a[:, None], columns) for a in (np.arange(len(self.alpha)), self.alpha)
-        )
+        alpha = np.tile(self.alpha[:, None], columns)
+        ranges = np.tile(np.arange(len(alpha))[:, None], columns)
         none = np.zeros((0, columns), np.intp)
         weights = np.full((terms, columns), 1 / terms, np.float32)
         return Choice(ranges, alpha, none, none.astype(np.float32), weights)
@@ -230,10 +232,8 @@ class Relaxation:
         for layer, span in self.parts:
             if len(own := new[(span.start <= table.unit[new]) & (table.unit[new] < span.stop)]):
                 units, point = np.repeat(table.unit[own], 2), table.point[own]
-                lo, hi = (
-                    np.ravel([table.lo[own], point], "F"),
-                    np.ravel([point, table.hi[own]], "F"),
-                )
+                lo = np.column_stack([table.lo[own], point]).ravel()
+                hi = np.column_stack([point, table.hi[own]]).ravel()
                 signs, cuts = np.tile([-1.0, 1.0], len(own)), np.repeat(point, 2)
                 twice = layer.of_units(units - span.start)
                 made = table.add(twice, units, Interval(lo, hi), signs, cuts)
@@ -251,11 +251,8 @@ class Relaxation:
         activations, slopes, offsets, pushes = np.zeros((4, *places.shape), dtype)
         if len(choice.splits):
             signed = choice.beta * table.sign[choice.splits].astype(dtype)
-            np.add.at(
-                pushes.ravel(),
-                (table.unit[choice.splits] * columns + np.arange(columns)).ravel(),
-                signed.ravel(),
-            )
+            flat = table.unit[choice.splits] * columns + np.arange(columns)
+            np.add.at(pushes.ravel(), flat.ravel(), signed.ravel())
             bound -= (signed * table.cut[choice.splits]).sum(axis=0)
         sums = []
         stages = self.exact if is_exact else self.rough
@@ -290,11 +287,8 @@ class Relaxation:
         beta, weights = beta.clip(0.0, _FAR), weights.clip(FLOOR, 1.0)
         weights /= weights.sum(axis=0)
         choice = choice._replace(alpha=alpha.clip(-1.0, 1.0), beta=beta, weights=weights)
-        found, table, reach = (
-            self.substitute(functions, choice, True),
-            self.ranges,
-            self.box.magnitude,
-        )
+        found = self.substitute(functions, choice, is_exact=True)
+        table, reach = self.ranges, self.box.magnitude
         terms = abs(functions.constants) + self.values[self.kept].magnitude @ abs(functions.values)
         if functions.inputs is not None:
             terms += reach @ abs(functions.inputs)
