@@ -1,10 +1,12 @@
 """Fitted models against a spline, and their estimates against errors at unseen parameters."""
 
+import runpy
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from _transport import lettered
 from scipy.interpolate import make_interp_spline
 from scipy.io import loadmat
 from scipy.stats import spearmanr
@@ -191,3 +193,30 @@ def test_published_runs_are_never_behind_a_spline(shared, name):
 
     assert error < 1.1 * errors(make_interp_spline(t[seen], u[seen])(t[rest]), u[rest]).mean()
     assert 0.5 < error / found.estimated_error < 2
+
+
+@pytest.mark.long
+def test_cell_averages_of_a_finite_volume_solver_do_as_well_as_points(shared):
+    case = runpy.run_path(str(shared / "cases" / "solvers.py"))["buckley"]()
+    cells, points = (rom.fit(case.x, case.params, case.u, values=v) for v in ("cells", "points"))
+    own, other = (errors(m(case.test_params), case.test_u).mean() for m in (cells, points))
+
+    assert own <= other < 0.0045
+    assert 0.5 < own / cells.estimated_error < 2
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("shared")
+def test_the_estimate_counts_the_first_and_the_last_interval_of_time():
+    case = lettered("A", seed=4)
+    found = rom.fit(case.x, case.params, case.u, values="cells")
+
+    assert 0.5 < errors(found(case.test_params), case.test_u).mean() / found.estimated_error < 2
+
+
+@pytest.mark.long
+def test_six_times_show_no_order_of_convergence(shared):
+    case = runpy.run_path(str(shared / "cases" / "solvers.py"))["cloud"]()
+    found = rom.fit(case.x, case.params, case.u)
+
+    assert 0.5 < errors(found(case.test_params), case.test_u).mean() / found.estimated_error < 2

@@ -30,7 +30,7 @@ from netwright.rom.fitting.warped_spline import Chart, WarpedSpline
 from netwright.rom.grid import Layout, Scaling, edges_around
 from netwright.rom.interpolation import Interpolant
 from netwright.rom.queries import Parameters
-from netwright.rom.regression import FAMILIES, Kernel, Regressor
+from netwright.rom.regression import FAMILIES, Ensemble, Kernel, Regressor
 from netwright.rom.snapshots.fields import Field, Form
 from netwright.rom.snapshots.mesh import Mesh
 
@@ -312,6 +312,17 @@ def test_a_registration_with_coarser_images_agrees_on_the_whole_mesh():
         coarse._regressor,
     )
     assert_agrees(with_invariants(model), queries(model, 2), 1e-8)
+
+
+def test_an_ensemble_agrees_also_after_saving(tmp_path):
+    model = random_model(("still",), (0.0,))
+    other = replace(model._regressor, kernels=model._regressor.kernels[::-1])
+    model._regressor = Ensemble.of([model._regressor, other], np.array([0.3, 0.7]))
+    rom.save(model, tmp_path / "m.nwr")
+    loaded = rom.load(tmp_path / "m.nwr")
+
+    np.testing.assert_array_equal(loaded(queries(model)), model(queries(model)))
+    assert_agrees(loaded, queries(model))
 
 
 def test_whatever_a_file_can_hold_has_an_exporter():

@@ -4,7 +4,7 @@ from copy import copy
 
 import numpy as np
 import pytest
-from _transport import relative_error
+from _transport import CASES, relative_error
 from scipy.optimize import minimize
 from scipy.special import erf
 
@@ -120,3 +120,11 @@ def test_a_peak_that_no_snapshot_catches_is_not_cut():
 
     assert pulse(between).max() > 1.01 * pulse(times).max()
     assert model(between).max() == pytest.approx(pulse(between).max(), rel=5e-3)
+
+
+@pytest.mark.long
+def test_an_exact_total_outlasts_an_estimate_that_reads_low():
+    case = CASES["Sod"](nx=200, trajectories=14, times=8)
+    u = rom.fit(case.x, case.params, case.u, values="cells")(case.test_params)
+
+    np.testing.assert_allclose(u.mean(1), case.test_u.mean(1), rtol=1e-6)

@@ -10,7 +10,10 @@ from scipy.linalg import expm
 
 from netwright import rom
 from netwright.rom.archive import Archive, Indices
+from netwright.rom.fitting import model as fitted_model
+from netwright.rom.fitting.invariants import NO_BOUND, Invariants
 from netwright.rom.fitting.problem import Level, normalise
+from netwright.rom.fitting.registration import potentials
 from netwright.rom.fitting.registration.background import background_of
 from netwright.rom.fitting.registration.carried import CarriedSnapshots
 from netwright.rom.fitting.registration.flows import Box
@@ -227,6 +230,16 @@ def test_a_wrong_shape_of_the_raster_is_refused(fit, shape):
         reopened(fit.found.part, archive)
 
 
+def test_the_motion_does_not_depend_on_the_size_of_a_batch(fit, monkeypatch):
+    data, neighbours = fit.known.problem.data.coarse(14), fit.found.part.neighbours
+    whole = potentials.fitted_motion(data, neighbours)
+    monkeypatch.setattr(potentials, "_BATCH", 2000)
+    batched = potentials.fitted_motion(data, neighbours)
+
+    np.testing.assert_allclose(batched.potentials, whole.potentials, atol=1e-9)
+    assert batched.unexplained == pytest.approx(whole.unexplained)
+
+
 def test_growth_alone_is_not_taken_for_motion():
     assert Fit(lambda x, y, t, c: (1 + t + c) * disc(x, y, 0, 0)).found is None
 
@@ -352,6 +365,26 @@ def test_a_sharp_rotating_shape_improves_with_resolution():
     )
 
     assert fine < 0.7 * coarse < 0.07
+
+
+@pytest.mark.long
+def test_a_sample_of_the_points_tells_a_true_bound_from_a_false_one(monkeypatch):
+    model = rom.fit(PLANE, TRAIN, sampled(disc, PLANE, TRAIN))
+    sizes, evaluate = [], fitted_model.evaluate_all
+
+    def counted(parts, coefficients, space):
+        sizes.append(space.size)
+        return evaluate(parts, coefficients, space)
+
+    monkeypatch.setattr(fitted_model, "evaluate_all", counted)
+    monkeypatch.setattr(fitted_model, "_MOST_PROBED", 3200)
+    low = model._invariants.bounds[0, 0]
+    model._invariants = Invariants(np.array([[low], [0.5]]), np.zeros((2, 1)))
+    model._confirm_invariants()
+
+    assert sum(sizes) == 3200
+    assert abs(low) < 0.01
+    assert model._invariants.bounds[:, 0].tolist() == [low, NO_BOUND]
 
 
 @pytest.mark.long

@@ -8,7 +8,8 @@ from scipy.interpolate import RBFInterpolator, make_interp_spline
 
 from netwright.rom.holdout import Holdout
 from netwright.rom.interpolation import Interpolant
-from netwright.rom.regression import FAMILIES, Kernel
+from netwright.rom.regression import FAMILIES, Ensemble, Kernel, Regressor
+from netwright.rom.spline_misses import least_ratios
 from netwright.rom.tuning import Spectrum, Tuner
 
 
@@ -51,6 +52,52 @@ def test_whole_trajectories_are_held_out_and_errors_between_times_show():
 
     assert all(len(rows) == 7 and np.ptp(mu[rows]) == 0 for rows in holdout.groups)
     assert error / 3 < np.abs(holdout.misses(tuner, data, settings).total).mean() < 3 * error
+
+
+@pytest.mark.parametrize("family", ["gaussian", "multiquadric", "matern5"])
+def test_a_kernel_that_is_too_smooth_for_the_data_does_not_flatter_itself(family):
+    """A solver's ripples change from one snapshot to the next as noise does."""
+    rng = np.random.default_rng(0)
+    t, mu = (axis.ravel() for axis in np.meshgrid(np.linspace(0, 1, 12), np.linspace(0, 1, 6)))
+    points, queries = np.column_stack([t, mu]), rng.random((300, 2))
+    data, exact = (
+        (p.prod(1, keepdims=True) - 0.25) * np.eye(1, 10) + 1e-3 * rng.normal(size=(len(p), 10))
+        for p in (points, queries)
+    )
+    tuner, holdout = Tuner(points), Holdout.of(points, 0)
+    settings = [(Kernel(family, (0, 0), (0, 0)), 1e-8)] * 10
+    error = np.linalg.norm(tuner.regressor(data, settings)(queries) - exact, axis=1).mean()
+
+    least = least_ratios(points, data, holdout, 1.4)
+    misses = holdout.misses(tuner, data, settings, least).total
+
+    assert 0.5 < error / (np.linalg.norm(misses, axis=1) @ holdout.shares) < 2
+
+
+def test_a_row_beside_an_end_stands_for_the_queries_up_to_that_end():
+    holdout = Holdout.of(np.linspace(0, 1, 11)[:, None], 0)
+
+    np.testing.assert_allclose(
+        holdout.weights[1].sum(1) * holdout.shares, [0.15, *[0.1] * 7, 0.15], atol=0.01
+    )
+
+
+def test_an_ensemble_is_the_mean_of_its_members_also_after_packing():
+    rng = np.random.default_rng(4)
+    centres, queries = rng.random((2, 6, 2))
+    one, other = (
+        Regressor(centres, rng.normal(size=(6, 3)), (Kernel(family, (0, 1), (2, 0)),) * 3)
+        for family in ("gaussian", "matern3")
+    )
+    mean = Ensemble.unpacked(Ensemble.of([one, other], np.array([0.25, 0.75])).packed(), 2)
+    slopes = [(mean(queries + h) - mean(queries - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+
+    np.testing.assert_allclose(mean(queries), (one(queries) + 3 * other(queries)) / 4)
+    np.testing.assert_allclose(mean.leading(2)(queries), mean(queries)[:, :2])
+    np.testing.assert_allclose(mean.gradient(queries), np.stack(slopes, 1), atol=1e-7)
+    for members in ((), (one, other.leading(2))):
+        with pytest.raises(ValueError, match="ensemble"):
+            Ensemble.unpacked(Ensemble(members).packed(), 2)
 
 
 def wavy(points):

@@ -2,6 +2,7 @@
 
 Leaving a snapshot out opens a hole that the finished model lacks. So each miss is scaled to the
 size that a query would meet, by the ratio of a random process's deviations there and in the hole.
+Each scored row answers for the queries near it, so one beside an edge stands for the edge too.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +23,8 @@ _MOST_TIMES = 16  # of each
 _MOST_FOLDS = 24  # of single snapshots
 _MOST_SINGLES = 96
 _START = np.array([1, 2, 3, 5])  # steps that are always scored, as a fast start is common
-_PROBES = 128
+_PROBES = 256
+_NEARNESS = 4  # the power of the inverse distance by which rows share a probe
 
 
 class Misses(NamedTuple):
@@ -30,7 +32,6 @@ class Misses(NamedTuple):
 
     total: Floats  # (rows, k), scaled so that their mean is that of a query
     near: Floats  # (2, rows): their sizes beside each row, between times and between trajectories
-    ratios: Floats  # (2, rows): likewise, the least by which any regression's misses are scaled
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,23 @@ class Holdout:
     probes: Floats  # queries, spread over the box as the samples are
     shares: Floats  # of the scored rows in a mean: each stands for those nearest to it
     neighbours: Ints  # (scored rows, 2): the nearest others, in time if there are trajectories
+    # (2, scored rows, probes): how much each row stands for each probe, between times and between
+    # trajectories. The mean of these weights under `shares` is 1 / probes.
+    weights: Floats
 
     @staticmethod
     def of(points: Floats, seed: int, singles: int = _MOST_SINGLES) -> "Holdout":
         probes, tracks = probes_of(points, seed), trajectories(points)
 
-        def beside(scored: list[Ints]) -> Ints:
+        def made(
+            groups: list[Ints], scored: list[Ints], times: list[Ints], counts: Floats
+        ) -> "Holdout":
+            rows, shares = np.concatenate(scored), counts / counts.sum()
             near = points * np.append(1e-6 if tracks else 1, np.ones(points.shape[1] - 1))
-            ranks = np.minimum([2, 3], len(points))
-            return np.asarray(KDTree(near).query(near[np.concatenate(scored)], ranks)[1])
+            beside = KDTree(near).query(near[rows], np.minimum([2, 3], len(points)))[1]
+            kinds = [slice(1), slice(1, None)] if times else [slice(None)] * 2
+            weights = [_nearness(points[rows, own], probes[:, own], shares) for own in kinds]
+            return Holdout(groups, scored, times, probes, shares, beside, np.array(weights))
 
         rows: Ints
         if len(tracks) < 2:
@@ -64,8 +73,7 @@ class Holdout:
                 shares = np.ones(len(rows))
             folds = [slice(k, None, _MOST_FOLDS) for k in range(min(len(rows), _MOST_FOLDS))]
             groups: list[Ints] = [rows[fold] for fold in folds]
-            shares = np.concatenate([shares[fold] for fold in folds])
-            return Holdout(groups, groups, [], probes, shares / shares.sum(), beside(groups))
+            return made(groups, groups, [], np.concatenate([shares[fold] for fold in folds]))
         places = np.array([points[rows[0], 1:] for rows in tracks])
         groups = [tracks[k] for k in _inner(places, _MOST_TRAJECTORIES)]
         chosen = [_steps(len(rows), _MOST_TIMES) for rows in groups]
@@ -73,7 +81,7 @@ class Holdout:
         shares = np.concatenate([counts for _, counts in chosen])
         wanted = set(points[np.concatenate(scored), 0])
         times = [rows for rows in groups_of(points[:, :1]) if points[rows[0], 0] in wanted]
-        return Holdout(groups, scored, times, probes, shares / shares.sum(), beside(scored))
+        return made(groups, scored, times, shares)
 
     @property
     def rows(self) -> Ints:
@@ -90,7 +98,8 @@ class Holdout:
             return [group for group in found if len(group)]
 
         groups, scored, times = kept(self.groups), kept(self.scored), kept(self.times)
-        return replace(self, groups=groups, scored=scored, times=times)
+        weights = self.weights[:, np.isin(self.rows, rows)]
+        return replace(self, groups=groups, scored=scored, times=times, weights=weights)
 
     def misses(
         self,
@@ -108,11 +117,12 @@ class Holdout:
         total, near = np.zeros((len(rows), data.shape[1])), np.zeros((2, len(rows)))
         least = np.zeros(near.shape) if least is None else least
         if not len(rows):
-            return Misses(total, near, least)
+            return Misses(total, near)
         seen = points[np.resize(rows, _PROBES)]
         between_tracks, between_times = self.probes.copy(), seen.copy()
         if self.times:
             between_tracks[:, 0], between_times[:, 0] = seen[:, 0], self.probes[:, 0]
+        squares = np.zeros(len(rows))
         for kernel, nugget in dict.fromkeys(settings):
             columns = [k for k, setting in enumerate(settings) if setting == (kernel, nugget)]
             spectrum = tuner.spectrum(kernel)
@@ -122,10 +132,27 @@ class Holdout:
                 kinds.append((0, self.times, np.maximum(excess, 0)))
             for kind, groups, variances in kinds:
                 misses, deviations = spectrum.left_out(data[:, columns], nugget, groups)
-                ratios = np.maximum(np.sqrt(variances).mean() / deviations[rows], least[kind])
+                at_queries = self.weights[kind] @ np.sqrt(variances)
+                ratios = np.maximum(at_queries / deviations[rows], least[kind])
                 total[:, columns] += misses[rows] * ratios[:, None]
-                near[kind] += (misses[rows] ** 2).sum(1) * np.median(ratios) ** 2
-        return Misses(total, np.sqrt(near), least)
+                squares += (energies := (misses[rows] ** 2).sum(1)) * ratios**2
+                near[kind] += energies * np.median(ratios) ** 2
+        return Misses(added_in_squares(total, squares), np.sqrt(near))
+
+
+def added_in_squares(total: Floats, squares: Floats) -> Floats:
+    """The sum `total` (rows, k) of several kinds of miss, with the sum of their `squares` (rows,).
+
+    Where a snapshot is unlike all its neighbours, each kind misses the same thing.
+    """
+    return np.asarray(total * np.sqrt(squares / ((total**2).sum(1) + 1e-300))[:, None])
+
+
+def _nearness(places: Floats, probes: Floats, shares: Floats) -> Floats:
+    """One kind of `Holdout.weights`, for rows at these `places`."""
+    distances = cdist(places, probes) + 1e-9
+    weights = (distances.min(0) / distances) ** _NEARNESS
+    return np.asarray(weights / (shares @ weights) / len(probes))
 
 
 def probes_of(points: Floats, seed: int) -> Floats:

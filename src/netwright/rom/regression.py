@@ -5,8 +5,9 @@ chooses among them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
 from typing import ClassVar, Self
 
 import numpy as np
@@ -182,6 +183,51 @@ class Regressor(Regression):
         for k, kernel in enumerate(self.kernels):
             groups.setdefault(kernel, []).append(k)
         return groups
+
+
+@dataclass(frozen=True)
+class Ensemble(Regression):
+    """The sum of several regressions, whose weights hold their shares of a mean."""
+
+    kind = "ensemble"
+
+    members: tuple[Regressor, ...]
+
+    @staticmethod
+    def of(members: Sequence[Regressor], shares: Floats) -> "Ensemble":
+        pairs = zip(members, shares, strict=True)
+        return Ensemble(tuple(replace(one, weights=share * one.weights) for one, share in pairs))
+
+    @property
+    def size(self) -> int:
+        return self.members[0].size
+
+    def leading(self, size: int) -> "Ensemble":
+        """Of the first `size` coefficients."""
+        return Ensemble(tuple(member.leading(size) for member in self.members))
+
+    def packed(self) -> Archive:
+        entries, arrays = [], {}
+        for k, member in enumerate(self.members):
+            entries.append((own := member.packed()).header)
+            arrays |= own.prefixed(f"member{k}/")
+        return Archive({"members": entries}, arrays)
+
+    @classmethod
+    def unpacked(cls, archive: Archive, parameters: int) -> Self:
+        members = tuple(
+            Regressor.unpacked(archive.within(f"member{k}/", entry), parameters)
+            for k, entry in enumerate(archive.header["members"])
+        )
+        if len({member.size for member in members}) != 1:
+            raise ValueError("the members of the ensemble differ in size")
+        return cls(members)
+
+    def __call__(self, points: Floats) -> Floats:
+        return reduce(np.add, (member(points) for member in self.members))
+
+    def gradient(self, points: Floats) -> Floats:
+        return reduce(np.add, (member.gradient(points) for member in self.members))
 
 
 def robust_fit(design: Floats, data: Floats, least: float) -> tuple[Floats, Bools]:

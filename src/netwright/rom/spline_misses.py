@@ -6,14 +6,15 @@ their orthogonal polynomials, one for each degree, are matched by a sum of stati
 processes with Gaussian spectra of many widths. That sum gives the ratio of the two errors.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.holdout import Holdout, Misses, gaps
+from netwright.rom.holdout import Holdout, Misses, added_in_squares, gaps
 from netwright.rom.interpolation import Polyharmonics, Table, spline_through
 from netwright.rom.regression import evening_warps
 from netwright.rom.tuning import trajectories
@@ -24,7 +25,17 @@ _FREQUENCIES = (np.arange(48) + 0.5) / 6  # in units of 1 / length
 _DENSITY = np.exp(-(_FREQUENCIES**2) / 2) / np.exp(-(_FREQUENCIES**2) / 2).sum()
 _WITHIN = np.array([1, 3, 5]) / 6  # where the error of an interval is sampled
 _SWEEPS = 100
-_SCATTERED_LEAST = 1 / 3  # that ratio goes by distances alone, and smooth kernels can beat it
+_SCATTERED_GAIN = 4.0  # that ratio goes by distances alone, and smooth kernels can beat it
+
+
+@dataclass(frozen=True)
+class _Scaled:
+    """What leaving the scored rows out along one factor shows."""
+
+    misses: Callable[[], Floats]  # (rows, k), in the holes; scattered sites need a dense solve
+    ratios: Floats  # (rows,): from those to the misses of queries
+    reach: Floats | float  # the share of the queries that each row stands for, over the mean share
+    is_scattered: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,10 +83,10 @@ def _mixtures(seen: Floats, energies: Floats) -> Floats:
     return np.asarray(strengths)
 
 
-def _along_splines(lines: list[tuple[Floats, Floats, int]], is_even: bool) -> Misses:
+def _along_splines(lines: list[tuple[Floats, Floats, int]], is_even: bool) -> _Scaled:
     """Each line has its knots, the values (knots, k) there, and the index of the one held out.
 
-    `near` has one row. With `is_even`, queries fall in proportion to the length of an interval.
+    With `is_even`, queries fall in proportion to the length of an interval.
     """
     has_ends = any(chosen in (0, len(knots) - 1) for knots, _, chosen in lines)
     windows, misses, seen, shares = [], [], [], []
@@ -98,47 +109,61 @@ def _along_splines(lines: list[tuple[Floats, Floats, int]], is_even: bool) -> Mi
     strengths = _mixtures(np.array(seen), np.array([window.energies for window in windows]))
     deviations = np.sqrt(np.einsum("nep,np->ne", [w.errors for w in windows], strengths))
     sides = deviations[:, 1:].reshape(len(lines), 2, -1).mean(2) / (deviations[:, :1] + 1e-300)
-    ratios = (sides * shares).sum(1)
-    total = np.array(misses) * ratios[:, None]
-    return Misses(total, np.linalg.norm(total, axis=1) / np.sum(shares, 1), ratios)
+    return _Scaled(partial(np.array, misses), (sides * shares).sum(1), np.sum(shares, 1))
 
 
-def _across_sites(factor: Polyharmonics, lines: list[Floats], held: Ints, probes: Floats) -> Misses:
-    """By Rippa's formula, for the values (sites, k) of each line without its site `held`."""
+def _across_sites(factor: Polyharmonics, lines: list[Floats], held: Ints) -> Floats:
+    """By Rippa's formula, the misses of the values (sites, k) of each line at its site `held`."""
     sites, (distinct, labels) = factor.sites, np.unique(held, return_inverse=True)
     inverse = factor.solved(np.equal.outer(range(len(sites)), distinct) * 1.0)[: len(sites)]
     inverse /= inverse[distinct, range(len(distinct))] + 1e-300
-    misses = np.array([inverse[:, k] @ line for k, line in zip(labels, lines, strict=True)])
-    holes = gaps(sites[distinct], sites, is_hole=True).mean()
-    ratio = min(gaps(probes[:, factor.columns], sites).mean() / holes, 1)
-    least = np.full(len(held), ratio * _SCATTERED_LEAST)
-    return Misses(misses * ratio, np.linalg.norm(misses, axis=1) * ratio, least)
+    return np.array([inverse[:, k] @ line for k, line in zip(labels, lines, strict=True)])
+
+
+def _by_factor(
+    points: Floats, values: Floats, table: Table, holdout: Holdout
+) -> Iterator[tuple[int, _Scaled]]:
+    """With each its kind: 0 for time if there are several trajectories, and otherwise 1."""
+    held, warps = points[holdout.rows], evening_warps(points)
+    places = np.array([KDTree(f.sites).query(held[:, f.columns])[1] for f in table.factors]).T
+    for axis, factor in enumerate(table.factors):
+        lines = [table.values[(*at[:axis], slice(None), *at[axis + 1 :])] for at in places]
+        kind, sites = int(factor.columns != (0,) or not holdout.times), factor.sites
+        if isinstance(factor, Polyharmonics):
+            holes = gaps(sites[np.unique(places[:, axis])], sites, is_hole=True).mean()
+            ratio = min(gaps(holdout.probes[:, factor.columns], sites).mean() / holes, 1)
+            misses = partial(_across_sites, factor, lines, places[:, axis])
+            yield kind, _Scaled(misses, np.full(len(held), ratio), 1.0, is_scattered=True)
+        else:
+            own = [(sites[:, 0], line, at) for line, at in zip(lines, places[:, axis], strict=True)]
+            if factor.columns == (0,) and table.is_resampled:
+                own = _own_times(points, values, holdout.rows, own)
+            yield kind, _along_splines(own, not warps[factor.columns[0]])
 
 
 def spline_misses(points: Floats, values: Floats, table: Table, holdout: Holdout) -> Misses:
     """Of the interpolant of `table`, which was made from `values` at `points`."""
-    held, warps = points[holdout.rows], evening_warps(points)
-    places = np.array([KDTree(f.sites).query(held[:, f.columns])[1] for f in table.factors]).T
-    total, near = np.zeros((len(held), values.shape[1])), np.zeros((2, len(held)))
-    ratios, squares = np.zeros(near.shape), np.zeros(len(held))
-    for axis, factor in enumerate(table.factors):
-        lines = [table.values[(*at[:axis], slice(None), *at[axis + 1 :])] for at in places]
-        if isinstance(factor, Polyharmonics):
-            found = _across_sites(factor, lines, places[:, axis], holdout.probes)
-        else:
-            knots = factor.sites[:, 0]
-            own = [(knots, line, at) for line, at in zip(lines, places[:, axis], strict=True)]
-            if factor.columns == (0,) and table.is_resampled:
-                own = _own_times(points, values, holdout.rows, own)
-            found = _along_splines(own, not warps[factor.columns[0]])
-        total += found.total
-        squares += (found.total**2).sum(1)
-        kind = int(factor.columns != (0,) or not holdout.times)
-        near[kind] += found.near**2
-        ratios[kind] = np.maximum(ratios[kind], found.ratios)
-    # Where a snapshot is unlike all its neighbours, each factor misses the same thing.
-    total *= np.sqrt(squares / ((total**2).sum(1) + 1e-300))[:, None]
-    return Misses(total, np.sqrt(near), ratios)
+    count = len(holdout.rows)
+    total, near, squares = np.zeros((count, values.shape[1])), np.zeros((2, count)), np.zeros(count)
+    for kind, found in _by_factor(points, values, table, holdout):
+        total += (misses := found.misses() * found.ratios[:, None])
+        squares += (energies := (misses**2).sum(1))
+        near[kind] += energies / found.reach**2
+    return Misses(added_in_squares(total, squares), np.sqrt(near))
+
+
+def least_ratios(points: Floats, values: Floats, holdout: Holdout, gain: float) -> Floats:
+    """The least factors (2, rows) that take any regression's misses of `values` to a query's.
+
+    A kernel's own ratio holds only for data as smooth as the kernel assumes. These are read from
+    the data, so no kernel can lower its estimate by being too sure of itself. Closing a hole
+    may help it more than it helps a spline along a line, by the factor `gain`.
+    """
+    ratios = np.zeros((2, len(holdout.rows)))
+    for kind, found in _by_factor(points, values, Table.of(points, values), holdout):
+        least = found.ratios / (_SCATTERED_GAIN if found.is_scattered else gain)
+        ratios[kind] = np.maximum(ratios[kind], least)
+    return ratios
 
 
 def _own_times(

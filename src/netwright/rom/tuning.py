@@ -21,6 +21,7 @@ _MOST_WEIGHT = 3e8  # over the size of the data
 
 _SEARCH_POINTS = 400
 _MOST_CENTRES = 900
+_MOST_KEPT = 2**24  # numbers in the spectra that the search keeps
 _MOST_KERNELS = 4  # in one regression: each adds to the time of a query
 _WORTH = 1.0  # the gain in -2 log likelihood, a column, that a move on the lattice must bring
 _WORTH_IN_ERROR = 0.05  # likewise, as a share of an error
@@ -149,6 +150,20 @@ def _descended(
     return kernel
 
 
+def _searched(
+    starts: list[Kernel], cost: Callable[[Kernel], float], step: int, sweeps: int = 100
+) -> Kernel:
+    """Descend from the best start, then again with the next rougher and smoother families."""
+    best = _descended(min(starts, key=cost), cost, step, sweeps)
+    others = [
+        replace(best, family=family).stretched(stretch)
+        for family in FAMILIES[:-1]
+        if abs(FAMILIES.index(family) - FAMILIES.index(best.family)) == 1
+        for stretch in (-2, 0, 2)
+    ]
+    return _descended(min([best, *others], key=cost), cost, 1, sweeps)
+
+
 class Tuner:
     """Regressions on one set of points. Kernels found for some data are tried on all later data."""
 
@@ -156,7 +171,7 @@ class Tuner:
         self.points = points
         self._rows = spread_out(points, _SEARCH_POINTS)
         few, centres = points[self._rows], points[spread_out(points, _MOST_CENTRES)]
-        self._small = Spectra(few, few, 200)
+        self._small = Spectra(few, few, min(_MOST_KEPT // len(few) ** 2, 200))
         self._large = Spectra(points, centres, 6)
         self._part: Tuner | None = None
         flat, warps = (0,) * points.shape[1], evening_warps(points)
@@ -192,15 +207,8 @@ class Tuner:
             return float(self._small(kernel).evidence(data)[1].mean())
 
         # The polynomial is no start for a search: it wins as it is, or not at all.
-        *radial, polynomial = FAMILIES
-        best = _descended(min((k for k in self._pool if k.family != polynomial), key=cost), cost, 2)
-        others = [
-            replace(best, family=family).stretched(step)
-            for family in radial
-            if abs(FAMILIES.index(family) - FAMILIES.index(best.family)) == 1
-            for step in (-2, 0, 2)
-        ]
-        best = _descended(min([best, *others], key=cost), cost, 1)
+        polynomial = FAMILIES[-1]
+        best = _searched([k for k in self._pool if k.family != polynomial], cost, 2)
         if best not in self._pool:
             self._pool.append(best)
         return min([best, *(k for k in self._pool if k.family == polynomial)], key=cost)
@@ -225,7 +233,7 @@ class Tuner:
             found = error(data[:, :3], settings(kernel, data[:, :3]))
             return float(np.log(found + 1e-300) * _WORTH / _WORTH_IN_ERROR)
 
-        best = _descended(min(self._pool, key=cost), cost, 1, _MOST_SWEEPS)
+        best = _searched(self._pool, cost, 1, _MOST_SWEEPS)
         if best not in self._pool:
             self._pool.append(best)
         return settings(best, data)

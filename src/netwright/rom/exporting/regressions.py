@@ -9,7 +9,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.rom.exporting.graph import Value, joined, total
 from netwright.rom.interpolation import Interpolant, Polyharmonics, Splines
-from netwright.rom.regression import POWER, Kernel, Regression, Regressor
+from netwright.rom.regression import POWER, Ensemble, Kernel, Regression, Regressor
 
 
 def regressed(regression: Regression, points: Value) -> Value:
@@ -31,6 +31,10 @@ def _kernels(regressor: Regressor, points: Value) -> Value:
     ]
     order = np.argsort(np.concatenate(list(groups.values())))
     return joined(blocks).apply("Gather", order, axis=1)
+
+
+def _ensemble(ensemble: Ensemble, points: Value) -> Value:
+    return total([_kernels(member, points) for member in ensemble.members])
 
 
 def _kernel(kernel: Kernel, points: Value, centres: Floats) -> Value:
@@ -95,5 +99,6 @@ def _polyharmonics(factor: Polyharmonics, x: Value) -> Value:
 
 REGRESSIONS: dict[type[Regression], Callable[[Any, Value], Value]] = {
     Regressor: _kernels,
+    Ensemble: _ensemble,
     Interpolant: _interpolant,
 }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from netwright.rom.fitting.parts import AffinePart, Part, evaluate_all
 from netwright.rom.fitting.problem import Problem
 from netwright.rom.holdout import Misses
 from netwright.rom.interpolation import Interpolant
-from netwright.rom.regression import Regressor
+from netwright.rom.regression import Ensemble, Regressor
+from netwright.rom.spline_misses import least_ratios
 from netwright.rom.tuning import Hyperparameters
 
 SIZE_EXPONENT = 0.12  # twice the coefficients must divide the error by 2 to this power
@@ -20,6 +22,8 @@ _NEGLIGIBLE = 1e-6
 _ROUNDING = 1e-12
 _ENOUGH_HELD_OUT = 20
 _NOISY = 1e-4
+_KERNEL_GAIN = 1.4  # empirical: how much more than a spline a kernel gains as a hole closes
+_LEAST_LIKELIHOOD = 0.05  # of a regression in a mean, over that of the best
 _SIZES = np.array([*range(1, 9), *range(10, 21, 2), *np.geomspace(24, 3072, 29).round()], int)
 
 # From the held-out rows' coefficients (2, rows, k), predicted and exact, and some sizes to cut them
@@ -47,7 +51,7 @@ class Trial:
     """A candidate cut to each of several sizes. Errors are means over held-out snapshots."""
 
     candidate: Candidate
-    regressor: Regressor | Interpolant
+    regressor: Regressor | Ensemble | Interpolant
     predicted: Floats  # the coefficients of the held-out snapshots, as regression gave them
     sizes: Ints
     scores: Floats  # without noise, over the distance from the background: offsets have no say
@@ -61,7 +65,7 @@ class Trial:
     def of(
         problem: Problem,
         candidate: Candidate,
-        regressor: Regressor | Interpolant,
+        regressor: Regressor | Ensemble | Interpolant,
         predicted: Floats,
         sizes: Ints,
         energies: Floats,
@@ -87,12 +91,23 @@ class Trial:
         method = self.candidate.method
         if method == "interpolation":
             return len(self.sizes) - 1
-        if method != "pod" and len(self.predicted) >= _ENOUGH_HELD_OUT:
-            return int(np.argmin((self.scores + _NEGLIGIBLE) * self.sizes**SIZE_EXPONENT))
-        # Otherwise drop only what cannot matter, since few scores are noisy.
+        if len(self.predicted) < _ENOUGH_HELD_OUT:
+            return self._needed
+        # A few large misses, which are the least sure, must not hide what most snapshots gain.
+        typical = np.exp(np.log(self.by_row[:, 0] + _NEGLIGIBLE).mean(1))
+        least = self._needed if method == "pod" else self._paying(self.scores + _NEGLIGIBLE)
+        return max(least, self._paying(typical))
+
+    def _paying(self, errors: Floats) -> int:
+        return int(np.argmin(errors * self.sizes**SIZE_EXPONENT))
+
+    @property
+    def _needed(self) -> int:
+        """Drop only what cannot matter."""
+        is_pod = self.candidate.method == "pod"
         best = int(self.scores.argmin()) if self.scores.min() < 0.7 * self.scores[-1] else -1
         dropped = np.sqrt(np.maximum(self.floors**2 - self.floors[best] ** 2, 0))
-        limit = self.scores[best] + (_ROUNDING if method == "pod" else _NEGLIGIBLE)
+        limit = self.scores[best] + (_ROUNDING if is_pod else _NEGLIGIBLE)
         return int(np.argmax((dropped <= limit / 4) & (self.scores <= _SLACK * limit)))
 
     @property
@@ -165,17 +180,11 @@ def sizes_up_to(rank: int) -> Ints:
 
 
 def judge(
-    problem: Problem,
-    candidate: Candidate,
-    *,
-    thorough: bool = False,
-    search: bool = False,
-    least: Floats | None = None,
+    problem: Problem, candidate: Candidate, *, thorough: bool = False, search: bool = False
 ) -> Trial:
     """With a regression by kernels. A thorough trial has every size, and a quick one the largest.
 
-    With `search`, new kernels are sought; else those found so far serve. `least` holds the least
-    ratios by which to scale the misses, if every snapshot has coefficients.
+    With `search`, new kernels are sought; else those found so far serve.
     """
     tuner, known = problem.tuner.on(candidate.rows), candidate.coefficients
     options = [tuner.settings(known, search=False)]
@@ -188,19 +197,55 @@ def judge(
         return float(np.linalg.norm(among.misses(tuner, columns, settings).total, axis=1).mean())
 
     # A kernel has two settings for each parameter. Tuned to fewer trajectories, it flatters itself.
-    is_checked = bool(among.times) and len(among.groups) >= 2 * problem.points.shape[1]
-    if search and is_checked and candidate.method != "pod":
+    is_checked = len(among.groups) >= 2 * problem.points.shape[1]
+    if search and among.times and is_checked and candidate.method != "pod":
         options += filter(None, [tuner.settings_by(error, known)])
-    fits = [(tuner.regressor(known, s), among.misses(tuner, known, s, least)) for s in options]
+    options = [own for k, own in enumerate(options) if own not in options[:k]]
+    regressors = [tuner.regressor(known, settings) for settings in options]
+    least = _least_ratios(problem, candidate, regressors[0])
+    misses = [among.misses(tuner, known, settings, least) for settings in options]
+    fits = list(zip(regressors, misses, strict=True))
     quick = [trial_of(problem, candidate, *fit, thorough=False) for fit in fits]
-    best = min(range(len(quick)), key=lambda k: quick[k].score)
-    return trial_of(problem, candidate, *fits[best], thorough=True) if thorough else quick[best]
+    scores = np.array([trial.score for trial in quick]) + 1e-300
+    best = int(scores.argmin())
+    if not thorough:
+        return quick[best]
+    # Each trajectory is one observation of the error, whose scale is unknown.
+    likelihoods = (scores[best] / scores) ** len(among.groups)
+    fit = _averaged(fits, likelihoods) if among.times and not is_checked else fits[best]
+    return trial_of(problem, candidate, *fit, thorough=True)
+
+
+def _least_ratios(problem: Problem, candidate: Candidate, regressor: Regressor) -> Floats:
+    """For the held-out rows that have coefficients. `regressor` gives those of all other rows."""
+    points, holdout = problem.points, problem.holdout
+    values = regressor(points)
+    values[candidate.rows] = candidate.coefficients
+    # POD competes with a spline through the same coefficients, so it gets no head start.
+    gain = 1.0 if candidate.method == "pod" else _KERNEL_GAIN
+    return least_ratios(points, values, holdout, gain)[:, np.isin(holdout.rows, candidate.rows)]
+
+
+def _averaged(
+    fits: list[tuple[Regressor, Misses]], likelihoods: Floats
+) -> tuple[Regressor | Ensemble, Misses]:
+    """The weighted mean of those that may be the best. The greatest of the `likelihoods` is 1.
+
+    A few trajectories cannot rank regressions that differ most where none was held out.
+    """
+    is_likely = likelihoods >= _LEAST_LIKELIHOOD
+    if is_likely.sum() < 2:
+        return fits[int(likelihoods.argmax())]
+    regressors, misses = zip(*compress(fits, is_likely), strict=True)
+    shares = likelihoods[is_likely] / likelihoods[is_likely].sum()
+    total, near = (np.tensordot(shares, each, 1) for each in zip(*misses, strict=True))
+    return Ensemble.of(regressors, shares), Misses(total, near)
 
 
 def trial_of(
     problem: Problem,
     candidate: Candidate,
-    regressor: Regressor | Interpolant,
+    regressor: Regressor | Ensemble | Interpolant,
     misses: Misses,
     *,
     thorough: bool,

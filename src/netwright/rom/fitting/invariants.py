@@ -25,7 +25,9 @@ _SAME_EXTREME = 1e-3  # likewise
 _NEAR_ONE = 0.9  # fractions that reach this are taken to end at 1
 _WIDENING = 4.0  # times the change of the extreme values across the range
 _MOST_CHANGE = 1.5  # times a model's error; a true invariant changes it by less than its error
-_MOST_REGRESSED_CHANGE = 0.5  # likewise, for a total that has an error of its own
+# Likewise for a total that every snapshot meets exactly, which is surer than the estimate of that
+# error, and for one that has an error of its own.
+_MOST_EXACT_CHANGE, _MOST_REGRESSED_CHANGE = 3.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,8 @@ class Invariants:
             total
             for total in self.totals
             if changes[2, total.field]
-            <= allowed[total.field] * (_MOST_CHANGE if total.is_exact else _MOST_REGRESSED_CHANGE)
+            <= allowed[total.field]
+            * (_MOST_EXACT_CHANGE if total.is_exact else _MOST_REGRESSED_CHANGE)
         )
         return Invariants(bounds, self.widening, totals, self.quadrature if totals else None)
 

@@ -76,13 +76,9 @@ def interpolation_trial(problem: Problem, most: int) -> tuple[Trial, Decompositi
 def pod_trial(problem: Problem, modes: Decomposition, rank: int, *, search: bool) -> Trial:
     """A thorough trial with `rank` modes, or more while dropping the others limits it."""
     most = min(len(modes.losses), _MOST_REGRESSED)
-    # The modes and the kernels have seen the held-out snapshots, and would be too sure of
-    # themselves between them.
-    table = Table.of(problem.points, modes.scores)
-    least = spline_misses(problem.points, modes.scores, table, problem.holdout).ratios
     while True:
         candidate = _candidate(problem, "pod", modes.scores[:, : min(rank, most)])
-        trial = judge(problem, candidate, thorough=True, search=search, least=least)
+        trial = judge(problem, candidate, thorough=True, search=search)
         if rank >= most or modes.losses[rank - 1] < trial.scores.min() / 5:
             return trial
         rank = max(2 * rank, modes.rank_for(trial.scores.min() / 30))

@@ -11,15 +11,16 @@ from netwright.errors import InputError
 from netwright.network.summary import counted, html_table, shown_list
 from netwright.rom.fitting.estimates import Errors
 from netwright.rom.fitting.invariants import Invariants
-from netwright.rom.fitting.parts import Part, evaluate_all
+from netwright.rom.fitting.parts import Part, PodModes, evaluate_all
 from netwright.rom.fitting.resampling import nearest
-from netwright.rom.grid import Grid, Layout, Scaling, Space
+from netwright.rom.grid import Grid, Layout, Scaling, Scatter, Space
 from netwright.rom.queries import Parameters, finite, range_words, real_array
 from netwright.rom.regression import Regression
 
 METHODS = ("transport", "rearrangement", "registration", "interpolation", "pod")
 _BATCH = 2**18  # values computed at once
-_PROBES = 8
+_PROBES = 8  # queries at which bounds and totals are tried
+_MOST_PROBED = 2**20  # points in all of those
 _ROUNDING = 1e-12
 
 
@@ -231,11 +232,19 @@ class FittedModel:
         """Drop the bounds and totals that the model itself speaks against."""
         if self._invariants.is_empty:
             return
-        points = np.random.default_rng(0).random((_PROBES, self._parameters.varies.sum()))
+        rng, space, count = np.random.default_rng(0), self._grid, _PROBES
+        points = rng.random((count, self._parameters.varies.sum()))
+        # Where a map must be followed from each of very many points, that is what a query costs.
+        if space.dimensions > 1 and not isinstance(self._parts[0], PodModes):
+            if self._invariants.totals:  # a sample of the points does not show a total
+                count = min(max(_MOST_PROBED // space.size, 2), count)
+            elif space.size > (most := _MOST_PROBED // count):
+                chosen = np.sort(rng.choice(space.size, most, replace=False))
+                space = Scatter(space.points[chosen], space.periods)
         zeros, owners = -self._scaling.levels / self._scaling.heights, self._layout.form.owners
         changes, squares = [], []
-        for point in points:
-            values = evaluate_all(self._parts, self._regressor(point[None]), self._grid)[0]
+        for point in points[:count]:
+            values = evaluate_all(self._parts, self._regressor(point[None]), space)[0]
             changes.append(self._invariants.changes(values, point))
             squares.append(((values - zeros[:, None]) ** 2).mean(1))
         sizes = np.sqrt(np.bincount(owners, np.mean(squares, 0)))[owners]

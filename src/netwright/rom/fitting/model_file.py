@@ -19,12 +19,12 @@ from netwright.rom.fitting.warped_spline import WarpedSpline
 from netwright.rom.grid import Grid, Layout, Scaling
 from netwright.rom.interpolation import Interpolant
 from netwright.rom.queries import Parameters
-from netwright.rom.regression import Regression, Regressor
+from netwright.rom.regression import Ensemble, Regression, Regressor
 from netwright.rom.snapshots.fields import Field, Form
 from netwright.rom.snapshots.mesh import Mesh
 
 PARTS: list[type[Part]] = [PodModes, MovingMesh, WarpedSpline, CarriedSnapshots]
-REGRESSIONS: list[type[Regression]] = [Regressor, Interpolant]
+REGRESSIONS: list[type[Regression]] = [Regressor, Ensemble, Interpolant]
 
 _ANY = LARGEST  # numbers in the user's units
 

@@ -30,6 +30,7 @@ from netwright.rom.fitting.template_search import best_rearrangement, transport_
 Progress = Callable[[str], None]
 
 _MARGIN = 0.6  # estimates are uncertain, so a rival must be this far ahead of interpolation
+_POD_MARGIN = 0.7  # it has the same modes and like misses, so the two estimates err together
 _HANDFUL, _WIDE_MARGIN = 4, 0.2  # with so few held out, one chance miss decides a score
 _EXACT = 1e-6  # interpolation that is this good needs no rival: kernels' rounding comes close
 _POOR = 0.03
@@ -147,10 +148,12 @@ def chosen(trials: list[Trial], tol: float | None) -> tuple[Trial, int]:
 
 
 def _is_ahead(trial: Trial, spline: Trial) -> bool:
-    if trial.candidate.method == "pod" and len(trial.predicted) < _LEAST_HELD_OUT:
+    is_pod = trial.candidate.method == "pod"
+    if is_pod and len(trial.predicted) < _LEAST_HELD_OUT:
         return False
     is_worse_as_given = trial.errors[trial.choice] > spline.errors[-1]
     margin = _MARGIN if len(trial.predicted) > _HANDFUL else _WIDE_MARGIN
+    margin = _POD_MARGIN if is_pod else margin
     return _EXACT < spline.score > trial.score / margin and not is_worse_as_given
 
 

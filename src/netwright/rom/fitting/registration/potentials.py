@@ -17,7 +17,7 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator, cg
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.problem import Level
 from netwright.rom.fitting.registration.flows import Box, along_axes, closed, closed_axes
 from netwright.rom.fitting.registration.neighbours import Neighbours
@@ -27,6 +27,7 @@ from netwright.rom.grid import Grid
 _FIRST_CELLS = 12  # along the longest side
 _MOST_SAMPLES = 2**20  # edges × pixels
 _LEAST_ROOM = 2**11  # pixels, however many edges there are
+_BATCH = 2**17  # samples at once
 _MOST_NODES = (129, 65, 17)  # along an axis of the lattice, in 1, 2 and 3 dimensions
 _MOST_MODES = 96  # over the parameters
 _STEPS = 4  # of Gauss-Newton, at each scale
@@ -57,7 +58,10 @@ def fitted_motion(data: Level, neighbours: Neighbours) -> Motion:
         for _ in range(_STEPS):
             amplitudes = _improved(amplitudes, scale, modes, neighbours)
     velocities = np.tensordot(modes.on_edges, amplitudes, 1)
-    moved, still = (scale.meeting(v, neighbours).misfit for v in (velocities, 0 * velocities))
+    moved, still = (
+        sum(meeting.misfit for meeting in scale.meetings(v, neighbours))
+        for v in (velocities, 0 * velocities)
+    )
     unexplained = moved / still if still else 1.0
     return Motion(np.tensordot(modes.on_snapshots, amplitudes, 1), unexplained)
 
@@ -141,9 +145,16 @@ class _Scale:
         ]
         return np.stack(slopes, 2).reshape(*values.shape[:2], len(slopes), -1)
 
-    def meeting(self, velocities: Floats, neighbours: Neighbours) -> _Meeting:
+    def meetings(self, velocities: Floats, neighbours: Neighbours) -> Iterator[_Meeting]:
+        """Of a few edges at a time, since each sample takes some twenty numbers."""
+        step = max(_BATCH // self.values[0].size, 1)
+        for start in range(0, len(velocities), step):
+            batch = slice(start, start + step)
+            yield self._meeting(velocities[batch], neighbours.edges[batch])
+
+    def _meeting(self, velocities: Floats, edges: Ints) -> _Meeting:
         ends, trust = [], np.ones(1)
-        for time, rows in zip((-0.5, 0.5), neighbours.edges.T.copy(), strict=True):
+        for time, rows in zip((-0.5, 0.5), edges.T.copy(), strict=True):
             moves = along_axes(self.upsampling, self.box.displacements(time * velocities))
             places = moves.reshape(*moves.shape[:2], -1) + self.pixels.points.T
             ends.append(self.box.cubic(self.splines, rows, places))
@@ -181,8 +192,8 @@ def _improved(
     amplitudes: Floats, scale: _Scale, modes: _ParameterModes, neighbours: Neighbours
 ) -> Floats:
     """One Gauss-Newton step from `amplitudes` (modes, dimensions, *lattice)."""
-    meeting = scale.meeting(np.tensordot(modes.on_edges, amplitudes, 1), neighbours)
-    forces, tensors = _linearised(meeting, scale)
+    meetings = scale.meetings(np.tensordot(modes.on_edges, amplitudes, 1), neighbours)
+    forces, tensors = _linearised(meetings, scale)
     bases, bending = scale.bending
     transposed = [basis.T for basis in bases]
     penalties = np.add.outer(_DAMPING + _ROUGHNESS * modes.roughness, bending)[:, None]
@@ -209,24 +220,27 @@ def _improved(
     return along_axes(bases, start - step.reshape(start.shape))
 
 
-def _linearised(meeting: _Meeting, scale: _Scale) -> tuple[Floats, Floats]:
+def _linearised(meetings: Iterator[_Meeting], scale: _Scale) -> tuple[Floats, Floats]:
     """The misfit's gradient (edges, d, *lattice) in the velocities, and its Hessian's blocks.
 
     A change δv of the velocity changes a gap by about ∇u·δv. The Hessian is lumped at the lattice
     points, which can only shorten a step, and lets the linear solver work on the lattice alone.
     """
-    slopes = scale.gradients(meeting.means)
-    weighted = slopes * meeting.trust[:, :, None]
-    forces = np.einsum("efdx,efx->edx", weighted, meeting.gaps)
-    tensors = np.einsum("efdx,efcx->edcx", weighted, slopes)
-    sizes = np.einsum("eddx->e", tensors) / scale.lattice.size
-    sizes += 0.1 * sizes.mean() + 1e-100  # a nearly empty snapshot says little about motion
     lumping = [matrix.T for matrix in scale.upsampling]
-    forces, tensors = (
-        (along_axes(lumping, each.reshape(*each.shape[:-1], *scale.pixels.shape)).T / sizes).T
-        for each in (forces, tensors)
-    )
-    return forces, np.ascontiguousarray(tensors)
+
+    def lumped(values: Floats) -> Floats:
+        return along_axes(lumping, values.reshape(*values.shape[:-1], *scale.pixels.shape))
+
+    def terms(meeting: _Meeting) -> tuple[Floats, Floats, Floats]:
+        slopes = scale.gradients(meeting.means)
+        weighted = slopes * meeting.trust[:, :, None]
+        forces = np.einsum("efdx,efx->edx", weighted, meeting.gaps)
+        tensors = np.einsum("efdx,efcx->edcx", weighted, slopes)
+        return lumped(forces), lumped(tensors), np.einsum("eddx->e", tensors) / scale.lattice.size
+
+    forces, tensors, sizes = map(np.concatenate, zip(*map(terms, meetings), strict=True))
+    sizes += 0.1 * sizes.mean() + 1e-100  # a nearly empty snapshot says little about motion
+    return (forces.T / sizes).T, np.ascontiguousarray((tensors.T / sizes).T)
 
 
 def _hats(source: Floats, target: Floats) -> Floats:

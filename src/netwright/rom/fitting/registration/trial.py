@@ -29,6 +29,7 @@ _MOST_SAMPLED = 2**14  # points at which roughness is measured
 # Of the error in `gaps`, for which 4/3 is the second order in the spacing.
 _LEAST_ORDER, _USUAL_ORDER, _MOST_ORDER = 0.05, 1.0, 4 / 3
 _PRIOR_SITES = 2  # the usual order counts as much as this many observed ones
+_CUBIC = 4  # sites; between fewer the spline has a lower degree, and shows nothing of its order
 CARRIED_NOISE = 0.7  # the share of the snapshots' noise energy that a blend of them keeps
 
 
@@ -57,10 +58,12 @@ def hole_errors(found: Registration) -> list[Floats]:
     """For each kind of site, the squared errors (held-out rows, fields) of queries, less noise."""
     points, data, held = found.problem.points, found.problem.data, found.problem.holdout.rows
     terms: list[Floats] = []
+    # Single snapshots at the ends are not held out, so those beside them stand for more queries.
+    reach = 1.0 if found.problem.holdout.times else found.problem.holdout.weights[1].sum(1)
     for columns in sites_of(points):
         rows, relative = _Holes(found, columns).at_queries(has_floor=not terms)
         nearest = cdist(points[held], points[rows]).argmin(1)
-        terms.append(relative[nearest] * data.norms[held, None] ** 2)
+        terms.append(relative[nearest] * (reach * data.norms[held])[:, None] ** 2)
     return terms
 
 
@@ -85,7 +88,9 @@ class _Holes:
         relative, orders = self._relative(misses, rows), np.full(len(rows), _USUAL_ORDER)
 
         wide = 1 + 2 * sites.shape[1]
-        if (again := np.array([self._is_surrounded(site, wide) for site in labels[rows]])).any():
+        again = np.array([self._is_surrounded(site, wide) for site in labels[rows]])
+        again &= len(sites) - wide >= _CUBIC
+        if again.any():
             wider, spans = self._across(rows[again], wide)
             both = self._relative(wider, rows[again]), relative[again]
             after, before = (np.sqrt(each.sum(1)) + 1e-300 for each in both)
