@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +23,7 @@ from netwright.formula.expr import Expr, walk
 from netwright.formula.extension.extend import extend
 from netwright.formula.parser import deep_recursion, output_names, parse_all
 from netwright.formula.sources import Untraceable, formula_texts
-from netwright.kan.fitting import DEGREES, MAX_INTERVALS, Fit, Unfitted, fit_layer
+from netwright.kan.fitting import DEGREES, MAX_INTERVALS, Fit, Unfitted, around, fit_layer
 from netwright.kan.layer import KANLayer
 from netwright.kan.layout import Layout, Stage
 from netwright.kan.lowering import STYLES, EdgeLowering, Style, variants
@@ -36,9 +36,10 @@ _LAYER_PRICE = 3  # in nodes
 _BLOAT = 4  # a KAN with so many times the coefficients of another loses, whatever its shape
 _MANY = 1000  # coefficients, past which larger shapes are fitted too
 _RIVALS = 4  # the most that are fitted and compared
-_AIMS = (0.85, 0.6, 0.3, 0.1, 0.1, 0.1)  # the share of the tolerance that fits take, by attempt
-_MAX_SPLITS = 6
-_MAX_COEFFICIENTS = 5_000_000
+_AIM = 0.85  # the share of the tolerance that sampled errors take; a proof adds about a tenth
+_ATTEMPTS = 12
+_PLANS, _PLANS_FOR_ADVICE = 12, 2  # the most that are fitted
+_EXACT_CLAIM = 0.02  # of a layer of polynomials on the tolerance, against 1 for any other
 
 _Seeds = dict[tuple[int, int], list[float]]
 
@@ -133,11 +134,11 @@ class _Fitted:
 
 
 class _Failed(Exception):
-    """A plan could not be fitted. It may be, with these `parts` built in more layers."""
+    """A plan's `layer` could not be fitted. It may be, with these `parts` built in more layers."""
 
-    def __init__(self, parts: set[Expr]) -> None:
-        super().__init__()
-        self.parts = parts
+    def __init__(self, layer: int, parts: set[Expr]) -> None:
+        super().__init__(layer)
+        self.layer, self.parts = layer, parts
 
 
 class _Builder:
@@ -166,83 +167,76 @@ class _Builder:
                     plans.append(self._plan(roots, style, frozenset(), tol))
         return sorted(plans, key=lambda plan: plan.price)
 
-    def best(self, tols: Floats) -> tuple[tuple[KANLayer, ...], Floats] | None:
-        """Layers within the tolerances, and their bounds."""
+    def best(self, tols: Floats, most: int = _PLANS) -> tuple[tuple[KANLayer, ...], Floats] | None:
+        """Layers within the tolerances, and their bounds, from the first `most` different plans."""
         self._request.progress("laying out the KAN")
-        plans, found = self._fitted_plans(tols), list[_Fitted]()
-        upcoming = next(plans, None)
-        while upcoming or found:
-            while upcoming and len(found) < _RIVALS and self._may_win(upcoming[0], found):
-                found += filter(None, [upcoming[1]()])
-                upcoming = next(plans, None)
-            if found:
-                least = min(each.coefficients for each in found)
-                winner = min(
-                    found,
-                    key=lambda f: (f.coefficients > _BLOAT * least, f.plan.price, f.coefficients),
-                )
-                found.remove(winner)
-                if self._is_equal(winner.plan.roots) and (proved := self._proved(winner, tols)):
-                    return proved
-        return None
-
-    @staticmethod
-    def _may_win(plan: _Plan, found: list[_Fitted]) -> bool:
-        return all(each.plan.price >= plan.price or each.coefficients > _MANY for each in found)
-
-    def _fitted_plans(self, tols: Floats) -> Iterator[tuple[_Plan, Callable[[], _Fitted | None]]]:
-        """Each different plan, with a function that fits it. One that fails is tried split."""
-        queue, seen = self._plans(float(tols.min())), set[object]()
-
-        def fitted(plan: _Plan) -> _Fitted | None:
-            try:
-                stages = plan.layout.stages()
-                key = tuple(tuple(tuple(edges.items()) for edges in s.edges) for s in stages)
-                if key not in seen:
+        queue, found, seen = self._plans(float(tols.min())), list[_Fitted](), set[object]()
+        while True:
+            while queue and len(seen) < most and len(found) < _RIVALS and _may_win(queue[0], found):
+                plan = queue.pop(0)
+                with suppress(OverflowError):
+                    stages = plan.layout.stages()
+                    key = tuple(tuple(edges.items()) for stage in stages for edges in stage.edges)
+                    if key in seen:
+                        continue
                     seen.add(key)
-                    return self._fit(plan, stages, _AIMS[0] * tols, {})
-            except OverflowError:
-                pass
-            except _Failed as failure:
-                if failure.parts - plan.split and len(plan.split) < _MAX_SPLITS:
-                    with suppress(OverflowError):
-                        split = plan.split | failure.parts
-                        queue.append(self._plan(plan.roots, plan.style, split, float(tols.min())))
-            return None
-
-        while queue:
-            yield (plan := queue.pop(0)), lambda plan=plan: fitted(plan)  # type: ignore[misc]
+                    try:
+                        found.append(self._fit(plan, stages, _AIM * tols, {}))
+                    except _Failed as failure:
+                        if failure.parts - plan.split:
+                            split = plan.split | failure.parts
+                            queue.append(self._plan(plan.roots, plan.style, split, tols.min()))
+            if not found:
+                return None
+            limit = _BLOAT * min(each.coefficients for each in found)
+            winner = min(
+                found, key=lambda f: (f.coefficients > limit, f.plan.price, f.coefficients)
+            )
+            found.remove(winner)
+            if self._is_equal(winner.plan.roots) and (proved := self._proved(winner, tols)):
+                return proved
 
     def _fit(self, plan: _Plan, stages: list[Stage], tols: Floats, seeds: _Seeds) -> _Fitted:
+        """The layers share the tolerance by their claims. One that falls short claims most of it."""
+        self._request.progress(f"fitting a KAN of width {list(plan.layout.width)}")
+        claims = np.array([_EXACT_CLAIM if _is_polynomial(stage) else 1.0 for stage in stages])
+        while True:
+            try:
+                return _Fitted(plan, stages, *self._fit_layers(stages, claims, tols, seeds))
+            except _Failed as failure:
+                if failure.parts or failure.layer == len(stages) - 1 or claims[failure.layer] > 1:
+                    raise
+                claims[failure.layer] = 3.0 * len(stages)
+
+    def _fit_layers(
+        self, stages: list[Stage], claims: Floats, tols: Floats, seeds: _Seeds
+    ) -> tuple[list[Fit], list[Floats]]:
         """From the outputs back, so that the slopes that magnify a layer's errors are known.
 
         Each row of `gains` is for one limit, of which `left` remains: an output's tolerance, or how
         far a node may stray before it leaves its grid.
         """
-        self._request.progress(f"fitting a KAN of width {list(plan.layout.width)}")
         gains, left, fits, allowed = np.eye(len(tols)), tols, list[Fit](), list[Floats]()
-        claims = np.array([0.02 if _is_polynomial(stage) else 1.0 for stage in stages])
         for k, stage in reversed(list(enumerate(stages))):
-            left = left - gains @ stage.slips
-            if not (left > 0).all():
-                raise _Failed(set())
-            loads = gains / (left * claims[k] / claims[: k + 1].sum())[:, None]
-            own = [seeds.get((k, i), []) for i in range(len(stage.edges))]
-            try:
-                fit = fit_layer(stage, np.minimum(loads, 1e200), self._degrees, own)
-            except Unfitted as failure:
-                self._is_too_fine |= failure.is_too_fine
-                raise _Failed(
-                    stage.parts[failure.source] if failure.is_too_fine else set()
-                ) from None
-            left = left - gains @ (fit.errors.sum(axis=0) + rounding(fit.layer))
-            if not (left >= 0).all() or fit.layer.coefficients.size > _MAX_COEFFICIENTS:
-                raise _Failed(set())
+            own, fixed = [seeds.get((k, i), []) for i in range(len(stage.edges))], stage.slips
+            for _ in range(2):  # what a layer rounds is known only once it is fitted
+                if not ((room := left - gains @ fixed) > 0).all():
+                    raise _Failed(k, set())
+                loads = gains / (room * claims[k] / claims[: k + 1].sum())[:, None]
+                try:
+                    fit = fit_layer(stage, np.minimum(loads, 1e200), self._degrees, own)
+                except Unfitted as failure:
+                    self._is_too_fine |= failure.is_too_fine
+                    parts = stage.parts[failure.source] if failure.is_too_fine else set()
+                    raise _Failed(k, parts) from None
+                fixed = stage.slips + 1.1 * rounding(fit.layer)
+                if (gains @ (fit.errors.sum(axis=0) + fixed) <= left).all():
+                    break
             fits.insert(0, fit)
             allowed.insert(0, 1 / loads.max(axis=0).clip(1e-200))
+            left = np.append(left - gains @ (fit.errors.sum(axis=0) + fixed), fit.pads)
             gains = np.vstack([gains @ fit.slopes.T, np.eye(fit.layer.inputs)])
-            left = np.append(left, fit.pads)
-        return _Fitted(plan, stages, fits, allowed)
+        return fits, allowed
 
     def _is_equal(self, roots: list[Expr]) -> bool:
         """The compiler's rewrites are untrusted, so the checker must agree with any that is used."""
@@ -260,25 +254,26 @@ class _Builder:
     def _proved(self, fitted: _Fitted, tols: Floats) -> tuple[tuple[KANLayer, ...], Floats] | None:
         """Where the proof finds more error than the samples did, fit again."""
         seeds: _Seeds = defaultdict(list)
-        aims = iter(_AIMS[1:])
-        while True:
+        aim = _AIM
+        for _ in range(_ATTEMPTS):
             self._request.progress(f"proving the bound of {fitted.coefficients:,} coefficients")
             layers = tuple(fit.layer for fit in fitted.fits)
             small = [0.02 * a / each.inputs for a, each in zip(fitted.allowed, layers, strict=True)]
             verdict = prove(fitted.stages, layers, [fit.errors for fit in fitted.fits], small)
             if (verdict.bounds <= tols).all():
                 return layers, verdict.bounds
-            is_near = (verdict.bounds <= 4 * tols).all()
-            if (aim := next(aims, None)) is None or not (verdict.misses or is_near):
-                return None
+            excess = float((verdict.bounds / tols).max())
+            aim *= 0.9 / min(excess, 2.0) if excess < math.inf else 1.0
+            if aim < 0.05 or not (verdict.misses or excess <= 4):
+                break
             for k, i, point in verdict.misses:
-                lo, hi = float(fitted.stages[k].spans.lo[i]), float(fitted.stages[k].spans.hi[i])
-                near = (hi - lo) * np.geomspace(1e-9, 0.03, 12)
-                seeds[k, i] += np.clip([point, *(point - near), *(point + near)], lo, hi).tolist()
+                span = fitted.stages[k].spans[i]
+                seeds[k, i] += [point, *around(point, float(span.lo), float(span.hi))]
             try:
                 fitted = self._fit(fitted.plan, fitted.stages, aim * tols, seeds)
             except _Failed:
-                return None
+                break
+        return None
 
     def refusal(self) -> UnreachableError:
         """With a tolerance of one digit that does compile, if one is found."""
@@ -290,14 +285,19 @@ class _Builder:
         cause = "rounding leaves no room for the tolerance"
         if self._is_too_fine:
             cause = f"an edge needs more than {MAX_INTERVALS:,} intervals, or {cause}"
-        tol = max(request.tol, 100 * EPSILON * request.largest)
-        for factor in (10, 30, 100, 1000, 1e4):
-            tol = float(f"{tol * factor:.0e}")
-            if tol < math.inf and self.best(np.maximum(request.tols, tol)):
-                return UnreachableError(
-                    f"{cause}; shrink the box, or raise the tolerance to {tol:g}"
-                )
-        return UnreachableError(f"{cause}; shrink the box")
+        failed, met = max(request.tol, 10 * EPSILON * request.largest), math.inf
+        for turn in range(8):
+            trial = failed * 10.0 ** (1 + turn) if met == math.inf else math.sqrt(failed * met)
+            if met <= 4 * failed or not (trial := float(f"{trial:.0e}")) < met:
+                break
+            is_met = self.best(np.maximum(request.tols, trial), _PLANS_FOR_ADVICE)
+            failed, met = (failed, trial) if is_met else (trial, met)
+        looser = f", or raise the tolerance: {met:g} can be met" if met < math.inf else ""
+        return UnreachableError(f"{cause}; shrink the box{looser}")
+
+
+def _may_win(plan: _Plan, found: list[_Fitted]) -> bool:
+    return all(each.plan.price >= plan.price or each.coefficients > _MANY for each in found)
 
 
 def _is_polynomial(stage: Stage) -> bool:

@@ -27,7 +27,8 @@ MAX_INTERVALS = 10_000
 DEGREES = (1, 2, 3, 4, 5)
 _PAD = 1 / 8  # of an end piece, by which the grid reaches past the range of its input
 _SEARCH = np.linspace(0, 1, 1025)  # where a kink is looked for, as shares of a range
-_ROUNDS = 30
+_TESTS = 200  # points at which a fit is tested, besides its own
+_ROUNDS, _CHANCES = 30, 6  # fits for one degree, and those of them that may gain nothing
 
 
 class Unfitted(Exception):
@@ -60,6 +61,7 @@ class _Splines:
     coefficients: Floats
     errors: Floats
     points: Floats
+    worst: float  # the point that errs most
 
 
 @cache
@@ -72,11 +74,22 @@ def _between(lo: Floats, hi: Floats, shares: Floats) -> Floats:
     return np.asarray(np.minimum(lo[:, None] + (hi - lo)[:, None] * shares, hi[:, None]))
 
 
+def around(point: float, lo: float, hi: float) -> list[float]:
+    """Points of a range at all distances from one of them."""
+    near = (hi - lo) * np.geomspace(1e-7, 0.03, 8)
+    return list(np.clip([*(point - near), *(point + near)], lo, hi).tolist())
+
+
 class _Source:
     """The edges that leave one input. An error of 1/`weights[j]` in edge j takes all there is."""
 
     def __init__(
-        self, edges: dict[int, Expr], span: tuple[float, float], weights: Floats, seeds: list[float]
+        self,
+        edges: dict[int, Expr],
+        span: tuple[float, float],
+        weights: Floats,
+        seeds: list[float],
+        is_input: bool,
     ) -> None:
         self.targets, self._bodies = list(edges), list(edges.values())
         self.weights, self._seeds, (self._lo, self._hi) = weights[self.targets], seeds, span
@@ -88,7 +101,10 @@ class _Source:
         else:
             self._constants = None
         self._grain = 64 * EPSILON * max(-self._lo, self._hi)
+        self._finest = 1e-24 if is_input else 0.25  # a node has no digits beyond those of its size
         self.kinks = self._find_kinks()
+        tests = np.append(np.linspace(self._lo, self._hi, _TESTS), seeds)
+        self._tests = tests, self.values(tests)
 
     def values(self, x: Floats) -> Floats:
         if self._constants is not None or not self._bodies:
@@ -136,9 +152,8 @@ class _Source:
             pieces = (factor * errors @ self.weights) ** (1 / order)
             if not np.isfinite(pieces).all() or len(lo) > 4 * MAX_INTERVALS:
                 return math.inf
-            is_cut = (pieces > 0.7) & (
-                hi - lo > 64 * EPSILON * np.maximum(-lo, hi) + 1e-24 * self._grain
-            )
+            shortest = np.maximum(64 * EPSILON * np.maximum(-lo, hi), self._finest * self._grain)
+            is_cut = (pieces > 0.7) & (hi - lo > shortest)
             cells.append(np.array([lo, np.minimum(pieces, 1.0)])[:, ~is_cut])
             middles = (lo + hi)[is_cut] / 2
             lo, hi = np.append(lo[is_cut], middles), np.append(middles, hi[is_cut])
@@ -153,6 +168,10 @@ class _Source:
                 steps[i] = min(steps[i], steps[other] + 1.5 * abs(centres[i] - centres[other]))
         self._density = lengths / steps
         return float(self._density.sum()) + len(self.kinks) * degree
+
+    def look_at(self, point: float) -> None:
+        """Make sure that later surveys notice a feature at `point`."""
+        self._seeds = [*self._seeds, *around(point, self._lo, self._hi)]
 
     def least(self, degree: int) -> int:
         """The pieces that its kinks take."""
@@ -207,7 +226,13 @@ class _Source:
         except LinAlgError:
             return None
         by_piece = abs(errors).reshape(len(lengths), 2 * degree + 7, y.shape[1]).max(axis=1)
-        return _Splines(breaks, knots, coefficients, by_piece, x)
+        tests, wanted = self._tests
+        missed = (
+            abs(BSpline(knots, coefficients, degree)(tests) - wanted) if self.targets else wanted
+        )
+        np.maximum.at(by_piece, np.searchsorted(breaks[1:-1], tests), missed)
+        worst = np.append(x, tests)[(np.vstack([abs(errors), missed]) @ self.weights).argmax()]
+        return _Splines(breaks, knots, coefficients, by_piece, x, float(worst))
 
     def adapt(self, splines: _Splines, degree: int) -> None:
         """Move knots towards the pieces that err most."""
@@ -231,7 +256,7 @@ def fit_layer(
     spans = zip(stage.spans.lo.tolist(), stage.spans.hi.tolist(), strict=True)
     weights = loads.max(axis=0)
     sources = [
-        _Source(edges, span, weights, own)
+        _Source(edges, span, weights, own, stage.is_first)
         for edges, span, own in zip(stage.edges, spans, seeds, strict=True)
     ]
     search = _Search(sources, loads)
@@ -276,27 +301,35 @@ class _Search:
         least = max(2, *(source.least(degree) for source in self._sources))
         if least >= to_beat or (to_beat < math.inf and not self._may_win(degree, to_beat)):
             return
-        needs = [source.survey(degree, 0.7) for source in self._sources]
-        if not max(needs) <= MAX_INTERVALS:
-            raise Unfitted(int(np.argmax(needs)), is_too_fine=True)
-        count = least if degree == 1 and to_beat < math.inf else max(least, round(max(needs)))
-        is_met, chances, record = False, 4, math.inf
+        count = max(least, self._surveyed(degree))
+        if degree == 1 and to_beat < math.inf:  # the edges may be polylines
+            count = least
+        is_met, chances, record = False, _CHANCES, math.inf
         for _ in range(_ROUNDS):
             count = int(min(count, to_beat - 1, MAX_INTERVALS))
             if found := self.attempt(count, degree):
                 yield count, found
-                to_beat, is_met, chances = count, True, 3
-            elif to_beat < math.inf or self.load > 0.9 * record:
-                chances -= 1
-            record = min(record, self.load)
+                to_beat, is_met, chances = count, True, _CHANCES // 2
+            is_stalled = not found and (to_beat < math.inf or self.load > 0.9 * record)
+            chances, record = chances - is_stalled, min(record, self.load)
             if to_beat <= least or not chances or self.load == math.inf:
                 break
-            for source, splines in zip(self._sources, self._last, strict=True):
-                source.adapt(splines, degree)
             change = min(max(self.load ** (1 / (degree + 1)), 0.5), 1.5)
             count = max(least, math.floor(count * change) + (self.load > 1))
+            if is_stalled and to_beat == math.inf:  # the survey has missed something
+                self._sources[self.culprit].look_at(self._last[self.culprit].worst)
+                count, record = max(count, self._surveyed(degree)), self.load
+            else:
+                for source, splines in zip(self._sources, self._last, strict=True):
+                    source.adapt(splines, degree)
         if not is_met:
             raise Unfitted(self.culprit, is_too_fine=count >= MAX_INTERVALS)
+
+    def _surveyed(self, degree: int) -> int:
+        needs = [source.survey(degree, 0.7) for source in self._sources]
+        if not max(needs) <= MAX_INTERVALS:
+            raise Unfitted(int(np.argmax(needs)), is_too_fine=True)
+        return round(max(needs))
 
     def _may_win(self, degree: int, to_beat: float) -> bool:
         return to_beat <= 8 or any(len(source.kinks) for source in self._sources)

@@ -95,6 +95,8 @@ class KANLayer:
                 f"the base function {self.base!r:.60} is not known; use one of {', '.join(BASES)}"
             )
         store("symbolic", tuple(self._checked(SymbolicEdge(*edge)) for edge in self.symbolic))
+        if len({edge[:2] for edge in self.symbolic}) < len(self.symbolic):
+            raise InputError("two symbolic edges join the same input and sum; keep one")
         # Where a knot repeats, pykan's 0/0 drops B-splines, and what is left of the edge jumps.
         is_repeated = (np.diff(self.knots) <= 0).any(axis=1) & self.has_spline.any(axis=1)
         if is_repeated.any():

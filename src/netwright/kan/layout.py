@@ -54,6 +54,7 @@ class Stage:
     edges: list[dict[int, Expr]]
     slips: Floats
     parts: list[set[Expr]]
+    is_first: bool
 
 
 def _normalised(terms: _Terms) -> tuple[_Key, Fraction]:
@@ -223,7 +224,7 @@ class Layout:
             limits = Interval([span.lo for span in spans], [span.hi for span in spans])
             if not (limits.magnitude < LARGEST).all():
                 raise OverflowError
-            stages.append(Stage(limits, edges, np.array(slips), parts))
+            stages.append(Stage(limits, edges, np.array(slips), parts, not stages))
         return stages
 
 

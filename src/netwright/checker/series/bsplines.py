@@ -141,9 +141,7 @@ def checked(numbers: Sequence[Exact]) -> BSpline:
     degree = int(numbers[0].p)
     count, odd = divmod(len(numbers) - degree - 2, 2)
     if odd or count < 1:
-        raise BadFile(
-            "write bspline(k, n + k + 1 knots, n coefficients, x), for a degree k"
-        )
+        raise BadFile("write bspline(k, n + k + 1 knots, n coefficients, x), for a degree k")
     knots = numbers[1:-count]
     if any(number.height_bits() > _MAX_BITS or abs(number) > _LARGEST for number in numbers):
         raise BadFile("a bspline has a number that is too long or too large; rescale it")
