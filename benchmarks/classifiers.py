@@ -24,10 +24,8 @@ import netwright
 from netwright.verify import Verdict, check_property
 
 LIMIT, LARGE_LIMIT = 10, 30
-MARABOU = f"""
-import resource, sys
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_CPU, ({LIMIT}, {LIMIT}))
+MARABOU = """
+import sys
 from maraboupy import Marabou
 network = Marabou.read_onnx(sys.argv[1])
 print(network.solve(verbose=False, options=Marabou.createOptions(verbosity=0),
@@ -36,7 +34,8 @@ print(network.solve(verbose=False, options=Marabou.createOptions(verbosity=0),
 # A child's peak memory starts at its parent's, so a small process stands in between.
 MEASURE = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:])
+resource.setrlimit(resource.RLIMIT_CPU, (int(sys.argv[1]),) * 2)
+subprocess.run(sys.argv[2:])
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print("\\n", usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 """
@@ -194,18 +193,18 @@ def planted(folder: Path) -> dict[str, bool]:
     }
 
 
-def measured(*command: object) -> tuple[str, float, float]:
-    """A process's output, CPU seconds and peak memory in MiB."""
-    launcher = [sys.executable, "-c", MEASURE, *map(str, command)]
+def measured(limit: int, *command: object) -> tuple[str, float, float]:
+    """A process's output, CPU seconds and peak memory in MiB. It is killed at a CPU `limit`."""
+    launcher = [sys.executable, "-c", MEASURE, *map(str, [limit, *command])]
     output, usage = subprocess.check_output(launcher, text=True).rstrip().rsplit("\n", 1)
     seconds, memory = map(float, usage.split())
     return output, seconds, memory
 
 
-def verified(path: Path, claim: Path, limit: float) -> tuple[dict, float, float]:
-    options = "--property", claim, f"--timeout={limit}", "--json"
-    output, seconds, memory = measured(NETWRIGHT, "verify", path, *options)
-    return json.loads(output), seconds, memory
+def verified(path: Path, claim: Path, limit: int, timeout: float) -> tuple[dict, float, float]:
+    options = "--property", claim, f"--timeout={timeout}", "--json"
+    output, seconds, memory = measured(limit, NETWRIGHT, "verify", path, *options)
+    return json.loads(output) if output else {"verdict": "undecided"}, seconds, memory
 
 
 def marabou(folder: Path) -> dict[str, bool]:
@@ -214,8 +213,10 @@ def marabou(folder: Path) -> dict[str, bool]:
     path = exported(model, digits()[0][0], folder / "f.onnx")
     for radius, box, label in claims(model, sorted([0.5, 0.8, 0.95, 1.02, 1.5] * 4)):
         claim = robustness(folder / "p.vnnlib", *box, label)
-        answer, ours, _ = verified(path, claim, LIMIT)
-        said, theirs, _ = measured(sys.executable, "-W", "ignore", "-c", MARABOU, path, claim)
+        answer, ours, _ = verified(path, claim, LIMIT, timeout=1000)
+        said, theirs, _ = measured(
+            LIMIT, sys.executable, "-W", "ignore", "-c", MARABOU, path, claim
+        )
         word = next((word for word in said.split()[-1:] if word in ("sat", "unsat")), "stopped")
         verdict = answer["verdict"]
         decided += verdict != "undecided"
@@ -236,7 +237,7 @@ def large(folder: Path) -> dict[str, bool]:
     path = exported(nn.Sequential(model, nn.Softmax(1)), image, folder / "f.onnx")
     for radius, box, label in claims(model, [0.5, 0.7, 0.8, 0.9, 0.97, 1.05], is_large=True):
         claim = robustness(folder / "p.vnnlib", *box, label)
-        answer, seconds, memory = verified(path, claim, LARGE_LIMIT)
+        answer, seconds, memory = verified(path, claim, 1000, timeout=LARGE_LIMIT)
         is_sound = answer["verdict"] != "refuted" or replays(path, answer["witness"], *box, label)
         rows.append((seconds, memory, is_sound))
         print(f"radius {radius} {answer['verdict']:9} {seconds:4.1f} s {memory:4.0f} MiB")

@@ -70,6 +70,15 @@ HINGES = {name for name, row in ACTIVATIONS.items() if isinstance(row, Hinge)}
 BOX = {"x1": (-1.0, 1.5), "x2": (-1.0, 1.0)}
 POINTS = np.random.default_rng(0).uniform(*np.transpose(list(BOX.values())), (300, 2))
 every = pytest.mark.parametrize("name", [*ACTIVATIONS, "mixed"])
+SLOW = {"gelu", "gelu_tanh", "silu", "erf"}
+
+
+def each_of(names):
+    """Arb is slow on some rows, so their searches are long tests."""
+    marked = [pytest.param(name, marks=[pytest.mark.long] * (name in SLOW)) for name in names]
+    return pytest.mark.parametrize("name", marked)
+
+
 every_row = pytest.mark.parametrize("row", ACTIVATIONS.values(), ids=ACTIVATIONS)
 
 
@@ -281,7 +290,7 @@ def test_the_algebra_and_reduction_keep_it(name):
         np.testing.assert_allclose(values, exact + 1, atol=1e-3)
 
 
-@every
+@each_of([*ACTIVATIONS, "mixed"])
 def test_inspect_bounds_it(name):
     found = inspect(network := network_of(name), BOX)
     values = expected(network, POINTS)
@@ -317,7 +326,7 @@ def test_enclosures_and_lines_hold_on_ranges_of_every_size(name):
     assert (values <= lines.high_slope * z + lines.high + noise).all()
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
+@each_of(ACTIVATIONS)
 def test_verify_proves_what_is_true_and_nothing_else(name):
     hidden = Layer([[3.0, 1.0]], [0.5], name, slope=SLOPE, coefficients=TERMS)
     network = Network([hidden, Layer([[1.0]], [0.0], "identity")])
@@ -331,7 +340,7 @@ def test_verify_proves_what_is_true_and_nothing_else(name):
     assert check_formula(network, f"{formula} + {spike}", BOX, 1e-2).verdict == Verdict.REFUTED
 
 
-@pytest.mark.parametrize("name", [n for n, row in ACTIVATIONS.items() if not isinstance(row, Step)])
+@each_of(name for name, row in ACTIVATIONS.items() if not isinstance(row, Step))
 def test_a_property_is_decided_on_both_sides_of_the_maximum(tmp_path, name):
     network, path = network_of(name), tmp_path / "p.vnnlib"
     grid = np.stack(np.meshgrid(*(np.linspace(*ends, 300) for ends in BOX.values())), -1)

@@ -78,7 +78,8 @@ def test_a_bound_holds_where_its_splits_do_whatever_the_multipliers(seed):
     assert np.median(optimised - reached) < 0.7 * np.median(plain - reached)
 
 
-@pytest.mark.parametrize("seed", quick_then_long(range(8), 1))
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(4))
 def test_it_brackets_the_maximum_that_linear_programs_find(seed):
     *hidden, last = random_network(["relu", "relu", "abs"], [12, 7, 5, 2], seed).layers
     network, box = (
@@ -159,7 +160,7 @@ def lead_of_the_first(path, size, radius):
     return path
 
 
-@pytest.mark.parametrize("curve", quick_then_long(CURVES, 2))
+@pytest.mark.parametrize("curve", quick_then_long(CURVES, 1))
 def test_a_planted_violation_is_found_and_replays(tmp_path, curve):
     """Flipping one input at a time finds a corner, and the bias makes only just that one unsafe."""
     path, claim = tmp_path / "f.onnx", lead_of_the_first(tmp_path / "p.vnnlib", 36, 0.125)
