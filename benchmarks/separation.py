@@ -21,6 +21,10 @@ NETWORKS = [
     ("radial", 20, 0.01),
     ("sawtooth", 20, 0.1),
 ]
+NETWORKS = [(*row, {}) for row in NETWORKS] + [
+    ("oscillatory", 16, 0.1, {"r": "50", "w": "1 + k/d", "v": "cos(k)"}),
+    ("inner-product", 9, 0.1, {"profile": "tanh(3*sin(pi*d^3*z))"}),
+]
 UNITS, BUDGETS = (1, 10**3, 10**6), (1e3, 1e6, 1e9)
 THRESHOLDS = [
     ("oscillatory", "printed", "units", [53, 80, 106]),
@@ -46,21 +50,25 @@ targets = {}
 with tempfile.TemporaryDirectory() as folder:
     paths = [str(Path(folder) / f"{k}.onnx") for k in range(len(NETWORKS))]
     runs = [  # all first: a child's peak memory starts from this process's
-        run("separate", family, f"--dim={dim}", f"--tol={tol}", "-o", path, "--json")
-        for (family, dim, tol), path in zip(NETWORKS, paths, strict=True)
+        run(
+            *("separate", family, f"--dim={dim}", f"--tol={tol}", "-o", path, "--json"),
+            *(f"--{name}={text}" for name, text in own.items()),
+        )
+        for (family, dim, tol, own), path in zip(NETWORKS, paths, strict=True)
     ]
-    for (family, dim, tol), path, (output, seconds, peak) in zip(
+    for (family, dim, tol, own), path, (output, seconds, peak) in zip(
         NETWORKS, paths, runs, strict=True
     ):
         facts = json.loads(output)
-        error, spread = measured(path, HardTarget(family, dim))
+        error, spread = measured(path, HardTarget(family, dim, **own))
+        name = family + " (own)" * bool(own)
         print(
-            f"{family:14} d = {dim:<3} tol {tol:<5} {facts['units']:7,} units, "
+            f"{name:19} d = {dim:<3} tol {tol:<5} {facts['units']:7,} units, "
             f"{Path(path).stat().st_size / 2**20:6.1f} MiB, {facts['evidence']} "
             f"{facts['error']:.4g}, onnxruntime {error:.4g} ± {spread:.1g}, as many shallow "
             f"units >= {facts['shallow_error_at_least']:.4f}, {seconds:.1f} s, peak {peak:.0f} MiB"
         )
-        targets[f"{family} meets {tol} at d = {dim}"] = error - 3 * spread <= facts["error"] <= tol
+        targets[f"{name} meets {tol} at d = {dim}"] = error - 3 * spread <= facts["error"] <= tol
 
 for family, rule, by, expected in THRESHOLDS:
     rivals = [{"units": n} for n in UNITS]

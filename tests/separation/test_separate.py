@@ -90,7 +90,7 @@ def test_each_law_lies_above_its_samples_and_has_little_excess(d):
     x = HardTarget("oscillatory", d).sample(40_000)
     pairs = HardTarget("inner-product", d).sample(40_000)
     for law, t in [
-        (laws.oscillatory_law(d, 0.1), x.clip(0).sum(axis=1)),
+        (laws.oscillatory_law(np.tile([1.0, 0.0], (d, 1)), 0.1), x.clip(0).sum(axis=1)),
         (laws.inner_product_law(d), 1 + (pairs[:, :d] * pairs[:, d:]).sum(axis=1)),
     ]:
         edges = np.linspace(1e-9, law.edges[-1], 30)
@@ -133,7 +133,7 @@ def test_the_bound_on_rounding_holds_against_exact_arithmetic(family, d):
             u = [scale * sum(map(Fraction, column)) for column in point.reshape(-1, d).T]
             z = sum(exact_polyline(plan.inner, abs(each)) for each in u)
         errors.append(float(Fraction(value) - exact_polyline(plan.outer, np.clip(z, *ends))))
-    bound, estimate = deep.output_rounding(plan.outer, plan.inner, law, d)
+    bound, estimate = deep.output_rounding(plan.outer, plan.inner, law, target)
 
     assert 0 < np.sqrt(np.mean(np.square(errors))) < estimate < bound < 1e-6
 

@@ -1,13 +1,14 @@
 """`netwright separate`: a deep network for a target that no small shallow one can meet."""
 
 import json
+from dataclasses import asdict
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import netwright
-from netwright.cli.options import json_option, seed_option
+from netwright.cli.options import formula_text, json_option, seed_option
 from netwright.errors import InputError, UnreachableError
 from netwright.progress import steps
 from netwright.rigor.decimals import rounded_down, rounded_up
@@ -20,6 +21,8 @@ _RULES = {
     ("oscillatory", "appendix"): "Example 1 as its proof gives it",
     ("inner-product", "printed"): "Theorem 8 with n = d^2",
 }
+_THEOREMS = {"oscillatory": "Theorem 3.3", "inner-product": "Daniely's theorem"}
+_VERDICTS = {True: "holds", False: "FAILS", None: "undecided"}
 
 
 @click.command("separate")
@@ -39,6 +42,30 @@ _RULES = {
     type=float,
     required=True,
     help="The error allowed: an L2 norm over all outputs, or L1 for the sawtooth.",
+)
+@click.option(
+    "--r",
+    metavar="R",
+    help="oscillatory: the rate in exp(2*pi*i*r*(v.x + w.relu(x))), as a number or a formula in d."
+    "  [default: d^2]",
+)
+@click.option(
+    "--w",
+    metavar="W",
+    help="oscillatory: one number, d numbers with commas, a formula in d and the index k, or @FILE."
+    "  [default: 1]",
+)
+@click.option("--v", metavar="V", help="oscillatory: as for --w.  [default: 0]")
+@click.option(
+    "--gamma",
+    type=float,
+    help="oscillatory: the theorem counts the inputs with |r*w_k| >= gamma*d^2.  [default: 1]",
+)
+@click.option(
+    "--profile",
+    metavar="FORMULA",
+    help="inner-product: the function of z = <x, y>, in z and d, or @FILE."
+    "  [default: sin(pi*d^3*z)]",
 )
 @click.option(
     "--shallow-units",
@@ -71,6 +98,11 @@ def command(
     family: str,
     dim: int,
     tol: float,
+    r: str | None,
+    w: str | None,
+    v: str | None,
+    gamma: float | None,
+    profile: str | None,
     shallow_units: str | None,
     shallow_depth: int,
     max_weight: float | None,
@@ -88,6 +120,7 @@ def command(
 
     \b
     netwright separate oscillatory --dim 12 --tol 0.1 --shallow-units 1000 -o deep.onnx
+    netwright separate inner-product --dim 9 --tol 0.1 --profile "abs(sin(300*z))" --budget 1e3
     """
     from netwright.separation.families.separate import separate
 
@@ -104,6 +137,11 @@ def command(
             family,
             dim,
             tol,
+            r=r,
+            w=_weights(w),
+            v=_weights(v),
+            gamma=gamma,
+            profile=profile and formula_text(profile),
             shallow_units=None if shallow_units is None else _count(shallow_units),
             shallow_depth=shallow_depth,
             max_weight=max_weight,
@@ -120,6 +158,17 @@ def command(
             save_figure(draw_separation(found), plot)
     facts = _facts(found) | {"file": output, "plot": plot}
     click.echo(json.dumps(facts, allow_nan=False) if as_json else _words(facts))
+
+
+def _weights(argument: str | None) -> list[float] | str | None:
+    """Numbers between commas or line breaks, or else a formula."""
+    if argument is None:
+        return None
+    text = formula_text(argument)
+    try:
+        return [float(each) for each in text.strip().strip("[]").replace("\n", ",").split(",")]
+    except ValueError:
+        return text
 
 
 def _count(text: str) -> int:
@@ -155,7 +204,13 @@ def _facts(found: "Separation") -> dict[str, Any]:
         "positive_from_dim": found.positive_from,
         "too_few_from_dim": found.too_few_from,
         "proved_too_few_from_dim": found.proved_too_few_from,
-        "published": [_published(found, rule) for name, rule in _RULES if name == target.family],
+        "is_published": target.is_published,
+        "published": [
+            _published(found, rule)
+            for name, rule in _RULES
+            if name == target.family and target.is_published
+        ],
+        "conditions": [asdict(each) for each in found.conditions],
     }
 
 
@@ -201,18 +256,32 @@ def _words(facts: dict[str, Any]) -> str:
             )
     else:
         lines.append("  the lower bound is trivial at this dimension")
+    if facts["is_published"]:
+        lines += _onsets(facts)
+    if not (facts["is_published"] and all(each["holds"] for each in facts["conditions"])):
+        lines += _conditions(facts)
+    return "\n".join(lines + [f"wrote {facts[key]}" for key in ("file", "plot") if facts[key]])
+
+
+def _conditions(facts: dict[str, Any]) -> list[str]:
+    lines = [f"conditions of {_THEOREMS[facts['family']]}, which the figures above do not assume:"]
+    for each in facts["conditions"]:
+        lines += [f"  {_VERDICTS[each['holds']]}: {each['name']}", f"    {each['detail']}"]
+    return lines
+
+
+def _onsets(facts: dict[str, Any]) -> list[str]:
     above, is_radial = f"above {facts['tol']:g}", facts["family"] == "radial"
-    lines.append(
+    lines = [
         f"  {'estimated: ' * is_radial}the bound is positive {_onset(facts['positive_from_dim'])}, "
         f"and {above} {_onset(facts['too_few_from_dim'])}"
-    )
+    ]
     if is_radial:
         lines.append(f"  proved: it is {above} {_onset(facts['proved_too_few_from_dim'])}")
-    lines += [
+    return lines + [
         f"  {each['source']}: positive {_onset(each['positive_from_dim'])}"
         for each in facts["published"]
     ]
-    return "\n".join(lines + [f"wrote {facts[key]}" for key in ("file", "plot") if facts[key]])
 
 
 def _onset(dim: int | None) -> str:

@@ -14,9 +14,19 @@ from netwright.separation.families.targets import MAX_DIM
 
 
 def draw_separation(found: Separation) -> Figure:
-    figure = Figure((11, 4.8), layout="constrained")
-    by_units, by_dimension = figure.subplots(1, 2, sharey=True)
-    draw_against_units(by_units, found)
+    is_family = found.target.is_published  # a target of the user's own has one dimension
+    figure = Figure((11 if is_family else 8.5, 4.8), layout="constrained")
+    panels = figure.subplots(1, 1 + is_family, sharey=True, squeeze=False)[0]
+    draw_against_units(panels[0], found)
+    if is_family:
+        _draw_against_dimension(panels[1], found)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    title = f"{found.target.family}: the rival has {found.shallow.assumption}"
+    figure.suptitle(title, fontsize="large" if is_family else "medium")
+    return figure
+
+
+def _draw_against_dimension(by_dimension: Axes, found: Separation) -> None:
     start, units = found.proved_too_few_from or found.positive_from or 2, found.shallow_units
     dims = np.unique(np.linspace(2, min(2 * start + 6, MAX_DIM), 40).round()).astype(int).tolist()
     _draw_bounds(by_dimension, found, dims, [found.bound_at(d, units) for d in dims])
@@ -24,16 +34,15 @@ def draw_separation(found: Separation) -> Figure:
     count = f"{units:,}" if units < 10**9 else f"{Decimal(units):.2e}"
     by_dimension.set(xlabel="folds d" if found.target.inputs == 1 else "dimension d")
     by_dimension.set_title(f"{count} shallow units", fontsize="medium")
-    figure.legend(*by_units.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    figure.suptitle(f"{found.target.family}: the rival has {found.shallow.assumption}")
-    return figure
 
 
 def draw_against_units(axes: Axes, found: Separation) -> None:
     """The horizontal coordinate is log₁₀ of the units, which can be past any float."""
     d, deep = found.target.dim, found.deep
     last = max(math.log10(max(found.shallow_units, deep.units if deep else 1)) + 0.5, 2)
-    while last < 1000 and found.bound_at(d, _power(last)).error_at_least > 0.01:
+    faint = min(0.01, found.tol / 10)
+    furthest = 1000 if found.budget is None else 0  # under a budget, the units do not matter
+    while last < furthest and found.bound_at(d, _power(last)).error_at_least > faint:
         last *= 1.3
     sizes = sorted({_power(log) for log in np.linspace(0, min(last, 1000), 120).tolist()})
     bounds = [found.bound_at(d, size) for size in sizes]

@@ -1,1 +1,1 @@
-"""Four families of functions that are cheap for a deep network and dear for a shallow one."""
+"""Families of functions that are cheap for a deep network and dear for a shallow one."""

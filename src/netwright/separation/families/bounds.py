@@ -13,7 +13,7 @@ Theorem 9, after Eldan and Shamir.
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,11 @@ from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
 from netwright.checker.intervals import precision
 from netwright.errors import InputError
-from netwright.harmonics.counting import dimension
 from netwright.network.certificate import Evidence
 from netwright.rigor.balls import ball_bounds
-from netwright.separation.families.targets import LANDAU, MAX_DIM, HardTarget, cutoff
+from netwright.separation.families.daniely import daniely_bound, lower_root, printed_square
+from netwright.separation.families.profiles import Profile
+from netwright.separation.families.targets import LANDAU, MAX_DIM, HardTarget, Weights, cutoff
 
 # The sources' own, weaker bounds.
 PUBLISHED = {"oscillatory": ("printed", "appendix"), "inner-product": ("printed",)}
@@ -63,6 +64,10 @@ def shallow_bound(
     max_weight: float | None = None,
     budget: float | None = None,
     rule: str = "derived",
+    r: float | str | None = None,
+    w: Weights = None,
+    v: Weights = None,
+    profile: object = None,
 ) -> ShallowBound:
     """Bound from below the error of every shallow network with `units` units. Nothing is built.
 
@@ -78,18 +83,35 @@ def shallow_bound(
         "printed" gives the sources' bound: Example 1 of Venturi (2021) for oscillatory, and
         Theorem 8 of Wu (2024) with n = dim² for inner-product. "appendix" gives what the proof
         of Example 1 yields. Both follow from the default, and are weaker.
+    r, w, v, profile
+        Your own target in the family, as for `HardTarget`.
     """
-    d, units = HardTarget(family, dim).dim, whole_number(units, "the number of shallow units", 1)
+    target = HardTarget(family, dim, r=r, w=w, v=v, profile=profile)
+    return bound_for(target, units, depth, max_weight, budget, rule)
+
+
+def bound_for(
+    target: HardTarget,
+    units: int,
+    depth: int,
+    max_weight: float | None,
+    budget: float | None,
+    rule: str = "derived",
+) -> ShallowBound:
+    family, d = target.family, target.dim
+    units = whole_number(units, "the number of shallow units", 1)
     depth = whole_number(depth, "the shallow depth", 1)
     _check(family, units, depth, max_weight, budget, rule)
+    if rule != "derived" and not target.is_published:
+        raise InputError(f"the rule {rule!r} is for the published target alone; leave it out")
     if family == "sawtooth":
         layers = "one hidden layer" if depth == 1 else f"at most {depth:,} hidden layers"
         return _proved(_sawtooth(d, units, depth), "counting linear pieces", f"{layers} of ReLUs")
     if family == "inner-product":
-        return _inner_product(d, units, max_weight, budget, rule)
+        return _inner_product(target.outer, units, max_weight, budget, rule)
     anything = "one hidden layer, any weights, any activation of polynomial growth"
     if family == "oscillatory":
-        return _proved(_norm(oscillatory_square(d, units, rule)), "tube bound", anything)
+        return _proved(_norm(oscillatory_square(target, units, rule)), "tube bound", anything)
     proved = _norm(radial_square(d, units))
     if d <= QUADRATURE_DIM:
         sharp = math.sqrt(max(radial_square_by_quadrature(d, units), 0))
@@ -114,6 +136,7 @@ def separating_dimension(
 
     Too few means that `shallow_bound`, which explains the other arguments, exceeds `tol`, or
     without `tol` that it is positive. The search bisects, as the bounds rise with the dimension.
+    The target is the family's default.
     A radial bound may be estimated; with `proved`, only its proved part counts.
     """
     least = 0.0 if tol is None else checked_tolerance(tol)
@@ -157,8 +180,9 @@ def _check(
 
 
 def _inner_product(
-    d: int, units: int, max_weight: float | None, budget: float | None, rule: str
+    profile: Profile, units: int, max_weight: float | None, budget: float | None, rule: str
 ) -> ShallowBound:
+    d = profile.d
     with precision():
         if budget is not None:
             total = arb(float(budget))
@@ -170,8 +194,8 @@ def _inner_product(
             shown = "2^d" if max_weight is None else _exactly(max_weight)
             assumption = f"one hidden layer of ReLUs, no weight or bias larger than {shown}"
     if rule == "printed":
-        return _proved(_norm(printed_square(d, total)), "Daniely's bound", assumption)
-    return _proved(daniely_bound(d, total), "Daniely's bound", assumption)
+        return _proved(_norm(printed_square(profile, total)), "Daniely's bound", assumption)
+    return _proved(daniely_bound(profile, total), "Daniely's bound", assumption)
 
 
 def _exactly(limit: float) -> str:
@@ -208,16 +232,31 @@ QUADRATURE_DIM = 128
 _MARGIN = 1e-4  # off the squared error, for the quadrature
 
 
-def oscillatory_square(d: int, units: int, rule: str) -> Any:
+def oscillatory_square(target: HardTarget, units: int, rule: str) -> Any:
     """1 - Nκ², where κ² bounds the share of the energy in one tube."""
+    d = target.dim
     with precision():
-        if d < 3:
-            return arb(0)
         if rule == "derived":
-            share = (arb(0.5).sqrt() + arb(6).sqrt() / (arb.pi() * (d * d - 6))) ** (2 * d - 2)
-        else:
-            share = (1300 * d**2 if rule == "printed" else 12670 * d**3) * arb(0.75) ** d
-        return 1 - units * share
+            return 1 - units * _tube_share(target)
+        return 1 - units * (1300 * d**2 if rule == "printed" else 12670 * d**3) * arb(0.75) ** d
+
+
+@lru_cache(maxsize=4)
+def _tube_share(target: HardTarget) -> Any:
+    """Π κ_k² over all inputs but the one with the largest |r·w_k|, whose κ_k is the least.
+
+    Input k has two halves of the energy, |r·w_k| apart, and κ_k² bounds a window's share.
+    """
+    r, w, _ = target.oscillation
+    sizes, counts = np.unique(abs(w), return_counts=True)
+    counts *= target.dim // len(w)
+    counts[-1] -= 1
+    share, half, leak = arb(1), arb(0.5).sqrt(), arb(6).sqrt() / arb.pi()
+    for size, count in zip(sizes.tolist(), counts.tolist(), strict=True):
+        room = arb(abs(r)) * size - 6
+        if room > 0 and (kappa := half + leak / room) < 1:
+            share *= kappa ** (2 * count)
+    return share
 
 
 def radial_square(d: int, units: int) -> Any:
@@ -265,86 +304,3 @@ def _radial_spectrum(d: int) -> tuple[Floats, Floats]:
     rho = np.exp(middle + logs - logs.mean())
     shares = betainc((d - 1) / 2, 0.5, rho[rho > 1] ** -2.0)
     return d * step * transform[rho > 1] ** 2, np.maximum(shares, 1e-300)
-
-
-# Daniely's lower bound for sin(πd³⟨x, y⟩), in ball arithmetic.
-#
-# With ĥ_k the coefficients of h(z) = sin(ωz) in the orthonormal Gegenbauer polynomials and
-# A_n² = Σ_{k>=n} ĥ_k², a sum of units whose norms add up to B errs by at least A_n - B/√N_n, for
-# every n >= 1.
-
-_EXACT_DIM = 14  # beyond it, an envelope stands in for the πd³ Bessel functions
-
-
-def daniely_bound(d: int, budget: Any) -> float:
-    """The best A_n - B/√N_n, rounded down; `budget` is B as a ball."""
-    with precision():
-        tails = _exact_tails(d) if d <= _EXACT_DIM else _enveloped_tails(d)
-        return max(0.0, *(ball_bounds(tail - budget / root)[0] for tail, root in tails))
-
-
-def printed_square(d: int, budget: Any) -> Any:
-    """Theorem 8 with n = d², which bounds the squared error."""
-    with precision():
-        tail, _ = _exact_tails(d)[d * d // 2] if d <= _EXACT_DIM else _enveloped(d, d * d)
-        return tail * (tail - 2 * budget / _count(d, d * d).sqrt())
-
-
-@cache
-def _exact_tails(d: int) -> list[tuple[Any, Any]]:
-    """Lower bounds on A_n and √N_n, for n = 1, 3, 5, …: ĥ_k is 0 for even k."""
-    last = math.ceil(math.pi * d**3 + 4 * d)
-    values = _bessel_values(d, last)
-    with precision():
-        omega, order = arb.pi() * d**3, arb(d) / 2 - 1
-        factor = _factor(d)
-        rest = (1 - factor * (2 * omega).bessel_j(order) / 2**order) / 2
-        tails = []
-        for k in range(1, last, 2):
-            tails.append((lower_root(rest), arb(dimension(d, k)).sqrt()))
-            rest -= dimension(d, k) * (factor * values[k]) ** 2
-    return tails
-
-
-def _bessel_values(d: int, count: int) -> list[Any]:
-    """J_(k+ν)(ω) for k < count. The recurrence widens a ball by about a bit a step."""
-    with precision(count + 300):
-        omega, order = arb.pi() * d**3, arb(d) / 2 - 1
-        values, step = [omega.bessel_j(order), omega.bessel_j(order + 1)], 2 / omega
-        for k in range(1, count):
-            values.append((order + k) * step * values[k] - values[k - 1])
-    return values
-
-
-def _enveloped_tails(d: int) -> list[tuple[Any, Any]]:
-    """The same at degrees below ω, which crowd towards ω as the energy does."""
-    logs = np.geomspace(0.1 / d, 3 * math.log(d), 200)
-    return [_enveloped(d, int(math.pi * d**3 * math.exp(-log)) - d // 2) for log in logs[:-20]]
-
-
-def _enveloped(d: int, degree: int) -> tuple[Any, Any]:
-    """From J_μ(ω)² <= 2/(π√(ω² - μ²)), and N_1 + N_3 + … + N_k = C(k + d - 1, d - 1)."""
-    n = max(degree, 3) | 1
-    omega, order, factor = arb.pi() * d**3, arb(d) / 2 - 1, _factor(d)
-    envelope = 2 / (arb.pi() * (omega**2 - (n + order) ** 2).sqrt())
-    low = _binomial(n + d - 3, d - 1) * factor**2 * envelope
-    return lower_root((1 - factor / 2**order) / 2 - low), _count(d, n).sqrt()
-
-
-def _factor(d: int) -> Any:
-    """Γ(d/2)·(2/ω)^ν."""
-    return (arb(d) / 2).gamma() * (2 / (arb.pi() * d**3)) ** (arb(d) / 2 - 1)
-
-
-def _count(d: int, k: int) -> Any:
-    """N_k as a ball: at large d the integer has millions of digits."""
-    return _binomial(k + d - 2, d - 2) * (2 * k + d - 2) / (k + d - 2)
-
-
-def _binomial(n: int, k: int) -> Any:
-    return (arb(n + 1).lgamma() - arb(k + 1).lgamma() - arb(n - k + 1).lgamma()).exp()
-
-
-def lower_root(square: Any) -> Any:
-    """A ball around a lower bound on a norm, from one on its square."""
-    return square.lower().sqrt() if square > 0 else arb(0)

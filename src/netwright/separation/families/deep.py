@@ -1,7 +1,7 @@
 """Design the networks with two hidden layers, as two polylines, before any matrix exists.
 
-The first layer computes one sum z >= about 0. Unit j of the second is relu(knot_j - z), so every
-unit is off, and the output exactly 0, far out in the tails.
+The first layer computes one sum z. Unit j of the second is relu(knot_j - z), so every unit is off
+for large z. The output is then its bias, which is exactly 0 wherever the measure has tails.
 
 References
 ----------
@@ -9,7 +9,10 @@ Venturi (2021), Theorem 3.5; Wu (2024), Theorems 7 and 9.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,16 +21,19 @@ from netwright.errors import UnreachableError
 from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network
 from netwright.network.rounding import sum_rounding
+from netwright.rigor.interval import PI
 from netwright.rigor.roundoff import UNIT_ROUNDOFF, round_up
 from netwright.separation.families.laws import (
+    MAX_INPUTS,
     Law,
-    inner_product_law,
     oscillatory_law,
     radial_law,
     sphere_density,
 )
+from netwright.separation.families.profiles import Sinusoid, fit_profile
 from netwright.separation.families.targets import HardTarget, cutoff, radial_scale
 from netwright.separation.families.waves import (
+    FEW_PERIODS,
     Polyline,
     Wave,
     fit_wave,
@@ -38,11 +44,14 @@ _MOST_ROUNDING = 0.2  # of the tolerance; past it, rounding is estimated instead
 # The oscillatory bound is sharp, and much of the error comes from rare points. This margin lets
 # a sample of modest size confirm the tolerance.
 _ONLY_SHARE = 0.93
+_INPUT_NORM = 0.2757  # of an oscillatory input: E x² = 3/(4π²)
+
+Fit: TypeAlias = Callable[[float], tuple[Polyline, float]]
 
 
 @dataclass(frozen=True)
 class Design:
-    """The network outer(Σ inner(|u_i|)), or outer(Σ relu(x_i)) without `inner`."""
+    """The network outer(Σ inner(|u_i|)), or without `inner` outer of a sum of relu(±x_i)."""
 
     target: HardTarget
     inner: Polyline | None
@@ -52,20 +61,23 @@ class Design:
 
     @property
     def widths(self) -> tuple[int, int]:
-        return _first_width(self.target.dim, self.inner), len(self.outer.knots)
+        return _first_width(self.target, self.inner), len(self.outer.knots)
 
     def __call__(self, points: Floats) -> Floats:
         """What the network computes, without its matrices."""
         d = self.target.dim
         if self.inner is None:
-            return self.outer(np.maximum(points, 0).sum(axis=1))
+            inputs, signs, row = _hinges(self.target)
+            return self.outer(np.maximum(points[:, inputs] * signs, 0) @ row)
         u = _scale(self.target) * points.reshape(len(points), -1, d).sum(axis=1)
         return self.outer(self.inner(abs(u).ravel()).reshape(-1, d).sum(axis=1))
 
     def network(self) -> Network:
         d, (first, second) = self.target.dim, self.widths
         if self.inner is None:
-            weight, bias, row, offset = np.eye(d, self.target.inputs), np.zeros(d), np.ones(d), 0.0
+            inputs, signs, row = _hinges(self.target)
+            weight, bias, offset = np.zeros((first, self.target.inputs)), np.zeros(first), 0.0
+            weight[np.arange(first), inputs] = signs
         else:
             knots, bends = self.inner.knots[:-1], np.diff(self.inner.slopes[:-1, 0])
             mix = _scale(self.target) * np.tile(np.eye(d), self.target.inputs // d)
@@ -76,7 +88,7 @@ class Design:
         layers = (
             Layer(weight, bias),
             Layer(np.broadcast_to(-row, (second, first)), self.outer.knots - offset),
-            Layer(np.diff(self.outer.slopes, axis=0).T, np.zeros(outputs), "identity"),
+            Layer(np.diff(self.outer.slopes, axis=0).T, self.outer.values[-1] + 0.0, "identity"),
         )
         letters = "xy"[: self.target.inputs // d]
         return Network(
@@ -89,33 +101,39 @@ class Design:
 def rough_widths(target: HardTarget, tol: float) -> tuple[float, float]:
     """The widths of the hidden layers from their scaling laws, to within a small factor."""
     d, fine = target.dim, 1 / math.sqrt(tol)
-    if tol >= 1:
-        return d, 1
-    if target.family == "oscillatory":
-        return d, d * d * fine * (1.2 * math.sqrt(d) + 0.5 * (d * fine) ** (1 / 3))
     if target.family == "inner-product":
-        return 3.4 * d**2.25 * fine, 2.5 * d**2.5 * fine
+        if not (wave := target.outer.sinusoid) or tol >= 1:
+            return d, 1
+        rate = float(wave.frequency.magnitude) / math.pi
+        return 3.4 * d**0.75 * math.sqrt(rate) * fine, 2.5 * rate / math.sqrt(d) * fine
+    if tol >= 1:
+        return _first_width(target, None), 1
+    if target.family == "oscillatory":
+        rate, scales = _phase(target)
+        squares, cubes = (float((abs(scales) ** power).sum()) for power in (2, 3))
+        length = 1.2 * math.sqrt(squares) + 0.5 * (cubes * fine) ** (1 / 3)
+        return _first_width(target, None), rate * fine * length
     return 12 * d**1.25 * fine, 0.7 * cutoff(d) * fine
 
 
 def design(target: HardTarget, tol: float) -> Design:
     """Share `tol` between the two layers and float64, for the fewest units."""
-    d = target.dim
     zero = Polyline(np.zeros(1), np.zeros((1, 1 + (target.family == "oscillatory"))))
-    if tol >= 1:  # no target is larger
-        return Design(target, None, zero, 1.0, Evidence.PROVED)
-    wave, law, shells = _setting(target, tol)
-    if shells and tol > 0.6 and (size := wave_error(wave, law, zero)) <= tol:
-        return Design(target, None, zero, size, Evidence.PROVED)
+    if tol >= 1 and (target.family != "inner-product" or target.outer.sinusoid):
+        return Design(target, None, zero, 1.0, Evidence.PROVED)  # no wave is larger
+    wave, law, shells, slip = _setting(target, tol)
+    if wave and shells and tol > 0.6 and (size := wave_error(wave, law, zero) + slip) <= tol:
+        return Design(target, None, zero, round_up(size), Evidence.PROVED)
+    fit: Fit = partial(fit_wave, wave, law) if wave else partial(fit_profile, target.outer)
     share, reserve, found = 0.5 if shells else _ONLY_SHARE, 1e-3 * tol, []
     for attempt in range(5):
-        outer, error = fit_wave(wave, law, share * (tol - reserve))
+        outer, error = fit(share * (tol - reserve))
         inner = None
-        if shells and outer.values.any():
+        if shells and outer.slopes.any():
             inner, added = fit_square(shells, outer, (tol - reserve - error) * (1 - 1e-6))
             error += added
-        first, evidence = _first_width(d, inner), Evidence.PROVED
-        rounding, likely = output_rounding(outer, inner, law, d)
+        first, evidence = _first_width(target, inner), Evidence.PROVED
+        rounding, likely = (each + slip for each in output_rounding(outer, inner, law, target))
         if rounding > _MOST_ROUNDING * tol:
             rounding, evidence = likely, Evidence.ESTIMATED
         if (error := round_up(error + rounding)) <= tol:
@@ -135,26 +153,79 @@ def design(target: HardTarget, tol: float) -> Design:
     return min(found, key=lambda each: (each.evidence != Evidence.PROVED, sum(each.widths)))
 
 
-def _setting(target: HardTarget, tol: float) -> tuple[Wave, Law, "Shells | None"]:
+class _Setting(NamedTuple):
+    """`wave` is within `slip` of the target in L², or None for a profile that is no sinusoid."""
+
+    wave: Wave | None
+    law: Law
+    shells: "Shells | None"
+    slip: float = 0.0
+
+
+def _setting(target: HardTarget, tol: float) -> _Setting:
     d = target.dim
     if target.family == "oscillatory":
-        return Wave(d * d, is_circle=True), oscillatory_law(d, tol), None
+        if d > MAX_INPUTS:
+            raise UnreachableError(
+                f"the network is designed for up to {MAX_INPUTS:,} inputs; lower the dimension"
+            )
+        rate, scales = _phase(target)
+        law = oscillatory_law(scales, tol)
+        if law.edges[0] == 0 and rate * law.edges[-1] < FEW_PERIODS:
+            law = oscillatory_law(scales, tol, is_covered=True)
+        # The rate is rounded once and each scale twice, and the target moves by 2π for each turn.
+        slip = 4 * UNIT_ROUNDOFF * 2 * math.pi * rate * _terms_norm(scales)
+        return _Setting(Wave(rate, is_circle=True), law, None, slip)
     if target.family == "inner-product":  # t = ‖x + y‖²/2 = 1 + ⟨x, y⟩ on the spheres
-        law = inner_product_law(d)
-        return Wave(d**3 / 2, d % 2 / 2), law, Shells.of(d, law, np.sqrt(law.edges), is_whole=True)
+        law, sinusoid = target.outer.law, target.outer.sinusoid
+        wave, slip = _shifted(sinusoid) if sinusoid else (None, 0.0)
+        return _Setting(wave, law, Shells.of(d, law, np.sqrt(law.edges), is_whole=True), slip)
     end = cutoff(d)
     law = radial_law(d, 1.05 * end)
     ramp = min(0.25, 0.1 * (tol * end) ** 2 / d)  # so that the jump takes little of the tolerance
     wave = Wave(2 / math.pi, 0.25, is_squared=True, end=end, ramp=ramp)
-    return wave, law, Shells.of(d, law, law.edges, is_whole=False)
+    return _Setting(wave, law, Shells.of(d, law, law.edges, is_whole=False))
+
+
+def _shifted(sinusoid: Sinusoid) -> tuple[Wave, float]:
+    """The sinusoid as a wave in t = 1 + z, and a bound on their difference."""
+    omega = sinusoid.frequency
+    rate = abs(float(omega.middle)) / (2 * math.pi)
+    if abs(round(4 * rate) - 4 * rate) < 1e-12 * rate:
+        rate = round(4 * rate) / 4  # so that a zero at an end of [0, 2] is exactly there
+    shift = 0.25 if sinusoid.is_even else 0.5 * bool(omega.hi < 0)
+    miss = float((abs(omega) - PI * (2 * rate)).magnitude)
+    return Wave(rate, (shift - rate % 1) % 1), round_up(miss + 16 * UNIT_ROUNDOFF)
+
+
+def _phase(target: HardTarget) -> tuple[float, Floats]:
+    """The target is exp(2πi·rate·t), where t gains `scales[k]` from relu(x_k) and relu(-x_k)."""
+    r, w, v = target.oscillation
+    scales = math.copysign(1, r) * np.broadcast_to(np.column_stack([v + w, -v]), (target.dim, 2))
+    largest = float(abs(scales).max())
+    return abs(r) * largest, scales / largest + 0.0
+
+
+def _hinges(target: HardTarget) -> tuple[Ints, Floats, Floats]:
+    """Each unit's input, its sign and its weight in the sum, for a first layer without `inner`."""
+    if target.family != "oscillatory":
+        return np.arange(target.dim), np.ones(target.dim), np.ones(target.dim)
+    scales = _phase(target)[1]
+    inputs, sides = np.nonzero(scales)
+    return inputs, 1.0 - 2 * sides, scales[inputs, sides]
+
+
+def _terms_norm(scales: Floats) -> float:
+    """Bound the L² norm of the sum of the sizes of the terms of t."""
+    return _INPUT_NORM * float(abs(scales).max(axis=1).sum())
 
 
 def _scale(target: HardTarget) -> float:
     return radial_scale(target.dim) if target.family == "radial" else math.sqrt(0.5)
 
 
-def _first_width(d: int, inner: Polyline | None) -> int:
-    return d if inner is None else 2 * d * (len(inner.knots) - 1)
+def _first_width(target: HardTarget, inner: Polyline | None) -> int:
+    return len(_hinges(target)[0]) if inner is None else 2 * target.dim * (len(inner.knots) - 1)
 
 
 # The first hidden layer: ‖u‖² as a sum of polylines q(u_i), for u = r·θ with θ uniform.
@@ -292,29 +363,40 @@ _NEARLY_ON = 1e-9  # of z: more than the (d + 3)·u by which rounding can move i
 
 
 def output_rounding(
-    outer: Polyline, inner: Polyline | None, law: Law, d: int
+    outer: Polyline, inner: Polyline | None, law: Law, target: HardTarget
 ) -> tuple[float, float]:
     """A bound on its L² norm, and an estimate in which n terms round as √n do at worst."""
-    knots, first = outer.knots, _first_width(d, inner)
+    knots, d, first = outer.knots, target.dim, _first_width(target, inner)
+    if not outer.slopes.any():  # the output is its bias
+        return 0.0, 0.0
     bends = np.linalg.norm(np.diff(outer.slopes, axis=0), axis=1)  # the output weights' sizes
-    if inner is None:
+    if inner is None and law.edges[0] < 0:
+        # Any unit may be on, with terms that add up to |knot| + S in size. Every error is affine in
+        # S, so its norm is at most its value at the norm of S. The input is rounded once.
+        z, masses = np.array([-_terms_norm(_phase(target)[1])]), np.ones(1)
+        knots = abs(knots)
+        sizes = knots - z
+        slips, weights = UNIT_ROUNDOFF * sizes, float(first)
+    elif inner is None:
         # Unit j is on while z <= knot j. The first layer is exact but for rounding the input.
         z, masses = np.r_[0, law.edges], np.r_[law.atoms[0][2], law.masses, law.beyond]
-        sizes, slips, weights = knots, UNIT_ROUNDOFF * knots, float(d)
+        sizes, slips, weights = knots, UNIT_ROUNDOFF * knots, float(first)
     else:
         # Every unit is on at the lowest z, and stays so until its other terms outweigh its bias.
         z, masses = d * inner.values[0], np.ones(1)
-        sizes, weights = knots - z, 2 * d * float(inner.slopes.max())
+        sizes, weights = abs(knots - z), 2 * d * float(inner.slopes.max())
         # Its weights are rounded differences of slopes, and its bias is a rounded knot - d·q(0).
         stored = (_ROUNDINGS_OF_A_SLOPE + 1) * sizes + sizes + abs(z)
         slips = UNIT_ROUNDOFF * stored + _first_layer_rounding(inner, d)
-    start = np.searchsorted(knots, z - _NEARLY_ON * abs(z))
+    start = np.searchsorted(np.sort(knots), z - _NEARLY_ON * abs(z))
 
     def over_units_on(values: Floats) -> Floats:
         return np.asarray(np.r_[np.cumsum((bends * values)[::-1])[::-1], 0][start])
 
     total, moment = over_units_on(np.ones_like(knots)), over_units_on(knots)
-    last = moment - z * total + _NEARLY_ON * (moment + abs(z) * total)  # the output's Σ|terms|
+    last = moment - z * total + _NEARLY_ON * (abs(moment) + abs(z) * total)  # the output's Σ|terms|
+    bias = float(abs(outer.values[-1]).max())
+    last += bias
     variation = abs(np.diff(outer.values, axis=0)).sum()
     of_weights = UNIT_ROUNDOFF * (_ROUNDINGS_OF_A_SLOPE * variation + last)
 
@@ -323,7 +405,7 @@ def output_rounding(
         errors = over_units_on(second) + sum_rounding(last_terms, last, _FLOAT64, total)
         return math.sqrt(masses @ np.square(errors + of_weights))
 
-    count = len(knots) - start
+    count = len(knots) - start + bool(bias)
     likely = norm(math.isqrt(first) + 1, np.ceil(np.sqrt(count)).astype(np.int64))
     return _HIGHER_ORDERS * norm(first + 1, count), likely
 

@@ -6,26 +6,28 @@ Floats here come from sums, products, quotients and roots of non-negative number
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from flint import arb, fmpz_poly
+from flint import arb
+from numpy.lib.stride_tricks import sliding_window_view
 
 from netwright.arrays import Floats
 from netwright.checker.intervals import precision
 from netwright.rigor.balls import ball_bounds
-from netwright.rigor.roundoff import round_up
+from netwright.rigor.roundoff import GROWTH, round_up
 
 SINE_ERROR = 2e-15
-_BITS = 110  # of the fixed point in which convolutions are exact
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11, -1, -1)]
 
 
 @dataclass(frozen=True)
 class Law:
-    """The law of t >= 0 has at most `density[i]` between `edges[i]` and `edges[i + 1]`.
+    """The law of t has at most `density[i]` between `edges[i]` and `edges[i + 1]`.
 
-    Besides, it has at most the mass `beyond` past the last edge, and the `atoms`: each a place,
-    a radius, and a mass that lies within that radius of the place.
+    Besides, it has the `atoms`: each a place, a radius, and a mass that lies within that radius of
+    the place. What is left has at most the mass `beyond`. That lies past the last edge if the first
+    edge is 0, and otherwise anywhere.
     """
 
     edges: Floats
@@ -63,36 +65,129 @@ def sphere_density(d: int, gap: Floats) -> Floats:
     return round_up(values) + 1e-300
 
 
-def oscillatory_law(d: int, tol: float) -> Law:
-    """The sum of the inputs' positive parts, by convolving step functions above the density."""
-    reach = 0.12 * d + 0.7 * math.sqrt(d) + (0.26 * d / tol**2) ** (1 / 3) + 1
-    step = 2.0 ** math.floor(math.log2(max(1 / (150 * d + 200), reach / 2**16)))
-    edges = step * np.arange(math.ceil(reach / step) + 1)
-    middle, left = edges[:-1] + step / 2, np.maximum(edges[:-1], step)
-    slope = np.minimum(3.29 * edges[1:], 1 / left + 0.319 / (left * left))  # of sin(πx)/(πx)
-    size = (abs(sine(middle / 2)) + SINE_ERROR) / (np.pi * middle) + slope * step / 2
-    square, end = size * size, float(edges[-1])
-    one = Law(edges, round_up(1.5 * square * square), 0.00514 / (end * end * end), ((0, 0, 0.5),))
-    law = one
-    for bit in f"{d:b}"[1:]:
-        law = _convolved(law, law)
-        law = _convolved(law, one) if bit == "1" else law
-    return law
+# The sum t = Σ s_k·|x_k|, where s_k depends on the sign of x_k. Its law is built one input at a
+# time, on bins of one width. The inputs so far give either a density, or, while each has added less
+# than a bin's width times |x_k|, masses in a few bins around 0.
+
+MAX_INPUTS = 1000
+_CHUNK = 1024
+_BINS = 3000  # for each input
+_WORK = 32e9  # products in all convolutions together
+_FINE = 256  # cells of the midpoint rule, for each unit of x
+_FURTHEST = 200.0  # that the rule goes
+_TAIL = 0.00514  # x³ times the mass past x is at most 1/(2π⁴)
+_REMOTE = 1e20  # an x that stands for all larger ones
+_NEGLIGIBLE = 1e-100  # added to every density, which keeps subnormal numbers out
 
 
-def _convolved(first: Law, second: Law) -> Law:
-    """Two step functions convolve to a broken line, which peaks at the edges."""
-    count, step = len(first.density), first.edges[1]
-    one, other = (
-        fmpz_poly(list(map(int, np.ceil(np.ldexp(law.density, _BITS)).tolist())))
-        for law in (first, second)
-    )
-    line = step * np.ldexp([float(int(each)) for each in (one * other).coeffs()], -2 * _BITS)
-    at_zero = first.atoms[0][2], second.atoms[0][2]
-    density = np.maximum(line[:count], np.r_[0, line[: count - 1]])
-    density += at_zero[0] * second.density + at_zero[1] * first.density
-    beyond = round_up(first.beyond + second.beyond + step * float(line[count - 1 :].sum()))
-    return Law(first.edges, round_up(density), beyond, ((0, 0, at_zero[0] * at_zero[1]),))
+def oscillatory_law(scales: Floats, tol: float, *, is_covered: bool = False) -> Law:
+    """Row k of `scales` holds s_k for x_k > 0 and for x_k < 0, each at most 1 in size.
+
+    The edges reach further if the network `is_covered` by knots past them, or t has both signs.
+    """
+    d, is_signed = len(scales), bool((scales < 0).any())
+    rarity = 1.3 if is_signed or is_covered else 0.26
+
+    def reach(s: Floats) -> float:
+        cubes = rarity * (s**3).sum() / tol**2
+        return float(0.12 * s.sum() + 0.7 * math.sqrt((s * s).sum()) + cubes ** (1 / 3) + 1)
+
+    low, high = reach(-scales.clip(max=0)) * is_signed, reach(scales.clip(0))
+    fraction, exponent = math.frexp((low + high) / min(_BINS * d, math.sqrt(_WORK / d)))
+    step = math.ldexp(math.ceil(256 * fraction), exponent - 8)  # so that the edges are exact
+    is_narrow = (scales != 0) & (abs(scales) < step)
+    below = max(math.ceil(low / step), int(is_narrow.any()))
+    edges = step * np.arange(-below, math.ceil(high / step) + 1)
+    count, furthest = len(edges) - 1, min((20 * d / tol**2) ** (1 / 3), _FURTHEST)
+
+    @lru_cache(maxsize=4)
+    def half(s: float) -> tuple[Floats, Floats, float]:
+        """For one sign of x: each bin's mass and density, and the mass that is left out."""
+        masses, peaks = np.zeros((2, count))
+        side = slice(below, None) if s > 0 else slice(below - 1, None, -1)
+        bins = np.arange(len(masses[side]) + 1)
+        x = np.minimum(step * bins, _REMOTE * abs(s)) / abs(s)
+        # Past `furthest` the envelope will do. A bin has at most 3/k of the tail from its edge k.
+        near = np.minimum(x[: np.searchsorted(x, furthest) + 1], furthest)
+        tails = round_up(_TAIL / np.maximum(x, furthest) ** 3)
+        masses[side] = tails[:-1] * (3 / np.maximum(bins[:-1], 3)) * (x[1:] > furthest)
+        masses[side][len(near) - 2] = tails[0] * (x[-1] > furthest)
+        masses[side][: len(near) - 1] += _input_masses(near)
+        if abs(s) >= step:
+            peaks[side] = _input_peaks(x) / abs(s)
+        return masses, peaks, _TAIL / x[-1] ** 3
+
+    # A lump at index i lies between edge i and `blur` bins further on.
+    density, lumps, blur, beyond = np.zeros(count), np.eye(1, count, below)[0], 0, 0.0
+    for row in sorted(scales.tolist(), key=lambda row: -max(map(abs, row))):
+        masses, peaks, narrow = np.zeros((3, count))
+        for s in filter(None, row):
+            own, own_peaks, left_out = half(s)
+            masses, peaks, beyond = masses + own, peaks + own_peaks, beyond + left_out
+            narrow += own * (abs(s) < step)
+        still = row.count(0) / 2
+        moved, outside = _convolved(masses, _widened(density, 1), below)
+        started, more = _convolved(lumps, _widened(peaks, blur), below)
+        shifted, lost = _convolved(lumps, narrow, below)
+        density = round_up(still * density + moved + started) + _NEGLIGIBLE
+        lumps, blur = (still * lumps + shifted) * GROWTH, blur + bool(narrow.any())
+        beyond = round_up(beyond + step * (outside + more) + lost)
+    is_kept = (lumps > 1e-4 * tol**2 / count) & (np.arange(count) + blur <= count)
+    is_kept[below] |= not blur
+    radius = blur * step / 2
+    atoms = tuple((edges[i] + radius, radius, lumps[i]) for i in np.flatnonzero(is_kept))
+    return Law(edges, density, round_up(beyond + float(lumps[~is_kept].sum())), atoms)
+
+
+def _convolved(masses: Floats, other: Floats, zero: int) -> tuple[Floats, float]:
+    """The convolution on the bins of `masses`, and the sum of what falls outside them.
+
+    Both arrays have t = 0 at the index `zero`. The sums are direct, so small entries keep their
+    relative accuracy, which an FFT would lose.
+    """
+    count, size = len(masses), len(other)
+    full, reached = np.zeros(count + size), np.flatnonzero(masses)
+    for start in range(reached[0], reached[-1] + 1, _CHUNK) if len(reached) else ():
+        chunk = masses[start : min(start + _CHUNK, reached[-1] + 1)]
+        low, high = max(zero - start - len(chunk), 0), zero + count - start
+        part = np.convolve(chunk, other[low:high])
+        full[start + low :][: len(part)] += part
+    before, after = np.r_[0, np.cumsum(other)], np.r_[np.cumsum(other[::-1])[::-1], 0]
+    first = zero - np.arange(count)  # the entry of `other` that each mass takes to the first bin
+    outside = before[first.clip(0)] + after[(first + count).clip(max=size)]
+    return full[zero : zero + count], float(masses @ outside)
+
+
+def _widened(density: Floats, bins: int) -> Floats:
+    """A bound that holds after any shift to the right by up to so many bins."""
+    return np.asarray(sliding_window_view(np.pad(density, bins), bins + 1).max(axis=1))
+
+
+def _input_masses(edges: Floats) -> Floats:
+    """Bound the mass of f = 1.5·g⁴, g = sin(πx)/(πx), between edges x >= 0, by the midpoint rule.
+
+    With E = min(1, 1/(πx)), |g| <= E and |g⁽ⁿ⁾| <= 2πⁿE. So |f″| <= 84π²E⁴, and the rule errs by
+    under 35·E⁴·width³. The last term covers the rounding of the edges and the middles.
+    """
+    parts = math.ceil(_FINE * float(np.diff(edges).max()))
+    width = np.diff(edges)[:, None] / parts
+    left = edges[:-1, None] + width * np.arange(parts)
+    envelope = np.square(np.square(1 / np.maximum(np.pi * left, 1)))
+    middle = left + width / 2
+    value = 1.5 * np.square(np.square((abs(sine(middle / 2)) + SINE_ERROR) / (np.pi * middle)))
+    value = np.minimum(value, 1.5)
+    cells = width * value + envelope * (35 * width * width * width + 1e-14 * (1 + left))
+    return round_up(np.asarray(cells.sum(axis=1)))
+
+
+def _input_peaks(edges: Floats) -> Floats:
+    """Bound f between edges, from g at the middle and a bound on its slope."""
+    width = np.diff(edges)
+    middle, left = edges[:-1] + width / 2, np.maximum(edges[:-1], 1e-9)
+    slope = np.minimum(3.29 * edges[1:], 1 / left + 0.319 / (left * left))
+    size = (abs(sine(middle / 2)) + SINE_ERROR) / (np.pi * middle) + slope * width / 2 + 1e-14
+    size = np.minimum(size, 1 / np.maximum(np.pi * left, 1))
+    return round_up(np.asarray(1.5 * np.square(np.square(size))))
 
 
 def inner_product_law(d: int) -> Law:

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
-from netwright.arguments import checked_tolerance, whole_number
+from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
 from netwright.constructions.classic import sawtooth
-from netwright.errors import UnreachableError
+from netwright.errors import InputError, UnreachableError
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network
-from netwright.separation.families.bounds import ShallowBound, separating_dimension, shallow_bound
+from netwright.separation.families.bounds import ShallowBound, bound_for, separating_dimension
+from netwright.separation.families.conditions import Condition, conditions
 from netwright.separation.families.deep import design, rough_widths
-from netwright.separation.families.targets import HardTarget
+from netwright.separation.families.targets import HardTarget, Weights
 from netwright.separation.families.waves import MAX_KNOTS
 
 MAX_BYTES = 2**30  # of the dense matrices
@@ -62,11 +63,15 @@ class Separation:
         The lower bound for `shallow_units` units, under the limits that follow it.
     positive_from, too_few_from
         The dimensions from which on that bound is positive, and exceeds `tol`; None if there is
-        none up to 10⁶. For the radial family, both may rest on the estimated bound.
+        none up to 10⁶. For the radial family, both may rest on the estimated bound. They are
+        None for a target of your own, whose bound need not rise with the dimension.
     proved_too_few_from
         The dimension from which on the proved bound exceeds `tol`.
     obstacle
         Why `network` is not to be had, if it is not.
+    conditions
+        The hypotheses of the family's theorem at this dimension, each with `name`, `holds` and
+        `detail`. `holds` is None where it is not decided. Both bounds stand even if one fails.
     """
 
     target: HardTarget
@@ -81,18 +86,12 @@ class Separation:
     too_few_from: int | None
     proved_too_few_from: int | None
     obstacle: str | None
+    conditions: tuple[Condition, ...]
 
     def bound_at(self, dim: int, units: int, rule: str = "derived") -> ShallowBound:
         """`shallow_bound` for another dimension or size, under the same limits on the rival."""
-        return shallow_bound(
-            self.target.family,
-            dim,
-            units,
-            depth=self.shallow_depth,
-            max_weight=self.max_weight,
-            budget=self.budget,
-            rule=rule,
-        )
+        target = self.target if dim == self.target.dim else replace(self.target, dim=dim)
+        return bound_for(target, units, self.shallow_depth, self.max_weight, self.budget, rule)
 
     @cached_property
     def network(self) -> Network:
@@ -107,6 +106,11 @@ def separate(
     dim: int,
     tol: float,
     *,
+    r: float | str | None = None,
+    w: Weights = None,
+    v: Weights = None,
+    gamma: float | None = None,
+    profile: object = None,
     shallow_units: int | None = None,
     shallow_depth: int = 1,
     max_weight: float | None = None,
@@ -119,18 +123,23 @@ def separate(
     `family` is "oscillatory", "inner-product", "radial" or "sawtooth", for which `dim` is the
     number of folds. Errors are L² norms over all outputs, and L¹ for the sawtooth.
 
+    `r`, `w` and `v` choose your own oscillatory target, and `profile` your own function of the
+    inner product; `HardTarget` explains them. `gamma`, 1 by default, is the γ of Theorem 3.3 of
+    Venturi (2021), and affects only `conditions`.
+
     `shallow_units` defaults to the deep network's units, or to 1,000 if there is none.
     `shallow_bound` explains the limits on the rival. `bounds_only` skips the deep network.
     `seed` fixes the sampled error; the network does not depend on it.
     """
-    target, tol = HardTarget(family, dim), checked_tolerance(tol)
+    target, tol = HardTarget(family, dim, r=r, w=w, v=v, profile=profile), checked_tolerance(tol)
+    if gamma is not None and family != "oscillatory":
+        raise InputError(f"only oscillatory takes `gamma`; leave it out for {family}")
+    gamma = 1.0 if gamma is None else positive_number(gamma, "`gamma`")
     seed = whole_number(seed, "`seed`", 0)
     units = _DEFAULT_RIVAL if shallow_units is None else shallow_units
 
     def bound(units: int) -> ShallowBound:
-        return shallow_bound(
-            family, dim, units, depth=shallow_depth, max_weight=max_weight, budget=budget
-        )
+        return bound_for(target, units, shallow_depth, max_weight, budget)
 
     bound(units)  # bad input is refused before any long work
     deep, obstacle = None, None
@@ -151,9 +160,14 @@ def separate(
         max_weight=max_weight,
         budget=budget,
     )
-    onsets = onset(), onset(tol), onset(tol, proved=True)
+    onsets = (
+        (onset(), onset(tol), onset(tol, proved=True))
+        if target.is_published
+        else (None, None, None)
+    )
     rival = units, int(shallow_depth), max_weight, budget
-    return Separation(target, tol, deep, bound(units), *rival, *onsets, obstacle)
+    checked = conditions(target, tol, gamma)
+    return Separation(target, tol, deep, bound(units), *rival, *onsets, obstacle, checked)
 
 
 def _witness(target: HardTarget, tol: float, seed: int) -> Witness:

@@ -72,18 +72,22 @@ class Polyline:
 
 
 def wave_error(wave: Wave, law: Law, line: Polyline) -> float:
-    """Bound ‖wave - line‖ under `law`. The line is 0 past the law's last edge."""
+    """Bound ‖wave - line‖ under `law`. The line ends at 0."""
     low, high = law.edges[0], law.edges[-1]
     knots = np.sqrt(line.knots) if wave.is_squared else line.knots
-    quarters = np.arange(math.ceil(4 * wave.rate * high)) / (4 * wave.rate)
+    turns = 4 * wave.rate
+    quarters = np.arange(math.floor(turns * low), math.ceil(turns * high)) / turns
+    far = max(high, -low)
     cuts = np.unique(np.r_[law.edges, knots, quarters, wave.end].clip(low, high))
     slopes = abs(line.slopes).sum(axis=1)
     # How far the computed e can be from the true one: from the place, the sine and the line.
     steepest = 13 * wave.rate + slopes.max() * (2 * high if wave.is_squared else 1)
-    slip = 16 * UNIT_ROUNDOFF * (steepest * high + 13 + abs(line.values).max()) + 2 * SINE_ERROR
+    slip = 16 * UNIT_ROUNDOFF * (steepest * far + 13 + abs(line.values).max()) + 2 * SINE_ERROR
     nodes, shares = _gauss_rule()
     remainder = 2 * math.factorial(_NODES) / math.factorial(2 * _NODES)
-    square = law.beyond
+    is_clear = low == 0 and knots[-1] <= high  # the mass beyond meets only the wave
+    square = law.beyond * (1 if is_clear else 1 + np.linalg.norm(line.values, axis=1).max()) ** 2
+    all_norms = []
     for start in range(0, len(cuts) - 1, _CHUNK):
         ends = cuts[start : start + _CHUNK + 1]
         left, widths = ends[:-1], np.diff(ends)
@@ -96,10 +100,17 @@ def wave_error(wave: Wave, law: Law, line: Polyline) -> float:
         norms += remainder * np.square(np.square(np.square(6.2832 * wave.rate * widths))) + slip
         density = law.density[np.searchsorted(law.edges, left, side="right") - 1]
         square += float(density * widths @ np.square(norms))
+        all_norms.append(norms)
+    # A polynomial of degree below n is at most n times its root mean square (Nikolskii).
+    peaks = _NODES * np.concatenate(all_norms)
     for place, radius, mass in law.atoms:
         at = np.array([float(place)])
         gap = math.sqrt(np.square(wave(at) - line(wave.argument(at))).sum())
-        square += mass * (gap + slip + steepest * radius) ** 2
+        gap += slip + steepest * radius
+        if radius and low <= place - radius and place + radius <= high:
+            first = np.searchsorted(cuts, place - radius, side="right") - 1
+            gap = min(gap, peaks[first : np.searchsorted(cuts, place + radius)].max())
+        square += mass * gap**2
     return round_up(math.sqrt(square))
 
 
@@ -115,6 +126,7 @@ def _gauss_rule() -> tuple[Floats, Floats]:
 # The choice of knots and values. None of it is trusted: `wave_error` judges the result.
 
 MAX_KNOTS = 2_000_000
+FEW_PERIODS = 8  # within a law's edges: with fewer, the last one cannot be left out
 _KNOT_COUNTS = np.unique(np.r_[0:16, np.geomspace(16, 2**17, 120).astype(np.int64)])
 
 
@@ -124,6 +136,7 @@ class _Blocks:
     masses: Floats
     counts: Ints  # the knots that a block may get
     squares: Floats  # the mean squared error that each count leaves
+    is_pinned: bool = False  # whether t = 0 has mass, so that the circle should be exact there
 
     def choose(self, price: float) -> Ints:
         """For each block, the index of the count with the least count·price + mass·square."""
@@ -143,7 +156,7 @@ class _Blocks:
 def fit_wave(wave: Wave, law: Law, tol: float) -> tuple[Polyline, float]:
     """A polyline with few knots, and a bound of at most `tol` on its L² error."""
     blocks, best = _blocks(wave, law), None
-    allowance = 0.98 * tol**2 - law.beyond
+    allowance = max(0.98 * tol**2 - law.beyond, 0.1 * tol**2)
     for attempt in range(12):
         counts = blocks.spend(allowance)
         if counts.sum() > MAX_KNOTS:
@@ -169,17 +182,24 @@ def fit_wave(wave: Wave, law: Law, tol: float) -> tuple[Polyline, float]:
 def _blocks(wave: Wave, law: Law) -> _Blocks:
     turns, end = 1.0 if wave.is_circle else 0.5, min(wave.end, law.edges[-1])
     count = (end * wave.rate + wave.phase) / turns
-    edges = np.arange((math.ceil(count) if wave.ramp else math.floor(count + 1e-9)) + 1)
+    is_cut = law.beyond > 0 and law.edges[0] == 0 and count >= FEW_PERIODS
+    last = math.floor(count + 1e-9) if is_cut else math.ceil(count - 1e-9 * (count > 1))
+    edges = np.arange(math.floor(law.edges[0] * wave.rate / turns), last + 1)
     edges = (edges * turns - wave.phase) / wave.rate
     tails = np.r_[np.cumsum(law.masses[::-1])[::-1], 0]  # from the right, to keep small masses
     masses = np.maximum(-np.diff(np.interp(edges, law.edges, tails)), 0)
-    masses[0] += law.atoms[0][2] if law.atoms else 0
+    for place, radius, mass in law.atoms:
+        first = np.searchsorted(edges, place - radius)
+        stop = np.searchsorted(edges, place + radius, side="right")
+        is_spread = wave.rate * radius > 1e-3  # its error is then taken at the worst place
+        masses[max(first - 1, 0) : stop] += mass * (_NODES**2 if is_spread else 1)
     if wave.is_circle:
         counts = _KNOT_COUNTS[3:]
         half = np.pi / counts
         exact = 1 - 3 * np.sinc(1 / counts) ** 4 / (2 + np.cos(2 * half))
         squares = np.where(counts < 200, exact, half**4 / 45)
-        return _Blocks(edges, masses, np.r_[0, counts], np.r_[1, squares])
+        is_pinned = any(mass and not radius for _, radius, mass in law.atoms)
+        return _Blocks(edges, masses, np.r_[0, counts], np.r_[1, squares], is_pinned)
     squares = [_arch(min(m, 12))[1] * (12.5 / (max(m, 12) + 0.5)) ** 4 for m in _KNOT_COUNTS[1:]]
     return _Blocks(edges, masses, _KNOT_COUNTS, np.r_[0.5, squares])
 
@@ -210,13 +230,12 @@ def _projected(wave: Wave, blocks: _Blocks, counts: Ints) -> Polyline:
     for m in np.unique(counts[counts > 0]).tolist():
         pattern = np.arange(m) / m if wave.is_circle else _arch_knots(m, _arch(min(m, 12))[0])
         places.append((edges[:-1][counts == m, None] + width * pattern).ravel())
-    t = np.unique(
-        np.concatenate([*places, zero_ends, [0.0] * int(counts[0] > 0)]).clip(0, wave.end)
-    )
+    t = np.concatenate([*places, zero_ends, edges[:1][counts[:1] > 0]])
+    t = np.unique(t.clip(0 if wave.is_squared else -np.inf, wave.end))
     weights = blocks.masses[np.searchsorted(edges, t[:-1] + np.diff(t) / 2) - 1] + 1e-200
     values = _least_squares(wave, t, weights, np.isin(t, zero_ends))
-    if wave.is_circle and t[0] == 0:
-        values[0] = 1, 0  # where no input is positive, which has mass
+    if blocks.is_pinned and 0 in t[:-1]:
+        values[t == 0] = 1, 0
     if values[-1].any():  # the target ends in a jump
         t, values = np.r_[t, t[-1] + wave.ramp], np.vstack([values, 0 * values[0]])
     return Polyline(wave.argument(t), values)
