@@ -13,7 +13,7 @@ from netwright.errors import InputError
 from netwright.formula.expr import variable
 from netwright.formula.parser import parse
 from netwright.harmonics.polynomial_parts import expand
-from netwright.network.activations import ACTIVATIONS, Activation, Hinge, Polynomial
+from netwright.network.activations import ACTIVATIONS, Activation, Hinge, Polynomial, Smooth
 from netwright.network.layer import MAX_DEGREE, Layer
 
 _FORMULAS = {"identity": "z", "linear": "z", "square": "z^2", "quadratic": "z^2", "cubic": "z^3"}
@@ -21,6 +21,7 @@ _ALIASES = {"logistic": "sigmoid", "heaviside": "step", "sine": "sin", "cosine":
 _LEAKY = re.compile(r"leaky[ _-]?relu(?:\(\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\))?")
 _DEFAULT_SLOPE = "0.01"
 _STEEPEST = 1e6
+_NUDGE = 2.0**-16  # for a central difference of slopes
 _REMEDY = (
     f"choose from {', '.join(name for name in ACTIVATIONS if name != 'polynomial')}, or write a "
     f"polynomial of degree 1 to {MAX_DEGREE} such as z^4 or 1+z+z^2"
@@ -57,8 +58,18 @@ class ParsedActivation:
         """The k with σ(tz) = tᵏσ(z) for t > 0, for a kink or a single power."""
         return len(self.terms) - 1 if self.terms else 1
 
+    @property
+    def unimodal_order(self) -> int | None:
+        """For a smooth σ >= 0, the order of a derivative that is non-negative with one peak."""
+        row = self.row
+        return row.unimodal_order if isinstance(row, Smooth) and row.image[0] >= 0 else None
+
     def __call__(self, z: Floats, derivative: int = 0) -> Floats:
-        """σ, σ′ or σ″, for a kink or a single power."""
+        """σ, σ′ or σ″, for a kink, a single power or a smooth row, whose σ″ is an estimate."""
+        if isinstance(row := self.row, Smooth):
+            if derivative == 2:
+                return (row.slope(z + _NUDGE) - row.slope(z - _NUDGE)) / (2 * _NUDGE)
+            return row.slope(z) if derivative else row.value(z)
         if self.slope is not None:
             return np.where(z > 0, 1.0, self.slope) * (z, 1.0, 0.0)[derivative]
         k = self.homogeneity

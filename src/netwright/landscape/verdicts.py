@@ -179,6 +179,9 @@ def _valley(sigma: ParsedActivation, inputs: int, width: int, bias: bool) -> tup
         if inputs + bias > 1:
             return f"at any width, {needs_all} on the way down", "Corollary 4.12"
         return "the one unit must vanish to turn from x > 0 to x < 0", "Theorem 4.10"
+    if sigma.unimodal_order and inputs + bias > 1:
+        reason = "some targets need every unit, so that none can be turned round on the way down"
+        return f"at any width, {reason}", "Corollary 4.12"
     if not sigma.terms:
         return None
     degree = sigma.degrees[-1]

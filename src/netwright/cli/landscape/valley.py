@@ -13,7 +13,7 @@ from netwright.rigor.decimals import rounded_down
 @click.option(
     "--activation",
     required=True,
-    help="relu, leaky_relu, abs, square, or an even power such as z^4.",
+    help="relu, leaky_relu, abs, sigmoid, softplus, square, or an even power such as z^4.",
 )
 @click.option("--inputs", type=int, required=True, help="The number of inputs.")
 @click.option("--width", type=int, required=True, help="The number of hidden units.")

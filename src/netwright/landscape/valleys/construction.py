@@ -73,7 +73,8 @@ def axis_rows(axes: range, inputs: int, size: float = 1.0) -> Floats:
 # While its output weights keep one sign a network is convex, whatever its biases. The targets are a
 # convex network g, plus a concave bump on three points of a line along which g is straight. No
 # convex function gains from the bump, so such a network f has the loss of g plus ‖f − g‖² at least.
-# To turn a sign it has to switch a unit off, and g needs them all.
+# To turn a sign it has to switch a unit off, and g needs them all. The same holds of rising
+# networks, with a falling bump on two points.
 
 
 def convex_valley(

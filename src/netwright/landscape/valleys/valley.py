@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from flint import arb
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from netwright.arguments import whole_number
 from netwright.arrays import Floats, frozen_array
+from netwright.checker.intervals import precision
 from netwright.errors import InputError, UnreachableError
 from netwright.formats.atomic import write_atomically, write_folder
 from netwright.formats.files import save
@@ -20,7 +22,9 @@ from netwright.landscape.activation import ParsedActivation, read_activation
 from netwright.landscape.valleys.construction import Construction, Units
 from netwright.landscape.valleys.kinks import cornered_valley, kinked_valley
 from netwright.landscape.valleys.powers import power_valley, quadratic_valley
+from netwright.landscape.valleys.smooth import smooth_valley
 from netwright.landscape.verdicts import MAX_SIZE, check, widest
+from netwright.network.activations import ACTIVATIONS, Smooth, Step
 from netwright.network.layer import Layer
 from netwright.network.network import Network
 
@@ -36,6 +40,7 @@ class Valley:
     """A data set, `x` (rows, inputs) and `y` (rows,), and two networks of one shape.
 
     Losses are mean squared errors. `trapped` is a local minimum, whether or not its biases train.
+    For sigmoid and softplus that holds up to far less than the rounding of the loss.
 
     Attributes
     ----------
@@ -85,18 +90,19 @@ def valley(
     path of weights and biases from it to a lower loss first climbs by as much. Without `barrier`
     the scale is 1, where the square has the levels of λ₁ = −1 and λ₂ = 5/4.
 
-    `activation` is "relu", "leaky_relu" or "abs" at any width, "square" below `inputs`, or an even
-    power such as "z^4", whose rows `seed` fixes. The argument, in docs/mathematics/landscape.md, is
-    for exact arithmetic; the data are rounded to float64.
+    `activation` is "relu", "leaky_relu", "abs", "sigmoid" or "softplus" at any width, "square"
+    below `inputs`, or an even power such as "z^4", whose rows `seed` fixes. The argument, in
+    docs/mathematics/landscape.md, is for exact arithmetic; the data are rounded to float64.
 
     Raises
     ------
     UnreachableError
-        If no valley exists, none is known, or it is too large to build.
+        If no valley exists, none is known, or it is too large to build. The message names the
+        condition of Corollary 4.12 that the activation fails.
 
     References
     ----------
-    Venturi (2021), section 4.4 and Theorem 4.10.
+    Venturi (2021), section 4.4, Theorem 4.10 and Corollary 4.12.
     """
     sigma = read_activation(activation)
     inputs = whole_number(inputs, "`inputs`", 1, MAX_SIZE)
@@ -136,16 +142,21 @@ def valley(
 
 
 def _construction(sigma: ParsedActivation, inputs: int, width: int, seed: int) -> Construction:
+    if (sigma.slope is not None or sigma.unimodal_order) and width > _MAX_WIDTH:
+        raise UnreachableError(
+            f"this valley exists, but it is built only up to width {_MAX_WIDTH:,}; lower it"
+        )
+    if sigma.unimodal_order:
+        return smooth_valley(sigma, sigma.unimodal_order, inputs, width)
     if sigma.slope is not None:
-        if width > _MAX_WIDTH:
-            raise UnreachableError(
-                f"this valley exists, but it is built only up to width {_MAX_WIDTH:,}; lower it"
-            )
         if abs(sigma.slope) <= _SLIGHT_LEAK and inputs > 2:
             return cornered_valley(sigma, sigma.slope, inputs, width)
         return kinked_valley(sigma, sigma.slope, inputs, width)
     power = sigma.homogeneity
-    remedy = "valleys are built for relu, leaky_relu, abs, square and even powers such as z^4"
+    remedy = (
+        f"{_unmet_condition(sigma)}; valleys are built for {', '.join(_at_any_width())}, square "
+        "and even powers such as z^4"
+    )
     if sigma.degrees == [power] and power % 2 == 0:
         if not 1 / _EXTREME_COEFFICIENT <= abs(sigma.terms[-1]) <= _EXTREME_COEFFICIENT:
             raise InputError(
@@ -169,6 +180,25 @@ def _construction(sigma: ParsedActivation, inputs: int, width: int, seed: int) -
     raise UnreachableError(f"valleys exist for {case}, but none is constructed here; {remedy}")
 
 
+def _at_any_width() -> list[str]:
+    rows = [read_activation(name) for name in ACTIVATIONS if name != "polynomial"]
+    return [row.name for row in rows if row.slope is not None or row.unimodal_order]
+
+
+def _unmet_condition(sigma: ParsedActivation) -> str:
+    """Why Corollary 4.12 gives no valley for an activation that is no kink."""
+    needs = "Corollary 4.12 needs an activation that is"
+    if sigma.terms:
+        return f"{needs} no polynomial"
+    if isinstance(sigma.row, Step):
+        return f"{needs} continuous, and {sigma.text} jumps at 0"
+    for z in (-1, 1, -2, 2, -4, 4):
+        with precision():
+            if (value := sigma.row.ball(arb(z))) < 0:
+                return f"{needs} never negative, and {sigma.text}({z}) = {float(value):.3g}"
+    return "the construction needs a derivative that is never negative and has one peak"
+
+
 def _network(sigma: ParsedActivation, units: Units) -> Network:
     layers = (
         sigma.layer(units.weight, units.bias),
@@ -187,6 +217,8 @@ def balanced(
     activation: ParsedActivation, units: Units, x: Floats, shares: Floats, scale: float
 ) -> Units:
     """`scale` times the function, with each unit's two layers curving the loss alike."""
+    if isinstance(activation.row, Smooth):  # no weight can be traded for another
+        return Units(units.weight + 0.0, units.bias + 0.0, units.output * scale)
     z, k = x @ units.weight.T + units.bias, activation.homogeneity
     outer = shares @ activation(z) ** 2
     inner = (shares * (1 + np.sum(x**2, axis=1))) @ (units.output * activation(z, 1)) ** 2
