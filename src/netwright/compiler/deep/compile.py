@@ -44,6 +44,7 @@ _RIVALS, _DOUBT = (
 )  # the most that are built, and the share by which a large one may seem larger
 _LONG = 16  # gadgets
 _ATTEMPTS = 8
+_NEAR = 1.15  # times the tolerance; a first bound below this is met by aiming a little lower
 _FLATS = 2  # in a square; a third would add about a hundredth to its pieces
 _WELL_SAMPLED = 2  # inputs
 _LAYER_PRICES = (0.0, 5.0, 40.0, 1e3, 1e6)
@@ -462,7 +463,7 @@ def _build_and_prove(
         built = build(plan, request, witness, styles, budget, caution, is_local)
         widths = built.assembly.widths
         if not request.admits(len(widths), max(widths, default=0)) or sum(widths) > most:
-            raise OverBudget(max(widths))
+            raise OverBudget(max(widths, default=0))
         noises = (built.noises[built.numbers[gadget.node]] for gadget in plan)
         culprit = next(
             (g for g, noise in zip(plan, noises, strict=True) if not noise < math.inf), None
@@ -492,6 +493,10 @@ def _build_and_prove(
             reached = min(reached, bound)
         elif attempt:
             caution *= min(2 * verdict.overreach, 100.0)
+        # Allowing for whole cells costs more than a near miss does.
+        if not (attempt or built.is_local) and reached < _NEAR * tol and rounding < 0.1 * tol:
+            aim *= 0.98 * tol / reached
+            continue
 
         values = {n: Interval.concatenate([sampled[n], v]) for n, v in prover.hardest().items()}
         if rounding > 0.6 * tol and not precise:
