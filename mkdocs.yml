@@ -23,6 +23,7 @@ nav:
       - Checking a network: tutorials/verification.md
       - A small model of a moving front: tutorials/simulation.md
       - From finite elements to ParaView: tutorials/finite-elements.md
+      - From a trained KAN to a proof, a solver and C: tutorials/kan.md
       - Does it need depth?: tutorials/theory.md
   - Guides to building networks:
       - guides/compile.md
@@ -32,6 +33,7 @@ nav:
       - guides/fit.md
       - guides/frontier.md
       - guides/constructions.md
+      - guides/kan.md
       - guides/clusters.md
   - Guides to checking and using them:
       - guides/checker.md
@@ -81,6 +83,8 @@ nav:
       - mathematics/milp.md
       - mathematics/models.md
       - mathematics/firmware.md
+      - mathematics/kan.md
+      - mathematics/superposition.md
       - mathematics/reduced.md
       - mathematics/widths.md
       - mathematics/harmonics.md

@@ -197,7 +197,7 @@ class _Builder:
                 return proved
 
     def _fit(self, plan: _Plan, stages: list[Stage], tols: Floats, seeds: _Seeds) -> _Fitted:
-        """The layers share the tolerance by their claims. One that falls short claims most of it."""
+        """The layers share the tolerance by their claims. One that falls short claims more."""
         self._request.progress(f"fitting a KAN of width {list(plan.layout.width)}")
         claims = np.array([_EXACT_CLAIM if _is_polynomial(stage) else 1.0 for stage in stages])
         while True:
@@ -239,7 +239,7 @@ class _Builder:
         return fits, allowed
 
     def _is_equal(self, roots: list[Expr]) -> bool:
-        """The compiler's rewrites are untrusted, so the checker must agree with any that is used."""
+        """The compiler's rewrites are untrusted, so the checker must confirm any that is used."""
         given, algebra = self._request.roots, self._algebra
         if roots is self._roots and roots == algebra.simplify(given):
             return True

@@ -23,6 +23,8 @@ def _power(p: int) -> EdgeFunction:
 
 _ROOT = EdgeFunction("sqrt({0})", np.sqrt)
 _OVER_ROOT = EdgeFunction("1/sqrt({0})", lambda x: 1 / np.sqrt(x))
+_AS_IN_NUMPY = ["exp", "log", "abs", "sin", "cos", "tan", "tanh"]
+_AS_IN_NUMPY += ["arcsin", "arccos", "arctan", "arctanh"]
 _sigmoid, _erfc = OPERATORS["sigmoid"].sample, OPERATORS["erfc"].sample
 
 BASES = {
@@ -50,7 +52,6 @@ SYMBOLIC = {
     "gaussian": EdgeFunction("exp(-{0}^2)", lambda x: np.exp(-(x**2))),
     **{
         name: EdgeFunction(f"{name}({{0}})", getattr(np, name))
-        for name in ("exp", "log", "abs", "sin", "cos", "tan", "tanh")
-        + tuple(f"arc{name}" for name in ("sin", "cos", "tan", "tanh"))
+        for name in _AS_IN_NUMPY
     },
 }

@@ -229,7 +229,7 @@ class Layout:
 
 
 def _scaling(span: Interval) -> tuple[Fraction, Fraction]:
-    """The scale and the centre of z = scale·(q − centre). A zero stays, since roots are steep there."""
+    """Those of z = scale·(q − centre). A zero stays in place, since roots are steep there."""
     if not span.magnitude < np.inf:
         raise OverflowError
     centre = float(span.middle) if 4 * span.clearance > span.magnitude else 0.0

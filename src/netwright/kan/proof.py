@@ -6,8 +6,8 @@ induction over the layers, a computed sum is within
     rounding + slip + Σ over its edges of (slope·|ẑ − z| + gap)
 
 of the exact one, where the gap bounds |g − f| on the range of z, and the slope bounds |g′| on that
-range widened by |ẑ − z|. An exact edge is only ever read at exact inputs, and a spline is continuous
-on the whole line. So nothing need keep ẑ inside an edge's domain, nor even inside its grid.
+range widened by |ẑ − z|. An exact edge is only ever read at exact inputs, and a spline is
+continuous on the whole line. So nothing need keep ẑ inside an edge's domain, or inside its grid.
 """
 
 from collections.abc import Sequence
@@ -63,7 +63,7 @@ def prove(
     expected: Sequence[Floats],
     negligible: Sequence[Floats],
 ) -> Verdict:
-    """The search is only guided by each edge's `expected` gap, and by what is `negligible` in it."""
+    """Each edge's `expected` gap, and what is `negligible` in it, only guide the search."""
     strays, misses = np.zeros(layers[0].inputs), []
     for k, (stage, layer) in enumerate(zip(stages, layers, strict=True)):
         errors = stage.slips + rounding(layer)
