@@ -1,6 +1,7 @@
 """Sizes and times of flattened networks: python benchmarks/flattening.py
 
 The sources have 50 inputs and rows of norm 1: in l2 or l1 in the first layer, in l1 after it.
+The typical one has 20 inputs, two layers of 16 tanh units, and weights of variance 1/inputs.
 The error seen is the largest on 20,000 points. Times are processor seconds on one thread.
 """
 
@@ -29,6 +30,7 @@ CASES = [  # the source's activation, hidden widths and first norm; the domain, 
     ("relu", (5, 4), 2, "ball", 0.1, "cos"),
     ("relu", (64, 64), 2, "cube", 0.01, "cos"),
 ]
+TYPICAL = [(1.0, "cos"), (0.3, "cos"), (0.2, "cos"), (0.2, "relu")]  # on the ball
 RADIAL = [("exp(-r^2)", 20, 0.01), ("cos(2*r)", 50, 0.01), ("r", 100, 0.1)]
 
 
@@ -38,6 +40,14 @@ def source(name: str, widths: tuple[int, ...], norm: int) -> Network:
         weight = random.normal(size=(units, before))
         weight /= np.linalg.norm(weight, 1 if layers else norm, axis=1, keepdims=True)
         kind = name if len(layers) < len(widths) else "identity"
+        layers.append(Layer(weight, 0.1 * random.normal(size=units), kind))
+    return Network(tuple(layers))
+
+
+def typical() -> Network:
+    random, layers = np.random.default_rng(0), []
+    for before, units, kind in (20, 16, "tanh"), (16, 16, "tanh"), (16, 1, "identity"):
+        weight = random.normal(size=(units, before)) / before**0.5
         layers.append(Layer(weight, 0.1 * random.normal(size=units), kind))
     return Network(tuple(layers))
 
@@ -52,9 +62,10 @@ def error_seen(deep: Network, flat: Network, domain: str) -> float:
 
 def main() -> None:
     units, holds = [], True
-    for name, widths, norm, domain, tol, activation in CASES:
-        deep, start = source(name, widths, norm), time.process_time()
-        title = f"{name} {widths}, l{norm} rows, {domain}, {tol:g}:"
+    cases = [(f"{a} {b}, l{c} rows", source(a, b, c), *rest) for a, b, c, *rest in CASES]
+    cases += [("typical", typical(), "ball", *rest) for rest in TYPICAL]
+    for name, deep, domain, tol, activation in cases:
+        title, start = f"{name}, {domain}, {tol:g}:", time.process_time()
         try:
             done = flatten(deep, Ball() if domain == "ball" else (-1, 1), tol, activation)
         except UnreachableError:

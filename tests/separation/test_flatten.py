@@ -98,6 +98,7 @@ def check(source, domain, tol, folder, activation="cos", **options):
 @pytest.fixture
 def only_expansion(monkeypatch):
     monkeypatch.setattr(search, "MAX_RANK", 0)
+    monkeypatch.setattr(search, "ORDERS", ())
 
 
 @pytest.mark.parametrize(("domain", "norm"), [(Ball(), 2), (CUBE, 1)])
@@ -109,7 +110,8 @@ def test_fifty_inputs_and_four_tanh_units(domain, norm, tmp_path):
 
 @pytest.mark.parametrize("method", ["fit", "expansion"])
 @pytest.mark.parametrize("seed", range(10))
-def test_no_point_breaks_the_bound(seed, method, tmp_path, request):
+def test_no_point_breaks_the_bound(seed, method, tmp_path, request, monkeypatch):
+    monkeypatch.setattr(search, "ORDERS", ())
     if method == "expansion":
         request.getfixturevalue("only_expansion")
     random, names = np.random.default_rng(seed), list(PLAIN)
@@ -129,7 +131,7 @@ def test_no_point_breaks_the_bound(seed, method, tmp_path, request):
     check(source, domain, 0.05 if method == "fit" else 0.1, tmp_path, activation)
 
 
-def test_a_wide_first_layer_is_expanded(tmp_path):
+def test_a_wide_first_layer_is_expanded(tmp_path, only_expansion):
     done, _ = check(deep([30, 10, 6, 1], "tanh", scale=0.8), CUBE, 0.01, tmp_path)
     assert done.method == "expansion"
 
@@ -269,7 +271,7 @@ def test_command(cli, tmp_path):
         (["--on", "-1:1", "--max-units", 20], 1, "cos units, and the limit is 20; "),
     ],
 )
-def test_refusals(arguments, status, words, cli, tmp_path):
+def test_refusals(arguments, status, words, cli, tmp_path, only_expansion):
     netwright.save(deep([12, 8, 2, 1], "tanh", scale=0.8), source := tmp_path / "deep.onnx")
     found = cli("flatten", source, *arguments, "--tol", 0.01, "-o", tmp_path / "out.onnx")
     assert found[0] == status
@@ -279,6 +281,7 @@ def test_refusals(arguments, status, words, cli, tmp_path):
 
 def test_large_weights_are_refused_with_a_size_and_a_tolerance_that_is_met(monkeypatch):
     monkeypatch.setattr(expansion, "_WORK", 4e5)
+    monkeypatch.setattr(search, "ORDERS", search.ORDERS[:2])
     source = deep([12, 12, 3, 1], "tanh", scale=4)
     with pytest.raises(UnreachableError, match=r"about 10\^\d\d frequencies") as refusal:
         flatten(source, CUBE, 1e-3)

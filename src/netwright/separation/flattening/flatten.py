@@ -36,7 +36,8 @@ class Flattening:
     """Output k of `network` is proved within `error_bounds[k]` of the source's on `domain`.
 
     The source is taken in exact arithmetic, and `network` as computed in its dtype, given
-    `assumptions`. `method` is "fit", "expansion" or "unchanged".
+    `assumptions`. `method` is "constant", "affine", "quadratic", "first layer", "fit",
+    "expansion" or "unchanged".
     """
 
     network: Network
@@ -172,10 +173,22 @@ def _box(network: Network, domain: Any) -> Box:
 
 
 def _under_gaussian(task: Task, sigma: float, tol: float, effort: float) -> Search:
+    """The low orders need a ball of the first layer's full rank, so they get a wider bulk."""
+    rank = min(task.layers[0].weight.shape)
+    low = _on_bulk(replace(task, tries_others=False), sigma, tol, effort, rank)
+    if low.layers and (effort < 1 or not low.room):
+        return low
+    others = replace(task, tries_low_orders=False, max_units=min(task.max_units, low.room))
+    found = _on_bulk(others, sigma, tol, effort, min(rank, MAX_RANK))
+    found.low, found.spread = low.low, low.spread
+    return found if found.layers or not low.layers else low
+
+
+def _on_bulk(task: Task, sigma: float, tol: float, effort: float, rank: int) -> Search:
     """A sup bound within some deviations, and Hölder's inequality beyond them."""
     width, count = task.layers[0].weight.shape
     own, deviations = gaussian_norms(task.layers, sigma), 2.0
-    guess, rank, slabs = 10 * float(own.max()), min(width, count, MAX_RANK), 2 * width + 100
+    guess, slabs = 10 * float(own.max()), 2 * width + 100
     for _ in range(3):
         while not guess * gaussian_tail(deviations, rank, slabs) <= 0.3 * tol and deviations < 30:
             deviations += 0.25
@@ -183,7 +196,7 @@ def _under_gaussian(task: Task, sigma: float, tol: float, effort: float) -> Sear
         found = on_region(task, bulk, 0.95 * tol, effort)
         if not found.layers:
             return found
-        rank = found.rank if found.method == "fit" else 0
+        rank = 0 if found.method in ("expansion", "unchanged") else found.rank
         slabs = 2 * width + len(found.layers[0].bias)
         slips = found.bounds - found.gaps
         sizes = own + gaussian_norms(found.layers, sigma) + 2 * slips

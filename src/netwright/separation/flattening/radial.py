@@ -64,7 +64,8 @@ def flatten_radial(
     formula = Formula.parse(profile, box)
     if clamped := check_defined(formula, Ranges(box)):
         raise InputError(f"cannot prove that {clamped[0]} is defined for every r; rewrite it")
-    task = replace(make_task((), activation, dtype, max_units, seed), is_radial=True)
+    task = make_task((), activation, dtype, max_units, seed)
+    task = replace(task, is_radial=True, tries_low_orders=False)  # the degree starts from 0
     found = settle(partial(_attempt, formula, dim, domain.radius, task), tol)
     return Flattening(Network(found.layers), domain, tuple(found.bounds.tolist()), found.method)
 
@@ -92,11 +93,12 @@ def _attempt(
         Layer(np.ones((1, 1)), np.zeros(1), "identity"),
     )
     task, region = replace(task, layers=layers), ball(dim, radius)
+    spread = float(np.ptp(values)) / 2
     if not gap < 0.97 * tol:
         cause = f"a polynomial of degree {degree} in r^2 is only proved within {gap:.2g}"
-        return Search(task, region, tol, cause=cause)
+        return Search(task, region, tol, cause=cause, spread=spread)
     found = on_region(task, region, (tol - gap) * (1 - 1e-6), effort)
-    found.bounds = round_up(found.bounds + gap)
+    found.bounds, found.spread = round_up(found.bounds + gap), spread
     if not found.layers and found.needed == math.inf and degree:
         count = sum(math.comb(dim, k) * math.comb(degree, k) * 2**k for k in range(degree + 1)) // 2
         found.cause = (

@@ -82,6 +82,12 @@ def unit_chart(layers: tuple[Layer, ...], region: Region) -> Chart:
     return _chart(layers, region, weight / scales[:, None], np.diag(scales))
 
 
+def input_chart(layers: tuple[Layer, ...], region: Region) -> Chart:
+    """One coordinate for each input."""
+    scales = region.reach(np.eye(len(region.radii))) * (1 + 2.0**-20)
+    return _chart(layers, region, np.diag((region.radii > 0) / scales), layers[0].weight * scales)
+
+
 def rank_chart(layers: tuple[Layer, ...], region: Region) -> Chart:
     """As many coordinates as the first layer has rank, on the inputs that vary."""
     weight = layers[0].weight

@@ -1,12 +1,13 @@
-"""Try the expansion and the fit on one region, and keep the fewest units that meet the tolerance.
+"""Try the low orders, the expansion and the fit on one region, and keep the fewest units.
 
-Where none does, `settle` says why, and which tolerance can be met.
+Where none meets the tolerance, `settle` says why, and which tolerance can be met.
 """
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context, Decimal
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ from netwright.rigor.roundoff import dot_error
 from netwright.separation.flattening.activations import is_smooth
 from netwright.separation.flattening.distance import grid_for, prove_on_cells, prove_on_grid
 from netwright.separation.flattening.expansion import PLANS, RADIAL_PLANS, digits, expand
+from netwright.separation.flattening.low_orders import ORDERS, LowOrders, Order
 from netwright.separation.flattening.regions import Chart, Region, hull_of, rank_chart, unit_chart
 from netwright.separation.flattening.ridges import (
     CosineUnits,
@@ -38,7 +40,7 @@ MAX_RANK = 6  # of a first layer that is fitted
 
 @dataclass(frozen=True)
 class Task:
-    """`layers` are in float64. `is_radial` is as in `expand`."""
+    """`layers` are in float64. `is_radial` is as in `expand`. `known` is by the region's radii."""
 
     layers: tuple[Layer, ...]
     activation: str
@@ -46,6 +48,9 @@ class Task:
     max_units: int
     seed: int
     is_radial: bool = False
+    tries_low_orders: bool = True
+    tries_others: bool = True
+    known: dict[bytes, LowOrders] = field(default_factory=dict)
 
 
 @dataclass
@@ -69,6 +74,8 @@ class Search:
     floor: float = 0.0  # no finer tolerance is tried
     cause: str = ""  # of a failure that neither figure explains
     fit_note: str = ""  # how far a fit got that failed
+    low: LowOrders | None = None
+    spread: float = math.inf  # an error that every constant is seen to reach
 
     @property
     def room(self) -> int:
@@ -77,6 +84,11 @@ class Search:
             return len(self.layers[0].bias) - 1
         ends = len(self.region.centre) + len(self.task.layers[-1].bias)
         return min(self.task.max_units, MAX_WEIGHTS // ends)
+
+    @property
+    def orders(self) -> tuple[Order, ...]:
+        """In few coordinates, the fit is smaller than any order past the affine one."""
+        return ORDERS[:2] if self.rank <= MAX_RANK else ORDERS
 
     def run(self, effort: float = 1.0) -> "Search":
         """An `effort` below 1 is a quick look, which stops at the first success."""
@@ -94,6 +106,10 @@ class Search:
             return self
         least = rank_chart(task.layers, self.region)
         self.rank = len(least.rows)
+        if task.tries_low_orders and width <= MAX_COORDINATES:
+            self._try_low_orders(least, effort)
+        if not (task.tries_others and self.room) or (self.layers and effort < 1):
+            return self
         charts = [least] if self.rank < width else []
         if width <= MAX_COORDINATES and (width <= 3 * self.rank or len(task.layers) <= 2):
             charts.append(unit_chart(task.layers, self.region))
@@ -105,6 +121,20 @@ class Search:
             for chart in charts if self.method != "fit" and effort == 1 else []:
                 self._expand(chart, effort)
         return self
+
+    def _try_low_orders(self, least: Chart, effort: float) -> None:
+        task, key = self.task, self.region.radii.tobytes()
+        if key not in task.known:
+            task.known[key] = LowOrders(task.layers, least, task.seed)
+        self.low = task.known[key]
+        self.spread = self.low.spread
+        found = self.low.within(0.99 * self.tol, task.activation, self.orders, effort < 1)
+        for ridges, name in found:
+            self.needed = min(self.needed, len(ridges.phases))
+            if len(ridges.phases) <= self.room:
+                self._offer(ridges, name)
+            if self.layers and (effort < 1 or self.room < len(ridges.offsets)):
+                break
 
     def _expand(self, chart: Chart, effort: float) -> None:
         task, failures = self.task, 0
@@ -201,7 +231,7 @@ def settle(attempt: Attempt, tol: float) -> Search:
     else:
         cause = f"{failed.cause or _uncounted(failed)}, and {limit} units"
         cause += f"; {failed.fit_note}" * bool(failed.fit_note)
-    reach = _within_reach(attempt, max(tol, failed.floor))
+    reach = _within_reach(attempt, failed, max(tol, failed.floor))
     raise UnreachableError(
         f"a tolerance of {tol:g} is out of reach: {cause}; {reach}; raise `tol`, or {remedy}"
     )
@@ -216,18 +246,39 @@ def _uncounted(failed: Search) -> str:
     return f"the first layer has rank {failed.rank}, the full expansion has {size} frequencies"
 
 
-def _within_reach(attempt: Attempt, missed: float) -> str:
-    """A tolerance that a quick look meets, by bisection of its logarithm."""
-    words, met = "no larger one was met either", min(max(missed, 1e-4) * 1e12, 1e300)
-    for _ in range(6):
+def _within_reach(attempt: Attempt, failed: Search, missed: float) -> str:
+    """A tolerance that a quick look meets: one of a low order, or by bisection of its logarithm.
+
+    Several units are never offered for a tolerance that a constant is not seen to miss.
+    """
+    words, met = "", min(max(missed, 1e-4) * 1e12, 1e300)
+
+    def offer(larger: float) -> str | None:
+        """None if it is not met, and no words if a constant may do as well."""
+        if not (layers := attempt(larger, 0.05).layers):
+            return None
+        width = len(layers[0].bias)
+        is_worthy = width == 1 or larger < failed.spread
+        return f"{larger:g} can be met, with a width of {width:,}" * is_worthy
+
+    gaps = failed.low.gaps(failed.orders) if failed.low else []
+    for larger in sorted({_two_digits_above(gap * spare) for gap in gaps for spare in (1.02, 1.1)}):
+        if missed < larger and (words := offer(larger) or ""):
+            met = larger
+            break
+    for _ in range(3 if words else 6):
         larger = float(f"{math.sqrt(missed) * math.sqrt(met):.1g}")
         if not missed < larger < met:
             break
-        if layers := attempt(larger, 0.05).layers:
-            words, met = f"{larger:g} can be met, with a width of {len(layers[0].bias):,}", larger
-        else:
+        if (found := offer(larger)) is None or not (found or words):
             missed = larger
-    return words
+        else:
+            words, met = found or words, larger
+    return words or "no larger one was met either"
+
+
+def _two_digits_above(value: float) -> float:
+    return float(Context(2, ROUND_CEILING).plus(Decimal(value)))
 
 
 # The fit, for few coordinates: grow a shallow network by least squares until its error is proved.

@@ -137,11 +137,11 @@ def activation_range(
 ) -> tuple[float, float]:
     """Bound the activation where |z − centre| ≤ radius."""
     values = activation(centre + radius * np.linspace(-1, 1, 1025))
-    margin = _between(activation, centre, radius, 2.0**-9)
+    margin = between(activation, centre, radius, 2.0**-9)
     return float(values.min()) - margin, float(values.max()) + margin
 
 
-def _between(activation: ProvedActivation, centre: float, radius: float, step: float) -> float:
+def between(activation: ProvedActivation, centre: float, radius: float, step: float) -> float:
     """What the activation's values on a grid in [−1, 1] leave out: its sag, and their rounding."""
     sag = activation.sag(centre - radius, centre + radius, radius * step)
     return round_up(sag + 2 * float(activation.noise(abs(centre) + radius)))
@@ -158,7 +158,7 @@ def _gap(
     """Bound |σ(centre + radius·t) − series(t)| on [−1, 1], where |series″| ≤ bend."""
 
     def unseen(count: int) -> float:
-        return _between(activation, centre, radius, 1 / count) + bend / count**2 / 8
+        return between(activation, centre, radius, 1 / count) + bend / count**2 / 8
 
     if not unseen(_MAX_GRID) <= allowed:
         raise TooLarge
