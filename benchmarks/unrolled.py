@@ -85,6 +85,49 @@ def gaussians() -> dict[str, bool]:
     return {"a Gaussian's mean and covariance are within 1e-3": worst < 1e-3}
 
 
+def banana(x: np.ndarray, width: float = 1.0) -> np.ndarray:
+    """x₁ is x₀² plus noise of this deviation, and the other coordinates are standard normal."""
+    pull, scores = (x[:, 1] - x[:, 0] ** 2) / width**2, -x
+    scores[:, 0], scores[:, 1] = x[:, 0] * (2 * pull - 1), -pull
+    return scores
+
+
+def funnel(x: np.ndarray) -> np.ndarray:
+    precision = np.exp(-x[:, 0])
+    return np.column_stack([(x[:, 1] ** 2 * precision - 1) / 2 - x[:, 0], -x[:, 1] * precision])
+
+
+SHAPES = {  # each target's gradient and exact variances
+    "banana": (banana, [1, 3]),
+    "banana in 10 dimensions": (banana, [1, 3] + [1] * 8),
+    "thin banana": (lambda x: banana(x, 0.3), [1, 2.09]),
+    "funnel": (funnel, [1, np.exp(0.5)]),
+    "Student, 5 degrees": (lambda x: -7 * x / (5 + (x * x).sum(1, keepdims=True)), [5 / 3] * 2),
+    "10 log-gammas": (lambda x: 2 - np.exp(x), [np.pi**2 / 6 - 1] * 10),
+}
+
+
+def other_shapes() -> dict[str, bool]:
+    worst, met = 0.0, []
+    for name, (gradient, variances) in SHAPES.items():
+        rows = []
+        for seed in range(3):
+            random = np.random.default_rng(seed)
+            result = svgd(gradient, random.standard_normal((200, len(variances))))
+            new = result.map(random.standard_normal((2000, len(variances))))
+            error = abs(result.particles.var(axis=0) / variances - 1).max()
+            pushed = (new.var(axis=0) / variances).max()
+            rows.append([error, result.moment_error, pushed, result.converged])
+            worst = max(worst, error * result.converged)
+        error, estimate, pushed, _ = np.median(rows, axis=0)
+        met.append(sum(row[-1] for row in rows))
+        print(
+            f"{name}, median of 3: variances within {error:.1%}, estimated {estimate:.1%}; "
+            f"pushed samples' variance {pushed:.2f}; {met[-1]} converged"
+        )
+    return {"bananas converge, and what converges is within 5%": met[0] == 3 and worst < 0.05}
+
+
 def diffusion() -> dict[str, bool]:
     example = runpy.run_path(str(EXAMPLES / "multilevel_svgd.py"))
     random = np.random.default_rng(0)
@@ -120,4 +163,5 @@ def diffusion() -> dict[str, bool]:
     }
 
 
-conclude(sparse_coding() | gaussians() | diffusion())
+if __name__ == "__main__":
+    conclude(sparse_coding() | gaussians() | other_shapes() | diffusion())

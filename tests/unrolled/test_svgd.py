@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from netwright.errors import InputError, UnreachableError
 from netwright.unrolled import svgd
+from netwright.unrolled.stein_discrepancy import moment_error
 from netwright.unrolled.stein_steps import Shaper
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "multilevel_svgd.py"
@@ -52,6 +53,63 @@ def test_two_modes_get_their_weights_from_far_away():
     )
     assert particles.shape == (200,)
     assert distance.statistic < 0.05
+
+
+def banana(width):
+    """x₀ is standard normal, and x₁ is x₀² plus `width` times another, of variance 2 + width²."""
+
+    def gradient(x):
+        pull, scores = (x[:, 1] - x[:, 0] ** 2) / width**2, -x
+        scores[:, 0], scores[:, 1] = x[:, 0] * (2 * pull - 1), -pull
+        return scores
+
+    return gradient
+
+
+def funnel(x):
+    """x₀ is standard normal, and x₁ is normal with the variance exp(x₀)."""
+    precision = np.exp(-x[:, 0])
+    return np.column_stack([(x[:, 1] ** 2 * precision - 1) / 2 - x[:, 0], -x[:, 1] * precision])
+
+
+@pytest.mark.parametrize(
+    ("gradient", "means", "variances"),
+    [
+        (banana(1), [0, 1], [1, 3]),
+        (banana(1), [0, 1, 0, 0, 0, 0], [1, 3, 1, 1, 1, 1]),
+        (funnel, [0, 0], [1, np.exp(0.5)]),
+        (lambda x: -7 * x / (5 + (x * x).sum(axis=1, keepdims=True)), [0, 0], [5 / 3, 5 / 3]),
+    ],
+    ids=["banana", "banana among Gaussians", "funnel", "Student"],
+)
+def test_curved_ridges_and_heavy_tails_get_their_moments(gradient, means, variances):
+    result = svgd(gradient, normal(200, len(means)))
+
+    assert result.converged
+    np.testing.assert_allclose(result.particles.mean(axis=0), means, atol=0.05)
+    np.testing.assert_allclose(result.particles.var(axis=0), variances, rtol=0.05)
+
+
+def test_a_ridge_that_stays_too_short_does_not_pass_for_convergence():
+    result = svgd(banana(0.3), normal(60, 2), steps=300, tol=0.05)
+    error = 2.09 / result.particles[:, 1].var() - 1
+
+    assert not result.converged
+    assert error > 0.1
+    assert result.moment_error == pytest.approx(error, rel=0.2)
+
+
+def test_the_moment_error_of_a_shifted_or_narrow_cloud_is_exact_for_a_gaussian():
+    points = np.linalg.qr(np.column_stack([np.ones(50), normal(50, 3)]))[0][:, 1:] * 50**0.5
+
+    assert moment_error(points, np.array([0.3, 0, 0]) - points) == pytest.approx(0.3, rel=1e-3)
+    assert moment_error(points, -points / [1, 1.5, 1]) == pytest.approx(0.5, rel=1e-3)
+
+
+def test_too_few_particles_cannot_vouch_for_a_curved_density():
+    result = svgd(banana(1), normal(20, 2))
+
+    assert (result.moment_error, result.converged) == (np.inf, False)
 
 
 def test_the_shape_field_vanishes_on_a_large_true_sample_and_is_not_affine():
@@ -112,6 +170,7 @@ def test_gradients_that_drown_in_noise_do_not_pass_for_convergence():
         ("steps", {"steps": [1, 2]}),
         ("steps", {"steps": np.array(2.5)}),
         ("tol", {"tol": -1}),
+        ("moment_tol", {"moment_tol": 0}),
         ("bandwidth", {"bandwidth": 0}),
     ],
 )

@@ -1,5 +1,6 @@
 """Stein variational gradient descent on one level or many (Venturi 2021, section 5.4.1)."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -11,11 +12,13 @@ from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats, frozen_array, real_array
 from netwright.errors import InputError, UnreachableError
 from netwright.unrolled.checks import finite_array, matrix
+from netwright.unrolled.stein_discrepancy import moment_error
 from netwright.unrolled.stein_steps import MAX_PARTICLES, Affine, SteinMap, Step, Stepper
 
 Gradient: TypeAlias = Callable[[Floats], ArrayLike]
 
 _LARGEST = 1e100  # squares, and sums of them, must stay finite
+_NEAR_REST, _AT_REST = 1e-2, 1e-3  # residuals at which the fit is judged, and a poor one given up
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +33,18 @@ class Transport:
         By level: the steps, each of which calls the gradient once, on all the particles.
     residuals
         By level: the size of the field at each step, in standard deviations of the particles.
+    moment_error
+        An estimate, from Stein's identities at the last step, of the largest error in a mean or a
+        variance, in the particles' own deviations. It is inf if there are too few to tell.
     converged
-        Whether the last level's residual fell to `tol`. That bounds no error.
+        Whether that is at most `moment_tol`, and the last level's residual fell to `tol`.
     """
 
     particles: Floats = field(repr=False)
     map: SteinMap
     steps: tuple[int, ...]
     residuals: tuple[Floats, ...] = field(repr=False)
+    moment_error: float
     converged: bool
 
 
@@ -47,6 +54,7 @@ def svgd(
     *,
     steps: int | Iterable[int] = 1000,
     tol: float = 1e-3,
+    moment_tol: float = 0.05,
     bandwidth: float = 1.0,
 ) -> Transport:
     """Move the particles `initial` (n, dimension) to a density, through coarser ones if given.
@@ -56,7 +64,9 @@ def svgd(
     more particles than dimensions, such as draws from the prior.
 
     A level ends when its residual is at most `tol`, or after `steps`, which is one limit or one
-    for each level. `bandwidth` multiplies the kernel's width: lower it for fine structure.
+    for each level. If the particles near rest with an estimated error in their moments above
+    `moment_tol`, the level goes on with a kernel that reaches the tails. `bandwidth` multiplies
+    the kernel's width: lower it for fine structure.
     Nothing is random. On a Gaussian the particles' mean and covariance (over n, not n - 1)
     converge to the exact ones.
 
@@ -69,6 +79,7 @@ def svgd(
     """
     levels, limits = _checked_levels(gradients, steps)
     tol = positive_number(tol, "`tol`", or_zero=True)
+    moment_tol = positive_number(moment_tol, "`moment_tol`")
     bandwidth = positive_number(bandwidth, "`bandwidth`")
     if not 1e-3 <= bandwidth <= 1e3:
         raise InputError(f"`bandwidth` must be from 0.001 to 1000, not {bandwidth}")
@@ -82,6 +93,7 @@ def svgd(
     for level, (gradient, limit) in enumerate(zip(levels, limits, strict=True)):
         stepper.change_level()
         residuals.append(history := [])
+        error, is_judged, is_widened = math.inf, False, False
         for number in range(limit):
             where = f"level {level}, step {number} (both from 0)"
             scores = _scores(gradient, colour(points).reshape(given.shape), where)
@@ -93,18 +105,29 @@ def svgd(
                     f"integral, and that the gradient is of log p, not of -log p"
                 )
             step, residual = stepper(points, scores)
+            is_done = residual <= tol
+            # The fit is judged once on the way, since the residual may level off above `tol`.
+            is_due = not is_judged and residual <= _NEAR_REST
+            if is_done or is_due or number == limit - 1:
+                error, is_judged = moment_error(points, scores), True
+                if moment_tol < error < math.inf:
+                    is_done = is_widened and residual <= min(tol, _AT_REST)
+                    if not is_widened:
+                        stepper.widen(points, scores)
+                        is_widened = True
             step, colour = _whitened(step, step(points), colour)
             points = step(points)
             taken.append(step)
             history.append(residual)
-            if residual <= tol:
+            if is_done:
                 break
     return Transport(
         particles=frozen_array(colour(points).reshape(given.shape)),
         map=SteinMap(centre, whiten, tuple(taken), colour),
         steps=tuple(map(len, residuals)),
         residuals=tuple(frozen_array(np.array(history)) for history in residuals),
-        converged=bool(residuals[-1]) and residuals[-1][-1] <= tol,
+        moment_error=error,
+        converged=error <= moment_tol and residuals[-1][-1] <= tol,
     )
 
 
@@ -172,4 +195,4 @@ def _whitened(step: Step, moved: Floats, colour: Affine) -> tuple[Step, Affine]:
     whiten = (axes / root) @ axes.T
     affine = Affine(step.affine.matrix @ whiten, (step.affine.shift - centre) @ whiten)
     colour = Affine((axes * root) @ axes.T @ colour.matrix, colour(centre))
-    return Step(affine, step.bumps, step.weights @ whiten), colour
+    return step._replace(affine=affine), colour

@@ -18,6 +18,7 @@ from scipy.spatial.distance import cdist
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
 from netwright.unrolled.checks import finite_array
+from netwright.unrolled.stein_discrepancy import principal_rest
 
 MAX_PARTICLES = 50_000  # and as many samples are pushed at a time
 
@@ -31,26 +32,35 @@ class Affine(NamedTuple):
 
 
 class Bumps(NamedTuple):
-    """u ↦ exp(-‖u - centre‖²/(2·variance)), for each centre."""
+    """u ↦ exp(-‖u·axes - centre‖²/(2·variance)), for each centre."""
 
+    axes: Floats
     centres: Floats
     variance: float
 
     def __call__(self, points: Floats) -> Floats:
-        exponents = cdist(points, self.centres, "sqeuclidean") / (-2 * self.variance)
+        exponents = cdist(points @ self.axes, self.centres, "sqeuclidean") / (-2 * self.variance)
         values: Floats = np.exp(np.maximum(exponents, -200))  # subnormal numbers are slow
         return values
 
 
 class Step(NamedTuple):
-    """u ↦ affine(u) + bumps(u)·weights."""
+    """u ↦ affine(u + (bumps(u) - fit(u))·weights).
+
+    No particle moves by more than `reach` in the brackets. A longer move is an extrapolation, and
+    is cut the more the longer it is.
+    """
 
     affine: Affine
     bumps: Bumps
+    fit: Affine
     weights: Floats
+    reach: float
 
     def __call__(self, points: Floats) -> Floats:
-        return self.affine(points) + self.bumps(points) @ self.weights
+        moves = (self.bumps(points) - self.fit(points)) @ self.weights
+        excess = np.linalg.norm(moves, axis=1, keepdims=True) / (self.reach + 1e-100)
+        return self.affine(points + moves / np.maximum(excess, 1) ** 2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,7 +116,8 @@ class Stepper:
     """Holds the step lengths, which pass from each level to the next."""
 
     def __init__(self, points: Floats, bandwidth: float) -> None:
-        dimension, self._shaper = points.shape[1], Shaper(points, bandwidth)
+        dimension, self._bandwidth = points.shape[1], bandwidth
+        self._shaper = Shaper(points, bandwidth)
         self._affine, self._shape = _StepLength(1.0, 1.0), _StepLength(0.5, 4.0)
         self._radius, self._shift = _LEAST_RADIUS, np.zeros(dimension)
 
@@ -115,6 +126,13 @@ class Stepper:
         if self._affine.last is not None and np.linalg.norm(self._shift) < 0.1:
             self._radius = _LEVEL_RADIUS
         self._affine.last = self._shape.last = None
+
+    def widen(self, points: Floats, scores: Floats) -> None:
+        """Go on with bumps that reach the tails, along the axes where the target is no Gaussian."""
+        sizes, axes = principal_rest(points, scores)
+        axes = axes[:, : max(int((sizes > _CURVED * sizes[0]).sum()), 1)]
+        self._shaper = Shaper(points @ axes, _WIDER * self._bandwidth, _WIDE_RIDGE)
+        self._shape.last = None
 
     def __call__(self, points: Floats, scores: Floats) -> tuple[Step, float]:
         """The step and the residual, from the log-density's gradients `scores` at `points`."""
@@ -137,9 +155,9 @@ class Stepper:
         if distance < 1 and misshape:  # the shape waits until the cloud is roughly in place
             most = _MAX_MOVE * min(bumps.variance, 1) ** 0.5 / abs(direction).max()
             length = self._shape.length = min(self._shape.along(direction), most)
-        weights = length * weights @ trust @ trust @ affine.matrix
-        affine = Affine(affine.matrix - fit.matrix @ weights, affine.shift - fit.shift @ weights)
-        return Step(affine, bumps, weights), max(misfit, misshape)
+        reach = length * float(np.linalg.norm(direction, axis=1).max())
+        step = Step(affine, bumps, fit, length * weights @ trust @ trust, reach)
+        return step, max(misfit, misshape)
 
     def _moments(
         self,
@@ -178,18 +196,27 @@ class Stepper:
 #
 # A bump for every particle would move each one alone. That shrinks the cloud in many dimensions,
 # and gives a map that suits no new sample.
+#
+# Narrow bumps come to rest soon, but hardly move the outermost particles, so a curved ridge stays
+# too short. Wide bumps with a small ridge span nearly the polynomials of low degree, which do.
 
 _GROUP, _MAX_GROUPS = 8, 256  # particles to a bump, at least; bumps
 _REACH = 0.25  # between normal particles a bump averages (their number)^-_REACH
-_RIDGE = 3e-3
+_RIDGE, _WIDE_RIDGE, _WIDER = 3e-3, 1e-5, 3.5
+_CURVED = 0.03  # of the largest mean square of the rest, for an axis that wide bumps follow
 _MANY = 12  # dimensions; with more, pushed samples spread too far, and with fewer, particles shrink
 
 
 class Shaper:
-    """Places the bumps, which follow their groups of particles."""
+    """Places the bumps, which follow their groups of particles.
 
-    def __init__(self, points: Floats, bandwidth: float) -> None:
+    If it is made with fewer coordinates than the particles have, it works along that many of the
+    principal axes of `rest`.
+    """
+
+    def __init__(self, points: Floats, bandwidth: float, ridge: float = _RIDGE) -> None:
         count, dimension = points.shape
+        self._rank, self._ridge = dimension, ridge
         groups = min((count - dimension - 1) // _GROUP, _MAX_GROUPS)
         self._shares = np.zeros((groups, count))
         for shares, members in zip(
@@ -203,9 +230,13 @@ class Shaper:
 
         `points` have mean 0 and covariance I. `rest` is the scores less their affine regression.
         """
-        count, centres = len(points), self._shares @ points
-        bumps = Bumps(centres, self._variance)
-        values = bumps(points)
+        count = len(points)
+        axes: Floats = np.eye(points.shape[1])
+        if self._rank < len(axes):
+            axes = principal_rest(points, rest)[1][:, : self._rank]
+        centres = self._shares @ points @ axes
+        bumps = Bumps(axes, centres, self._variance)
+        values, points, rest = bumps(points), points @ axes, rest @ axes
         fit = Affine(points.T @ values / count, values.mean(axis=0))
         features, linear = values - fit(points), fit.matrix.T
 
@@ -219,11 +250,12 @@ class Shaper:
         products += (slopes - linear) @ (slopes - linear).T
         overlaps = features.T @ features / count
         sizes, modes = np.linalg.eigh(overlaps + products)
-        modes = modes / np.sqrt(abs(sizes) + _RIDGE * abs(sizes).sum() / max(len(sizes), 1) + 1e-12)
+        ridge = self._ridge * abs(sizes).sum() / max(len(sizes), 1)
+        modes = modes / np.sqrt(abs(sizes) + ridge + 1e-12)
         stein = modes.T @ (features.T @ rest / count + slopes - linear)
         noise = float(np.sum(modes * ((overlaps + products / points.shape[1]) @ modes))) / count
-        weights = modes @ _denoised(stein, max(noise, 0))
-        return bumps, fit, weights, features @ weights
+        weights = modes @ _denoised(stein, max(noise, 0)) @ axes.T
+        return bumps, Affine(axes @ fit.matrix, fit.shift), weights, features @ weights
 
 
 def _denoised(stein: Floats, noise: float) -> Floats:
