@@ -305,7 +305,7 @@ def test_sup_bounds_of_polynomial_components_hold(seed):
 
 
 def test_the_command_prints_json_draws_and_repeats_itself(cli, tmp_path):
-    arguments = ("spectrum", "-exp(x1)*x2", "--dim", 20, "--tol", 0.01, "--json")
+    arguments = ("spectrum", "-exp(x1)*x2", "--dim", 20, "--tol", 0.1, "--json")
     status, output, _ = cli(*arguments, "--plot", tmp_path / "s.png")
     facts = json.loads(output)
 
@@ -316,6 +316,41 @@ def test_the_command_prints_json_draws_and_repeats_itself(cli, tmp_path):
     assert (tmp_path / "s.png").stat().st_size > 10_000
     assert json.loads(cli(*arguments)[1])["energies"] == facts["energies"]
     assert json.loads(cli(*arguments, "--seed", 1)[1])["energies"] != facts["energies"]
+
+
+@pytest.mark.long
+def test_the_command_leads_with_a_width_that_was_built(cli):
+    lines = cli("spectrum", "x1*x2", "--dim", 1_000_000, "--tol", 2e-7)[1].splitlines()
+    first, second = lines[lines.index("for an L2 error of 2e-07 with one hidden layer:") + 1 :][:2]
+
+    assert "ReLUs suffice: built, with an estimated error" in first
+    assert int(first.split()[0]) < 20
+    assert "guaranteed" in second
+
+
+@pytest.mark.long
+def test_the_width_that_leads_is_that_of_a_network_that_meets_the_tolerance(cli):
+    verdict = json.loads(cli("spectrum", "x1*x2*x3", "--dim", 100, "--tol", 1e-4, "--json")[1])[
+        "verdict"
+    ]
+    network = netwright.separation.shallow_on_sphere("x1*x2*x3", 100, tol=1e-4).network
+    points = sphere(100, 100_000)
+    error = np.sqrt(np.mean((network(points)[:, 0] - points[:, :3].prod(axis=1)) ** 2))
+
+    assert verdict["units"] == verdict["built"]["units"] == network.units < 40
+    assert verdict["guaranteed_units"] > 10**8
+    assert error == pytest.approx(verdict["built"]["error"], rel=0.1)
+
+
+@pytest.mark.long
+def test_a_trial_that_falls_short_is_not_said_to_suffice(cli):
+    verdict = json.loads(cli("spectrum", "x1*x2", "--dim", 9, "--tol", 1e-9, "--json")[1])[
+        "verdict"
+    ]
+
+    assert not verdict["built"]["meets_tol"]
+    assert verdict["built"]["error"] > 1e-9
+    assert verdict["units"] == verdict["guaranteed_units"]
 
 
 @pytest.mark.long

@@ -17,18 +17,22 @@ from netwright.cli.options import (
     seed_option,
 )
 from netwright.errors import InputError
+from netwright.progress import steps
 from netwright.rigor.decimals import rounded_down, rounded_up
 
 if TYPE_CHECKING:
     from netwright.harmonics.analysis import Spectrum
+    from netwright.separation.sampling.sphere import Trial
 
 
 @click.command("spectrum", cls=FormulaCommand)
 @click.argument("function", metavar="FORMULA|FILE")
 @click.option("--dim", type=int, help="The number of variables x1...xd. A network has its own.")
 @click.option("--max-degree", type=int, default=8, show_default=True, help="The last degree.")
-@one_tolerance("An L2 error: say what it asks of a shallow network.")
-@click.option("-o", "--output", metavar="FILE", help="With --tol, build a shallow ReLU network.")
+@one_tolerance("An L2 error: build a small shallow network for it, and say what any needs.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="With --tol, search longer and write the network."
+)
 @click.option("--circles", is_flag=True, help="Sample even what can be computed exactly.")
 @click.option("--plot", metavar="FILE", help="Draw the spectrum, as .png, .svg, .pdf or .jpg.")
 @json_option
@@ -64,27 +68,49 @@ def command(
     found = netwright.harmonics.spectrum(
         source, dim, max_degree, tol=tol, circles=circles, seed=seed
     )
-    facts = _facts(found) | {"network": None, "plot": plot}
+    trial, written = None, None
     if output is not None:
+        from netwright.separation.sampling.sphere import Trial
+
         built = netwright.separation.shallow_on_sphere(source, found.dim, tol=tol, seed=seed)
         netwright.save(built.network, output)
-        facts["network"] = {
+        trial = Trial(built.network.units, built.error, built.standard_error, meets_tol=True)
+        written = {
             "file": output,
             "units": built.network.units,
             "error": built.error,
             "standard_error": built.standard_error,
             "evidence": "estimated",
         }
+    elif found.verdict and found.verdict.units not in (0, 2):  # or else it is nearly affine
+        with steps() as show:
+            show("building a shallow network")
+            trial = netwright.separation.trial_on_sphere(
+                source, found.dim, tol=found.verdict.tol, seed=seed
+            )
+    facts = _facts(found, trial) | {"network": written, "plot": plot}
     if plot is not None:
-        save_figure(draw_spectrum(found, text), plot)
+        save_figure(draw_spectrum(found, text, trial), plot)
     click.echo(json.dumps(facts, allow_nan=False) if as_json else _words(facts))
 
 
-def _facts(found: "Spectrum") -> dict[str, Any]:
-    verdict = found.verdict and asdict(found.verdict) | {
-        "gamma1_budget": _finite(found.verdict.gamma1_budget),
+def _verdict(found: "Spectrum", trial: "Trial | None") -> dict[str, Any] | None:
+    if (verdict := found.verdict) is None:
+        return None
+    widths = [verdict.units, trial.units if trial and trial.meets_tol else None]
+    return {
+        "tol": verdict.tol,
+        "units": min((width for width in widths if width is not None), default=None),
+        "built": trial and asdict(trial) | {"evidence": "estimated"},
+        "guaranteed_units": verdict.units,
+        "construction": verdict.construction,
+        "weight_budget": verdict.weight_budget,
+        "gamma1_budget": _finite(verdict.gamma1_budget),
         "evidence": found.evidence,
     }
+
+
+def _facts(found: "Spectrum", trial: "Trial | None") -> dict[str, Any]:
     spreads = [
         spread and asdict(spread) | {"evidence": "estimated"}
         for spread in (found.spread, *found.spreads)
@@ -102,7 +128,7 @@ def _facts(found: "Spectrum") -> dict[str, Any]:
         "rkhs_norm": _finite(found.rkhs_norm),
         "spread": spreads[0],
         "spreads": spreads[1:],
-        "verdict": verdict,
+        "verdict": _verdict(found, trial),
     }
 
 
@@ -136,12 +162,9 @@ def _words(facts: dict[str, Any]) -> str:
     if verdict := facts["verdict"]:
         lines += _verdict_words(verdict)
     if built := facts["network"]:
-        lines.append(
-            f"wrote {built['file']}: {built['units']:,} units, L2 error {built['error']:.3g} "
-            f"+- {built['standard_error']:.1g}, estimated"
-        )
-    elif verdict and (verdict["units"] is None or verdict["units"] > 100):
-        lines.append("-o FILE looks for a network, which is often far smaller")
+        lines.append(f"wrote {built['file']}: {built['units']:,} units")
+    elif verdict and (verdict["units"] is None or verdict["units"] > 130):
+        lines.append("-o FILE searches longer, and often finds a network far below the guarantee")
     if facts["plot"]:
         lines.append(f"wrote {facts['plot']}")
     return "\n".join(lines)
@@ -158,15 +181,22 @@ def _gamma1_words(facts: dict[str, Any]) -> str:
 
 
 def _verdict_words(verdict: dict[str, Any]) -> list[str]:
-    units, budget = verdict["units"], verdict["gamma1_budget"]
+    units, budget = verdict["guaranteed_units"], verdict["gamma1_budget"]
     if units is None:
-        enough = "no width follows from these degrees; raise --max-degree or --tol"
+        widths = ["no width follows from these degrees; raise --max-degree or --tol"]
     else:
         count = f"{units:,}" if units < 10**9 else rounded_up(units)
-        enough = f"{count} ReLUs suffice: {verdict['construction']}"
+        widths = [f"guaranteed without a search: {count} ReLUs, {verdict['construction']}"]
+    if built := verdict["built"]:
+        claim = "suffice" if built["meets_tol"] else "fall short"
+        widths.insert(
+            units is not None and units < built["units"],
+            f"{built['units']:,} ReLUs {claim}: built, with an estimated error of "
+            f"{built['error']:.3g} +- {built['standard_error']:.1g}",
+        )
     return [
         f"for an L2 error of {verdict['tol']:g} with one hidden layer:",
-        f"  {enough}",
+        *(f"  {words}" for words in widths),
         f"  any width and activation needs sum |u| * ||unit|| >= "
         f"{rounded_down(verdict['weight_budget'])}",
         "  units |w.x| without biases "

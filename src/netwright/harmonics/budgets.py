@@ -93,7 +93,8 @@ class Verdict:
     Attributes
     ----------
     units
-        A number of ReLUs that suffices. None where the degrees measured leave more than `tol`.
+        A number of ReLUs that the energies alone guarantee, often millions of times what
+        `separation.trial_on_sphere` builds. None where the degrees measured leave more than `tol`.
     construction
         How those units are found.
     weight_budget

@@ -7,9 +7,10 @@ from matplotlib.ticker import MaxNLocator
 
 from netwright.harmonics.analysis import Spectrum
 from netwright.harmonics.counting import log_dimension
+from netwright.separation.sampling.sphere import Trial
 
 
-def draw_spectrum(spectrum: Spectrum, name: str) -> Figure:
+def draw_spectrum(spectrum: Spectrum, name: str, trial: Trial | None = None) -> Figure:
     figure = Figure((11, 4.6), layout="constrained")
     left, right = figure.subplots(1, 2, sharex=True)
     _draw_energies(left, spectrum)
@@ -21,7 +22,9 @@ def draw_spectrum(spectrum: Spectrum, name: str) -> Figure:
         axes.legend()
     short = name if len(name) <= 60 else name[:57] + "..."
     title = f"{short} on the sphere in {spectrum.dim:,} dimensions"
-    figure.suptitle(f"{title}\n{spectrum.evidence} by {spectrum.method}", parse_math=False)
+    if trial:
+        title += f"\n{trial.units:,} ReLUs were built, with an estimated error of {trial.error:.2g}"
+    figure.suptitle(f"{title}\nenergies {spectrum.evidence} by {spectrum.method}", parse_math=False)
     return figure
 
 

@@ -35,9 +35,12 @@ def meets(estimate: Estimate, tol: float) -> bool:
 
 
 def search(
-    problem: Problem, candidates: Candidates, limit: int, tol: float | None
+    problem: Problem, candidates: Candidates, limit: int, tol: float | None, is_trial: bool = False
 ) -> tuple[Model, Estimate]:
-    """The smallest layer found that meets `tol`, or without one the best of `limit` units."""
+    """The smallest layer found that meets `tol`, or without one the best of `limit` units.
+
+    A trial that has not met `tol` at `limit` units ends there, and gives that layer.
+    """
     width = problem.width
     model = Model(np.zeros((0, width + 1)), np.zeros(0), np.zeros(width), 0.0)
     best: tuple[Model, Estimate] | None = None
@@ -60,10 +63,12 @@ def search(
             best = model, estimate
             if not len(chosen):
                 break
+        if is_trial and best is None and size == limit:
+            return model, estimate
         if size == limit or (tol is not None and best is not None):
             spare = max(spare - 1 - size // 400, 0)
         history.append((len(chosen), estimate[0] + MARGIN * estimate[1]))
-        if tol is not None and best is None:
+        if tol is not None and best is None and not is_trial:
             is_far = size >= _FAIR_TRIAL and min(error for _, error in history) > 1.5 * tol
             if not spare or (is_far and _forecast(history, tol) > _HOPELESS * limit):
                 break

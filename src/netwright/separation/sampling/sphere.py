@@ -6,12 +6,12 @@ Venturi (2021), thesis, section 3.4.4 and Proposition 3.14.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaincinv, expit, gammaln
 
-from netwright.arguments import whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.harmonics.eigenvalues import log_hinge
@@ -27,11 +27,20 @@ from netwright.separation.sampling.build import (
     by_search,
     check_variables,
 )
-from netwright.separation.sampling.greedy import GRADIENTS, gradients, propose, term_groups
+from netwright.separation.sampling.greedy import (
+    GRADIENTS,
+    Candidates,
+    gradients,
+    meets,
+    propose,
+    search,
+    term_groups,
+)
 from netwright.separation.sampling.measures import choose
 from netwright.separation.sampling.problem import BLOCK, Model, Problem, Sampler
 
 _MAX_DEGREE = 200
+_TRIAL_UNITS, _TRIAL_VARIABLES, _TRIAL_COST = 128, 200, 10_000  # two more units make the line
 
 
 def shallow_on_sphere(
@@ -80,18 +89,52 @@ def shallow_on_sphere(
                 "`max_degree`, or let the units be chosen with `refit=True` and `greedy=True`"
             )
     if sampler is None:
-        problem, slopes = local_problem(target, random)
-        names = [f"x{k + 1}" for k in target.active]
-        is_plain = problem.width == target.size  # or its variables are no longer the function's
-        groups = term_groups(target.root, names) if target.root and is_plain else []
-        network = target.network if is_plain else None
-        return by_search(problem, request, propose(problem, groups, slopes, network=network))
+        problem, candidates = _greedy_problem(target, random)
+        return by_search(problem, request, candidates)
     if refit and d > MAX_VARIABLES:
         raise InputError(
             f"sampled units use all {d:,} variables, and a refit takes at most "
             f"{MAX_VARIABLES:,}; pass `greedy=True` or `refit=False`"
         )
     return by_sampling(_whole_problem(target, random), request, sampler)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A layer of `units` ReLUs was built, with this estimated L² error.
+
+    `meets_tol` says whether that is within the tolerance, by three standard errors.
+    """
+
+    units: int
+    error: float
+    standard_error: float
+    meets_tol: bool
+
+
+def trial_on_sphere(
+    function: Function, dim: int | None = None, *, tol: float, seed: int = 0
+) -> Trial | None:
+    """A short run of the search of `shallow_on_sphere`, for its size and error alone.
+
+    It ends at 130 units. It gives None for a function of more than 200 variables, or one that is
+    as dear to evaluate as a network of 100,000 weights.
+    """
+    target, tol = on_sphere(function, dim), checked_tolerance(tol)
+    random = np.random.default_rng(whole_number(seed, "`seed`"))
+    if target.size > _TRIAL_VARIABLES or target.cost > _TRIAL_COST:
+        return None
+    model, estimate = search(*_greedy_problem(target, random), _TRIAL_UNITS, tol, is_trial=True)
+    return Trial(len(model.units) + 2, *estimate[:2], bool(meets(estimate, tol)))
+
+
+def _greedy_problem(target: Target, random: np.random.Generator) -> tuple[Problem, Candidates]:
+    problem, slopes = local_problem(target, random)
+    names = [f"x{k + 1}" for k in target.active]
+    is_plain = problem.width == target.size  # or its variables are no longer the function's
+    groups = term_groups(target.root, names) if target.root and is_plain else []
+    network = target.network if is_plain else None
+    return problem, propose(problem, groups, slopes, network=network)
 
 
 def _whole_problem(target: Target, random: np.random.Generator) -> Problem:
