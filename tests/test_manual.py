@@ -1,5 +1,6 @@
 """The manual's snippets run, its site builds, and its links and paths lead somewhere."""
 
+import operator
 import os
 import re
 import runpy
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 from manual_files import provide
+
+import netwright
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -93,6 +96,18 @@ def test_the_pages_that_the_code_names_exist():
     }
 
     assert not [name for name in named if not (ROOT / name).exists()]
+
+
+def test_every_theorem_of_the_sources_has_a_public_function():
+    lines = (ROOT / "docs" / "mathematics" / "sources.md").read_text("utf-8").splitlines()
+    rows = [line.split(" | ")[:2] for line in lines if line.startswith("| ")]
+    theorems = [row for row in rows if re.search("Theorem|Proposition|Corollar|Lemma", row[0])]
+
+    assert len(theorems) > 30
+    assert [result for result, cell in theorems if "`" not in cell] == []
+    for _, cell in rows:
+        for name in re.findall(r"`([\w.]+)`", cell.partition(" with ")[0]):
+            assert callable(operator.attrgetter(name)(netwright)), name
 
 
 def test_the_reference_is_current():
