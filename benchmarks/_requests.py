@@ -1,8 +1,10 @@
 """Random requests to compile. A draw depends on its seed alone."""
 
+import itertools
 import math
 import random
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from unittest.mock import patch
 
@@ -353,6 +355,31 @@ def draw_written(seed):
     dtype, side = pick(*["float64"] * 5, "float32"), pick(*[None] * 6, "upper", "lower")
     tol, rtol = tols if tols[1:] else tols[0], pick(*[None] * 7, 0.01)
     return Request(tuple(formulas), box, tol, dtype, depth, side=side, rtol=rtol, where=where)
+
+
+def random_formulas(count):
+    """Cases like the published ones, without a tolerance. None of them is constant."""
+    cases, seeds = [], itertools.count()
+    while len(cases) < count:
+        author = Author(seed := next(seeds))
+        formula = author.formula(author.pick(1, 2, 2))
+        lo, hi = author.seen(formula)
+        if hi - lo > 1e-3 * max(-lo, hi):
+            case = {"formula": formula, "domain": author.box, "range": (lo, hi)}
+            cases.append(case | {"name": f"random {seed}"})
+    return cases
+
+
+def within_limits(formula, domain, tol, **limits):
+    """The network, or None as soon as the request is refused, without waiting for the advice."""
+
+    def progress(step):
+        if step.startswith("not met"):
+            raise StopIteration
+
+    with suppress(StopIteration, netwright.UnreachableError, netwright.UndecidedError):
+        return netwright.compile(formula, domain, tol, progress=progress, **limits)
+    return None
 
 
 def ridges_only_on_request():

@@ -2,17 +2,20 @@
 
 In one variable the target is for one layer and one sign of curvature. It allows one unit more,
 since a built network of n pieces has n units where n - 1 can do. In several, the bound is taken at
-the depth that the compiler chose. With `depths`, the published formulas are also built at every
-lesser depth, which takes about an hour.
+the depth that the compiler chose. With `depths`, it instead looks for a bound above a network
+at any depth, over the published formulas and random ones.
 """
 
+import itertools
 import math
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from _cases import conclude, published_formulas
+from _requests import random_formulas, ridges_only_on_request, within_limits
 
 import netwright
 
@@ -28,6 +31,9 @@ ONE_SIGN = {
 }
 MIXED = {"tanh(x)": (-5, 5), "exp(-x^2)": (-3, 3), "sin(1000*x)": (0, 1)}
 MAX_UNITS = 20_000  # more take long to build
+COARSE = (1e-2, 1e-3, 3e-2, 1e-4)  # tolerances as shares of the range, which formulas take in turn
+LADDER = (2, 1)  # the depths that are built besides the default's
+LADDER_UNITS = 60  # a larger network is not made shallower
 PAIRS = [(f"x{k}", f"y{k}") for k in range(25)]
 # The formula, its box, and the most units over the bound.
 SEVERAL = {
@@ -57,27 +63,61 @@ def several_variables() -> dict[str, bool]:
     return targets
 
 
-def published(every_depth: bool) -> dict[str, bool]:
-    ratios, times, pairs = [], [], []
-    for case in published_formulas():
+def published() -> dict[str, bool]:
+    ratios, times, above = [], [], 0
+    for case in (cases := published_formulas()):
         request = case["formula"], case["domain"], case["tol"]
         start = time.process_time()
         bound = netwright.lower_bound(*request)
         times.append(time.process_time() - start)
-        if every_depth:
-            networks = [point.network for point in netwright.frontier(*request).points]
-        else:
-            networks = [netwright.compile(*request)]
-        built = [network for network in networks if network and network.depth]
-        pairs += [(bound.units_at_least(n.depth), n.switching) for n in built]
-        if built and bound.pieces > 1:
-            best, bounds = built[-1], (replace(bound, kinks=0, regions=()), bound)
-            ratios.append([best.units / each.units_at_least(best.depth) for each in bounds])
+        network = netwright.compile(*request)
+        if network.depth and bound.pieces > 1:
+            bounds = replace(bound, kinks=0, regions=()), bound
+            ratios.append([network.units / each.units_at_least(network.depth) for each in bounds])
+            above += bound.units_at_least(network.depth) > network.switching
     by_line, by_all = map(statistics.median, zip(*ratios, strict=True))
     print(f"published, median units over the bound: {by_all:.1f}; by pieces alone {by_line:.1f}")
     print(f"time for a bound: median {1e3 * statistics.median(times):.0f} ms")
-    above = sum(least > switching for least, switching in pairs)
-    return {f"bounds above a network: {above} of {len(pairs)}": not above}
+    return {f"bounds above a network: {above} of {len(cases)}": not above}
+
+
+def ladder(case: dict, tol: float) -> Iterator[netwright.Network]:
+    """The default network, and one at each lesser depth of the ladder while they are small."""
+    request = case["formula"], case["domain"], tol
+    yield (network := netwright.compile(*request))
+    for depth in LADDER:
+        is_slow = depth == 1 and len(case["domain"]) > 2
+        if depth < network.depth and network.units <= LADDER_UNITS and not is_slow:
+            if not (network := within_limits(*request, depth=depth)):
+                return
+            yield network
+
+
+def every_depth(randoms: int = 40) -> dict[str, bool]:
+    """A network of some depth is one of every greater depth, and a bound never rises with depth.
+
+    So each network tests the bounds from its own depth on, and most sharply at that depth. Bounds
+    come nearest at a coarse tolerance. One analysis of a formula gives them for all depths.
+    """
+    shares, rises = {}, 0
+    cases = [*random_formulas(randoms), *published_formulas()]
+    for case, share in zip(cases, itertools.cycle(COARSE)):
+        tol = share * (case["range"][1] - case["range"][0])
+        bound = netwright.lower_bound(case["formula"], case["domain"], tol)
+        least = [bound.units_at_least(depth) for depth in range(1, 33)]
+        rises += least != sorted(least, reverse=True)
+        with ridges_only_on_request():  # depth 1 has its own rung
+            networks = list(ladder(case, tol))
+        pairs = {n.depth: (bound.units_at_least(max(n.depth, 1)), n.switching) for n in networks}
+        shares |= {(case["name"], d): a / max(b, 0.5) for d, (a, b) in pairs.items()}
+        cells = (f"depth {depth}: {a}/{b}" for depth, (a, b) in pairs.items())
+        print(f"{case['name']} at {share:g}", *cells, sep="; ", flush=True)
+    above, near = (sum(share > edge for share in shares.values()) for edge in (1, 0.5))
+    print(f"{len(cases)} formulas; {near} bounds are over half of the units that switch")
+    return {
+        f"bounds above a network: {above} of {len(shares)}": not above,
+        f"bounds that rise with depth: {rises}": not rises,
+    }
 
 
 def one_variable() -> dict[str, bool]:
@@ -104,4 +144,6 @@ def one_variable() -> dict[str, bool]:
 
 
 if __name__ == "__main__":
-    conclude(one_variable() | several_variables() | published("depths" in sys.argv[1:]))
+    if "depths" in sys.argv[1:]:
+        conclude(every_depth())
+    conclude(one_variable() | several_variables() | published())

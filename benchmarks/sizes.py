@@ -1,14 +1,27 @@
-"""Units on elementary functions, long sums and the least width: python benchmarks/sizes.py"""
+"""Units on elementary functions, on long sums and under limits: python benchmarks/sizes.py [limits]
 
+With `limits`, it only compares the default network with those that limits give.
+"""
+
+import itertools
 import json
 import math
 import resource
+import sys
 import tempfile
 import time
 
 import numpy as np
 import sympy
-from _cases import SIZE_TABLE, TABLE_FORMULAS, conclude, exact_values, probing_points, run
+from _cases import (
+    SIZE_TABLE,
+    TABLE_FORMULAS,
+    conclude,
+    exact_values,
+    probing_points,
+    published_formulas,
+    run,
+)
 
 import netwright
 from netwright.constructions import interpolant
@@ -28,6 +41,8 @@ GROWTH = {
     "factors": (20, 200),
     "levels": (10, 100),
 }
+# Under limits, the most units of a default that is compared, and that is compared at depths 1 to 3.
+MOST_LIMITED, MOST_SHALLOW = 150, 32
 NARROW = [
     ("sin(x)", {"x": (0, 2 * math.pi)}, 1e-3),
     ("sin(3*x)*y", {"x": (0, 1), "y": (0, 1)}, 0.05),
@@ -64,6 +79,35 @@ def planned() -> dict[str, bool]:
         units = netwright.compile(formula, box, tol).units
         targets[f"{formula} at {tol:g}: {units} units (at most {most})"] = units <= most
     return targets
+
+
+def limited(randoms: int = 30, step: int = 3) -> dict[str, bool]:
+    """The default beside requests for a little less depth or width, and for the least depths.
+
+    A depth is left out if it is proved to need as many units as the default has.
+    """
+    from _requests import random_formulas, within_limits  # its memory would count in `growth`
+
+    cases = [*random_formulas(randoms), *published_formulas()[::step]]
+    excesses = []
+    for case, share in zip(cases, itertools.cycle((1e-2, 1e-3, 1e-4, 3e-3, 1e-6))):
+        request = case["formula"], case["domain"], share * (case["range"][1] - case["range"][0])
+        free = netwright.compile(*request)
+        if free.units > MOST_LIMITED:
+            continue
+        bound, depths = netwright.lower_bound(*request), {free.depth - 2, free.depth - 1}
+        depths |= {1, 2, 3} if free.units <= MOST_SHALLOW else set()
+        depths = {d for d in depths if 0 < d < free.depth and bound.units_at_least(d) < free.units}
+        limits = [{"depth": depth} for depth in sorted(depths)]
+        limits += [{"width": free.width - 1}] * (free.width > len(case["domain"]) + 3)
+        for limit in limits:
+            if network := within_limits(*request, **limit):
+                excesses.append(free.units - network.units)
+                if network.units < free.units:
+                    print(f"{case['name']} at {share:g}: {free.units}, {limit}: {network.units}")
+    larger = sum(excess > 0 for excess in excesses)
+    text = f"the default is larger than {larger} of {len(excesses)} limited networks"
+    return {f"{text}, by at most {max(excesses)} units": not larger}
 
 
 def long_sums() -> dict[str, bool]:
@@ -206,6 +250,8 @@ def least_width() -> dict[str, bool]:
 
 
 if __name__ == "__main__":
+    if "limits" in sys.argv[1:]:
+        conclude(limited())
     targets = growth()  # first, since a command's peak memory counts that of its parent
     conclude(
         targets
