@@ -46,6 +46,10 @@ def check(model, text, domain, extra=(), output=0):
         ("sqrt(x)", UNIT, 1e-6, (1, 1), 42),
         ("sin(x)/x", LINE, 1e-9, (1, 1), 15),
         ("sin(2*pi*x*y) + x", SQUARE, 1e-4, (2, 3, 2, 1), 130),
+        pytest.param(
+            "x^4/(y^4 + x^4)", {"x": (0, 100), "y": (0.1, 10)}, 1e-3, (2, 2, 1, 1), 150, marks=long
+        ),
+        pytest.param("log(exp(30*x) + exp(30*y))", SQUARE, 1e-3, (2, 2, 1), 48, marks=long),
         pytest.param("hypot(x, y)", SQUARE, 1e-6, (2, 1, 1), 52, marks=long),
         pytest.param("abs(sin(5*x))", LINE, 1e-6, (1, 1), 42, marks=long),
         pytest.param("x^2 if x > 0 else sin(x)", LINE, 1e-7, (1, 1), 14, marks=long),

@@ -109,6 +109,16 @@ def test_a_checkpoint_is_never_opened(cli, tmp_path):
         assert (status, "from_pykan(model).save" in errors) == (2, True)
 
 
+def test_a_network_follows_an_edge_past_its_grid():
+    model, x = plain(base_scale=[[0.5]]), np.linspace(-2, 2, 401)[:, None]
+
+    network = kan.to_network(model, {"x": (-2, 2)}, 1e-2, depth=1)
+
+    assert abs(network(x) - model(x)).max() <= network.certificate.error_bound <= 1e-2
+    assert network.certificate.proof
+
+
+@pytest.mark.long
 def test_a_converted_kan_is_checked_and_runs_in_onnxruntime(cli, tmp_path):
     file = tmp_path / "f.onnx"
 

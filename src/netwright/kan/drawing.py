@@ -55,7 +55,7 @@ def draw(layers: Sequence[KANLayer], inputs: Sequence[str], outputs: Sequence[st
             curves.append(centre + 0.85 * size * graph)
         links += [[sums[j], above[node]] for j, node in enumerate(owners)]
         panels = [centre + size * _SQUARE for centre in centres]
-        axes.add_collection(LineCollection(np.array(links), colors="0.6", linewidths=0.8))
+        axes.add_collection(LineCollection(list(np.array(links)), colors="0.6", linewidths=0.8))
         axes.add_collection(PolyCollection(panels, facecolors="white", edgecolors="0.3", zorder=3))
         axes.add_collection(LineCollection(curves, colors="C0", zorder=4))
         axes.plot(*sums.T, "k.", *above.T, "ko")

@@ -106,6 +106,13 @@ class _Source:
         tests = np.append(np.linspace(self._lo, self._hi, _TESTS), seeds)
         self._tests = tests, self.values(tests)
 
+    @property
+    def floor(self) -> float:
+        """The share of the error that rounding takes at the least."""
+        return float(
+            4 * EPSILON * (np.nan_to_num(abs(self._tests[1])) * self.weights).max(initial=0)
+        )
+
     def values(self, x: Floats) -> Floats:
         if self._constants is not None or not self._bodies:
             return np.zeros((*x.shape, len(self._bodies))) + (
@@ -259,6 +266,8 @@ def fit_layer(
         _Source(edges, span, weights, own, stage.is_first)
         for edges, span, own in zip(stage.edges, spans, seeds, strict=True)
     ]
+    if not max(floors := [source.floor for source in sources]) < 1:
+        raise Unfitted(int(np.argmax(floors)))
     search = _Search(sources, loads)
     for degree in degrees:
         if found := search.attempt(1, degree):

@@ -50,8 +50,5 @@ SYMBOLIC = {
     "1/x^0.5": _OVER_ROOT,
     "sgn": EdgeFunction("sign({0})", np.sign),
     "gaussian": EdgeFunction("exp(-{0}^2)", lambda x: np.exp(-(x**2))),
-    **{
-        name: EdgeFunction(f"{name}({{0}})", getattr(np, name))
-        for name in _AS_IN_NUMPY
-    },
+    **{name: EdgeFunction(f"{name}({{0}})", getattr(np, name)) for name in _AS_IN_NUMPY},
 }

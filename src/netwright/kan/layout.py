@@ -204,7 +204,7 @@ class Layout:
             for row in self._rows
             for node in row
         }
-        stages = []
+        stages = list[Stage]()
         for sources, targets in zip(self._rows, self._rows[1:], strict=False):
             places = {source: i for i, source in enumerate(sources)}
             edges, parts = [dict[int, Expr]() for _ in sources], [set[Expr]() for _ in sources]

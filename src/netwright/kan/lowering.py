@@ -89,8 +89,25 @@ def _expanded(node: Expr, algebra: Algebra) -> Iterator[Expr]:
         )
 
 
+def _as_ratio(node: Expr, algebra: Algebra) -> Iterator[Expr]:
+    """a/(a + b) = (a/b)/(a/b + 1) for a positive b, which is a function of one quantity."""
+    factors = algebra.factors(node) if node.op == "mul" else {}
+    for total, p in factors.items():
+        if total.op == "add" and p < 0 and p.denominator == 1 and len(total.variables) > 1:
+            terms = algebra.terms(total)
+            positive = [t for t in terms if t.variables and algebra.ranges.of(t).lo > 0]
+            if len(terms) == 2 and ONE not in terms and positive:
+                b = min(positive, key=lambda term: term.key)
+                rest = algebra.sum(
+                    (algebra.product([(t, 1), (b, -1)]), c) for t, c in terms.items()
+                )
+                others = (factor for factor in factors.items() if factor[0] is not total)
+                yield algebra.product([*others, (b, p), (rest, p)])
+
+
 _RULES: tuple[rewrites.Rule, ...] = (
     _expanded,
+    _as_ratio,
     rewrites.as_squares,
     rewrites.factor_out,
     rewrites.product_to_sum,

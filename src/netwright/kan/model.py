@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import pairwise
@@ -66,8 +65,9 @@ class KAN:
         store("outputs", texts(self.outputs, "outputs"))
         if len(self.columns) != self.width[0] or len(self.outputs) not in (0, self.width[-1]):
             raise InputError("the columns or the names of the outputs do not match the layers")
-        if (claim := self.certificate) is not None:
-            store("certificate", claim := claim.bound_to(self._digest()))
+        store(
+            "certificate", claim := self.certificate and self.certificate.bound_to(self._digest())
+        )
         if claim and (len(claim.domain), len(claim.formulas)) != (self.width[0], self.width[-1]):
             raise InputError("the certificate is for other numbers of inputs and outputs")
 
@@ -98,7 +98,7 @@ class KAN:
             )
         result = np.empty((len(x), self.width[-1]))
         for start in range(0, len(x), _BATCH):
-            values = x[start : start + _BATCH, self.columns]
+            values: Floats = x[start : start + _BATCH, self.columns]
             for layer in self.layers:
                 values = layer(values)
             result[start : start + _BATCH] = values
@@ -130,8 +130,8 @@ class KAN:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, completely or not at all. The same KAN gives the same bytes."""
-        record = {"format": FORMAT, "version": VERSION, "outputs": self.outputs}
-        record["certificate"] = None  # type: ignore[assignment]
+        record: dict[str, Any] = {"format": FORMAT, "version": VERSION, "outputs": self.outputs}
+        record["certificate"] = None
         if claim := self.certificate:
             facts = {name: getattr(claim, name) for name in (*_CLAIM, "digest")}
             record["certificate"] = facts | {"domain": list(claim.domain.items())}
@@ -195,9 +195,10 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _from_record(record: dict[str, Any]) -> KAN:
-    layers: Sequence[KANLayer] = [KANLayer(**layer) for layer in record["layers"]]
+    layers = [KANLayer(**layer) for layer in record["layers"]]
     certificate = None
     if (claim := record["certificate"]) is not None:
-        facts = {name: claim[name] for name in _CLAIM} | {"domain": dict(claim["domain"])}
+        facts: dict[str, Any] = {name: claim[name] for name in _CLAIM}
+        facts["domain"] = dict(claim["domain"])
         certificate = Certificate(**facts).bound_to(str(claim["digest"]))
     return KAN(tuple(layers), record["columns"], record["outputs"], certificate)

@@ -64,7 +64,8 @@ def prove(
     negligible: Sequence[Floats],
 ) -> Verdict:
     """Each edge's `expected` gap, and what is `negligible` in it, only guide the search."""
-    strays, misses = np.zeros(layers[0].inputs), []
+    strays: Floats = np.zeros(layers[0].inputs)
+    misses = []
     for k, (stage, layer) in enumerate(zip(stages, layers, strict=True)):
         errors = stage.slips + rounding(layer)
         for i, edges in enumerate(stage.edges):

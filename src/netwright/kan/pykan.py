@@ -81,7 +81,8 @@ def _symbolic_edges(layer: Any) -> Iterator[SymbolicEdge]:
                 f"the symbolic function {name!r} has been redefined; use pykan's own, or make the "
                 "edge a spline again with unfix_symbolic"
             )
-        yield SymbolicEdge(i, j, name, *affine[j, i].tolist(), float(weights[j, i]))
+        a, b, c, d = affine[j, i].tolist()
+        yield SymbolicEdge(i, j, name, a, b, c, d, float(weights[j, i]))
 
 
 @quiet
