@@ -1,2 +1,7 @@
 from .dispatch import compiled as compiled
-from .kernels import intrinsic as intrinsic, standalone as standalone, subroutine as subroutine
+from .kernels import (
+    bound as bound,
+    intrinsic as intrinsic,
+    standalone as standalone,
+    subroutine as subroutine,
+)

@@ -30,6 +30,18 @@ def standalone(function: Function) -> Function:
     return cast(Function, _Kernel(function))
 
 
+def bound(kernel: Any, *first: Any) -> Callable[..., int]:
+    """A standalone kernel with its first arguments given, which spares each call their packing."""
+    head: list[int] = []
+    kinds = _flatten(first, head)
+
+    def call(*rest: Any, _kept_alive: object = first) -> int:
+        words = head.copy()
+        return int(kernel.run(kinds + _flatten(rest, words), words))
+
+    return call
+
+
 def subroutine(function: Function, **flags: Any) -> Function:
     """A function for standalone kernels to call, which is inlined only with `forceinline=True`.
 
@@ -82,7 +94,9 @@ class _Kernel(_Wrapper):
 
     def __call__(self, *arguments: Any) -> int:
         words: list[int] = []
-        kinds = _flatten(arguments, words)
+        return self.run(_flatten(arguments, words), words)
+
+    def run(self, kinds: tuple[Any, ...], words: list[int]) -> int:
         if (run := self._loaded.get(kinds)) is None:
             run = self._loaded.setdefault(kinds, machine.loaded(self._code(kinds), _PROTOTYPE))
         result = ctypes.c_int64()

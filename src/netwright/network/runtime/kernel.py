@@ -6,16 +6,16 @@ registers from its bias to its activation. There is a branch for each kind of ac
 those for smooth ones are made from the table.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from netwright.arrays import ALIGNMENT, Floats, Ints, aligned_zeros
 from netwright.errors import InputError
-from netwright.jit import intrinsic, standalone, subroutine
+from netwright.jit import bound, intrinsic, standalone, subroutine
 from netwright.network.activations import ACTIVATIONS, Smooth
 from netwright.network.runtime.steps import (
     IDENTITY,
@@ -64,11 +64,13 @@ class Program:
     def cost(self) -> int:
         return len(self.weights) + len(self.biases)
 
-    def worker(self) -> Worker:
+    @cached_property
+    def _run(self) -> Callable[..., Any]:
         tables = self.steps, self.biases, self.factors, self.sources, self.weights
-        rest = self.polynomials, self.coefficients, self.outputs
-        scratch = aligned_zeros(self.scratch_size, self.dtype)
-        return lambda points, values: run(*tables, *rest, scratch, points, values)
+        return bound(run, *tables, self.polynomials, self.coefficients, self.outputs)
+
+    def worker(self) -> Worker:
+        return partial(self._run, aligned_zeros(self.scratch_size, self.dtype))
 
 
 def lay_out(sums: Sums) -> Program:
