@@ -271,6 +271,16 @@ def beside_marabou(folder: Path) -> dict[str, bool]:
     return {text: bool(agree) and all(agree)}
 
 
+def warm_up(folder: Path) -> None:
+    """The search has a kernel for up to two inputs and one for more, with curves or without."""
+    path, claim = folder / "warm.onnx", folder / "warm.vnnlib"
+    for formula, names in (("x*y", "xy"), ("x*y+z", "xyz")):
+        netwright.save(netwright.compile(formula, dict.fromkeys(names, (0, 1)), 0.1), path)
+        timed("verify", path, "--tol=1")
+        write_property(claim, [(0, 1)] * len(names), 1, f"(>= Y_0 {len(names) - 0.8})")
+        timed("verify", path, "--property", claim)
+
+
 def main() -> None:
     parts = {
         "start": start,
@@ -280,11 +290,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        netwright.save(constructions.product(2), folder / "warm.onnx")
-        timed("verify", folder / "warm.onnx", "--tol=1")
-        cube = dict.fromkeys("xyz", (0, 1))  # more than two inputs have a kernel of their own
-        netwright.save(netwright.compile("x*y+z", cube, 0.1), folder / "warm.onnx")
-        timed("verify", folder / "warm.onnx", "--tol=1")
+        warm_up(folder)
         targets = {}
         for part in sys.argv[1:] or parts:
             targets |= parts[part](folder)
