@@ -99,15 +99,49 @@ def test_no_convex_set_is_larger_than_the_lemma_allows(text):
     assert 0.005 < max(shares) <= 1
 
 
-def test_units_are_the_best_split_among_layers():
-    for dimension, depth in itertools.product((2, 3, 5), (1, 2, 3)):
-        parts = [sum(math.comb(n, j) for j in range(dimension + 1)) for n in range(46)]
-        shapes = itertools.combinations_with_replacement(range(46 if depth == 1 else 12), depth)
-        counts = [(sum(shape), math.prod(parts[n] for n in shape)) for shape in shapes]
+def regions_by_rank(widths, rank):
+    if not widths:
+        return 1
+    n, *later = widths
+    off = range(min(n, rank) + 1)
+    return sum(math.comb(n, j) * regions_by_rank(later, min(rank, n - j)) for j in off)
+
+
+def regions_at_full_rank(widths, rank):
+    return math.prod(regions_by_rank([n], rank) for n in widths)
+
+
+@pytest.mark.parametrize(
+    ("dimension", "count"), [(2, regions_by_rank), (3, regions_by_rank), (5, regions_at_full_rank)]
+)
+def test_units_are_the_best_split_among_layers(dimension, count):
+    for depth in (1, 2, 3):
+        shapes = itertools.product(range(46 if depth == 1 else 12), repeat=depth)
+        counts = [(sum(shape), count([n for n in shape if n], dimension)) for shape in shapes]
         for regions in (1, 2, 3, 8, 50, 49 * 7, 1000):
             best = min(units for units, count in counts if count >= regions)
             log2 = math.log2(regions) - 1e-12
             assert Regions(dimension, log2).units_at_least(depth) == best
+
+
+@pytest.mark.parametrize("widths", [(2, 2), (3, 3), (3, 2, 2), (2, 2, 2), (3, 3, 3), (4, 3, 2)])
+def test_no_network_has_more_regions_than_its_units_allow(widths):
+    random, seen = np.random.default_rng(0), 0
+    points = np.tan(random.uniform(-1.55, 1.55, (4000, 2)))
+    for _ in range(40):
+        values, patterns = points, 0
+        for n in widths:
+            sums = values @ random.normal(size=(values.shape[1], n))
+            sums -= sums[random.integers(len(sums), size=n), np.arange(n)] + 1e-9
+            values, patterns = sums.clip(0), patterns * 2**n + (sums > 0) @ 2 ** np.arange(n)
+        seen = max(seen, len(np.unique(patterns)))
+
+    least = Regions(2, math.log2(seen) - 1e-12).units_at_least(len(widths))
+    assert sum(widths) - 2 <= least <= sum(widths)
+
+
+def test_narrow_layers_lose_rank_and_huge_counts_are_kept():
+    assert Regions(2, math.log2(250_000)).units_at_least(100) == 21  # 18 at full rank
     assert Regions(1000, 20_000.5).units_at_least(10**9) == 20_001
     assert math.log2(Regions(1000, 1e5).units_at_least(1)) == pytest.approx(108.53, abs=0.01)
 

@@ -1,13 +1,16 @@
 """Counts of linear pieces, kinks and regions, and the units that they force at each depth."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from flint import arb, fmpz
 
 from netwright.arguments import whole_number
+from netwright.arrays import Floats
 from netwright.checker.intervals import precision
 
 Norm: TypeAlias = Literal["sup", "l2", "l1"]
@@ -20,6 +23,9 @@ ARGUMENT_WORDS: dict[Argument, str] = {
     "volume": "the volume of linear regions",
 }
 
+_RANKED_DIMENSION, _RANKED_UNITS = 4, 64  # past these, counting by rank would take too long
+_SLACK = 1 + 1e-9  # far above the rounding of a few thousand sums and products of positive terms
+
 
 @dataclass(frozen=True)
 class Regions:
@@ -29,12 +35,20 @@ class Regions:
     log2_count: float
 
     def units_at_least(self, depth: int) -> int:
-        """The fewest units that give so many regions in at most `depth` hidden layers.
+        """The fewest units that give so many regions in at most `depth` hidden layers."""
+        units = self._units_at_full_rank(depth)
+        if self.dimension > _RANKED_DIMENSION or not 0 < units <= _RANKED_UNITS:
+            return units
+        limit = 32 * math.ceil(1.5 * units / 32)
+        counts = _most_regions(self.dimension, min(depth, limit), limit)[-1]
+        return max(units, int((counts * _SLACK < 2.0**self.log2_count).sum()))
 
-        On each region of the earlier layers, the n units of a layer switch on n hyperplanes, which
-        cut it into at most S(n) = Σ C(n, j) parts, the sum being over j <= `dimension`. S(n)/2ⁿ is
-        the tail of a negative binomial distribution, so S is log-concave. The product over the
-        layers is therefore largest when they differ by at most one unit.
+    def _units_at_full_rank(self, depth: int) -> int:
+        """On each region of the earlier layers, the n units of a layer switch on n hyperplanes.
+
+        They cut it into at most S(n) = Σ C(n, j) parts, the sum being over j <= `dimension`.
+        S(n)/2ⁿ is the tail of a negative binomial distribution, so S is log-concave. The product
+        over the layers is therefore largest when they differ by at most one unit.
         """
         layers = min(checked_depth(depth), int(self.log2_count) + 1)  # a unit can double the count
 
@@ -60,6 +74,37 @@ class Regions:
                 middle = (few + enough) // 2
                 few, enough = (few, middle) if may_do(middle) else (middle, enough)
             return layers * few + bisect_left(range(layers), True, key=lambda k: may_do(few, k))
+
+
+@lru_cache(maxsize=1024)
+def _most_regions(dimension: int, depth: int, limit: int) -> Floats:
+    """Entry (r, u) bounds the regions of at most `depth` layers and u units, in r dimensions.
+
+    A first layer of n units makes at most Σ C(n, j) regions, for j <= r. At most C(n, j) of them
+    have exactly j units off, and the layer maps each of those into min(r, n − j) dimensions, which
+    is all that the later layers can cut. Fewer dimensions give no more regions, so the total is
+    largest if the regions are those with the fewest units off.
+
+    References
+    ----------
+    Serra, Tjandraatmadja and Ramalingam (2018), Bounding and counting linear regions of deep neural
+    networks, which has this count for given widths.
+    """
+    if depth == 0:
+        return np.ones((dimension + 1, limit + 1))
+    later = _most_regions(dimension, depth - 1, limit)
+    if depth > 1 and later is _most_regions(dimension, depth - 2, limit):
+        return later
+    widths = np.arange(1, limit + 1)
+    left = np.arange(limit + 1)[:, None] - widths
+    most = later.copy()
+    for r in range(1, dimension + 1):
+        total = np.zeros(left.shape)
+        for j in range(r + 1):
+            patterns = np.array([math.comb(n, j) for n in widths.tolist()], np.float64)
+            total += patterns * later[np.clip(widths - j, 0, r), left.clip(0)]
+        most[r] = np.maximum(most[r], (total * (left >= 0)).max(axis=1))
+    return later if (most == later).all() else np.maximum.accumulate(most)
 
 
 @dataclass(frozen=True)
