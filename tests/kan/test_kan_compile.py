@@ -72,6 +72,13 @@ def test_a_small_kan_stays_within_its_bound(text, domain, tol, width, coefficien
     assert model.coefficients <= coefficients
 
 
+@long
+def test_a_divisor_whose_plain_range_reaches_zero():
+    text, box = "1/sqrt(r^2 + d^2 - 2*r*d*cos(a))", {"r": (1, 3), "d": (4, 6), "a": (0, 6)}
+
+    check(kan.compile(text, box, 1e-5), text, box)
+
+
 def test_the_bound_is_near_the_error():
     assert check(kan.compile("exp(3*x)", LINE, 1e-6), "exp(3*x)", LINE) > 0.5
 

@@ -15,6 +15,7 @@ from netwright.cli.options import (
     formula_text,
     idle_seed_option,
     json_option,
+    minimize_option,
     on_option,
     read_bytes,
     tols_option,
@@ -60,13 +61,7 @@ _SILENCE = 2.0  # seconds before progress shows
     "--depth", type=int, help="The most hidden layers. 1 gives one variable the fewest pieces."
 )
 @click.option("--width", type=int, help="The most units in a hidden layer.")
-@click.option(
-    "--minimize",
-    type=click.Choice(["units", "switching", "depth"]),
-    default="units",
-    show_default=True,
-    help="What to make least. Switching units are those that need a binary in a MILP.",
-)
+@minimize_option
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX.")
 @click.option(
     "--batch",

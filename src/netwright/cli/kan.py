@@ -13,6 +13,7 @@ from netwright.cli.options import (
     formula_text,
     idle_seed_option,
     json_option,
+    minimize_option,
     on_option,
     tols_option,
     where_option,
@@ -104,13 +105,7 @@ def compile_command(
 @dtype_option
 @click.option("--depth", type=int, help="The most hidden layers.")
 @click.option("--width", type=int, help="The most units in a hidden layer.")
-@click.option(
-    "--minimize",
-    type=click.Choice(["units", "switching", "depth"]),
-    default="units",
-    show_default=True,
-    help="What to make least. Switching units are those that need a binary in a MILP.",
-)
+@minimize_option
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX.")
 @json_option
 @idle_seed_option

@@ -98,6 +98,13 @@ dtype_option = click.option(
     show_default=True,
     help="The type of the weights and of evaluation; its rounding is inside the bound.",
 )
+minimize_option = click.option(
+    "--minimize",
+    type=click.Choice(["units", "switching", "depth"]),
+    default="units",
+    show_default=True,
+    help="What to make least. Switching units are those that need a binary in a MILP.",
+)
 
 
 MARKS = {"point": ".", "comma": ","}

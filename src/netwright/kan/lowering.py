@@ -47,6 +47,18 @@ class EdgeLowering(Lowering):
             )
         return super()._lower(node)
 
+    def _curve(self, node: Expr, base: Expr) -> ApproximateForm:
+        """What keeps log(a·base + b) defined is proved of its argument, and is passed down."""
+        ranges = self._ranges
+        ranges.tight(node)
+        for outer in reversed(walk([node], {base})):
+            terms = [term for term in outer.terms if term[0].variables] if outer.op == "add" else []
+            if len(terms) == 1 and (a := terms[0][1]):
+                b = add(term for term in outer.terms if not term[0].variables)
+                span = (ranges.of(outer) - ranges.of(b)) * (1 / a)
+                ranges.narrow(terms[0][0], float(span.lo), float(span.hi))
+        return super()._curve(node, base)
+
     def _multiplied(self, node: Expr) -> ApproximateForm:
         """m·u = m·(u + c) − c·m, so a factor u of either sign takes one more node, and no layer."""
         signed = [term for term in node.terms if self._sign(term)]
