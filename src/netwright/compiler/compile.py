@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from netwright.checker.claim import Claim, check_claim
 from netwright.checker.intervals import Interval
 from netwright.checker.untrusted import BadFile, Rejected
 from netwright.compiler.extensions import check_jumps, with_extensions
-from netwright.compiler.refusals import obstacle, refusal
+from netwright.compiler.refusals import advisable, obstacle, refusal
 from netwright.compiler.relative.compile import compile_relative
 from netwright.compiler.request import (
     Activation,
@@ -138,6 +139,7 @@ def _from_formulas(texts: list[str], request: Request) -> Network:
     with deep_recursion(), np.errstate(all="ignore"):
         extensions = [extend(f, request.ranges, is_relative=bool(request.rtol)) for f in formulas]
         request = replace(request, roots=[each.root for each in extensions], texts=tuple(texts))
+        request = replace(request, advisable=partial(advisable, request))
         check_jumps(extensions, request)
         request.progress("planning the network")
         try:

@@ -5,6 +5,7 @@ The paths below `compile` work on shifted formulas and on shares of the toleranc
 and enter no bound.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,10 +30,11 @@ _CLEARANCES = (1e-100, 1e-30, 1e-12)  # distances from 0 to try for an end of a 
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Something about a formula on its box that the dtype cannot follow."""
+    """Something about a formula on its box that the dtype cannot follow, within `floor`."""
 
     cause: str
     remedy: str
+    floor: float = 0.0
 
 
 @quiet
@@ -50,8 +52,7 @@ def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> Unreach
         else f", or raise the tolerance: {_reach(best, failure.is_least, request)}"
     )
     if found:
-        spread = max(float(np.ptp(request.ranges.samples(root))) for root in request.roots)
-        if best is None or not best < spread / 8:  # any larger is hardly better than a constant
+        if best is None or not best < _useful(request):
             looser = ""
         return UnreachableError(f"{failed}: {found.cause}; {found.remedy}{looser}")
     if failure.overflows:
@@ -71,6 +72,18 @@ def refusal(failure: Unmet, request: Request, found: Obstacle | None) -> Unreach
     return UnreachableError(
         f"{failed}, nor was any larger one that was tried; {', or '.join(remedies)}"
     )
+
+
+@quiet
+def advisable(request: Request) -> tuple[float, float]:
+    """The tolerances that an obstacle leaves possible, and that `refusal` would quote."""
+    found = obstacle(replace(request, is_trial=True))
+    return (found.floor, _useful(request)) if found else (0.0, math.inf)
+
+
+def _useful(request: Request) -> float:
+    """Any larger tolerance is hardly better than a constant."""
+    return max(float(np.ptp(request.ranges.samples(root))) for root in request.roots) / 8
 
 
 def _listed(tols: Sequence[float]) -> str:
@@ -152,12 +165,14 @@ def _too_steep(root: Expr, tol: float, request: Request) -> Obstacle | None:
         if changes[worst := changes.argmax()] > _ORDINARY * request.largest:
             name = variable.name
             remedy = f"keep the range of {name} further from 0"
-            if request.activation == "relu" and not request.rtol and (lo >= 0 or hi <= 0):
+            is_plain = request.activation == "relu" and not request.rtol
+            if is_plain and not request.is_trial and (lo >= 0 or hi <= 0):
                 remedy += _range_that_compiles(name, request)
             return Obstacle(
                 f"the formula changes by {changes[worst]:.2g} between {name}={here[worst]:.3g} and "
                 f"{there[worst]:.3g}, too near 0 for a {request.dtype.name} network to resolve",
                 remedy,
+                0.0 if request.rtol or request.proportions else float(changes[worst]) / 2,
             )
     return None
 

@@ -53,6 +53,8 @@ class Request:
     is_trial
         Whether it only tests a refusal's advice. Any network will then do, and one that is slow to
         lay out is given up. What a trial meets, the same request in earnest meets too.
+    advisable
+        Gives the range of the tolerances that are worth trying as advice, once it has failed.
     progress
         Takes a few words before each step that may be slow.
     """
@@ -72,6 +74,7 @@ class Request:
     where: tuple[str, ...] = ()
     proportions: tuple[float, ...] = ()
     is_trial: bool = False
+    advisable: Callable[[], tuple[float, float]] = lambda: (0.0, math.inf)
     progress: Callable[[str], None] = silent
 
     @property

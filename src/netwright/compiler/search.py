@@ -282,14 +282,16 @@ def _best_tolerance(path: Path, request: Request, hint: float) -> Unmet:
     share, largest = request.share, request.largest / request.share
     failed, met, units = max(request.tol / share, TINY), math.inf, 0
     hint, start = hint / share, largest * float(np.finfo(request.dtype).eps) ** (2 / 3)
+    floor, loosest = request.advisable()
+    failed = max(failed, floor)
     for _ in range(16):
-        if met <= 2 * failed or units > _QUICK or failed > max(largest, 1.0):
+        if met <= 2 * failed or units > _QUICK or failed > min(max(largest, 1.0), loosest / 2):
             break
         hint = hint if math.isfinite(hint) else 0.0
         if met < math.inf:
             trial = math.sqrt(max(failed, min(hint, met) / 4)) * math.sqrt(met)
         else:
-            trial = max(hint, start, 16 * failed)
+            trial = min(max(hint, start, 16 * failed), 0.85 * loosest)
         trial = float(f"{trial * 1.05:.1e}")
         try:
             units = path(_trial(request, f"a tolerance of {trial:g}", tol=trial * share)).units
