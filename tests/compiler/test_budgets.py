@@ -73,6 +73,20 @@ def test_a_budget_out_of_reach_names_budgets_that_are_met(limits):
         assert all(getattr(network, name) <= value for name, value in budget.items())
 
 
+@pytest.mark.long
+def test_a_depth_far_too_small_is_refused_after_few_builds():
+    formula, box = "x", dict.fromkeys("xyzuv", (1, 2))
+    for k in range(2):
+        formula = f"sin({formula}*{'yzuv'[k % 4]})"
+    steps = []
+    with pytest.raises(UnreachableError, match="nearest budget") as refusal:
+        netwright.compile(formula, box, 1e-5, depth=2, progress=steps.append)
+    depth = int(re.findall(r"depth=(\d+)", str(refusal.value))[-1])
+
+    assert steps.count("laying out the layers") <= 1
+    assert compiled(formula, box, 1e-5, depth=depth).depth <= depth
+
+
 @pytest.mark.parametrize("formula", ["tanh(x)", "x*y/(2+x)"])
 def test_each_objective_wins_on_its_own_measure(formula):
     names = ("units", "switching", "depth")
