@@ -193,7 +193,7 @@ SERIES = {
 @pytest.mark.parametrize("order", range(3))
 @pytest.mark.parametrize("name", SERIES)
 def test_a_ramp_has_no_other_turning_points(name, order):
-    """Arb proves it on [-8, 0]. Further left the highest power of z rules each derivative.
+    """Arb proves it on [-8, 0]. The docstring of `Ramp` proves it further left.
 
     As σ(z) - σ(-z) = z, the turns of σ′ and σ″ are symmetric, and σ′(z) = 1 - σ′(-z) > 0 for z > 0.
     """

@@ -310,6 +310,23 @@ class Ramp(Smooth):
         stays `TURN_RADIUS` away from its own points.
     level
         The limit of σ to the left.
+
+    Notes
+    -----
+    The turns of ELU are plain. The other rows have σ(z) - σ(-z) = z, so the turns of σ′ and σ″ are
+    symmetric. Right of zero σ is z times a gate that rises, and has none. The tests prove with Arb
+    that none is missing on [-8, 0]. There is none further left, since for x ≥ 8 the function
+    g(x) = -σ(-x) has g′ < 0, g″ > 0 and g‴ < 0:
+
+    - For GELU these are Φ(-x) - xφ, (x² - 2)φ and x(4 - x²)φ, and Φ(-x) < φ/x.
+    - Otherwise g = x·s, where s = sigmoid(-u) < 1/2000 and u is x or the cubic. With q = s(1 - s),
+      a = 1 - 2s, b = 1 - 6q and w = x·u′, all of which are positive,
+
+          g′/q = 1/(1 - s) - w,    g″/q = a·w·u′ - x·u″ - 2u′,
+          g‴/q = (3a - b·w)·u′² + 3(a·w - 1)·u″ - x·u‴.
+
+      Here 0.99 < a, b < 1. SiLU has u″ = u‴ = 0 and w ≥ 8. The cubic has 0 ≤ x·u″ ≤ 2u′, u‴ > 0
+      and w > 49, so g″/q ≥ (a·w - 4)·u′ and g‴/q ≤ (9 - b·w)·u′².
     """
 
     slope_formula: str = ""
