@@ -185,6 +185,15 @@ def test_the_radii_hold_the_exact_weights_of_an_average_and_of_a_reflection(path
         assert radii.weight.max() < 1e-15
 
 
+def test_padding_that_cancels_in_the_bias_still_rounds_in_the_file(path):
+    g = Graph()
+    padded = g("Pad", g.input(1, 3), [0, 1, 0, 1], 16.0)
+    weights = [[1.0], [2.0**16], [-(2.0**16)]]
+    network = load(g.save(path, g("MatMul", g("Gather", padded, [2, 0, 4], axis=1), weights)))
+    point = np.full((1, 3), 2.0**-6)
+    assert (network(point), network.source.run(point, Runtime("left"))) == (2.0**-6, 0)
+
+
 def image(g):
     return g.input(1, 2, 5, 5)
 

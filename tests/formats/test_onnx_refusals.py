@@ -10,11 +10,21 @@ from onnx_graphs import Graph, assert_agrees
 
 from netwright import InputError, load
 
+HALF = onnx.TensorProto.FLOAT16
+
 
 @pytest.fixture
 def path(tmp_path):
     (tmp_path / "model").mkdir()
     return tmp_path / "model" / "f.onnx"
+
+
+def plus(g, constant):
+    return g("Add", g.input(1, 2), g("Cast", constant, to=onnx.TensorProto.FLOAT))
+
+
+def scaled(g, *shape):
+    return g("Scaler", g.input(*shape), offset=[1.0, 2.0], scale=[1.0, 3.0], domain="ai.onnx.ml")
 
 
 @pytest.mark.parametrize(
@@ -28,6 +38,11 @@ def path(tmp_path):
         (lambda g: g("Sqrt", g.input(1, 2)), "Sqrt.*only on constants"),
         (lambda g: g("Cast", g.input(1, 2), to=onnx.TensorProto.INT64), "cast to int64"),
         (lambda g: g("Cast", g.input(1, 2), to=onnx.TensorProto.FLOAT16), "cast to float16"),
+        (lambda g: g("CastLike", x := g.input(1, 2), g("Greater", x, 0.0)), "CastLike"),
+        (lambda g: plus(g, g("Div", g("Relu", [7, 5]), 2)), "Relu.*not supported in int64"),
+        (lambda g: plus(g, g("Tanh", g("Cast", 0.7, to=HALF))), "Tanh.*not supported in float16"),
+        (lambda g: scaled(g, 1, 2, 1), "Scaler.*2 features do not fit"),
+        (lambda g: scaled(g, 1, 3, 2), "Scaler.*2 features do not fit"),
         (lambda g: g("Dropout", g.input(1, 2), 0.5, True), "training mode"),
         (lambda g: g("MatMul", g.input(1, 2), [[1.0], [np.nan]]), "'w0' holds NaN"),
         (lambda g: g("Add", g.input(1, 2), np.inf), "'w0' holds infinity"),

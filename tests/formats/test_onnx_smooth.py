@@ -156,6 +156,14 @@ def test_what_only_looks_like_one_is_refused(tmp_path, spell, words):
         load(saved(tmp_path / "f.onnx", spell))
 
 
+def test_a_gate_that_an_old_opset_broadcasts_across_is_no_silu(tmp_path):
+    g = Graph(6)
+    rows = g("Mul", np.ones((2, 2)), x := g.input(2), broadcast=1)
+    path = g.save(tmp_path / "f.onnx", g("Mul", rows, g("Sigmoid", x), broadcast=1, axis=0))
+    with pytest.raises(InputError, match="it multiplies"):
+        load(path)
+
+
 def torch_model(torch):
     nn = torch.nn
     torch.manual_seed(0)

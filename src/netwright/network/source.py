@@ -101,6 +101,8 @@ class Source:
         The widest type of the model's inputs.
     singles
         If their types differ, which inputs are float32.
+    logs_apart
+        Whether its last log-softmax is the logarithm of probabilities, which may underflow to 0.
     """
 
     layers: tuple[Layer, ...]
@@ -108,3 +110,4 @@ class Source:
     run: Callable[[Floats, Runtime], Floats]
     dtype: np.dtype[Any]
     singles: Bools | None = None
+    logs_apart: bool = False

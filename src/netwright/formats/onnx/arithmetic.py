@@ -17,7 +17,7 @@ from netwright.rigor.midpoint_radius import Ball, normalising_scale, reciprocal
 _NEAR = 2.0**12  # b + relu(a - b) loses as many of the digits of a as b is larger
 _NOT_LINEAR = (
     "it multiplies or divides by a value that depends on the input, which is not supported; "
-    "export the model with constant weights"
+    "export the model with constant weights, and with the activations in docs/reference/files.md"
 )
 
 

@@ -171,6 +171,7 @@ def _pad(node: Node) -> Tensor:
     value = node.constant(2).reshape(()) if is_given else node.attributes.get("value", 0)
     if not np.isfinite(value):
         raise InputError(f"it pads with {value}; pad with a finite number")
+    node.wiring.is_rewritten |= is_signal(x) and bool(value)  # its products will be one bias
     for axis, before, after in zip(chosen, pads, pads[len(chosen) :], strict=False):
         if not (before or after):
             continue

@@ -17,6 +17,7 @@ Those suprema are under 0.294, 0.242 and 0.463 for the normal gate, where p₁ =
 
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ class Gates(Powers):
     def apply(self, operator: str, node: Node) -> Tensor | list[Tensor]:
         """Carry out one of the `ELEMENTWISE` operators."""
         if operator == "Mul" and is_signal(node[0]) and is_signal(node[1]):
-            for a, b in (node.all, node.all[::-1]):
+            for a, b in permutations(arithmetic.pair(node)):
                 if (found := self._gated(node, a, b)) is not None:
                     return found
         if operator in POLYNOMIAL:

@@ -91,8 +91,13 @@ def _array_feature_extractor(node: Node) -> Tensor:
 
 
 def _scaler(node: Node) -> Tensor:
-    centred = node.wiring.affine(node[0], shift=-np.array(node.attributes.get("offset", 0.0)))
-    y = node.wiring.affine(centred, node.attributes.get("scale", 1.0))
+    """onnxruntime counts the features on the second axis, but cycles through them on the last."""
+    x, get = node[0], node.attributes.get
+    offset, scale = np.array(get("offset", 0.0)), np.array(get("scale", 1.0))
+    for count in {offset.size, scale.size} - {1}:
+        if {*x.shape[1:2], *x.shape[-1:]} != {count}:
+            raise ValueError(f"its {count} features do not fit a value {x.shape}")
+    y = node.wiring.affine(node.wiring.affine(x, shift=-offset), scale)
     node.wiring.is_rewritten |= node.types[0] != np.float32
     return y if is_signal(y) else y.astype(np.float32)
 

@@ -93,7 +93,7 @@ class _Graph:
         if not inputs or not self._outputs:
             raise InputError("its graph has no input or no output; export the model again")
         nodes = _needed_nodes(graph)
-        self._softmax = softmax.last_softmax(nodes, self._outputs)
+        self._softmax, self._logs_apart = softmax.last_softmax(nodes, self._outputs)
         local = {(each.domain, each.name) for each in model.functions}
         for node in nodes:
             if _operator(node) not in _OPERATORS or (node.domain, node.op_type) in local:
@@ -138,7 +138,7 @@ class _Graph:
     def _read(self, wiring: Wiring) -> Network:
         values, powers = self._stored | self._fed(wiring.inputs, self._shapes), gates.Gates()
         types = dict(self._types)  # of the signals
-        wiring.is_rewritten = len(set(self._types.values())) > 1
+        wiring.is_rewritten = len(set(self._types.values())) > 1 or self._logs_apart
         for step in self._steps:
             with _blamed_on(step.label):
                 node, kind = self._node(step, values, types, wiring), step.operator
@@ -160,9 +160,10 @@ class _Graph:
         if len(self._columns) == len(network.inputs):
             network = replace(network, inputs=self._columns)
         singles = np.repeat([dtype != self._dtype for dtype in self._types.values()], self._sizes)
-        if (source := network.source) is None or not singles.any():
+        if (source := network.source) is None:
             return network
-        return replace(network, source=replace(source, singles=singles))
+        source = replace(source, singles=singles) if singles.any() else source
+        return replace(network, source=replace(source, logs_apart=self._logs_apart))
 
     def run(self, points: Floats, runtime: Runtime) -> Floats:
         """Compute each node as the file says, in its types: (n, inputs) -> (n, outputs)."""
@@ -217,7 +218,12 @@ def _result_type(operator: str, node: Node) -> np.dtype[Any]:
         return np.dtype(DTYPES[onnx_shapes.cast_code(node)])
     if operator in machine_learning.GIVE_FLOAT32:
         return np.dtype(np.float32)
-    return node.types[1 if operator in ("CastLike", "Where") else 0]
+    if operator == "Greater":
+        return np.dtype(bool)
+    dtype = node.types[1 if operator in ("CastLike", "Where") else 0]
+    if dtype not in (np.float32, np.float64, bool):  # units would neither truncate nor round so
+        raise InputError(f"it is not supported in {dtype}; export the model in float32 or float64")
+    return dtype
 
 
 @contextmanager

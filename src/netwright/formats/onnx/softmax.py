@@ -20,14 +20,17 @@ _NAMES = {operator: name for name, operator in SOFTMAXES.items()}
 _KEEP_ORDER = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap")
 
 
-def last_softmax(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> str | None:
+def last_softmax(
+    nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
+) -> tuple[str | None, bool]:
     """Name the softmax that ends a graph of these needed `nodes`, and refuse any other.
 
-    A Log that follows a Softmax becomes an Identity, and counts in the name.
+    A Log that follows a Softmax becomes an Identity, and counts in the name. The second result
+    says whether there was one.
     """
     found = [node for node in nodes if node.op_type in _NAMES]
     if not found:
-        return None
+        return None, False
     makers = {name: node for node in nodes for name in node.output}
     last, logs = makers.get(outputs[0]), []
     while last and last.input and last.op_type in (*_KEEP_ORDER, "Log"):
@@ -41,7 +44,7 @@ def last_softmax(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> str
             )
     for node in logs:
         node.op_type = "Identity"
-    return "log_softmax" if logs else _NAMES[found[0].op_type]
+    return "log_softmax" if logs else _NAMES[found[0].op_type], bool(logs)
 
 
 def _logits(node: Node) -> Tensor:
@@ -57,7 +60,7 @@ def _logits(node: Node) -> Tensor:
     if len(rows) != len(node.wiring.inputs):
         raise InputError(
             f"over axis {axis} of shape {x.shape} it makes several distributions, and only one "
-            f"over all the outputs is supported; check its axis"
+            f"over all the outputs is supported; check its axis, or export it with a batch of 1"
         )
     return node.wiring.activate(x, "identity")
 
