@@ -159,6 +159,21 @@ def test_probabilities_that_underflow_are_tied(tmp_path):
     assert (result.verdict, result.witness) == (Verdict.UNDECIDED, None)
 
 
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_logarithms_are_tied_only_if_they_are_taken_of_probabilities(tmp_path, is_apart):
+    g = Graph()
+    y = g("Gemm", g.input(1, 2), np.zeros((2, 3)), [1.0, 0.0, 200.0])
+    path = g.save(
+        tmp_path / "f.onnx", g("Log", g("Softmax", y)) if is_apart else g("LogSoftmax", y)
+    )
+    ((scores,),) = onnxruntime.InferenceSession(path).run(None, {"x0": np.zeros((1, 2), "f")})
+    for unsafe, is_met in ("(>= Y_1 Y_0)", scores[1] >= scores[0]), ("(> Y_0 Y_1)", not is_apart):
+        wanted = claim(tmp_path / "p.vnnlib", unsafe)
+        result = check_property(netwright.load(path), wanted, timeout=0.2)
+        assert (result.verdict == Verdict.REFUTED) == is_met
+        assert result.witness_outputs == (tuple(scores) if is_met else None)
+
+
 @pytest.mark.parametrize(
     ("unsafe", "kept"),
     [

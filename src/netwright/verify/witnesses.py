@@ -148,6 +148,9 @@ def _run(network: Network, points: Floats, runtime: Runtime) -> Floats:
     if not network.softmax:
         return values
     logits = values.astype((source or network).dtype)
+    if source and source.logs_apart:
+        with np.errstate(divide="ignore"):
+            return np.log(apply_softmax("softmax", logits)).astype(np.float64)
     return apply_softmax(network.softmax, logits).astype(np.float64)
 
 
