@@ -207,11 +207,10 @@ class Ensemble(Regression):
         return Ensemble(tuple(member.leading(size) for member in self.members))
 
     def packed(self) -> Archive:
-        entries, arrays = [], {}
-        for k, member in enumerate(self.members):
-            entries.append((own := member.packed()).header)
-            arrays |= own.prefixed(f"member{k}/")
-        return Archive({"members": entries}, arrays)
+        own = [member.packed() for member in self.members]
+        folders = (archive.prefixed(f"member{k}/") for k, archive in enumerate(own))
+        arrays = {name: array for folder in folders for name, array in folder.items()}
+        return Archive({"members": [archive.header for archive in own]}, arrays)
 
     @classmethod
     def unpacked(cls, archive: Archive, parameters: int) -> Self:
