@@ -135,3 +135,15 @@ def test_robustness_of_a_published_classifier(shared):
     assert PhaseSearch(network, Interval(point).widen(1e-4), clauses).run(inf).upper < 0
     found = PhaseSearch(network, Interval(point).widen(0.5), clauses).run(inf)
     assert network([found.point]).argmax() != label
+
+
+@pytest.mark.parametrize("signs", [(1, 1), (1, -1), (-1, 1)])
+def test_a_goal_covers_the_rounding_of_coefficients_on_values_that_cancel(signs):
+    values = np.array([1e9, -1e9])
+    condition = _condition([Fraction(sign, 3) for sign in signs])
+    goal = Goal([condition], Interval([0.0], [1.0]), Interval(values))
+
+    rounded = map(Fraction, goal.outputs[0])
+    terms = zip(condition.outputs.values(), rounded, map(Fraction, values), strict=True)
+    slip = sum((whole - near) * value for whole, near, value in terms)
+    assert goal.constants.lo[0] <= slip <= goal.constants.hi[0]

@@ -91,5 +91,6 @@ def _rounded(rows: Sequence[Mapping[int, Fraction]], values: Interval) -> tuple[
             lo, hi = float_bounds(coefficient)
             matrix[index, column], gaps[column] = (lo if lo > 0 else hi), hi - lo
         if (inexact := gaps > 0).any():
-            slips[index] = image(values[inexact], gaps[None, inexact]).magnitude[0]
+            sizes = Interval(values.magnitude[inexact])  # the errors need not cancel as values do
+            slips[index] = image(sizes, gaps[None, inexact]).hi[0]
     return matrix, slips
