@@ -58,13 +58,14 @@ def check_instance(
 ) -> Verification:
     """`check_property` for a network in a file, against which 2.0's declarations are checked.
 
-    Either file may be compressed with gzip. `result` is a path for VNN-COMP's result file, which
-    says sat with an assignment, unsat, timeout or unknown.
+    Either file may be compressed with gzip, and reading them counts against the `timeout`. `result`
+    is a path for VNN-COMP's result file, which says sat with an assignment, unsat, timeout or
+    unknown.
     """
     if not isinstance(onnx, str | os.PathLike):
         raise InputError("an instance names an ONNX file; give a network to check_property")
     with sparing([os.fspath(onnx), os.fspath(vnnlib)]):
-        network, clock = load(onnx), Clock(timeout)
+        clock, network = Clock(timeout), load(onnx)
         if result is not None:
             check_writable(result)
         is_file = os.path.isfile(onnx)  # a pipe cannot be read again

@@ -23,7 +23,6 @@ from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, TINY
 from netwright.verify.bounds.deviation import Deviation, folding_deviation, rounding_error
 from netwright.verify.bounds.relaxation import relaxed_layers
-from netwright.verify.bounds.substitution import enclose
 from netwright.verify.contradictions import Lagrangian, Ranges, plain_ranges
 from netwright.verify.equalities import Equalities, one_sided, split_equalities
 from netwright.verify.logits import check_comparisons
@@ -54,6 +53,8 @@ _TIE = 1e-9  # a violation this small may be 0
 _FIRST_LOOK = 0.25  # seconds of cutting the box, after which the best point is judged
 _CLEAR = 1e-4  # a point so far from unsafe has no float32 neighbour worth trying
 _CLAUSES = 16  # with equalities, that are solved from one point
+_LAST_STEPS = 3  # judging the last point and evaluating take about so many times the setting up
+_GRACE = 2.0  # seconds that the evaluation after a proof may take, however late that came
 
 
 def check_property(
@@ -83,21 +84,24 @@ def check_property(
     with np.errstate(all="ignore"):
         with clock.stopped():
             warm_up(network)
+        began = time.monotonic()
         for case in cases:
             checks.append(_Check(network, case, seed, clock))
             if checks[-1].witness or clock.is_over:
                 break
-        if not any(check.witness for check in checks):
-            clock.share(checks)
+        with clock.keeping(_LAST_STEPS * (time.monotonic() - began)):
+            if not any(check.witness for check in checks):
+                clock.share(checks)
+            is_late = clock.is_over
         witness = next((check.witness for check in checks if check.witness), None)
-        is_late = clock.is_over
+        upper = max((check.upper for check in checks), default=-math.inf)
+        upper = upper if len(checks) == len(cases) else math.inf
         failure = None
-        for check in checks if len(checks) == len(cases) and not witness else ():
-            failure = check.evaluate(seed, 1 / len(checks)) or failure
-            if failure and failure.is_certain:
+        end = max(clock.deadline, time.monotonic() + _GRACE) if upper <= 0 else clock.deadline
+        for check in () if witness else checks:
+            if (failure and failure.is_certain) or (upper > 0 and clock.is_over):
                 break
-    upper = max((check.upper for check in checks), default=-math.inf)
-    upper = upper if len(checks) == len(cases) else math.inf
+            failure = check.evaluate(seed, 1 / len(checks), end) or failure
     verdict = Verdict.PROVED if upper <= 0 and not failure else Verdict.UNDECIDED
     verdict = Verdict.REFUTED if witness or (failure and failure.is_certain) else verdict
     witness = failure.point if failure else witness
@@ -144,6 +148,7 @@ class _Check:
         self._suspects: list[Floats] = []
         self.miss = self._level = 0.0
         self._layers = relaxed_layers(network)
+        self._is_small = sum(layer.weight.size for layer in network.layers) <= _FEW_WEIGHTS
         self._folding: Floats = np.zeros(len(network.outputs))
         self._jumps: list[Floats] = []
         self._live, self._settled = self.clauses, -math.inf
@@ -159,6 +164,8 @@ class _Check:
         for equalities in () if self.witness else self._equalities:
             for start in equalities.starts(seed):
                 self._solve(equalities, start)
+                if clock.is_over:
+                    break
             if self.witness or clock.is_over:
                 break
 
@@ -188,8 +195,15 @@ class _Check:
 
     def _settle_ties(self) -> None:
         """Rule out the strict conditions that exact back-substitution bounds by 0."""
+        from netwright.verify.bounds.dual import Relaxation
+
+        relaxation = Relaxation(self.outer)
+        for _ in relaxation.build(self._layers, steps=0):
+            if self.clock.is_over:
+                return
+        if len(entering := [z[None] for z in relaxation.entering]) < len(self._layers):
+            return
         lagrangian = Lagrangian(self._layers, self.case.box)
-        entering = [step.z for step in enclose(self._layers, self.outer[None]).steps]
         tied = {
             key
             for key, c in islice(self._conditions.items(), _GUIDES)
@@ -239,6 +253,8 @@ class _Check:
             self._try(point)
         for equalities in () if self.witness else self._equalities:
             self._solve(equalities, point)
+            if self.clock.is_over:
+                break
         return self.witness is not None
 
     def _run(self, point: Floats) -> Floats:
@@ -276,7 +292,8 @@ class _Check:
         """Whether these outputs, as evaluated at a point, are unsafe."""
         with precision(BITS):
             outputs = list(map(arb, np.clip(values, -LARGEST, LARGEST).tolist()))
-            return self._judged(self._inside(point), outputs)[1]
+            used = {k for c in self._conditions.values() for k in c.inputs}
+            return self._judged({k: _clipped(point[k], self.case.box[k]) for k in used}, outputs)[1]
 
     def _solve(self, equalities: Equalities, start: Floats) -> None:
         """Refute by continuity, if Newton's method leads from `start` to a proved solution."""
@@ -296,11 +313,9 @@ class _Check:
             self.witness, self.lower = tuple(point.tolist()), max(self.lower, 0.0)
 
     def _inside(self, point: Floats) -> list[Any]:
-        """A range that holds no float is a single decimal or nearly so, and is taken exactly."""
-        ends = zip(point, self.case.box, strict=True)
-        return [arb(exact(min(max(Fraction(x), lo), hi))) for x, (lo, hi) in ends]
+        return [_clipped(x, ends) for x, ends in zip(point, self.case.box, strict=True)]
 
-    def _judged(self, inputs: list[Any], outputs: list[Any]) -> tuple[float, bool]:
+    def _judged(self, inputs: Any, outputs: list[Any]) -> tuple[float, bool]:
         """A lower bound on the violation at one point, and whether it is certainly unsafe."""
         lows, met = {}, set()
         for key, c in self._conditions.items():
@@ -311,7 +326,7 @@ class _Check:
         violation = max(min(lows[id(c)] for c in clause) for clause in self.clauses)
         return violation, any(met.issuperset(map(id, clause)) for clause in self.clauses)
 
-    def evaluate(self, seed: int, share: float) -> Failure | None:
+    def evaluate(self, seed: int, share: float, deadline: float) -> Failure | None:
         """Prove that rounding makes no point unsafe, or else look for one where it does."""
         if self.upper < 0 and not self.model.softmax:
             rounding = rounding_error(self.network, self.outer)
@@ -321,7 +336,7 @@ class _Check:
             return None
         self._guides = _some_of(self.clauses)  # rounding may break a settled one too
         search = self._violations, self._fails, self._suspects
-        return find_failure(self.model, self.inner, *search, seed, share)
+        return find_failure(self.model, self.inner, *search, seed, share, deadline)
 
     @cached_property
     def _stages(self) -> list[list[tuple[Condition, ...]]]:
@@ -361,7 +376,8 @@ class _Check:
                 if self.verdict != Verdict.UNDECIDED or time.monotonic() >= deadline:
                     break
                 look *= 4
-        if not smooth:
+        is_open = not smooth and self.verdict == Verdict.UNDECIDED
+        if is_open and (self._is_small or not self._split(smooth)):
             self._branch(self.clock.turn)
 
     def _split(self, smooth: bool) -> bool:
@@ -376,15 +392,14 @@ class _Check:
             lambda point: self._consider(point) or not is_last,
             self._seed,
         )
-        is_small = sum(layer.weight.size for layer in self.network.layers) <= _FEW_WEIGHTS
         while not search.is_over:
-            pause = time.monotonic() + (2 * look if is_small else math.inf)
+            pause = time.monotonic() + (2 * look if self._is_small else math.inf)
             self._learn(bracket := search.run(min(self.clock.turn, pause)))
             if self.verdict != Verdict.UNDECIDED or (bracket.seen > 0 and not is_last):
                 return True
             if time.monotonic() >= self.clock.turn:
                 return True
-            if is_small and not search.is_over:
+            if self._is_small and not search.is_over:
                 pause = min(self.clock.turn, time.monotonic() + look)
                 if not smooth:
                     self._branch(pause)
@@ -458,6 +473,11 @@ def _jumps(network: Network, deviation: Deviation) -> list[Floats]:
         _, slopes, thresholds = radii.mismatches.T
         limits.append(np.where(np.isinf(slopes), Interval(thresholds).widen(moved).lo, np.inf))
     return limits
+
+
+def _clipped(x: float, ends: tuple[Fraction, Fraction]) -> Any:
+    """A range that holds no float is a single decimal or nearly so, and is taken exactly."""
+    return arb(exact(min(max(Fraction(x), ends[0]), ends[1])))
 
 
 def _some_of(clauses: Sequence[Sequence[Condition]]) -> list[Sequence[Condition]]:

@@ -116,6 +116,14 @@ class Clock:
         spent = time.monotonic() - began
         self.deadline, self.turn = self.deadline + spent, self.turn + spent
 
+    @contextmanager
+    def keeping(self, seconds: float) -> Iterator[None]:
+        """Keep back some time for later work, but no more than a quarter of what is left."""
+        kept = min(seconds, max(self.deadline - time.monotonic(), 0.0) / 4)
+        self.deadline -= kept
+        yield
+        self.deadline += kept
+
     def share(self, checks: Sequence[Check]) -> None:
         """Run checks in turn until one is refuted. Those cut short get what the others leave."""
         while checks:

@@ -163,11 +163,13 @@ def find_failure(
     suspects: Sequence[Floats],
     seed: int,
     share: float = 1.0,
+    deadline: float = np.inf,
 ) -> Failure | None:
     """Search the points of `box` that the inputs' types hold, and most closely around `suspects`.
 
     `excess(points, values)` is roughly how far the claim fails at each point, and guides the
-    search. `fails(point, values)` decides it exactly. `share` scales the effort.
+    search. `fails(point, values)` decides it exactly. `share` scales the effort. Past the
+    `deadline` it takes few more samples, and judges those that it has.
     """
     run = partial(_run, network)
     snapped, random = _snapping(network, box), np.random.default_rng(seed)
@@ -177,20 +179,23 @@ def find_failure(
     def heights(points: Floats, runtime: Runtime) -> Floats:
         return np.nan_to_num(excess(points, run(points, runtime)), nan=LARGEST)
 
+    def round_end() -> float:
+        return min(time.monotonic() + share * _SECONDS, deadline)
+
     def worst_points(runtime: Runtime) -> Floats:
         kept = []
 
         def height(points: Floats) -> Floats:
             points, found = snapped(points), np.full(len(points), -np.inf)
-            start, step, deadline = 0, 512, time.monotonic() + share * _SECONDS
-            while start < len(points) and (not start or time.monotonic() < deadline):
+            start, step, end = 0, 512, round_end()
+            while start < len(points) and (not start or time.monotonic() < end):
                 found[start : start + step] = heights(points[start : start + step], runtime)
                 start, step = start + step, start + step
             best = np.argsort(-found)[:_CANDIDATES]
             kept.append(np.column_stack([-found[best], points[best]]))
             return found
 
-        top = climb(height, box, count, seed, time.monotonic() + share * _SECONDS)
+        top = climb(height, box, count, seed, round_end())
         # Rounding errors are like noise, so many tries find the largest ones, and no climb does.
         centres = np.array([top, *suspects])
         radii = 10 ** random.uniform(-8, 0, (count, 1)) * (box.hi / 2 - box.lo / 2)
@@ -205,7 +210,8 @@ def find_failure(
     if table.max() + _FAR * np.ptp(table, axis=0).max() < 0:
         return None
     if not table.min(axis=0).max() > 0:
-        points = np.vstack([points, *map(worst_points, _RUNTIMES[1:])])
+        others = (worst_points(each) for each in _RUNTIMES[1:] if time.monotonic() < deadline)
+        points = np.vstack([points, *others])
     values = [run(points, runtime) for runtime in _RUNTIMES] + [evaluated(network, points)]
     table = np.nan_to_num([excess(points, each) for each in values], nan=LARGEST)
     for k in np.argsort(-table[:-1].min(axis=0))[:_CANDIDATES]:
