@@ -1,5 +1,6 @@
 """Sums of B-splines in formulas, against Cox and de Boor's recursion in rationals."""
 
+import json
 import math
 from fractions import Fraction
 from itertools import pairwise
@@ -9,10 +10,12 @@ import pytest
 from flint import fmpq
 
 import netwright
+from netwright.checker.claim import Claim, check_claim
 from netwright.checker.intervals import ONE, Interval
+from netwright.checker.series import bsplines
 from netwright.checker.series.bsplines import bspline
-from netwright.checker.taylor import Jet
-from netwright.checker.untrusted import BadFile
+from netwright.checker.taylor import Jet, taylor_enclosure
+from netwright.checker.untrusted import BadFile, Rejected
 
 
 def exact_series(degree, knots, coefficients, x):
@@ -33,7 +36,8 @@ def exact_series(degree, knots, coefficients, x):
 
 
 @pytest.mark.parametrize("degree", [1, 2, 3, 5])
-def test_series_hold_in_pieces_at_knots_across_them_and_outside(degree):
+def test_series_hold_in_pieces_at_knots_across_them_and_outside(degree, monkeypatch):
+    monkeypatch.setattr(bsplines, "_BATCH", 16)
     random = np.random.default_rng(degree)
     steps = random.integers(1, 40, degree + 4).tolist()
     knots = [Fraction(sum(steps[:n]), 10 if degree % 2 else 16) - 3 for n in range(len(steps))]
@@ -53,6 +57,65 @@ def test_series_hold_in_pieces_at_knots_across_them_and_outside(degree):
             assert a < b or k >= degree or hi - lo < 1e-9
         if any(points[a] < knot < points[b] for knot in knots):
             assert jet[degree + 1].hi[cell] == math.inf
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("degree", "scale"), [(1, 1), (2, 2.0**-400), (3, 2.0**400), (10, 1)])
+def test_taylors_theorem_holds_across_knots_at_every_order(degree, scale):
+    """For a spline of x², on cells with a knot at an end, at the middle, or off the middle."""
+    knots = [Fraction(n * n, 16) * Fraction(scale) for n in range(1, degree + 4)]
+    coefficients = [Fraction(3), Fraction(-7, 3)]
+    numbers = [Fraction(degree), *knots, *coefficients]
+    function = bspline(*(fmpq(n.numerator, n.denominator) for n in numbers))
+    steps = np.arange(-2, 3) / 64
+    points = (np.array([1, 2, degree + 3])[:, None] / 4 + steps) * scale**0.5
+    first, last = np.triu_indices(len(steps))
+
+    for row in points:
+        exact = [exact_series(degree, knots, coefficients, Fraction(x) ** 2)[0] for x in row]
+        for order in range(9):
+            cells = Interval(row[first], row[last])
+            whole = taylor_enclosure(lambda x: function.expand(x * x), cells, order)[1]
+            for a, b, lo, hi in zip(first, last, whole.lo.tolist(), whole.hi.tolist(), strict=True):
+                assert all(lo <= value <= hi for value in exact[a : b + 1])
+                assert hi - lo < 4
+
+
+def test_an_end_that_is_nan_says_nothing():
+    function = bspline(*map(fmpq, [1, -1, 0, 1, 2, -2, 1]))
+
+    values = function.enclose(Interval([np.nan, np.nan, 0.5], [np.nan, 0.5, np.nan]))
+
+    assert values.lo == pytest.approx([-2, -2, -0.5], abs=1e-6)
+    assert values.hi == pytest.approx([1, 0, 1], abs=1e-6)
+
+
+def test_a_range_that_starts_from_an_unbounded_node_holds():
+    """The formula is 3x − 2, and the network is 0. The mean value theorem is taken in x and in
+    exp(1000x), whose cell has no upper end and so a centre that is NaN."""
+    numbers = ["1", "-1", "0", "1", "2", "-2", "1"]
+    formula = f"bspline({', '.join(numbers)}, max(x, -exp(1000*x)))"
+    rows = [["var", [0], []], ["add", [0], ["1000"]], ["exp", [1], []], ["add", [2], ["-1"]]]
+    rows += [["max", [0, 3], []], ["bspline", [4], numbers]]
+    proof = {
+        "nodes": rows,
+        "ranges": [[5, [[0, 0.0, 1.0]], ".", [2]]],
+        "steps": [{"rule": "linear", "node": 5, "args": [], "constants": [5], "weights": ["0"]}],
+        "equations": [],
+        "offsets": ["0"],
+        "outputs": [1],
+        "shares": [],
+        "layers": [],
+        "cells": [[], "."],
+    }
+
+    def check(bound):
+        claim = Claim([formula], {"x": (0.125, 0.875)}, [bound])
+        check_claim([(np.zeros((1, 1)), np.zeros(1))], claim, json.dumps(proof))
+
+    check(1.626)
+    with pytest.raises(Rejected, match="only proved within"):
+        check(1.624)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from netwright.checker.gadgets.circuit import (
     maximum,
 )
 from netwright.checker.gadgets.splines import Bend, Spline
-from netwright.checker.intervals import exact
+from netwright.checker.intervals import Interval, exact
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
 from netwright.constructions.conic import length_angles, root_angles
 
@@ -132,6 +132,21 @@ def test_flat_levels_add_pieces_and_no_units(flats, pieces):
     for x in range(2 * pieces + 1):
         slips = [rng.choice([-1e-3, 1e-3]) for _ in range(circuit.count)]
         assert abs(run(circuit, part.form, [x], slips) - x * x) <= 0.5 + noise < 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ratio", [(0.0, 1.0), (0.25, 0.625)])
+def test_flat_levels_bear_every_sign_of_error_at_every_knot(ratio):
+    """With a divisor, a cap that binds, and a ratio narrower than the ranges give."""
+    circuit, (lo, hi) = circuit_on((0.0, 1.0), (1.0, 2.0)), map(Fraction, ratio)
+    part = folds.square(circuit, *circuit.inputs, [2, 2, 2, 2], 2, Interval(*ratio))
+    noise, halves = Fraction(part.noise(np.full(circuit.count, 2.0**-15))), 44
+
+    for k, d in itertools.product(range(halves + 1), (1, 2)):
+        if (z := (lo + (hi - lo) * k / halves) * d) <= 1:
+            for slips in itertools.product([-(2.0**-15), 2.0**-15], repeat=circuit.count - 2):
+                value = run(circuit, part.form, [z, d], [0, 0, *slips])
+                assert abs(value - z * z / d) <= Fraction(part.error) * d / 2 + noise
 
 
 @pytest.mark.parametrize("seed", SEEDS)

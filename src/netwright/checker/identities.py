@@ -311,14 +311,15 @@ def _homogeneous(facts: Facts, root: Node, scale: Node, *pairs: Node) -> Node:
     for node in walk([root], images):
         args = [degrees[arg] for arg in node.args]
         if node.op == "mul":
-            powers = zip(args, node.numbers, strict=True)
-            degrees[node] = sum((counted(k * p) for k, p in powers), fmpq(0))
+            degrees[node] = fmpq(0)
+            for k, p in zip(args, node.numbers, strict=True):
+                degrees[node] = counted(degrees[node] + counted(k * p))
         else:
             degrees[node] = args[0] if node.op == "add" else fmpq(0)
             require(all(k == degrees[node] for k in args), "a node is not homogeneous")
         parts = [images[arg] for arg in node.args]
         images[node] = graph.rebuild(node.op, parts, node.numbers) if parts else node
-    return graph.multiply([(scale, counted(degrees[root])), (images[root], 1)])
+    return graph.multiply([(scale, degrees[root]), (images[root], 1)])
 
 
 def _even(facts: Facts, node: Node, base: Node) -> Node:

@@ -17,12 +17,12 @@ from flint import arb, arb_poly, fmpq, fmpq_poly
 
 from ..intervals import ENTIRE, Interval, above, quiet, round_up
 from ..taylor import BySeries, Function, Jet
-from ..untrusted import BadFile, Exact, Floats, at_most, spend
+from ..untrusted import BadFile, Exact, Floats, spend
 
 MAX_DEGREE = 10
 _MAX_BITS = 1200  # of a numerator or a denominator, which every float64 meets
 _LARGEST = 2**500  # so that no sum in `on_pieces` overflows
-_MAX_PAIRS = 2**22  # of a cell and a piece that it meets
+_BATCH = 2**13  # pairs of a cell and a piece that it meets, which are evaluated at once
 _EPS = 2.0**-52
 _UNIT = Interval(-1.0, 1.0)
 
@@ -103,20 +103,24 @@ class BSpline:
         return Interval(values[:rows]).widen(np.array(spreads)) * self._powers[:rows, piece]
 
     def series(self, x: Interval, order: int) -> Jet:
-        """On cells of any shape: the hull over the closed pieces that each may meet."""
-        lo, hi = x.lo.ravel(), x.hi.ravel()
+        """On cells of any shape: the hull over the closed pieces that each may meet.
+
+        An end that is NaN says nothing. It must not be sorted past the knots, where all is 0.
+        """
+        lo, hi = np.fmax(x.lo.ravel(), -np.inf), np.fmin(x.hi.ravel(), np.inf)
         first = np.searchsorted(self._knots.hi, lo, "left")
         counts = np.maximum(np.searchsorted(self._knots.lo, hi, "right") - first, 0) + 1
-        at_most(pairs := int(counts.sum()), _MAX_PAIRS, "pieces of a spline on cells")
-        spend((self.degree + 1) * (order + 2) * (20 + pairs / 20))
-        starts, cell = np.cumsum(counts) - counts, np.repeat(np.arange(len(lo)), counts)
-        piece = np.arange(pairs) + (first - starts)[cell]
-        parts = self.on_pieces(Interval(lo[cell], hi[cell]), piece, order)
-        shape = len(parts.lo), *x.lo.shape
-        hull = Interval(
-            np.minimum.reduceat(parts.lo, starts, axis=1).reshape(shape),
-            np.maximum.reduceat(parts.hi, starts, axis=1).reshape(shape),
-        )
+        spend((self.degree + 1) * (order + 2) * (20 + int(counts.sum()) / 20))
+        ends = np.empty((2, min(order, self.degree) + 1, len(lo)))
+        cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _BATCH)) + 1
+        for some in np.split(np.arange(len(lo)), cuts):
+            sizes = counts[some]
+            starts, cell = np.cumsum(sizes) - sizes, np.repeat(some, sizes)
+            piece = np.arange(len(cell)) + np.repeat(first[some] - starts, sizes)
+            parts = self.on_pieces(Interval(lo[cell], hi[cell]), piece, order)
+            ends[0][:, some] = np.minimum.reduceat(parts.lo, starts, axis=1)
+            ends[1][:, some] = np.maximum.reduceat(parts.hi, starts, axis=1)
+        hull = Interval(*ends.reshape(*ends.shape[:2], *x.lo.shape))
         higher = ENTIRE.where((counts > 1).reshape(x.lo.shape), Interval(0.0))
         return Jet([hull[r] if r <= self.degree else higher for r in range(order + 1)], order)
 
