@@ -102,6 +102,25 @@ def test_an_upgrade_of_another_file_is_noticed(tmp_path, module, old, new, expec
     assert line_at(2.0) == expected
 
 
+def first_of(pair):
+    return pair.first
+
+
+def test_fields_that_an_upgrade_reorders_are_noticed():
+    for names in (["first", "second"], ["second", "first"]):
+        pair = NamedTuple("Pair", [(name, int) for name in names])
+
+        assert standalone(first_of)(pair(first=1, second=2)) == 1
+
+
+def test_another_system_on_the_same_processor_gets_its_own_code(compilations, monkeypatch):
+    line_at(2.0)
+    monkeypatch.setattr(machine, "system", lambda: "x86_64-apple-darwin")
+    line_at(2.0)
+
+    assert len(compilations) == 2
+
+
 class Inner(NamedTuple):
     absent: None
     cube: np.ndarray

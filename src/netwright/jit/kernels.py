@@ -105,7 +105,7 @@ class _Kernel(_Wrapper):
         return result.value
 
     def _code(self, kinds: tuple[Any, ...]) -> bytes:
-        function, target = self.__wrapped__, repr((kinds, machine.host()))
+        function, target = self.__wrapped__, repr((kinds, machine.host(), machine.system()))
         name = f"{function.__module__}.{function.__name__}"
         name += f"-{hashlib.sha256(target.encode()).hexdigest()[:16]}.code"
         folder, stamp = cache.folder_for(function), cache.stamp_of(function, target)
@@ -124,7 +124,7 @@ def _flatten(values: tuple[Any, ...], words: list[int]) -> tuple[Any, ...]:
     """Append the values to `words`, and return the kind of each.
 
     An array is its address and its shape, and its kind is its dtype and number of axes. The kind of
-    a named tuple is its class and the kinds of its fields, and that of a number is its class.
+    a named tuple is the names and the kinds of its fields, and that of a number is its class.
     """
     kinds: list[Any] = []
     for value in values:
@@ -134,7 +134,7 @@ def _flatten(values: tuple[Any, ...], words: list[int]) -> tuple[Any, ...]:
             words += value.ctypes.data, *value.shape
             kinds.append((value.dtype, value.ndim))
         elif isinstance(value, tuple):
-            kinds.append((type(value), _flatten(value, words)))
+            kinds.append((cast(Any, value)._fields, _flatten(value, words)))
         elif isinstance(value, float):
             words += struct.unpack("q", struct.pack("d", value))
             kinds.append(float)

@@ -101,7 +101,7 @@ def _type_and_size(kind: Any) -> tuple[Any, int]:
         return types.int64 if kind is int else types.float64, 1
     if isinstance(kind[0], np.dtype):
         return types.Array(numba.from_dtype(kind[0]), kind[1], "C"), 1 + kind[1]
-    record = _Record(kind[0]._fields, kind[1])
+    record = _Record(*kind)
     return record, record.size
 
 

@@ -35,6 +35,11 @@ def host() -> Processor:
     return Processor(llvm.get_host_cpu_name(), features)
 
 
+def system() -> str:
+    """What decides the format of an object file and its calling convention."""
+    return str(llvm.get_process_triple())
+
+
 def loaded(code: bytes, prototype: Any) -> Any:
     """The function `run` of an object file, as a `ctypes` function that keeps its code alive."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine(0))
