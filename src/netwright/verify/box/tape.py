@@ -22,8 +22,9 @@ from netwright.network.activations import Hinge, Polynomial, Smooth
 from netwright.network.layer import activations_of
 from netwright.network.network import Network
 from netwright.rigor.interval import ENTIRE, Interval
+from netwright.rigor.matrices import image
 from netwright.rigor.roundoff import FLOOR, finite_or_inf, quiet
-from netwright.verify.bounds.relaxation import relaxed_layers
+from netwright.verify.bounds.relaxation import HUGE, relaxed_layers
 from netwright.verify.bounds.substitution import enclose
 from netwright.verify.box.arithmetic import SLOPE_FLOOR
 from netwright.verify.box.curves import (
@@ -292,9 +293,16 @@ def _whole_line_table(row: Smooth, accuracy: float) -> Table:
 def _unit_ranges(network: Network, box: Interval) -> list[Interval]:
     """Proved bounds on each layer's sums, which are infinite unless a table needs them."""
     rows = activations_of(network.layers)
-    if any(isinstance(row, Smooth) and not _levels_off(row) for row in rows):
-        return [step.z[0] for step in enclose(relaxed_layers(network), box[None]).steps]
-    return [ENTIRE.broadcast(layer.bias.shape) for layer in network.layers]
+    if not any(isinstance(row, Smooth) and not _levels_off(row) for row in rows):
+        return [ENTIRE.broadcast(layer.bias.shape) for layer in network.layers]
+    layers = relaxed_layers(network)
+    if sum(layer.weight.size for layer in network.layers) < HUGE:
+        return [step.z[0] for step in enclose(layers, box[None]).steps]
+    values, ranges = box[None], []  # back-substitution would outlast a short timeout
+    for layer in layers:
+        values = layer.activate(z := image(values, layer.matrix, layer.bias))
+        ranges.append(z[0])
+    return ranges
 
 
 @quiet
