@@ -90,6 +90,19 @@ def test_curved_ridges_and_heavy_tails_get_their_moments(gradient, means, varian
     np.testing.assert_allclose(result.particles.var(axis=0), variances, rtol=0.05)
 
 
+def test_pushed_samples_stay_on_a_ridge_that_the_wide_kernel_lengthened():
+    initial, new = normal(200, 2, seed=2), normal(4000, 2, seed=1)
+    initial = (initial - initial.mean(axis=0)) / initial.std(axis=0)
+    result = svgd(banana(1), initial)
+    pushed = result.map(new)
+
+    assert result.converged
+    np.testing.assert_allclose(result.map(initial), result.particles, atol=1e-9)
+    np.testing.assert_allclose(pushed.var(axis=0), [1, 3], rtol=0.2)
+    assert pushed[:, 1].min() > -4.5  # the target has one point in a million below that
+    assert np.isfinite(result.map([[1e50, -1e50]])).all()
+
+
 def test_a_ridge_that_stays_too_short_does_not_pass_for_convergence():
     result = svgd(banana(0.3), normal(60, 2), steps=300, tol=0.05)
     error = 2.09 / result.particles[:, 1].var() - 1

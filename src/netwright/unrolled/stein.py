@@ -13,7 +13,14 @@ from netwright.arrays import Floats, frozen_array, real_array
 from netwright.errors import InputError, UnreachableError
 from netwright.unrolled.checks import finite_array, matrix
 from netwright.unrolled.stein_discrepancy import moment_error
-from netwright.unrolled.stein_steps import MAX_PARTICLES, Affine, SteinMap, Step, Stepper
+from netwright.unrolled.stein_steps import (
+    MAX_PARTICLES,
+    Affine,
+    Interpolation,
+    SteinMap,
+    Step,
+    Stepper,
+)
 
 Gradient: TypeAlias = Callable[[Floats], ArrayLike]
 
@@ -37,7 +44,8 @@ class Transport:
         An estimate, from Stein's identities at the last step, of the largest error in a mean or a
         variance, in the particles' own deviations. It is inf if there are too few to tell.
     converged
-        Whether that is at most `moment_tol`, and the last level's residual fell to `tol`.
+        Whether that is at most `moment_tol`, and the last level's residual fell to `tol`. Both
+        are about the particles: pushed samples also carry the sampling error of `initial`.
     """
 
     particles: Floats = field(repr=False)
@@ -88,7 +96,9 @@ def svgd(
     centre, whiten, colour = _first_frame(start)
     points: Floats = (start - centre) @ whiten
     stepper = Stepper(points, bandwidth)
-    taken: list[Step] = []
+    taken: list[Step | Interpolation] = []
+    wide_axes: list[Floats] = []
+    narrow_end = points  # where the steps that are `taken` leave the particles
     residuals: list[list[float]] = []
     for level, (gradient, limit) in enumerate(zip(levels, limits, strict=True)):
         stepper.change_level()
@@ -105,7 +115,7 @@ def svgd(
                     f"integral, and that the gradient is of log p, not of -log p"
                 )
             step, residual = stepper(points, scores)
-            is_done = residual <= tol
+            is_done, is_narrow = residual <= tol, not wide_axes
             # The fit is judged once on the way, since the residual may level off above `tol`.
             is_due = not is_judged and residual <= _NEAR_REST
             if is_done or is_due or number == limit - 1:
@@ -113,14 +123,18 @@ def svgd(
                 if moment_tol < error < math.inf:
                     is_done = is_widened and residual <= min(tol, _AT_REST)
                     if not is_widened:
-                        stepper.widen(points, scores)
+                        wide_axes.append(stepper.widen(points, scores))
                         is_widened = True
             step, colour = _whitened(step, step(points), colour)
             points = step(points)
-            taken.append(step)
+            if is_narrow:
+                taken.append(step)
+                narrow_end = points
             history.append(residual)
             if is_done:
                 break
+    if points is not narrow_end:
+        taken.append(Interpolation(narrow_end, points, np.hstack(wide_axes)))
     return Transport(
         particles=frozen_array(colour(points).reshape(given.shape)),
         map=SteinMap(centre, whiten, tuple(taken), colour),

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import expm
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from netwright.arrays import Floats, Ints
@@ -21,6 +22,7 @@ from netwright.unrolled.checks import finite_array
 from netwright.unrolled.stein_discrepancy import principal_rest
 
 MAX_PARTICLES = 50_000  # and as many samples are pushed at a time
+_NEIGHBOURS = 24  # particles whose moves a new sample shares
 
 
 class Affine(NamedTuple):
@@ -63,13 +65,38 @@ class Step(NamedTuple):
         return self.affine(points + moves / np.maximum(excess, 1) ** 2)
 
 
+class Interpolation:
+    """One step in place of many that took the particles from `start` to `end`, both white.
+
+    Wide bumps extrapolate like polynomials, and would throw new samples to where the target has no
+    mass. This is the affine regression of `end` on `start`, plus Shepard's interpolant of what that
+    leaves: a mean over the nearest particles along `axes`, with Franke and Little's weights.
+    """
+
+    def __init__(self, start: Floats, end: Floats, axes: Floats) -> None:
+        self._axes, self._tree = axes, KDTree(start @ axes)
+        self._matrix = start.T @ end / len(start)
+        self._rest = end - start @ self._matrix
+
+    def __call__(self, points: Floats) -> Floats:
+        places = (points @ self._axes).clip(-1e6, 1e6)  # so that distances still differ
+        distances, nearest = self._tree.query(places, min(_NEIGHBOURS, len(self._rest)))
+        closeness = 1 / (distances + 1e-30)
+        weights = (closeness - closeness[:, -1:]) ** 3 + 1e-100
+        weights /= weights.sum(axis=1, keepdims=True)
+        moved = points @ self._matrix
+        for shares, particles in zip(weights.T, nearest.T, strict=True):
+            moved += shares[:, None] * self._rest[particles]
+        return moved
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class SteinMap:
-    """The composition of every step. Calling it pushes samples, and evaluates no gradient."""
+    """The composition of the steps. Calling it pushes samples, and evaluates no gradient."""
 
     _centre: Floats
     _whiten: Floats
-    _steps: tuple[Step, ...]
+    _steps: tuple[Step | Interpolation, ...]
     _colour: Affine
 
     def __repr__(self) -> str:
@@ -127,12 +154,13 @@ class Stepper:
             self._radius = _LEVEL_RADIUS
         self._affine.last = self._shape.last = None
 
-    def widen(self, points: Floats, scores: Floats) -> None:
-        """Go on with bumps that reach the tails, along the axes where the target is no Gaussian."""
+    def widen(self, points: Floats, scores: Floats) -> Floats:
+        """Go on with bumps that reach the tails. Gives their axes, where no Gaussian fits."""
         sizes, axes = principal_rest(points, scores)
         axes = axes[:, : max(int((sizes > _CURVED * sizes[0]).sum()), 1)]
         self._shaper = Shaper(points @ axes, _WIDER * self._bandwidth, _WIDE_RIDGE)
         self._shape.last = None
+        return axes
 
     def __call__(self, points: Floats, scores: Floats) -> tuple[Step, float]:
         """The step and the residual, from the log-density's gradients `scores` at `points`."""
