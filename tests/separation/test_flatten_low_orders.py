@@ -9,7 +9,7 @@ from test_flatten import CUBE, PLAIN, check, deep, values
 
 from netwright.errors import UnreachableError
 from netwright.network.network import Layer, Network
-from netwright.separation.flattening import search
+from netwright.separation.flattening import low_orders, search
 from netwright.separation.flattening.flatten import flatten
 from netwright.separation.flattening.low_orders import ORDERS, LowOrders
 from netwright.separation.flattening.regions import Ball, Gaussian, Region, rank_chart
@@ -93,6 +93,26 @@ def test_wrong_multipliers_give_a_worse_bound_and_never_a_false_one():
         parts = (best.top, best.coordinates, best.quadratics)
         wrong = Multipliers(*(part + noise * random.normal(size=np.shape(part)) for part in parts))
         assert upper_bound(relaxed, form, square, wrong) >= truth
+
+
+@pytest.mark.parametrize(("domain", "swing"), [(Ball(0.01), 0.05), ((-0.01, 0.01), 0.07)])
+def test_units_that_never_bend_on_the_domain_give_their_exact_constant(domain, swing):
+    hidden = Layer(np.eye(2), np.ones(2), "relu")
+    source = Network((hidden, hidden, Layer([[3.0, 4.0]], [0.0], "identity")))
+    done = flatten(source, domain, 0.1)
+
+    assert done.method == "constant"
+    assert swing <= done.error_bound < 1.001 * swing
+
+
+def test_samples_of_the_whole_bulk_rule_out_orders_without_a_semidefinite_program(monkeypatch):
+    monkeypatch.setattr(low_orders, "best_multipliers", None)
+    source, bulk = typical([12, 8, 8, 1]), Region(np.zeros(12), np.full(12, 7.0), True, 1.0)
+    low = LowOrders(source.layers, rank_chart(source.layers, bulk), 0)
+    points = np.random.default_rng(1).standard_normal((20_000, 12))
+
+    assert low.spread == pytest.approx(values(source, points).std(), rel=0.1)
+    assert not list(low.within(0.1, "cos", ORDERS, is_quick=False))
 
 
 def test_under_a_gaussian():

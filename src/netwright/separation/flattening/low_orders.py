@@ -75,7 +75,8 @@ class Approximation:
 class LowOrders:
     """The low orders on one region. Each is proved once, since no tolerance enters its proof.
 
-    `spread` is an error that samples show every constant to reach.
+    `spread` is an error that samples show every constant to reach. For the bulk of a Gaussian it is
+    an L² norm, while the proofs, and the samples that rule them out, are for the whole ball.
     """
 
     def __init__(self, layers: tuple[Layer, ...], least: Chart, seed: int) -> None:
@@ -88,8 +89,10 @@ class LowOrders:
             self._relaxed = relax(self._chart, radius)
         self._points = _sample(region, layers[0].weight, random) @ self._chart.rows.T
         self._values = forward(self._chart.layers, self._points)
-        sizes = self._values.std(axis=0) if region.deviation else np.ptp(self._values, axis=0) / 2
-        self.spread = float(sizes.max())
+        self.spread = self._swing = float(np.ptp(self._values, axis=0).max() / 2)
+        if region.deviation:
+            normal = region.deviation * random.standard_normal((_SAMPLES, len(region.radii)))
+            self.spread = float(forward(layers, normal).std(axis=0).max())
         self._proved: dict[Order, list[Approximation]] = {}
         self._floors: dict[Order, float] = {}
 
@@ -98,7 +101,7 @@ class LowOrders:
     ) -> Iterator[tuple[Ridges, str]]:
         """The units of each of `orders` that is proved within `limit`, and its name."""
         for order in orders:
-            if self._relaxed is None or (self.spread > limit and not order.is_affine):
+            if self._relaxed is None or (self._swing > limit and not order.is_affine):
                 continue
             found = self._approximations(self._relaxed, order, limit, is_quick)
             if found and max(each.gap for each in found) < limit:
@@ -106,12 +109,13 @@ class LowOrders:
                 if ridges.gaps.max() <= limit:
                     yield ridges, order.name
 
-    def gaps(self, orders: tuple[Order, ...]) -> list[float]:
-        """What a quick look proves of each of `orders`."""
+    def gaps(self, orders: tuple[Order, ...], limit: float = np.inf) -> list[float]:
+        """What a quick look proves of each of `orders`, where that is below `limit`."""
         if (relaxed := self._relaxed) is None:
             return []
-        found = (self._approximations(relaxed, order, np.inf, True) for order in orders)
-        return [max(each.gap for each in outputs) for outputs in found if outputs]
+        found = (self._approximations(relaxed, order, limit, True) for order in orders)
+        gaps = (max(each.gap for each in outputs) for outputs in found if outputs)
+        return [gap for gap in gaps if gap < limit]
 
     def _approximations(
         self, relaxed: Relaxation, order: Order, limit: float, is_quick: bool
@@ -152,8 +156,6 @@ class LowOrders:
 
 def _sample(region: Region, weight: Floats, random: np.random.Generator) -> Floats:
     """Offsets from the centre, half of them on the boundary where the first layer varies most."""
-    if region.deviation:
-        return region.deviation * random.standard_normal((_SAMPLES, len(region.radii)))
     rays = random.standard_normal((_SAMPLES, len(weight))) @ (weight * region.radii)
     lengths = np.linalg.norm(rays, axis=1, keepdims=True) if region.is_round else abs(rays)
     depths = random.uniform(0, 2, (_SAMPLES, 1)).clip(0, 1)
@@ -180,7 +182,7 @@ def _approximate(
     kept = np.append(form[:free], 0 * form[free:])
     square: Floats = np.zeros((rank, rank))
     gap = float(relaxed.reach((form - kept)[None])[0])
-    if is_searched and form[free:].any():
+    if is_searched and len(relaxed.bends) and form[free:].any():  # with no bend, `gap` is sharp
         terms, products, sides = best_multipliers(relaxed, form, free, order.is_quadratic)
         terms = np.append(terms, 0 * form[free:])
         above = upper_bound(relaxed, form - terms, products, sides[0])

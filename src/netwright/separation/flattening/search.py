@@ -128,7 +128,9 @@ class Search:
             task.known[key] = LowOrders(task.layers, least, task.seed)
         self.low = task.known[key]
         self.spread = self.low.spread
-        found = self.low.within(0.99 * self.tol, task.activation, self.orders, effort < 1)
+        # A quick look is for an offer, and where a constant may do, only one unit is offered.
+        orders = ORDERS[:2] if effort < 1 and self.tol >= self.spread else self.orders
+        found = self.low.within(0.99 * self.tol, task.activation, orders, effort < 1)
         for ridges, name in found:
             self.needed = min(self.needed, len(ridges.phases))
             if len(ridges.phases) <= self.room:
@@ -261,7 +263,8 @@ def _within_reach(attempt: Attempt, failed: Search, missed: float) -> str:
         is_worthy = width == 1 or larger < failed.spread
         return f"{larger:g} can be met, with a width of {width:,}" * is_worthy
 
-    gaps = failed.low.gaps(failed.orders) if failed.low else []
+    low, orders = failed.low, failed.orders
+    gaps = low.gaps(orders[:2]) + low.gaps(orders[2:], failed.spread) if low else []
     for larger in sorted({_two_digits_above(gap * spare) for gap in gaps for spare in (1.02, 1.1)}):
         if missed < larger and (words := offer(larger) or ""):
             met = larger
