@@ -170,6 +170,22 @@ def test_distances_to_polynomials_lie_just_below_those_of_least_squares(text, d)
         assert exact[n] - 0.005 * exact[1] <= distance <= exact[n] + 1e-9
 
 
+@pytest.mark.parametrize(("text", "d"), [("abs(sin(9*z))", 2), ("where(z > 0.1, 1, z)", 6)])
+def test_a_rough_profiles_chebyshev_series_lies_just_above_least_squares(text, d):
+    z, weights = on_the_sphere(d, 2**13)
+    basis = np.polynomial.chebyshev.chebvander(z, 35) * np.sqrt(weights)[:, None]
+    exact = np.sqrt(np.linalg.lstsq(basis, PROFILES[text](z) * np.sqrt(weights))[1][0])
+    found = HardTarget("inner-product", d, profile=text).outer.near_series(36, exact)
+
+    assert exact <= found < 1.15 * exact
+
+
+def test_a_kink_that_polynomials_follow_fails_danielys_condition():
+    found = separate("inner-product", 6, 0.01, profile="abs(z) + z^3", bounds_only=True)
+
+    assert [each.holds for each in found.conditions] == [False, True]
+
+
 def test_danielys_bound_for_a_kink_matches_mpmath():
     d, budget = 7, 0.5
     with mpmath.workdps(20):
@@ -277,6 +293,14 @@ def test_a_bad_target_exits_2_with_the_cause(cli, arguments, cause):
 
     assert (status, out) == (2, "")
     assert cause in error
+
+
+@pytest.mark.long
+def test_a_profile_whose_rounding_passes_the_tolerance_is_out_of_reach():
+    found = separate("inner-product", 3, 0.05, profile="1e13 + sin(5*z)")
+
+    assert found.deep is None
+    assert "rounding in float64" in found.obstacle
 
 
 def test_the_printed_rules_are_kept_to_the_published_targets():

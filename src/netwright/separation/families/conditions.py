@@ -64,6 +64,8 @@ def _daniely(target: HardTarget, tol: float) -> tuple[Condition, ...]:
     with precision():
         least = max(0.0, ball_bounds(distance)[0])
     most, slope = h.near_polynomials(n), h.derivatives[1]
+    if least <= tol < most and not h.sinusoid:
+        most = min(most, h.near_series(n, tol))
     found = f"at least {rounded_down(least)}"
     if least <= tol and math.isfinite(most):
         found = f"{rounded_down(least)} to {rounded_up(most)}" if most > 1e-300 else "0"

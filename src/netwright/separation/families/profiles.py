@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.linalg import solveh_banded
 
 from netwright.arrays import Floats, Ints
@@ -19,7 +20,7 @@ from netwright.formula.expr import Expr, constant, variable
 from netwright.formula.parser import Formula, parse
 from netwright.rigor.interval import Interval
 from netwright.rigor.jet import Jet
-from netwright.rigor.roundoff import UNIT_ROUNDOFF, quiet, round_up
+from netwright.rigor.roundoff import UNIT_ROUNDOFF, dot_error, quiet, round_up
 from netwright.separation.families.laws import Law, inner_product_law
 from netwright.separation.families.waves import Polyline
 
@@ -31,6 +32,7 @@ _FIRST_CELLS = 256
 _NARROWEST = 2.0**-40  # a cell that is no wider is not cut
 _TABLE_SHARE = 0.04  # of the second layer's error, for the interpolant
 _TAYLOR_ORDER = 12
+_SERIES_TERMS, _SERIES_STEP = 256, 2.0**-15
 
 
 def parsed(text: str, d: int, name: str, low: float, high: float) -> Expr:
@@ -106,6 +108,20 @@ class Profile:
         sizes = self.derivatives[: n + 1]
         smooth = min(size * 2.0 ** (1 - k) for k, size in enumerate(sizes) if k)
         return round_up(min(sizes[0], smooth, math.pi * sizes[1] / (2 * n)))
+
+    def near_series(self, n: int, tol: float) -> float:
+        """Another such bound, good to a small part of `tol`: the distance to its Chebyshev series.
+
+        The series is within step²/8 times its second derivative of a polyline, and |Tₖ″| is at most
+        k²(k² − 1)/3. The last term covers the rounding in Clenshaw's recurrence.
+        """
+        fine = self.table.within(_TABLE_SHARE * tol)
+        series = chebyshev.Chebyshev.interpolate(self, 4 * _SERIES_TERMS)
+        terms = np.asarray(series.coef[: min(n, _SERIES_TERMS)], np.float64)
+        t, squares = np.arange(0, 2 + _SERIES_STEP, _SERIES_STEP), np.arange(len(terms)) ** 2.0
+        slips = squares * (squares - 1) / 24 * _SERIES_STEP**2 + dot_error(256 * len(terms) ** 2)
+        line = Polyline(t, chebyshev.chebval(t - 1, terms)[:, None])
+        return round_up(fine.distance(line) + float(abs(terms) @ slips))
 
     @cached_property
     def table(self) -> "Table":
@@ -258,6 +274,11 @@ def fit_profile(profile: Profile, tol: float) -> tuple[Polyline, float]:
         return best, error
     best, order = fine.line, _by_importance(knots, values, masses)
     low, high, error = 1, len(order), fine.distance(best)
+    if not error <= tol:
+        raise UnreachableError(
+            f"the profile reaches {abs(values).max():.2g}, where rounding in float64 may take "
+            f"{error:.2g}; raise the tolerance, or subtract a constant from the profile"
+        )
     while high > max(low + 1, 1.01 * low):
         count = min(max(math.isqrt(low * high), low + 1), high - 1)
         line = _projection(knots, values, masses, np.sort(order[:count]))
