@@ -81,6 +81,37 @@ def test_other_base_functions(pykan):
             kan.from_pykan(shaken(pykan, [3, 1], base_fun=base))
 
 
+def test_whatever_changes_the_forward_pass_is_refused(pykan):
+    import torch
+
+    class Halved(pykan.KANLayer):
+        def forward(self, x):
+            return super().forward(x / 2)
+
+    hooked, patched, swapped, clamped = (shaken(pykan, [3, 1]) for _ in range(4))
+    hooked.act_fun[0].register_forward_pre_hook(lambda _, given: given[0] / 2)
+    patched.forward = torch.sin
+    swapped.act_fun[0] = Halved(3, 1)
+    clamped.fix_symbolic(0, 0, 0, "exp", fit_params_bool=False)
+    clamped.symbolic_fun[0].funs[0][0] = lambda x: x.clamp(max=50).exp()
+    for model, cause in (
+        (shaken(pykan, [3, 1], base_fun=torch.nn.SiLU(inplace=True)), "in place"),
+        (hooked, "model.act_fun.0 has a hook"),
+        (patched, "`forward` of its own"),
+        (swapped, "a Halved does not run"),
+        (clamped, "redefined"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            kan.from_pykan(model)
+
+
+def test_a_grid_that_has_shrunk_to_a_point_has_no_spline(pykan):
+    model = shaken(pykan, [3, 2, 1])
+    model.act_fun[0].grid.data[1] = float(POINTS[0, 1])
+
+    check_copy(model)
+
+
 def test_symbolic_edges(pykan):
     import torch
 

@@ -26,12 +26,17 @@ def _array(tensor: Any) -> Floats:
 def read_model(model: Any) -> tuple[tuple[KANLayer, ...], tuple[int, ...]]:
     """The layers of a model as its `forward` uses them, and the columns that it reads."""
     model = getattr(model, "_orig_mod", model)  # behind torch.compile
-    forward = getattr(type(model), "forward", None)
-    if getattr(forward, "__module__", "") != "kan.MultKAN":
+    if _source_of_forward(model) != "kan.MultKAN":
         raise InputError(
             f"a {type(model).__name__} is not a KAN that runs pykan's own `forward`; give a "
             "kan.KAN of pykan 0.2, a netwright.kan.KAN, or the file of one"
         )
+    for name, module in model.named_modules(prefix="model"):
+        if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+            raise InputError(
+                f"{name} has a hook or a `forward` of its own, which may change its values; "
+                "remove that first"
+            )
     layers = []
     for k in range(model.depth):
         try:
@@ -41,8 +46,17 @@ def read_model(model: Any) -> tuple[tuple[KANLayer, ...], tuple[int, ...]]:
     return tuple(layers), tuple(model.input_id.long().tolist())
 
 
+def _source_of_forward(module: Any) -> str:
+    return getattr(getattr(type(module), "forward", None), "__module__", "")
+
+
 def _read_layer(model: Any, k: int) -> KANLayer:
     splines, count = model.act_fun[k], model.width[k + 1][1]
+    for part, own in ((splines, "KANLayer"), (model.symbolic_fun[k], "Symbolic_KANLayer")):
+        if _source_of_forward(part) != f"kan.{own}":
+            raise InputError(
+                f"a {type(part).__name__} does not run pykan's own `forward`; use its {own}"
+            )
     return KANLayer(
         knots=_array(splines.grid),
         coefficients=_array(splines.coef),
@@ -61,6 +75,11 @@ def _read_layer(model: Any, k: int) -> KANLayer:
 
 def _base_name(function: Any) -> str:
     torch = import_module("torch")
+    if getattr(function, "inplace", False):
+        raise InputError(
+            "the base function works in place, so pykan's splines read its values instead of the "
+            "layer's inputs; train with inplace=False"
+        )
     for name, row in BASES.items():
         is_module = row.module and type(function) is getattr(torch.nn, row.module)
         if is_module and getattr(function, "approximate", "none") == "none":
@@ -87,7 +106,9 @@ def _symbolic_edges(layer: Any) -> Iterator[SymbolicEdge]:
 
 @quiet
 def _agrees(function: Any, name: str) -> bool:
-    """pykan's `add_symbolic` can give any name a new meaning."""
+    """pykan's `add_symbolic` can give any name a new meaning, which may differ only far out."""
+    if getattr(function, "__module__", "") not in ("kan.utils", "kan.Symbolic_KANLayer"):
+        return False
     theirs = _array(function(import_module("torch").tensor(_PROBES)))
     return np.allclose(theirs, SYMBOLIC[name].sample(_PROBES), 1e-12, 0, equal_nan=True)
 
