@@ -78,10 +78,28 @@ def test_other_coefficients_lose_the_certificate(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "change",
+    [
+        {"error_bounds": [1e-12]},
+        {"domain": [["x", [-9, 9]], ["y", [-1, 1]]]},
+        {"formulas": ["f = x*y"]},
+    ],
+)
+def test_an_edited_claim_is_dropped(tmp_path, caplog, change):
+    record = json.loads(SAMPLE.read_text())
+    record["certificate"] |= change
+    (tmp_path / "f.kan").write_text(json.dumps(record))
+
+    assert kan.load(tmp_path / "f.kan").certificate is None
+    assert "changed afterwards" in caplog.text
+
+
+@pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda r: r.update(version=2), "upgrade"),
         (lambda r: r.pop("layers"), "damaged"),
+        (lambda r: r.update(outputs=["0 # f"]), "different names"),
         (lambda r: r.update(layers=[3]), "damaged"),
         (lambda r: r["layers"].append(r["layers"][0]), "not the nodes"),
         (lambda r: r["layers"][0].update(mask=[[1]]), "mask must have the shape"),
@@ -116,6 +134,28 @@ def test_a_network_follows_an_edge_past_its_grid():
 
     assert abs(network(x) - model(x)).max() <= network.certificate.error_bound <= 1e-2
     assert network.certificate.proof
+
+
+@pytest.mark.long
+def test_a_network_keeps_a_kans_conditions_and_its_limits():
+    model = kan.compile("sin(a)/a + b", {"a": (-1, 1), "b": (-1, 1)}, 1e-4, where="a >= b")
+    smaller = {"a": (0, 1), "b": (0, 1)}
+
+    network = kan.to_network(model, smaller, 1e-2)
+    narrower = kan.to_network(model, tol=1e-2, where="a + b <= 1")
+
+    assert network.certificate.where == ("a >= b",)
+    assert narrower.certificate.where == ("a >= b", "a + b <= 1")
+    assert network([[0.0, 0.0]]) == pytest.approx(1, abs=1e-2 + 1e-4)
+    with pytest.raises(InputError, match="keep those names"):
+        kan.to_network(model, {"u": (0, 1), "v": (0, 1)}, 1e-2)
+
+
+def test_an_output_may_have_the_name_of_a_hidden_node():
+    model, x = kan.KAN(plain().layers * 2, outputs=["h1_0"]), POINTS[:, :1]
+    root = Formula.parse(kan.formulas(model, ["x"])[0], {"x": (-1, 1)}).root
+
+    assert sample(root, {variable("x"): x}) == pytest.approx(model(x), abs=1e-13)
 
 
 @pytest.mark.long

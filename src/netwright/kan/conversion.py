@@ -14,6 +14,7 @@ from netwright.compiler.request import Objective, silent
 from netwright.errors import InputError
 from netwright.formula.box import make_box
 from netwright.formula.parser import MAX_CHARACTERS, NAME
+from netwright.formula.sources import condition_texts
 from netwright.kan.functions import BASES, SYMBOLIC
 from netwright.kan.layer import KANLayer
 from netwright.kan.model import KAN, from_pykan, load
@@ -44,8 +45,10 @@ def to_network(
         A live pykan model, a `KAN`, or the name of a `KAN`'s file.
     domain
         A name and a range (lo, hi) for each column of the model's input, in order, pruned ones
-        included. A compiled KAN has its own, with its conditions, which are the default.
-    tol, where, dtype, depth, width, minimize, progress
+        included. A compiled KAN has its own, which is the default.
+    where
+        Conditions on the inputs. Those of a compiled KAN apply too.
+    tol, dtype, depth, width, minimize, progress
         As for `netwright.compile`.
 
     Raises
@@ -62,10 +65,15 @@ def to_network(
         if kan.certificate is None:
             raise InputError("the model has no box of its own; give each input a range in `domain`")
         domain = kan.certificate.domain
-        where = kan.certificate.where if where is None else where
     box = make_box(domain)
+    written = formulas(kan, list(box))
+    if kan.certificate and kan.certificate.where:
+        if list(box) != list(kan.certificate.domain):
+            names = ", ".join(kan.certificate.domain)
+            raise InputError(f"the KAN's conditions are on the inputs {names}; keep those names")
+        where = list(dict.fromkeys([*kan.certificate.where, *condition_texts(where, list(box))]))
     options: dict[str, Any] = {"dtype": dtype, "depth": depth, "width": width, "minimize": minimize}
-    return compile(formulas(kan, list(box)), box, tol, where=where, progress=progress, **options)
+    return compile(written, box, tol, where=where, progress=progress, **options)
 
 
 def as_kan(model: Any) -> KAN:
@@ -88,8 +96,8 @@ def formulas(model: Any, inputs: Sequence[str]) -> list[str]:
         )
     if kan.certificate:
         check_places(names, list(kan.certificate.domain), "the input", "keep the model's order")
-    prefix = "h"
-    while any(name.startswith(prefix) and name[len(prefix) :][:1].isdigit() for name in names):
+    prefix, taken = "h", names + kan.outputs
+    while any(name.startswith(prefix) and name[len(prefix) :][:1].isdigit() for name in taken):
         prefix += "h"
     values = [[names[column] for column in kan.columns]]
     values += [[f"{prefix}{k}_{j}" for j in range(n)] for k, n in enumerate(kan.width[1:-1], 1)]

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import logging
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -16,6 +17,7 @@ from netwright.arguments import whole_number
 from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
+from netwright.formula.parser import NAME
 from netwright.kan.layer import KANLayer
 from netwright.kan.pykan import build_model, read_model
 from netwright.network.certificate import Certificate, texts
@@ -63,11 +65,12 @@ class KAN:
         columns = tuple(self.columns) or range(layers[0].inputs)
         store("columns", tuple(whole_number(each, "a column", 0, 2**31) for each in columns))
         store("outputs", texts(self.outputs, "outputs"))
+        if not all(map(NAME.fullmatch, self.outputs)) or len({*self.outputs}) < len(self.outputs):
+            raise InputError("the outputs need different names, of letters, digits and _")
         if len(self.columns) != self.width[0] or len(self.outputs) not in (0, self.width[-1]):
             raise InputError("the columns or the names of the outputs do not match the layers")
-        store(
-            "certificate", claim := self.certificate and self.certificate.bound_to(self._digest())
-        )
+        claim = self.certificate and self.certificate.bound_to(_digest(self._parameters()))
+        store("certificate", claim)
         if claim and (len(claim.domain), len(claim.formulas)) != (self.width[0], self.width[-1]):
             raise InputError("the certificate is for other numbers of inputs and outputs")
 
@@ -125,17 +128,21 @@ class KAN:
         ]
         return {"columns": self.columns, "layers": layers}
 
-    def _digest(self) -> str:
-        return hashlib.sha256(json.dumps(self._parameters()).encode()).hexdigest()
+    def _stored(self, claim: Certificate) -> dict[str, Any]:
+        """A claim as a file holds it, with a digest that ties each of its parts to this KAN."""
+        facts = {name: getattr(claim, name) for name in _CLAIM}
+        facts["domain"] = list(claim.domain.items())
+        return facts | {"digest": _digest([facts, self.outputs, self._parameters()])}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, completely or not at all. The same KAN gives the same bytes."""
         record: dict[str, Any] = {"format": FORMAT, "version": VERSION, "outputs": self.outputs}
-        record["certificate"] = None
-        if claim := self.certificate:
-            facts = {name: getattr(claim, name) for name in (*_CLAIM, "digest")}
-            record["certificate"] = facts | {"domain": list(claim.domain.items())}
+        record["certificate"] = self.certificate and self._stored(self.certificate)
         write_atomically(path, [json.dumps(record | self._parameters()).encode(), b"\n"])
+
+
+def _digest(record: object) -> str:
+    return hashlib.sha256(json.dumps(record).encode()).hexdigest()
 
 
 def _plain(value: Any) -> Any:
@@ -154,7 +161,7 @@ def from_pykan(model: Any) -> KAN:
 
 
 def load(path: str | os.PathLike[str]) -> KAN:
-    """Read a file that `KAN.save` wrote. Its certificate is dropped if the layers have changed.
+    """Read a file that `KAN.save` wrote. Its certificate is dropped if anything has changed.
 
     Raises
     ------
@@ -195,10 +202,15 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _from_record(record: dict[str, Any]) -> KAN:
-    layers = [KANLayer(**layer) for layer in record["layers"]]
-    certificate = None
-    if (claim := record["certificate"]) is not None:
-        facts: dict[str, Any] = {name: claim[name] for name in _CLAIM}
-        facts["domain"] = dict(claim["domain"])
-        certificate = Certificate(**facts).bound_to(str(claim["digest"]))
-    return KAN(tuple(layers), record["columns"], record["outputs"], certificate)
+    layers = tuple(KANLayer(**layer) for layer in record["layers"])
+    kan = KAN(layers, record["columns"], record["outputs"])
+    if (stored := record["certificate"]) is None:
+        return kan
+    facts: dict[str, Any] = {name: stored[name] for name in _CLAIM}
+    facts["domain"] = dict(stored["domain"])
+    if kan._stored(claim := Certificate(**facts))["digest"] == stored["digest"]:
+        return replace(kan, certificate=claim)
+    logging.getLogger("netwright").warning(
+        "the file's certificate is ignored: it or the KAN was changed afterwards"
+    )
+    return kan
