@@ -150,6 +150,14 @@ def test_functions_and_sympy_are_read_and_a_degree_is_kept():
             UnreachableError,
             "root of an equation",
         ),
+        pytest.param(
+            "exp(3*(x + y + sign(x*y)/1e6))",
+            SQUARE,
+            {"tol": 1e-2},
+            UnreachableError,
+            "jumps",
+            marks=long,
+        ),
         pytest.param("sin(1e7*x)", UNIT, {}, UnreachableError, "10,000 intervals", marks=long),
     ],
 )

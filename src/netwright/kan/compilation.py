@@ -283,6 +283,8 @@ class _Builder:
                 "a KAN's values must stay below about 1e140; rescale the formula"
             )
         cause = "rounding leaves no room for the tolerance"
+        if any(node.op == "step" for node in walk(request.roots)):
+            cause = f"the formula jumps, and that or {cause}"
         if self._is_too_fine:
             cause = f"an edge needs more than {MAX_INTERVALS:,} intervals, or {cause}"
         failed, met = max(request.tol, 10 * EPSILON * request.largest), math.inf

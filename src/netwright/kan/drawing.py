@@ -30,14 +30,16 @@ def _graphs(layer: KANLayer) -> list[tuple[int, int, Floats]]:
 def draw(layers: Sequence[KANLayer], inputs: Sequence[str], outputs: Sequence[str]) -> Figure:
     graphs = [_graphs(layer) for layer in layers]
     most = max(*map(len, graphs), *(max(layer.inputs, layer.nodes) for layer in layers))
-    width, height = min(max(1.2 * _PANEL * most, 3.0), _WIDEST), _LAYER_HEIGHT * len(layers)
+    width = min(max(1.2 * _PANEL * most, 3.0), _WIDEST)
+    rise = max(_LAYER_HEIGHT, width / 5)  # so that the links of a wide layer can be told apart
+    height = rise * len(layers)
     figure = Figure(figsize=(width, height + 1))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(-0.5, height + 0.5))
     axes.set_axis_off()
 
     def row(count: int, level: float) -> Floats:
         across = (np.arange(count) + 0.5) * width / max(count, 1)
-        return np.column_stack([across, np.full(count, level * _LAYER_HEIGHT)])
+        return np.column_stack([across, np.full(count, level * rise)])
 
     axes.plot(*row(layers[0].inputs, 0).T, "ko")
     for k, (layer, edges) in enumerate(zip(layers, graphs, strict=True)):
