@@ -95,6 +95,7 @@ def ask(*formulas, tol=1e-3, x=(-1.0, 2.0), y=None, z=None, **options):
 SIGNED, POSITIVE, SLIGHTLY = (-1.0, 1.0), (1.0, 3.0), Fraction(1001, 1000)
 PRODUCT = ask("x*y", tol=1e-6, x=SIGNED, y=SIGNED)
 QUOTIENT = ask("x*y/z", x=POSITIVE, y=(2.0, 3.0), z=(1.0, 2.0))
+RATIO = ask("x^2/(x + y)", tol=1e-4, x=(0.1, 3.0), y=(0.1, 3.0))
 SPLINE = ask("exp(x)", tol=1e-5)
 LENGTH = ask("hypot(2*x, y)", tol=1e-4, y=SIGNED)
 ROOT = ask("sqrt(x)", tol=1e-5, x=(0.0, 1.0))
@@ -171,6 +172,12 @@ def narrowed(lo, hi):
 
 def with_ranges_narrowed(record, gadget, witness, signals, *_):
     return record | {"ranges": [[*narrowed(each.lo, each.hi), 0] for each in signals]}
+
+
+def with_ratios_narrowed(record, *_):
+    if "ratios" not in record:
+        return record
+    return record | {"ratios": [narrowed(*ratio) for ratio in record["ratios"]]}
 
 
 def last_layer(change):
@@ -286,6 +293,10 @@ FAULTS = {
             LENGTH,
             after("compiler.gadgets.roots.legs_of", lambda legs, *_: [*map(scaled, legs)]),
         ),
+        "a homogeneous function is 0.1% too large along its rays": Fault(
+            ask("(x^3 + y^3)^(1/3)", tol=1e-4, x=(0.0, 1.0), y=(0.0, 1.0)),
+            after("compiler.gadgets.homogeneous.substitute", lambda curve, *_: scaled(curve)),
+        ),
         "-x^2 is read as (-x)^2": Fault(ask("-x^2"), misread("-x", "(-x)")),
         "pi is read as 3.1416": Fault(ask("sin(pi*x)", tol=1e-6), misread("pi", "3.1416")),
     },
@@ -342,6 +353,14 @@ FAULTS = {
         "a square has one level too few": Fault(
             ask("x^2/y", tol=1e-5, y=POSITIVE),
             designed("squares.Square", "radices", lambda radices: [radices[0][1:]]),
+            TRUSTING,
+        ),
+        "flat levels are counted, and not built": Fault(
+            PRODUCT, designed("squares.Product", "flats", lambda flats: 0), TRUSTING
+        ),
+        "a stated ratio is too narrow": Fault(
+            RATIO,
+            after("compiler.gadgets.squares.Square.design", with_ratios_narrowed),
             TRUSTING,
         ),
         "a product has the wrong alpha": Fault(

@@ -12,10 +12,12 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 import onnx
-from _hunt import QUICK, Broken, hunt
+from _hunt import QUICK, Broken, Reference, hunt
 from _requests import Request, ridges_only_on_request
 from _trials import ACCEPTED, BROKEN, CRASHED, REJECTED, OutOfTime, Trial, place_of, time_limit
 from _values import FLOATS, changed
@@ -26,14 +28,15 @@ from netwright.checker.claim import check_claim
 from netwright.checker.files import read
 from netwright.checker.formulas import Graph
 from netwright.checker.identities import Facts
-from netwright.checker.intervals import Interval
+from netwright.checker.intervals import Interval, exact
 from netwright.checker.steps import Steps
 from netwright.circuit.assembly import assemble
 
 BAD_FILE = "bad file"
+QUADRATIC = {"square": 1, "product": 2}  # the arguments of each rule that are not a divisor
 MOST_SECONDS = 120  # of CPU for one file; the checker's own limit on work comes to about half
 
-X, UNIT, POSITIVE = {"x": (-1.0, 2.0)}, (0.0, 1.0), (1.0, 3.0)
+X, UNIT, POSITIVE, WIDE = {"x": (-1.0, 2.0)}, (0.0, 1.0), (1.0, 3.0), (0.1, 3.0)
 XY = X | {"y": (-1.0, 1.0)}
 SPECIMENS = (
     Request(("max(x, y) - abs(x/3 - y)*pi",), XY, 1e-9),
@@ -84,7 +87,31 @@ SPECIMENS = (
         2e-5,
     ),
     Request(("exp(x + y)",), {"x": (0.0, 9.0), "y": (0.0, 8.0)}, None, rtol=5e-2),
+    Request(("(x + y)^2/(z - x - y)",), {"x": WIDE, "y": WIDE, "z": (-0.2, -0.1)}, 1e-3, "float32"),
+    Request(("(x + y)*sin(x + y/9)",), XY, 1e-3),
+    Request(("y*bspline(1, -1, 0, 0.3, 1, 3, 2, -1, 1, x)",), XY, 1e-2),
+    Request(("bspline(2, -1, 0, 0.3, 1, 3, 2, -1, x)",), X, 1e-3),
+    Request(("bspline(3, -2, -1, 0, 0.3, 1, 1.5, 2, -1, x)",), X, 1e-2, depth=1),
 )
+
+
+def bspline(degree, *numbers):
+    """By Cox and de Boor's recursion, on an array or on one of mpmath's numbers."""
+    *numbers, x = numbers
+    count = (len(numbers) - int(degree) - 1) // 2
+    t, coefficients = numbers[:-count], numbers[-count:]
+    rows = [1 * (a <= x) * (x < b) for a, b in pairwise(t)]
+    for k in range(1, int(degree) + 1):
+        rows = [
+            a * (x - t[i]) / (t[i + k] - t[i]) + b * (t[i + k + 1] - x) / (t[i + k + 1] - t[i + 1])
+            for i, (a, b) in enumerate(pairwise(rows))
+        ]
+    return sum(c * row for c, row in zip(coefficients, rows, strict=True))
+
+
+class WithSplines(Reference):
+    def _last(self, names, rows):
+        return super()._last(names | {"bspline": bspline}, rows)
 
 
 def specimens(path):
@@ -304,6 +331,27 @@ class Mutant:
             return self.move_within(step[key])
         step[key] = "." if step[key] is None else self.moved(step[key])
 
+    def flats(self):
+        step = self.pick(*(step for step in self.proof["steps"] if any(step.get("radices", ()))))
+        step["flats"] = self.pick(0, 1, 2, 3, 64)
+        step["radices"] = [
+            levels + [self.pick(2, 3)] * self.pick(0, 2) for levels in step["radices"]
+        ]
+
+    def stated_ratios(self):
+        """A square or a product states ratios near those that are proved, usually just outside."""
+        facts, steps = self.facts(), self.proof["steps"]
+        graph, step = facts.graph, self.pick(*(s for s in steps if s["rule"] in QUADRATIC))
+        nodes = [*graph.variables, *(facts.node(each["node"]) for each in steps)]
+        args, count = [nodes[k] for k in step["args"]], QUADRATIC[step["rule"]]
+        divisors = [(graph.call("abs", d), -1) for d in args[count:]]
+        step["ratios"] = []
+        for sign in (1, -1)[:count]:
+            z = graph.add(zip(args, (1, sign * exact(step.get("alpha", 1)))[:count], strict=False))
+            span = facts.of(graph.multiply([(z, 1), *divisors]))
+            below, above = (abs(self.step()) * self.pick(*[1] * 9, -1) for _ in range(2))
+            step["ratios"].append([float(span.lo) - below, float(span.hi) + above])
+
     def proof_item(self):
         """An item of a list is deleted, repeated, or swapped with another."""
         items = self.pick(*self.proof.values())
@@ -336,14 +384,17 @@ class Mutant:
 
     # The repairs.
 
-    def rebuild(self):
-        """Lay out the circuit of the proof's steps, as the compiler does."""
+    def facts(self):
         proof, box = self.proof, np.array([row[1:] for row in self.claim["domain"]], float)
         facts = Facts(Graph(len(box)), Interval(*box.T), proof)
         for row in range(len(proof["nodes"])):
             facts.define(facts.node(row), is_given=True)
         facts.replay(proof["equations"])
-        steps = Steps(facts, self.layers[0][0].dtype)
+        return facts
+
+    def rebuild(self):
+        """Lay out the circuit of the proof's steps, as the compiler does."""
+        proof, steps = self.proof, Steps(self.facts(), self.layers[0][0].dtype)
         for record in proof["steps"]:
             steps.add(record)
         forms = [steps.steps[number].lemma.part.form for number in proof["outputs"]]
@@ -389,12 +440,15 @@ CHANGES = {
     Mutant.damaged_claim: 3,
     Mutant.proof_value: 10,
     Mutant.gadget: 18,
+    Mutant.flats: 4,
+    Mutant.stated_ratios: 12,
     Mutant.proof_item: 6,
     Mutant.damaged_proof: 10,
     Mutant.formula_and_proof: 5,
 }
 OF_BOUNDS = {Mutant.bound, Mutant.side, Mutant.unit_bound}  # a repair would undo these
 OF_CIRCUIT = {Mutant.gadget, Mutant.box, Mutant.dtype, Mutant.formula_and_proof}
+OF_CIRCUIT |= {Mutant.flats, Mutant.stated_ratios}
 
 
 @np.errstate(all="ignore")
@@ -438,7 +492,8 @@ def trial_of(seed, files, path):
             path.write_bytes(result[0])
             made = result[1]
             check(path)
-        trial = Trial(ACCEPTED, share=hunt(path, QUICK))
+        with patch("_hunt.Reference", WithSplines):
+            trial = Trial(ACCEPTED, share=hunt(path, QUICK))
     except Rejected as failure:
         trial = Trial(REJECTED, str(failure))
     except BadFile as failure:

@@ -43,6 +43,17 @@ def test_the_specimens_use_every_rule(files):
     }
 
 
+def test_the_specimens_have_flat_levels_stated_ratios_and_splines(files):
+    proofs = [Mutant(data, None).proof for data in files]
+    used = [step for proof in proofs for step in proof.get("steps", ())]
+    folded = [step for step in used if step.get("flats") and any(r[2:] for r in step["radices"])]
+    rows = [row for proof in proofs for row in proof["nodes"]]
+
+    assert {step["rule"] for step in folded} >= {"square", "product", "spline"}
+    assert {step["rule"] for step in used if "ratios" in step} == {"square", "product"}
+    assert {numbers[0] for op, _, numbers in rows if op == "bspline"} == {"1", "2", "3"}
+
+
 def test_a_specimen_that_is_put_together_again_is_accepted(files, tmp_path):
     for data in files:
         mutant = Mutant(data, random.Random(0))
@@ -59,6 +70,8 @@ def test_no_mutation_that_is_accepted_breaks_its_claim(files, tmp_path):
     assert {seed: trial for seed, trial in trials.items() if trial.outcome not in expected} == {}
     assert min(outcomes[outcome] for outcome in expected) >= 10
     assert sum(trial.share > 0.9 for trial in trials.values()) >= 10
+    accepted = [trial.rules for trial in trials.values() if trial.outcome == ACCEPTED]
+    assert set().union(*accepted) >= {"flats", "stated_ratios"}
 
 
 def test_a_checker_that_accepts_everything_is_found_out(files, tmp_path, monkeypatch):
