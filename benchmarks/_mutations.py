@@ -12,12 +12,10 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from itertools import pairwise
-from unittest.mock import patch
 
 import numpy as np
 import onnx
-from _hunt import QUICK, Broken, Reference, hunt
+from _hunt import QUICK, Broken, hunt
 from _requests import Request, ridges_only_on_request
 from _trials import ACCEPTED, BROKEN, CRASHED, REJECTED, OutOfTime, Trial, place_of, time_limit
 from _values import FLOATS, changed
@@ -93,25 +91,6 @@ SPECIMENS = (
     Request(("bspline(2, -1, 0, 0.3, 1, 3, 2, -1, x)",), X, 1e-3),
     Request(("bspline(3, -2, -1, 0, 0.3, 1, 1.5, 2, -1, x)",), X, 1e-2, depth=1),
 )
-
-
-def bspline(degree, *numbers):
-    """By Cox and de Boor's recursion, on an array or on one of mpmath's numbers."""
-    *numbers, x = numbers
-    count = (len(numbers) - int(degree) - 1) // 2
-    t, coefficients = numbers[:-count], numbers[-count:]
-    rows = [1 * (a <= x) * (x < b) for a, b in pairwise(t)]
-    for k in range(1, int(degree) + 1):
-        rows = [
-            a * (x - t[i]) / (t[i + k] - t[i]) + b * (t[i + k + 1] - x) / (t[i + k + 1] - t[i + 1])
-            for i, (a, b) in enumerate(pairwise(rows))
-        ]
-    return sum(c * row for c, row in zip(coefficients, rows, strict=True))
-
-
-class WithSplines(Reference):
-    def _last(self, names, rows):
-        return super()._last(names | {"bspline": bspline}, rows)
 
 
 def specimens(path):
@@ -492,8 +471,7 @@ def trial_of(seed, files, path):
             path.write_bytes(result[0])
             made = result[1]
             check(path)
-        with patch("_hunt.Reference", WithSplines):
-            trial = Trial(ACCEPTED, share=hunt(path, QUICK))
+        trial = Trial(ACCEPTED, share=hunt(path, QUICK))
     except Rejected as failure:
         trial = Trial(REJECTED, str(failure))
     except BadFile as failure:

@@ -5,6 +5,7 @@ import operator
 import re
 from fractions import Fraction
 from functools import partial, reduce
+from itertools import pairwise
 
 import mpmath
 import numpy as np
@@ -58,6 +59,20 @@ def _names(library, special, maximum, minimum):
     }
 
 
+def _bspline(degree, *numbers):
+    """By Cox and de Boor's recursion, on an array or on one of mpmath's numbers."""
+    *numbers, x = numbers
+    count = (len(numbers) - int(degree) - 1) // 2
+    t, coefficients = numbers[:-count], numbers[-count:]
+    rows = [1 * (a <= x) * (x < b) for a, b in pairwise(t)]
+    for k in range(1, int(degree) + 1):
+        rows = [
+            a * (x - t[i]) / (t[i + k] - t[i]) + b * (t[i + k + 1] - x) / (t[i + k + 1] - t[i + 1])
+            for i, (a, b) in enumerate(pairwise(rows))
+        ]
+    return sum(c * row for c, row in zip(coefficients, rows, strict=True))
+
+
 def _special_names(library, maximum, minimum, **names):
     return names | {
         "clip": lambda x, lo, hi: minimum(maximum(x, lo), hi),
@@ -95,6 +110,7 @@ _ROUGH = _names(np, scipy.special, np.maximum, np.minimum) | _special_names(
 )
 FUNCTION_NAMES = sorted(_PRECISE.keys() - _SPECIAL.keys() - {"pi", "e"})
 SPECIAL_NAMES = sorted(_SPECIAL)
+_PRECISE["bspline"] = _ROUGH["bspline"] = _bspline  # which random formulas do not draw
 
 
 class Undefined(ArithmeticError):

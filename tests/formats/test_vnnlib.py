@@ -139,6 +139,10 @@ def test_the_cases_are_the_set_that_the_text_describes(read, seed):
         (SECOND + "(assert (> Y[-1] 0))", "malformed"),
         (SECOND + "(assert (<= 0 A[0,0] 1))", r"line 3: A\[0,1\] is unbounded"),
         (SECOND.replace("B real", "B float32") + "(assert (> B Y[0]))", "mixes the types"),
+        (
+            SECOND.replace("B real", "B float32") + "(assert (let ((c 0.1)) (> B c)))",
+            "'c' has no element type",
+        ),
         (SECOND + "(declare-const X_0 Real)", "out of place"),
         (BOXED + "(assert (let ((a 1) (a 2)) (> Y_0 a)))", "different names"),
         (BOXED + "(assert (let (a) true))", "a let must read"),

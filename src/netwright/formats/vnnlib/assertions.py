@@ -82,6 +82,10 @@ class Assertions:
         """A term or a condition. Numbers are of the element type `kind`, if that is known."""
         if node.word in self._bound:
             value = self._bound[node.word]
+            if isinstance(value, dict) and not self._variables.has_one_type:
+                raise node.error(
+                    f"{node.shown} has no element type, as the tensors' differ; write its term out"
+                )
             self._copy(node, len(value))
             return value
         if node.head == "let":

@@ -57,6 +57,7 @@ class Constants:
 
     tensors: tuple[Tensor, ...] = ()
     remedy = "add (declare-const NAME Real) before it"
+    has_one_type = True
 
     def __init__(self) -> None:
         self._lines: dict[str, int] = {}
@@ -146,9 +147,13 @@ class Tensors:
             place = place * length + index
         return f"{tensor.letter}_{tensor.start + place}"
 
+    @property
+    def has_one_type(self) -> bool:
+        return len(self._types) == 1
+
     def type_of(self, node: Node) -> str:
         """The element type of an expression, which its numbers share."""
-        if len(self._types) == 1:
+        if self.has_one_type:
             return next(iter(self._types))
         types, pending = set(), [node]
         while pending:
