@@ -82,7 +82,7 @@ ENDS = {
 # consumer that forgot the conditions would otherwise pass, by finding the formula undefined.
 CAUSES = {
     "which is not linear": has_curved_condition,
-    "piecewise.linear": lambda stage: not is_polyline(stage),
+    "piecewise.linear|smooth or step units": lambda stage: not has_kinks_only(stage),
     "one input": lambda stage: len(stage.box) > 1,
     "no proof|no certificate|no claim": lambda stage: not has_proof(stage),
     "whole numbers .* holds none": lambda stage: any(
