@@ -85,6 +85,18 @@ def test_pyomo_chains_networks_and_takes_a_trained_ones_box_from_the_bounds(prod
     assert maximised(model, second.output) == pytest.approx(0.2397, abs=2e-3)
 
 
+def test_an_input_can_be_fixed_where_the_output_is_greatest():
+    """The output was then so near its bound that HiGHS's presolve called the model infeasible."""
+    text = "sign(x - 0.75)*(abs(x - 0.75)^1.5*x + 8.8e-05)"
+    network = netwright.compile(text, {"x": (0.25, 0.75), "y": (0, 1), "z": (-1, 1)}, 0.0021)
+    model = pyo.ConcreteModel()
+    model.v = pyo.Var([0, 1, 2], bounds=lambda _, k: (0.75, 0.75) if k == 0 else (0, 1))
+
+    block = add_to_pyomo(model, network, model.v)
+
+    assert maximised(model, block.output) == pytest.approx(network([[0.75, 0, 0]]).item(), abs=1e-6)
+
+
 def test_pyomo_mistakes_leave_the_model_alone(product):
     model = pyo.ConcreteModel()
     model.v = pyo.Var([0, 1])

@@ -113,7 +113,9 @@ def assemble(
     loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)
     lost = Interval(loss) / Interval(factors) + Interval(form.moved_by(moved))
     loss = (lost + folding_error(network, limits)).hi
-    public = _resolvable(Interval.concatenate([limits, reach]))
+    # HiGHS's presolve moves an output that is within its tolerance of a bound onto that bound,
+    # and then finds the output's row missed. So no value of an output may come that near.
+    public = _resolvable(Interval.concatenate([limits, reach.widen(10 * TOLERANCE)]))
     huge = np.append(np.zeros(inputs, bool), spans > HUGE)  # its level holds such an output
     public = Interval.where(huge, ENTIRE, public)
     program = with_zero(builder.finish(np.column_stack([public.lo, public.hi])), inputs + large)
