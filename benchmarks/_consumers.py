@@ -273,7 +273,8 @@ def search_certificate(stage, chance):
     result = verify.check_certificate(stage.model, method="search", timeout=SEARCH_SECONDS)
     demand(result.verdict != "refuted", f"it refuted the certificate at {result.witness}")
     errors, rounding = _exact_errors(stage)
-    return _verdict(result, (errors - stage.inherited).max(initial=0) - rounding)
+    outputs = slice(None) if result.output is None else result.output  # that its figures are for
+    return _verdict(result, (errors - stage.inherited)[:, outputs].max(initial=0) - rounding)
 
 
 def search_formula(stage, chance):

@@ -284,14 +284,14 @@ def main() -> None:
                 spent = sum(os.times()[:4])
                 print(f"{len(done):,} chains in {spent:.0f} s of CPU: {totals}", flush=True)
     summarise(done)
-    used = statistics.median([chain.share for chain in done if chain.share] or [0])
-    conclude(
-        {
-            f"wrong results: {outcomes[BROKEN]} in {len(done):,} chains": not outcomes[BROKEN],
-            f"crashes: {outcomes[CRASHED]}": not outcomes[CRASHED],
-            f"median share of a bound that an end reaches: {used:.2f} (over 0.5)": used > 0.5,
-        }
-    )
+    targets = {
+        f"wrong results: {outcomes[BROKEN]} in {len(done):,} chains": not outcomes[BROKEN],
+        f"crashes: {outcomes[CRASHED]}": not outcomes[CRASHED],
+    }
+    if len(done) >= TOTALS_EVERY:  # a few chains need not come near their bounds
+        used = statistics.median([chain.share for chain in done if chain.share] or [0])
+        targets[f"median share of a bound that an end reaches: {used:.2f} (over 0.5)"] = used > 0.5
+    conclude(targets)
 
 
 if __name__ == "__main__":
