@@ -10,7 +10,7 @@ import pytest
 
 from netwright import kan
 from netwright.errors import InputError, UnreachableError
-from netwright.kan.superposition import InnerFunction
+from netwright.kan.kolmogorov import InnerFunction
 
 
 def smooth(x):
