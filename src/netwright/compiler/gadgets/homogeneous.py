@@ -76,8 +76,8 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     is_rational = all(p.denominator == 1 for p in base.numbers)
     if node is base and base.op == "mul" and is_rational and all(a.op == "var" for a in base.args):
         return  # squares and products are cheaper
-    if node is base and base.op == "add":
-        return
+    if base.op == "add" and (node is base or not any(arg.args for arg in base.args)):
+        return  # a sum of inputs is free already
     paired = _paired(base, algebra)
     degree = [Fraction(0), *(degree for _, _, degree in _cuts(paired, algebra))][-1]
     if degree in (0, 2) and base.op == "add" and roots.legs(base, algebra):
