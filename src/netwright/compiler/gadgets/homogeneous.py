@@ -76,10 +76,12 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     is_rational = all(p.denominator == 1 for p in base.numbers)
     if node is base and base.op == "mul" and is_rational and all(a.op == "var" for a in base.args):
         return  # squares and products are cheaper
-    if base.op == "add" and (node is base or not any(arg.args for arg in base.args)):
-        return  # a sum of inputs is free already
+    if base.op == "add" and node is base:
+        return
     paired = _paired(base, algebra)
-    degree = [Fraction(0), *(degree for _, _, degree in _cuts(paired, algebra))][-1]
+    *quantities, degree = [(Fraction(0),), *_cuts(paired, algebra)][-1]
+    if paired.op == "add" and set(paired.args) == set(quantities):
+        return  # a sum of the two quantities is free already
     if degree in (0, 2) and base.op == "add" and roots.legs(base, algebra):
         if algebra.chain(node)[-2].numbers != (Fraction(1, 2),):  # which is a length already
             yield _alias(node, base, _as_power(base, Fraction(2)), algebra)
