@@ -17,6 +17,7 @@ import numpy as np
 import scipy  # it loads a subpackage, which is slow, only on first use
 
 from netwright.arrays import Bools, Floats, Ints
+from netwright.numerics.least_squares import forward_selection, homogeneous, plane_fit
 
 _MOST = 500  # hinges that seem to be needed, at an error that falls with their number squared
 _ROUNDS, _MOVING = 8, 4
@@ -39,12 +40,8 @@ class HingeSum:
     miss: float = math.inf
 
     def __call__(self, points: Floats) -> Floats:
-        lifted = _lifted(points)
+        lifted = homogeneous(points)
         return np.asarray(np.maximum(lifted @ self.rows.T, 0) @ self.weights + lifted @ self.plane)
-
-
-def _lifted(points: Floats) -> Floats:
-    return np.column_stack([np.ones(len(points)), points])
 
 
 @lru_cache(maxsize=4)
@@ -81,7 +78,7 @@ class _Problem:
         count = min(max(self._spread, 300 + 8 * points.shape[1] * units), len(points))
         self._lawson = np.insert(self._lawson, self._spread, np.ones(count - self._spread))
         self._spread, points = count, np.vstack([points[:count], self._extra])
-        self._points, self._values = _lifted(points), self._function(points)
+        self._points, self._values = homogeneous(points), self._function(points)
 
     def _placed(self, rows: Floats) -> Floats:
         """With normals of length 1, and through the apex if there is one."""
@@ -109,7 +106,7 @@ class _Problem:
     def _vertices(self, rows: Floats) -> Floats:
         """Points where d hinges or faces meet, and the error tends to peak."""
         d = rows.shape[1] - 1
-        planes = np.vstack([rows, *(_lifted(side * np.eye(d)) for side in (1, -1))])
+        planes = np.vstack([rows, *(homogeneous(side * np.eye(d)) for side in (1, -1))])
         if math.comb(len(planes), d) <= _VERTICES:
             sets = planes[_combinations(len(planes), d)]
         else:
@@ -259,18 +256,11 @@ class _Problem:
         some = self._random.choice(len(chances), 100 + 6 * count, p=chances / chances.sum())
         pool = self._placed(self._pool(self._points[some, 1:]))
         shapes = self._features(pool)[: len(pool)]
-        shared, matches, chosen = shapes @ features.T, shapes @ residual, list[int]()
+        shared, matches = shapes @ features.T, (shapes @ residual)[:, None]
         overlaps = shapes @ shapes.T - shared @ inverse @ shared.T
         overlaps += (self._tol**2 + 1e-9) * len(residual) * np.eye(len(pool))
         self.work += 2 * shapes.size * (len(pool) + len(rows))
-        for _ in range(count):
-            gains = matches**2 / overlaps.diagonal().clip(1e-12)
-            gains[chosen] = -1
-            chosen.append(best := int(gains.argmax()))
-            shares = overlaps[best] / overlaps[best, best]
-            matches -= shares * matches[best]
-            overlaps -= np.outer(shares, overlaps[best])
-        return np.vstack([rows, pool[chosen]])
+        return np.vstack([rows, pool[forward_selection(overlaps, matches, count, 1e-12)]])
 
     def _pruned(self, rows: Floats, count: int) -> Floats:
         """Without the hinges whose loss the others best make up for, one after another."""
@@ -280,20 +270,17 @@ class _Problem:
         for _ in range(count):
             worst = kept[(found[kept] ** 2 / inverse.diagonal()[kept]).argmin()]
             shares = inverse[worst] / inverse[worst, worst]
-            found, inverse = (
-                found - shares * found[worst],
-                inverse - np.outer(shares, inverse[worst]),
-            )
+            found = found - shares * found[worst]
+            inverse = inverse - np.outer(shares, inverse[worst])
             kept = kept[kept != worst]
         return rows[kept]
 
 
 def _less_plane(function: Sampler, points: Floats, tol: float) -> tuple[Sampler, Floats, float]:
     """The function less its plane of least squares, scaled to order 1; the plane; the scale."""
-    values = function(points)
-    plane = np.linalg.lstsq(_lifted(points), values)[0]
-    scale = max(float(abs(values - _lifted(points) @ plane).max()), tol)
-    return lambda at: (function(at) - _lifted(at) @ plane) / scale, plane, scale
+    plane, rest = plane_fit(points, function(points))
+    scale = max(float(abs(rest).max()), tol)
+    return lambda at: (function(at) - homogeneous(at) @ plane) / scale, plane, scale
 
 
 def estimated_hinges(

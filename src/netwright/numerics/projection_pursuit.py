@@ -18,6 +18,7 @@ import scipy  # it loads a subpackage, which is slow, only on first use
 from numpy.polynomial import chebyshev
 
 from netwright.arrays import Floats, Ints
+from netwright.numerics.least_squares import plane_fit
 
 LOSS = 1.3  # a proof of the distance gives about this many times the largest miss
 _MOST_MISS, _LEAST_MISS = 0.25, 0.01  # the shares of the tolerance at which the misses are aimed
@@ -243,10 +244,9 @@ def fit_ridge_sum(
     The search is given up once a sum of `most` hinges looks out of reach.
     """
     d, random = points.shape[1], np.random.default_rng(0)
-    affine = np.column_stack([np.ones(len(points)), points])
-    plane = np.linalg.lstsq(affine, values)[0]
-    scale = max(float(abs(values - affine @ plane).max()), tol)
-    problem = _Problem(points, (values - affine @ plane) / scale, tol / scale, degree)
+    plane, rest = plane_fit(points, values)
+    scale = max(float(abs(rest).max()), tol)
+    problem = _Problem(points, rest / scale, tol / scale, degree)
     best = fit = RidgeSum(np.empty((0, d)), np.empty((0, degree + 1)), np.zeros(d + 1))
 
     def settled(fit: RidgeSum, rounds: int) -> RidgeSum:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from netwright.arrays import Floats
+from netwright.numerics.least_squares import forward_selection
 
 _MOVED = 600  # the most parameters of the hidden layer that one step changes
 
@@ -105,18 +106,13 @@ class RidgeLayer:
         left = self.values - features @ (inverse @ (features.T @ self.values))
         pool = self._pool(60 + 4 * count, left)
         shapes = self._features(pool)[:, 1:]
-        shared, matches, chosen = features.T @ shapes, shapes.T @ left, list[int]()
+        shared, matches = features.T @ shapes, shapes.T @ left
         overlaps = shapes.T @ shapes - shared.T @ inverse @ shared
         ridge = min(5000 * self.penalty + 1e-9, 1e-2 if self.is_cosine else 1e-4)
         overlaps += ridge * samples * np.eye(len(pool))
-        for _ in range(count):
-            scores = (matches**2).sum(axis=1) / overlaps.diagonal().clip(1e-9)
-            scores[chosen] = -1
-            chosen.append(best := int(scores.argmax()))
-            shares = overlaps[best] / overlaps[best, best]
-            matches -= np.outer(shares, matches[best])
-            overlaps -= np.outer(shares, overlaps[best])
-        self.inner = np.vstack([self.inner, pool[chosen]])
+        self.inner = np.vstack(
+            [self.inner, pool[forward_selection(overlaps, matches, count, 1e-9)]]
+        )
         self.outer = np.vstack([self.outer, np.zeros((count, self.outer.shape[1]))])
 
     def _solve(self, inner: Floats, weights: Floats) -> tuple[float, Floats, Floats, Floats]:
@@ -144,10 +140,8 @@ class RidgeLayer:
             slopes = (-np.sin(z.astype(self.dtype)) if self.is_cosine else z > 0) * weights
             moves = slopes.astype(self.dtype)[:, :, None] * points[:, None, :]
             moves = moves.reshape(len(z), -1)
-            outer, shapes = (
-                np.repeat(self.outer[1 + some], width, axis=0),
-                features.astype(self.dtype),
-            )
+            outer = np.repeat(self.outer[1 + some], width, axis=0)
+            shapes = features.astype(self.dtype)
             gradient = ((moves.T @ left.astype(self.dtype)) * outer).sum(axis=1)
             gram = self._gram(features)
             moves -= shapes @ (np.linalg.inv(gram) @ (shapes.T @ moves)).astype(self.dtype)

@@ -1,4 +1,4 @@
-"""From parameters to reduced coefficients: Gaussian-process regression, and robust least squares.
+"""From parameters to reduced coefficients: Gaussian-process regression.
 
 The kernels act on parameters scaled to [0, 1], and their settings lie on a lattice. `tuning`
 chooses among them.
@@ -13,7 +13,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from netwright.arrays import Bools, Floats
+from netwright.arrays import Floats
 from netwright.rom.archive import Archive
 
 # From rough to smooth. The last is (1 + a·b)², which is exact for waves of constant speed.
@@ -227,17 +227,3 @@ class Ensemble(Regression):
 
     def gradient(self, points: Floats) -> Floats:
         return reduce(np.add, (member.gradient(points) for member in self.members))
-
-
-def robust_fit(design: Floats, data: Floats, least: float) -> tuple[Floats, Bools]:
-    """Coefficients for `data` (n, k), and the stray rows. A miss below `least` is never stray.
-
-    Reweighting tends to the least sum of distances first, and then lets far rows go.
-    """
-    weights = np.ones(len(data))
-    for sweep in range(24):
-        fit = np.linalg.lstsq(design * weights[:, None], data * weights[:, None])[0]
-        misses = np.linalg.norm(design @ fit - data, axis=1)
-        scale = max(float(np.median(misses)), least / 4)
-        weights = 1 / np.sqrt(misses + scale / 4 if sweep < 12 else 1 + (misses / (2 * scale)) ** 4)
-    return fit, misses > 4 * scale

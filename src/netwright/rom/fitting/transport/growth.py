@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netwright.arrays import Bools, Floats, Ints
+from netwright.numerics.least_squares import homogeneous, robust_fit
 from netwright.rom.fitting.candidate import Candidate, principal_components
 from netwright.rom.fitting.parts import AffinePart
 from netwright.rom.fitting.problem import Level, Problem
@@ -26,7 +27,6 @@ from netwright.rom.fitting.transport.least_squares import (
     with_coefficients,
 )
 from netwright.rom.grid import Scatter
-from netwright.rom.regression import robust_fit
 
 _MOST_VALUES, _LEAST_POINTS = 2**22, 2**13  # that frames in a plane are fitted to
 _ROUNDS = 6
@@ -285,10 +285,7 @@ def sure_rows(hessians: Floats, energies: Floats) -> Bools:
 
 def repaired(problem: Problem, frames: list[Frame], level: Level) -> list[Frame] | None:
     """Put back on the common trend the snapshots that have locked on to the wrong crest."""
-    time, others = (
-        problem.points[:, :1],
-        np.column_stack([np.ones(len(level.u)), problem.points[:, 1:]]),
-    )
+    time, others = problem.points[:, :1], homogeneous(problem.points[:, 1:])
     design, result = np.hstack([others, time * others, time**2 * others]), []
     if len(design) < 3 * design.shape[1]:
         return None

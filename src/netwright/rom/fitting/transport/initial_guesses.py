@@ -13,11 +13,11 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.optimize import linear_sum_assignment
 
 from netwright.arrays import Floats, Ints
+from netwright.numerics.least_squares import homogeneous, robust_fit
 from netwright.rom.fitting.polylines import Polyline, circular_centres, unwrapped
 from netwright.rom.fitting.problem import Level
 from netwright.rom.fitting.transport.frames import Frame, LineFrame, PlaneFrame, weights_on
 from netwright.rom.grid import Grid, wrapped
-from netwright.rom.regression import robust_fit
 from netwright.rom.tuning import spread_out, trajectories
 
 _MOST_FRAMES = 4
@@ -260,7 +260,7 @@ def _offset(
 
 def _regressed(places: Floats, lines: Floats, wanted: Floats) -> Floats:
     """The lines at the parameters `wanted`, by a low polynomial that ignores stray tracks."""
-    known, linear = (np.column_stack([np.ones(len(at)), at - 0.5]) for at in (places, wanted))
+    known, linear = homogeneous(places - 0.5), homogeneous(wanted - 0.5)
     rows, columns = np.triu_indices(linear.shape[1])
     waves = []
     for wave in lines.reshape(*lines.shape[:2], -1).swapaxes(0, 1):
