@@ -14,7 +14,7 @@ from netwright.rom.fitting.registration.carried import CarriedSnapshots
 from netwright.rom.fitting.registration.images import Encoding, Images, Raster, Rounded
 from netwright.rom.fitting.registration.neighbours import Neighbours
 from netwright.rom.grid import Scaling
-from netwright.rom.interpolation import Interpolant
+from netwright.rom.regression.interpolation import Interpolant
 from netwright.rom.snapshots.cells import lattice
 from netwright.rom.snapshots.fields import Form
 from netwright.rom.snapshots.gather import gather

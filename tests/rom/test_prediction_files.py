@@ -262,7 +262,7 @@ def test_batches_give_the_same_file_and_one_warning(suffix, monkeypatch):
 
     assert written() == written()
     whole = values()
-    monkeypatch.setattr("netwright.rom.exporting.predicted._BATCH", 3 * 24**2)
+    monkeypatch.setattr("netwright.rom.predictions.predicted._BATCH", 3 * 24**2)
     written()
 
     np.testing.assert_allclose(values(), whole, atol=1e-12)
@@ -278,7 +278,7 @@ def test_a_failure_changes_no_file(suffix, monkeypatch):
             raise KeyboardInterrupt
         return call(self, params, x)
 
-    monkeypatch.setattr("netwright.rom.exporting.predicted._BATCH", 1)
+    monkeypatch.setattr("netwright.rom.predictions.predicted._BATCH", 1)
     monkeypatch.setattr(type(model), "__call__", failing)
     with pytest.raises(KeyboardInterrupt):
         rom.write_predictions(model, QUERIES + 0.1, "out" + suffix)

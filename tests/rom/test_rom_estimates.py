@@ -12,9 +12,9 @@ from scipy.io import loadmat
 from scipy.stats import spearmanr
 
 from netwright import rom
-from netwright.rom.holdout import Holdout
-from netwright.rom.interpolation import Table
-from netwright.rom.spline_misses import spline_misses
+from netwright.rom.regression.holdout import Holdout
+from netwright.rom.regression.interpolation import Table
+from netwright.rom.regression.spline_misses import spline_misses
 
 X = np.linspace(0, 1, 60)
 BETWEEN = np.random.default_rng(0).random(300)

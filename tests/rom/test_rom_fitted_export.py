@@ -28,9 +28,9 @@ from netwright.rom.fitting.registration.images import Encoding, Images, Raster, 
 from netwright.rom.fitting.registration.neighbours import Neighbours
 from netwright.rom.fitting.warped_spline import Chart, WarpedSpline
 from netwright.rom.grid import Layout, Scaling, edges_around
-from netwright.rom.interpolation import Interpolant
 from netwright.rom.queries import Parameters
-from netwright.rom.regression import FAMILIES, Ensemble, Kernel, Regressor
+from netwright.rom.regression.interpolation import Interpolant
+from netwright.rom.regression.kernels import FAMILIES, Ensemble, Kernel, Regressor
 from netwright.rom.snapshots.fields import Field, Form
 from netwright.rom.snapshots.mesh import Mesh
 

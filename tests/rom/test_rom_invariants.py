@@ -11,7 +11,7 @@ from scipy.special import erf
 from netwright import rom
 from netwright.rom.fitting.invariants import Invariants
 from netwright.rom.fitting.parts import PodModes
-from netwright.rom.regression import Kernel, Regressor
+from netwright.rom.regression.kernels import Kernel, Regressor
 
 EDGES = np.linspace(0, 1, 49)
 X = (EDGES[1:] + EDGES[:-1]) / 2

@@ -22,7 +22,7 @@ from netwright.rom.fitting.registration.neighbours import Neighbours
 from netwright.rom.fitting.registration.register import registered
 from netwright.rom.fitting.registration.trial import registration_trial
 from netwright.rom.grid import Grid, Scatter
-from netwright.rom.interpolation import Interpolant, interpolated
+from netwright.rom.regression.interpolation import Interpolant, interpolated
 from netwright.rom.snapshots.gather import gather
 
 AXIS = (np.arange(40) + 0.5) / 40

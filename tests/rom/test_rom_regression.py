@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.interpolate import RBFInterpolator, make_interp_spline
 
-from netwright.rom.holdout import Holdout
-from netwright.rom.interpolation import Interpolant
-from netwright.rom.regression import FAMILIES, Ensemble, Kernel, Regressor
-from netwright.rom.spline_misses import least_ratios
-from netwright.rom.tuning import Spectrum, Tuner
+from netwright.rom.regression.holdout import Holdout
+from netwright.rom.regression.interpolation import Interpolant
+from netwright.rom.regression.kernels import FAMILIES, Ensemble, Kernel, Regressor
+from netwright.rom.regression.spline_misses import least_ratios
+from netwright.rom.regression.tuning import Spectrum, Tuner
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -17,7 +17,7 @@ from scipy.spatial import ConvexHull, Delaunay
 from waves import CUBE, MU, PARAMS, U2, T, U, X, Y, assert_wave, wave
 
 from netwright import InputError, rom
-from netwright.rom.exporting.predictions import write_predictions
+from netwright.rom.predictions.writing import write_predictions
 from netwright.rom.snapshots.cells import lattice
 from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.mesh import Mesh

@@ -11,7 +11,7 @@ from netwright.cli.options import decimal_option, json_option, sheet_option
 from netwright.errors import InputError, listed
 
 if TYPE_CHECKING:
-    from netwright.rom.exporting.predicted import Predicted
+    from netwright.rom.predictions.predicted import Predicted
 
 
 @click.command("predict")
@@ -54,8 +54,8 @@ def command(
     from netwright import rom
     from netwright.cli.printing import json_ready
     from netwright.progress import steps
-    from netwright.rom.exporting.predicted import Predicted
-    from netwright.rom.exporting.predictions import stacked_shape, writer_of
+    from netwright.rom.predictions.predicted import Predicted
+    from netwright.rom.predictions.writing import stacked_shape, writer_of
     from netwright.rom.snapshots.reading import read_params
 
     write, model = writer_of(output), rom.load(file)

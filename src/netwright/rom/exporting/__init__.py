@@ -1,1 +1,1 @@
-"""A reduced model as one ONNX network in (x, t, μ)."""
+"""A reduced model as ONNX: a network for an equation, and standard operators for a fit."""

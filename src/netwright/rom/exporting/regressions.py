@@ -8,8 +8,8 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.rom.exporting.graph import Value, joined, total
-from netwright.rom.interpolation import Interpolant, Polyharmonics, Splines
-from netwright.rom.regression import POWER, Ensemble, Kernel, Regression, Regressor
+from netwright.rom.regression.interpolation import Interpolant, Polyharmonics, Splines
+from netwright.rom.regression.kernels import POWER, Ensemble, Kernel, Regression, Regressor
 
 
 def regressed(regression: Regression, points: Value) -> Value:

@@ -10,11 +10,11 @@ import numpy as np
 from netwright.arrays import Bools, Floats, Ints
 from netwright.rom.fitting.parts import AffinePart, Part, evaluate_all
 from netwright.rom.fitting.problem import Problem
-from netwright.rom.holdout import Misses
-from netwright.rom.interpolation import Interpolant
-from netwright.rom.regression import Ensemble, Regressor
-from netwright.rom.spline_misses import least_ratios
-from netwright.rom.tuning import Hyperparameters
+from netwright.rom.regression.holdout import Misses
+from netwright.rom.regression.interpolation import Interpolant
+from netwright.rom.regression.kernels import Ensemble, Regressor
+from netwright.rom.regression.spline_misses import least_ratios
+from netwright.rom.regression.tuning import Hyperparameters
 
 SIZE_EXPONENT = 0.12  # twice the coefficients must divide the error by 2 to this power
 _SLACK = 1.05  # a smaller size is preferred if its error is within this factor of the least

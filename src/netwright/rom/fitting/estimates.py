@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from netwright.arrays import Floats
 from netwright.rom.archive import Archive
 from netwright.rom.grid import evenly
-from netwright.rom.holdout import gaps, probes_of, sites_of
-from netwright.rom.regression import Regression, Regressor
+from netwright.rom.regression.holdout import gaps, probes_of, sites_of
+from netwright.rom.regression.kernels import Regression, Regressor
 
 _MOST_SITES = 4096
 _CHUNK = 512  # queries at once

@@ -16,8 +16,8 @@ from netwright.arrays import Bools, Floats, Ints
 from netwright.jit import compiled
 from netwright.rom.archive import Archive
 from netwright.rom.grid import Grid, Space, edges_around
-from netwright.rom.regression import Kernel, Regressor
-from netwright.rom.tuning import Tuner, trajectories
+from netwright.rom.regression.kernels import Kernel, Regressor
+from netwright.rom.regression.tuning import Tuner, trajectories
 
 NO_BOUND = 1e90
 _SAME_TOTAL = 1e-6  # of a field's height: what float32 or a solver's own tolerance leaves

@@ -27,10 +27,10 @@ from netwright.rom.fitting.problem import (
 )
 from netwright.rom.fitting.search import Progress, chosen, least_error, model_of, search
 from netwright.rom.fitting.thinning import kept_rows, most_points, most_snapshots, thinned
-from netwright.rom.interpolation import Table
+from netwright.rom.regression.interpolation import Table
+from netwright.rom.regression.spline_misses import spline_misses
+from netwright.rom.regression.tuning import trajectories
 from netwright.rom.snapshots.snapshots import Snapshots, Stored, scan
-from netwright.rom.spline_misses import spline_misses
-from netwright.rom.tuning import trajectories
 
 _MOST_REGRESSED = 2**14  # snapshots; each takes some 50 kB in the regression, whatever its grid
 _MOST_REARRANGED = 2**13  # likewise on a line, where each takes 200 kB and 5 ms

@@ -21,8 +21,8 @@ from netwright.rom.fitting.candidate import (
 )
 from netwright.rom.fitting.parts import PodModes, affine
 from netwright.rom.fitting.problem import Problem
-from netwright.rom.interpolation import Table
-from netwright.rom.spline_misses import spline_misses
+from netwright.rom.regression.interpolation import Table
+from netwright.rom.regression.spline_misses import spline_misses
 
 _RANKS = (128, 1024)  # the second only if the first loses something
 _MOST_REGRESSED = 256  # modes

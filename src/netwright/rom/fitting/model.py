@@ -15,7 +15,7 @@ from netwright.rom.fitting.parts import Part, PodModes, evaluate_all
 from netwright.rom.fitting.resampling import nearest
 from netwright.rom.grid import Grid, Layout, Scaling, Scatter, Space
 from netwright.rom.queries import Parameters, finite, range_words, real_array
-from netwright.rom.regression import Regression
+from netwright.rom.regression.kernels import Regression
 
 METHODS = ("transport", "rearrangement", "registration", "interpolation", "pod")
 _BATCH = 2**18  # values computed at once

@@ -17,9 +17,9 @@ from netwright.rom.fitting.parts import Part, PodModes
 from netwright.rom.fitting.registration.carried import CarriedSnapshots
 from netwright.rom.fitting.warped_spline import WarpedSpline
 from netwright.rom.grid import Grid, Layout, Scaling
-from netwright.rom.interpolation import Interpolant
 from netwright.rom.queries import Parameters
-from netwright.rom.regression import Ensemble, Regression, Regressor
+from netwright.rom.regression.interpolation import Interpolant
+from netwright.rom.regression.kernels import Ensemble, Regression, Regressor
 from netwright.rom.snapshots.fields import Field, Form
 from netwright.rom.snapshots.mesh import Mesh
 

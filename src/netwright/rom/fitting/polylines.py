@@ -18,7 +18,7 @@ from netwright.arrays import Floats
 from netwright.rom.fitting.moving_mesh import rasterise
 from netwright.rom.fitting.problem import Level
 from netwright.rom.grid import Grid
-from netwright.rom.tuning import trajectories
+from netwright.rom.regression.tuning import trajectories
 
 _GHOSTS = 3
 _ENOUGH_POINTS = 1024

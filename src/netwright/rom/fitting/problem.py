@@ -12,10 +12,10 @@ from netwright.rom.fitting.invariants import Invariants, quadratures
 from netwright.rom.fitting.resampling import fill, interpolation, resampled
 from netwright.rom.fitting.thinning import Thinned
 from netwright.rom.grid import Grid, Layout, Scaling, Scatter, Space, edges_around
-from netwright.rom.holdout import Holdout
 from netwright.rom.queries import Parameters
+from netwright.rom.regression.holdout import Holdout
+from netwright.rom.regression.tuning import Tuner
 from netwright.rom.snapshots.snapshots import Snapshots
-from netwright.rom.tuning import Tuner
 
 _CHUNK = 2**17  # values handled at once
 

@@ -14,9 +14,9 @@ from scipy.stats import rankdata
 
 from netwright.arrays import Bools, Floats, Ints
 from netwright.rom.grid import edges_around, evenly
+from netwright.rom.regression.tuning import spread_out, trajectories
 from netwright.rom.snapshots.mesh import Mesh
 from netwright.rom.snapshots.snapshots import Piece, Snapshots
-from netwright.rom.tuning import spread_out, trajectories
 
 # None of the limits depends on the machine, since the model depends on them.
 _MOST_VALUES = 2**22

@@ -16,7 +16,6 @@ from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, UnreachableError
 from netwright.network.layer import Layer
 from netwright.network.network import Network
-from netwright.rom.holdout import Holdout
 from netwright.rom.lowrank.network import (
     Core,
     ReducedLayer,
@@ -26,8 +25,9 @@ from netwright.rom.lowrank.network import (
     propagated,
 )
 from netwright.rom.queries import Parameters, named_columns, real_array
-from netwright.rom.regression import Regressor
-from netwright.rom.tuning import Tuner
+from netwright.rom.regression.holdout import Holdout
+from netwright.rom.regression.kernels import Regressor
+from netwright.rom.regression.tuning import Tuner
 
 _FINEST = 1e-15  # below this share of the weights, there is only rounding
 _POOR = 0.1  # an estimated error that deserves a warning

@@ -14,7 +14,7 @@ from netwright.rom.fitting.registration.images import Encoding, Images, Raster, 
 from netwright.rom.fitting.registration.neighbours import Neighbours
 from netwright.rom.fitting.registration.potentials import fitted_motion
 from netwright.rom.grid import Grid, evenly
-from netwright.rom.interpolation import Interpolant, interpolated
+from netwright.rom.regression.interpolation import Interpolant, interpolated
 
 _LEAST_SNAPSHOTS = 3  # for each parameter: with fewer, some flow fits whatever is held out
 _MOST_PIXELS = 2**16  # of a mesh's raster, for the fit of the motion

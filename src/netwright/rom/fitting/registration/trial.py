@@ -18,8 +18,8 @@ from netwright.rom.fitting.candidate import Candidate, Trial, without_noise
 from netwright.rom.fitting.problem import Problem
 from netwright.rom.fitting.registration.register import Registration, registered
 from netwright.rom.grid import evenly
-from netwright.rom.holdout import gaps, sites_of
-from netwright.rom.tuning import spread_out
+from netwright.rom.regression.holdout import gaps, sites_of
+from netwright.rom.regression.tuning import spread_out
 
 _MOST_SNAPSHOTS = 1000  # its matrices are n × n
 _MOST_WORK = 10_000  # snapshots × parameters²: both neighbours and blends grow with the parameters

@@ -18,7 +18,7 @@ from netwright.rom.fitting.polylines import Polyline, circular_centres, unwrappe
 from netwright.rom.fitting.problem import Level
 from netwright.rom.fitting.transport.frames import Frame, LineFrame, PlaneFrame, weights_on
 from netwright.rom.grid import Grid, wrapped
-from netwright.rom.tuning import spread_out, trajectories
+from netwright.rom.regression.tuning import spread_out, trajectories
 
 _MOST_FRAMES = 4
 

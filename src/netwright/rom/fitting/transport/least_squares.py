@@ -17,7 +17,7 @@ from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.problem import Level
 from netwright.rom.fitting.transport.frames import Frame, energies_of, residual_of, weights_on
 from netwright.rom.fitting.transport.stencils import NormalEquations, Side
-from netwright.rom.tuning import Spectrum
+from netwright.rom.regression.tuning import Spectrum
 
 _TYPICAL_RISE = 0.05  # between two nodes of a template, before the data have their say
 

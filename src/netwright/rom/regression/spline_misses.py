@@ -14,10 +14,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.holdout import Holdout, Misses, added_in_squares, gaps
-from netwright.rom.interpolation import Polyharmonics, Table, spline_through
-from netwright.rom.regression import evening_warps
-from netwright.rom.tuning import trajectories
+from netwright.rom.regression.holdout import Holdout, Misses, added_in_squares, gaps
+from netwright.rom.regression.interpolation import Polyharmonics, Table, spline_through
+from netwright.rom.regression.kernels import evening_warps
+from netwright.rom.regression.tuning import trajectories
 
 _WINDOW = 9  # knots
 _LENGTHS = 0.4 * 1.5 ** np.arange(14)  # of correlation, in mean spacings; white noise is added

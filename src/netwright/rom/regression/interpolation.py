@@ -18,8 +18,8 @@ from scipy.spatial.distance import cdist
 from netwright.arrays import Floats, Ints
 from netwright.rom.archive import Archive
 from netwright.rom.grid import evenly
-from netwright.rom.regression import Regression
-from netwright.rom.tuning import spread_out, trajectories
+from netwright.rom.regression.kernels import Regression
+from netwright.rom.regression.tuning import spread_out, trajectories
 
 _MOST_CENTRES = 4096  # their matrix is dense
 _REFINEMENT = 4  # common times for each of a trajectory's own, where the trajectories differ

@@ -15,7 +15,7 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
-from netwright.rom.exporting.predicted import MAKER, Predicted, distinct, printable
+from netwright.rom.predictions.predicted import MAKER, Predicted, distinct, printable
 from netwright.rom.snapshots.cells import KINDS, Kind
 from netwright.rom.snapshots.decoding import optional_module
 from netwright.rom.snapshots.mesh import Mesh

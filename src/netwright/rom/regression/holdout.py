@@ -15,8 +15,14 @@ from scipy.stats import qmc
 
 from netwright.arrays import Floats, Ints
 from netwright.rom.grid import evenly
-from netwright.rom.regression import evening_warps
-from netwright.rom.tuning import Hyperparameters, Tuner, groups_of, spread_out, trajectories
+from netwright.rom.regression.kernels import evening_warps
+from netwright.rom.regression.tuning import (
+    Hyperparameters,
+    Tuner,
+    groups_of,
+    spread_out,
+    trajectories,
+)
 
 _MOST_TRAJECTORIES = 12
 _MOST_TIMES = 16  # of each

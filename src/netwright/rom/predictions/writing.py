@@ -20,16 +20,16 @@ from netwright.formats.atomic import (
 )
 from netwright.formats.tables.reader import csv_chunks
 from netwright.rom.equations.model import EquationModel
-from netwright.rom.exporting.netcdf import write_netcdf
-from netwright.rom.exporting.paraview import (
+from netwright.rom.files import Model
+from netwright.rom.fitting.model import FittedModel
+from netwright.rom.predictions.netcdf import write_netcdf
+from netwright.rom.predictions.paraview import (
     pvd_document,
     vtu_documents,
     write_xdmf_arrays,
     xdmf_document,
 )
-from netwright.rom.exporting.predicted import MAKER, Predicted, distinct
-from netwright.rom.files import Model
-from netwright.rom.fitting.model import FittedModel
+from netwright.rom.predictions.predicted import MAKER, Predicted, distinct
 
 Name: TypeAlias = str | os.PathLike[str]
 Writer: TypeAlias = Callable[[Predicted, str], list[str]]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.regression import FAMILIES, Kernel, Regressor, evening_warps
+from netwright.rom.regression.kernels import FAMILIES, Kernel, Regressor, evening_warps
 
 # The variance of what no smooth function explains, as a share of the kernel's.
 NUGGETS = 10.0 ** np.arange(-13, 2.1, 0.5)

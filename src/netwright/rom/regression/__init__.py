@@ -1,0 +1,1 @@
+"""From parameters to coefficients, by kernels or splines, and what each misses between samples."""
