@@ -18,6 +18,7 @@ from _cases import conclude, published_formulas
 from _requests import random_formulas, ridges_only_on_request, within_limits
 
 import netwright
+from netwright.compiler.lower.result import LowerBound
 
 SHARE, SECONDS = 0.95, 0.03
 TOLERANCES = (1e-2, 1e-4, 1e-6, 1e-7)
@@ -63,6 +64,12 @@ def several_variables() -> dict[str, bool]:
     return targets
 
 
+def is_above(bound: LowerBound, network: netwright.Network) -> bool:
+    depth = max(network.depth, 1)
+    too_few_switch = network.switching < bound.switching_at_least(depth)
+    return too_few_switch or network.units < bound.units_at_least(depth)
+
+
 def published() -> dict[str, bool]:
     ratios, times, above = [], [], 0
     for case in (cases := published_formulas()):
@@ -74,7 +81,7 @@ def published() -> dict[str, bool]:
         if network.depth and bound.pieces > 1:
             bounds = replace(bound, kinks=0, regions=()), bound
             ratios.append([network.units / each.units_at_least(network.depth) for each in bounds])
-            above += bound.units_at_least(network.depth) > network.switching
+            above += is_above(bound, network)
     by_line, by_all = map(statistics.median, zip(*ratios, strict=True))
     print(f"published, median units over the bound: {by_all:.1f}; by pieces alone {by_line:.1f}")
     print(f"time for a bound: median {1e3 * statistics.median(times):.0f} ms")
@@ -99,7 +106,7 @@ def every_depth(randoms: int = 40) -> dict[str, bool]:
     So each network tests the bounds from its own depth on, and most sharply at that depth. Bounds
     come nearest at a coarse tolerance. One analysis of a formula gives them for all depths.
     """
-    shares, rises = {}, 0
+    shares, rises, above = {}, 0, 0
     cases = [*random_formulas(randoms), *published_formulas()]
     for case, share in zip(cases, itertools.cycle(COARSE)):
         tol = share * (case["range"][1] - case["range"][0])
@@ -108,11 +115,14 @@ def every_depth(randoms: int = 40) -> dict[str, bool]:
         rises += least != sorted(least, reverse=True)
         with ridges_only_on_request():  # depth 1 has its own rung
             networks = list(ladder(case, tol))
-        pairs = {n.depth: (bound.units_at_least(max(n.depth, 1)), n.switching) for n in networks}
+        above += sum(is_above(bound, network) for network in networks)
+        pairs = {
+            n.depth: (bound.switching_at_least(max(n.depth, 1)), n.switching) for n in networks
+        }
         shares |= {(case["name"], d): a / max(b, 0.5) for d, (a, b) in pairs.items()}
         cells = (f"depth {depth}: {a}/{b}" for depth, (a, b) in pairs.items())
         print(f"{case['name']} at {share:g}", *cells, sep="; ", flush=True)
-    above, near = (sum(share > edge for share in shares.values()) for edge in (1, 0.5))
+    near = sum(share > 0.5 for share in shares.values())
     print(f"{len(cases)} formulas; {near} bounds are over half of the units that switch")
     return {
         f"bounds above a network: {above} of {len(shares)}": not above,

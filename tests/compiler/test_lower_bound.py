@@ -114,7 +114,8 @@ def test_no_built_network_is_below_its_bound(seed):
             continue
         assert bound.pieces <= count_pieces(network, *bound.line)
         for each in (bound, *means):
-            assert each.units_at_least(max(network.depth, 1)) <= network.switching
+            assert each.units_at_least(max(network.depth, 1)) <= network.units
+            assert each.switching_at_least(max(network.depth, 1)) <= network.switching
 
 
 def test_kinks_are_counted_without_curvature():

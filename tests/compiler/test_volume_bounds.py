@@ -122,6 +122,8 @@ def test_units_are_the_best_split_among_layers(dimension, count):
             best = min(units for units, count in counts if count >= regions)
             log2 = math.log2(regions) - 1e-12
             assert Regions(dimension, log2).units_at_least(depth) == best
+            if count is regions_at_full_rank:
+                assert Regions(dimension, log2).switching_at_least(depth) == best
 
 
 @pytest.mark.parametrize("widths", [(2, 2), (3, 3), (3, 2, 2), (2, 2, 2), (3, 3, 3), (4, 3, 2)])
@@ -270,7 +272,17 @@ def test_no_built_network_is_smaller(formula, depth):
     network = netwright.compile(formula, SQUARE, 1e-3, depth=depth)
     least = lower_bound(formula, SQUARE, network.certificate.error_bound)
 
-    assert network.switching / 4 <= least.units_at_least(network.depth) <= network.switching
+    assert least.units_at_least(network.depth) <= network.units
+    assert network.switching / 4 <= least.switching_at_least(network.depth) <= network.switching
+
+
+def test_carries_let_fewer_units_switch_than_the_count_by_rank_needs():
+    """Two textbook squarers fold once in each layer, and carry their sum past the folds."""
+    network = netwright.compile("x^2 + y^2", SQUARE, 1e-3, minimize="switching")
+    least, depth = lower_bound("x^2 + y^2", SQUARE, 1e-3), network.depth
+
+    assert least.switching_at_least(depth) == network.switching == 10
+    assert network.switching < least.units_at_least(depth) <= network.units
 
 
 def test_the_commands_name_the_argument(cli):

@@ -17,8 +17,8 @@ middle of every stretch longer than 4√(tol/c) are a triple as above, and force
 
 References
 ----------
-Wu (2024), Deep Neural Networks, Lemma 3; Venturi (2021), Theorem 1.6.
-The lemma is the case of x².
+Wu (2024), Deep Neural Networks, Lemma 3; Venturi (2021), Theorem 1.6. The lemma is the case
+of x².
 """
 
 import math

@@ -26,7 +26,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.compiler.lower.kinks import NOISE
-from netwright.compiler.lower.result import Line, LowerBound, Norm
+from netwright.compiler.lower.result import Line, LowerBound, Norm, least_count
 from netwright.compiler.lower.target import Target, box_arrays, cost
 from netwright.formula.box import Box
 from netwright.formula.evaluate import evaluate, sample_step
@@ -90,13 +90,7 @@ def _pieces(sums: Floats, measure: float, power: int) -> int:
         errors = (sums * squares * (squares if power == 2 else 1.0)).max(axis=(0, 2))
         return bool(errors.sum() * measure > _CONSTANTS[power] * _ROUNDING)
 
-    few, enough = 0, 1
-    while misses(enough):
-        few, enough = enough, 16 * enough
-    while enough - few > 1:
-        middle = (few + enough) // 2
-        few, enough = (middle, enough) if misses(middle) else (few, middle)
-    return enough
+    return least_count(lambda pieces: not misses(pieces))
 
 
 # Fill the box with tubes of parallel lines, and prove the curvature along each.

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, Literal, TypeAlias
@@ -36,16 +37,17 @@ class Regions:
 
     def units_at_least(self, depth: int) -> int:
         """The fewest units that give so many regions in at most `depth` hidden layers."""
-        units = self._units_at_full_rank(depth)
+        units = self.switching_at_least(depth)
         if self.dimension > _RANKED_DIMENSION or not 0 < units <= _RANKED_UNITS:
             return units
         limit = 32 * math.ceil(1.5 * units / 32)
         counts = _most_regions(self.dimension, min(depth, limit), limit)[-1]
         return max(units, int((counts * _SLACK < 2.0**self.log2_count).sum()))
 
-    def _units_at_full_rank(self, depth: int) -> int:
-        """On each region of the earlier layers, the n units of a layer switch on n hyperplanes.
+    def switching_at_least(self, depth: int) -> int:
+        """The same for the units that switch, beside any number of others.
 
+        On each region of the earlier layers, n such units of a layer switch on n hyperplanes.
         They cut it into at most S(n) = Σ C(n, j) parts, the sum being over j <= `dimension`.
         S(n)/2ⁿ is the tail of a negative binomial distribution, so S is log-concave. The product
         over the layers is therefore largest when they differ by at most one unit.
@@ -67,12 +69,7 @@ class Regions:
         with precision():
             if may_do(0):
                 return 0
-            few, enough = 0, 1
-            while not may_do(enough):
-                few, enough = enough, 16 * enough
-            while enough - few > 1:
-                middle = (few + enough) // 2
-                few, enough = (few, middle) if may_do(middle) else (middle, enough)
+            few = least_count(may_do) - 1
             return layers * few + bisect_left(range(layers), True, key=lambda k: may_do(few, k))
 
 
@@ -84,6 +81,9 @@ def _most_regions(dimension: int, depth: int, limit: int) -> Floats:
     have exactly j units off, and the layer maps each of those into min(r, n − j) dimensions, which
     is all that the later layers can cut. Fewer dimensions give no more regions, so the total is
     largest if the regions are those with the fewest units off.
+
+    The n units are all those of the layer. One that is always on cuts nothing but adds to the rank,
+    so this is no bound on the units that switch.
 
     References
     ----------
@@ -144,9 +144,18 @@ class LowerBound:
         """The fewest units of any ReLU network within `tol` that has at most `depth` hidden layers.
 
         It is the best that any of the arguments gives. The network is evaluated in exact
-        arithmetic, and its weights may be any reals.
+        arithmetic, and its weights may be any reals. Each layer reads only the one before.
         """
         return max(self._units(checked_depth(depth)).values())
+
+    def switching_at_least(self, depth: int) -> int:
+        """The same for the units that switch on the domain, which may be fewer than all.
+
+        It also bounds the ReLUs of a network with skip connections.
+        """
+        units = self._units(checked_depth(depth))
+        by_volume = (each.switching_at_least(depth) for each in self.regions)
+        return max(units["pieces"], units["kinks"], *by_volume)
 
     def argument(self, depth: int) -> Argument:
         """Which argument gives `units_at_least`: "pieces", "kinks" or "volume"."""
@@ -177,6 +186,17 @@ def _units_for_pieces(pieces: int, depth: int) -> int:
     while (factor + 1) ** wider * factor ** (layers - wider) < pieces:
         wider += 1
     return layers * (factor - 1) + wider
+
+
+def least_count(suffices: Callable[[int], bool]) -> int:
+    """A count from 1 up that suffices, where one fewer is 0 or has been seen not to."""
+    few, enough = 0, 1
+    while not suffices(enough):
+        few, enough = enough, 16 * enough
+    while enough - few > 1:
+        middle = (few + enough) // 2
+        few, enough = (few, middle) if suffices(middle) else (middle, enough)
+    return enough
 
 
 def checked_depth(depth: object) -> int:
