@@ -92,7 +92,7 @@ def test_an_end_that_is_nan_says_nothing():
 
 def test_a_range_that_starts_from_an_unbounded_node_holds():
     """The formula is 3x − 2, and the network is 0. The mean value theorem is taken in x and in
-    exp(1000x), whose cell has no upper end and so a centre that is NaN."""
+    exp(1000x), whose cell has no upper end."""
     numbers = ["1", "-1", "0", "1", "2", "-2", "1"]
     formula = f"bspline({', '.join(numbers)}, max(x, -exp(1000*x)))"
     rows = [["var", [0], []], ["add", [0], ["1000"]], ["exp", [1], []], ["add", [2], ["-1"]]]

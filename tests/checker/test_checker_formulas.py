@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flint import fmpq
 from hypothesis import given, settings, strategies as st
-from oracles import Reference, Undefined
+from oracles import Reference, Undefined, mp
 
 from netwright.checker import formulas, ranges
 from netwright.checker.claim import refusing_damage
@@ -240,6 +240,28 @@ def test_a_range_holds_whatever_its_tree_cuts(text, cuts, start, is_conditional)
     for pick in (np.argmin, np.argmax):
         value = reference.precise(points[is_defined][pick(values[is_defined])])
         assert float(span.lo) <= value <= float(span.hi)
+
+
+@pytest.mark.parametrize(
+    "function", ["gamma(u)", "lgamma(u)", "besselj(1, u)", "bspline(1, -1, 0, 1, 2, u)"]
+)
+def test_a_range_holds_if_its_tree_starts_from_an_unbounded_node(function):
+    """u is x, but the mean value theorem is also taken in the exponential, which overflows."""
+    text = "u = max(x, -1 - exp(-2000*x)); " + function
+    rows = table(parser.parse(text, {"x": variable("x")})[0], ["x"])
+    x, start = (next(k for k, row in enumerate(rows) if row[0] == op) for op in ("var", "exp"))
+    proof = {"nodes": rows, "ranges": [[len(rows) - 1, [[x, -0.9, -0.5]], "0..", [start]]]}
+    known = Ranges(Graph(1), Interval([-0.9], [-0.5]), proof)
+
+    span = known.of(known.table[-1])
+
+    oracle = {
+        "gamma": mp.gamma,
+        "lgamma": lambda u: mp.log(abs(mp.gamma(u))),
+        "besselj": lambda u: mp.besselj(1, u),
+        "bspline": lambda u: 2 * (1 + mp.mpf(u)),
+    }[function.partition("(")[0]]
+    assert all(float(span.lo) <= oracle(u) <= float(span.hi) for u in (-0.9, -0.7, -0.5))
 
 
 @pytest.mark.parametrize(

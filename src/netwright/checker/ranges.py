@@ -12,7 +12,7 @@ import numpy as np
 
 from .conditions import Conditions
 from .formulas import Graph, Node, cost, evaluate, expand, walk
-from .intervals import ENTIRE, NON_NEGATIVE, ZERO, Interval, quiet
+from .intervals import ENTIRE, LARGEST, NON_NEGATIVE, ZERO, Interval, quiet
 from .taylor import Jet
 from .untrusted import BadFile, Floats, Record, at_most, pick, reals, require, spend
 
@@ -278,19 +278,24 @@ def limits_on_arguments(node: Node) -> Iterator[tuple[Node, Interval, bool]]:
 
 
 @quiet
-def _mean_value(root: Node, inputs: list[Node], sides: list[Interval]) -> Interval:
-    """f(x) lies in f(c) + ∇f(cell)·(x − c), for any centre c in the cell.
+def baumann_centres(cells: Interval, slopes: Interval) -> Floats:
+    """Along a new first axis, the points of each cell about which the mean value theorem gives the
+    best lower and the best upper end. They are finite, even if the cell is not."""
+    falling = np.nan_to_num(np.clip(slopes.lo / (slopes.lo - slopes.hi), 0, 1), nan=0.5)
+    falling = np.where(slopes.lo >= 0, 0.0, np.where(slopes.hi <= 0, 1.0, falling))
+    shares = np.array([falling, 1 - falling])
+    lo, hi = np.maximum(cells.lo, -LARGEST), np.minimum(cells.hi, LARGEST)
+    return np.asarray(np.clip(lo * (1 - shares) + hi * shares, lo, hi))
 
-    Baumann's two centres are the best for the lower and for the upper end.
-    """
+
+@quiet
+def _mean_value(root: Node, inputs: list[Node], sides: list[Interval]) -> Interval:
+    """f(x) lies in f(c) + ∇f(cell)·(x − c), for any centre c in the cell."""
     cells = Interval([side.lo for side in sides], [side.hi for side in sides])
     axes = np.eye(len(inputs))[:, :, None]
     jets = {v: Jet([cells[i], Interval(axes[i])], 1) for i, v in enumerate(inputs)}
     slopes = evaluate([root], jets, 1)[0][1].broadcast(*cells.lo.shape)
-    falling = np.nan_to_num(np.clip(slopes.lo / (slopes.lo - slopes.hi), 0, 1), nan=0.5)
-    falling = np.where(slopes.lo >= 0, 0.0, np.where(slopes.hi <= 0, 1.0, falling))
-    shares = np.array([falling, 1 - falling])
-    centres = Interval(cells.lo * (1 - shares) + cells.hi * shares).clip(cells)
+    centres = Interval(baumann_centres(cells, slopes))
     value = evaluate([root], {v: Jet([centres[:, i]], 0) for i, v in enumerate(inputs)}, 0)[0][0]
     changes = slopes * (cells - centres)
     both = value + sum((changes[:, i] for i in range(len(inputs))), ZERO)

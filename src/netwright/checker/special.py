@@ -84,9 +84,9 @@ def _log_gamma_at(x: float, count: int) -> list[Any]:
 
 
 def _spans_pole(x: Interval) -> Any:
-    """Whether one of 0, −1, −2, … may lie strictly inside."""
+    """Whether one of 0, −1, −2, … may lie strictly inside. An end that is NaN rules none out."""
     following = np.floor(x.lo) + 1
-    return (following <= 0) & (following < x.hi)
+    return ~((following > 0) | (following >= x.hi))
 
 
 def _log_gamma(x: Interval, order: int) -> Jet:
