@@ -114,7 +114,7 @@ def test_progress_shows_on_a_terminal_once_the_work_is_slow(cli, monkeypatch, is
 
     compile = netwright.compile
     monkeypatch.setattr(netwright, "compile", slow)
-    monkeypatch.setattr("netwright.cli.compile._SILENCE", silence)
+    monkeypatch.setattr("netwright.progress._DELAY", silence)
     monkeypatch.setattr("netwright.progress._REDRAW", 0.02)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     status, out, err = cli("compile", "abs(x-0.5)", *ON, "--tol=1e-3", "--json")

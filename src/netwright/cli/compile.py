@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from netwright.compiler.request import Activation, Objective
     from netwright.network.network import Network
 
-_SILENCE = 2.0  # seconds before progress shows
-
 
 @click.command("compile", cls=FormulaCommand)
 @click.argument("formulas", metavar="FORMULA...", nargs=-1)
@@ -112,7 +110,7 @@ def command(
     if jobs is not None or scheduler is not None:
         raise click.UsageError("--jobs and --scheduler share out the formulas of a --batch.")
     texts, box = list(map(formula_text, formulas)), parse_box(ranges)
-    with steps(_SILENCE) as show:
+    with steps() as show:
         network = netwright.compile(texts, box, progress=show, **options)
         if output is not None:
             show(f"writing {output}")

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from netwright.compiler.request import Objective
     from netwright.network.certificate import Certificate
 
-_SILENCE = 2.0  # seconds before progress shows
 
 _Tolerance = float | list[float] | None
 
@@ -75,7 +74,7 @@ def compile_command(
 
         figure_format(plot)
     texts, box = list(map(formula_text, formulas)), parse_box(ranges)
-    with steps(_SILENCE) as show:
+    with steps() as show:
         kan = netwright.kan.compile(texts, box, tol, where=where, degree=degree, progress=show)
         if plot is not None:
             save_figure(kan.plot(), plot)
@@ -133,7 +132,7 @@ def convert_command(
 
     kan, box = netwright.kan.load(source), parse_box(ranges) if ranges else None
     options: dict[str, Any] = {"dtype": dtype, "depth": depth, "width": width, "minimize": minimize}
-    with steps(_SILENCE) as show:
+    with steps() as show:
         network = netwright.kan.to_network(
             kan, box, tol, where=where or None, progress=show, **options
         )

@@ -22,6 +22,7 @@ from netwright.cli.printing import band_words, json_ready, scope_words
 from netwright.cli.streams import as_options
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError, UndecidedError
+from netwright.progress import steps
 from netwright.rigor.decimals import rounded_down, rounded_up
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
 
@@ -147,7 +148,6 @@ def _run_batch(
     as_json: bool,
 ) -> int:
     from netwright import verify
-    from netwright.progress import steps
 
     with workers(jobs, scheduler) as executor, steps() as show:
         results = verify.check_batch(

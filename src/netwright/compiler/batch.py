@@ -22,6 +22,7 @@ from netwright.formula.sources import Untraceable, condition_texts, formula_text
 from netwright.network.certificate import Evidence
 from netwright.network.network import Network
 from netwright.parallel import Workers, checked_executor, completed
+from netwright.progress import silent
 
 OPTIONS = ("tol", "where", "rtol", "side", "activation", "dtype", "depth", "width", "minimize")
 _KEYS = ("name", "formula", "domain", *OPTIONS)
@@ -52,7 +53,7 @@ def compile_batch(
     folder: str | os.PathLike[str],
     *,
     executor: Workers = None,
-    progress: Callable[[str], None] = lambda _: None,
+    progress: Callable[[str], None] = silent,
     **defaults: Any,
 ) -> list[BatchResult]:
     """Compile each request into `folder`/NAME.onnx. The results are in the order of the requests.

@@ -23,7 +23,6 @@ from netwright.compiler.request import (
     Path,
     Request,
     checked_request,
-    silent,
 )
 from netwright.compiler.result import Compiled, EstimatedErrors, Unmet
 from netwright.compiler.search import search
@@ -35,6 +34,7 @@ from netwright.formula.parser import deep_recursion, output_names, parse_all
 from netwright.formula.sources import Untraceable, formula_texts
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
+from netwright.progress import silent
 
 # The share by which claims are wider than what was shown, so that a checker which rounds otherwise
 # accepts them too.

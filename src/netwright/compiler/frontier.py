@@ -18,6 +18,7 @@ from netwright.formula.box import Box, make_box
 from netwright.formula.sources import condition_texts, formula_texts
 from netwright.network.network import Network
 from netwright.parallel import Workers, checked_executor, completed
+from netwright.progress import silent
 
 _EVERY_DEPTH, _GROWTH = 12, 1.3
 _MAX_UNITS = 100_000  # a depth that is proved to need more is not tried
@@ -69,7 +70,7 @@ def frontier(
     train: bool = False,
     seed: int = 0,
     executor: Workers = None,
-    progress: Callable[[str], None] = lambda _: None,
+    progress: Callable[[str], None] = silent,
 ) -> Frontier:
     """Compile at each depth until more stops helping, and prove how few units could do.
 

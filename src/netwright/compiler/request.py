@@ -20,15 +20,12 @@ from netwright.formula.expr import Expr
 from netwright.formula.ranges import Ranges
 from netwright.formula.sources import condition_texts
 from netwright.network.certificate import Side, checked_side
+from netwright.progress import Show, silent
 from netwright.rigor.interval import Interval, float_bounds
 from netwright.rigor.roundoff import quiet
 
 Activation = Literal["relu", "tanh", "sigmoid"]
 Objective = Literal["units", "switching", "depth"]
-
-
-def silent(step: str) -> None:
-    """Show no progress."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +72,7 @@ class Request:
     proportions: tuple[float, ...] = ()
     is_trial: bool = False
     advisable: Callable[[], tuple[float, float]] = lambda: (0.0, math.inf)
-    progress: Callable[[str], None] = silent
+    progress: Show = silent
 
     @property
     def tols(self) -> list[float]:

@@ -15,7 +15,7 @@ from netwright.checker.series.bsplines import MAX_DEGREE
 from netwright.checker.untrusted import BadFile, Rejected
 from netwright.compiler.algebra import Algebra, SignedRanges
 from netwright.compiler.extensions import check_jumps
-from netwright.compiler.request import Request, checked_request, silent
+from netwright.compiler.request import Request, checked_request
 from netwright.compiler.scaling import prepared
 from netwright.compiler.witness import Witness
 from netwright.errors import InputError, UnreachableError
@@ -30,6 +30,7 @@ from netwright.kan.lowering import STYLES, EdgeLowering, Style, variants
 from netwright.kan.model import KAN
 from netwright.kan.proof import prove, rounding
 from netwright.network.certificate import Certificate, Evidence
+from netwright.progress import silent
 from netwright.rigor.roundoff import EPSILON
 
 _LAYER_PRICE = 3  # in nodes

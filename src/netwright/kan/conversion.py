@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from netwright.arguments import check_places
 from netwright.arrays import Floats
 from netwright.compiler.compile import compile
-from netwright.compiler.request import Objective, silent
+from netwright.compiler.request import Objective
 from netwright.errors import InputError
 from netwright.formula.box import make_box
 from netwright.formula.parser import MAX_CHARACTERS, NAME
@@ -20,6 +20,7 @@ from netwright.kan.layer import KANLayer
 from netwright.kan.model import KAN, from_pykan, load
 from netwright.network.certificate import texts
 from netwright.network.network import Network
+from netwright.progress import silent
 
 
 def to_network(

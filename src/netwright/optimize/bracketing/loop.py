@@ -3,18 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
-from netwright.errors import InputError
-from netwright.progress import steps
+from netwright.progress import Show, shown
 from netwright.verify.request import Clock
 
-Progress: TypeAlias = Callable[[str], None] | bool | None
-
-_QUIET_SECONDS = 2.0  # before progress is shown
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
@@ -39,13 +35,13 @@ class Search(Protocol):
 
 
 def close(
-    searches: Sequence[Search], clock: Clock, progress: Progress, words: Callable[[], str]
+    searches: Sequence[Search], clock: Clock, progress: Show | bool | None, words: Callable[[], str]
 ) -> bool:
     """Share the time among the open searches, turn by turn. False if one of them is stuck.
 
     `progress` is told the `words` after each round. If it is True, a terminal is.
     """
-    with _shown(progress) as show:
+    with shown(progress) as show:
         while not clock.is_over and (left := [each for each in searches if not each.is_closed]):
             for done, search in enumerate(left):
                 deadline = clock.after(1 / (len(left) - done))
@@ -54,16 +50,6 @@ def close(
                     return False
             show(words())
     return True
-
-
-def _shown(progress: Progress) -> AbstractContextManager[Callable[[str], None]]:
-    if callable(progress):
-        return nullcontext(progress)
-    if progress is None or progress is False:
-        return nullcontext(lambda _: None)
-    if progress is not True:
-        raise InputError(f"`progress` must be a function, True or False, not {progress!r:.40}")
-    return steps(_QUIET_SECONDS)
 
 
 class _OutOfTime(Exception):

@@ -6,10 +6,11 @@ from typing import Any
 
 from netwright.arguments import positive_number
 from netwright.formula.parser import deep_recursion
-from netwright.optimize.bracketing.loop import Bracket, Progress, close, until
+from netwright.optimize.bracketing.loop import Bracket, close, until
 from netwright.optimize.models.reading import Reading, library, read
 from netwright.optimize.models.search import Search
 from netwright.optimize.models.solvers import solver_for
+from netwright.progress import Show
 from netwright.verify.request import Clock
 
 
@@ -51,7 +52,7 @@ def solve(
     timeout: float = 60.0,
     *,
     solver: Any = None,
-    progress: Progress = True,
+    progress: Show | bool | None = True,
 ) -> Solution:
     """Bracket the global optimum of a nonlinear Pyomo model, and load the best point into it.
 

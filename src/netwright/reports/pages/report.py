@@ -11,6 +11,7 @@ from netwright.errors import InputError
 from netwright.formats.atomic import check_writable, sparing, write_atomically
 from netwright.formats.files import load
 from netwright.network.network import Network
+from netwright.progress import silent
 from netwright.reports.pages.model import model_page
 from netwright.reports.pages.network import network_page
 from netwright.reports.pages.rendering import house_style
@@ -23,7 +24,7 @@ def report(
     *,
     domain: Mapping[Any, Any] | None = None,
     timeout: float = 20.0,
-    progress: Callable[[str], None] = lambda _: None,
+    progress: Callable[[str], None] = silent,
 ) -> None:
     """Write one HTML page, which works offline, about a network or a reduced model.
 
