@@ -37,6 +37,16 @@ def real_array(values: ArrayLike, what: str) -> NDArray[Any]:
     raise InputError(f"{what} must be real numbers, not {found}")
 
 
+def finite_array(values: ArrayLike, name: str) -> Floats:
+    """A float64 copy."""
+    with np.errstate(over="ignore"):
+        array = real_array(values, name).astype(np.float64)
+    if not (finite := np.isfinite(array)).all():
+        place = np.argwhere(~finite)[0].tolist() or ""
+        raise InputError(f"`{name}` must be finite, but {name}{place} is {array[~finite][0]}")
+    return array
+
+
 def frozen_array(array: Floats) -> Floats:
     """Return the same values in memory that nobody can write to, copying only if they are not.
 

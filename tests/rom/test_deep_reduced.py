@@ -217,7 +217,7 @@ def test_unrelated_networks_warn():
         ([0, 1, 2], "missing.onnx", {}, r"networks\[2\]: cannot read"),
         ([0, 1], member(1), {}, "3 networks need"),
         ({"a": [0, 1]}, member(1), {}, "needs 3 numbers"),
-        ([0, 1, np.nan], member(1), {}, "NaN"),
+        ([0, 1, np.nan], member(1), {}, r"params\[2\] is nan"),
         ([1, 1, 1], member(1), {}, "same for every network"),
         ([0, 1, 2], member(1), {"tol": 0}, "tol"),
         ([0, 1, 2], member(1), {"x": [1, 2, 3]}, r"take \(m, 2\)"),

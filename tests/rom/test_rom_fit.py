@@ -169,9 +169,9 @@ def test_cell_averages_from_a_solver_do_no_worse_than_points(shared):
     ("params", "x", "cause"),
     [
         (np.ones((3, 3)), None, r"takes \(n, 2\)"),
-        ([[0.1, 0.7], [np.nan, 0.7]], None, "row 1"),
+        ([[0.1, 0.7], [np.nan, 0.7]], None, r"params\[1, 0\] is nan"),
         ([["a", "b"]], None, "real numbers"),
-        ([[0.1, 0.7]], [np.inf], "x has NaN"),
+        ([[0.1, 0.7]], [np.inf], r"x\[0\] is inf"),
     ],
 )
 def test_bad_queries(model, params, x, cause):

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netwright import arrays as frozen
-from netwright.arrays import Bools, Floats
+from netwright.arrays import Bools, Floats, finite_array
 from netwright.errors import InputError
 from netwright.formats.tables.names import is_time, note_pairing
 from netwright.network.summary import shown, shown_list
@@ -18,15 +17,6 @@ FARTHEST = 1e6  # ranges outside the box; beyond, the answer is the same
 
 class OutsideRangeWarning(UserWarning):
     """A query lies outside the range that a model was made for, so its error is unknown."""
-
-
-def real_array(value: Any, name: str) -> Floats:
-    """Finite numbers, as float64."""
-    array = frozen.real_array(value, name).astype(float)
-    if not np.isfinite(array).all():
-        row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
-        raise InputError(f"{name} has NaN or infinity in row {row}, counting from 0")
-    return array
 
 
 def finite(answer: Floats) -> Floats:
@@ -85,7 +75,7 @@ class Parameters:
             params = dict(params)
         if (columns := named_columns(params)) is not None:
             params = self._by_name(columns)
-        rows = real_array(params, "params")
+        rows = finite_array(params, "params")
         is_single = rows.shape == ((count,) if count > 1 else ())
         if is_single or (count == 1 and rows.ndim == 1):
             rows = rows.reshape(-1, count)
@@ -109,7 +99,7 @@ class Parameters:
                 )
             check_time_is_first(names)
             note_pairing("columns", [*map(repr, names)], numbered(len(names)))
-        columns = [real_array(params[name], name) for name in names]
+        columns = [finite_array(params[name], name) for name in names]
         if len({column.shape for column in columns} - {()}) > 1:
             raise InputError("the columns of params differ in length")
         table = np.stack(np.broadcast_arrays(*columns), -1)

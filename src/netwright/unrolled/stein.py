@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number, whole_number
-from netwright.arrays import Floats, frozen_array, real_array
+from netwright.arrays import Floats, finite_array, frozen_array, real_array
 from netwright.errors import InputError, UnreachableError
-from netwright.unrolled.checks import finite_array, matrix
+from netwright.unrolled.checks import matrix
 from netwright.unrolled.stein_discrepancy import moment_error
 from netwright.unrolled.stein_steps import (
     MAX_PARTICLES,

@@ -16,9 +16,8 @@ from scipy.linalg import expm
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats, Ints, finite_array
 from netwright.errors import InputError
-from netwright.unrolled.checks import finite_array
 from netwright.unrolled.stein_discrepancy import principal_rest
 
 MAX_PARTICLES = 50_000  # and as many samples are pushed at a time

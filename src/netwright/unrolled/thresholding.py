@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from netwright.arguments import positive_number, whole_number
-from netwright.arrays import Floats, Ints, frozen_array
+from netwright.arrays import Floats, Ints, finite_array, frozen_array
 from netwright.errors import InputError, UnreachableError
 from netwright.network.layer import forward
 from netwright.network.network import Layer, Network
-from netwright.unrolled.checks import finite_array, matrix
+from netwright.unrolled.checks import matrix
 
 
 def ista(dictionary: ArrayLike, penalty: ArrayLike, steps: int) -> Network:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netwright.arguments import checked_tolerance
-from netwright.arrays import Floats
+from netwright.arrays import Floats, finite_array
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.network.network import Network
@@ -22,12 +22,7 @@ from netwright.rom.equations.solution import Singularity, Solution
 from netwright.rom.equations.wave import Wave
 from netwright.rom.lowrank.bisection import overlooked, transported
 from netwright.rom.lowrank.network import ReducedNetwork
-from netwright.rom.queries import (
-    OutsideRangeWarning,
-    Parameters,
-    finite,
-    real_array,
-)
+from netwright.rom.queries import OutsideRangeWarning, Parameters, finite
 
 EQUATIONS = ("advection", "conservative", "wave", "burgers")
 POINTS = 1024
@@ -89,7 +84,7 @@ class EquationModel:
     def __call__(self, params: Any, x: Any = None) -> Floats:
         """Point values (n, len(x)) at `params` (n, p), time first; one row may come alone."""
         rows, is_single = self._parameters.checked(params)
-        places = self._x if x is None else real_array(x, "x")
+        places = self._x if x is None else finite_array(x, "x")
         flat, order = places.ravel(), None
         if x is not None and flat.size:
             self._warn_if_outside(flat)
@@ -122,7 +117,7 @@ class EquationModel:
         if hasattr(mu, "keys"):
             params: Any = {**mu, "t": t}
         else:
-            row = np.append(real_array(t, "t"), real_array(mu, "mu"))
+            row = np.append(finite_array(t, "t"), finite_array(mu, "mu"))
             params = row if len(self.ranges) > 1 or len(row) > 1 else row[0]
         network = self.network.at(params)
         self._check_network(network, params)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netwright.arrays import Bools, Floats
+from netwright.arrays import Bools, Floats, finite_array
 from netwright.errors import InputError
 from netwright.network.summary import counted, html_table, shown_list
 from netwright.rom.fitting.estimates import Errors
@@ -14,7 +14,7 @@ from netwright.rom.fitting.invariants import Invariants
 from netwright.rom.fitting.parts import Part, PodModes, evaluate_all
 from netwright.rom.fitting.resampling import nearest
 from netwright.rom.grid import Grid, Layout, Scaling, Scatter, Space
-from netwright.rom.queries import Parameters, finite, range_words, real_array
+from netwright.rom.queries import Parameters, finite, range_words
 from netwright.rom.regression.kernels import Regression
 
 METHODS = ("transport", "rearrangement", "registration", "interpolation", "pod")
@@ -268,18 +268,18 @@ class FittedModel:
         if not count:
             raise InputError("this model is of scalars, which lie at no point; leave x out")
         if count == 1:
-            places = scaling.position(real_array(x, "x"), 0)
+            places = scaling.position(finite_array(x, "x"), 0)
             turned = places.ravel() % 1 if scaling.periods[0] else places.ravel()
             distinct, order = np.unique(
                 np.append(turned, turned[:1] if turned.size else 0), return_inverse=True
             )
             return Grid((distinct,), scaling.periods), order[:-1], places.shape
         if isinstance(x, tuple) and len(x) == count:
-            axes = [real_array(axis, "x") for axis in x]
+            axes = [finite_array(axis, "x") for axis in x]
             if all(axis.ndim == 1 for axis in axes):
                 axes = list(np.meshgrid(*axes, indexing="ij"))
             x = np.stack(axes, -1) if len({axis.shape for axis in axes}) == 1 else []
-        points = real_array(x, "x")
+        points = finite_array(x, "x")
         if points.shape[-1:] != (count,):
             raise InputError(f"x must be a tuple of {count} axes, or points of shape (m, {count})")
         return scaling.scatter(points.reshape(-1, count)), slice(None), points.shape[:-1]

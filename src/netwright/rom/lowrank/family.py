@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from netwright.arguments import checked_tolerance
-from netwright.arrays import Floats, Ints
+from netwright.arrays import Floats, Ints, finite_array
 from netwright.errors import InputError, UnreachableError
 from netwright.network.layer import Layer
 from netwright.network.network import Network
@@ -24,7 +24,7 @@ from netwright.rom.lowrank.network import (
     needed_rank,
     propagated,
 )
-from netwright.rom.queries import Parameters, named_columns, real_array
+from netwright.rom.queries import Parameters, named_columns
 from netwright.rom.regression.holdout import Holdout
 from netwright.rom.regression.kernels import Regressor
 from netwright.rom.regression.tuning import Tuner
@@ -228,11 +228,11 @@ def checked_parameters(params: Any, count: int) -> tuple[Floats, Parameters]:
     """Rows (count, p), and their ranges. A mapping or a data frame names its columns."""
     names = None
     if (named := named_columns(params)) is not None:
-        names, columns = tuple(named), [real_array(named[name], name) for name in named]
+        names, columns = tuple(named), [finite_array(named[name], name) for name in named]
         if {column.shape for column in columns} != {(count,)}:
             raise InputError(f"each column of params needs {count} numbers, one for each network")
         params = np.column_stack(columns)
-    rows = real_array(params, "params")
+    rows = finite_array(params, "params")
     if rows.ndim not in (1, 2) or len(rows) != count:
         raise InputError(
             f"params has shape {rows.shape}, and {count} networks need ({count},) or ({count}, p)"

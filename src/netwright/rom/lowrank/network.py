@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netwright.arrays import Floats, frozen_array
+from netwright.arrays import Floats, finite_array, frozen_array
 from netwright.errors import InputError
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
 from netwright.network.summary import html_table, shown_list
-from netwright.rom.queries import Parameters, range_words, real_array
+from netwright.rom.queries import Parameters, range_words
 
 Core: TypeAlias = tuple[Floats, Floats]  # Γ of shape `ranks`, and c
 
@@ -189,7 +189,7 @@ class ReducedNetwork:
 
 
 def checked_points(x: Any, inputs: int) -> Floats:
-    points = real_array(x, "x")
+    points = finite_array(x, "x")
     if points.ndim == 1 and inputs == 1:
         return points[:, None]
     if points.ndim != 2 or points.shape[1] != inputs:

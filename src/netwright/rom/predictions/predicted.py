@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from netwright.arrays import Floats
+from netwright.arrays import Floats, finite_array
 from netwright.errors import InputError
 from netwright.rom.files import Model
 from netwright.rom.fitting.model import FittedModel
-from netwright.rom.queries import OutsideRangeWarning, parameter_names, real_array
+from netwright.rom.queries import OutsideRangeWarning, parameter_names
 from netwright.rom.snapshots.cells import lattice
 from netwright.rom.snapshots.fields import Field, Form
 from netwright.rom.snapshots.lazy import check_memory
@@ -139,7 +139,7 @@ def _at(model: Model, rows: Floats, x: Any, form: Form, coordinates: int) -> Pre
     if not coordinates:
         raise InputError("this model is of scalars, which lie at no point; leave x out")
     given = x if isinstance(x, tuple) and coordinates > 1 else (x,)
-    arrays = tuple(real_array(each, "x") for each in given)
+    arrays = tuple(finite_array(each, "x") for each in given)
     if len(arrays) == coordinates and all(axis.ndim == 1 and axis.size for axis in arrays):
         check_memory(
             8 * _WORKING_COPIES * math.prod(map(len, arrays)) * len(form.owners),
