@@ -5,7 +5,10 @@ names arguments as Python does, in backticks: `max_units`, `dtype="float64"`. Th
 spells those as its options.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class NetwrightError(Exception):
@@ -28,6 +31,26 @@ class UndecidedError(NetwrightError):
     """A claim could be neither proved nor refuted with the effort allowed."""
 
     exit_code = 3
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Put the name of a file, or of another `subject`, before what is wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+
+
+def optional_module(module: str, purpose: str) -> Any:
+    """Import a library that only some `purpose` needs, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise InputError(
+            f"{purpose} needs {package}; install it with: pip install {package}"
+        ) from None
 
 
 _LONGEST = 40

@@ -11,12 +11,12 @@ from google.protobuf.message import DecodeError
 
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
-from netwright.formats.compression import unpacked
 from netwright.formats.objects import read_object
 from netwright.formats.onnx import metadata
 from netwright.formats.onnx.reader import read_graph
 from netwright.formats.onnx.tensors import Tensors
 from netwright.formats.onnx.writer import MAX_BYTES, read_chain, to_chunks
+from netwright.formats.reading import blamed_on, read_limited
 from netwright.network.network import Network, check_network
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def load(source: str | os.PathLike[str] | object) -> Network:
     """
     if not isinstance(source, str | os.PathLike):
         return read_object(source)
-    try:
+    with blamed_on(source, "cannot load"):
         path = Path(source)
         model, size = _read_model(path)
         texts = (entry.value for entry in model.metadata_props if entry.key == metadata.KEY)
@@ -75,10 +75,6 @@ def load(source: str | os.PathLike[str] | object) -> Network:
         chain = read_chain(model, tensors.named)
         network = Network(chain) if chain else read_graph(model, tensors)
         return metadata.restore(network, record, is_chain=bool(chain)) if record else network
-    except OSError as error:
-        raise InputError(f"cannot read {source}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"cannot load {source}: {error}") from None
 
 
 def read_signature(path: str | os.PathLike[str]) -> "Signature":
@@ -100,7 +96,7 @@ def read_signature(path: str | os.PathLike[str]) -> "Signature":
 
 def _read_model(path: Path) -> tuple[onnx.ModelProto, int]:
     """Parse the file; also gives its size."""
-    data = _read_bytes(path)
+    data = read_limited(path, MAX_BYTES, "no ONNX file holds more, so check the path")
     with suppress(DecodeError):
         model = onnx.load_model_from_string(data)
         if model.HasField("graph") and model.opset_import:
@@ -115,16 +111,3 @@ def _read_model(path: Path) -> tuple[onnx.ModelProto, int]:
             "code; export the model to ONNX, with torch.onnx.export, skl2onnx or tf2onnx"
         )
     raise InputError("it is not an ONNX file, or it is cut short; check the path, or copy it again")
-
-
-def _read_bytes(path: Path) -> bytes:
-    size, chunks = path.stat().st_size, []
-    if size <= MAX_BYTES:
-        with path.open("rb") as stream:
-            chunks.append(stream.read(size))
-            while size <= MAX_BYTES and (more := stream.read(2**20)):  # a pipe has no size
-                chunks.append(more)
-                size += len(more)
-    if size > MAX_BYTES or len(data := unpacked(b"".join(chunks), MAX_BYTES)) > MAX_BYTES:
-        raise InputError("it is larger than the 2 GiB that an ONNX file can hold; check the path")
-    return data

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.errors import InputError
+from netwright.errors import InputError, naming
 from netwright.formats.symbolic import smooth
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import Tensor
@@ -64,14 +64,11 @@ class _Step(NamedTuple):
 
 def read_object(model: object) -> Network:
     """Give the function that `model` computes when it predicts."""
-    try:
-        with np.errstate(all="ignore"):  # what is not finite is refused by name
-            if _is(model, "torch.nn", "Module"):
-                return _from_torch(model)
-            if _is(model, "sklearn.base", "BaseEstimator"):
-                return _from_sklearn(model)
-    except InputError as error:
-        raise InputError(f"cannot load this {type(model).__name__}: {error}") from None
+    with naming(f"cannot load this {type(model).__name__}"), np.errstate(all="ignore"):
+        if _is(model, "torch.nn", "Module"):
+            return _from_torch(model)
+        if _is(model, "sklearn.base", "BaseEstimator"):
+            return _from_sklearn(model)
     raise InputError(
         f"load takes the path of an ONNX file, a torch.nn.Sequential or a scikit-learn "
         f"MLPRegressor, not {type(model).__name__}"

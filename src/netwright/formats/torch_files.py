@@ -2,12 +2,11 @@
 
 import io
 import os
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from netwright.errors import InputError
+from netwright.errors import InputError, optional_module
 from netwright.formats.atomic import write_atomically
 from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial, horner
 from netwright.network.layer import Group, Layer, activations_of
@@ -55,10 +54,7 @@ def write_torch(network: Network, path: str | os.PathLike[str]) -> None:
 
 
 def torch_library() -> Any:
-    try:
-        return import_module("torch")
-    except ImportError:
-        raise InputError("this needs PyTorch; install it with: pip install torch") from None
+    return optional_module("torch", "working with PyTorch")
 
 
 def _activation(torch: Any, layer: Layer) -> Any:

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from netwright.arrays import Floats, Ints
-from netwright.errors import InputError, listed
+from netwright.errors import InputError, listed, naming
 from netwright.formats.tables.cells import ChoiceError, DoubtfulMarkError, is_number
 from netwright.formats.tables.layout import Layout, Wanted
 from netwright.formats.tables.names import bare_name, counts_from_zero, matching_columns
-from netwright.formats.tables.reader import Table, naming
+from netwright.formats.tables.reader import Table
 
 _UNNAMED = re.compile(r"^(Unnamed: \d+)?$", re.IGNORECASE)  # as pandas reads an empty heading
 

@@ -7,7 +7,6 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeAlias
@@ -16,7 +15,7 @@ import numpy as np
 import webencodings
 
 from netwright.arrays import Floats, Ints
-from netwright.errors import InputError, listed
+from netwright.errors import InputError, listed, naming
 from netwright.formats.tables.cells import ChoiceError, is_number
 from netwright.formats.tables.layout import Layout, Wanted, find_layout
 from netwright.formats.tables.names import (
@@ -209,15 +208,6 @@ def read_table(
     with naming(source):
         table = Table.of(data, Wanted(names, count=len(names), decimal=decimal), sheet)
         return table.values(table.columns_for(names))
-
-
-@contextmanager
-def naming(source: str) -> Iterator[None]:
-    """Put the table's name before what is wrong with it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def as_text(cell: str) -> str:

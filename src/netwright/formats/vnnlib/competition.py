@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netwright.errors import InputError
+from netwright.formats.reading import blamed_on, read_limited
 from netwright.formats.tables.cells import DoubtfulMarkError, decimal_mark, is_dashes, read_number
 from netwright.formats.tables.layout import Row, Wanted, split_rows
 from netwright.formats.tables.reader import as_text, table_lines
@@ -40,11 +41,8 @@ def read_instances(path: str | os.PathLike[str]) -> list[Instance]:
 
     Rows of words before the first file are titles, or a header that gives the columns' order.
     """
-    try:
-        with open(path, "rb") as stream:
-            if len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB; split it")
-        lines = table_lines(data, Wanted())
+    with blamed_on(path, "cannot read"):
+        lines = table_lines(read_limited(path, MAX_BYTES, "split it"), Wanted())
         delimiter = max(_DELIMITERS, key=lambda each: _file_cells(lines[:200], each))
         rows = [
             (line, cells)
@@ -54,10 +52,6 @@ def read_instances(path: str | os.PathLike[str]) -> list[Instance]:
         first = next((k for k, (_, cells) in enumerate(rows) if any(map(_is_file, cells))), None)
         if first is None:
             raise InputError(f"it names no .onnx or .vnnlib file; {_FORM}")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"cannot read {path}: {error}") from None
     columns = _columns([cells for _, cells in rows[:first]], [cells for _, cells in rows[first:]])
     while first and read_number(_cell(rows[first - 1][1], columns[2]), ".") is not None:
         first -= 1  # it has a timeout, so it is an instance whose files have other names

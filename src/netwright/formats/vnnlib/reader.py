@@ -14,7 +14,7 @@ from typing import TypeAlias
 import webencodings
 
 from netwright.errors import InputError
-from netwright.formats.compression import unpacked
+from netwright.formats.reading import blamed_on, read_limited
 from netwright.formats.vnnlib.assertions import Assertions, Clauses, Condition, all_of, check_size
 from netwright.formats.vnnlib.declarations import (
     Constants,
@@ -72,17 +72,10 @@ def read_property(
     InputError
         If the file is malformed, too large or nonlinear, or leaves an input unbounded.
     """
-    try:
-        with open(path, "rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES or len(data := unpacked(data, MAX_BYTES)) > MAX_BYTES:
-            raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB; split it")
+    with blamed_on(path, "cannot read"):
+        data = read_limited(path, MAX_BYTES, "split it")
         commands = parse(webencodings.decode(data, "utf-8", errors="replace")[0])
         return _property(*_variables(commands, signature))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"cannot read {path}: {error}") from None
 
 
 def _variables(

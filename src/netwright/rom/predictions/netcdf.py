@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from netwright.errors import optional_module
 from netwright.formats.tables.names import is_time
 from netwright.rom.predictions.predicted import MAKER, Predicted, distinct, printable
 from netwright.rom.snapshots.cells import KINDS
-from netwright.rom.snapshots.decoding import optional_module
 from netwright.rom.snapshots.mesh import Mesh
 
 _ELEMENTS = ("node", "edge", "face", "volume")  # UGRID's word for a cell of each dimension

@@ -14,10 +14,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 
 from netwright.arrays import Floats, Ints
-from netwright.errors import InputError
+from netwright.errors import InputError, optional_module
 from netwright.rom.predictions.predicted import MAKER, Predicted, distinct, printable
 from netwright.rom.snapshots.cells import KINDS, Kind
-from netwright.rom.snapshots.decoding import optional_module
 from netwright.rom.snapshots.mesh import Mesh
 
 _VTK_TYPES = {"<f8": "Float64", "<i8": "Int64", "|u1": "UInt8"}

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats
-from netwright.errors import InputError
+from netwright.errors import InputError, optional_module
 from netwright.formats.atomic import spare
 
 Array: TypeAlias = NDArray[Any]
@@ -127,17 +127,6 @@ def is_complex(parts: Iterable[Array]) -> bool:
 
 
 # Readers for the arrays of each library
-
-
-def optional_module(module: str, kind: str) -> Any:
-    """Import a library that only some `kind` of work needs."""
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise InputError(
-            f"{kind} needs {package}; install it with: pip install {package}"
-        ) from None
 
 
 def decoded(array: Any) -> Any:

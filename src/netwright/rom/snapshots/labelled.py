@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from netwright.errors import InputError
-from netwright.rom.snapshots.decoding import decoded, floats, optional_module, seconds_or_floats
+from netwright.errors import InputError, optional_module
+from netwright.rom.snapshots.decoding import decoded, floats, seconds_or_floats
 from netwright.rom.snapshots.geometry import (
     AXES,
     CELL_NAMES,

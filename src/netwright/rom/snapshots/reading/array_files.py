@@ -15,8 +15,8 @@ from typing import Any
 
 from numpy.lib import format as npy
 
-from netwright.errors import InputError
-from netwright.rom.snapshots.decoding import Reader, optional_module
+from netwright.errors import InputError, optional_module
+from netwright.rom.snapshots.decoding import Reader
 from netwright.rom.snapshots.lazy import Lazy, Source, as_lazy, check_size, in_one_piece, read_run
 from netwright.rom.snapshots.reading.stacks import refusing, stacked
 from netwright.rom.snapshots.reading.variables import (

@@ -3,7 +3,6 @@
 The view of a large array outlasts the open file: it opens the file again whenever it is read.
 """
 
-import os
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from netwright.errors import InputError
-from netwright.formats.tables.reader import naming
+from netwright.formats.reading import blamed_on
 from netwright.rom.snapshots.decoding import Reader
 from netwright.rom.snapshots.reading.array_files import (
     hdf5_kind,
@@ -51,16 +50,6 @@ _STARTS = {
 }
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
-
-
-@contextmanager
-def blamed_on(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Put the file's name in front of whatever goes wrong."""
-    try:
-        with naming(str(path)):
-            yield
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
 
 
 def format_of(path: Path) -> str:

@@ -15,13 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from netwright.errors import InputError, listed
-from netwright.rom.snapshots.decoding import (
-    hdf5_reader,
-    optional_module,
-    xarray_reader,
-    zarr_reader,
-)
+from netwright.errors import InputError, listed, optional_module
+from netwright.rom.snapshots.decoding import hdf5_reader, xarray_reader, zarr_reader
 from netwright.rom.snapshots.geometry import NODE_NAMES
 from netwright.rom.snapshots.labelled import lazy_dataset
 from netwright.rom.snapshots.lazy import as_lazy

@@ -16,13 +16,13 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import InputError, listed
 from netwright.formats.atomic import spare
+from netwright.formats.reading import blamed_on
 from netwright.formats.tables.layout import Wanted
 from netwright.formats.tables.names import is_time
 from netwright.formats.tables.reader import Table
 from netwright.formats.tables.rows import data_rows
 from netwright.rom.snapshots.decoding import floats
 from netwright.rom.snapshots.reading import vtk_files, xdmf
-from netwright.rom.snapshots.reading.containers import blamed_on
 from netwright.rom.snapshots.reading.mesh_parts import Step
 from netwright.rom.snapshots.reading.side_files import read_parameters
 

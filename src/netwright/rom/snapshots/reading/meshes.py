@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 
 from netwright.arrays import Ints
-from netwright.errors import InputError, listed
-from netwright.formats.tables.reader import naming
+from netwright.errors import InputError, listed, naming
 from netwright.rom.snapshots.decoding import Block
 from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.geometry import MIN_POINTS

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from netwright.errors import InputError, listed
+from netwright.formats.reading import blamed_on
 from netwright.formats.tables.columns import Sheet, read_sheet
 from netwright.formats.tables.layout import Wanted
 from netwright.formats.tables.reader import Table, sheets_with_numbers
@@ -22,7 +23,7 @@ from netwright.rom.snapshots.gather import assemble
 from netwright.rom.snapshots.labelled import unpack
 from netwright.rom.snapshots.lazy import as_lazy
 from netwright.rom.snapshots.reading.by_names import by_names
-from netwright.rom.snapshots.reading.containers import blamed_on, format_of, open_variables
+from netwright.rom.snapshots.reading.containers import format_of, open_variables
 from netwright.rom.snapshots.reading.datasets import as_dataset
 from netwright.rom.snapshots.reading.meshes import is_mesh_file, read_meshes
 from netwright.rom.snapshots.reading.side_files import Selection, column_names, without_index

@@ -11,6 +11,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
+from netwright.formats.reading import blamed_on
 from netwright.formats.tables.columns import Sheet, read_sheet
 from netwright.formats.tables.layout import Wanted
 from netwright.formats.tables.names import bare_name, matching_columns
@@ -18,7 +19,7 @@ from netwright.formats.tables.reader import Table
 from netwright.rom.queries import check_time_is_first, numbered
 from netwright.rom.snapshots.decoding import floats
 from netwright.rom.snapshots.geometry import AXES
-from netwright.rom.snapshots.reading.containers import blamed_on, format_of, open_variables
+from netwright.rom.snapshots.reading.containers import format_of, open_variables
 from netwright.rom.snapshots.reading.variables import contents, is_file, matches, visible
 from netwright.rom.snapshots.sampling import PARAMETER_NAMES
 

@@ -13,12 +13,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from netwright.arrays import Bools, Ints
-from netwright.errors import InputError
+from netwright.errors import InputError, optional_module
 from netwright.formats.atomic import spare
+from netwright.formats.reading import blamed_on
 from netwright.rom.snapshots.cells import BY_VTK, grouped, lattice
-from netwright.rom.snapshots.decoding import optional_module
 from netwright.rom.snapshots.mesh import Mesh
-from netwright.rom.snapshots.reading.containers import blamed_on
 from netwright.rom.snapshots.reading.mesh_parts import (
     CELLS,
     POINTS,

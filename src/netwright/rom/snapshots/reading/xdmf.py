@@ -16,9 +16,9 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError
+from netwright.formats.reading import blamed_on
 from netwright.rom.snapshots.cells import KINDS, Blocks, grouped, lattice
 from netwright.rom.snapshots.mesh import Mesh
-from netwright.rom.snapshots.reading.containers import blamed_on
 from netwright.rom.snapshots.reading.mesh_parts import (
     CELLS,
     POINTS,

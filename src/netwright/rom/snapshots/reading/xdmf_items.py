@@ -13,9 +13,9 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from netwright.errors import InputError
+from netwright.errors import InputError, optional_module
 from netwright.formats.atomic import spare
-from netwright.rom.snapshots.decoding import Block, optional_module, reader, whole
+from netwright.rom.snapshots.decoding import Block, reader, whole
 from netwright.rom.snapshots.lazy import check_size
 
 SAVE_AGAIN = "open it in ParaView, and save all its steps as .pvd"
