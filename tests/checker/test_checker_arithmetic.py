@@ -184,6 +184,23 @@ def test_a_function_is_enclosed_on_cells(name):
 
 
 @every_function
+@pytest.mark.parametrize("centre", [-2.5, -0.999, 0.0, 1e-30, 0.5, 1.0, math.pi / 2, 30.0, 709.77])
+def test_a_function_is_enclosed_tightly_at_many_points(name, centre):
+    """So many are enclosed from a table, unless they lie near a singular point."""
+    function, random = FUNCTIONS[name], np.random.default_rng(2)
+    if not all(is_in_domain(function, centre + side) for side in (-0.01, 0.01)):
+        centre = float(np.clip(centre, function.domain.lo + 0.02, function.domain.hi - 0.02))
+    lo = centre + random.uniform(-1, 1, (8, 256)) * (1e-30 if centre == 1e-30 else 0.01)
+    hi = lo + abs(lo) * random.choice([0, 2.0**-52, 2.0**-50], lo.shape)
+    values, few = function.enclose(Interval(lo, hi)), function.enclose(Interval(lo[0], hi[0]))
+    for k in range(12):
+        assert all(holds(values[0, k], ORACLES[name](mp.mpf(x[0, k]))) for x in (lo, hi))
+    assert ((values.lo[0] <= few.hi) & (few.lo <= values.hi[0])).all()
+    allowed = 2 * (few.hi - few.lo) + 1e-11 * few.magnitude + 1e-15 * (centre > 1e-30)
+    assert (values.hi[0] - values.lo[0] <= allowed + 1e-300).all()
+
+
+@every_function
 def test_a_function_is_enclosed_at_huge_and_unbounded_arguments(name):
     function = FUNCTIONS[name]
     for side in (1, -1):

@@ -9,9 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from flint import arb, fmpq
+from numpy.polynomial.polynomial import polyval
 
 from .intervals import ENTIRE, NON_NEGATIVE, ONE, PI, ZERO, Interval, Operand, quiet, round_up
 from .untrusted import Exact, Floats
+
+# Tables of Taylor coefficients: their spacing and order, and the fewest arguments that repay one.
+_SPACING, _TABLE_ORDER, _MANY = 2.0**-7, 7, 2048
+_HORNER = 2.0**-49  # above 2n·2⁻⁵³, the share of Σ|aₖsᵏ| that Horner's rule loses at degree n
 
 
 class Jet:
@@ -148,6 +153,8 @@ class Function:
         return is_outside | (self.is_open & is_at_end)
 
     def enclose(self, x: Interval) -> Interval:
+        if x.lo.size >= _MANY and (value := self._from_table(x)):
+            return value
         x = abs(x) if self.shape == "valley" else x.clip(self.domain)
         ends = x.at_ends(self.ball)
         if isinstance(self.shape, str):
@@ -158,6 +165,35 @@ class Function:
         lo, hi = ends.lo.min(axis=0), ends.hi.max(axis=0)
         value = Interval(np.where(has_trough, -np.inf, lo), np.where(has_crest, np.inf, hi))
         return value.clip(self.image)
+
+    @quiet
+    def _from_table(self, x: Interval) -> Interval | None:
+        """Enclose at many points by Taylor's theorem about a few, which is quicker than Arb.
+
+        With m the middle of an interval and c the multiple of the spacing nearest to it, f(m) is
+        its Taylor polynomial at c of degree below n, plus (m − c)ⁿ times a value of coefficient n
+        within one spacing of c. The difference m − c is exact. The slope there covers the rest of
+        the interval. None unless all this loses next to nothing.
+        """
+        if not np.all((x.hi - x.lo < 2.0**-40) & (x.magnitude < 2.0**20)):
+            return None
+        middle, n = x.middle, _TABLE_ORDER
+        centres, places = np.unique(np.round(middle / _SPACING) * _SPACING, return_inverse=True)
+        if len(centres) > middle.size / 16:
+            return None
+        around = Interval([centres, centres - _SPACING], [centres, centres + _SPACING])
+        jet = self.expand(Jet([around, ONE], n))
+        rows = [jet[k].broadcast(2, len(centres))[int(k == n)] for k in range(n + 1)]
+        terms = Interval([row.lo for row in rows], [row.hi for row in rows])
+        if not np.all(terms[n].magnitude < 2.0**8 * (terms[0].magnitude + terms[1].magnitude)):
+            return None
+        places, near = places.reshape(middle.shape), terms.middle
+        doubts = round_up((terms - near).magnitude + _HORNER * abs(near))
+        step, slopes = middle - centres[places], jet[1].broadcast(2, len(centres))[1].magnitude
+        doubt = polyval(abs(step), doubts[:, places], tensor=False)
+        radius = round_up(doubt + slopes[places] * (x.hi - x.lo))
+        value = polyval(step, near[:, places], tensor=False)
+        return Interval(value).widen(radius).clip(self.image) if np.isfinite(value).all() else None
 
     @quiet
     def _with_slope(self, x: Interval, order: int) -> list[Interval]:
