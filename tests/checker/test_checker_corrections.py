@@ -10,9 +10,9 @@ import pytest
 
 import netwright
 from netwright.checker.claim import Claim, check_claim
-from netwright.checker.corrections import distance_after
 from netwright.checker.equations import logarithmic
 from netwright.checker.formulas import Graph
+from netwright.checker.gadgets.corrections import distance_after
 from netwright.checker.implicit import Cells
 from netwright.checker.intervals import Interval
 from netwright.checker.parser import parse

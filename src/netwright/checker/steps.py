@@ -17,9 +17,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from flint import fmpq
 
-from . import corrections, equations
+from . import equations
 from .formulas import Node, cost, evaluate, walk
-from .gadgets import conics, floors, folds
+from .gadgets import conics, corrections, floors, folds
 from .gadgets.circuit import UNIT_SIGNAL, Circuit, Form, Part, Signal, absolute, maximum, unit
 from .gadgets.polylines import TwoLayers, exact_gap
 from .gadgets.splines import Bend, Modulus, Spline

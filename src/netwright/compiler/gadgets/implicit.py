@@ -1,4 +1,4 @@
-"""The root of an equation in several quantities, by the corrections of `checker.corrections`.
+"""The root of an equation in several quantities, by the checker's `gadgets.corrections`.
 
 The planner prices a `Root` as one gadget. Once its share of the error is known, it is unrolled:
 each correction has its own copy of the equation, which is planned like any formula, and only as
@@ -35,7 +35,7 @@ Price = Callable[[Expr, float], float]  # the units that a node takes, to within
 
 
 class _Rate(NamedTuple):
-    """Corrections that shrink a distance of 1 to `ratio`, in the terms of `checker.corrections`."""
+    """Corrections that shrink a distance of 1 to `ratio`, in the terms of `gadgets.corrections`."""
 
     ratio: float
     alpha: float

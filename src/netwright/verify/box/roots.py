@@ -54,7 +54,7 @@ def iteration(secants: Secants, accuracy: float) -> Iteration:
     def advanced(step: Expr, values: Floats) -> Floats:
         return sample(step, given | {leaf: values})
 
-    ratio = (1 - float(slopes.clearance / slopes.magnitude)) / 2  # as in `checker.corrections`
+    ratio = (1 - float(slopes.clearance / slopes.magnitude)) / 2  # as in a correction step
     clamped, values = list[Expr](), np.full(ranges.points.shape[1], start)
     while True:
         polished, count = values, 0

@@ -23,9 +23,9 @@ from typing import Any
 
 import numpy as np
 
-from .gadgets.circuit import Circuit, Part, Signal, unit
-from .intervals import NON_NEGATIVE, ONE, Interval, exact, quiet, round_up
-from .untrusted import Floats, require
+from ..intervals import NON_NEGATIVE, ONE, Interval, exact, quiet, round_up
+from ..untrusted import Floats, require
+from .circuit import Circuit, Part, Signal, unit
 
 
 def clamped(circuit: Circuit, z: Signal, lo: float, hi: float) -> Part:
