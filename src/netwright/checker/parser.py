@@ -14,10 +14,11 @@ from .untrusted import BadFile, spend
 MAX_CHARACTERS = 100_000  # in all the formulas of a claim
 
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
+LOWERED = str.maketrans(_RAISED + "⁻", "0123456789-")  # from superscripts to plain digits
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_NAME, _EXPONENT = rf"[^\W\d{_RAISED}][^\W{_RAISED}]*", f"⁻?[{_RAISED}]+"
+NAME, EXPONENT = rf"[^\W\d{_RAISED}][^\W{_RAISED}]*", f"⁻?[{_RAISED}]+"
 _DOTTED = r"norm\.(?:cdf|pdf|ppf|sf)\b"  # as in scipy.stats
-_TOKEN = re.compile(rf"{_NUMBER}|{_DOTTED}|{_NAME}|{_EXPONENT}|\*\*|&&|\|\||[<>=!~]=|\S")
+_TOKEN = re.compile(rf"{_NUMBER}|{_DOTTED}|{NAME}|{EXPONENT}|\*\*|&&|\|\||[<>=!~]=|\S")
 # The inverses: arcsin and arcsinh, and arsinh for the hyperbolic ones alone.
 _INVERSE = re.compile("^(arc(?=(sin|cos|tan|cot|sec|csc)h?$)|ar(?=(sin|cos|tan|cot|sec|csc)h$))")
 _SYMBOLS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/"}
@@ -110,7 +111,7 @@ def parse(graph: Graph, text: str, names: Mapping[str, Node]) -> Node:
     spend(len(known) / 10)
     for count, step in enumerate(steps, start=1):
         words, name = [word for word, _, _ in tokens(step)], ""
-        if words[1:2] == ["="] and re.fullmatch(_NAME, words[0]):
+        if words[1:2] == ["="] and re.fullmatch(NAME, words[0]):
             name, _, *words = words
         elif count < len(steps):
             raise BadFile("a formula has a step with no name before its last")
@@ -280,8 +281,8 @@ class _Parser:
             node = self.function(word.lower(), args)
         if self.take("^"):
             node = self.function("pow", [node, self.signed()])
-        elif re.fullmatch(_EXPONENT, self.tokens[-1]):
-            digits = self.tokens.pop().translate(str.maketrans(_RAISED + "⁻", "0123456789-"))
+        elif re.fullmatch(EXPONENT, self.tokens[-1]):
+            digits = self.tokens.pop().translate(LOWERED)
             node = self.function("pow", [node, self.leaf(digits)])
         for _ in range(negations):
             node = self.logic.choose(node, self.logic.false, self.logic.true)
@@ -294,7 +295,7 @@ class _Parser:
             depth += (self.tokens[place] == "(") - (self.tokens[place] == ")")
             place -= 1
         spend(len(self.tokens) - place + len(self.names) / 10)
-        if not place or not re.fullmatch(_NAME, name := self.tokens[place - 1]):
+        if not place or not re.fullmatch(NAME, name := self.tokens[place - 1]):
             raise BadFile("a formula has a solve that does not name its unknown")
         outer, unknown = self.names, self.graph.unknown()
         self.names = outer | {name: unknown}
@@ -316,7 +317,7 @@ class _Parser:
             if not 0 < abs(float(word)) < np.inf:
                 raise BadFile(f"the number {word:.40} is outside the range of float64")
             return self.graph.constant(Decimal(word))
-        if word in self.names and re.fullmatch(_NAME, word):
+        if word in self.names and re.fullmatch(NAME, word):
             return self.names[word]
         if word not in ("e", "pi", "Pi", "PI", "π"):
             raise BadFile(f"a formula has {word!r:.40} where a number or a variable should be")

@@ -17,13 +17,13 @@ import numpy as np
 from flint import arb, fmpq
 
 from netwright.arrays import Floats
+from netwright.checker import remainders
 from netwright.checker.formulas import FAMILIES
 from netwright.checker.series import bsplines
 from netwright.checker.special import BRANCH_POINT
 from netwright.checker.taylor import FUNCTIONS, Function
 from netwright.checker.untrusted import BadFile
 from netwright.errors import InputError
-from netwright.formula.remainders import sample_at_infinity, sample_remainder
 from netwright.rigor import balls
 from netwright.rigor.conversion import from_checker, jet_from_checker, jet_to_checker, to_checker
 from netwright.rigor.interval import PI, Interval
@@ -214,6 +214,22 @@ def _scipy(name: str, *args: Any) -> Any:
 
 def _sample_lambertw(x: Floats) -> Floats:
     return np.where(x <= BRANCH_POINT, -1.0, _scipy("lambertw", x).real)
+
+
+def _sample_remainder(series: Fraction, k: Fraction, order: Fraction, z: Floats) -> Floats:
+    name = remainders.SERIES[int(series)]
+    numbers = (order,) if name.startswith("bessel") else ()
+    terms = np.array([float(c) for c in remainders.coefficients(name, fmpq(int(order)))])
+    value = np.log1p(np.maximum(z, -1.0)) if name == "log" else OPERATORS[name].sample(*numbers, z)
+    value = value * (np.sqrt(np.pi) / 2 if name == "erf" else 1.0)
+    for c in terms[: int(k)]:
+        value = (value - c) / z
+    near = np.polynomial.polynomial.polyval(z, terms[int(k) : int(k) + remainders.TERMS])
+    return np.where(abs(z) <= remainders.radius(name), near, value)
+
+
+def _sample_at_infinity(which: Fraction, side: Fraction, z: Floats) -> Floats:
+    return OPERATORS[remainders.BOUNDED[int(which)]].sample(int(side) / (np.maximum(z, 0.0) + 0.0))
 
 
 def _elementary(
@@ -566,8 +582,8 @@ _ROWS = (
     # Only `extension` writes these four. `checker.remainders` defines them.
     _shared("step", lambda x: 1.0 * (x > 0), has_kinks=True, arb_calls=lambda: 0),
     _shared("xlogx", lambda x: np.maximum(x, 0.0) * np.log(np.maximum(x, TINY))),
-    _shared("remainder", lambda *a: sample_remainder(OPERATORS, *a), parameters=3),
-    _shared("at infinity", lambda *a: sample_at_infinity(OPERATORS, *a), parameters=2),
+    _shared("remainder", _sample_remainder, parameters=3),
+    _shared("at infinity", _sample_at_infinity, parameters=2),
     # log(1 + eˣ), with no step that overflows. Only the compiler writes it.
     _shared("log1pexp", lambda x: np.logaddexp(0.0, x)),
     # The triangle wave that has the same sine as its argument. Only the compiler writes it.

@@ -12,7 +12,8 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from netwright.checker.parser import tokens, with_semicolons
+from netwright.checker import parser as checker_parser
+from netwright.checker.parser import EXPONENT, LOWERED, MAX_CHARACTERS, tokens, with_semicolons
 from netwright.errors import InputError
 from netwright.formula import comparisons, implicit
 from netwright.formula.expr import PI, ZERO, E, Expr, add, constant, multiply, variable, walk
@@ -25,17 +26,12 @@ from netwright.formula.spellings import (
     unknown_function,
 )
 
-MAX_CHARACTERS = 100_000
 MAX_NESTING = 200
 MAX_DEPTH = 1000  # of the graph, which named steps can make deeper than any nesting
 
-_SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
-NAME = re.compile(rf"[^\W\d{_SUPERSCRIPTS}][^\W{_SUPERSCRIPTS}]*")
-_KIND = re.compile(
-    rf"(?P<number>\.?[0-9])|(?P<name>{NAME.pattern})|(?P<superscript>⁻?[{_SUPERSCRIPTS}])"
-)
+NAME = re.compile(checker_parser.NAME)
+_KIND = re.compile(rf"(?P<number>\.?[0-9])|(?P<name>{NAME.pattern})|(?P<superscript>{EXPONENT})")
 _NAMED_STEP = re.compile(rf"\s*({NAME.pattern})\s*=(?!=)")
-_DIGITS = str.maketrans(_SUPERSCRIPTS + "⁻", "0123456789-")
 CONSTANTS = {"pi": PI, "Pi": PI, "PI": PI, "π": PI, "e": E}
 _SOLVE = "solve(LEFT = RIGHT, s, LO, HI)"
 
@@ -369,7 +365,7 @@ class _Parser:
         node = self.atom(counted=raised)
         if self.token.kind == "superscript":
             token = self.take()
-            exponent = self.number(token._replace(text=token.text.translate(_DIGITS)))
+            exponent = self.number(token._replace(text=token.text.translate(LOWERED)))
             node = self.mark(power(node, exponent), base_start)
         elif self.token.kind == "^":
             self.take()

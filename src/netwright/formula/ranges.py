@@ -15,6 +15,7 @@ import numpy as np
 
 from netwright.arrays import Bools, Floats
 from netwright.checker.conditions import Conditions
+from netwright.checker.ranges import baumann_centres
 from netwright.errors import InputError
 from netwright.formula import implicit
 from netwright.formula.evaluate import enclose, enclose_step, evaluate, expand, sample, sample_step
@@ -437,10 +438,7 @@ def mean_value(root: Expr, inputs: Sequence[Expr], cells: Interval) -> Interval:
     axes = np.eye(len(inputs))[:, :, None]
     jets = {v: Jet([cells[i], Interval(axes[i])], 1) for i, v in enumerate(inputs)}
     slopes = expand(root, jets)[1].broadcast(cells.lo.shape)
-    falling = np.nan_to_num(np.clip(slopes.lo / (slopes.lo - slopes.hi), 0, 1), nan=0.5)
-    falling = np.where(slopes.lo >= 0, 0.0, np.where(slopes.hi <= 0, 1.0, falling))
-    shares = np.array([falling, 1 - falling])
-    centres = Interval(np.clip(cells.lo * (1 - shares) + cells.hi * shares, cells.lo, cells.hi))
+    centres = Interval(baumann_centres(to_checker(cells), to_checker(slopes)))
     steps = slopes * (cells - centres)
     value = enclose(root, {v: centres[:, i] for i, v in enumerate(inputs)})
     both = sum((steps[:, i] for i in range(len(inputs))), value)

@@ -1,4 +1,8 @@
-"""A continuous piecewise Chebyshev series, as one more function in the expression graph."""
+"""A continuous piecewise Chebyshev series, as one more function in the expression graph.
+
+A proof can name only a series of one piece, which `checker.series.chebyshev` encloses. A sampled
+function may have hundreds, so they are enclosed here in one pass over all the pieces.
+"""
 
 import hashlib
 import math

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from netwright.checker.parser import MAX_CHARACTERS
 from netwright.errors import InputError
-from netwright.formula.parser import MAX_CHARACTERS
 
 _ASSOCIATIVE = ("max", "min", "hypot")
 _SHORT = 40  # characters; a part up to this long is written out wherever it is used

@@ -9,11 +9,12 @@ from numpy.typing import DTypeLike
 
 from netwright.arguments import check_places
 from netwright.arrays import Floats
+from netwright.checker.parser import MAX_CHARACTERS
 from netwright.compiler.compile import compile
 from netwright.compiler.request import Objective
 from netwright.errors import InputError
 from netwright.formula.box import make_box
-from netwright.formula.parser import MAX_CHARACTERS, NAME
+from netwright.formula.parser import NAME
 from netwright.formula.sources import condition_texts
 from netwright.kan.functions import BASES, SYMBOLIC
 from netwright.kan.layer import KANLayer

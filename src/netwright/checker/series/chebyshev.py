@@ -25,7 +25,7 @@ _UNIT = Interval(-1.0, 1.0)
 
 
 class Polynomial:
-    """Encloses p⁽ᵏ⁾(x)/k! for k up to `order`. Its `coefficients` are rationals.
+    """Encloses p⁽ᵏ⁾(x)/k! for k up to `MAX_ORDER`. Its `coefficients` are rationals.
 
     Each pₖ = p⁽ᵏ⁾(t)/k! is found exactly as a series Σ aⱼ·Tⱼ, so |pₖ| ≤ Σ|aⱼ|. At a float t, step i
     of the recurrence for Tⱼ errs by under 2·eps, which reaches Tⱼ times |Uⱼ₋ᵢ| ≤ j − i + 1; that is
@@ -33,11 +33,11 @@ class Polynomial:
     under (n + 2)·eps. So the computed pₖ(t) is within eps·Σ(j² + n + 2)·|aⱼ| of the true one.
     """
 
-    def __init__(self, lo: float, hi: float, coefficients: Sequence[Exact], order: int) -> None:
-        self._lo, self._order, count = lo, order, len(coefficients)
+    def __init__(self, lo: float, hi: float, coefficients: Sequence[Exact]) -> None:
+        self._lo, count = lo, len(coefficients)
         self._rate = Interval.of(2 / (exact(hi) - exact(lo)))
         rows, row = [], list(coefficients)
-        for k in range(1, order + _TERMS + 2):
+        for k in range(1, MAX_ORDER + _TERMS + 2):
             rows.append([above(a) if a else 0.0 for a in row])
             slope = [fmpq(0)] * (count + 1)
             for j in range(count - k, 0, -1):
@@ -66,7 +66,7 @@ class Polynomial:
         """The inner edges of short cells that cover [−1, 1], and the pₖ on those cells."""
         count = _CELLS_A_DEGREE * max(self._series.shape[1], 8)
         edges = np.union1d(np.cos(np.linspace(0, np.pi, count)).clip(-1, 1), [-1.0, 1.0])
-        return edges[1:-1], self._about_middle(Interval(edges[:-1], edges[1:]), self._order)
+        return edges[1:-1], self._about_middle(Interval(edges[:-1], edges[1:]), MAX_ORDER)
 
     def _over_cells(self, t: Interval, order: int) -> Interval:
         """The hull of the table over the cells that each t meets."""
@@ -84,7 +84,7 @@ class Polynomial:
     def series(self, x: Interval, order: int) -> Jet:
         """On cells of any shape in [lo, hi]."""
         t = ((Interval(x.lo.ravel(), x.hi.ravel()) - self._lo) * self._rate - ONE).clip(_UNIT)
-        found = self._about_middle(t, known := min(order, self._order))
+        found = self._about_middle(t, known := min(order, MAX_ORDER))
         # The table is tighter only on a cell that is longer than its own.
         is_long = (t.hi - t.lo) * _CELLS_A_DEGREE * self._series.shape[1] > np.sqrt(1 - t.lo**2)
         if is_long.any():
@@ -99,7 +99,7 @@ class Polynomial:
     def _rates(self) -> Interval:
         """The powers of dt/dx, as a column."""
         powers = [ONE]
-        for _ in range(self._order):
+        for _ in range(MAX_ORDER):
             powers.append(powers[-1] * self._rate)
         return Interval([[p.lo] for p in powers], [[p.hi] for p in powers])
 
@@ -119,7 +119,7 @@ def _no_ball(_: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _function(lo: float, hi: float, *coefficients: float) -> Function:
-    polynomial = Polynomial(lo, hi, list(map(exact, coefficients)), MAX_ORDER)
+    polynomial = Polynomial(lo, hi, list(map(exact, coefficients)))
     return BySeries(_no_ball, None, "", Interval(lo, hi), series=polynomial.series)
 
 
