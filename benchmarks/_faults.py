@@ -418,7 +418,7 @@ FAULTS = {
             LENGTH, designed("roots.Hypot", "angles", times(0.875))
         ),
         "a root starts too far from zero": Fault(
-            ROOT, designed("roots.Root", "least", times(2**20)), TRUSTING
+            ROOT, designed("roots.SquareRoot", "least", times(2**20)), TRUSTING
         ),
         "a power's floor is not the stated one": Fault(
             ask("x^y", tol=1e-2, x=(0.0, 1.0), y=(0.5, 2.0)),

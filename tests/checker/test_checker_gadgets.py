@@ -21,7 +21,7 @@ from netwright.checker.gadgets.circuit import (
 from netwright.checker.gadgets.splines import Bend, Spline
 from netwright.checker.intervals import Interval, exact
 from netwright.checker.untrusted import BadFile, Rejected, work_limit
-from netwright.constructions.conic import length_angles, root_angles
+from netwright.compiler.gadgets.roots import length_angles, root_angles
 
 RADICES = [(), (2,), (7,), (2, 2, 2, 2, 2), (5, 4, 3), (7, 7, 7, 8)]
 ROOTS = {

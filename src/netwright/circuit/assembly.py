@@ -87,20 +87,20 @@ def assemble(
     """
     try:
         # Work that is begun early must be carried, and may leave no room to finish anything.
-        for lanes in (64, 4, 2) if width else ():
-            with suppress(_Jammed):
-                return _Assembler(circuit, outputs, precise, width, lanes).run()
+        for at_once in (64, 4, 2) if width else ():
+            with suppress(_NoRoom):
+                return _Assembler(circuit, outputs, precise, width, at_once).run()
         return _Assembler(circuit, outputs, precise, width, 1).run()
     except Rejected as failure:
         raise OverflowError from failure
 
 
-class _Jammed(Exception):
-    pass
+class _NoRoom(Exception):
+    """The carries leave no room for one more unit within the width."""
 
 
 class _Assembler:
-    """With a `width`, only the first `lanes` stages that are ready may share a layer."""
+    """With a `width`, only the first `at_once` stages that are ready may share a layer."""
 
     def __init__(
         self,
@@ -108,9 +108,9 @@ class _Assembler:
         outputs: Sequence[Form],
         precise: bool,
         width: int | None,
-        lanes: int,
+        at_once: int,
     ) -> None:
-        self.circuit, self.precise, self.width, self.lanes = circuit, precise, width, lanes
+        self.circuit, self.precise, self.width, self.at_once = circuit, precise, width, at_once
         self.matching = Matching(circuit, outputs)
         self.tasks = [
             Task(stage, self.matching.waiting[stage.first][1]) for stage in circuit.stages
@@ -148,12 +148,12 @@ class _Assembler:
             return lay_out([(task, task.left) for task in (first, *others)])
         count = max(min(first.left, self.width), 1)
         while (excess := len((layout := lay_out([(first, count)])).rows) - self.width) > 0:
-            if count == 1 and self.lanes > 1:
-                raise _Jammed
+            if count == 1 and self.at_once > 1:
+                raise _NoRoom
             if count == 1:
                 break
             count = max(count - excess, 1)
-        for task in others[: self.lanes - 1]:
+        for task in others[: self.at_once - 1]:
             if len(layout.items) + task.left <= self.width:
                 wider = lay_out([*layout.chosen, (task, task.left)])
                 layout = wider if len(wider.rows) <= self.width else layout

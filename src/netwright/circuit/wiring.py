@@ -126,9 +126,7 @@ class Wiring:
         # A row is weights on the current layer's units, then a bias.
         width, weights = len(self.inputs), 0
         rows: dict[int, Floats] = dict(enumerate(np.eye(width, width + 1)))
-        running: list[
-            tuple[_Block, int, Floats]
-        ] = []  # with its next layer, and that layer's input
+        running: list[tuple[_Block, int, Floats]] = []  # with its next layer and that one's input
         layers = []
         for now in range(depth + 1):
             for block in starting[now]:

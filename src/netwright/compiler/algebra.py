@@ -356,6 +356,34 @@ def is_enclosed(node: Expr) -> bool:
     return node.op == "mul" and node.numbers == (Fraction(1),)
 
 
+def is_multiple(node: Expr) -> bool:
+    """Whether a node is a product of constants and one factor that varies."""
+    return node.op == "mul" and [p for arg, p in node.terms if arg.variables] == [1]
+
+
+def has_one_term(node: Expr) -> bool:
+    """Whether a node is a sum of constants and one term that varies."""
+    return node.op == "add" and sum(bool(arg.variables) for arg in node.args) == 1
+
+
+def unscaled(node: Expr) -> Expr:
+    """A node without its constant factors and offsets."""
+    while is_multiple(node) or has_one_term(node):
+        (node,) = (arg for arg in node.args if arg.variables)
+    return node
+
+
+def is_polygonal_step(node: Expr) -> bool:
+    """Whether a node is piecewise linear in its arguments."""
+    return node.op == "add" or bool(node.operator.branches) or is_multiple(node)
+
+
+def is_polygonal(root: Expr, base: Expr | None = None) -> bool:
+    """Whether a node is piecewise linear by its form: in `base`, or else in the inputs."""
+    parts = walk([root], {base} if base else ())
+    return all(not part.variables or part.op == "var" or is_polygonal_step(part) for part in parts)
+
+
 def _raw_product(factors: list[tuple[Expr, Fraction]]) -> Expr:
     factors = sorted(((node, p) for node, p in factors if p), key=lambda term: term[0].key)
     if not factors:

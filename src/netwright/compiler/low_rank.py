@@ -12,6 +12,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.checker.gadgets.surrogates import MAX_INPUTS
+from netwright.compiler.algebra import unscaled
 from netwright.compiler.candidates import Candidate, smallest
 from netwright.compiler.deep.compile import DeepPath
 from netwright.compiler.request import Request
@@ -140,7 +141,7 @@ def _least_by_terms(request: Request, simplified: dict[Expr, Expr]) -> float:
     """
     ranges, least = request.ranges, dict[Expr, float]()
     for root, tol in zip(request.roots, request.tols, strict=True):
-        if root not in simplified or (inner := _unscaled(simplified[root])).op != "add":
+        if root not in simplified or (inner := unscaled(simplified[root])).op != "add":
             continue
         terms = [pair for pair in inner.terms if not _is_polynomial(pair[0])]
         scale = np.ptp(ranges.samples(root)) / np.ptp(ranges.samples(inner))
@@ -153,16 +154,6 @@ def _least_by_terms(request: Request, simplified: dict[Expr, Expr]) -> float:
             for (term, _), factor in zip(terms, factors.tolist(), strict=True):
                 least[term] = max(least.get(term, 0.0), _UNITS_A_FACTOR * math.log(factor))
     return sum(least.values())
-
-
-def _unscaled(node: Expr) -> Expr:
-    """A node without its constant factors and offsets."""
-    while node.op in ("add", "mul"):
-        (inner, number), *others = [pair for pair in node.terms if pair[0].variables]
-        if others or (node.op == "mul" and number != 1):
-            break
-        node = inner
-    return node
 
 
 def _is_polynomial(root: Expr) -> bool:

@@ -130,17 +130,28 @@ def factor_out(node: Expr, algebra: Algebra) -> Iterator[Expr]:
         # A long sum must lose a share of its terms, or each would be planned many times.
         if count < (2 if len(terms) <= _MAX_FACTORED else len(terms) / 4):
             break
-        common = {}
-        for a in parts[group[0]]:
-            powers = [parts[t].get(a, Fraction(0)) for t in group]
-            if a.variables and (min(powers) > 0 or max(powers) < 0):
-                common[a] = min(powers, key=abs)
-        inner = algebra.sum(
-            (algebra.product((a, p - common.get(a, 0)) for a, p in parts[t].items()), terms[t])
-            for t in group
-        )
-        factored = algebra.product([(inner, 1), *common.items()])
-        yield algebra.sum([(factored, 1), *((t, c) for t, c in terms.items() if t not in group)])
+        if factored := _factored([(parts[t], terms[t]) for t in group], algebra):
+            others = ((t, c) for t, c in terms.items() if t not in group)
+            yield algebra.sum([(factored, 1), *others])
+
+
+def _factored(terms: list[tuple[dict[Expr, Fraction], Fraction]], algebra: Algebra) -> Expr | None:
+    """A sum as the factors that all its terms share, times what is left; None if they share none.
+
+    Each term is given by its factors and its coefficient.
+    """
+    common = {}
+    for base in terms[0][0]:
+        powers = [factors.get(base, Fraction(0)) for factors, _ in terms]
+        if base.variables and (min(powers) > 0 or max(powers) < 0):
+            common[base] = min(powers, key=abs)
+    if not common:
+        return None
+    inner = algebra.sum(
+        (algebra.product((a, p - common.get(a, 0)) for a, p in factors.items()), c)
+        for factors, c in terms
+    )
+    return algebra.product([(inner, 1), *common.items()])
 
 
 def factor_inside(node: Expr, algebra: Algebra) -> Iterator[Expr]:
@@ -158,21 +169,10 @@ def factor_inside(node: Expr, algebra: Algebra) -> Iterator[Expr]:
 
 
 def _without_common(total: Expr, algebra: Algebra) -> Expr:
-    """A sum as the factors that all its terms share, times what is left of it."""
-    terms = algebra.terms(total)
-    parts = [algebra.factors(term) for term in terms]
-    common = {}
-    for base in parts[0] if 1 < len(parts) <= _MAX_FACTORED else ():
-        powers = [part.get(base, Fraction(0)) for part in parts]
-        if base.variables and (min(powers) > 0 or max(powers) < 0):
-            common[base] = min(powers, key=abs)
-    if not common:
+    """A short sum with its common factors taken out."""
+    if not 1 < len(terms := algebra.terms(total)) <= _MAX_FACTORED:
         return total
-    inner = algebra.sum(
-        (algebra.product((a, p - common.get(a, 0)) for a, p in part.items()), c)
-        for part, c in zip(parts, terms.values(), strict=True)
-    )
-    return algebra.product([(inner, 1), *common.items()])
+    return _factored([(algebra.factors(term), c) for term, c in terms.items()], algebra) or total
 
 
 def divide(node: Expr, algebra: Algebra) -> Iterator[Expr]:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from netwright.circuit.layout import TooDense
+from netwright.compiler.algebra import is_polygonal
 from netwright.compiler.candidates import Candidate, Construction, cost, smallest
 from netwright.compiler.deep.compile import DeepPath
 from netwright.compiler.low_rank import LowRankPath
@@ -20,7 +21,6 @@ from netwright.compiler.shallow import ridges
 from netwright.compiler.shallow.compile import compile_shallow, estimated_units
 from netwright.compiler.sides import compile_sided
 from netwright.errors import UndecidedError, UnreachableError
-from netwright.formula.expr import Expr, walk
 from netwright.rigor.roundoff import TINY
 
 _QUICK = 200  # units; a network up to this size is found quickly at any tolerance
@@ -66,7 +66,7 @@ def _without_advice(request: Request) -> Compiled:
 
 
 class _Paths:
-    """The three paths, for requests that differ from the first only in tolerance and limits."""
+    """The four paths, for requests that differ from the first only in tolerance and limits."""
 
     def __init__(self, request: Request) -> None:
         self._deep, self._narrow = DeepPath(request), NarrowPath(request)
@@ -76,7 +76,7 @@ class _Paths:
         self._estimates: dict[float, float] = {}
         self._is_planned = False  # whether the planner's estimates speak for the request
         self._is_univariate = all(len(root.variables) <= 1 for root in request.roots)
-        self._is_polygonal = all(map(_is_polygonal, self._deep.roots))
+        self._is_polygonal = all(map(is_polygonal, self._deep.roots))
 
     def best(self, request: Request, *, explain: bool = True) -> Compiled:
         if self._is_univariate and request.depth == 1 and not self._is_polygonal:
@@ -260,17 +260,6 @@ def _trial(request: Request, words: str, **changes: Any) -> Request:
 
     progress("planning the network")
     return replace(request, is_trial=True, progress=progress, **changes)
-
-
-def _is_polygonal(root: Expr) -> bool:
-    """Whether a formula is piecewise linear by its form."""
-    return all(
-        not node.variables
-        or node.op in ("var", "add")
-        or node.operator.branches
-        or (node.op == "mul" and [p for arg, p in node.terms if arg.variables] == [1])
-        for node in walk([root])
-    )
 
 
 def _best_tolerance(path: Path, request: Request, hint: float) -> Unmet:

@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.compiler.algebra import Algebra
+from netwright.compiler.algebra import Algebra, is_multiple, unscaled
 from netwright.compiler.gadgets.exact import Linear
 from netwright.compiler.rewrites import Quadratic, quadratic_part
 from netwright.formula.expr import ONE, Expr, add, constant, multiply, walk
@@ -32,26 +32,16 @@ def shared_squares(roots: list[Expr], algebra: Algebra) -> list[Linear]:
     nodes = walk(roots)
     read = [
         *roots,
-        *(arg for n in nodes if n.op != "add" and not _is_multiple(n) for arg in n.args),
+        *(arg for n in nodes if n.op != "add" and not is_multiple(n) for arg in n.args),
     ]
     forms = {}
-    for node in dict.fromkeys(read):
-        # A spline reads the sum itself, and not a multiple of it.
-        while _is_multiple(node) or (node.op == "add" and len(_varying(node)) == 1):
-            (node,) = _varying(node)
+    # A spline reads the sum itself, and not a multiple of it.
+    for node in map(unscaled, dict.fromkeys(read)):
         if node.op in ("add", "mul") and algebra.ranges.height(node) <= LONG_CHAIN:
             form = quadratic_part(node, algebra)
             if form and form.products:
                 forms[node] = form
     return [step for group in _groups(forms) for step in _shared(group, algebra)]
-
-
-def _varying(node: Expr) -> list[Expr]:
-    return [arg for arg in node.args if arg.variables]
-
-
-def _is_multiple(node: Expr) -> bool:
-    return node.op == "mul" and [p for arg, p in node.terms if arg.variables] == [1]
 
 
 def _groups(forms: dict[Expr, Quadratic]) -> list[dict[Expr, Quadratic]]:
@@ -181,7 +171,7 @@ def _fitted(
             after = miss(trial := point - step.reshape(point.shape))
             gain = loss - ((after**2).sum() + penalty * (trial**2).sum())
             if gain > 0:
-                point, left, loss, damping = trial, after, loss - gain, max(damping / 4, 1e-9)
+                point, left, damping = trial, after, max(damping / 4, 1e-9)
                 loss = (left**2).sum() + penalty * (point**2).sum()
             else:
                 damping *= 5

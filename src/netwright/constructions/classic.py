@@ -18,11 +18,11 @@ from netwright.checker.gadgets.folds import Squarer, multiply
 from netwright.checker.intervals import Interval, exact
 from netwright.circuit.assembly import assemble
 from netwright.constructions.fold import polarise
-from netwright.constructions.hinges import best_pivot
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Layer, Network
+from netwright.piecewise.hinges import best_pivot
 from netwright.piecewise.two_layers import store_two_layers
 from netwright.rigor.roundoff import round_up
 

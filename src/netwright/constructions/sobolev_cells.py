@@ -30,9 +30,9 @@ from netwright.checker.gadgets.folds import multiply
 from netwright.checker.intervals import exact
 from netwright.checker.untrusted import Exact
 from netwright.constructions.fold import polarise, radices_for
-from netwright.constructions.hinges import best_pivot
 from netwright.errors import UnreachableError
 from netwright.formula.box import Box
+from netwright.piecewise.hinges import best_pivot
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import float_above, round_up
 

@@ -1,6 +1,7 @@
 """A piecewise-linear function stored as one layer of ReLUs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.checker.hinges import Polyline
-from netwright.checker.intervals import Interval
+from netwright.checker.intervals import Interval, above
+from netwright.checker.untrusted import Exact
 from netwright.network.layer import Layer
 from netwright.network.rounding import storable
 from netwright.network.runtime.table import Dyadic
@@ -120,8 +122,7 @@ def store(x: Floats, y: Floats, dtype: np.dtype[Any], centre: float | None = Non
 
     # The anchor is the piece that leaves the fewest and smallest terms to add on either side.
     line = abs(intercepts) + abs(slopes) * at[-1]
-    left = np.cumsum(abs(turns) * at[:-1])
-    right = np.cumsum(np.append(abs(turns) * (at[-1] - at[:-1]), 0.0)[:0:-1])[::-1]
+    left, right = hinge_sizes(abs(turns[1:]), at)
     terms = np.arange(2, len(slopes) + 2)
     anchor = int(np.maximum(terms * (line + left), terms[::-1] * (line + right)).argmin())
     if centre is not None:
@@ -131,3 +132,26 @@ def store(x: Floats, y: Floats, dtype: np.dtype[Any], centre: float | None = Non
     if not (largest < float(info.max) / 8 and np.isfinite(at[-1])):
         return None
     return Hinges(knots, scale, anchor, stored[1:], stored[:1])
+
+
+def hinge_sizes(turns: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """For each piece, the most that hinges which face away from it add up to, left and right.
+
+    `turns` (..., pieces - 1) are the sizes of the changes of slope at the inner knots of `x`.
+    """
+    inner, zero = x[1:-1], np.zeros((*turns.shape[:-1], 1))
+    left = np.cumsum(turns * (inner - x[0]), axis=-1)
+    right = np.cumsum((turns * (x[-1] - inner))[..., ::-1], axis=-1)[..., ::-1]
+    return np.concatenate([zero, left], axis=-1), np.concatenate([right, zero], axis=-1)
+
+
+@quiet
+def best_pivot(knots: Sequence[float], tables: Sequence[Sequence[Exact]]) -> int:
+    """The piece that the hinges of `checker.gadgets.circuit.interpolate` had best face away from.
+
+    There their terms, each table's against its least, are smallest. Steep pieces are then not made
+    by cancelling large terms.
+    """
+    x, values = np.array(knots), np.array([list(map(above, table)) for table in tables])
+    totals = np.add(*hinge_sizes(abs(np.diff(np.diff(values) / np.diff(x))), x))
+    return int(np.nan_to_num(totals / totals.min(axis=1, keepdims=True)).sum(axis=0).argmin())

@@ -22,6 +22,7 @@ from netwright.checker.gadgets.polylines import TwoLayers
 from netwright.checker.rounding import gamma
 from netwright.network.layer import Layer
 from netwright.network.rounding import storable
+from netwright.piecewise.hinges import hinge_sizes
 from netwright.rigor.roundoff import TINY, UNIT_ROUNDOFF, quiet, round_up
 
 _FLOAT64 = np.dtype(np.float64)
@@ -154,7 +155,7 @@ def store_two_layers(x: Floats, y: Floats, anchor: int | None = None) -> Stored 
     slopes = np.diff(tables) / np.diff(at)
     turns, arms = np.diff(slopes, prepend=slopes[:, :1]), at[:-1] - at[0]
     if anchor is None:
-        anchor = int(_term_sizes(abs(turns).sum(axis=0), at).argmin())
+        anchor = int(np.add(*hinge_sizes(abs(turns[:, 1:]).sum(axis=0), at)).argmin())
     facing = np.where((np.arange(len(arms)) > 0) & (np.arange(len(arms)) <= anchor), -1.0, 1.0)
     turns[:, 0] = slopes[:, anchor]
     weights, biases, output, shift = (
@@ -180,7 +181,7 @@ def store_two_layers(x: Floats, y: Floats, anchor: int | None = None) -> Stored 
     last = gamma(len(tables) + 1, _FLOAT64) * terms + 2 * TINY * (len(tables) + 2)
     error = float(round_up(two.distance() + (strays.sum(axis=0) + last).max()))
 
-    one_layer = len(x) * UNIT_ROUNDOFF * _term_sizes(abs(_bends(x, y)[:-1]), x).min()
+    one_layer = len(x) * UNIT_ROUNDOFF * np.add(*hinge_sizes(abs(_bends(x, y)[1:-1]), x)).min()
     is_safe = max(sizes.max(), terms.max()) < np.finfo(_FLOAT64).max / 4 and tables[-1].min() >= 0
     if not (is_safe and error <= max(_NEGLIGIBLE * abs(y).max(), _TOLERATED * one_layer)):
         return None
@@ -193,10 +194,3 @@ def store_two_layers(x: Floats, y: Floats, anchor: int | None = None) -> Stored 
     firsts = np.where(firsts == 0, 0.0, np.nextafter(firsts, [-np.inf, np.inf]))
     seconds = np.column_stack([(tables - strays).min(axis=1), (tables + strays).max(axis=1)])
     return Stored(layers, error, (firsts, np.nextafter(seconds, [-np.inf, np.inf])))
-
-
-def _term_sizes(turns: Floats, x: Floats) -> Floats:
-    """For each piece, the sum of the largest values of hinges at x[:-1] that face away from it."""
-    left = np.cumsum(turns * (x[:-1] - x[0]))
-    right = np.cumsum((turns * (x[-1] - x[:-1]))[:0:-1])[::-1]
-    return np.asarray(left + np.append(right, 0.0))

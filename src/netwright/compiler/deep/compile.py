@@ -38,10 +38,8 @@ _PLANS, _NOISY_PLANS = 8, 3
 
 _SEARCHED, _BANS = 100, 12  # the most gadgets of a plan that meets rivals, and the bans tried
 _FEW, _FEW_BANS = 3, 2  # a plan with so few inexact gadgets gets fewer bans
-_RIVALS, _DOUBT = (
-    2,
-    0.03,
-)  # the most that are built, and the share by which a large one may seem larger
+_RIVALS = 2  # the most that are built
+_DOUBT = 0.03  # the share by which a large rival may seem larger, and still be built
 _LONG = 16  # gadgets
 _ATTEMPTS = 8
 _NEAR = 1.15  # times the tolerance; a first bound below this is met by aiming a little lower

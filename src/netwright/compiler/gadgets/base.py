@@ -180,9 +180,7 @@ class Gadget(ABC):
     is_exact: ClassVar[bool] = False  # whether its error is all rounding, whatever it is allowed
     is_affine: ClassVar[bool] = False
     is_local: ClassVar[bool] = False  # whether its error may vary along its one argument
-    is_risky: ClassVar[bool] = (
-        False  # whether a plan that misses its bound is made again without it
-    )
+    is_risky: ClassVar[bool] = False  # whether a plan that misses its bound is redone without it
     divisor: Expr | None = None  # its last argument, if it carries that through its layers
     gains: Gains  # those of its lemma, where they are known before it is designed
     mentions: tuple[Expr, ...] = ()  # the other nodes that its step names

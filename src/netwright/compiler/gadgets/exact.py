@@ -12,7 +12,7 @@ from netwright.checker.gadgets.circuit import Signal
 from netwright.checker.gadgets.folds import wave_start
 from netwright.checker.steps import constant_gains, kink_gains, odd_slopes
 from netwright.checker.untrusted import Record, Rejected
-from netwright.compiler.algebra import Algebra, SignedRanges, parity
+from netwright.compiler.algebra import Algebra, SignedRanges, has_one_term, is_multiple, parity
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.rewrites import RULES, Floored, floored_power
 from netwright.compiler.witness import Witness
@@ -83,11 +83,10 @@ def linear_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Ga
         terms = [(arg, add([(ONE, c)])) for arg, c in node.terms if arg.variables]
         offset = add((arg, c) for arg, c in node.terms if not arg.variables)
         yield Linear(node, terms, offset, algebra.ranges)
-    elif node.op == "mul":
-        varying = [(arg, p) for arg, p in node.terms if arg.variables]
-        if [p for _, p in varying] == [Fraction(1)]:
-            scale = multiply((arg, p) for arg, p in node.terms if not arg.variables)
-            yield Linear(node, [(varying[0][0], scale)], add([]), algebra.ranges)
+    elif is_multiple(node):
+        scale = multiply((arg, p) for arg, p in node.terms if not arg.variables)
+        terms = [(arg, scale) for arg in node.args if arg.variables]
+        yield Linear(node, terms, add([]), algebra.ranges)
 
 
 class Jump(Linear):
@@ -200,7 +199,7 @@ class Odd(Gadget):
 def odd_candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     base = algebra.chain(node)[-1]
     # A multiple of one term is left to that term.
-    if base is node or (node.op == "add" and sum(bool(arg.variables) for arg in node.args) < 2):
+    if base is node or has_one_term(node):
         return
     values = algebra.ranges.samples(base)
     if values.min() < 0 < values.max() and parity(node, base) < 0:

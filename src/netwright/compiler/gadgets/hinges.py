@@ -15,13 +15,13 @@ from netwright.checker.gadgets.polylines import as_hinges, vertices
 from netwright.checker.gadgets.splines import Modulus
 from netwright.checker.intervals import exact
 from netwright.checker.untrusted import BadFile, Record, Rejected, work_limit
-from netwright.compiler.algebra import Algebra, SignedRanges
+from netwright.compiler.algebra import Algebra, SignedRanges, is_polygonal_step
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.gadgets.exact import Alias
 from netwright.compiler.witness import Witness
-from netwright.constructions.hinges import best_pivot
 from netwright.formula.expr import Expr, add, walk
 from netwright.formula.ranges import LONG_CHAIN
+from netwright.piecewise.hinges import best_pivot
 from netwright.piecewise.two_layers import choose_cells, construct
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
@@ -59,16 +59,6 @@ def polyline_step(path: Path, style: Style) -> Record:
             knots, tables = knots[two.coarse], two.tables
     pivot = best_pivot(knots.tolist(), [list(map(exact, table)) for table in tables.tolist()])
     return record | {"bends": [], "radices": [], "pivot": pivot}
-
-
-def is_polygonal(node: Expr, base: Expr) -> bool:
-    """Whether a node is a piecewise-linear function of `base` by its form."""
-    return all(not part.variables or _is_polygonal_step(part) for part in walk([node], {base}))
-
-
-def _is_polygonal_step(node: Expr) -> bool:
-    is_multiple = node.op == "mul" and [p for arg, p in node.terms if arg.variables] == [1]
-    return is_multiple or node.op in ("add", "abs", "max")
 
 
 def exact_path(witness: Witness, node: Expr, base: Expr, lo: float, hi: float) -> Path | None:
@@ -119,7 +109,7 @@ class _Structure:
         """The deepest node of which this one is a piecewise-linear function alone."""
         for node in walk([root], self._bases):
             bases = {self._bases[arg] for arg in node.args if arg.variables}
-            is_passed = len(bases) == 1 and _is_polygonal_step(node)
+            is_passed = len(bases) == 1 and is_polygonal_step(node)
             self._bases[node] = bases.pop() if is_passed else node
         return self._bases[root]
 

@@ -14,13 +14,12 @@ from netwright.checker.gadgets.polylines import exact_gap
 from netwright.checker.gadgets.splines import Modulus, Spline
 from netwright.checker.steps import spline_gap
 from netwright.checker.untrusted import Record
-from netwright.compiler.algebra import Algebra, SignedRanges, enclosed
+from netwright.compiler.algebra import Algebra, SignedRanges, enclosed, has_one_term, is_polygonal
 from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style, Unbuildable
 from netwright.compiler.gadgets.exact import Alias
 from netwright.compiler.gadgets.hinges import (
     cheaper_size,
     exact_path,
-    is_polygonal,
     polyline_step,
     two_layer_units,
 )
@@ -150,7 +149,7 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     if base is node:
         yield from _grouped(node, algebra)
         return
-    if base is algebra.chain(node)[-1] or _is_multiple(node):
+    if base is algebra.chain(node)[-1] or has_one_term(node):
         return
     # A smooth function has a spline, whose families include the polyline.
     if not any(part.operator.has_kinks and part in algebra.given for part in walk([node], {base})):
@@ -159,10 +158,6 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     finest = (hi - lo) * _FINEST
     if 1e-290 < finest < math.inf and 0 < float(span.hi) - float(span.lo) < math.inf:
         yield Polyline(node, base, ranges, finest)
-
-
-def _is_multiple(node: Expr) -> bool:
-    return node.op == "add" and sum(bool(arg.variables) for arg in node.args) == 1
 
 
 def _grouped(node: Expr, algebra: Algebra) -> Iterator[Gadget]:

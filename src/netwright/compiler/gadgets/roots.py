@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -16,7 +16,7 @@ from netwright.compiler.gadgets.base import IMPOSSIBLE, Estimate, Gadget, Style,
 from netwright.compiler.gadgets.squares import halves
 from netwright.compiler.rewrites import as_squares, leg_of, legs_of
 from netwright.compiler.witness import Witness
-from netwright.constructions import conic
+from netwright.constructions.fold import Span
 from netwright.formula.definedness import Condition
 from netwright.formula.expr import Expr
 from netwright.rigor.conversion import from_checker
@@ -40,7 +40,7 @@ class Hypot(Gadget):
     def _plan(self, spans: list[Interval], error: float, style: Style) -> tuple[int, ...] | None:
         """With K sectors the error is the radius times tan²(angle/4K)."""
         a, b = ((float(span.clearance), float(span.magnitude)) for span in spans)
-        size = math.hypot(a[1], b[1]) * (conic.cone_angle(a, b) * 1.03 / 4) ** 2 * 1.06
+        size = math.hypot(a[1], b[1]) * (_cone_angle(a, b) * 1.03 / 4) ** 2 * 1.06
         return _radices(size, error, style, any(span.lo < 0 < span.hi for span in spans))
 
     def estimate(self, error: float, style: Style) -> Estimate:
@@ -69,7 +69,7 @@ class Hypot(Gadget):
         return {
             "rule": "length",
             "radices": [radices],
-            "angles": conic.length_angles(a, b, radices),
+            "angles": length_angles(a, b, radices),
         }
 
 
@@ -78,9 +78,7 @@ class GeometricMean(Gadget):
 
     gains = staticmethod(mean_gains)
 
-    def _plan(
-        self, a: conic.Span, b: conic.Span, error: float, style: Style
-    ) -> tuple[int, ...] | None:
+    def _plan(self, a: Span, b: Span, error: float, style: Style) -> tuple[int, ...] | None:
         if not (min(a[0], b[0]) > 1e-100 and max(a[1], b[1]) < 1e100):
             return None
         radius, angle = math.sqrt(a[1] * b[1]), math.log(a[1] / a[0] * (b[1] / b[0])) / 2
@@ -102,11 +100,11 @@ class GeometricMean(Gadget):
         a, b = signals
         if (radices := self._plan(a[1:], b[1:], error, style)) is None:
             raise Unbuildable(self)
-        angles = conic.root_angles(a.lo * b.lo, a.hi * b.hi, radices)
+        angles = root_angles(a.lo * b.lo, a.hi * b.hi, radices)
         return {"rule": "geometric mean", "radices": [radices], "angles": angles}
 
 
-class Root(Gadget):
+class SquareRoot(Gadget):
     """√z from some tangents, the last of which continues straight below zero."""
 
     def span(self, k: int) -> Interval:
@@ -147,7 +145,7 @@ class Root(Gadget):
         least, radices = self._plan(z.lo, z.hi, error, style)
         if radices is None:
             raise Unbuildable(self)
-        angles = conic.root_angles(least, z.hi, radices)
+        angles = root_angles(least, z.hi, radices)
         return {"rule": "root", "least": least, "radices": [radices], "angles": angles}
 
 
@@ -158,7 +156,7 @@ def _is_square_root(node: Expr) -> bool:
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     yield from length_candidates(node, algebra, error)
     if _is_square_root(node):
-        yield Root(node, node.args, algebra.ranges)
+        yield SquareRoot(node, node.args, algebra.ranges)
 
 
 def legs(total: Expr, algebra: Algebra) -> list[Expr]:
@@ -198,3 +196,38 @@ def _two_factors(node: Expr, algebra: Algebra) -> Iterator[tuple[Expr, Expr]]:
         a, b = (leg_of(term, abs(terms[term]), algebra) for term in (larger, smaller))
         if a and b:
             yield algebra.sum([(a, 1), (b, 1)]), algebra.sum([(a, 1), (b, -1)])
+
+
+# The angles of the folds, as `checker.gadgets.conics` takes them.
+
+_BITS = 12  # of each parameter, so that the exact rays stay short
+_SPARE = 1 + 2.0**-30  # far more than these angles are rounded by
+
+
+def _cone_angle(a: Span, b: Span) -> float:
+    """The angle that a box of non-negative numbers subtends."""
+    return math.atan2(b[1], a[0]) - math.atan2(b[0], a[1])
+
+
+def length_angles(a: Span, b: Span, radices: Sequence[int]) -> list[float]:
+    """For sizes in the box a × b: the angle to turn it back by, and those of the sectors."""
+    start = _short(math.tan(math.atan2(b[0], a[1]) * (1 - 2**-9) / 2), math.floor)
+    angle, parameters = math.atan2(b[1], a[0]) - 2 * math.atan(start), [start]
+    for radix in (*radices, 2):
+        parameters.append(_short(math.tan(max(angle * _SPARE / radix, 1e-150) / 2), math.ceil))
+        angle = 2 * math.atan(parameters[-1])
+    return parameters
+
+
+def root_angles(least: float, most: float, radices: Sequence[int]) -> list[float]:
+    """For z from `least` to a little past `most`."""
+    angle, parameters = (math.log(most) - math.log(least)) / 2 + 2.0**-26, []
+    for radix in (*radices, 2):
+        parameters.append(_short(math.expm1(angle * _SPARE / radix), math.ceil))
+        angle = math.log1p(parameters[-1])
+    return parameters
+
+
+def _short(value: float, rounding: Callable[[float], int]) -> float:
+    fraction, exponent = math.frexp(value)
+    return math.ldexp(rounding(fraction * 2**_BITS), exponent - _BITS)

@@ -31,10 +31,10 @@ from netwright.compiler.gadgets.spline_fit import (
     survey,
 )
 from netwright.compiler.witness import Witness, bisect_gap
-from netwright.constructions.hinges import best_pivot
 from netwright.formula.definedness import conditions
 from netwright.formula.evaluate import enclose, sample
 from netwright.formula.expr import Expr, walk
+from netwright.piecewise.hinges import best_pivot
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 

@@ -206,16 +206,14 @@ def relax(f: Function, fitted: Fit, target: Floats | float) -> Fit:
 
 # Placing the knots.
 
-_SQUARER_SHARES = np.array([0.4, 0.6, 0.75, 0.87, 0.95])[
-    :, None
-]  # of the error, where P₂ is largest
+_SQUARER_SHARES = np.c_[[0.4, 0.6, 0.75, 0.87, 0.95]]  # of the error, where P₂ is largest
 
 
 class Balance:
     """Knots for a spline of one term that leave its squarer the least to do, from an earlier fit.
 
     A piece must be short enough for its gap and its share of the squarer's error to meet `error`,
-    times its `room`.    The pieces that are left over shorten the longest steps.
+    times its `room`. The pieces that are left over shorten the longest steps.
     """
 
     @quiet
@@ -229,9 +227,7 @@ class Balance:
 
     @quiet
     def _loads(self, count: int) -> tuple[Floats, float, float]:
-        density = np.full(
-            (len(self._needs), 1), count / self._steps.sum()
-        )  # pieces for a unit step
+        density = np.full((len(self._needs), 1), count / self._steps.sum())  # pieces a unit step
         for _ in range(4):  # Newton's method, from above, on a convex sum
             is_free = self._steps * density > self._needs
             left = count - (self._needs * ~is_free).sum(axis=1, keepdims=True)

@@ -14,6 +14,7 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.circuit.chain import Frame, Link, power_of_two, store
+from netwright.compiler.algebra import is_multiple
 from netwright.compiler.request import Request
 from netwright.compiler.result import Compiled
 from netwright.compiler.shallow.compile import fit_curve
@@ -39,14 +40,12 @@ def summands(root: Expr) -> dict[str, Expr] | None:
         if len(node.variables) <= 1:
             term = node if scale is ONE else multiply([(node, 1), (scale, 1)])
             terms[min(node.variables, default="")].append((term, factor))
-        elif node.op not in ("add", "mul") or (steps := steps + 1) > 100_000:
+        elif not (node.op == "add" or is_multiple(node)) or (steps := steps + 1) > 100_000:
             return None
         elif node.op == "add":
             stack += [(arg, factor * number, scale) for arg, number in node.terms]
         else:
-            (inner, power), *others = (term for term in node.terms if term[0].variables)
-            if others or power != 1:
-                return None
+            (inner,) = (arg for arg in node.args if arg.variables)
             constants = [term for term in node.terms if not term[0].variables]
             stack.append((inner, factor, multiply([(scale, 1), *constants])))
     return {name: add(parts) for name, parts in terms.items()}

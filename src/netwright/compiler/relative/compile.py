@@ -11,7 +11,7 @@ import numpy as np
 from netwright.checker.claim import show_outputs
 from netwright.checker.hinges import Polyline
 from netwright.checker.untrusted import Rejected
-from netwright.compiler.algebra import signed_range
+from netwright.compiler.algebra import is_multiple, signed_range
 from netwright.compiler.narrow.compile import below_minimal
 from netwright.compiler.relative.decoding import compile_decoded
 from netwright.compiler.relative.pieces import compile_pieces
@@ -184,8 +184,7 @@ def compile_rays(request: Request, spans: Sequence[Interval]) -> Compiled | None
 def _scales(node: Expr) -> bool:
     """Whether f(c·x) = c·f(x) for all c >= 0, by its form."""
     if node.op == "mul":
-        varying = [(arg, power) for arg, power in node.terms if arg.variables]
-        return len(varying) == 1 and varying[0][1] == 1 and _scales(varying[0][0])
+        return is_multiple(node) and all(_scales(arg) for arg in node.args if arg.variables)
     if node.op == "add":
         return all(map(_scales, node.args))
     if node.operator.branches:
