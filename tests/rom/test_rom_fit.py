@@ -177,3 +177,12 @@ def test_cell_averages_from_a_solver_do_no_worse_than_points(shared):
 def test_bad_queries(model, params, x, cause):
     with pytest.raises(InputError, match=cause):
         model(params, x)
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [({"seed": -1}, "`seed`"), ({"values": "nodes"}, "'cells'"), ({"progress": 1}, "`progress`")],
+)
+def test_bad_options(option, cause):
+    with pytest.raises(InputError, match=cause):
+        rom.fit(None, np.arange(6.0), np.arange(6.0) ** 2, **option)

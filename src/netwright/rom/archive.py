@@ -74,11 +74,10 @@ def _check_shape(name: str, array: Any, shape: tuple[int | None, ...]) -> None:
         raise ValueError(f"{name} has the shape {array.shape}")
 
 
-def write_npz(target: BinaryIO, arrays: Mapping[str, Any], header: str | None = None) -> None:
+def write_npz(target: BinaryIO, arrays: Mapping[str, Any], header: str) -> None:
     """Any text may name an array, and the same arrays give the same bytes."""
     with zipfile.ZipFile(target, "w") as archive:
-        if header is not None:
-            archive.writestr(zipfile.ZipInfo("header.json"), header)
+        archive.writestr(zipfile.ZipInfo("header.json"), header)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from netwright.arrays import Bools, Floats, Ints
 from netwright.errors import InputError
 from netwright.rom.snapshots.fields import Form
-from netwright.rom.snapshots.mesh import Mesh
+from netwright.rom.snapshots.mesh import Mesh, grid_points
 from netwright.rom.snapshots.snapshots import Snapshots
 
 _FARTHEST_PLACE = 1e9
@@ -45,7 +45,15 @@ class Grid:
     @cached_property
     def points(self) -> Floats:
         """Shape (size, dimensions)."""
-        return np.stack(np.meshgrid(*self.axes, indexing="ij"), -1).reshape(self.size, -1)
+        return grid_points(self.axes)
+
+    @cached_property
+    def closed_axes(self) -> tuple[Floats, ...]:
+        """The axes, each periodic one with its seam at both ends."""
+        return tuple(
+            np.append(x, x[0] + period) if x[0] + period - x[-1] > 1e-9 * period else x
+            for x, period in zip(self.axes, self.periods, strict=True)
+        )
 
     @property
     def spacing(self) -> float:
@@ -126,6 +134,11 @@ class Layout:
         """How many a point has."""
         return self.mesh.nodes.shape[1] if self.mesh else len(self.axes)
 
+    @property
+    def is_on_cells(self) -> bool:
+        """Whether a value stands for a cell of a line or a mesh."""
+        return self.mesh.on_cells if self.mesh else self.edges is not None
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -173,6 +186,11 @@ class Scaling:
         lengths = scales * np.sign(last - origins)
         return Scaling(origins, lengths, periods, levels, heights, columns)
 
+    @property
+    def units(self) -> Floats:
+        """Where the user's 0 and 1 lie in each field: shape (2, fields)."""
+        return np.asarray(([[0], [1]] - self.levels) / self.heights)
+
     def position(self, x: Floats, axis: int | slice) -> Floats:
         with np.errstate(over="ignore"):
             scaled = (x - self.origins[axis]) / self.lengths[axis]
@@ -211,15 +229,12 @@ def _is_repeat(u: Floats, axis: int) -> bool:
     return bool(gap < 0.3 * step and dropped < kept)
 
 
-def check_values(values: str | None) -> None:
-    if values not in (None, "points", "cells"):
-        raise InputError(f"values is {values!r}; give 'points' or 'cells'")
-
-
 def sampling_of(
     snapshots: Snapshots, values: str | None, periodic: bool | Sequence[bool]
 ) -> tuple[bool, tuple[bool, ...]]:
     """Whether they are cell averages, and for each axis whether it is periodic."""
+    if values not in (None, "points", "cells"):
+        raise InputError(f"values is {values!r}; give 'points' or 'cells'")
     dimensions = len(snapshots.axes)
     if not dimensions:
         if np.any(periodic):

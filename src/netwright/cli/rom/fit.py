@@ -90,14 +90,14 @@ def command(
 
 
 def _words(facts: dict[str, Any], thinning: str | None) -> str:
-    def counted(key: str) -> str:
-        return f"{facts[key]} {key.split('_')[-1].removesuffix('s' * (facts[key] == 1))}"
+    from netwright.network.summary import counted
 
-    held = counted(
-        "held_out_trajectories" if facts["held_out_trajectories"] else "held_out_snapshots"
-    )
+    held = counted(facts["held_out_snapshots"], "snapshot")
+    if facts["held_out_trajectories"]:  # there are then at least two
+        held = f"{facts['held_out_trajectories']} trajectories"
+    size = f"{counted(facts['frames'], 'frame')}, {counted(facts['coefficients'], 'coefficient')}"
     lines = [
-        f"{facts['method']}: {counted('frames')}, {counted('coefficients')}",
+        f"{facts['method']}: {size}",
         f"estimated: mean relative L2 error {facts['estimated_error']:.2g}, "
         f"from {held} held out in turn",
         f"  reduction {facts['reduction_error']:.2g}, regression {facts['regression_error']:.2g} "

@@ -86,9 +86,7 @@ class Advection:
     profile: Profile
     is_conserved: bool
     fronts: tuple[TensorTrain, ...]  # where each break is, as a function of the parameters
-    feet: (
-        TensorTrain | None
-    )  # S; data that are flat between their jumps need none, unless conserved
+    feet: TensorTrain | None  # S; data that are flat between jumps need none, unless conserved
     tol: float
 
     @cached_property

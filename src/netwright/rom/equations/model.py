@@ -18,7 +18,7 @@ from netwright.rom.equations.advection import Advection
 from netwright.rom.equations.burgers import Burgers
 from netwright.rom.equations.profile import Profile
 from netwright.rom.equations.setting import ROLES, Field, Setting
-from netwright.rom.equations.solution import Singularity, Solution
+from netwright.rom.equations.solution import Solution
 from netwright.rom.equations.wave import Wave
 from netwright.rom.lowrank.bisection import overlooked, transported
 from netwright.rom.lowrank.network import ReducedNetwork
@@ -151,9 +151,6 @@ class EquationModel:
             out[start : start + step] = self._solution(rows[start : start + step], x)
         return out
 
-    def _singularities(self, params: Floats) -> list[Singularity]:
-        return self._solution.singularities(params)
-
     @cached_property
     def _x(self) -> Floats:
         return self.x
@@ -221,10 +218,8 @@ def unpacked(archive: Archive) -> EquationModel:
     if equation not in EQUATIONS:
         raise ValueError("its equation is unknown")
     try:
-        setting, tol = (
-            Setting.of(make_box(dict(header["domain"]))),
-            checked_tolerance(header["tol"]),
-        )
+        setting = Setting.of(make_box(dict(header["domain"])))
+        tol = checked_tolerance(header["tol"])
         profile = _profile(archive, "initial", setting)
         velocity = _profile(archive, "velocity", setting) if "velocity" in header else None
         speed = (

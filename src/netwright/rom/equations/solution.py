@@ -8,9 +8,8 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.rom.equations.profile import Profile, find_breaks
 
-Polylines = tuple[
-    Floats, Floats
-]  # places and values (n, nodes): a frame's graph, upright at a jump
+# Places and values (n, nodes): a frame's graph, upright at a jump.
+Polylines = tuple[Floats, Floats]
 
 
 class OutOfReach(Exception):

@@ -78,8 +78,6 @@ def fitted_onnx(model: FittedModel) -> onnx.ModelProto:
     )
     for name, array in graph.constants.items():  # one by one, as each step copies them
         result.graph.initializer.append(numpy_helper.from_array(array, name))
-    layout = model._layout
-    is_on_cells = layout.edges is not None or (layout.mesh and layout.mesh.on_cells)
     record = {
         "version": metadata.VERSION,
         "inputs": inputs,
@@ -89,7 +87,7 @@ def fitted_onnx(model: FittedModel) -> onnx.ModelProto:
             "method": model.method,
             "estimated_error": model.estimated_error,
             "ranges": model.ranges.tolist(),
-            "values": "cells" if is_on_cells else "points",
+            "values": "cells" if model._layout.is_on_cells else "points",
         },
     }
     result.metadata_props.add(key=metadata.KEY, value=json.dumps(record, separators=(",", ":")))

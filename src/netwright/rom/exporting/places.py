@@ -57,19 +57,15 @@ class Place:
 
 def _multilinear(grid: Grid, points: Value) -> Stencil:
     stencil = None
-    for k, (axis, period) in enumerate(zip(grid.axes, grid.periods, strict=True)):
-        is_open = period and axis[0] + period > axis[-1]
-        knots = np.append(axis, axis[0] + period) if is_open else axis
-        low, share = located(points.columns(k), knots, period)
-        share, high = share.clip(0.0, 1.0), (low + 1).apply("Mod", len(axis))
+    for k, length in enumerate(grid.shape):
+        low, share = located(points.columns(k), grid.closed_axes[k], grid.periods[k])
+        share, high = share.clip(0.0, 1.0), (low + 1).apply("Mod", length)
         columns, weights = joined([low, high]), joined([1.0 - share, share])
         nearest = share.apply("Greater", 0.5).where(high, low)
         if stencil:
-            columns = ((stencil.columns * len(axis)).shaped(-1, 1) + columns.shaped(1, 2)).shaped(
-                -1
-            )
+            columns = ((stencil.columns * length).shaped(-1, 1) + columns.shaped(1, 2)).shaped(-1)
             weights = (stencil.weights.shaped(-1, 1) * weights.shaped(1, 2)).shaped(-1)
-            nearest = stencil.nearest * len(axis) + nearest
+            nearest = stencil.nearest * length + nearest
         stencil = Stencil(columns, weights, nearest)
     assert stencil
     return stencil

@@ -10,7 +10,6 @@ from itertools import product
 
 import numpy as np
 
-from netwright.arrays import Floats
 from netwright.rom.exporting.frames import CUBIC_SPLINES
 from netwright.rom.exporting.graph import Operand, Value, joined, solved
 from netwright.rom.exporting.places import Place, located
@@ -70,10 +69,8 @@ def _localised(neighbours: Neighbours, weights: Value) -> tuple[Value, Value]:
         return weights.graph("Range", 0, snapshots, 1), weights.apply("Transpose")
     relevance = (weights * weights).apply("Gemm", neighbours.affinities)
     relevance, order = weights.graph.several(2, "TopK", relevance, [count + 1], axis=1)
-    rows, cut = (
-        order.columns(0, count).reshaped(-1),
-        relevance.columns(count).apply("Max", LEAST_CUT),
-    )
+    rows = order.columns(0, count).reshaped(-1)
+    cut = relevance.columns(count).apply("Max", LEAST_CUT)
     relevance = relevance.columns(0, count).apply("Transpose")
     ramp = ((relevance / cut - 1.0) / TAPER).clip(0.0, 1.0)
     taper = ramp * ramp * (3.0 - ramp * 2.0)
@@ -93,9 +90,8 @@ def _moves(part: CarriedSnapshots, weights: Value, rows: Value) -> Value:
     """The displacements (count, dimensions, *lattice) of the lattice, flat."""
     snapshots, *shape = part.potentials.counts.shape
     potentials, count = part.potentials[:].reshape(snapshots, -1), part.neighbours.blended
-    steps = ((rows.pick(potentials) - weights.apply("Gemm", potentials)) / float(STEPS)).reshaped(
-        -1
-    )
+    velocities = rows.pick(potentials) - weights.apply("Gemm", potentials)
+    steps = (velocities / float(STEPS)).reshaped(-1)
     points = part.box.lattice(shape[1:]).points.T
     each = weights.graph("Expand", np.arange(count)[:, None], [count, points.shape[1]])
     places = start = weights.graph("Tile", points, [1, count])
@@ -150,11 +146,7 @@ def _evened(raster: Raster, places: Value) -> Value:
 
 
 def _coverage(raster: Raster, places: Value) -> Value:
-    box, cover = raster.box, raster.cover
-    margins = np.logical_not(box.periodic).astype(np.int64)
-    reach = margins * box.sides / (np.array(cover.shape) - 1)
-    wider = Box(box.lows - reach, box.sides + 2 * reach, box.periodic)
-    table: Floats = np.pad(cover, np.column_stack([margins, margins]))
+    wider, table = raster.box.padded(raster.cover)
     return _sampled(wider, table.ravel(), (1, *table.shape), 0, places, _LINEAR)
 
 

@@ -11,8 +11,7 @@ from netwright.arrays import Bools, Floats, Ints
 from netwright.rom.fitting.parts import AffinePart, Part, evaluate_all
 from netwright.rom.fitting.problem import Problem
 from netwright.rom.regression.holdout import Misses
-from netwright.rom.regression.interpolation import Interpolant
-from netwright.rom.regression.kernels import Ensemble, Regressor
+from netwright.rom.regression.kernels import Ensemble, Regression, Regressor
 from netwright.rom.regression.spline_misses import least_ratios
 from netwright.rom.regression.tuning import Hyperparameters
 
@@ -51,7 +50,7 @@ class Trial:
     """A candidate cut to each of several sizes. Errors are means over held-out snapshots."""
 
     candidate: Candidate
-    regressor: Regressor | Ensemble | Interpolant
+    regressor: Regression
     predicted: Floats  # the coefficients of the held-out snapshots, as regression gave them
     sizes: Ints
     scores: Floats  # without noise, over the distance from the background: offsets have no say
@@ -65,7 +64,7 @@ class Trial:
     def of(
         problem: Problem,
         candidate: Candidate,
-        regressor: Regressor | Ensemble | Interpolant,
+        regressor: Regression,
         predicted: Floats,
         sizes: Ints,
         energies: Floats,
@@ -73,15 +72,12 @@ class Trial:
     ) -> "Trial":
         """From `energies` as a `Measure` gives them."""
         data, rows, shares = problem.data, problem.holdout.rows, problem.holdout.shares
-        noise = data.noise**2 * data.grid.size
-        clean = without_noise(energies, noise)
+        clean = without_noise(energies, data.noise_energies)
         scores = np.sqrt(clean.sum(-1)) / data.norms[rows] @ shares
-        norms = np.sqrt(by_owner(energies_as_given(problem), problem.owners))
-        counts = norms > 1e-9 * norms.max(0)  # a field that is 0 has no relative error
-        misses = np.sqrt(by_owner(clean + noise, problem.owners))
-        relative = misses / np.where(counts, norms, np.inf)
-        errors = relative.sum(-1) @ shares / max(counts.sum(-1) @ shares, 1e-300)
-        by_row = relative.sum(-1) / np.maximum(counts.sum(-1), 1)
+        noisy = clean + data.noise_energies
+        sums, counts = relative_errors(noisy, energies_as_given(problem), problem.owners)
+        errors = sums @ shares / max(float(counts @ shares), 1e-300)
+        by_row = sums / np.maximum(counts, 1)
         figures = scores[:, 0], scores[:, 1], errors[:, 0], errors.min(1)
         return Trial(candidate, regressor, predicted, sizes, *figures, by_row, near)
 
@@ -228,7 +224,7 @@ def _least_ratios(problem: Problem, candidate: Candidate, regressor: Regressor) 
 
 def _averaged(
     fits: list[tuple[Regressor, Misses]], likelihoods: Floats
-) -> tuple[Regressor | Ensemble, Misses]:
+) -> tuple[Regression, Misses]:
     """The weighted mean of those that may be the best. The greatest of the `likelihoods` is 1.
 
     A few trajectories cannot rank regressions that differ most where none was held out.
@@ -245,7 +241,7 @@ def _averaged(
 def trial_of(
     problem: Problem,
     candidate: Candidate,
-    regressor: Regressor | Ensemble | Interpolant,
+    regressor: Regression,
     misses: Misses,
     *,
     thorough: bool,
@@ -314,6 +310,16 @@ def energies_as_given(problem: Problem) -> Floats:
 def by_owner(energies: Floats, owners: Ints) -> Floats:
     """Sum the last axis over the parts of each vector or complex field."""
     return np.add.reduceat(energies, np.flatnonzero(np.diff(owners, prepend=-1)), -1)
+
+
+def relative_errors(energies: Floats, norms: Floats, owners: Ints) -> tuple[Floats, Ints]:
+    """Each row's sum of its fields' relative errors, and their number. A field that is 0 has none.
+
+    The squared errors `energies` are (..., rows, fields), and the squared `norms` (rows, fields).
+    """
+    errors, sizes = (np.sqrt(by_owner(squares, owners)) for squares in (energies, norms))
+    counts = sizes > 1e-9 * sizes.max(0)
+    return (errors / np.where(counts, sizes, np.inf)).sum(-1), counts.sum(-1)
 
 
 def without_noise(energies: Floats, noise: Floats) -> Floats:

@@ -9,7 +9,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from netwright.arrays import Floats, Ints
-from netwright.rom.fitting.candidate import Trial, affine_weights, by_owner, energies_as_given
+from netwright.rom.fitting.candidate import (
+    Trial,
+    affine_weights,
+    energies_as_given,
+    relative_errors,
+)
 from netwright.rom.fitting.invariants import Invariants, quadratures
 from netwright.rom.fitting.model import FittedModel
 from netwright.rom.fitting.parts import Part, PodModes, affine, evaluate_all
@@ -75,8 +80,7 @@ class Tally:
             return (values - scaling.levels) / scaling.heights
 
         means = [(rule, scaled(table[rows])) for rule, table in self._means]
-        units = scaled(np.array([[0.0], [1.0]]))
-        return Invariants.of(points, scaled(self._extremes[:, rows]), means, units)
+        return Invariants.of(points, scaled(self._extremes[:, rows]), means, scaling.units)
 
 
 @dataclass(frozen=True)
@@ -182,7 +186,7 @@ class FullSize:
         bounded = replace(self.invariants, totals=())  # a sample does not show a total
         problem = replace(self.normalised.problem, data=sample, invariants=bounded)
         terms = hole_errors(Registration(problem, replace(fine, grid=sample.grid)))
-        energies = np.sum(terms, 0) + (1 + CARRIED_NOISE) * sample.noise**2 * sample.grid.size
+        energies = np.sum(terms, 0) + (1 + CARRIED_NOISE) * sample.noise_energies
         relative = _relative(energies, energies_as_given(problem), problem.owners)
         return float(relative @ problem.holdout.shares)
 
@@ -241,7 +245,7 @@ class FullSize:
 def _patches(level: Level, seed: int) -> Level:
     """At random clusters of neighbouring points, which still show how rough an error is."""
     points, weights = level.grid.points, level.weights
-    cells = np.arange(len(points)) if weights is None else np.flatnonzero(weights)
+    cells = np.flatnonzero(level.point_weights)
     values, least, most = _PATCHES
     count = min(max(values // (math.prod(level.u.shape[:2]) * _PATCH), least), most)
     if len(cells) > count * _PATCH:
@@ -255,11 +259,9 @@ def _patches(level: Level, seed: int) -> Level:
 
 
 def _relative(energies: Floats, norms: Floats, owners: Ints) -> Floats:
-    """From squares (rows, fields), each row's mean relative error. A field that is 0 has none."""
-    errors, sizes = (np.sqrt(by_owner(squares, owners)) for squares in (energies, norms))
-    counts = sizes > 1e-9 * sizes.max(0)
-    relative = errors / np.where(counts, sizes, np.inf)
-    return np.asarray(relative.sum(1) / np.maximum(counts.sum(1), 1))
+    """From squares (rows, fields), each row's mean relative error."""
+    sums, counts = relative_errors(energies, norms, owners)
+    return np.asarray(sums / np.maximum(counts, 1))
 
 
 def _evaluated(parts: tuple[Part, ...], grid: Space, table: Floats, piece: Piece) -> Floats:

@@ -12,6 +12,7 @@ from scipy.linalg import null_space
 from netwright.arrays import Floats, Ints
 from netwright.errors import UnreachableError
 from netwright.parallel import Workers
+from netwright.progress import Show
 from netwright.rom.fitting.candidate import Trial, linear_candidate, trial_of
 from netwright.rom.fitting.full_size import FullSize, Tally, most_modes
 from netwright.rom.fitting.linear import interpolation_trial
@@ -25,7 +26,7 @@ from netwright.rom.fitting.problem import (
     points_of,
     weights_of,
 )
-from netwright.rom.fitting.search import Progress, chosen, least_error, model_of, search
+from netwright.rom.fitting.search import chosen, least_error, model_of, search
 from netwright.rom.fitting.thinning import kept_rows, most_points, most_snapshots, thinned
 from netwright.rom.regression.interpolation import Table
 from netwright.rom.regression.spline_misses import spline_misses
@@ -85,12 +86,12 @@ def of_large_set(
     periodic: tuple[bool, ...],
     tol: float | None,
     seed: int,
-    report: Progress,
+    progress: Show,
     executor: Workers,
 ) -> Outcome:
     if not isinstance(whole.u, Stored):
         whole = replace(whole, u=Stored.of(whole.u))
-    rounds = _Rounds(whole, has_cells, periodic, tol, seed, report, executor)
+    rounds = _Rounds(whole, has_cells, periodic, tol, seed, progress, executor)
     points = points_of(parameters_of(whole), whole.params)
     first, second = (kept_rows(points, most_snapshots(whole), times) for times in _TIMES)
     rounds.search(first)
@@ -110,7 +111,7 @@ class _Rounds:
     periodic: tuple[bool, ...]
     tol: float | None
     seed: int
-    report: Progress
+    progress: Show
     executor: Workers
     error: float = field(default=np.inf, init=False)
     _size: int = field(default=0, init=False)
@@ -124,7 +125,7 @@ class _Rounds:
     def search(self, rows: Ints) -> None:
         full = self._thinned(rows, most_points(self.whole, len(rows)))
         problem, modes = full.normalised.problem, most_modes(self.whole)
-        self._check_best(full, search(problem, self.tol, self.report, self.executor, modes))
+        self._check_best(full, search(problem, self.tol, self.progress, self.executor, modes))
 
     def interpolate(self, points: Floats) -> None:
         """`points` are the scaled parameters of all the snapshots."""
@@ -134,7 +135,7 @@ class _Rounds:
         if most > most_snapshots(self.whole):
             rows = kept_rows(points, most, _TIMES[-1])
             full = self._thinned(rows, _MOST_VALUES // (fields * len(rows)))
-            self.report("interpolation")
+            self.progress("interpolation")
             trial, _ = interpolation_trial(full.normalised.problem, most_modes(self.whole))
             self._check_best(full, [trial])
 
@@ -149,7 +150,7 @@ class _Rounds:
         return self._best
 
     def _thinned(self, rows: Ints, room: int) -> FullSize:
-        self.report("reading every snapshot")
+        self.progress("reading every snapshot")
         whole, layout = self.whole, layout_of(self.whole, self.has_cells)
         weights = weights_of(whole, layout)
         tally = Tally(whole, layout, weights)
@@ -186,7 +187,7 @@ class _Rounds:
 
     def _check(self, full: FullSize, trial: Trial, index: int, trials: list[Trial]) -> float:
         """Keep this model if it is the best at full size. Give the share of noise in the data."""
-        self.report("checking at full size")
+        self.progress("checking at full size")
         sketch = model_of(full.normalised, trial, index, trials)
         model, checked = full.model(sketch, trial, index)
         if self._size == 0 or model.estimated_error < self.error:

@@ -96,7 +96,7 @@ def _candidate(problem: Problem, method: str, scores: Floats) -> Candidate:
         products.append(weighted @ own[1:].T)
         crosses.append(rest @ weighted.T)
         rests.append(data.energies(rest))
-    noise = data.noise**2 * data.grid.size
+    noise = data.noise_energies
     sums = np.array(products), np.array(crosses), np.array(rests)
     measure = partial(_measured, *sums, weights[:, rows], noise)
     parts = (PodModes(modes, data.grid),)

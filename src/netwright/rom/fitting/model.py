@@ -241,7 +241,7 @@ class FittedModel:
             elif space.size > (most := _MOST_PROBED // count):
                 chosen = np.sort(rng.choice(space.size, most, replace=False))
                 space = Scatter(space.points[chosen], space.periods)
-        zeros, owners = -self._scaling.levels / self._scaling.heights, self._layout.form.owners
+        zeros, owners = self._scaling.units[0], self._layout.form.owners
         changes, squares = [], []
         for point in points[:count]:
             values = evaluate_all(self._parts, self._regressor(point[None]), space)[0]
@@ -254,9 +254,9 @@ class FittedModel:
 
     def _mask(self, grid: Space) -> Bools | None:
         mask = self._layout.mask
-        return (
-            mask if mask is None or grid is self._grid else mask[nearest(self._grid, grid.points)]
-        )
+        if mask is None or grid is self._grid:
+            return mask
+        return mask[nearest(self._grid, grid.points)]
 
     def _where(self, x: Any) -> tuple[Space, Any, tuple[int, ...]]:
         """Where to evaluate, how to put them back in the caller's order, and their shape."""
@@ -287,8 +287,7 @@ class FittedModel:
 
 def fitted_facts(model: FittedModel) -> dict[str, str]:
     layout = model._layout
-    is_on_cells = layout.edges is not None or (layout.mesh and layout.mesh.on_cells)
-    kind = "cells" if is_on_cells else "nodes" if layout.mesh else "points"
+    kind = "cells" if layout.is_on_cells else "nodes" if layout.mesh else "points"
     place = f"{' × '.join(f'{length:,}' for length in model._grid.shape)} {kind}"
     place += ", periodic" * any(model._scaling.periods)
     place += "" if layout.mask is None else f", {layout.mask.sum():,} masked"

@@ -41,6 +41,11 @@ class Level:
         noise = noise_of(u.reshape(*u.shape[:2], *grid.shape)) if is_grid else np.zeros(u.shape[1])
         return Level(grid, u, noise, True, weights)
 
+    @property
+    def point_weights(self) -> Floats:
+        """The `weights`, written out even if all are 1."""
+        return np.ones(self.grid.size) if self.weights is None else self.weights
+
     def energies(self, values: Floats) -> Floats:
         """The squared norms along the last axis."""
         if self.weights is None:
@@ -68,8 +73,13 @@ class Level:
         return Level(grid, u, self.noise, False, is_covered / is_covered.mean())
 
     @property
+    def noise_energies(self) -> Floats:
+        """The squared norm that noise adds to each field of a snapshot."""
+        return self.noise**2 * self.grid.size
+
+    @property
     def noise_energy(self) -> float:
-        """The squared norm that noise adds to a snapshot."""
+        """That of all fields together."""
         return float((self.noise**2).sum() * self.grid.size)
 
     @cached_property
@@ -213,8 +223,7 @@ def normalise(
     u -= scaling.levels[:, None]
     u /= scaling.heights[:, None]
     data = Level.of(scaling.space(layout), u, weights_of(snapshots, layout))
-    holdout = Holdout.of(points[order], seed)
-    units = ([[0], [1]] - scaling.levels) / scaling.heights
+    holdout, units = Holdout.of(points[order], seed), scaling.units
     means = [(rule, u @ rule) for rule in quadratures(data.grid, data.weights)]
     invariants = Invariants.of(points[order], np.stack([u.min(2), u.max(2)]), means, units)
     problem = Problem(data, Tuner(points[order]), holdout, units[0], layout.form.owners, invariants)

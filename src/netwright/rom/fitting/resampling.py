@@ -34,14 +34,13 @@ def resampled(matrix: csr_array, values: Floats) -> Floats:
 
 def _multilinear(grid: Grid, points: Floats) -> tuple[Ints, Floats]:
     sides = []
-    for x, axis, period in zip(points.T, grid.axes, grid.periods, strict=True):
-        is_open = period and axis[0] + period > axis[-1]
-        knots = np.append(axis, axis[0] + period) if is_open else axis
-        place = np.interp(
-            axis[0] + (x - axis[0]) % period if period else x, knots, range(len(knots))
-        )
+    for x, knots, period, length in zip(
+        points.T, grid.closed_axes, grid.periods, grid.shape, strict=True
+    ):
+        inside = knots[0] + (x - knots[0]) % period if period else x
+        place = np.interp(inside, knots, range(len(knots)))
         low = np.minimum(place.astype(np.int64), len(knots) - 2)
-        sides.append([(low, 1 + low - place), ((low + 1) % len(axis), place - low)])
+        sides.append([(low, 1 + low - place), ((low + 1) % length, place - low)])
     corners = [tuple(zip(*corner, strict=True)) for corner in itertools.product(*sides)]
     columns = [np.ravel_multi_index(indices, grid.shape) for indices, _ in corners]
     return np.stack(columns, 1), np.stack([np.prod(shares, 0) for _, shares in corners], 1)

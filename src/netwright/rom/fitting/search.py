@@ -4,7 +4,6 @@ The cheap methods come first, so that a good result cuts the others short. Effor
 counts and errors, never by the clock, so that the same data give the same model.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from netwright.arrays import Floats
 from netwright.errors import UnreachableError
 from netwright.parallel import Workers
+from netwright.progress import Show
 from netwright.rom.fitting.candidate import (
     SIZE_EXPONENT,
     Trial,
@@ -26,8 +26,6 @@ from netwright.rom.fitting.parts import AffinePart, Part, evaluate_all
 from netwright.rom.fitting.problem import Normalised, Problem
 from netwright.rom.fitting.registration.trial import registration_trial
 from netwright.rom.fitting.template_search import best_rearrangement, transport_trials
-
-Progress = Callable[[str], None]
 
 _MARGIN = 0.6  # estimates are uncertain, so a rival must be this far ahead of interpolation
 _POD_MARGIN = 0.7  # it has the same modes and like misses, so the two estimates err together
@@ -49,7 +47,7 @@ _ON_A_LINE, _OTHERWISE = _Limits(20, 12, 3e-4), _Limits(40, 36, 1e-3)
 
 
 def search(
-    problem: Problem, tol: float | None, progress: Progress, executor: Workers, stored: int = 2**31
+    problem: Problem, tol: float | None, progress: Show, executor: Workers, stored: int = 2**31
 ) -> list[Trial]:
     """Thorough trials of the best candidates; interpolation's comes first, and then POD's.
 
@@ -196,7 +194,7 @@ def model_of(normalised: Normalised, trial: Trial, index: int, trials: list[Tria
 def _errors(problem: Problem, trial: Trial, index: int, spline: Trial, pod: Trial) -> Errors:
     data, holdout = problem.data, problem.holdout
     energies = by_owner(energies_as_given(problem).mean(0), problem.owners) + 1e-300
-    noise = by_owner(data.noise**2 * data.grid.size, problem.owners)
+    noise = by_owner(data.noise_energies, problem.owners)
     totals, floors = trial.by_row[index]
     regressed = np.sqrt(np.maximum(totals**2 - floors**2, 0))
     terms = np.vstack([np.minimum(floors, totals), trial.near * regressed])

@@ -10,6 +10,7 @@ from functools import partial
 
 from netwright.arrays import Floats, Ints
 from netwright.parallel import Workers, mapped
+from netwright.progress import Show
 from netwright.rom.fitting.candidate import Trial, judge
 from netwright.rom.fitting.polylines import Polyline, has_sharp_jumps, polylines_of
 from netwright.rom.fitting.problem import Level, Problem
@@ -66,7 +67,7 @@ def transport_trials(
     to_beat: Callable[[], float],
     most: int,
     enough: float,
-    progress: Callable[[str], None],
+    progress: Show,
 ) -> Iterator[Trial]:
     """Thorough trials of frames, as long as they may beat the score that `to_beat` gives.
 
@@ -125,7 +126,7 @@ def _finalists(
     guesses: Iterator[list[Frame]],
     limits: _Limits,
     best: float,
-    progress: Callable[[str], None],
+    progress: Show,
 ) -> list[State]:
     """Grow every start on the coarse `levels`, and keep those that fit best for their size."""
     states: list[State] = []

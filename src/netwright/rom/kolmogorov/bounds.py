@@ -4,13 +4,13 @@ Both come from a search for the subspace of dimension N whose farthest point is 
 Nothing here needs to converge: any weights give a lower bound, and any subspace an upper one.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 
 from netwright.arrays import Floats
+from netwright.progress import Show
 from netwright.rigor.roundoff import EPSILON
 
 _EVERY_UP_TO, _MOST = 32, 200  # each N up to the first is searched, and some up to the second
@@ -31,7 +31,7 @@ def tails(coordinates: Floats) -> Floats:
     return np.concatenate([sums, np.zeros_like(sums[..., :1])], -1)
 
 
-def bracket(coordinates: Floats, progress: Callable[[str], None]) -> tuple[Floats, Floats]:
+def bracket(coordinates: Floats, progress: Show) -> tuple[Floats, Floats]:
     """Bounds on d_0, d_1, ... of the rows of `principal_coordinates`; neither ever rises.
 
     For weights w ≥ 0 of sum 1 and any subspace V of dimension N,

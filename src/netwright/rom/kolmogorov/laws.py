@@ -196,7 +196,7 @@ def _until_one_holds(law_of: Callable[[Fronts, int], Law], fronts: Fronts) -> It
 
 def _fronts(model: EquationModel) -> Fronts:
     lines = _lines(len(model.ranges))
-    found = model._singularities(_scaled(model, lines.reshape(-1, lines.shape[2])))
+    found = model._solution.singularities(_scaled(model, lines.reshape(-1, lines.shape[2])))
     if getattr(model._solution, "velocity", None):
         # A jump of a wave's initial velocity makes kinks too, which may cancel the tracked ones.
         found = [each for each in found if each.order == 0]

@@ -6,7 +6,7 @@ widths of the solutions that they sample lie from those. Both are squared distan
 where the data are smooth.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
@@ -18,9 +18,10 @@ from threadpoolctl import threadpool_limits
 from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats, Ints, frozen_array
 from netwright.errors import InputError
+from netwright.progress import Show, shown
 from netwright.rom.equations.model import EquationModel
 from netwright.rom.fitting.model import FittedModel
-from netwright.rom.grid import check_values, edges_around, evenly, sampling_of
+from netwright.rom.grid import edges_around, evenly, sampling_of
 from netwright.rom.kolmogorov.bounds import bracket, principal_coordinates, tails
 from netwright.rom.kolmogorov.laws import model_laws, sampled_solutions
 from netwright.rom.kolmogorov.result import Widths, fitted_decay, modes_for, verdict
@@ -43,7 +44,7 @@ def widths(
     periodic: bool | Sequence[bool] = False,
     tol: float | None = None,
     layout: str | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Show | bool | None = None,
 ) -> Widths:
     """Bound the Kolmogorov N-widths of snapshots, and count the modes that a tolerance needs.
 
@@ -62,27 +63,23 @@ def widths(
     Venturi (2021), Architectural properties of neural networks for function approximation,
     Definition 1.
     """
-    check_values(values)
     tol = None if tol is None else checked_tolerance(tol)
-    report = progress or (lambda step: None)
     if isinstance(x, FittedModel):
         raise InputError("a fitted model keeps no snapshots; give those that it was fitted to")
     if isinstance(x, EquationModel):
-        if any(given is not None for given in (params, u, cells, values, layout)) or np.any(
-            periodic
-        ):
+        others = params, u, cells, values, layout
+        if np.any(periodic) or any(given is not None for given in others):
             raise InputError("a model draws its own snapshots; give only it and a tolerance")
-        with threadpool_limits(1):
-            return measure_model(x, tol, report)
+        with threadpool_limits(1), shown(progress) as show:
+            return measure_model(x, tol, show)
     snapshots = loaded(gather(x, params, u, cells=cells, layout=layout), copies=3)
     has_cells, wraps = sampling_of(snapshots, values, periodic)
-    with threadpool_limits(1):  # most of the matrices are small, and threads change the rounding
-        return measure(snapshots, has_cells, wraps, tol, report)
+    # Most of the matrices are small, and threads change the rounding.
+    with threadpool_limits(1), shown(progress) as show:
+        return measure(snapshots, has_cells, wraps, tol, show)
 
 
-def measure_model(
-    model: EquationModel, tol: float | None, progress: Callable[[str], None]
-) -> Widths:
+def measure_model(model: EquationModel, tol: float | None, progress: Show) -> Widths:
     progress("drawing snapshots")
     snapshots = sampled_solutions(model)
     widths = measure(snapshots, False, (False,), tol, progress, model.estimated_error)
@@ -95,7 +92,7 @@ def measure(
     has_cells: bool,
     periodic: tuple[bool, ...],
     tol: float | None,
-    progress: Callable[[str], None],
+    progress: Show,
     model_error: float | None = None,
 ) -> Widths:
     """`model_error` is the L² error of the snapshots, if a model drew them."""

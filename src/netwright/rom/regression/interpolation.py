@@ -225,7 +225,6 @@ class Interpolant(Regression):
         return int(self.weights.shape[1])
 
     def leading(self, size: int) -> "Interpolant":
-        """Of the first `size` coefficients."""
         return Interpolant(self.factors, np.ascontiguousarray(self.weights[:, :size]))
 
     def __call__(self, points: Floats) -> Floats:

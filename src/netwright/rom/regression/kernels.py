@@ -128,6 +128,10 @@ class Regression(ABC):
         """Shape (n, p, k)."""
 
     @abstractmethod
+    def leading(self, size: int) -> "Regression":
+        """Of the first `size` coefficients."""
+
+    @abstractmethod
     def packed(self) -> Archive:
         """Its entries in a file's header, and its arrays."""
 
@@ -152,7 +156,6 @@ class Regressor(Regression):
         return len(self.kernels)
 
     def leading(self, size: int) -> "Regressor":
-        """Of the first `size` coefficients."""
         return Regressor(self.centres, self.weights[:, :size].copy(), self.kernels[:size])
 
     def packed(self) -> Archive:
@@ -172,7 +175,6 @@ class Regressor(Regression):
         return out
 
     def gradient(self, points: Floats) -> Floats:
-        """Shape (n, p, k)."""
         out = np.empty((*points.shape, len(self.kernels)))
         for kernel, columns in self.groups().items():
             out[:, :, columns] = kernel.gradient(points, self.centres) @ self.weights[:, columns]
@@ -203,7 +205,6 @@ class Ensemble(Regression):
         return self.members[0].size
 
     def leading(self, size: int) -> "Ensemble":
-        """Of the first `size` coefficients."""
         return Ensemble(tuple(member.leading(size) for member in self.members))
 
     def packed(self) -> Archive:

@@ -33,7 +33,7 @@ class Box:
 
     @staticmethod
     def of(grid: Grid) -> "Box":
-        lows, highs = np.array([axis[[0, -1]] for axis in closed_axes(grid)]).T
+        lows, highs = np.array([axis[[0, -1]] for axis in grid.closed_axes]).T
         return Box(lows, highs - lows, tuple(period > 0 for period in grid.periods))
 
     def lattice(self, shape: Sequence[int]) -> Grid:
@@ -67,13 +67,17 @@ class Box:
             values = np.moveaxis(spline_filter1d(wide)[..., _MARGIN - 1 : 1 - _MARGIN], -1, axis)
         return np.ascontiguousarray(values)
 
-    def coverage(self, cover: Floats, places: Numbers) -> Numbers:
-        """Interpolate `cover` (*shape), which falls to 0 one cell outside the box: (k, 1, m)."""
+    def padded(self, cover: Floats) -> tuple["Box", Floats]:
+        """The box and `cover` (*shape), with a cell of zeros past each face that is no seam."""
         margins = np.logical_not(self.periodic).astype(np.int64)
         reach = margins * self.sides / (np.array(cover.shape) - 1)
         wider = replace(self, lows=self.lows - reach, sides=self.sides + 2 * reach)
-        table = np.pad(cover, np.column_stack([margins, margins]))[None, None]
-        return wider.linear(table, np.zeros(len(places), np.int64), places)
+        return wider, np.pad(cover, np.column_stack([margins, margins]))
+
+    def coverage(self, cover: Floats, places: Numbers) -> Numbers:
+        """Interpolate `cover` (*shape), which falls to 0 one cell outside the box: (k, 1, m)."""
+        wider, table = self.padded(cover)
+        return wider.linear(table[None, None], np.zeros(len(places), np.int64), places)
 
     def displacements(self, velocities: Numbers) -> Numbers:
         """How far lattice points move in unit time with `velocities` (k, dimensions, *shape)."""
@@ -92,18 +96,10 @@ class Box:
         return out
 
 
-def closed_axes(grid: Grid) -> list[Floats]:
-    """The axes, each periodic one with its seam at both ends."""
-    return [
-        np.append(axis, axis[0] + period) if axis[0] + period - axis[-1] > 1e-9 * period else axis
-        for axis, period in zip(grid.axes, grid.periods, strict=True)
-    ]
-
-
 def closed(grid: Grid, values: Floats) -> Floats:
-    """`values` (..., grid.size) on `closed_axes`."""
+    """`values` (..., grid.size) on `grid.closed_axes`."""
     values = values.reshape(*values.shape[:-1], *grid.shape)
-    for k, axis in enumerate(closed_axes(grid), -grid.dimensions):
+    for k, axis in enumerate(grid.closed_axes, -grid.dimensions):
         if len(axis) > values.shape[k]:
             values = values.take(np.arange(len(axis)), k, mode="wrap")
     return values

@@ -15,7 +15,7 @@ from netwright.arrays import Floats, Ints
 from netwright.rom.archive import Archive
 from netwright.rom.fitting.problem import Level
 from netwright.rom.fitting.registration.background import background_of, sample_of
-from netwright.rom.fitting.registration.flows import Box, Numbers, closed, closed_axes
+from netwright.rom.fitting.registration.flows import Box, Numbers, closed
 from netwright.rom.fitting.resampling import interpolation, resampled
 from netwright.rom.grid import Grid, Scatter, Space
 
@@ -116,8 +116,7 @@ class Raster:
         first = Level(data.grid, data.u[:1, :1], data.noise, weights=data.weights)
         level = first.raster(max(most, size // 2))  # the remainders take more room than that
         assert isinstance(level.grid, Grid)
-        cover = np.ones(level.grid.size) if level.weights is None else np.sign(level.weights)
-        return Raster(data.grid, level.grid, closed(level.grid, cover))
+        return Raster(data.grid, level.grid, closed(level.grid, np.sign(level.point_weights)))
 
     @cached_property
     def box(self) -> Box:
@@ -125,7 +124,7 @@ class Raster:
 
     @cached_property
     def uneven_axes(self) -> dict[int, Floats]:
-        axes = enumerate(closed_axes(self.grid))
+        axes = enumerate(self.grid.closed_axes)
         return {k: x for k, x in axes if np.ptp(np.diff(x)) > 1e-9 * self.box.sides[k]}
 
     @cached_property
@@ -261,7 +260,7 @@ class Images:
             remainders = Rounded.unpacked(archive, "remainders", count, fields, space.size)
         is_ordered = all((np.diff(axis) > 0).all() for axis in grid.axes)
         is_cover = np.isin(cover, (0, 1)).all()
-        if not is_ordered or not is_cover or shape != tuple(map(len, closed_axes(grid))):
+        if not is_ordered or not is_cover or shape != tuple(map(len, grid.closed_axes)):
             raise ValueError("the raster of the snapshots is impossible")
         centres, reaches, margins = np.hsplit(archive.array("link", fields, 3), 3)
         if not (np.abs(centres) < reaches).all():

@@ -19,7 +19,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.problem import Level
-from netwright.rom.fitting.registration.flows import Box, along_axes, closed, closed_axes
+from netwright.rom.fitting.registration.flows import Box, along_axes, closed
 from netwright.rom.fitting.registration.neighbours import Neighbours
 from netwright.rom.fitting.resampling import interpolation, resampled
 from netwright.rom.grid import Grid
@@ -170,8 +170,8 @@ def _scales(data: Level, edges: int) -> Iterator[_Scale]:
     """Each is twice as fine as the last, up to the data's own or the finest that is affordable."""
     grid = data.grid
     assert isinstance(grid, Grid)
-    box, axes, u = Box.of(grid), closed_axes(grid), closed(grid, data.u)
-    cover = closed(grid, np.ones(grid.size) if data.weights is None else np.sign(data.weights))
+    box, axes, u = Box.of(grid), grid.closed_axes, closed(grid, data.u)
+    cover = closed(grid, np.sign(data.point_weights))
     room = max(_MOST_SAMPLES / edges, _LEAST_ROOM) / max(u.shape[1] / 2, 1)
     own, pixel = np.array(cover.shape), box.sides.max() / _FIRST_CELLS
     least, is_last = np.minimum(own, 5), False

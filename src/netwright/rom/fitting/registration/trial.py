@@ -39,7 +39,7 @@ def registration_trial(problem: Problem) -> Trial | None:
     is_too_many = len(points) > _MOST_SNAPSHOTS or len(points) * points.shape[1] ** 2 > _MOST_WORK
     if is_too_many or (found := registered(problem)) is None:
         return None
-    noise, terms = data.noise**2 * data.grid.size, hole_errors(found)
+    noise, terms = data.noise_energies, hole_errors(found)
     clean = np.sum(terms, 0) + CARRIED_NOISE * noise
     near = np.sqrt(np.sum([terms[0] * (len(terms) > 1), terms[-1]], 2))
     near /= np.linalg.norm(near, axis=0) + 1e-300
@@ -141,7 +141,7 @@ class _Holes:
 
     def _relative(self, misses: Floats, rows: Ints) -> Floats:
         data = self.found.problem.data
-        noise = (1 + CARRIED_NOISE) * data.noise**2 * data.grid.size
+        noise = (1 + CARRIED_NOISE) * data.noise_energies
         return without_noise(data.energies(misses), noise) / data.norms[rows, None] ** 2
 
 

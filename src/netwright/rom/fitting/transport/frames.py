@@ -89,17 +89,13 @@ class Frame(ABC):
 
     def pulled_back(self, level: Level, values: Floats) -> tuple[Floats, Floats]:
         """Each snapshot of `values` summed onto the nodes (n, nodes, fields), and their masses."""
-        weights, pulled = weights_on(level), []
+        weights, pulled = level.point_weights, []
         for rows in level.chunks():
             ones = np.ones_like(values[rows, :1])
             stencil = self.stencil(rows, level.grid)
             pulled.append(stencil.transposed(np.concatenate([values[rows], ones], 1) * weights))
         both = np.concatenate(pulled)
         return both[..., :-1], np.abs(both[..., -1])
-
-
-def weights_on(level: Level) -> Floats:
-    return np.ones(level.grid.size) if level.weights is None else level.weights
 
 
 def residual_of(frames: list[Frame], level: Level, rows: slice | Ints = slice(None)) -> Floats:

@@ -15,7 +15,7 @@ from netwright.numerics.least_squares import homogeneous, robust_fit
 from netwright.rom.fitting.candidate import Candidate, principal_components
 from netwright.rom.fitting.parts import AffinePart
 from netwright.rom.fitting.problem import Level, Problem
-from netwright.rom.fitting.transport.frames import Frame, energies_of, residual_of, weights_on
+from netwright.rom.fitting.transport.frames import Frame, energies_of, residual_of
 from netwright.rom.fitting.transport.least_squares import (
     Prior,
     coefficients_of,
@@ -62,7 +62,7 @@ def subsampled(data: Level) -> Level:
     count = _MOST_VALUES // data.u[..., 0].size
     if data.grid.dimensions == 1 or data.grid.size <= max(count, _LEAST_POINTS):
         return data
-    known = np.random.default_rng(0).permutation(np.flatnonzero(weights_on(data)))
+    known = np.random.default_rng(0).permutation(np.flatnonzero(data.point_weights))
     kept = np.sort(known[: max(count, _LEAST_POINTS)])
     weights = None if data.weights is None else data.weights[kept] / data.weights[kept].mean()
     nodes = Scatter(data.grid.points[kept], data.grid.periods)

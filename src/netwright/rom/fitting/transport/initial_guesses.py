@@ -16,9 +16,10 @@ from netwright.arrays import Floats, Ints
 from netwright.numerics.least_squares import homogeneous, robust_fit
 from netwright.rom.fitting.polylines import Polyline, circular_centres, unwrapped
 from netwright.rom.fitting.problem import Level
-from netwright.rom.fitting.transport.frames import Frame, LineFrame, PlaneFrame, weights_on
+from netwright.rom.fitting.transport.frames import Frame, LineFrame, PlaneFrame
 from netwright.rom.grid import Grid, wrapped
 from netwright.rom.regression.tuning import spread_out, trajectories
+from netwright.rom.snapshots.mesh import grid_points
 
 _MOST_FRAMES = 4
 
@@ -67,7 +68,7 @@ def _from_moments(data: Level, points: Floats, level: Level) -> Iterator[PlaneFr
     assert isinstance(grid, Grid)
     u = data.u.reshape(count, -1, *grid.shape)
     areas = np.outer(np.diff(grid.bounds(0)), np.diff(grid.bounds(1))).ravel()
-    is_known = weights_on(data) > 0
+    is_known = data.point_weights > 0
     across, along = (np.gradient(u, grid.axes[k], axis=k + 2) for k in range(2))
     slopes = np.sqrt(np.sum(across**2 + along**2, 1)).reshape(count, -1)
     noise = np.linalg.norm(data.noise)
@@ -222,8 +223,7 @@ def _track(level: Level, points: Floats, rows: Ints) -> _Track:
 
 
 def _lattice(reach: Floats, count: int) -> Floats:
-    axes = np.meshgrid(*(np.linspace(-r, r, count) for r in reach), indexing="ij")
-    return np.stack(axes, -1).reshape(-1, len(reach))
+    return grid_points([np.linspace(-r, r, count) for r in reach])
 
 
 def _matched(tracks: list[_Track]) -> Floats:

@@ -15,7 +15,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from netwright.arrays import Floats, Ints
 from netwright.rom.fitting.problem import Level
-from netwright.rom.fitting.transport.frames import Frame, energies_of, residual_of, weights_on
+from netwright.rom.fitting.transport.frames import Frame, energies_of, residual_of
 from netwright.rom.fitting.transport.stencils import NormalEquations, Side
 from netwright.rom.regression.tuning import Spectrum
 
@@ -75,7 +75,7 @@ def _add(
             Side(frame.stencil(rows, level.grid), frame.amplitudes[rows].copy(), offset)
             for frame, offset in zip(frames, offsets, strict=False)
         ]
-        equations.add(sides, level.u[rows], trust[rows, None] * weights_on(level))
+        equations.add(sides, level.u[rows], trust[rows, None] * level.point_weights)
 
 
 def _solved(
