@@ -5,11 +5,12 @@ import warnings
 import mpmath
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx_graphs import Graph, assert_agrees
 
 import netwright
-from netwright import InputError, load
+from netwright import InputError, Layer, Network, load
 from netwright.rigor.interval import Interval
 from netwright.verify import Verdict, check_formula, check_property, inspect
 from netwright.verify.bounds.deviation import folding_error
@@ -162,6 +163,23 @@ def test_a_gate_that_an_old_opset_broadcasts_across_is_no_silu(tmp_path):
     path = g.save(tmp_path / "f.onnx", g("Mul", rows, g("Sigmoid", x), broadcast=1, axis=0))
     with pytest.raises(InputError, match="it multiplies"):
         load(path)
+
+
+@pytest.mark.parametrize("name", ["erf", "gelu"])
+def test_a_saved_file_that_passes_through_float32_is_run_so(tmp_path, name):
+    built = Network([Layer([[1.0]], [0.0], name), Layer([[1.0]], [0.0], "identity")])
+    netwright.save(built, path := tmp_path / "f.onnx")
+    network, points = load(path), np.linspace(0.5, 0.500001, 101)[:, None]
+    (theirs,) = onnxruntime.InferenceSession(path).run(None, {"input": points})
+    low, high = built(points[[0, -1]])[:, 0] + [-1e-10, 1e-10]
+    (tmp_path / "p.vnnlib").write_text(
+        "(declare-const X_0 Real) (declare-const Y_0 Real) (assert (<= 0.5 X_0 0.500001)) "
+        f"(assert (or (<= Y_0 {low}) (>= Y_0 {high})))"
+    )
+
+    assert theirs.min() < low or theirs.max() > high
+    assert check_property(network, tmp_path / "p.vnnlib").fails_by_rounding
+    np.testing.assert_array_equal(network(points), built(points))
 
 
 def torch_model(torch):

@@ -13,7 +13,7 @@ from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
 from netwright.formats.objects import read_object
 from netwright.formats.onnx import metadata
-from netwright.formats.onnx.reader import read_graph
+from netwright.formats.onnx.reader import chain_network, read_graph
 from netwright.formats.onnx.tensors import Tensors
 from netwright.formats.onnx.writer import MAX_BYTES, read_chain, to_chunks
 from netwright.formats.reading import blamed_on, read_limited
@@ -73,7 +73,7 @@ def load(source: str | os.PathLike[str] | object) -> Network:
         record = next(map(metadata.parse, texts), None)
         tensors = Tensors(model.graph, path.parent, size)
         chain = read_chain(model, tensors.named)
-        network = Network(chain) if chain else read_graph(model, tensors)
+        network = chain_network(chain, model, tensors) if chain else read_graph(model, tensors)
         return metadata.restore(network, record, is_chain=bool(chain)) if record else network
 
 

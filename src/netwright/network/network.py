@@ -57,7 +57,7 @@ class Network:
         What is claimed about the network, if anything. One that was made about other layers is
         dropped, so `dataclasses.replace` cannot carry a claim over to new weights.
     source
-        For a loaded network whose reader merged or rewrote operations, the model as it was.
+        For a loaded network whose layers are not the model's own operations, the model as it was.
     batch
         For a loaded network whose file has a first axis of fixed length that was taken as a batch,
         that length as `rows`. `batch.whole()` gives the network of all the file's elements.

@@ -1,4 +1,4 @@
-"""The model that a network was read from, where the reader merged or rewrote its operations."""
+"""The model that a network was read from, where that rounds otherwise than its layers do."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -80,9 +80,8 @@ class Radii(NamedTuple):
     def mismatch(self, highest: Floats) -> tuple[Floats, Floats]:
         """How far each unit's value and slope may be off, if its sum is at most `highest`."""
         value, slope, threshold = self.mismatches.T
-        return np.where(highest <= threshold, 0.0, value), np.where(
-            highest <= threshold, 0.0, slope
-        )
+        is_same = highest <= threshold
+        return np.where(is_same, 0.0, value), np.where(is_same, 0.0, slope)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

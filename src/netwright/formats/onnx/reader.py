@@ -16,7 +16,7 @@ from onnx import TensorProto, helper
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.formats.onnx import (
-    arithmetic as onnx_arithmetic,
+    arithmetic,
     convolutions,
     gates,
     machine_learning,
@@ -30,14 +30,15 @@ from netwright.formats.onnx.tensors import DTYPES, Tensors, type_name
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import MixedPointsError, Tensor, is_signal
 from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
+from netwright.network.layer import Layer
 from netwright.network.network import Batch, Network, with_last
-from netwright.network.source import Runtime
+from netwright.network.source import Runtime, Source
 
 _Types: TypeAlias = dict[str, np.dtype[Any]]
 
 _OPERATORS = {
     **onnx_shapes.OPERATORS,
-    **onnx_arithmetic.OPERATORS,
+    **arithmetic.OPERATORS,
     **reductions.OPERATORS,
     **convolutions.OPERATORS,
     **gates.OPERATORS,
@@ -65,6 +66,18 @@ def read_graph(model: onnx.ModelProto, tensors: Tensors) -> Network:
             network = _read_copy(graph, rows, tensors.allowance)
             return replace(network, batch=Batch(network.layers, rows, whole))
     return whole()
+
+
+def chain_network(layers: tuple[Layer, ...], model: onnx.ModelProto, tensors: Tensors) -> Network:
+    """The network of a graph that `save` wrote for these layers.
+
+    In float64 such a graph takes some activations through float32. It then rounds far more than
+    the layers do, so it stays their source.
+    """
+    if not any(node.op_type == "Cast" for node in model.graph.node):
+        return Network(layers)
+    run = _Graph(model, tensors).run
+    return Network(layers, source=Source(layers, None, run, layers[0].bias.dtype))
 
 
 @np.errstate(all="ignore")  # what is not finite is refused by name
@@ -118,7 +131,7 @@ class _Graph:
                 self._stored |= {k: tensors.named(k) for k in node.input if k in tensors.stored}
         self._stored |= {k: tensors.named(k) for k in self._outputs if k in tensors.stored}
         self._batch = 1
-        self._points_last: list[bool] = []  # whether each output has its points on its last axis
+        self._points_last = [False] * len(self._outputs)  # whether points lie along the last axis
 
     def read(self, batch: int, allowance: Allowance) -> Network:
         self._batch = batch
@@ -159,11 +172,12 @@ class _Graph:
             network = with_last(network, self._softmax)
         if len(self._columns) == len(network.inputs):
             network = replace(network, inputs=self._columns)
-        singles = np.repeat([dtype != self._dtype for dtype in self._types.values()], self._sizes)
-        if (source := network.source) is None:
+        if network.source is None:
             return network
-        source = replace(source, singles=singles) if singles.any() else source
-        return replace(network, source=replace(source, logs_apart=self._logs_apart))
+        is_single = np.repeat([dtype != self._dtype for dtype in self._types.values()], self._sizes)
+        singles = is_single if is_single.any() else None
+        source = replace(network.source, singles=singles, logs_apart=self._logs_apart)
+        return replace(network, source=source)
 
     def run(self, points: Floats, runtime: Runtime) -> Floats:
         """Compute each node as the file says, in its types: (n, inputs) -> (n, outputs)."""
