@@ -96,6 +96,13 @@ def test_an_edited_graph_has_no_certificate(edit, product, cli, path):
     assert "proved" not in Path("f.c").read_text()
 
 
+def test_a_file_without_digests_may_gain_an_output(product, path):
+    plain = replace(product, certificate=None)
+    for network, *edits in [(plain, add_an_output), (product, as_version_1, add_an_output)]:
+        found = load(edited(network, path, *edits))
+        assert (found.certificate, len(found.outputs)) == (None, 1 + len(product.layers[0].bias))
+
+
 @pytest.mark.parametrize("edits", [(as_version_1, shift_the_output), (tighten_the_bound,)])
 def test_a_claim_that_nothing_binds_is_unchecked(edits, product, cli, path):
     network = load(edited(product, path, *edits))

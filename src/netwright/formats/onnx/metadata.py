@@ -60,24 +60,24 @@ def restore(network: Network, record: dict[str, Any], *, is_chain: bool) -> Netw
     `is_chain` says that the graph is exactly the one that `save` writes for these layers.
     """
     with _refusing_damage():
-        claim = record["certificate"]
+        claim, names = record["certificate"], {key: record[key] for key in ("inputs", "outputs")}
+        is_resized = [*map(len, names.values())] != [len(network.inputs), len(network.outputs)]
         is_bound = claim is not None and record["version"] > 1
-        if is_bound and not (is_chain and claim["layers_sha256"] == digest_of(network.layers)):
+        if is_bound:
+            is_edited = not is_chain or claim["layers_sha256"] != digest_of(network.layers)
+        else:
+            is_edited = not is_chain and is_resized
+        if is_edited and claim is not None:
             logging.getLogger("netwright").warning(
                 "the file's certificate is ignored: its graph or weights were changed afterwards"
             )
-            if (len(record["inputs"]), len(record["outputs"])) != _arity(network):
-                return network
             claim = None
+        if is_edited and is_resized:
+            return network
         certificate = None if claim is None else _certificate(claim, network)
         if certificate and not (is_bound and claim["claim_sha256"] == _claim_digest(claim)):
             certificate = replace(certificate, evidence=Evidence.UNCHECKED)
-        names = {key: record[key] for key in ("inputs", "outputs")}
         return replace(network, certificate=certificate, **names)
-
-
-def _arity(network: Network) -> tuple[int, int]:
-    return len(network.inputs), len(network.outputs)
 
 
 def _claim_digest(claim: dict[str, Any]) -> str:
