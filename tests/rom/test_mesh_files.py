@@ -425,6 +425,29 @@ def test_several_runs():
     assert "no row for run2.pvd" in refusal("*.pvd", params="runs.csv")
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("runs.txt", "mu\tfile\n10\trun10.xdmf\n2\trun2.xdmf\n", "utf-16"),
+        ("runs.md", "|mu|file|\n|-|-|\n|10|run10.xdmf|\n|2|run2.xdmf|\n", "utf-8"),
+        ("runs.csv", "mu,file\n10,.\\run10.xdmf\n2,.\\run2.xdmf\n", "utf-8"),
+    ],
+)
+def test_rows_go_with_their_files_however_the_list_is_saved(name, text, encoding):
+    for mu in (2, 10):
+        write_meshio(f"run{mu}.xdmf", mu)
+    Path(name).write_text(text, encoding)
+
+    params = np.array([(t, mu) for mu in (2, 10) for t in TIMES])
+    check(rom.read_snapshots("run*.xdmf", params=name), params)
+
+
+@pytest.mark.parametrize("row", ["2", "2,", "2,b.pdv"])
+def test_a_row_without_a_file_is_refused(row):
+    Path("runs.csv").write_text(f"mu,file\n1,a.pvd\n{row}\n3,c.pvd\n")
+    assert "runs.csv: line 3 names no XDMF or VTK file" in refusal("runs.csv")
+
+
 def test_steady_solutions_take_their_parameters_from_a_table():
     params = np.c_[TIMES[::-1], 1 + TIMES]
     for k, row in enumerate(params):

@@ -17,19 +17,19 @@ from netwright.arrays import Floats
 from netwright.errors import InputError, listed
 from netwright.formats.atomic import spare
 from netwright.formats.reading import blamed_on
-from netwright.formats.tables.layout import Wanted
+from netwright.formats.tables.layout import Wanted, find_layout
 from netwright.formats.tables.names import is_time
-from netwright.formats.tables.reader import Table
+from netwright.formats.tables.reader import Table, table_lines
 from netwright.formats.tables.rows import data_rows
 from netwright.rom.snapshots.decoding import floats
 from netwright.rom.snapshots.reading import vtk_files, xdmf
+from netwright.rom.snapshots.reading.containers import format_of
 from netwright.rom.snapshots.reading.mesh_parts import Step
 from netwright.rom.snapshots.reading.side_files import read_parameters
 
 # In a folder, the files of one row are the pieces of those in an earlier row.
 _RANKS = ((".pvd", ".series"), xdmf.SUFFIXES, vtk_files.COMPOSITE, vtk_files.SINGLE)
 _SUFFIXES = tuple(suffix for rank in _RANKS for suffix in rank)
-_TABLES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".ods")
 _LONGEST_LIST = 2**20  # bytes; a larger table holds the snapshots themselves
 _TIMES = ("timevalue", "time", "t")  # as field data
 _NUMBER = r"(?:(?<=[_=])-)?\d+(?:\.\d+)?(?:[eE][-+]\d+)?"
@@ -52,31 +52,48 @@ def mesh_files(name: str) -> list[Path]:
         found = ([path for path in inside if path.suffix.lower() in rank] for rank in _RANKS)
         return next(filter(None, found), [])
     if os.path.exists(name) or not glob.has_magic(name):
-        return [Path(name)] if name.lower().endswith(_SUFFIXES) else []
+        return [Path(name)] if _is_mesh_name(name) else []
     matches = sorted(map(Path, glob.glob(name)), key=_natural)
     files = [file for match in matches for file in mesh_files(str(match))]
-    if not files and name.lower().endswith(_SUFFIXES):
+    if not files and _is_mesh_name(name):
         raise InputError(f"no file matches {name}; check the pattern")
     return files
 
 
 def listed_files(name: str) -> list[str]:
     """The names in a table's column of mesh files, if it has one. They start from its folder."""
-    is_table = name.lower().endswith(_TABLES) and os.path.isfile(name)
-    with suppress(InputError, OSError):  # the reader of tables will say what is wrong
-        if is_table and os.path.getsize(name) <= _LONGEST_LIST:
-            data = Path(name).read_bytes()
-            if not data.startswith(b"PK") and not any(
-                s.encode() in data.lower() for s in _SUFFIXES
-            ):
-                return []  # unlike a workbook, text shows it at once
-            table = Table.of(data, Wanted())
-            for k in range(table.layout.width):
-                cells = table.layout.cells(k)
-                if cells and all(cell.lower().endswith(_SUFFIXES) for cell in cells):
-                    rows = data_rows(table.lines, table.layout)
-                    return [os.path.join(os.path.dirname(name), r[k].strip()) for _, r in rows]
-    return []
+    if (table := _table_with_files(name)) is None:
+        return []
+    layout = table.layout
+    counts = [sum(map(_is_mesh_name, layout.cells(k))) for k in range(layout.width)]
+    if 2 * max(counts, default=0) <= len(layout.sample):
+        return []
+    column, files = counts.index(max(counts)), []
+    for line, row in data_rows(table.lines, layout):
+        if not _is_mesh_name(cell := row[column].strip() if column < len(row) else ""):
+            raise InputError(
+                f"{name}: line {line} names no XDMF or VTK file in column {column + 1}; correct "
+                "it or remove the row"
+            )
+        files.append(os.path.join(os.path.dirname(name), cell.replace("\\", "/")))
+    return files
+
+
+def _table_with_files(name: str) -> Table | None:
+    """The table in a small file whose text mentions a mesh file."""
+    if not os.path.isfile(name) or _is_mesh_name(name) or os.path.getsize(name) > _LONGEST_LIST:
+        return None
+    with suppress(InputError, OSError):  # the file's own reader will say what is wrong
+        if format_of(Path(name)) == "table":
+            lines = table_lines(Path(name).read_bytes(), Wanted())
+            text = "".join(lines).lower()
+            if any(suffix in text for suffix in _SUFFIXES):
+                return Table(lines, find_layout(lines, Wanted()), None)
+    return None
+
+
+def _is_mesh_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def runs_of(names: Sequence[str], is_wanted: Callable[[str], bool]) -> list[Run]:
