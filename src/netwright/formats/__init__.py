@@ -1,1 +1,1 @@
-"""Files that hold networks and tables."""
+"""Files that hold networks, their properties and tables, and models of other libraries."""

@@ -15,7 +15,6 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.errors import InputError, naming
-from netwright.formats.symbolic import smooth
 from netwright.formats.symbolic.allowance import Allowance
 from netwright.formats.symbolic.signals import Tensor
 from netwright.formats.symbolic.wiring import Direct, ExtremeValuesError, Wiring
@@ -52,7 +51,7 @@ _LINEAR_MODELS = (
 
 
 class _Step(NamedTuple):
-    """A method of `Wiring` or a function of `smooth`, and its arguments after the signal.
+    """A method of `Wiring`, and its arguments after the signal.
 
     Or else "join", whose arguments are pairs of columns and their steps, to be put side by side.
     """
@@ -112,8 +111,6 @@ def _through(steps: list[_Step], wiring: Wiring | Direct, x: Tensor) -> Tensor:
         try:
             if method == "join":
                 x = np.hstack([_through(own, wiring, x[:, columns]) for columns, own in arguments])
-            elif method in ("elu", "softplus"):
-                x = getattr(smooth, method)(wiring, x, *arguments)
             else:
                 x = getattr(wiring, method)(x, *arguments)
         except ValueError as error:

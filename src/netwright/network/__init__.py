@@ -1,1 +1,1 @@
-"""The network, its certificate, its builder and its evaluation."""
+"""The network, its certificate and its evaluation."""

@@ -26,7 +26,6 @@ from netwright.errors import InputError
 from netwright.formats.onnx import arithmetic, shapes
 from netwright.formats.onnx.node import Node, Operator
 from netwright.formats.onnx.polynomials import POLYNOMIAL, Powers
-from netwright.formats.symbolic import smooth
 from netwright.formats.symbolic.signals import Tensor, is_signal
 from netwright.network.activations import GELU_CUBIC
 from netwright.network.source import Mismatch
@@ -121,7 +120,7 @@ class Gates(Powers):
                     threshold = float_bounds(u[0] + u[1] * (test.level - t[0]) / t[1])[0]
                     shape = np.broadcast_shapes(*(x.shape for x in node.all))
                     z = np.broadcast_to(gate.argument, shape)
-                    y = smooth.softplus(node.wiring, z, threshold)
+                    y = node.wiring.softplus(z, threshold)
                     return node.wiring.affine(y, _ball(Interval.of(factor)))
         return None
 
@@ -180,7 +179,7 @@ def _celu(node: Node) -> Tensor:
 
 def _selu(node: Node) -> Tensor:
     alpha, gamma = (1.6732, 1.0507) if node.opset < 6 else (1.67326319, 1.05070102)
-    y = smooth.elu(node.wiring, node[0], _option(node, "alpha", alpha))
+    y = node.wiring.elu(node[0], _option(node, "alpha", alpha))
     return node.wiring.affine(y, _option(node, "gamma", gamma))
 
 
@@ -190,13 +189,12 @@ def _greater(node: Node) -> Tensor:
     if not (is_signal(a) or is_signal(b)):
         node.wiring.allowance.check(np.broadcast_shapes(a.shape, b.shape), 1)
         return np.asarray(a > b)
-    lower = node.wiring.affine(b, -1.0) if is_signal(b) else np.asarray(-b)
-    return node.wiring.activate(node.wiring.add(a, lower), "step")
+    return node.wiring.activate(node.wiring.add(a, arithmetic.negated(node, b)), "step")
 
 
 OPERATORS: Mapping[str, Operator] = {
     "Celu": _celu,
-    "Elu": lambda node: smooth.elu(node.wiring, node[0], _option(node, "alpha", 1)),
+    "Elu": lambda node: node.wiring.elu(node[0], _option(node, "alpha", 1)),
     "Gelu": _gelu,
     "Greater": _greater,
     "Selu": _selu,

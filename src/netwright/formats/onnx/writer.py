@@ -16,6 +16,7 @@ from onnx import helper
 
 from netwright.errors import UnreachableError
 from netwright.formats.onnx import metadata
+from netwright.formats.onnx.functions import STANDARD
 from netwright.network.activations import ACTIVATIONS, Activation, Polynomial
 from netwright.network.layer import Layer, activations_of
 from netwright.network.network import Network
@@ -193,7 +194,7 @@ def read_chain(
     layers are guessed from names, and the guess is checked by writing it out again.
     """
     graph = model.graph
-    opsets = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    opsets = [each.version for each in model.opset_import if each.domain in STANDARD]
     if model.functions or min(opsets, default=0) < _FIRST_OPSET:
         return None
     nodes = {node.name: node for node in graph.node}

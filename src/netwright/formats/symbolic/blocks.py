@@ -127,9 +127,8 @@ def to_layers(
         radii.append(Radii(weight.radius, bias.radius, spread, mismatches))
     if any(own.weight.any() or own.bias.any() or own.coefficients.any() for own in radii):
         return tuple(layers), tuple(radii)
-    return _narrowed(layers, dtype), tuple(radii) if any(
-        r.mismatches.any() for r in radii
-    ) else None
+    has_mismatch = any(own.mismatches.any() for own in radii)
+    return _narrowed(layers, dtype), tuple(radii) if has_mismatch else None
 
 
 def _add_at(total: Ball, index: tuple[Ints, Ints], part: Ball) -> None:

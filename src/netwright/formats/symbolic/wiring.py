@@ -33,10 +33,12 @@ from netwright.formats.symbolic.signals import (
 from netwright.network.activations import ACTIVATIONS, Hinge, Polynomial
 from netwright.network.network import Network
 from netwright.network.source import Mismatch, Runtime, Source
+from netwright.rigor.interval import Interval
 from netwright.rigor.midpoint_radius import Ball
 
 _ORDINARY = 2.0**20  # a tensor is folded while its largest value is within this factor of 1
 _MAX_NARROW_SHIFT = 16.0  # multiplied out, a larger one would cost float32 its last digits
+_LEAST_THRESHOLD = 15.0  # from here on, softplus z and z are the same float32
 _BYTES_PER_PRODUCT = 64  # of a weight with its radius, its source and their temporaries
 
 
@@ -172,6 +174,29 @@ class Wiring:
             return y
 
         return self._each(apply, self.signal(x), np.asarray(slope))
+
+    def elu(self, x: Tensor, alpha: float) -> Tensor:
+        """z right of zero and α(eᶻ - 1) left of it, which is α·elu(z) + (1 - α)·relu(z)."""
+        if not np.isfinite(alpha):
+            raise InputError("its alpha is NaN or infinite; check the model")
+        plain = self.activate(x, "elu")
+        if alpha == 1:
+            return plain
+        rest = Ball.of(1.0).plus(Ball.of(-alpha))
+        return self.add(self.affine(plain, alpha), self.affine(self.activate(x, "relu"), rest))
+
+    def softplus(self, x: Tensor, threshold: float) -> Tensor:
+        """PyTorch's softplus, which is z itself beyond a `threshold`, and so jumps there.
+
+        It differs from the row by log(1 + e⁻ᶻ) ≤ e⁻ᶻ.
+        """
+        if not threshold >= _LEAST_THRESHOLD:
+            raise InputError(
+                f"a softplus that jumps to z at a threshold of {threshold:g} is not supported; "
+                f"raise the threshold to {_LEAST_THRESHOLD:g} or more"
+            )
+        gap = Interval(2.718) ** -int(min(threshold, 600))
+        return self.activate(x, "softplus", mismatch=Mismatch(float(gap.hi), np.inf, threshold))
 
     def dense(self, x: Tensor, weight: Floats) -> Tensor:
         """Multiply each row of `x` (…, k) by `weight` (m, k), giving (…, m)."""
@@ -373,6 +398,13 @@ class Direct:
 
     def activate(self, x: Tensor, activation: str, slope: ArrayLike = 0.0) -> Tensor:
         return self._runtime.activate(ACTIVATIONS[activation], x, np.asarray(slope, x.dtype))
+
+    def elu(self, x: Tensor, alpha: float) -> Tensor:
+        plain = self.activate(x, "elu")
+        return plain if alpha == 1 else np.where(x > 0, x, self.affine(plain, alpha))
+
+    def softplus(self, x: Tensor, threshold: float) -> Tensor:
+        return np.where(x > threshold, x, self.activate(x, "softplus"))
 
     def normalise(self, x: Tensor, mean: Floats, scale: Ball, shift: Floats) -> Tensor:
         if self._runtime.centres:

@@ -26,6 +26,8 @@ _MAX_BITS = 8192
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE]([+-]?[0-9]+))?")
 _ORDERS = {">=": (1, False), ">": (1, True), "<=": (-1, False), "<": (-1, True)}
 _EQUAL, _UNEQUAL = ("=", "=="), ("distinct", "!=")
+_COMPARISONS = (*_ORDERS, *_EQUAL, *_UNEQUAL)
+_CONNECTIVES = ("and", "or", "not", "=>")
 _ARITHMETIC = ("+", "-", "*", "/")
 _FLOATS = {"float32": (24, 127), "float64": (53, 1023)}  # digits, and the largest exponent
 
@@ -92,15 +94,7 @@ class Assertions:
             return self._let(node, kind)
         if node.head in _ARITHMETIC or (node.word and node.word not in ("true", "false")):
             return self._arithmetic(node, kind or self._variables.type_of(node))
-        if kind is not None and node.head not in (
-            "and",
-            "or",
-            "not",
-            "=>",
-            *_ORDERS,
-            *_EQUAL,
-            *_UNEQUAL,
-        ):
+        if kind is not None and node.head not in (*_CONNECTIVES, *_COMPARISONS):
             raise _not_a_term(node)
         return self._logic(node)
 
@@ -143,7 +137,7 @@ class Assertions:
                 return _every(node, parts)
             premises = parts[:-1] if head == "=>" else []
             return _negated(_every(node, [*premises, *map(_negated, parts[len(premises) :])]))
-        if head not in (*_ORDERS, *_EQUAL, *_UNEQUAL) or len(arguments) < 2:
+        if head not in _COMPARISONS or len(arguments) < 2:
             raise _not_a_condition(node)
         kind = self._variables.type_of(node)
         terms = [self._term(argument, kind) for argument in arguments]
