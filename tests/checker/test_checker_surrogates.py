@@ -1,12 +1,12 @@
 """Chebyshev series, and the distance between a node and its surrogate, against known values."""
 
 import math
-import tracemalloc
 
 import mpmath as mp
 import numpy as np
 import pytest
 from flint import fmpq, fmpq_poly, fmpz_poly
+from memory import traced
 
 from netwright.checker.formulas import Graph
 from netwright.checker.gadgets.surrogates import Distance
@@ -43,13 +43,11 @@ def test_a_series_encloses_its_exact_taylor_coefficients(degree, decay):
 
 def test_a_series_on_many_cells_does_not_hold_all_its_terms_at_once():
     function, x = chebyshev(*map(fmpq, [-1, 1] + [0] * 512 + [1])), np.linspace(-0.9, 0.9, 40_000)
-    tracemalloc.start()
-    found = function.enclose(Interval(x))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        found = function.enclose(Interval(x))
 
     assert abs(found.middle - np.cos(512 * np.arccos(x))).max() < 1e-10
-    assert peak < 512 * x.nbytes / 3
+    assert memory.peak < 512 * x.nbytes / 3
 
 
 def test_the_range_of_a_series_is_tight_and_it_is_rough_past_its_ends():

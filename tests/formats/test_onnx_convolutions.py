@@ -1,11 +1,11 @@
 """Convolutions, pooling, padding and reductions, against onnxruntime and exact arithmetic."""
 
-import tracemalloc
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from long_run import quick_then_long
+from memory import traced
 from onnx_graphs import Graph, assert_agrees
 
 from netwright import InputError, load
@@ -231,12 +231,9 @@ def test_what_is_ambiguous_or_malformed_is_refused(build, message, path):
 def test_a_large_image_is_refused_before_its_layers_are_made(path):
     g = Graph()
     g.save(path, g("Conv", g.input(1, 3, 224, 224), g.normal(64, 3, 7, 7), strides=[2, 2]))
-    tracemalloc.start()
-    with pytest.raises(InputError, match=r"Conv.*limit is 100,000,000"):
+    with traced() as memory, pytest.raises(InputError, match=r"Conv.*limit is 100,000,000"):
         load(path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2**25
+    assert memory.peak < 2**25
 
 
 @pytest.mark.long

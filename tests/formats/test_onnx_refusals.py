@@ -1,11 +1,11 @@
 import os
 import pickle
-import tracemalloc
 import zipfile
 
 import numpy as np
 import onnx
 import pytest
+from memory import traced
 from onnx_graphs import Graph, assert_agrees
 
 from netwright import InputError, load
@@ -80,12 +80,12 @@ def test_inputs_of_other_types(path):
 def test_declared_shapes_cannot_exhaust_memory(build, path):
     g = Graph()
     g.save(path, build(g))
-    tracemalloc.start()
-    with pytest.raises(InputError, match=r"shapes need more|limit is 100,000,000"):
+    with (
+        traced() as memory,
+        pytest.raises(InputError, match=r"shapes need more|limit is 100,000,000"),
+    ):
         load(path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2**25
+    assert memory.peak < 2**25
 
 
 def test_damaged_bytes_give_a_network_or_an_input_error(path):

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -14,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from memory import traced
 from onnx_graphs import to_model
 
 import netwright
@@ -161,11 +161,9 @@ def test_working_memory_grows_with_neither_batch_nor_shallow_width(widths, count
     network = dense_network(np.random.default_rng(2), widths)
     points = np.ones((count, widths[0]), np.float32)
     network(points)
-    tracemalloc.start()
-    values = network(points)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak - values.nbytes < 3 * 2**20
+    with traced() as memory:
+        values = network(points)
+    assert memory.peak - values.nbytes < 3 * 2**20
 
 
 def sparse_layer(rng, inputs, units, dtype):

@@ -1,7 +1,6 @@
 """Sets that are read in parts and thinned. The limits are lowered, so that small sets count."""
 
 import json
-import tracemalloc
 
 import h5py
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 import xarray
 import zarr
 from _transport import CASES, relative_error
+from memory import traced
 from scipy.interpolate import CubicSpline
 from scipy.spatial import Delaunay
 
@@ -354,15 +354,13 @@ def test_the_command_holds_little_and_says_what_it_dropped(cli, monkeypatch):
     u = np.sin(3 * x) + t[:, None] * x**2
     xarray.DataArray(u, {"t": t, "x": x}, name="u").to_zarr("set.zarr")
     status, output, _ = cli("rom", "fit", "set.zarr", "-o", "a.nwr", "--plot", "a.png")
-    tracemalloc.start()
-    facts = json.loads(cli("rom", "fit", "set.zarr", "-o", "b.nwr", "--json")[1])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        facts = json.loads(cli("rom", "fit", "set.zarr", "-o", "b.nwr", "--json")[1])
 
     assert status == 0
     assert "thinned: fitted to 50 of 400 snapshots, on 128 of 16,384 points" in output
     assert facts["thinned"] == {"snapshots": 50, "grid": [128], "checked": 48 + 192}
-    assert peak < u.nbytes / 2
+    assert memory.peak < u.nbytes / 2
     assert relative_error(rom.load("b.nwr")(t), u) < 1e-6
 
 

@@ -3,12 +3,12 @@
 import pickle
 import runpy
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from memory import traced
 from scipy.linalg import hadamard
 from sklearn.linear_model import Lasso
 
@@ -79,16 +79,14 @@ def test_degenerate_dictionaries(penalty):
 def test_thousands_of_steps_reach_lasso_in_little_memory(tmp_path):
     random = np.random.default_rng(3)
     dictionary, x = random.standard_normal((50, 100)), random.standard_normal((3, 50))
-    tracemalloc.start()
-    network = pickle.loads(pickle.dumps(ista(dictionary, 4.0, 4000)))  # noqa: S301
-    codes = network(np.vstack([x, np.full(50, np.nan)]))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        network = pickle.loads(pickle.dumps(ista(dictionary, 4.0, 4000)))  # noqa: S301
+        codes = network(np.vstack([x, np.full(50, np.nan)]))
     lasso = Lasso(4.0 / 50, fit_intercept=False, tol=1e-14, max_iter=10**5).fit(dictionary, x.T)
 
     np.testing.assert_allclose(codes[:3], lasso.coef_, atol=1e-9)
     assert np.isnan(codes[3]).all()
-    assert peak < 2**25
+    assert memory.peak < 2**25
     with pytest.raises(UnreachableError, match="2 GiB"):
         netwright.save(network, tmp_path / "long.onnx")
     assert not list(tmp_path.iterdir())

@@ -1,6 +1,5 @@
 import json
 import math
-import tracemalloc
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 from _cases import published_formulas
+from memory import traced
 
 import netwright
 from netwright import InputError, Layer, Network, constructions, verify
@@ -190,12 +190,10 @@ def test_a_property_of_many_alternatives_takes_little_memory(tmp_path, least, ve
     (tmp_path / "small.vnnlib").write_text(f"{text}(assert (or {choice}))")
     verify.check_property(network, tmp_path / "small.vnnlib")  # loads the kernels
 
-    tracemalloc.start()
-    found = verify.check_property(network, tmp_path / "p.vnnlib")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        found = verify.check_property(network, tmp_path / "p.vnnlib")
 
-    assert (found.verdict, peak < 50e6) == (verdict, True)
+    assert (found.verdict, memory.peak < 50e6) == (verdict, True)
 
 
 @pytest.mark.parametrize(

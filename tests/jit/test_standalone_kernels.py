@@ -1,6 +1,5 @@
 """A standalone kernel computes what its source says, whatever its arguments and its cache hold."""
 
-import importlib
 import io
 import math
 import sys
@@ -10,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from kernel_package import imported, install
 
 from netwright.jit import cache, lowering, machine, standalone
 
 FACTOR = 1234.5678
 SOURCES = {
-    "__init__": "",
     "constants": "SHIFT = 1.0\n",
     "parts": "from netwright.jit import subroutine\n\n"
     f"@subroutine\ndef scaled(x):\n    return {FACTOR} * x\n",
-    "whole": "from alone.constants import SHIFT\nfrom alone.parts import scaled\n\n"
+    "whole": "from kernels.constants import SHIFT\nfrom kernels.parts import scaled\n\n"
     "def line(x, out):\n    out[0] = scaled(x) + SHIFT\n",
 }
 DAMAGES = {
@@ -32,12 +31,7 @@ DAMAGES = {
 @pytest.fixture(autouse=True)
 def compilations(tmp_path, monkeypatch):
     """The kernels that are compiled, with an empty cache and a package beside it."""
-    (tmp_path / "alone").mkdir()
-    for name, text in SOURCES.items():
-        (tmp_path / "alone" / f"{name}.py").write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    install(tmp_path, SOURCES, monkeypatch)
     seen, compile_ = [], lowering.object_code
     monkeypatch.setattr(lowering, "object_code", lambda *args: seen.append(1) or compile_(*args))
     return seen
@@ -45,11 +39,8 @@ def compilations(tmp_path, monkeypatch):
 
 def line_at(x):
     """The kernel's value as a new process would find it."""
-    cache.source_digest.cache_clear()
-    for name in [name for name in sys.modules if name.partition(".")[0] == "alone"]:
-        del sys.modules[name]
     out = np.zeros(1)
-    standalone(importlib.import_module("alone.whole").line)(x, out)
+    standalone(imported("whole").line)(x, out)
     return out[0]
 
 
@@ -97,7 +88,7 @@ def test_another_processor_gets_its_own_code(compilations, monkeypatch):
 )
 def test_an_upgrade_of_another_file_is_noticed(tmp_path, module, old, new, expected):
     line_at(2.0)
-    (tmp_path / "alone" / f"{module}.py").write_text(SOURCES[module].replace(old, new))
+    (tmp_path / "kernels" / f"{module}.py").write_text(SOURCES[module].replace(old, new))
 
     assert line_at(2.0) == expected
 

@@ -1,6 +1,5 @@
 """Whatever is in the cache of compiled kernels, a kernel computes what its source says."""
 
-import importlib
 import os
 import shutil
 import subprocess
@@ -10,14 +9,13 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from kernel_package import imported, install
 
 from netwright import jit
-from netwright.jit.cache import source_digest
 
 PROGRAM = Path(sys.executable).with_name("netwright")
 FACTOR = 1234.5678
 SOURCES = {
-    "__init__": "",
     "constants": "SHIFT = 1.0\n",
     "parts": f"import numba\n\n@numba.njit\ndef scaled(x):\n    return {FACTOR} * x\n",
     "whole": "from kernels.constants import SHIFT\nfrom kernels.parts import scaled\n\n"
@@ -32,16 +30,9 @@ DAMAGES = {
 }
 
 
-def forget():
-    source_digest.cache_clear()
-    for name in [name for name in sys.modules if name.partition(".")[0] == "kernels"]:
-        del sys.modules[name]
-
-
 def fresh():
     """The kernel as a new process would find it."""
-    forget()
-    return jit.compiled(importlib.import_module("kernels.whole").line)
+    return jit.compiled(imported("whole").line)
 
 
 def found_on_disk():
@@ -53,16 +44,10 @@ def found_on_disk():
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """A cache that holds one kernel, of a package beside it."""
-    (tmp_path / "kernels").mkdir()
-    for name, text in SOURCES.items():
-        (tmp_path / "kernels" / f"{name}.py").write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    install(tmp_path, SOURCES, monkeypatch)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
     assert not found_on_disk()
-    yield tmp_path / "cache"
-    forget()
+    return tmp_path / "cache"
 
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
