@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
+from onnx import helper, numpy_helper
 
 import netwright
 from netwright import checker, verify
@@ -118,6 +121,27 @@ def test_a_false_claim_under_a_failing_proof_is_refuted(product):
     assert (found.verdict, found.method) == ("refuted", "search")
     assert found.proof_failure
     assert abs(found.witness[0]) > 0.001
+
+
+def test_a_proof_is_not_replayed_for_another_graph_of_the_same_layers(tmp_path):
+    """A record of version 1 is tied to no graph, and adding 2²⁰ and taking it off loses digits."""
+    network = netwright.compile("x^2", {"x": (0, 1)}, 1e-3, dtype="float32")
+    netwright.save(network, path := tmp_path / "f.onnx")
+    model = onnx.load(path)
+    graph, (record,) = model.graph, model.metadata_props
+    record.value = json.dumps(json.loads(record.value) | {"version": 1})
+    graph.node[-1].output[0] = "plain"
+    graph.initializer.append(numpy_helper.from_array(np.float32([2**20]), "large"))
+    graph.node.append(helper.make_node("Add", ["plain", "large"], ["raised"]))
+    graph.node.append(helper.make_node("Sub", ["raised", "large"], [graph.output[0].name]))
+    onnx.save(model, path)
+
+    found = verify.check_certificate(netwright.load(path))
+
+    assert (found.verdict, found.method) == ("refuted", "search")
+    x = np.float32([found.witness])
+    (y,) = onnxruntime.InferenceSession(path).run(None, {graph.input[0].name: x})
+    assert abs(y - x * x) > 1e-3
 
 
 def test_a_report_checks_the_proof(product, tmp_path):

@@ -67,6 +67,8 @@ def proof_failure(network: Network) -> str | None:
     assert claim.proof is not None
     if any(layer.names - {"relu"} for layer in hidden) or last.names != {"identity"}:
         return "the network is not a chain of ReLU layers"
+    if network.source is not None:  # its rounding is not that of the layers
+        return "the file's graph has other operations than the layers that the proof is about"
     units = claim.unit_bounds
     whole = Claim(
         formulas=claim.formulas,
