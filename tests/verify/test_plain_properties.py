@@ -15,7 +15,7 @@ from netwright.rigor.interval import Interval
 from netwright.verify import properties
 from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.bounds.substitution import enclose
-from netwright.verify.contradictions import Lagrangian, Ranges
+from netwright.verify.contradictions import Lagrangian, OutputRanges
 from netwright.verify.equalities import Equalities, split_equalities
 
 
@@ -107,7 +107,7 @@ def test_contradictions_agree_with_a_linear_program():
         matrix = np.column_stack([-rows[:, :-1], strict])
         best = linprog([0, 0, 0, -1], matrix, rows[:, -1], bounds=ends)
         outputs, clause = Interval([0, -1, -np.inf], [np.inf, 1, np.inf]), _conditions(rows, strict)
-        answers.append(Ranges([], outputs).violation(clause) <= 0)
+        answers.append(OutputRanges([], outputs).violation(clause) <= 0)
         assert answers[-1] == (best.status == 2 or best.fun > -1e-6)
     assert 30 < sum(answers) < 120
 

@@ -1,4 +1,4 @@
-"""A property's timeout covers reading the files and the last evaluation, on a simulated clock."""
+"""A timeout covers reading the files and the last evaluation, on a simulated clock."""
 
 import time
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 import netwright
 from netwright import Layer, Network, verify
 from netwright.rigor.interval import Interval
-from netwright.verify import instances, properties, witnesses
+from netwright.verify import absolute, instances, properties, witnesses
 
 DECLARED = "(declare-const X_0 Real)(declare-const Y_0 Real)"
 
@@ -68,6 +68,30 @@ def test_past_the_timeout_only_a_proof_is_followed_by_evaluation(watch, claim, v
 
     assert verify.check_instance("n.onnx", claim, timeout=10).verdict == verdict
     assert len(evaluations) == (verdict == "proved")
+
+
+@pytest.mark.parametrize(("verdict", "latest"), [("undecided", 10), ("proved", 12)])
+def test_a_formula_s_evaluation_ends_with_the_timeout_or_soon_after_a_proof(
+    watch, monkeypatch, verdict, latest
+):
+    def late(check):
+        watch.now = max(watch.now, check.clock.turn)
+        check.upper = 0.5 if verdict == "proved" else np.inf
+
+    def endless(*_, deadline):
+        watch.now = max(watch.now, deadline)
+        searches.append(deadline)
+
+    searches = []
+    watch.charge(absolute, "climb", 0.1)
+    monkeypatch.setattr(absolute.AbsoluteCheck, "run", late)
+    monkeypatch.setattr(absolute, "find_failure", endless)
+    network = Network([Layer([[1.0]], [0.0], "identity"), Layer([[1.0]] * 3, [0.0] * 3, "tanh")])
+
+    found = verify.check_formula(network, ["tanh(x)"] * 3, {"x": (0, 1)}, 1, timeout=10)
+
+    assert (found.verdict, len(searches)) == (verdict, 3)
+    assert 9.9 < watch.now <= latest
 
 
 def test_the_search_of_evaluation_stops_sampling_at_its_deadline(watch):

@@ -104,7 +104,9 @@ class OutputCheck(ABC):
         """Whether evaluation in the file's types breaks the claim at a point."""
         return self._fails(point, evaluated(self.network, point[None])[0])
 
-    def _search_evaluation(self, excess: Callable[[Floats, Floats], Floats], seed: int) -> None:
+    def _search_evaluation(
+        self, excess: Callable[[Floats, Floats], Floats], seed: int, deadline: float
+    ) -> None:
         """Set `failure` if rounding breaks the claim; `excess` is as in `find_failure`.
 
         One order of summation is enough to refute a certificate. A simulated tanh is not, since it
@@ -118,7 +120,8 @@ class OutputCheck(ABC):
             found[is_inside] = excess(points[is_inside], values[is_inside])
             return found
 
-        self.failure = find_failure(network, limits, inside, self._fails, self._suspects, seed)
+        search = inside, self._fails, self._suspects
+        self.failure = find_failure(network, limits, *search, seed, deadline=deadline)
         if not self.is_certified:
             return
         if self.failure and not is_smooth(network):
@@ -220,7 +223,7 @@ class AbsoluteCheck(OutputCheck):
         )
         self._consider(point)
 
-    def evaluate(self, seed: int) -> None:
+    def evaluate(self, seed: int, deadline: float) -> None:
         """Prove that rounding leaves the claim true, or else look for a point where it does not."""
         limits = self.ranges.limits
         if self.upper <= self.tol:
@@ -234,7 +237,7 @@ class AbsoluteCheck(OutputCheck):
             self.evaluation_error = float(np.fmax.reduce(errors, initial=self.evaluation_error))
             return errors - self.tol
 
-        self._search_evaluation(excess, seed)
+        self._search_evaluation(excess, seed, deadline)
 
     def _errors(self, points: Floats, values: Floats | None = None) -> Floats:
         exact = sample(self.root, dict(zip(self.ranges.variables, points.T, strict=True)))

@@ -4,9 +4,9 @@ Both arguments add a clause's conditions with weights λ ≥ 0. If the sum is at
 the clause cannot hold where B < 0, nor where B = 0 and a strict condition has weight. How the
 weights were found does not matter.
 
-- `Ranges` knows only an interval for each input and output. By Motzkin's transposition theorem
-  weights exist whenever the conditions contradict those intervals or each other, and the simplex
-  method finds them.
+- `OutputRanges` knows only an interval for each input and output. By Motzkin's transposition
+  theorem weights exist whenever the conditions contradict those intervals or each other, and the
+  simplex method finds them.
 - `Lagrangian` also knows the layers, and so settles ties such as relu(z) < z.
 """
 
@@ -21,6 +21,7 @@ import numpy as np
 from flint import fmpq
 
 from netwright.arrays import Floats
+from netwright.checker.intervals import exact
 from netwright.formats.vnnlib import Condition
 from netwright.rigor.interval import Interval, float_bounds
 from netwright.rigor.matrices import sharp_image
@@ -42,7 +43,7 @@ def plain_ranges(layers: Sequence[RelaxedLayer], box: Interval) -> Interval:
     return values[0]
 
 
-class Ranges:
+class OutputRanges:
     """What follows for clauses from the inputs' `box` and an enclosure of the `outputs`."""
 
     def __init__(self, box: Box, outputs: Interval) -> None:
@@ -105,7 +106,7 @@ def _nonnegative_solution(table: list[list[Any]], most: int) -> tuple[list[Fract
     This is the first phase of the simplex method, with Bland's rule.
     """
     count = len(table[0])
-    rows = [[*map(_rational, row), fmpq(row is table[-1])] for row in table]
+    rows = [[*map(exact, row), fmpq(row is table[-1])] for row in table]
     costs = [sum(column) for column in zip(*rows, strict=True)]
     basis = list(range(count, count + len(rows)))
     for pivots in range(most):
@@ -158,12 +159,12 @@ class Lagrangian:
 
     def __init__(self, layers: Sequence[RelaxedLayer], box: Box) -> None:
         self._layers = layers
-        self._box = [(_rational(lo), _rational(hi)) for lo, hi in box]
+        self._box = [(exact(lo), exact(hi)) for lo, hi in box]
 
         @cache
         def row(depth: int, unit: int) -> list[tuple[int, Any]]:
             weights = layers[depth].weight[unit]
-            return [(k, _rational(weights[k])) for k in np.flatnonzero(weights).tolist()]
+            return [(k, exact(weights[k])) for k in np.flatnonzero(weights).tolist()]
 
         self._row = row
 
@@ -174,9 +175,9 @@ class Lagrangian:
 
         `hints` suggest d for each layer. Without them, units that may switch get 0.
         """
-        constant, work = _rational(condition.constant), 0
-        direct = {k: _rational(a) for k, a in condition.inputs.items()}
-        factors = {k: _rational(a) for k, a in condition.outputs.items()}
+        constant, work = exact(condition.constant), 0
+        direct = {k: exact(a) for k, a in condition.inputs.items()}
+        factors = {k: exact(a) for k, a in condition.outputs.items()}
 
         def is_refuted(top: Any, on_inputs: dict[int, Any]) -> bool:
             top += sum(a * self._box[k][a > 0] for k, a in on_inputs.items())
@@ -188,7 +189,7 @@ class Lagrangian:
             if not (np.isfinite(z.magnitude).all() and np.isfinite(values.magnitude).all()):
                 return False
             plain = {
-                j: c * _rational((values.hi if c > 0 else values.lo)[j]) for j, c in factors.items()
+                j: c * exact((values.hi if c > 0 else values.lo)[j]) for j, c in factors.items()
             }
             if is_refuted(constant + sum(plain.values()), direct):
                 return True
@@ -198,8 +199,8 @@ class Lagrangian:
                 if not layer.hinged[j]:
                     constant += plain.get(j, 0)
                     continue
-                c, slope = factors.get(j, fmpq(0)), _rational(layer.slopes[j])
-                lo, hi = _rational(z.lo[0, j]), _rational(z.hi[0, j])
+                c, slope = factors.get(j, fmpq(0)), exact(layer.slopes[j])
+                lo, hi = exact(z.lo[0, j]), exact(z.hi[0, j])
                 if hints:
                     d = _snapped(float(hints[depth][j]), c, slope)
                 else:
@@ -207,7 +208,7 @@ class Lagrangian:
                 corners = (lo, fmpq(0), hi) if lo < 0 < hi else (lo, hi)
                 constant += max((c * (slope if at < 0 else 1) - d) * at for at in corners)
                 if d:
-                    constant += d * _rational(layer.bias[j])
+                    constant += d * exact(layer.bias[j])
                     if (work := work + len(row := self._row(depth, j))) > _PRODUCTS:
                         return False
                     for k, weight in row:
@@ -220,19 +221,15 @@ class Lagrangian:
 def _snapped(hint: float, factor: Any, slope: Any) -> Any:
     """The multiplier that a solver most likely means: a simple share of the unit's `factor`."""
     if abs(size := float(factor)) < _CLOSE * abs(hint) or not size:
-        return _rational(simplest(hint))
+        return exact(simplest(hint))
     share = hint / size
-    return factor * (slope if abs(share - float(slope)) < _CLOSE else _rational(simplest(share)))
+    return factor * (slope if abs(share - float(slope)) < _CLOSE else exact(simplest(share)))
 
 
 def simplest(value: float) -> Fraction:
     """A fraction with a small denominator if one is close, and otherwise the value itself."""
     near = Fraction(value).limit_denominator(1000)
     return near if abs(near - value) < _CLOSE else Fraction(value)
-
-
-def _rational(value: Any) -> Any:
-    return fmpq(*value.as_integer_ratio())
 
 
 def _fraction(value: Any) -> Fraction:

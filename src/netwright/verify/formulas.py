@@ -1,5 +1,7 @@
 """Is a network within a tolerance of a formula?"""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -84,6 +86,7 @@ def _check_all(
         roots = [extend(formula, ranges).root for _, formula, _ in claims]
         with clock.stopped():
             warm_up(network)
+        began = time.monotonic()
         absolute = [
             AbsoluteCheck(network, ranges, k, root, tol, clock, is_certified=is_certified)
             for (k, _, tol), root in zip(claims, roots, strict=True)
@@ -94,11 +97,9 @@ def _check_all(
             check.sample(seed)
             if check.witness is not None or clock.is_over:
                 break
-        clock.share([check for check in checks if check.witness is not None] or checks)
-        for check in checks:
-            if any(each.verdict == Verdict.REFUTED for each in checks):
-                break
-            check.evaluate(seed)
+        with clock.keeping_time(began):
+            clock.share([check for check in checks if check.witness is not None] or checks)
+        _evaluate(checks, clock, seed)
     result = _combined([check.result for check in absolute])
     if not further:
         return result
@@ -115,6 +116,20 @@ def _check_all(
         fails_by_rounding=worst.failure is not None,
         claims=verdicts,
     )
+
+
+def _evaluate(checks: Sequence[_Check], clock: Clock, seed: int) -> None:
+    """Judge the rounding of each in turn. Past the timeout, only of those that are proved."""
+    verdicts = {check.verdict for check in checks}
+    if Verdict.REFUTED in verdicts:
+        return
+    end = clock.end_of_evaluation(Verdict.PROVED in verdicts)
+    for done, check in enumerate(checks):
+        if check.verdict == Verdict.PROVED or not clock.is_over:
+            now = time.monotonic()
+            check.evaluate(seed, now + (end - now) / math.sqrt(len(checks) - done))
+            if check.verdict == Verdict.REFUTED:
+                return
 
 
 def _further(network: Network, absolute: list[AbsoluteCheck]) -> tuple[str, list[_Check]]:

@@ -23,7 +23,7 @@ from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import LARGEST, TINY
 from netwright.verify.bounds.deviation import Deviation, folding_deviation, rounding_error
 from netwright.verify.bounds.relaxation import relaxed_layers
-from netwright.verify.contradictions import Lagrangian, Ranges, plain_ranges
+from netwright.verify.contradictions import Lagrangian, OutputRanges, plain_ranges
 from netwright.verify.equalities import Equalities, one_sided, split_equalities
 from netwright.verify.logits import check_comparisons
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Bracket, Verdict, Verification
@@ -53,8 +53,6 @@ _TIE = 1e-9  # a violation this small may be 0
 _FIRST_LOOK = 0.25  # seconds of cutting the box, after which the best point is judged
 _CLEAR = 1e-4  # a point so far from unsafe has no float32 neighbour worth trying
 _CLAUSES = 16  # with equalities, that are solved from one point
-_LAST_STEPS = 3  # judging the last point and evaluating take about so many times the setting up
-_GRACE = 2.0  # seconds that the evaluation after a proof may take, however late that came
 
 
 def check_property(
@@ -89,15 +87,14 @@ def check_property(
             checks.append(_Check(network, case, seed, clock))
             if checks[-1].witness or clock.is_over:
                 break
-        with clock.keeping(_LAST_STEPS * (time.monotonic() - began)):
+        with clock.keeping_time(began):
             if not any(check.witness for check in checks):
                 clock.share(checks)
             is_late = clock.is_over
         witness = next((check.witness for check in checks if check.witness), None)
         upper = max((check.upper for check in checks), default=-math.inf)
         upper = upper if len(checks) == len(cases) else math.inf
-        failure = None
-        end = max(clock.deadline, time.monotonic() + _GRACE) if upper <= 0 else clock.deadline
+        failure, end = None, clock.end_of_evaluation(upper <= 0)
         for check in () if witness else checks:
             if (failure and failure.is_certain) or (upper > 0 and clock.is_over):
                 break
@@ -157,7 +154,7 @@ class _Check:
             self._folding = deviation.outputs
             self._jumps = _jumps(network, deviation)
         ranges = deviation.values if deviation else plain_ranges(self._layers, self.outer)
-        self._settle(Ranges(case.box, ranges).violation)
+        self._settle(OutputRanges(case.box, ranges).violation)
         self._consider(
             climb(self._violations, self.inner, sample_count(network) // 8, seed, clock.deadline)
         )

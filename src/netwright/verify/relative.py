@@ -69,9 +69,9 @@ class RelativeCheck(OutputCheck):
         ):
             self._consider(point)
 
-    def evaluate(self, seed: int) -> None:
+    def evaluate(self, seed: int, deadline: float) -> None:
         """Look for a point where evaluation leaves the band, in any order of summation."""
-        self._search_evaluation(lambda points, values: self._shares(points, values) - 1, seed)
+        self._search_evaluation(lambda x, values: self._shares(x, values) - 1, seed, deadline)
 
     def _shares(self, points: Floats, values: Floats | None = None) -> Floats:
         given = dict(zip(self.ranges.variables, points.T, strict=True))

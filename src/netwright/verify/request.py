@@ -15,6 +15,9 @@ from netwright.network.activations import Hinge, Step
 from netwright.network.network import Network, check_network
 from netwright.verify.outcome import Verdict
 
+_LAST_STEPS = 3  # judging the last point and evaluating take about so many times the setting up
+_GRACE = 2.0  # seconds that the evaluation after a proof may take, however late that came
+
 
 def has_steps(network: Network) -> bool:
     return any(layer.of_kind(Step).any() for layer in network.layers)
@@ -117,12 +120,20 @@ class Clock:
         self.deadline, self.turn = self.deadline + spent, self.turn + spent
 
     @contextmanager
-    def keeping(self, seconds: float) -> Iterator[None]:
-        """Keep back some time for later work, but no more than a quarter of what is left."""
-        kept = min(seconds, max(self.deadline - time.monotonic(), 0.0) / 4)
+    def keeping_time(self, began: float) -> Iterator[None]:
+        """Keep back time for the search of evaluation, but at most a quarter of what is left.
+
+        The setting up, which `began` then and has just ended, tells how much it needs.
+        """
+        now = time.monotonic()
+        kept = min(_LAST_STEPS * (now - began), max(self.deadline - now, 0.0) / 4)
         self.deadline -= kept
         yield
         self.deadline += kept
+
+    def end_of_evaluation(self, is_proved: bool) -> float:
+        """When the search of evaluation must end, if it starts now. No proof goes without one."""
+        return max(self.deadline, time.monotonic() + _GRACE) if is_proved else self.deadline
 
     def share(self, checks: Sequence[Check]) -> None:
         """Run checks in turn until one is refuted. Those cut short get what the others leave."""
