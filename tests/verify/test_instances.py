@@ -156,12 +156,12 @@ def test_the_exit_status_of_a_batch(cli, folder, rows, status):
 
 
 @pytest.mark.long
-def test_processes_give_the_same_results(cli, folder):
-    alone, shared = (
-        json.loads(cli("verify", "--batch", "set/instances.csv", "--json", *jobs)[1])["results"]
-        for jobs in ([], ["--jobs", 2])
-    )
-    assert [r | {"seconds": 0} for r in alone] == [r | {"seconds": 0} for r in shared]
+def test_processes_and_a_cluster_give_the_same_results(cli, folder, cluster):
+    def rows(*workers):
+        status, out, _ = cli("verify", "--batch", "set/instances.csv", "--json", *workers)
+        return status, [row | {"seconds": 0} for row in json.loads(out)["results"]]
+
+    assert rows() == rows("--jobs", 2) == rows("--scheduler", cluster.address)
 
 
 @pytest.mark.parametrize("name", ["instances.csv", "onnx/n.onnx.gz", "unsafe.vnnlib"])

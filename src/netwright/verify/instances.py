@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +13,7 @@ from netwright.errors import InputError, NetwrightError
 from netwright.formats.atomic import check_writable, sparing, write_atomically
 from netwright.formats.files import load, read_signature
 from netwright.formats.vnnlib import read_property
+from netwright.progress import Show, shown
 from netwright.verify.outcome import DEFAULT_TIMEOUT, Verdict, Verification
 from netwright.verify.properties import check_property
 from netwright.verify.request import Clock
@@ -92,7 +92,7 @@ def check_batch(
     seed: int = 0,
     result: str | os.PathLike[str] | None = None,
     executor: "Workers" = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Show | bool | None = None,
 ) -> list[InstanceResult]:
     """Verify each row of VNN-COMP's instances.csv. A bad row does not stop the rest.
 
@@ -107,7 +107,7 @@ def check_batch(
     executor
         A `concurrent.futures.Executor` or a Dask client, whose workers see the same files.
     progress
-        Called with a few words as rows are done.
+        Called with a few words as rows are done. True shows them on a terminal.
 
     Raises
     ------
@@ -132,12 +132,11 @@ def check_batch(
         if not row.error:
             tasks.append((len(results), blank, paths))
         results.append(blank)
-    with sparing(set(files)):
+    with sparing(set(files)), shown(progress) as show:
         if result is not None:
             check_writable(result)
         lost = "its worker was lost, most likely for lack of memory; use a larger one"
         fatal = InstanceResult(line=0, onnx="", vnnlib="", timeout=0.0, error=lost)
-        show = progress or (lambda _: None)
         show(f"0 of {len(tasks):,} instances")
         with closing(completed(partial(_checked, seed), tasks, executor, fatal=fatal)) as finished:
             for count, (place, found) in enumerate(finished, start=1):
