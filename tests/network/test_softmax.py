@@ -10,7 +10,7 @@ from onnx_graphs import Graph, assert_agrees
 from scipy.special import log_softmax, softmax
 
 import netwright
-from netwright import InputError, Layer, Network, landscape, rom, separation
+from netwright import InputError, Layer, Network, harmonics, landscape, rom, separation
 from netwright.circuit import algebra
 from netwright.verify import Verdict, check_formula, check_property, inspect
 
@@ -79,7 +79,12 @@ CONSUMERS = {
     "flatten": lambda n, _: separation.flatten(n, BOX, 0.1),
     "reduce": lambda n, _: rom.reduce_networks(range(4), [n] * 4),
     "kernel": lambda n, _: landscape.tangent_kernel(n, POINTS[:3]),
+    "limiting_kernel": lambda n, _: landscape.limiting_kernel(n, POINTS[:3]),
+    "descent": lambda n, _: landscape.descent_path(n, POINTS[:3], range(3), loss="cross-entropy"),
+    "spectrum": lambda n, _: harmonics.spectrum(n),
+    "cube": lambda n, _: separation.shallow_on_cube(n, 2, units=5),
     "compose": lambda n, _: algebra.compose(Network([Layer(np.eye(3), np.zeros(3))]), n),
+    "prune": lambda n, _: netwright.zonotopes.prune(n, 1),
     "add": lambda n, _: algebra.add(n, n),
     "side_by_side": lambda n, _: algebra.side_by_side(n, n),
     "pad": lambda n, _: algebra.pad(n, 3),

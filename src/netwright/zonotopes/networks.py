@@ -15,7 +15,7 @@ from netwright.arguments import whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError
 from netwright.network.activations import ACTIVATIONS, Hinge
-from netwright.network.network import Layer, Network
+from netwright.network.network import Layer, Network, check_network
 from netwright.rigor.roundoff import dot_error, gamma, quiet, round_up, unit_roundoff
 from netwright.zonotopes.support import LARGEST, SupportDifference, lengths, normalised
 from netwright.zonotopes.zonotope import Zonotope, check_pair, difference
@@ -36,6 +36,7 @@ class Units:
     def of(network: Network, name: str = "network") -> "Units":
         if not isinstance(network, Network):
             raise InputError(f"`{name}` must be a Network, not {network!r:.40}")
+        check_network(network)
         if network.depth != 1:
             raise InputError(f"`{name}` must have one hidden layer, not {network.depth}")
         hidden, last = network.layers
