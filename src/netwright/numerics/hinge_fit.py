@@ -20,6 +20,7 @@ from netwright.arrays import Bools, Floats, Ints
 from netwright.numerics.least_squares import forward_selection, homogeneous, plane_fit
 
 _MOST = 500  # hinges that seem to be needed, at an error that falls with their number squared
+_FEW = 32  # hinges in a small fit
 _ROUNDS, _MOVING = 8, 4
 _STEP = 2e-3  # of the differences that give the curvature
 _VERTICES, _SECTORS = 20_000, 256
@@ -303,6 +304,14 @@ def estimated_hinges(
     return estimate
 
 
+def _hope(units: int, most: float) -> float:
+    """The most hinges that a fit of so many may seem to need, if `most` could still do.
+
+    A small fit may seem to need twice as many as it will. A large one errs less, and is slow.
+    """
+    return min(most * (1 + min(_FEW / units, 1.0)), _MOST)
+
+
 def fit_hinge_sum(
     function: Sampler, contains: Domain, points: Floats, tol: float, most: float, work: float
 ) -> list[HingeSum]:
@@ -330,7 +339,7 @@ def fit_hinge_sum(
                 if is_stuck or count >= len(found[-1].rows):
                     break
                 rows = problem.resized(found[-1].rows, -count)
-            elif units < 1.3 * most and (units < 7 or units * excess**0.5 < min(2 * most, _MOST)):
+            elif units < 1.3 * most and (units < 7 or units * excess**0.5 < _hope(units, most)):
                 rows = problem.resized(fit.rows, math.ceil(units * min(excess**0.5 - 0.97, 0.6)))
             else:
                 break
