@@ -47,6 +47,27 @@ def finite_array(values: ArrayLike, name: str) -> Floats:
     return array
 
 
+def finite_matrix(values: ArrayLike, name: str, axes: str, columns: int | None = None) -> Floats:
+    """A finite array with at least one row and column, whose `axes` are named in errors."""
+    array = finite_array(values, name)
+    if array.ndim != 2 or not array.size or columns not in (None, array.shape[1]):
+        raise InputError(
+            f"`{name}` must have shape ({axes}) and not be empty; it has {array.shape}"
+        )
+    return array
+
+
+def function_values(values: ArrayLike, count: int) -> Floats:
+    """What a user's function gave at `count` points, as float64 of shape (count,)."""
+    array = real_array(values, "the function's values")
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"the function must give one value for each of {count:,} points, not an array of "
+            f"shape {array.shape}"
+        )
+    return array.reshape(count).astype(np.float64, copy=False)
+
+
 def frozen_array(array: Floats) -> Floats:
     """Return the same values in memory that nobody can write to, copying only if they are not.
 

@@ -207,6 +207,7 @@ def test_growing_and_pruning_agree_with_direct_least_squares():
         (lambda: barron_constants("cos(1e200*x1)", 2), "overflow"),
         (lambda: barron_constants("x3", 2), "x3"),
         (lambda: shallow_on_cube(np.sum, 2, units=9), "one value for each"),
+        (lambda: shallow_on_cube(Network([Layer([[1.0] * 3], [0.0])]), 2, units=9), "has 3 inputs"),
         (lambda: shallow_on_cube(lambda x: x[:, 0] * np.inf, 2, units=9), "not finite"),
         (lambda: shallow_on_cube(lambda x: x[:, 0], 2, units=9, refit=False), "only a formula"),
         (lambda: shallow_on_cube("x1", 2, units=9, activation="tanh"), "activation"),

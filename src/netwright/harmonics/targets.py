@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arrays import Floats, real_array
+from netwright.arrays import Floats, function_values
 from netwright.errors import InputError
 from netwright.formula.definedness import Condition, conditions, vanishing_factors
 from netwright.formula.evaluate import sample
@@ -22,7 +22,7 @@ from netwright.formula.parser import CONSTANTS, NAME, Formula, check_length, par
 from netwright.formula.ranges import Ranges
 from netwright.harmonics.sphere import checked_dimension, climb, landmarks, sample_coordinates
 from netwright.network.layer import forward
-from netwright.network.network import Network
+from netwright.network.network import Network, check_network
 from netwright.rigor.roundoff import quiet
 
 Function: TypeAlias = str | Network | Callable[[Floats], ArrayLike]
@@ -58,13 +58,7 @@ class Target:
 
     def local(self, points: Floats) -> Floats:
         """Values (n,) at points (n, size)."""
-        values = real_array(self.evaluate(points), "the function's values")
-        if values.shape not in ((len(points),), (len(points), 1)):
-            raise InputError(
-                f"the function must map points of shape (n, {self.d}) to values of shape (n,), "
-                f"but for n = {len(points)} it gave {values.shape}"
-            )
-        values = values.reshape(-1).astype(np.float64, copy=False)
+        values = function_values(self.evaluate(points), len(points))
         if not (is_usable := abs(values) < _MAX_SIZE).all():
             point, value = points[is_usable.argmin()], values[is_usable.argmin()]
             where = place(self.active, point if self.rotation is None else point @ self.rotation)
@@ -108,6 +102,7 @@ def _of_formula(text: str, d: int) -> Target:
 
 
 def _of_network(network: Network, d: int | None) -> Target:
+    check_network(network)
     inputs, first = len(network.inputs), network.layers[0]
     if d is not None and checked_dimension(d) != inputs:
         raise InputError(f"the network has {inputs} inputs, so the dimension cannot be {d}")

@@ -28,7 +28,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import whole_number
-from netwright.arrays import Floats, real_array
+from netwright.arrays import Floats, function_values, real_array
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import sample
@@ -277,16 +277,11 @@ def _of_formula(text: str, dim: int) -> _Function:
 
 
 def _values(function: _Function, points: Floats) -> Floats:
-    values = real_array(function(points.copy()), "the function's values").astype(np.float64)
-    if values.shape not in ((len(points),), (len(points), 1)):
-        raise InputError(
-            f"the function must map points of shape {points.shape} to values of shape "
-            f"({len(points)},), not {values.shape}"
-        )
-    if not (is_usable := abs(values.ravel()) < 1e300).all():
+    values = function_values(function(points.copy()), len(points))
+    if not (is_usable := abs(values) < 1e300).all():
         point = points[is_usable.argmin()].tolist()
         raise InputError(f"the function must be finite on the unit cube, but is not at {point}")
-    return values.ravel()
+    return values
 
 
 def _rational(x: _Rational) -> Fraction:

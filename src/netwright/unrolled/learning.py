@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number, whole_number
-from netwright.arrays import Floats
+from netwright.arrays import Floats, finite_matrix
 from netwright.errors import InputError
 from netwright.formats.torch_files import torch_library
 from netwright.network.network import Network
-from netwright.unrolled.checks import matrix
 from netwright.unrolled.thresholding import Dictionary, Iteration, ista
 
 _DRAWN = 2**14
@@ -103,7 +102,7 @@ def _pairs(
         used = np.arange(count) < whole_number(sparsity, "`sparsity`", 1, count)
         z: Floats = random.permuted(random.standard_normal((_DRAWN, count)) * used, axis=1)
     else:
-        z = matrix(codes, "codes", f"pairs, {count}", count)
+        z = finite_matrix(codes, "codes", f"pairs, {count}", count)
         if len(z) < 5:
             raise InputError(f"`codes` must have 5 rows or more, to hold some out, not {len(z)}")
     z = z[:, atoms.atoms]
@@ -111,7 +110,7 @@ def _pairs(
         with np.errstate(all="ignore"):
             x: Floats = z @ atoms.core.T
     else:
-        x = matrix(signals, "signals", f"pairs, {rows}", rows)[:, atoms.rows]
+        x = finite_matrix(signals, "signals", f"pairs, {rows}", rows)[:, atoms.rows]
         if len(x) != len(z):
             raise InputError(f"`signals` has {len(x):,} rows, but `codes` has {len(z):,}")
     order = random.permutation(len(z))

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number, whole_number
-from netwright.arrays import Floats, finite_array, frozen_array, real_array
+from netwright.arrays import Floats, finite_array, finite_matrix, frozen_array, real_array
 from netwright.errors import InputError, UnreachableError
-from netwright.unrolled.checks import matrix
 from netwright.unrolled.stein_discrepancy import moment_error
 from netwright.unrolled.stein_steps import (
     MAX_PARTICLES,
@@ -92,7 +91,8 @@ def svgd(
     if not 1e-3 <= bandwidth <= 1e3:
         raise InputError(f"`bandwidth` must be from 0.001 to 1000, not {bandwidth}")
     given = finite_array(initial, "initial")
-    start = matrix(given[:, None] if given.ndim == 1 else given, "initial", "particles, dimension")
+    rows = given[:, None] if given.ndim == 1 else given
+    start = finite_matrix(rows, "initial", "particles, dimension")
     centre, whiten, colour = _first_frame(start)
     points: Floats = (start - centre) @ whiten
     stepper = Stepper(points, bandwidth)

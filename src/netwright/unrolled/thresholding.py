@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from netwright.arguments import positive_number, whole_number
-from netwright.arrays import Floats, Ints, finite_array, frozen_array
+from netwright.arrays import Floats, Ints, finite_array, finite_matrix, frozen_array
 from netwright.errors import InputError, UnreachableError
 from netwright.network.layer import forward
 from netwright.network.network import Layer, Network
-from netwright.unrolled.checks import matrix
 
 
 def ista(dictionary: ArrayLike, penalty: ArrayLike, steps: int) -> Network:
@@ -97,7 +96,7 @@ class Dictionary:
 
     @staticmethod
     def of(dictionary: ArrayLike) -> "Dictionary":
-        whole = matrix(dictionary, "dictionary", "signal size, atoms")
+        whole = finite_matrix(dictionary, "dictionary", "signal size, atoms")
         rows, atoms = np.flatnonzero(whole.any(axis=1)), np.flatnonzero(whole.any(axis=0))
         core = whole[np.ix_(rows, atoms)]
         if core.size and not 1e-280 < abs(core).max() < 1e280:

@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arguments import checked_tolerance, whole_number
-from netwright.arrays import Floats, Ints, real_array
+from netwright.arrays import Floats, Ints, function_values
 from netwright.errors import InputError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import sample
 from netwright.formula.expr import variable
 from netwright.formula.parser import Formula, deep_recursion
 from netwright.formula.ranges import Ranges
-from netwright.network.network import Network
+from netwright.network.network import Network, check_network
 from netwright.separation.sampling.build import (
     MAX_DIM,
     Request,
@@ -67,6 +67,8 @@ class CubeFunction:
             with deep_recursion():
                 check_defined(self._function, Ranges(dict.fromkeys(used, (-1.0, 1.0))))
         elif callable(function):
+            if isinstance(function, Network):
+                _check_fits(function, dim)
             check_variables(dim)
             self._function = function
         else:
@@ -79,23 +81,24 @@ class CubeFunction:
             given = dict(zip(self._variables, points.T, strict=True))
             values = np.broadcast_to(sample(self._function.root, given), len(points))
         else:
-            values = real_array(self._function(points.copy()), "the function's values")
-            if values.shape not in ((len(points),), (len(points), 1)):
-                raise InputError(
-                    f"the function must give one value for each of {len(points)} points, not "
-                    f"shape {values.shape}"
-                )
-        if not (fine := abs(values.ravel()) < 1e150).all():
+            values = function_values(self._function(points.copy()), len(points))
+        if not (fine := abs(values) < 1e150).all():
             point = zip(self.columns[:4], points[np.argmin(fine)], strict=False)
             place = ", ".join(f"x{k + 1} = {x:.4g}" for k, x in point)
             raise InputError(f"the function is not finite, or is past 1e150, where {place}")
-        return values.ravel().astype(float)
+        return values.astype(float)
 
     def transform(self, order: int) -> Measure:
         """A transform that is chosen to have a small moment of this order."""
         if not isinstance(self._function, Formula):
             raise NoTransformError("only a formula has a known Fourier transform; give its text")
         return transform(self._function, self._variables, free_slope=order > 0)
+
+
+def _check_fits(network: Network, dim: int) -> None:
+    check_network(network)
+    if (inputs := len(network.inputs)) != dim:
+        raise InputError(f"the network has {inputs} inputs, so the dimension cannot be {dim}")
 
 
 @dataclass(frozen=True)
