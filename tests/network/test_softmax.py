@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
+from onnx.helper import np_dtype_to_tensor_dtype
 from onnx_graphs import Graph, assert_agrees
 from scipy.special import log_softmax, softmax
 
@@ -13,6 +14,7 @@ import netwright
 from netwright import InputError, Layer, Network, harmonics, landscape, rom, separation
 from netwright.circuit import algebra
 from netwright.verify import Verdict, check_formula, check_property, inspect
+from netwright.verify.witnesses import evaluated
 
 ORACLES = {"softmax": softmax, "log_softmax": log_softmax}
 BOX = {"x1": (-1.0, 1.0), "x2": (-1.0, 1.0)}
@@ -197,3 +199,27 @@ def test_other_claims_are_refused_unless_the_logits_decide_them(tmp_path, name, 
         return
     with pytest.raises(InputError, match=f"ends in {name}, so only comparisons"):
         check_property(classifier(name), path)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ending"),
+    [
+        (np.float32, "double Softmax"),
+        (np.float32, "double Softmax Log single"),
+        (np.float32, "Softmax double Log"),
+        (np.float64, "single Softmax"),
+        (np.float64, "Softmax single"),
+        (np.float64, "LogSoftmax single"),
+    ],
+)
+def test_a_witness_meets_the_softmax_in_the_files_own_types(tmp_path, dtype, ending):
+    g, casts = Graph(dtype=dtype), {"single": np.float32, "double": np.float64}
+    y = g("MatMul", g.input("n", 1), [[1000.0, 999.9999, 880.0, 870.0]])
+    for step in ending.split():
+        g.dtype = np.dtype(casts.get(step, g.dtype))
+        y = g("Cast", y, to=np_dtype_to_tensor_dtype(g.dtype)) if step in casts else g(step, y)
+    path, point = g.save(tmp_path / "f.onnx", y), np.ones((1, 1), dtype)
+    (theirs,) = onnxruntime.InferenceSession(path).run(None, {"x0": point})
+
+    ours = evaluated(netwright.load(path), point)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)

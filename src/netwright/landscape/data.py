@@ -1,13 +1,19 @@
-"""Check a data set against a network."""
+"""Check a data set against a network, and the size of the arrays that the two make."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
-from netwright.network.network import Network
+from netwright.network.network import Network, check_network
 
+MAX_ENTRIES = 50_000_000  # of the largest array: 400 MB
 _LARGEST = 1e100  # squares, and sums of them, must stay finite
+
+
+def check_entries(entries: int, what: str, remedy: str) -> None:
+    if entries > MAX_ENTRIES:
+        raise InputError(f"{what} take {entries:,} numbers, over {MAX_ENTRIES:,}; {remedy}")
 
 
 def checked_rows(values: ArrayLike, name: str) -> Floats:
@@ -29,8 +35,7 @@ def checked_rows(values: ArrayLike, name: str) -> Floats:
 
 
 def checked_inputs(network: Network, x: ArrayLike) -> Floats:
-    if not isinstance(network, Network):
-        raise InputError(f"`network` must be a Network, not {type(network).__name__}")
+    check_network(network)
     points = checked_rows(x, "x")
     if points.shape[1] != len(network.inputs):
         raise InputError(

@@ -9,7 +9,7 @@ import click
 
 from netwright.cli.landscape.data import read_data, target_option, x_option
 from netwright.cli.options import decimal_option, idle_seed_option, json_option, sheet_option
-from netwright.errors import InputError
+from netwright.errors import InputError, listed
 
 if TYPE_CHECKING:
     from netwright.landscape.verdicts import LandscapeCheck
@@ -70,8 +70,8 @@ def command(
         if inputs not in (None, len(kept)):
             raise InputError(
                 f"--inputs is {inputs}, but {data} has {len(kept)} column(s) that could be inputs: "
-                f"{_listed(names)}; name the targets with --target or the inputs with --x, or "
-                "leave --inputs out"
+                f"{listed(names, most=12)}; name the targets with --target or the inputs with "
+                "--x, or leave --inputs out"
             )
     elif targets or columns:
         raise InputError("--target and --x name columns of a table; give it with --data")
@@ -112,7 +112,7 @@ def _words(found: "LandscapeCheck", names: list[str] | None) -> str:
         f"{'with' if found.bias else 'no'} biases"
     ]
     if names is not None:
-        lines.append(f"on {found.rows:,} rows of {_listed(names)}")
+        lines.append(f"on {found.rows:,} rows of {listed(names, most=12)}")
     lines += [
         f"upper intrinsic dimension: {found.upper_dimension}",
         f"lower intrinsic dimension: {found.lower_dimension}",
@@ -123,7 +123,3 @@ def _words(found: "LandscapeCheck", names: list[str] | None) -> str:
         else f"safe width: {found.safe_width:,} {where}",
     ]
     return "\n".join(lines)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names if len(names) <= 12 else [*names[:8], "...", names[-1]])

@@ -8,7 +8,7 @@ import click
 import netwright
 from netwright.cli.landscape.data import read_data, target_option, x_option
 from netwright.cli.options import decimal_option, idle_seed_option, json_option, sheet_option
-from netwright.errors import InputError
+from netwright.errors import InputError, listed
 
 
 @click.command("descend")
@@ -87,7 +87,7 @@ def command(
 
 
 def _words(facts: dict[str, Any]) -> str:
-    inputs = ", ".join(facts["inputs"][:8]) + ", ..." * (len(facts["inputs"]) > 8)
+    inputs = listed(facts["inputs"], most=12)
     lines = [
         f"{facts['rows']:,} rows: ({inputs}) -> ({', '.join(facts['targets'])})",
         f"{facts['loss']} loss: {facts['start_loss']:.6g} at the start, "

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from netwright.arrays import Floats
 from netwright.errors import InputError
-from netwright.landscape.data import checked_data, checked_inputs, checked_targets
+from netwright.landscape.data import check_entries, checked_data, checked_inputs, checked_targets
 from netwright.landscape.descent.linear import descend_linear
 from netwright.landscape.descent.losses import CrossEntropy, SquareLoss
 from netwright.landscape.descent.output_layer import complete_basis, fit_output_layer
@@ -41,8 +41,8 @@ def descent_path(
         Whether biases may move. By default they do, unless they are all 0 and a quadratic network
         is wide enough only without them.
     """
-    problem = checked_problem(network, x, y, loss, bias)
-    if bias is None and _is_quadratic(problem) and not has_biases(network):
+    problem = _checked_problem(network, x, y, loss, bias)
+    if bias is None and _is_quadratic(problem) and not _has_biases(network):
         without = replace(problem, bias=False)
         if (
             _quadratic_width(without)
@@ -73,7 +73,7 @@ def _descend(problem: Problem, route: PathBuilder) -> tuple[bool, str]:
             else "Without hidden layers"
         )
         return _ending(fit.is_attained, f"{cause} the loss is convex.", fit.is_reached)
-    if is_linear(network) and isinstance(loss, SquareLoss):
+    if _is_linear(network) and isinstance(loss, SquareLoss):
         descend_linear(problem, route, loss.y)
         return True, "A linear network has no spurious valleys (Theorem 4.8)."
     hidden = network.layers[0]
@@ -143,18 +143,15 @@ def _is_exact(problem: Problem, value: float) -> bool:
     return isinstance(loss, SquareLoss) and value <= 1e-26 * loss(0 * loss.y)
 
 
-MAX_FEATURES = 50_000_000  # rows times units
-
-
-def has_biases(network: Network) -> bool:
+def _has_biases(network: Network) -> bool:
     return any(layer.bias.any() for layer in network.layers)
 
 
-def is_linear(network: Network) -> bool:
+def _is_linear(network: Network) -> bool:
     return all(np.all(layer.slopes == 1) for layer in network.layers[:-1])
 
 
-def checked_problem(
+def _checked_problem(
     network: Network, x: ArrayLike, y: ArrayLike, name: str, bias: bool | None
 ) -> Problem:
     points: Floats = checked_inputs(network, x)
@@ -162,7 +159,7 @@ def checked_problem(
     if kind not in ("square", "cross-entropy"):
         raise InputError(f"`loss` must be square or cross-entropy, not {name!r:.40}")
     *hidden, last = network.layers
-    if len(hidden) > 1 and not is_linear(network):
+    if len(hidden) > 1 and not _is_linear(network):
         raise InputError(
             f"the network is deep and nonlinear, with {len(hidden)} hidden layers; descent paths "
             "are known for one hidden layer, and for linear networks of any depth"
@@ -173,13 +170,10 @@ def checked_problem(
             "the network's output layer has an activation, so the loss is not convex in its "
             "weights; remove it (one sigmoid may stay for cross-entropy)"
         )
-    if bias is False and has_biases(network):
+    if bias is False and _has_biases(network):
         raise InputError("the network has biases that are not 0, so they cannot be left out")
-    if len(points) * max(network.width, points.shape[1]) > MAX_FEATURES:
-        raise InputError(
-            f"{len(points):,} rows times {max(network.width, points.shape[1]):,} units or inputs "
-            f"is past the limit of {MAX_FEATURES:,}; use fewer rows"
-        )
+    columns = max(network.width, points.shape[1])
+    check_entries(len(points) * columns, "the features", "use fewer rows")
     loss = (
         SquareLoss(checked_data(network, points, y)[1])
         if kind == "square"

@@ -16,6 +16,7 @@ from netwright.errors import InputError
 from netwright.network.layer import Layer
 from netwright.network.network import Network
 from netwright.parallel import Workers, completed, on_threads, thread_limit
+from netwright.progress import Show, silent
 
 STUCK = 1e-3  # a run that stops with a higher loss is stuck
 LEVEL = 0.95
@@ -122,7 +123,7 @@ def teacher_student(
     step: float = 0.1,
     max_steps: int = 1_000_000,
     executor: Workers = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Show | None = None,
 ) -> TeacherRuns:
     """Train Σᵢ (wᵢ·x)₊ with `width` units towards Σⱼ (xⱼ)₊, where x has `teacher` entries.
 
@@ -143,7 +144,7 @@ def teacher_student(
     numbers, seed = _checked_runs(runs), whole_number(seed, "`seed`")
     step = positive_number(step, "`step`")
     max_steps = whole_number(max_steps, "`max_steps`", 0, 10**12)
-    show = progress or (lambda _: None)
+    show = progress or silent
     walk = partial(_walk, teacher, width, seed, step, max_steps)
     if executor is None:
         stopped, losses, gradients, steps = walk(numbers, show, thread_limit())
@@ -160,7 +161,7 @@ def _shared_out(
     walk: Callable[[range], _Endings],
     numbers: range,
     executor: Workers,
-    show: Callable[[str], None],
+    show: Show,
 ) -> _Endings:
     size = max(_TASK_RUNS, -(-len(numbers) // _MAX_TASKS))
     tasks = [numbers[first : first + size] for first in range(0, len(numbers), size)]
@@ -179,7 +180,7 @@ def _walk(
     step: float,
     max_steps: int,
     numbers: range,
-    show: Callable[[str], None] = lambda _: None,
+    show: Show = silent,
     threads: int = 1,
 ) -> _Endings:
     from netwright.landscape.teacher.kernel import descend, start

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Floats, Ints
 from netwright.errors import InputError, UnreachableError
-from netwright.landscape.data import checked_rows, checked_targets
+from netwright.landscape.data import check_entries, checked_rows, checked_targets
 from netwright.landscape.wide.kernels import first_covariance, moments
-from netwright.landscape.wide.networks import check_size, random_network
+from netwright.landscape.wide.networks import random_network
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
 
@@ -70,7 +70,7 @@ def random_features(
         whole_number(width, "`width`", 1),
         positive_number(ridge, "`ridge`", or_zero=True),
     )
-    check_size(len(points) * width, "the features", "use fewer rows or units")
+    check_entries(len(points) * width, "the features", "use fewer rows or units")
     draw = partial(random_network, bias=bias, slope=slope, coefficients=coefficients, seed=seed)
     hidden = draw(points.shape[1], width, activation).layers[0]
     output = _solve(_features(hidden, points), targets, ridge * width * len(points))
@@ -102,7 +102,7 @@ def random_feature_rate(
     if len(set(sizes)) < 2:
         raise InputError(f"`widths` must hold two or more different widths, not {widths!r:.40}")
     repeats, rows = whole_number(repeats, "`repeats`", 2, 100_000), len(points)
-    check_size(rows * max(2 * rows, int(sizes.max())), "the features", "use fewer rows or units")
+    check_entries(rows * max(2 * rows, int(sizes.max())), "the features", "use fewer rows or units")
     draw = partial(random_network, bias=bias, slope=slope, coefficients=coefficients)
     alpha, reach = _density(draw(1, 1, activation).layers[0], points, targets, bias)
 

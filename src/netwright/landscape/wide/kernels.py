@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from netwright.arguments import positive_number
 from netwright.arrays import Floats, frozen_array
 from netwright.errors import InputError, UnreachableError
-from netwright.landscape.data import checked_inputs
-from netwright.landscape.wide.networks import backward, check_size, forward, weights_of
+from netwright.landscape.data import check_entries, checked_inputs
+from netwright.landscape.wide.networks import backward, forward, weights_of
 from netwright.network.activations import Hinge, Polynomial
 from netwright.network.layer import Layer
 from netwright.network.network import Network
@@ -48,7 +48,7 @@ def tangent_kernel(
     """
     points, bias = _checked(network, x, bias)
     rows, outputs = len(points), len(network.outputs)
-    check_size(rows * outputs * network.width, "the units' slopes", "use fewer rows")
+    check_entries(rows * outputs * network.width, "the units' slopes", "use fewer rows")
     weights, total = weights_of(network), np.zeros((rows, outputs, rows, outputs))
     with np.errstate(over="ignore", invalid="ignore"):
         values, sums = forward(network, weights, points)
@@ -90,7 +90,7 @@ def first_covariance(points: Floats, bias: float) -> Floats:
 def _checked(network: Network, x: ArrayLike, bias: float) -> tuple[Floats, float]:
     points = checked_inputs(network, x)
     size = len(points) * len(network.outputs)
-    check_size(2 * size**2, f"kernels of {size:,} rows", "keep rows times outputs to 5,000")
+    check_entries(2 * size**2, f"kernels of {size:,} rows", "keep rows times outputs to 5,000")
     return points, positive_number(bias, "`bias`", or_zero=True)
 
 

@@ -9,17 +9,10 @@ import numpy as np
 
 from netwright.arguments import positive_number, whole_number
 from netwright.arrays import Bools, Floats
-from netwright.errors import InputError
+from netwright.landscape.data import check_entries
 from netwright.network.activations import Step
 from netwright.network.layer import Layer, activate, derivative
 from netwright.network.network import Network
-
-MAX_ENTRIES = 50_000_000  # of the largest array that the wide regimes make: 400 MB
-
-
-def check_size(entries: int, what: str, remedy: str) -> None:
-    if entries > MAX_ENTRIES:
-        raise InputError(f"{what} take {entries:,} numbers, over {MAX_ENTRIES:,}; {remedy}")
 
 
 def random_network(
@@ -43,7 +36,7 @@ def random_network(
     sizes += [whole_number(width, "`width`", 1) for width in listed]  # type: ignore[union-attr]
     sizes.append(whole_number(outputs, "`outputs`", 1))
     bias = positive_number(bias, "`bias`", or_zero=True)
-    check_size(sum(a * b for a, b in pairwise(sizes)), "the weights", "use fewer units")
+    check_entries(sum(a * b for a, b in pairwise(sizes)), "the weights", "use fewer units")
     random = np.random.default_rng(whole_number(seed, "`seed`"))
     *hidden, last = (
         (random.standard_normal((b, a)) / np.sqrt(a), bias * random.standard_normal(b))
@@ -84,7 +77,7 @@ def forward(
     Given the sums `held` of another pass, units with a kink stay on the line that they had there.
     """
     units = network.units + len(network.outputs)
-    check_size(len(x) * units, "the units' values at all rows", "use fewer rows or units")
+    check_entries(len(x) * units, "the units' values at all rows", "use fewer rows or units")
     values, sums = [x], list[Floats]()
     for layer, (weight, bias) in zip(network.layers, weights, strict=True):
         sums.append(values[-1] @ weight.T + bias)
