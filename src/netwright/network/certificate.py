@@ -8,10 +8,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from netwright.arguments import positive_number
 from netwright.arrays import Floats, FrozenMapping, frozen_array, real_array
 from netwright.errors import InputError
+from netwright.rigor.interval import Interval
 
 
 class Evidence(StrEnum):
@@ -131,6 +133,30 @@ class Certificate:
         bound = replace(self)
         object.__setattr__(bound, "digest", digest)
         return bound
+
+    def widened(
+        self, box: Mapping[str, tuple[float, float]], distances: ArrayLike
+    ) -> "Certificate | None":
+        """The claim of another network, whose outputs are within `distances` of these on `box`.
+
+        It has no side, relative bound, unit bounds or proof. There is none if `box` leaves the
+        domain, or has other names, under which the formulas would mean something else.
+        """
+        if tuple(box) != tuple(self.domain) or any(
+            box[name][0] < lo or hi < box[name][1] for name, (lo, hi) in self.domain.items()
+        ):
+            return None
+        return Certificate(
+            formulas=self.formulas,
+            domain=box,
+            error_bounds=tuple((Interval(self.error_bounds) + Interval(distances)).hi),
+            evidence=self.evidence,
+            where=self.where,
+            clamped=self.clamped,
+            singularities=self.singularities,
+            assumptions=self.assumptions,
+            method=self.method,
+        )
 
     @property
     def error_bound(self) -> float:

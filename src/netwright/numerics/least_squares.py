@@ -1,4 +1,7 @@
-"""Steps that several fits share: a plane, a greedy choice of columns, and a robust fit."""
+"""Steps that several fits share: a plane, a greedy choice of columns, robust and minimax fits."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,3 +49,28 @@ def robust_fit(design: Floats, data: Floats, least: float) -> tuple[Floats, Bool
         scale = max(float(np.median(misses)), least / 4)
         weights = 1 / np.sqrt(misses + scale / 4 if sweep < 12 else 1 + (misses / (2 * scale)) ** 4)
     return fit, misses > 4 * scale
+
+
+class MinimaxFit(NamedTuple):
+    """`terms` miss the values by `error` at most, and any others miss one by `floor` at least."""
+
+    terms: Floats
+    error: float
+    floor: float
+
+
+def lawson_fit(basis: Floats, values: Floats, damping: float = 0.0) -> MinimaxFit:
+    """Nearly the least largest error, by a few of Lawson's steps of reweighted least squares.
+
+    A step multiplies each weight by `damping` plus its error's share of the largest.
+    """
+    weights = np.ones(len(values))
+    for _ in range(4):
+        weights /= weights.sum()
+        weighted = basis.T * weights
+        gram = weighted @ basis
+        terms = np.linalg.solve(gram + 1e-14 * np.eye(len(gram)), weighted @ values)
+        errors = abs(basis @ terms - values)
+        floor = math.sqrt(weights @ errors**2)
+        weights *= damping + (errors + 1e-100) / (errors.max() + 1e-100)
+    return MinimaxFit(terms, float(errors.max()), floor)

@@ -22,7 +22,7 @@ from netwright.harmonics.counting import dimension, log_dimension
 from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import dot_error, round_up
-from netwright.separation.families.laws import sphere_density
+from netwright.separation.families.laws import peak_density, sphere_density
 from netwright.separation.families.profiles import Profile, Sinusoid
 from netwright.separation.families.waves import Polyline
 
@@ -196,7 +196,7 @@ def _squared_coefficients(values: list[float], d: int, last: int) -> list[Any]:
     alphas, at_one, order = [arb(1)], arb(1), arb(d) / 2 + 1
     for i in range(last):
         alphas.append(alphas[-1] * (order + i) / (i + 1))
-    front = (arb(d) / 2).gamma() / (arb(d - 1) / 2).gamma() / arb.pi().sqrt() / (d * d - 1)
+    front = peak_density(d) / (d * d - 1)
     squares, multiplicity = [], arb(dimension(d, 2))
     for m in range(last - 1):
         weights = map(mul, alphas[: (m + 1) // 2], alphas[m::-1])  # i and m - i give the same term

@@ -7,6 +7,7 @@ Floats here come from sums, products, quotients and roots of non-negative number
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from flint import arb
@@ -51,11 +52,15 @@ def sine(turns: Floats) -> Floats:
     return np.asarray(x * total)
 
 
+def peak_density(d: int) -> Any:
+    """The density of a coordinate on the unit sphere at 0, as a ball of the present precision."""
+    return (arb(d) / 2).gamma() / (arb(d - 1) / 2).gamma() / arb.pi().sqrt()
+
+
 def sphere_density(d: int, gap: Floats) -> Floats:
     """The density of a coordinate t on the unit sphere where 1 - t² = `gap`, rounded up."""
     with precision():
-        peak = (arb(d) / 2).gamma() / (arb(d - 1) / 2).gamma() / arb.pi().sqrt()
-        values = np.full_like(gap, ball_bounds(peak)[1])
+        values = np.full_like(gap, ball_bounds(peak_density(d))[1])
     if d == 2:
         return round_up(values / np.sqrt(gap))
     factor, exponent = np.sqrt(gap), d - 3

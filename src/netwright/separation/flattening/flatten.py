@@ -1,7 +1,6 @@
 """Flatten a deep network into one hidden layer, with a proved bound."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,16 +12,17 @@ from numpy.typing import DTypeLike
 from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats
 from netwright.checker.intervals import precision
+from netwright.compiler.request import checked_dtype
 from netwright.compiler.smooth import runtime
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
-from netwright.network.activations import Hinge, Polynomial
-from netwright.network.certificate import Certificate, Evidence
+from netwright.network.activations import Polynomial
+from netwright.network.certificate import Evidence
 from netwright.network.network import Layer, Network, check_network
 from netwright.rigor.balls import ball_bounds
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet, round_up
-from netwright.separation.flattening.activations import check_activations, grouped
+from netwright.separation.flattening.activations import by_unit, check_activations, grouped
 from netwright.separation.flattening.regions import Ball, Gaussian, Region
 from netwright.separation.flattening.search import MAX_RANK, Search, Task, settle
 from netwright.verify.bounds.deviation import folding_error
@@ -122,10 +122,13 @@ def flatten(
         )
     found = settle(attempt, room)
     bounds = (Interval(found.bounds) + Interval(folding)).hi
-    names = tuple(where) if isinstance(where, dict) else network.inputs
-    shallow = Network(found.layers, inputs=names, outputs=network.outputs)
-    done = Flattening(shallow, where, tuple(bounds.tolist()), found.method)
-    return replace(done, network=replace(shallow, certificate=_certificate(network, done)))
+    names, claim = network.inputs, None
+    if isinstance(where, dict):
+        names = tuple(where)
+        claim = network.certificate and network.certificate.widened(where, bounds)
+    shallow = Network(found.layers, inputs=names, outputs=network.outputs, certificate=claim)
+    shallow = runtime.with_assumptions(shallow)
+    return Flattening(shallow, where, tuple(bounds.tolist()), found.method)
 
 
 def make_task(
@@ -134,12 +137,7 @@ def make_task(
     if activation not in ("cos", "relu"):
         raise InputError(f"`activation` must be cos or relu, not {activation!r:.40}")
     max_units, seed = whole_number(max_units, "`max_units`", 1), whole_number(seed, "`seed`")
-    kind = None
-    with suppress(TypeError, ValueError):
-        kind = np.dtype(dtype)
-    if kind is None or kind not in (np.float32, np.float64):
-        raise InputError(f"`dtype` must be float64 or float32, not {dtype!r:.40}")
-    return Task(layers, activation, kind, max_units, seed)
+    return Task(layers, activation, checked_dtype(dtype), max_units, seed)
 
 
 def ball(count: int, radius: float) -> Region:
@@ -210,26 +208,6 @@ def _on_bulk(task: Task, sigma: float, tol: float, effort: float, rank: int) -> 
     return found
 
 
-def _certificate(source: Network, done: Flattening) -> Certificate | None:
-    """The source's claim with the distances added, on a box that it covers; else nothing."""
-    claim, box = source.certificate, done.domain
-    if claim is None or not isinstance(box, dict) or tuple(box) != source.inputs:
-        return None
-    if any(box[name][0] < lo or hi < box[name][1] for name, (lo, hi) in claim.domain.items()):
-        return None
-    return replace(
-        claim,
-        domain=box,
-        error_bounds=tuple((Interval(claim.error_bounds) + Interval(done.error_bounds)).hi),
-        assumptions=tuple(dict.fromkeys([*claim.assumptions, *done.assumptions])),
-        side=None,
-        rtol=None,
-        atol=0.0,
-        unit_bounds=None,
-        proof=None,
-    )
-
-
 # What the tail of a Gaussian adds to a bound that holds on its bulk (Venturi, Prop. B.16).
 
 _MOMENT = 2.48  # above the L¹⁶ norm of a standard normal, (15!!)^(1/16) = 2.4786…
@@ -260,11 +238,7 @@ def folding_norms(network: Network, sigma: float) -> Floats:
     for depth, (layer, radii) in enumerate(zip(network.layers, network.source.radii, strict=True)):
         moved = abs(layer.weight) @ errors + radii.weight @ (sizes + errors) + radii.bias + 1e-100
         sizes = gaussian_norms(network.layers[: depth + 1], sigma)
-        steepest = np.maximum(abs(layer.slopes), 1.0)
-        for row, units, _ in layer.groups:
-            if not isinstance(row, Hinge):
-                steepest[units] = row.lipschitz
-        errors = round_up(moved * steepest)
+        errors = round_up(moved * [activation.bound(1, 1.0) for activation in by_unit(layer)])
     return errors
 
 

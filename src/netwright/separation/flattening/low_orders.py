@@ -14,6 +14,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.network.layer import Layer, forward
+from netwright.numerics.least_squares import lawson_fit
 from netwright.rigor.elementary import phasor
 from netwright.rigor.roundoff import dot_error, round_up
 from netwright.separation.flattening.activations import SLACK
@@ -150,7 +151,7 @@ class LowOrders:
             if order.is_quadratic:
                 one, other = np.triu_indices(relaxed.rank)
                 basis = np.hstack([basis, t[:, one] * t[:, other]])
-            self._floors[order] = max(_fitted(basis, each)[1] for each in self._values.T)
+            self._floors[order] = max(lawson_fit(basis, each).floor for each in self._values.T)
         return self._floors[order]
 
 
@@ -160,18 +161,6 @@ def _sample(region: Region, weight: Floats, random: np.random.Generator) -> Floa
     lengths = np.linalg.norm(rays, axis=1, keepdims=True) if region.is_round else abs(rays)
     depths = random.uniform(0, 2, (_SAMPLES, 1)).clip(0, 1)
     return np.asarray(rays / (lengths + LEAST_LENGTH) * depths * region.radii)
-
-
-def _fitted(basis: Floats, values: Floats) -> tuple[Floats, float]:
-    """A few of Lawson's steps towards the least largest error, and the last one's weighted RMS."""
-    weights = np.ones(len(values))
-    for _ in range(4):
-        weighted = basis.T * (weights := weights / weights.sum())
-        gram = weighted @ basis
-        terms = np.linalg.solve(gram + 1e-14 * np.eye(len(gram)), weighted @ values)
-        errors = abs(basis @ terms - values)
-        floor, weights = math.sqrt(weights @ errors**2), weights * (errors + LEAST_LENGTH)
-    return terms, floor
 
 
 def _approximate(
@@ -237,7 +226,7 @@ def _units(profile: Floats, activation: str, rates: Floats, phases: Floats) -> _
     sums = KNOTS[:, None] * rates + phases
     hidden = phasor(sums)[0] if activation == "cos" else sums.clip(0)
     basis = np.column_stack([np.ones(len(KNOTS)), KNOTS, hidden])
-    terms = _fitted(basis[::8], profile[::8])[0]
+    terms = lawson_fit(basis[::8], profile[::8]).terms
     sag = abs(terms[2:]) @ rates**2 * _STEP**2 / 8 if activation == "cos" else 0.0
     gap = float(abs(basis @ terms - profile).max() + sag)
     return _Units(terms[:2], rates, phases, terms[2:], gap)
@@ -254,7 +243,7 @@ def _one_more(profile: Floats, activation: str, units: _Units) -> _Units:
     for rate in _RATES if count == 1 else _RATES[1:]:
         angles = s[:, None] * (rates := rate * np.arange(1.0, count + 1))
         basis = np.column_stack([np.ones(len(s)), s, np.cos(angles), np.sin(angles)])
-        terms, error = _fitted(basis, profile[::16])
+        terms, _, error = lawson_fit(basis, profile[::16])
         tried.append((error, rate, rates, -np.arctan2(terms[2 + count :], terms[2 : 2 + count])))
     return _units(profile, activation, *min(tried)[2:])
 

@@ -32,7 +32,7 @@ from netwright.separation.flattening.flatten import (
 )
 from netwright.separation.flattening.regions import Ball
 from netwright.separation.flattening.search import Search, Task, settle
-from netwright.separation.flattening.series import lawson_fit
+from netwright.separation.flattening.series import chebyshev_fit
 
 MAX_DIM = 2000
 _MAX_DEGREE = 24  # in ‖x‖²
@@ -82,7 +82,7 @@ def _attempt(
     # In many dimensions every degree is dear, so the polynomial gets most of the tolerance.
     share = 0.4 if dim <= 4 else 0.85
     for degree in range(_MAX_DEGREE + 1):
-        series, error = lawson_fit(chebyshev.chebvander(nodes, degree), values)
+        series, error = chebyshev_fit(nodes, values, degree)
         if error <= share * tol:
             break
     activation = ProvedPolynomial(tuple(chebyshev.cheb2poly(series).tolist()))

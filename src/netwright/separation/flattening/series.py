@@ -15,6 +15,7 @@ from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
 from netwright.arrays import Floats, Ints
+from netwright.numerics.least_squares import lawson_fit
 from netwright.rigor.elementary import phasor
 from netwright.rigor.roundoff import dot_error, round_up
 from netwright.separation.flattening.activations import SLACK, ProvedActivation
@@ -204,7 +205,7 @@ def chebyshev_terms(
     """Terms aₖ with Σ aₖTₖ(t) near σ(centre + radius·t), and the proved gap."""
     for degree in _degrees():
         t = _nodes(degree)
-        terms, error = lawson_fit(chebyshev.chebvander(t, degree), activation(centre + radius * t))
+        terms, error = chebyshev_fit(t, activation(centre + radius * t), degree)
         if error <= 0.9 * allowed:
             break
     k = np.arange(degree + 1.0)
@@ -213,12 +214,6 @@ def chebyshev_terms(
     return terms, round_up(gap + SLACK * (degree + 1) ** 2 * float(abs(terms).sum()))
 
 
-def lawson_fit(basis: Floats, values: Floats) -> tuple[Floats, float]:
-    """Nearly the least largest error, by a few of Lawson's steps; and that error."""
-    weights = np.ones((len(values), 1))
-    for _ in range(4):
-        weighted = (basis * weights).T
-        terms = np.linalg.solve(weighted @ basis, weighted @ values)
-        errors = abs(basis @ terms - values)
-        weights *= 0.1 + errors[:, None] / (errors.max() + 1e-300)
-    return terms, float(errors.max())
+def chebyshev_fit(t: Floats, values: Floats, degree: int) -> tuple[Floats, float]:
+    """A series with nearly the least largest error at `t`, and that error."""
+    return lawson_fit(chebyshev.chebvander(t, degree), values, damping=0.1)[:2]
