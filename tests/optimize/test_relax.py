@@ -5,6 +5,7 @@ import math
 import pickle
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -466,6 +467,50 @@ def test_blocks_expressions_parameters_and_inactive_parts():
     assert_bounds(relaxed, 6 * math.sqrt(6) - 7.5, 0.15)
     assert relaxed.level.value == pytest.approx(3)
     assert model.dual.import_enabled()
+
+
+@pytest.mark.parametrize(
+    "term", [lambda x, p: pyo.Expr_if(p >= 0, x, sin(x)), lambda x, p: x**p], ids=["if", "power"]
+)
+def test_a_row_that_only_a_parameter_makes_linear_is_rewritten(term):
+    model = model_of(lambda x, y: y, (-1, 2), (0, 9))
+    model.p = pyo.Param(initialize=1, mutable=True)
+    model.rows.add(term(model.x[0], model.p) + model.x[1] == 3)
+    model.cost.expr = term(model.x[1], model.p)
+
+    assert optimum(relax(model)) == pytest.approx(1)
+
+
+# Each jumps at a pole, or is defined only on some parts of its box.
+BROKEN = [
+    lambda x, y: pyo.atan(1 / x) + y,
+    lambda x, y: y * pyo.tanh(1 / x),
+    lambda x, y: pyo.atan(1 / (x - y)) + x * y,
+    lambda x, y: pyo.atan(pyo.tan(3 * x + y)),
+    lambda x, y: sqrt(x**2 - y**2) - x * y,
+    lambda x, y: pyo.asin(2 * sin(3 * x) * y) + x,
+    lambda x, y: pyo.acosh(x**2 + y**2) * x,
+]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("term", BROKEN)
+def test_points_beside_a_jump_or_a_hole_stay_feasible(term):
+    model = model_of(lambda x, y, z: z, (-1, 1.3), (-0.9, 1), (None, None))
+    model.rows.add(model.x[2] == term(model.x[0], model.x[1]))
+    model.cost.expr = 0 * model.x[0]
+    relaxed, kept = relax(model, rtol=5e-2), 0
+    for x, y in product([-1, -0.5, -1e-2, 1e-2, 0.49, 0.51, 1.3], [-0.9, 0.005, 0.5]):
+        try:
+            z = term(x, y)
+        except ValueError:
+            continue
+        for variable, value in zip(relaxed.x.values(), (x, y, z), strict=True):
+            relaxed.del_component(name := f"hold{variable.index()}")
+            relaxed.add_component(name, pyo.Constraint(expr=variable == value))
+        assert optimum(relaxed, presolve="off") is not None, (x, y)
+        kept += 1
+    assert kept >= 5
 
 
 @pytest.mark.long

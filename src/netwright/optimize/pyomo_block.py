@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from netwright.errors import InputError, listed
@@ -14,11 +13,17 @@ from netwright.network.network import Network
 from netwright.optimize.milp.embedding import by_name, by_position, embed, free_name
 from netwright.optimize.milp.encoding import Encoding, check_piecewise_linear
 from netwright.optimize.milp.program import Program
-from netwright.optimize.models.reading import is_kernel
-from netwright.optimize.models.writing import add_columns, add_rows, finite, relations
-
-_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
-_FUNCTIONS = ("exp", "log", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))  # Pyomo's, by name
+from netwright.optimize.pyomo_writing import (
+    FUNCTIONS,
+    add_columns,
+    add_rows,
+    block_for,
+    finite,
+    is_kernel,
+    kernel,
+    library,
+    relations,
+)
 
 
 def add_to_pyomo(
@@ -53,11 +58,7 @@ def add_to_pyomo(
     The block. It has the variables `inputs[name]` and `outputs[k]`, from k = 0, and for a network
     of one output `output`, which is `outputs[0]`.
     """
-    try:
-        import pyomo.environ as pyo
-    except ImportError:
-        raise InputError("add_to_pyomo needs Pyomo; install it with: pip install pyomo") from None
-
+    library()
     if not is_kernel(model):
         if getattr(model, "ctype", None) is None or not hasattr(model, "add_component"):
             raise InputError(f"expected a Pyomo model or block first, not {type(model).__name__}")
@@ -68,7 +69,7 @@ def add_to_pyomo(
     given = [] if inputs is None else _in_order(inputs, network.inputs)
     found = embed(network, list(map(_range, given)), domain, encoding, is_linear=False)
 
-    block = _kernel().block() if is_kernel(model) else pyo.Block(concrete=True)
+    block = block_for(model)
     own = _fill(block, found.program, network)
     if found.conditions:
         given_as = dict(zip(map(variable, network.inputs), own, strict=True))
@@ -81,10 +82,6 @@ def add_to_pyomo(
     block.links = _constraints(block, [scale * a == scale * b for a, b, scale in pairs])
     setattr(model, name, block)
     return block
-
-
-def _kernel() -> Any:
-    return import_module("pyomo.kernel")
 
 
 def _fill(block: Any, program: Program, network: Network) -> list[Any]:
@@ -101,25 +98,19 @@ def _fill(block: Any, program: Program, network: Network) -> list[Any]:
 
 
 def _variables(block: Any, keys: Iterable[Any]) -> Any:
-    import pyomo.environ as pyo
-
     if is_kernel(block):
-        return _kernel().variable_dict((key, _kernel().variable()) for key in keys)
-    return pyo.Var(list(keys))
+        return kernel().variable_dict((key, kernel().variable()) for key in keys)
+    return library().Var(list(keys))
 
 
 def _constraints(block: Any, rows: list[Any]) -> Any:
-    import pyomo.environ as pyo
-
     if is_kernel(block):
-        return _kernel().constraint_list(map(_kernel().constraint, rows))
-    return pyo.ConstraintList(rule=rows)
+        return kernel().constraint_list(map(kernel().constraint, rows))
+    return library().ConstraintList(rule=rows)
 
 
 def _operation(text: str, node: Expr, args: list[Any]) -> Any:
     """A node of the condition `text` as a Pyomo expression."""
-    import pyomo.environ as pyo
-
     if not node.variables:
         return float(sample(node, {}))
     numbers = [int(n) if n.denominator == 1 else float(n) for n in node.numbers]
@@ -134,8 +125,8 @@ def _operation(text: str, node: Expr, args: list[Any]) -> Any:
             return abs(args[0])
         case "max":
             return (args[0] + args[1] + abs(args[0] - args[1])) / 2
-        case name if name in _FUNCTIONS:
-            return getattr(pyo, name)(*args)
+        case name if name in FUNCTIONS:
+            return getattr(library(), name)(*args)
     raise InputError(
         f"the certificate holds only where {text:.100}, and Pyomo has no {node.op}; give `domain` "
         "a box inside that, or compile with another condition"

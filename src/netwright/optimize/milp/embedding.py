@@ -100,13 +100,13 @@ def by_position(inputs: Sequence[Any], names: tuple[str, ...], hint: str = "") -
     return list(inputs)
 
 
-def free_name(name: str | None, is_taken: Callable[[str], bool]) -> str:
-    """The name of a new block: the one given, or else "network", numbered if that is taken."""
+def free_name(name: str | None, is_taken: Callable[[str], bool], stem: str = "network") -> str:
+    """The name of a new block: the one given, or else `stem`, numbered if that is taken."""
     if name is None:
-        name, copy = "network", 1
+        name, copy = stem, 1
         while is_taken(name):
             copy += 1
-            name = f"network_{copy}"
+            name = f"{stem}_{copy}"
     elif not isinstance(name, str) or is_taken(name):
         raise InputError(f"name={name!r:.40} is taken, or is not a string; choose another")
     return name

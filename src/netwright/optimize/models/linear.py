@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from netwright.arrays import Bools, Floats, Ints
-from netwright.optimize.milp.program import NEGLIGIBLE, Program
+from netwright.optimize.milp.program import NEGLIGIBLE, Program, Sparse
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import EPSILON, quiet, round_up
 
@@ -76,6 +76,13 @@ class Rows:
 
     def equate(self, form: Form, value: float = 0.0) -> None:
         self.add(form, value, value)
+
+    def add_matrix(self, matrix: Sparse, sides: Floats, columns: ArrayLike) -> None:
+        """The rows of a matrix whose column k is `columns[k]` here."""
+        places = np.asarray(columns)[matrix.indices]
+        self._entries += zip(places.tolist(), matrix.data.tolist(), strict=True)
+        self._lengths += np.diff(matrix.indptr).tolist()
+        self._sides += map(tuple, sides.tolist())
 
     @quiet
     def scaled(self, public: int = 0, widest: float = WIDEST) -> Scaled:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 
 from netwright.compiler.compile import compile
 from netwright.errors import NetwrightError
@@ -31,10 +30,7 @@ class Deep:
         kinds = zip(program.bounds.tolist(), program.integer.tolist(), strict=True)
         for (lo, hi), is_integer in list(kinds)[len(inputs) :]:
             columns += rows.columns(1, lo, hi, integer=is_integer)
-        matrix = program.matrix
-        entries = [(columns[k], a) for k, a in zip(matrix.indices, matrix.data, strict=True)]
-        for (start, stop), (lo, hi) in zip(pairwise(matrix.indptr), program.sides, strict=True):
-            rows.add(entries[start:stop], lo, hi)
+        rows.add_matrix(program.matrix, program.sides, columns)
         for side in sides:
             rows.add([(output, SIGNS[side]), (columns[len(inputs)], -SIGNS[side])], lo=-self.error)
 

@@ -67,10 +67,8 @@ def lifted_rows(lifted: Lifted, bounds: Interval) -> Rows:
     # Products of binaries are whole by their rows, and would only give a solver more to branch on.
     # Those of large integers must be scaled, which an integer column cannot be.
     is_implied = (lifted.owners >= 0) & ((bounds.hi - bounds.lo <= 1) | (bounds.magnitude > WIDEST))
-    rows, matrix = Rows(bounds, lifted.integer & ~is_implied), lifted.matrix
-    entries = list(zip(matrix.indices.tolist(), matrix.data.tolist(), strict=True))
-    for (start, stop), (lo, hi) in zip(pairwise(matrix.indptr), lifted.sides, strict=True):
-        rows.add(entries[start:stop], lo, hi)
+    rows = Rows(bounds, lifted.integer & ~is_implied)
+    rows.add_matrix(lifted.matrix, lifted.sides, np.arange(len(lifted.integer)))
     return rows
 
 

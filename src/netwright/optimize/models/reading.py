@@ -12,10 +12,10 @@ from netwright.formula.expr import ZERO, Expr, add, call, constant, multiply
 from netwright.formula.spellings import SPELLINGS, negate, power
 from netwright.optimize.bracketing.loop import check_time
 from netwright.optimize.models.problem import Problem, Row, column_variable, whole_bounds
+from netwright.optimize.pyomo_writing import FUNCTIONS, is_kernel, library
 from netwright.rigor.interval import Interval
 
-_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
-_FUNCTIONS = ("abs", "exp", "log", "log10", "sqrt", *_CIRCULAR, *(f"{f}h" for f in _CIRCULAR))
+_FUNCTIONS = ("abs", "log10", "sqrt", *FUNCTIONS)
 # The kinds of component that are read, or that say nothing about which points are feasible.
 _KNOWN = {
     *("Block", "Constraint", "Objective", "Var", "BooleanVar", "Param", "Expression", "Suffix"),
@@ -44,20 +44,6 @@ class Reading:
     constraints: tuple[Any, ...]
     objective: Any
     sign: int
-
-
-def library() -> Any:
-    try:
-        import pyomo.environ
-    except ImportError:
-        raise InputError("whole models need Pyomo; install it with: pip install pyomo") from None
-    return pyomo.environ
-
-
-def is_kernel(model: Any) -> bool:
-    from pyomo.core.kernel.block import IBlock
-
-    return isinstance(model, IBlock)
 
 
 def root_of(component: Any) -> Any:

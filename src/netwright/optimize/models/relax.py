@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,22 @@ from netwright.arrays import Bools
 from netwright.errors import InputError
 from netwright.formula.expr import walk
 from netwright.formula.parser import deep_recursion
+from netwright.optimize.milp.embedding import free_name
 from netwright.optimize.models.bounding import Bounding, with_implied_integers
 from netwright.optimize.models.encodings import Encoder, Name, Tolerance
 from netwright.optimize.models.groups import grouped
 from netwright.optimize.models.linear import Rows, Scaled
 from netwright.optimize.models.problem import Lifted, Problem, Row
-from netwright.optimize.models.reading import Reading, check_model, library, read, root_of
+from netwright.optimize.models.reading import Reading, check_model, read, root_of
 from netwright.optimize.models.refinement import Refinement
-from netwright.optimize.models.writing import (
+from netwright.optimize.pyomo_writing import (
     add_columns,
     add_rows,
+    block_for,
     finite,
-    new_block,
+    kernel,
+    library,
     relations,
-    replace_row,
 )
 from netwright.rigor.interval import Interval
 
@@ -175,13 +178,35 @@ def _infeasible(problem: Problem) -> Relaxed:
     return Relaxed(rows.scaled(public=column + 1), column, ())
 
 
-def _is_linear(row: Row) -> bool:
-    return all(node.op in ("add", "var", "const") for node in walk([row.body]))
+def _is_linear(row: Row, written: Any) -> bool:
+    """Whether a row can stay as it is `written`.
+
+    Pyomo must find it linear too. It does not where that depends on a parameter, as for x**p at 1.
+    """
+    from pyomo.repn import generate_standard_repn
+
+    if not all(node.op in ("add", "var", "const") for node in walk([row.body])):
+        return False
+    return bool(generate_standard_repn(written, compute_values=False, quadratic=False).is_linear())
+
+
+def _replace_row(constraint: Any, row: Any) -> Any:
+    """Returns the row if the constraint cannot take it, as a cone of pyomo.kernel cannot."""
+    if row is not None and hasattr(constraint, "set_value"):
+        constraint.set_value(row)
+    elif row is not None and isinstance(constraint, kernel().constraint):
+        constraint.expr = row
+    else:
+        constraint.deactivate()
+        return row
+    return None
 
 
 def _write(model: Any, reading: Reading, found: Relaxed) -> None:
     program, count = found.scaled.program, len(reading.variables)
-    block = new_block(model, "relaxation")
+    setattr(
+        model, free_name(None, partial(hasattr, model), "relaxation"), block := block_for(model)
+    )
     block.encodings = found.encodings
     columns = [*reading.variables, *add_columns(block, program, count)]
     rows = list(relations(program, columns))
@@ -189,8 +214,8 @@ def _write(model: Any, reading: Reading, found: Relaxed) -> None:
     for constraint, given, row in zip(
         reading.constraints, reading.problem.rows, rows, strict=False
     ):
-        if not _is_linear(given):
-            added.append(replace_row(constraint, row))
+        if not _is_linear(given, constraint.body):
+            added.append(_replace_row(constraint, row))
     add_rows(block, added)
     # A MILP has no duals, and a solver's interface fails if it is asked to import them.
     for suffix in model.component_objects(library().Suffix, active=True):
@@ -199,6 +224,6 @@ def _write(model: Any, reading: Reading, found: Relaxed) -> None:
     for variable, lo, hi in zip(reading.variables, own.lo.tolist(), own.hi.tolist(), strict=True):
         variable.bounds = finite(lo), finite(hi)
     objective = reading.objective
-    if objective is not None and not _is_linear(reading.problem.objective):
+    if objective is not None and not _is_linear(reading.problem.objective, objective.expr):
         origin, unit = found.scaled.origins[found.objective], found.scaled.units[found.objective]
         objective.expr = reading.sign * (float(origin) + float(unit) * columns[found.objective])

@@ -7,9 +7,10 @@ from typing import Any
 from netwright.arguments import positive_number
 from netwright.formula.parser import deep_recursion
 from netwright.optimize.bracketing.loop import Bracket, close, until
-from netwright.optimize.models.reading import Reading, library, read
+from netwright.optimize.models.reading import Reading, read
 from netwright.optimize.models.search import Search
 from netwright.optimize.models.solvers import solver_for
+from netwright.optimize.pyomo_writing import library
 from netwright.progress import Show
 from netwright.verify.request import Clock
 

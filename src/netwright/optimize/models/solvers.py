@@ -13,8 +13,7 @@ from netwright.errors import InputError
 from netwright.optimize.bracketing.loop import check_time
 from netwright.optimize.bracketing.solving import Answer, Solver, Task, by_highs
 from netwright.optimize.milp import highs
-from netwright.optimize.models.reading import library
-from netwright.optimize.models.writing import add_columns, add_rows, relations
+from netwright.optimize.pyomo_writing import add_columns, add_rows, library, relations
 
 _DEFAULT_GAP = 1e-4  # relative: the loosest at which a common solver calls a point optimal
 _LEAST_GAIN = 1e-5  # for which CBC goes on searching

@@ -1,55 +1,56 @@
-"""Write a program's columns and rows as Pyomo variables and relations."""
+"""Pyomo's two libraries of components, and a program as the variables and rows of either."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
-from itertools import chain, count, pairwise
+from itertools import pairwise
 from typing import Any
 
+from netwright.errors import InputError
 from netwright.optimize.milp.program import Program
-from netwright.optimize.models.reading import is_kernel, library
+
+_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
+FUNCTIONS = ("exp", "log", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))  # as Pyomo names them
 
 
-def new_block(model: Any, stem: str) -> Any:
-    """Add a block to a model, with a number after its name if that is taken."""
-    names = chain([stem], (f"{stem}_{number}" for number in count(2)))
-    name = next(name for name in names if not hasattr(model, name))
-    setattr(model, name, _kernel().block() if is_kernel(model) else library().Block(concrete=True))
-    return getattr(model, name)
+def library() -> Any:
+    try:
+        return import_module("pyomo.environ")
+    except ImportError:
+        raise InputError("Pyomo is needed; install it with: pip install pyomo") from None
+
+
+def kernel() -> Any:
+    return import_module("pyomo.kernel")
+
+
+def is_kernel(model: Any) -> bool:
+    from pyomo.core.kernel.block import IBlock
+
+    return isinstance(model, IBlock)
+
+
+def block_for(model: Any) -> Any:
+    """An empty block that `model` can hold."""
+    return kernel().block() if is_kernel(model) else library().Block(concrete=True)
 
 
 def add_rows(block: Any, rows: Iterable[Any]) -> None:
     """Make `block.rows` from `relations`."""
     kept = [row for row in rows if row is not None]
     if is_kernel(block):
-        block.rows = _kernel().constraint_list(map(_kernel().constraint, kept))
+        block.rows = kernel().constraint_list(map(kernel().constraint, kept))
     else:
         block.rows = library().Constraint(range(len(kept)))
         for index, row in enumerate(kept):
             block.rows[index] = row
 
 
-def replace_row(constraint: Any, row: Any) -> Any:
-    """Returns the row if the constraint cannot take it, as a cone of pyomo.kernel cannot."""
-    if row is not None and hasattr(constraint, "set_value"):
-        constraint.set_value(row)
-    elif row is not None and isinstance(constraint, _kernel().constraint):
-        constraint.expr = row
-    else:
-        constraint.deactivate()
-        return row
-    return None
-
-
-def _kernel() -> Any:
-    return import_module("pyomo.kernel")
-
-
 def add_columns(block: Any, program: Program, start: int) -> list[Any]:
     """Make `block.hidden`, with a variable for each column from `start` on."""
     pyo, places = library(), range(len(program.integer) - start)
     if is_kernel(block):
-        block.hidden = _kernel().variable_list(_kernel().variable() for _ in places)
+        block.hidden = kernel().variable_list(kernel().variable() for _ in places)
     else:
         block.hidden = pyo.Var(places)
     columns = [block.hidden[k] for k in places]
