@@ -101,7 +101,7 @@ def test_solving_on_a_few_rows_gives_what_all_rows_give(noise):
 def test_the_compiled_sweep_agrees(monkeypatch):
     x, y = np.random.default_rng(0).normal(size=(2, 300))
     interpreted = fit_curve(x, y, pieces=20)
-    monkeypatch.setattr("netwright.optimize.curves.rows.INTERPRETED_UP_TO", 0)
+    monkeypatch.setattr("netwright.optimize.curves.search.INTERPRETED_UP_TO", 0)
 
     assert fit_curve(x, y, pieces=20).error == pytest.approx(interpreted.error)
 
@@ -181,7 +181,7 @@ def test_a_tolerance_below_rounding():
     [
         ([0, 1], [0, 1], {}, "either"),
         ([0, 1], [0, 1], {"tol": 1, "pieces": 1}, "either"),
-        ([0, 1], [0, 1], {"tol": np.nan}, "above 0"),
+        ([0, 1], [0, 1], {"tol": np.nan}, "positive"),
         ([0, 1], [0, 1], {"pieces": 1.5}, "whole number"),
         ([0, 1], [0, np.nan], {"tol": 1}, r"y\[1\] is nan"),
         ([0, 1], np.ma.masked_equal([0, -9999], -9999), {"tol": 1}, "masked"),

@@ -19,7 +19,7 @@ from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:
     from netwright.formats.tables.columns import CurveTable
-    from netwright.optimize.curves.fit import Curve
+    from netwright.optimize.curves.fit import CurveFit
 
 
 @click.command("fit")
@@ -63,9 +63,10 @@ def command(
     from netwright.formats.tables.columns import read_curve
     from netwright.optimize.curves.fit import check_goal, fit_curve
     from netwright.optimize.curves.rows import ConflictError
+    from netwright.optimize.exporting import FORMATS
 
     check_goal(tol, pieces, depth)
-    if output is not None and Path(output).suffix.lower() in (".csv", ".c", ".pt2", ".mps", ".lp"):
+    if output is not None and Path(output).suffix.lower() in FORMATS:
         raise InputError(
             f"fit writes ONNX; give -o f.onnx, then run: netwright export f.onnx -o {output}"
         )
@@ -93,7 +94,7 @@ def command(
     click.echo(json.dumps(facts) if as_json else _words(facts, pieces, depth))
 
 
-def _facts(curve: "Curve", table: "CurveTable") -> dict[str, Any]:
+def _facts(curve: "CurveFit", table: "CurveTable") -> dict[str, Any]:
     network = curve.network
     assert network.certificate is not None
     return {

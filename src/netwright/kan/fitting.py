@@ -114,10 +114,10 @@ class _Source:
         )
 
     def values(self, x: Floats) -> Floats:
-        if self._constants is not None or not self._bodies:
-            return np.zeros((*x.shape, len(self._bodies))) + (
-                0.0 if self._constants is None else self._constants
-            )
+        if self._constants is not None:
+            return np.full((*x.shape, len(self._bodies)), self._constants)
+        if not self._bodies:
+            return np.zeros((*x.shape, 0))
         columns = evaluate(self._bodies, {ARGUMENT: x}, sample_step)
         return np.stack([np.broadcast_to(column, x.shape) for column in columns], axis=-1)
 
@@ -308,7 +308,7 @@ class _Search:
     def descent(self, degree: int, to_beat: float) -> Iterator[tuple[int, list[_Splines]]]:
         """Fits with ever fewer pieces, all below `to_beat`."""
         least = max(2, *(source.least(degree) for source in self._sources))
-        if least >= to_beat or (to_beat < math.inf and not self._may_win(degree, to_beat)):
+        if least >= to_beat or (to_beat < math.inf and not self._may_win(to_beat)):
             return
         count = max(least, self._surveyed(degree))
         if degree == 1 and to_beat < math.inf:  # the edges may be polylines
@@ -340,7 +340,7 @@ class _Search:
             raise Unfitted(int(np.argmax(needs)), is_too_fine=True)
         return round(max(needs))
 
-    def _may_win(self, degree: int, to_beat: float) -> bool:
+    def _may_win(self, to_beat: float) -> bool:
         return to_beat <= 8 or any(len(source.kinks) for source in self._sources)
 
 

@@ -4,14 +4,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from netwright.arrays import Floats
-from netwright.optimize.curves.fit import Curve
+from netwright.optimize.curves.fit import CurveFit
 
 _MARKED_VERTICES = 200
 _VECTOR_ROWS = 5000  # more are drawn as an image, even in SVG and PDF
 
 
 def draw_curve(
-    curve: Curve, x: Floats, y: Floats, headings: tuple[str, str], tol: float | None
+    curve: CurveFit, x: Floats, y: Floats, headings: tuple[str, str], tol: float | None
 ) -> Figure:
     figure = Figure((7.5, 6), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2.2, 1])

@@ -7,13 +7,14 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netwright.arguments import positive_number, whole_number
+from netwright.arguments import checked_tolerance, whole_number
 from netwright.arrays import Floats
 from netwright.errors import InputError, UnreachableError
 from netwright.network.certificate import Certificate, Evidence, texts
 from netwright.network.layer import Layer
 from netwright.network.network import Network
-from netwright.optimize.curves.rows import Rows, Search
+from netwright.optimize.curves.rows import Rows
+from netwright.optimize.curves.search import Search
 from netwright.piecewise.hinges import Hinges
 from netwright.piecewise.two_layers import Stored, store_two_layers
 from netwright.rigor.roundoff import FLOOR, UNIT_ROUNDOFF, float_above
@@ -24,7 +25,7 @@ _SNAPPED_BITS = 20
 
 
 @dataclass(frozen=True)
-class Curve:
+class CurveFit:
     """A fitted network, with its vertices (`x`, `y`) and a bound on its `error`."""
 
     network: Network
@@ -78,7 +79,7 @@ def fit_curve(
     pieces: int | None = None,
     depth: int = 1,
     names: tuple[str, str] = ("x", "output"),
-) -> Curve:
+) -> CurveFit:
     """`fit`, with the vertices beside the network."""
     check_goal(tol, pieces, depth)
     if len(texts(names, "names")) != 2:
@@ -107,7 +108,7 @@ def fit_curve(
         unit_bounds=unit_bounds,
     )
     network = Network(layers, outputs=names[1:], certificate=certificate)
-    return Curve(network, hinges.knots, hinges.nearest_values, error, least)
+    return CurveFit(network, hinges.knots, hinges.nearest_values, error, least)
 
 
 def check_goal(tol: float | None, pieces: int | None, depth: int) -> None:
@@ -115,7 +116,7 @@ def check_goal(tol: float | None, pieces: int | None, depth: int) -> None:
     if (tol is None) == (pieces is None):
         raise InputError("give either a tolerance (`tol`) or a number of pieces (`pieces`)")
     if tol is not None:
-        positive_number(tol, "the tolerance")
+        checked_tolerance(tol)
     else:
         whole_number(pieces, "the number of pieces", 1)
 
