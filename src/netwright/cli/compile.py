@@ -17,11 +17,12 @@ from netwright.cli.options import (
     json_option,
     minimize_option,
     on_option,
+    onnx_option,
     read_bytes,
     tols_option,
     where_option,
 )
-from netwright.cli.printing import band_words, scope_words
+from netwright.cli.printing import caveat_lines, claim_lines, scope_words, size_facts, written_words
 from netwright.cli.streams import as_options
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError
@@ -31,6 +32,7 @@ from netwright.rigor.decimals import rounded_up
 if TYPE_CHECKING:
     from netwright.compiler.batch import BatchResult
     from netwright.compiler.request import Activation, Objective
+    from netwright.network.certificate import Certificate
     from netwright.network.network import Network
 
 
@@ -60,7 +62,7 @@ if TYPE_CHECKING:
 )
 @click.option("--width", type=int, help="The most units in a hidden layer.")
 @minimize_option
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX.")
+@onnx_option
 @click.option(
     "--batch",
     metavar="FILE",
@@ -124,7 +126,7 @@ def command(
         elif tol is not None and rtol is None:
             show("proving the lower bound")
             facts |= _lower_bounds(network, tol)
-    click.echo(json.dumps(facts) if as_json else _words(facts, band_words(network.certificate)))
+    click.echo(json.dumps(facts) if as_json else _words(facts, network.certificate))
     return 0
 
 
@@ -151,12 +153,8 @@ def _facts(network: "Network") -> dict[str, Any]:
     return {
         "formulas": certificate.formulas,
         "domain": dict(certificate.domain),
-        "dtype": network.dtype.name,
-        "depth": network.depth,
-        "width": network.width,
-        "units": network.units,
+        **size_facts(network),
         "switching": network.switching,
-        "weights": network.weights,
         "error_bound": certificate.error_bound,
         "error_bounds": certificate.error_bounds,
         "evidence": certificate.evidence,
@@ -167,22 +165,13 @@ def _facts(network: "Network") -> dict[str, Any]:
     }
 
 
-def _words(facts: dict[str, Any], band: str | None) -> str:
+def _words(facts: dict[str, Any], claim: "Certificate") -> str:
     from netwright.compiler.lower.result import ARGUMENT_WORDS
 
-    bounds = facts["error_bounds"] if isinstance(facts["tol"], list) else [facts["error_bound"]]
-    claims = filter(None, [band, f"error <= {', '.join(map(rounded_up, bounds))}"])
-    lines = [
-        f"{facts['evidence']}: {claim} {facts['scope']}, {facts['dtype']} rounding included"
-        for claim in claims
-    ]
+    lines = claim_lines(claim, facts["dtype"], by_output=isinstance(facts["tol"], list))
     if not facts["has_proof"]:
         lines.append("this network has no proof for the checker; netwright verify can search")
-    lines += [f"assumed: {text}" for text in facts["assumes"]]
-    lines += [
-        f"clamped: {part} may reach the edge of its function's domain" for part in facts["clamped"]
-    ]
-    lines += [f"the limit is taken at {place}" for place in facts.get("singularities", ())]
+    lines += caveat_lines(claim)
     kind = (
         facts["activation"] if facts["switching"] is None else f"{facts['switching']:,} switching"
     )
@@ -195,9 +184,7 @@ def _words(facts: dict[str, Any], band: str | None) -> str:
         layers = "one hidden layer needs" if depth == 1 else f"{depth:,} hidden layers need"
         reason = f", by {ARGUMENT_WORDS[bound['argument']]}" * (least > 0)
         lines.append(f"proved: {layers} at least {least:,} unit{'s' * (least != 1)}{reason}")
-    file = facts["file"]
-    lines.append(f"wrote {file}" if file else "nothing written; give -o FILE to save it")
-    return "\n".join(lines)
+    return "\n".join([*lines, written_words(facts["file"])])
 
 
 def _run_batch(

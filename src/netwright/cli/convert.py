@@ -7,8 +7,14 @@ from typing import Any
 import click
 
 import netwright
-from netwright.cli.options import json_option, on_option, one_tolerance
-from netwright.rigor.decimals import rounded_up
+from netwright.cli.options import (
+    json_option,
+    new_dtype_option,
+    on_option,
+    one_tolerance,
+    onnx_option,
+)
+from netwright.cli.printing import derived_lines, size_facts, written_words
 
 
 @click.command("convert")
@@ -21,12 +27,8 @@ from netwright.rigor.decimals import rounded_up
 )
 @one_tolerance("The largest distance from the source.", required=True)
 @on_option
-@click.option(
-    "--dtype",
-    type=click.Choice(["float64", "float32"]),
-    help="The type of the new weights and of evaluation. The default is the source's.",
-)
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX.")
+@new_dtype_option
+@onnx_option
 @json_option
 def command(
     source: Path,
@@ -53,14 +55,10 @@ def command(
     network, claim = done.network, done.network.certificate
     if output is not None:
         netwright.save(network, output)
-    facts = {
+    facts: dict[str, Any] = {
         "activation": activation,
         "domain": done.domain,
-        "dtype": network.dtype.name,
-        "depth": network.depth,
-        "width": network.width,
-        "units": network.units,
-        "weights": network.weights,
+        **size_facts(network),
         "source_units": before.units,
         "distance": done.distance,
         "distances": done.distances,
@@ -68,33 +66,17 @@ def command(
         "assumes": assumptions(network),
         "formulas": claim and claim.formulas,
         **({"where": claim.where} if claim and claim.where else {}),
+        **({"clamped": claim.clamped} if claim and claim.clamped else {}),
         "error_bound": claim and claim.error_bound,
         "error_bound_evidence": claim and claim.evidence,
         "tol": tol,
         "file": output and str(output),
     }
-    click.echo(json.dumps(facts) if as_json else _words(facts, before.certificate is not None))
-
-
-def _words(facts: dict[str, Any], had_certificate: bool) -> str:
-    from netwright.network.summary import where_words
-
-    lines = [
-        f"proved: within {rounded_up(facts['distance'])} of the source on the whole box, "
-        f"{facts['dtype']} rounding included",
-        *(f"assumed: {text}" for text in facts["assumes"]),
-    ]
-    if facts["formulas"]:
-        lines.append(
-            f"{facts['error_bound_evidence']}, given the source's certificate: error <= "
-            f"{rounded_up(facts['error_bound'])} against its formula"
-            + where_words(facts.get("where", ()))
-        )
-    elif had_certificate:
+    lines = derived_lines(done.distance, "on the whole box", facts["assumes"], network)
+    if before.certificate and not claim:
         lines.append("the source's certificate is for another box, and is not kept")
-    lines += [
+    lines.append(
         "depth {depth}, width {width:,}, {units:,} {activation} units (from {source_units:,}), "
-        "{weights:,} weights".format(**facts),
-        f"wrote {facts['file']}" if facts["file"] else "nothing written; give -o FILE to save it",
-    ]
-    return "\n".join(lines)
+        "{weights:,} weights".format(**facts)
+    )
+    click.echo(json.dumps(facts) if as_json else "\n".join([*lines, written_words(output)]))

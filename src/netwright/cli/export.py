@@ -2,11 +2,13 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from netwright.cli.options import idle_seed_option, json_option, on_option
+from netwright.cli.printing import restriction_words
 from netwright.cli.streams import as_options
 from netwright.rigor.decimals import rounded_up
 
@@ -91,16 +93,16 @@ def _c_words(facts: dict[str, Any]) -> list[str]:
         "output: scaled by 2^{fixed_point}",
     }[facts["form"]]
     lines = [f"function: {facts['function']}", f"form: {form.format(**facts)}"]
-    if facts["evidence"]:
-        lines.append(_bound_words(facts))
-    elif "fixed_point" in facts:
-        lines.append(f"within {rounded_up(facts['encoding_error'])} of the network")
+    if facts["evidence"] or "fixed_point" in facts:
+        lines.append(_bound_words(facts, facts["where"]))
     return lines
 
 
-def _bound_words(facts: dict[str, Any]) -> str:
+def _bound_words(facts: dict[str, Any], where: Sequence[str] = ()) -> str:
+    if not facts["evidence"]:
+        return f"within {rounded_up(facts['encoding_error'])} of the network"
     given = " given its assumptions" * bool(facts["assumptions"])
-    scope = " wherever the formula is defined" * bool(facts["clamped"])
+    scope = restriction_words(where, bool(facts["clamped"]))
     return f"{facts['evidence']}{given}: error <= {rounded_up(facts['error_bound'])}{scope}"
 
 
@@ -115,14 +117,5 @@ def _milp_words(facts: dict[str, Any]) -> list[str]:
     if renamed:
         lines.append(f"renamed: {', '.join(renamed[:6])}{', ...' * (len(renamed) > 6)}")
     lines += [f"the inputs are held to {text!r:.100}" for text in facts.get("where", ())]
-    if facts["evidence"]:
-        lines.append(
-            f"{_bound_words(facts)}, "
-            f"to which the solver's default tolerances add about {facts['solver_error']:.1g}"
-        )
-    else:
-        lines.append(
-            f"within {rounded_up(facts['encoding_error'])} of the network, "
-            f"to which the solver's default tolerances add about {facts['solver_error']:.1g}"
-        )
-    return lines
+    added = f"to which the solver's default tolerances add about {facts['solver_error']:.1g}"
+    return [*lines, f"{_bound_words(facts)}, {added}"]

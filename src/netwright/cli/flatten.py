@@ -7,10 +7,17 @@ from typing import Any
 import click
 
 import netwright
-from netwright.cli.options import FormulaCommand, formula_text, json_option, seed_option, tol_option
+from netwright.cli.options import (
+    FormulaCommand,
+    formula_text,
+    json_option,
+    new_dtype_option,
+    seed_option,
+    tol_option,
+)
+from netwright.cli.printing import derived_lines, written_words
 from netwright.errors import InputError
 from netwright.progress import steps
-from netwright.rigor.decimals import rounded_up
 
 
 @click.command("flatten", cls=FormulaCommand)
@@ -40,11 +47,7 @@ from netwright.rigor.decimals import rounded_up
     show_default=True,
     help="The activation of the hidden units.",
 )
-@click.option(
-    "--dtype",
-    type=click.Choice(["float64", "float32"]),
-    help="The type of the new weights and of evaluation. The default is the source's.",
-)
+@new_dtype_option
 @click.option(
     "--max-units",
     type=click.IntRange(min=1),
@@ -116,12 +119,19 @@ def command(
         "method": done.method,
         "formulas": claim and claim.formulas,
         **({"where": claim.where} if claim and claim.where else {}),
+        **({"clamped": claim.clamped} if claim and claim.clamped else {}),
         "formula_error_bound": claim and claim.error_bound,
         "formula_evidence": claim and claim.evidence,
         "tol": tol,
         "file": output,
     }
-    click.echo(json.dumps(facts) if as_json else _words(facts))
+    scope = "in L2 under the Gaussian" if done.norm == "L2" else f"on the whole {facts['region']}"
+    lines = [
+        *derived_lines(done.error_bound, scope, done.assumptions, network),
+        "depth {depth}, {units:,} {activation} units, {weights:,} weights".format(**facts),
+        written_words(output),
+    ]
+    click.echo(json.dumps(facts) if as_json else "\n".join(lines))
 
 
 def _domain(ranges: tuple[str, ...], ball: float | None, gaussian: float | None) -> Any:
@@ -135,25 +145,3 @@ def _domain(ranges: tuple[str, ...], ball: float | None, gaussian: float | None)
     if len(ranges) == 1 and "=" not in ranges[0] and ranges[0].count(":") == 1:
         return tuple(ranges[0].split(":"))
     return parse_box(ranges) if ranges else None
-
-
-def _words(facts: dict[str, Any]) -> str:
-    from netwright.network.summary import where_words
-
-    where = "in L2 under the Gaussian" if facts["norm"] == "L2" else "on the whole {region}"
-    lines = [
-        f"proved: within {rounded_up(facts['error_bound'])} of the source "
-        f"{where.format(**facts)}, {facts['dtype']} rounding included",
-        *(f"assumed: {text}" for text in facts["assumes"]),
-    ]
-    if facts["formulas"]:
-        lines.append(
-            f"{facts['formula_evidence']}, given the source's certificate: error <= "
-            f"{rounded_up(facts['formula_error_bound'])} against its formula"
-            + where_words(facts.get("where", ()))
-        )
-    lines += [
-        "depth {depth}, {units:,} {activation} units, {weights:,} weights".format(**facts),
-        f"wrote {facts['file']}" if facts["file"] else "nothing written; give -o FILE to save it",
-    ]
-    return "\n".join(lines)

@@ -18,7 +18,7 @@ from netwright.cli.options import (
     tol_option,
     where_option,
 )
-from netwright.cli.printing import scope_words
+from netwright.cli.printing import right_aligned, scope_words
 from netwright.cli.workers import workers, workers_options
 from netwright.progress import steps
 from netwright.rigor.decimals import rounded_up
@@ -151,8 +151,7 @@ def _words(facts: dict[str, Any], has_training: bool) -> str:
         rows[-1].append("-" if point["units"] is None else rounded_up(point["error_bound"]))
         if has_training:
             rows[-1].append(f"{point['trained']['max_error']:.2g}" if point["trained"] else "-")
-    sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, sizes)) for row in rows]
+    lines = right_aligned(rows)
     bound, is_sup = facts["lower_bound"], facts["norm"] == "sup"
     start, end = map(_place, bound["line"])
     norm = _NORMS[facts["norm"]]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netwright.cli.options import idle_seed_option, json_option, on_option
-from netwright.cli.printing import band_words, json_ready
+from netwright.cli.printing import band_words, json_ready, restriction_words
 from netwright.errors import InputError, listed
 from netwright.rigor.decimals import rounded_down, rounded_up
 
@@ -107,7 +107,6 @@ def _facts(found: "Inspection", plot: str | None) -> dict[str, Any]:
 
 def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -> str:
     from netwright.network.activations import ACTIVATIONS, Polynomial, Step
-    from netwright.network.summary import where_words
 
     rows = [ACTIVATIONS.get(name) for layer in found.layers for name in layer.activations]
     has_steps = any(isinstance(row, Step) for row in rows)
@@ -145,8 +144,9 @@ def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -
     if claim is not None:
         parts = filter(None, [f"error <= {rounded_up(claim.error_bound)}", band_words(claim)])
         given = " given its assumptions" * bool(claim.assumptions)
+        scope = restriction_words(claim.where, bool(claim.clamped))
         lines.append(
-            f"the file claims, on its own box{where_words(claim.where)} "
+            f"the file claims, on its own box{scope} "
             f"({claim.evidence}{given}; not checked here): {' and '.join(parts)}"
         )
     return "\n".join(lines + ([f"wrote {plot}"] if plot else []))

@@ -15,13 +15,13 @@ from netwright.cli.options import (
     json_option,
     minimize_option,
     on_option,
+    onnx_option,
     tols_option,
     where_option,
 )
-from netwright.cli.printing import scope_words
+from netwright.cli.printing import caveat_lines, claim_lines, scope_words, size_facts, written_words
 from netwright.errors import InputError
 from netwright.progress import steps
-from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:
     from netwright.compiler.request import Objective
@@ -93,7 +93,7 @@ def compile_command(
         f"width {list(kan.width)}, degrees {facts['degrees']}, intervals {facts['intervals']}, "
         f"{kan.coefficients:,} coefficients"
     )
-    click.echo(json.dumps(facts) if as_json else _words(facts, "", sizes))
+    click.echo(json.dumps(facts) if as_json else _words(facts, kan.certificate, sizes))
 
 
 @command.command("convert")
@@ -105,7 +105,7 @@ def compile_command(
 @click.option("--depth", type=int, help="The most hidden layers.")
 @click.option("--width", type=int, help="The most units in a hidden layer.")
 @minimize_option
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX.")
+@onnx_option
 @json_option
 @idle_seed_option
 def convert_command(
@@ -140,12 +140,8 @@ def convert_command(
             netwright.save(network, output)
     assert network.certificate is not None
     facts = _claim(network.certificate, tol, output) | {
-        "dtype": network.dtype.name,
-        "depth": network.depth,
-        "width": network.width,
-        "units": network.units,
+        **size_facts(network),
         "switching": network.switching,
-        "weights": network.weights,
         "has_proof": network.certificate.proof is not None,
         "source_width": kan.width,
         "source_coefficients": kan.coefficients,
@@ -154,7 +150,8 @@ def convert_command(
         "depth {depth}, width {width:,}, {units:,} units ({switching:,} switching), "
         "{weights:,} weights"
     ).format(**facts)
-    click.echo(json.dumps(facts) if as_json else _words(facts, " against the KAN", sizes))
+    words = _words(facts, network.certificate, sizes, " against the KAN")
+    click.echo(json.dumps(facts) if as_json else words)
 
 
 def _claim(certificate: "Certificate", tol: _Tolerance, output: Path | None) -> dict[str, Any]:
@@ -173,21 +170,8 @@ def _claim(certificate: "Certificate", tol: _Tolerance, output: Path | None) -> 
     }
 
 
-def _words(facts: dict[str, Any], against: str, sizes: str) -> str:
-    bounds = facts["error_bounds"] if isinstance(facts["tol"], list) else [facts["error_bound"]]
-    written = [name for name in (facts["file"], facts.get("plot")) if name]
-    return "\n".join(
-        [
-            f"{facts['evidence']}: error <= {', '.join(map(rounded_up, bounds))}{against} "
-            f"{facts['scope']}, {facts['dtype']} rounding included",
-            *(
-                f"clamped: {part} may reach the edge of its function's domain"
-                for part in facts["clamped"]
-            ),
-            *(f"the limit is taken at {place}" for place in facts["singularities"]),
-            sizes,
-            f"wrote {' and '.join(written)}"
-            if written
-            else "nothing written; give -o FILE to save it",
-        ]
-    )
+def _words(facts: dict[str, Any], claim: "Certificate", sizes: str, against: str = "") -> str:
+    by_output = isinstance(facts["tol"], list)
+    lines = claim_lines(claim, facts["dtype"], by_output=by_output, against=against)
+    written = written_words(facts["file"], facts.get("plot"))
+    return "\n".join([*lines, *caveat_lines(claim), sizes, written])

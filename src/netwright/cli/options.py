@@ -84,6 +84,14 @@ on_option = click.option(
     multiple=True,
     help="A variable and its range, such as x=0:2*pi. Once a variable, in the order of the inputs.",
 )
+onnx_option = click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX."
+)
+new_dtype_option = click.option(
+    "--dtype",
+    type=click.Choice(["float64", "float32"]),
+    help="The type of the new weights and of evaluation. The default is the source's.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, help="Fixes whatever is random."

@@ -1,7 +1,6 @@
 """`netwright spectrum`: a function's energy by degree, and what shallow networks make of it."""
 
 import json
-import math
 import os
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from netwright.cli.options import (
     one_tolerance,
     seed_option,
 )
+from netwright.cli.printing import json_ready, right_aligned
 from netwright.errors import InputError
 from netwright.progress import steps
 from netwright.rigor.decimals import rounded_down, rounded_up
@@ -54,7 +54,6 @@ def command(
     netwright spectrum "x1*x2*x3" --dim 100 --max-degree 8 --tol 1e-4
     netwright spectrum shallow.onnx --max-degree 50 --plot spectrum.png
     """
-
     text = formula_text(function)
     is_file = text.lower().endswith(".onnx") or ("." in text and os.path.isfile(text))
     if output is not None and tol is None:
@@ -105,7 +104,7 @@ def _verdict(found: "Spectrum", trial: "Trial | None") -> dict[str, Any] | None:
         "guaranteed_units": verdict.units,
         "construction": verdict.construction,
         "weight_budget": verdict.weight_budget,
-        "gamma1_budget": _finite(verdict.gamma1_budget),
+        "gamma1_budget": json_ready(verdict.gamma1_budget),
         "evidence": found.evidence,
     }
 
@@ -122,18 +121,14 @@ def _facts(found: "Spectrum", trial: "Trial | None") -> dict[str, Any]:
         "total_energy": found.total_energy,
         "evidence": found.evidence,
         "method": found.method,
-        "gamma1_lower": _finite(found.gamma1_lower),
-        "gamma1_upper": _finite(found.gamma1_upper),
+        "gamma1_lower": json_ready(found.gamma1_lower),
+        "gamma1_upper": json_ready(found.gamma1_upper),
         "gamma1_note": found.gamma1_note or None,
-        "rkhs_norm": _finite(found.rkhs_norm),
+        "rkhs_norm": json_ready(found.rkhs_norm),
         "spread": spreads[0],
         "spreads": spreads[1:],
         "verdict": _verdict(found, trial),
     }
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
 
 
 def _words(facts: dict[str, Any]) -> str:
@@ -151,8 +146,7 @@ def _words(facts: dict[str, Any]) -> str:
         ]
         rows.append(row + [f"{spread[key]:.3g}" if spread else "-" for key in ("linf_l2", "l2_l1")])
     rows = [row if is_sampled else row[:2] + row[3:] for row in rows]
-    sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, sizes)) for row in rows]
+    lines = right_aligned(rows)
     lines += [
         "",
         f"{facts['evidence']}: the energies, and the bounds below, by {facts['method']}",
