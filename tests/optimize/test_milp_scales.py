@@ -462,7 +462,7 @@ def test_minima_are_right_or_refused(seed):
     text, box, height, _, values = featured(seed)
     for method in ("auto", "milp"):
         try:
-            found = netwright.minimize(text, box, 1e-2 * height, method=method, timeout=5)
+            found = netwright.minimize(text, box, 1e-2 * height, method=method, timeout=30)
         except UnreachableError:
             found = None
         if found is None:

@@ -1,6 +1,7 @@
 """Conditions and singular points in minimize and in exports."""
 
 import math
+import re
 
 import highspy
 import pytest
@@ -100,3 +101,15 @@ def test_a_table_covers_the_domain_and_warns_of_a_gap():
     assert (x[0], x[-1]) == (0.125, 1)
     with pytest.warns(UserWarning, match="outside the certificate's domain"):
         breakpoints.breakpoints(netwright.compile("x^2", box, 1e-2, where="abs(x) >= 0.5"))
+    with pytest.warns(UserWarning, match="outside the certificate's domain;"):
+        breakpoints.breakpoints(netwright.compile("abs(x)", box, 1e-2), (0, 2))
+
+
+@pytest.mark.parametrize("options", [[], ["--fixed-point=8"]])
+def test_the_bound_of_exported_c_is_printed_with_its_conditions(cli, tmp_path, options):
+    network = netwright.compile("abs(x)", {"x": (-9, 9)}, 1e-2, where="x >= -4")
+    netwright.save(network, tmp_path / "f.onnx")
+    status, out, _ = cli("export", tmp_path / "f.onnx", "-o", tmp_path / "f.c", *options)
+
+    assert status == 0
+    assert re.search(r"proved: error <= \S+, where x >= -4\n", out)

@@ -19,7 +19,7 @@ from netwright.network.network import Network, check_network
 from netwright.network.runtime.table import Dyadic
 from netwright.network.summary import where_words
 from netwright.rigor.interval import Interval
-from netwright.rigor.roundoff import quiet
+from netwright.rigor.roundoff import EPSILON, quiet
 from netwright.verify.line.chain import Chain, along, nearest, wide
 from netwright.verify.line.sweep import Segments, sweep
 from netwright.verify.request import is_smooth
@@ -103,14 +103,20 @@ def polyline(network: Network, point: Floats, axis: int, lo: float, hi: float) -
     return Polyline(x[kept], y[kept], missed.max(axis=0) + slack.max(axis=0) + 2 * _ROUNDING * size)
 
 
-def _certified(certificate: Certificate | None, y: Floats) -> Floats:
+def claimed_errors(claim: Certificate, values: Floats) -> Floats:
+    """About the error that is claimed where the outputs have these values (n, outputs)."""
+    errors = np.broadcast_to(claim.error_bounds, values.shape)
+    if claim.rtol is None:
+        return errors
+    least: Floats = np.minimum(errors, np.array(claim.atols) + claim.rtol * abs(values))
+    return least
+
+
+def _certified(claim: Certificate | None, y: Floats) -> Floats:
     """The error that is claimed at each value, where float64 could tell a share of it."""
-    if certificate is None:
+    if claim is None:
         return np.full(y.shape, np.inf)
-    errors = np.broadcast_to(certificate.error_bounds, y.shape)
-    if certificate.rtol is not None:
-        errors = np.minimum(errors, np.array(certificate.atols) + certificate.rtol * abs(y))
-    told: Floats = np.maximum(errors, 2.0**-52 / _SHARE * abs(y))
+    told: Floats = np.maximum(claimed_errors(claim, y), EPSILON / _SHARE * abs(y))
     return told
 
 
@@ -169,15 +175,21 @@ def _range(network: Network, domain: Any) -> tuple[float, float]:
     lo, hi = given_range(name, domain)
     if lo == hi:
         raise InputError(f"the range of {name} is the single point {lo}; give a wider one")
-    if claim and claim.where:
-        probes = Interval(np.linspace(lo, hi, _PROBES)[None])
-        if region_of(claim.domain, claim.where).excludes(probes).any():
-            warnings.warn(
-                f"the table reaches outside the certificate's domain{where_words(claim.where)}; "
-                "its error bound does not hold there",
-                stacklevel=2,
-            )
+    if claim and _leaves_domain(claim, lo, hi):
+        warnings.warn(
+            f"the table reaches outside the certificate's domain{where_words(claim.where)}; "
+            "its error bound does not hold there",
+            stacklevel=2,
+        )
     return lo, hi
+
+
+def _leaves_domain(claim: Certificate, lo: float, hi: float) -> bool:
+    ((first, last),) = claim.domain.values()
+    if lo < first or last < hi:
+        return True
+    probes = Interval(np.linspace(lo, hi, _PROBES)[None])
+    return bool(claim.where and region_of(claim.domain, claim.where).excludes(probes).any())
 
 
 def _is_hopeless(chain: Chain, lo: float, hi: float) -> bool:

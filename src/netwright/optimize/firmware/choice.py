@@ -23,8 +23,8 @@ from netwright.errors import UnreachableError
 from netwright.formats.c_source import layer_bytes, terms_of
 from netwright.network.certificate import Certificate, Evidence
 from netwright.network.network import Network
-from netwright.optimize.breakpoints import MAX_PIECES, bends, exact_segments
-from netwright.optimize.firmware.proof import allowed, formulas_of, keeps_claim
+from netwright.optimize.breakpoints import MAX_PIECES, bends, claimed_errors, exact_segments
+from netwright.optimize.firmware.proof import formulas_of, keeps_claim
 from netwright.optimize.firmware.table import SHORT, Table, stored
 from netwright.optimize.firmware.vertices import Vertices, chain_of, floats, on_grid
 from netwright.rigor.decimals import rounded_up
@@ -116,7 +116,7 @@ def _tables(network: Network, exact: Vertices, budget: int) -> Iterator[Table]:
     types = [(dtype, dtype)]
     if claim := network.certificate:
         slack = np.maximum(slack, 4 * unit_roundoff(dtype) * abs(y).max(axis=0))
-        slack = np.minimum(slack, _THINNING * allowed(claim, y))
+        slack = np.minimum(slack, _THINNING * claimed_errors(claim, y))
         types = [*_NARROWED[dtype], *types]
     knots = exact.x[bends(exact.x, y, slack)]
     for knot_type, value_type in types:

@@ -26,8 +26,9 @@ from netwright.formula.box import make_box, region_of, restricted
 from netwright.formula.evaluate import expand
 from netwright.formula.expr import Expr, variable
 from netwright.formula.extension.extend import extend
-from netwright.formula.parser import Formula, deep_recursion
+from netwright.formula.parser import deep_recursion, parse_all
 from netwright.network.certificate import Certificate
+from netwright.optimize.breakpoints import claimed_errors
 from netwright.optimize.firmware.table import Table
 from netwright.rigor.gap import taylor_bounds
 from netwright.rigor.interval import Interval
@@ -54,21 +55,12 @@ def formulas_of(claim: Certificate) -> list[Expr] | None:
         with deep_recursion():
             box = make_box(claim.domain)
             ranges = restricted(box, claim.where)
-            parsed = [Formula.parse(text, box) for text in claim.formulas]
+            parsed = parse_all(claim.formulas, box)
             return [
                 extend(each, ranges, is_relative=claim.rtol is not None).root for each in parsed
             ]
     except NetwrightError:
         return None
-
-
-def allowed(claim: Certificate, values: Floats) -> Floats:
-    """About the error that is claimed where the outputs have these values (n, outputs)."""
-    errors = np.broadcast_to(claim.error_bounds, values.shape)
-    if claim.rtol is None:
-        return errors
-    least: Floats = np.minimum(errors, np.array(claim.atols) + claim.rtol * abs(values))
-    return least
 
 
 @quiet
@@ -86,7 +78,7 @@ class _Output:
         self._values, self._rounding = table.y[:, output], table.rounding[:, output]
         self._slopes = round_up(abs(np.diff(self._values)) / np.diff(table.x))
         self._is_rounded = table.dtype != np.float64
-        errors = allowed(claim, table.y)[:, output]
+        errors = claimed_errors(claim, table.y)[:, output]
         self._errors = np.maximum(errors[1:], errors[:-1])
         self._inequalities = []
         for sign in (1, -1):

@@ -107,7 +107,7 @@ def assemble(
     steps = spans[large] / counts
     levels = Affine.of(builder.columns("level", large, top=counts), steps, reach.lo[large])
     loss[large] += builder.equate(values[large] + -levels, steps)
-    loss[large] += 2.0**-52 * builder.size(values[large] + -levels)
+    loss[large] += EPSILON * builder.size(values[large] + -levels)
     values = values.times(1.0 * (spans <= _ORDINARY)) + levels.placed(large, outputs)
     sizes = np.where(constant, 1.0, np.minimum(_row_size(reach), body.output_cells))
     loss += builder.equate(values + Affine.of(inputs + np.arange(outputs), -1), sizes)

@@ -11,6 +11,7 @@ from netwright.formula.box import Box, make_box
 from netwright.formula.parser import NAME
 from netwright.network.network import Network
 from netwright.rigor.interval import Interval
+from netwright.rigor.matrices import image
 from netwright.rigor.roundoff import quiet
 from netwright.verify.bounds.unit_bounds import bound_units
 from netwright.verify.request import box_for
@@ -69,7 +70,7 @@ def met(network: Network, limits: Interval, found: Sequence[Interval] | None) ->
     bounds: list[Interval] = []
     values = limits
     for index, layer in enumerate(network.layers):
-        z = _image(values, layer.weight.astype(float), layer.bias.astype(float))
+        z = image(values, layer.weight.astype(float), layer.bias.astype(float))
         if found is not None:
             z = z.clip(found[index].lo, found[index].hi)
         if given is not None and index < len(given):
@@ -90,12 +91,3 @@ def met(network: Network, limits: Interval, found: Sequence[Interval] | None) ->
 def activated(z: Interval, slopes: Floats) -> Interval:
     left = z.clip(-np.inf, 0.0) * Interval(slopes)
     return Interval.where(z.lo >= 0, z, Interval.where(z.hi <= 0, left, left.hull(Interval(z.hi))))
-
-
-def _image(values: Interval, weight: Floats, bias: Floats) -> Interval:
-    up, down = np.maximum(weight, 0), np.minimum(weight, 0)
-    rounding = (abs(weight) @ values.magnitude + abs(bias)) * (weight.shape[1] + 3) * 2.0**-52
-    return Interval(
-        up @ values.lo + down @ values.hi + bias - rounding,
-        up @ values.hi + down @ values.lo + bias + rounding,
-    )

@@ -17,7 +17,7 @@ from netwright.optimize.milp import polylines, regions
 from netwright.optimize.milp.assembly import HUGE, NARROW, Encoded, assemble, check_size
 from netwright.optimize.milp.bounds import chosen_box, entering_bounds, is_certified, limits_of
 from netwright.optimize.milp.conditions import Conditions, conditions_on
-from netwright.optimize.milp.forms import BigM, Curve, Form
+from netwright.optimize.milp.forms import AlongLine, BigM, Form
 from netwright.optimize.milp.names import output_names
 from netwright.optimize.milp.program import MAX_CELLS, TOLERANCE
 from netwright.optimize.milp.sensitivity import units_of
@@ -109,7 +109,7 @@ def _chosen_form(
         found = assemble(network, box, form, factors, conditions)
         blur = np.maximum(found.blur, _blur_at_zero(network, limits, form))
         errors = found.loss + blur
-        if isinstance(form, Curve):
+        if isinstance(form, AlongLine):
             errors -= np.minimum(form.unclimbed, 2 * claims)  # the tilt of a formula's level part
         errors[found.constant] = 0  # their loss is stated, and is below a solver's tolerance
         try:
@@ -234,7 +234,7 @@ def _forms(
             if counted.counted <= _MAX_COUNTED:
                 yield counted, ranges
             return
-    curve = Curve(line, limits, int(varying[0]), factors)
+    curve = AlongLine(line, limits, int(varying[0]), factors)
     ranges = _nonzero(np.ptp(line.y, axis=0), curve.reach)
     yield curve, ranges
     if len(line.x) <= _MAX_INCREMENTS or np.any(curve.blur(TOLERANCE) > _COARSE * ranges):

@@ -179,7 +179,7 @@ class BigM:
 
 
 @dataclass(frozen=True)
-class Curve:
+class AlongLine:
     """The polyline along the one input, `axis`, that varies. A `cell` makes it incremental.
 
     A solver sees the outputs times their `factors`.
@@ -245,7 +245,7 @@ class Curve:
     def moved_by(self, steps: Floats) -> Floats:
         return self.line.swing(float(steps[self.axis]))
 
-    def in_cells(self, aim: Floats, most: float) -> "Curve":
+    def in_cells(self, aim: Floats, most: float) -> "AlongLine":
         """The coarsest incremental form within `aim`, or else the best of at most `most` cells."""
         shortest = max(float(_shortest_cell(self.limits[self.axis], most)), _LEAST_CELL)
         cells = np.maximum(self._width * 0.5 ** np.arange(MAX_CELLS.bit_length()), shortest)

@@ -136,9 +136,7 @@ class _AffineForms:
         magnitude, middle, spread = self.magnitude, (left + right) / 2, abs(left - right) / 2
         units, fresh = np.flatnonzero(spread), magnitude * spread
         terms, radius = self._terms * middle, self._radius * abs(middle)
-        radius += (
-            dot_error(len(weight)) * magnitude * (abs(middle) + spread)
-        )  # all that rounding loses
+        radius += dot_error(len(weight)) * magnitude * (abs(middle) + spread)  # all rounding
         if (len(terms) + len(units)) * len(radius) * max(weight.shape) > _MAX_TERMS:
             radius += fresh + abs(terms[1:]).sum(axis=0)
             terms, units = terms[:1], units[:0]
