@@ -79,6 +79,15 @@ def test_the_frontier_brackets_the_known_optimum_and_marks_the_network(page):
     assert "incomplete" not in html
 
 
+def test_a_claim_is_shown_with_its_conditions_and_limits(page):
+    network = chord(1.0, "sin(x)/x", where=["x^2 <= 0.5"], singularities=["x = 0"])
+
+    text = words(page(network))
+
+    assert "x ∈ [0, 1], where x^2 <= 0.5" in text
+    assert "Limits taken x = 0" in text
+
+
 def test_a_search_is_stopped_at_its_timeout(page):
     assert "None is drawn: the timeout of 0.01 s ran out" in words(page(chord(), timeout=0.01))
 

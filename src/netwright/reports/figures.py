@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,6 +13,8 @@ from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
 
 HUGE = 1e150  # Matplotlib's axes overflow not far above this
+FLOOR = 1e-17  # a log axis has no 0
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for text with users' names in it
 
 # With the metadata that would make two runs differ.
 _FORMATS = {"png": (), "svg": ("Date",), "pdf": ("CreationDate",), "jpg": (), "jpeg": ()}

@@ -1,5 +1,6 @@
 """The depth-width frontier on log axes."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from netwright.compiler.frontier import Frontier
-from netwright.network.summary import where_words
-from netwright.reports.figures import HUGE
+from netwright.network.summary import box_words, shown, where_words
+from netwright.reports.figures import HUGE, PLAIN
 
 _NORMS = {"sup": "largest", "l2": "root-mean-square", "l1": "mean absolute"}
 _BUILT, _IMPOSSIBLE, _TRAINED = "tab:blue", "tab:red", "tab:orange"
@@ -23,10 +24,9 @@ def draw_frontier(found: Frontier) -> Figure:
     draw_units(figure.add_subplot(1, panels, 1), rows, found.bound.norm)
     if panels > 1:
         _draw_errors(figure.add_subplot(1, panels, 2), found)
-    ranges = ", ".join(f"{name} in [{lo:.4g}, {hi:.4g}]" for name, (lo, hi) in found.domain.items())
-    ranges += where_words(found.where)
-    title = f"{_short('; '.join(found.formulas))}\n{_short(ranges)}; tolerance {found.bound.tol:g}"
-    figure.suptitle(title, parse_math=False, usetex=False)
+    scope = f"tolerance {found.bound.tol:g} on {box_words(found.domain)}{where_words(found.where)}"
+    lines = textwrap.wrap(scope, 48, max_lines=4, placeholder=" …")
+    figure.suptitle("\n".join([shown("; ".join(found.formulas), 44), *lines]), **PLAIN)
     return figure
 
 
@@ -79,8 +79,3 @@ def _finish(axes: Axes, depths: list[int], name: str) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
     axes.legend()
-
-
-def _short(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= 44 else text[:43] + "…"

@@ -11,14 +11,16 @@ from matplotlib.figure import Figure
 from netwright.arrays import Bools, Floats, Ints
 from netwright.errors import InputError
 from netwright.formula.box import region_of
+from netwright.network.certificate import Evidence
 from netwright.network.network import Network
+from netwright.network.summary import counted, shown
+from netwright.reports.figures import PLAIN
 from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import quiet
 from netwright.verify.bounds.relaxation import relaxed_layers
 from netwright.verify.inspection import Inspection, Line
 
 _MAX_CURVES, _MAX_MAPS = 10, 3
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def check_drawable(network: Network, has_box: bool, has_line: bool) -> None:
@@ -57,8 +59,8 @@ def draw_function(network: Network, found: Inspection) -> Figure:
         _draw_maps(panels[: maps + has_regions], maps, network, found, ranges)
     if line is not None:
         _draw_curves(panels[-1], network, found, line)
-    if len(network.outputs) > (shown := maps or _MAX_CURVES):
-        figure.suptitle(f"The first {shown} of {len(network.outputs):,} outputs")
+    if len(network.outputs) > (drawn := maps or _MAX_CURVES):
+        figure.suptitle(f"The first {drawn} of {len(network.outputs):,} outputs")
     return figure
 
 
@@ -70,15 +72,16 @@ def _draw_curves(axes: Axes, network: Network, found: Inspection, line: Line) ->
     marker = "o" if line[0] == line[1] else ""
     curves = axes.plot(points if is_single else shares, values, linewidth=1.2, marker=marker)
     along = f"share of the way from {_point(line[0])} to {_point(line[1])}"
-    axes.set_xlabel(_name(found.inputs[0]) if is_single else along, **_PLAIN)
+    axes.set_xlabel(shown(found.inputs[0]) if is_single else along, **PLAIN)
     if len(curves) == 1:
-        axes.set_ylabel(_name(found.outputs[0]), **_PLAIN)
+        axes.set_ylabel(shown(found.outputs[0]), **PLAIN)
     else:
         legend = axes.legend(curves, ["."] * len(curves), loc="upper left", bbox_to_anchor=(1, 1))
         for text, name in zip(legend.get_texts(), found.outputs, strict=False):
-            text.set(text=_name(name), **_PLAIN)
+            text.set(text=shown(name), **PLAIN)
     if found.pieces is not None:
-        title = f"{found.pieces:,} linear piece{'s' * (found.pieces != 1)}"
+        title = counted(found.pieces, "linear piece")
+        title += ", estimated" * (found.pieces_evidence != Evidence.PROVED)
         is_coarse = found.pieces > len(points) / 2
         axes.set_title(title + f", drawn from only {len(points):,} samples" * is_coarse)
     axes.grid(alpha=0.3)
@@ -98,14 +101,14 @@ def _draw_maps(
     placed: dict[str, Any] = {"origin": "lower", "extent": ranges.ravel(), "aspect": "auto"}
     for axes, column, name in zip(panels, values.T, found.outputs, strict=False):
         axes.figure.colorbar(axes.imshow(column.reshape(side, side), **placed), ax=axes)
-        axes.set_title(_name(name), **_PLAIN)
+        axes.set_title(shown(name), **PLAIN)
     for axes in panels[maps:]:
         distinct, regions = np.unique(phases, return_inverse=True)
         axes.imshow(_coloured(regions.reshape(side, side), len(distinct)), **placed)
         axes.set_title(f"Linear regions: {len(distinct):,} seen on a {side}×{side} grid")
     for axes in panels:
-        axes.set_xlabel(_name(found.inputs[0]), **_PLAIN)
-        axes.set_ylabel(_name(found.inputs[1]), **_PLAIN)
+        axes.set_xlabel(shown(found.inputs[0]), **PLAIN)
+        axes.set_ylabel(shown(found.inputs[1]), **PLAIN)
         if found.line is not None:
             axes.plot(*np.transpose(found.line), "o-", color="crimson", scalex=False, scaley=False)
 
@@ -121,11 +124,6 @@ def _coloured(regions: Ints, count: int) -> Floats:
     return image
 
 
-def _name(name: str) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in name[:41])
-    return text if len(text) <= 40 else text[:39] + "…"
-
-
 def _point(point: Sequence[float]) -> str:
     return f"({', '.join(f'{value:.4g}' for value in point[:3])}{', …' * (len(point) > 3)})"
 
@@ -133,16 +131,16 @@ def _point(point: Sequence[float]) -> str:
 @quiet
 def _sample(network: Network, points: Floats, outputs: int) -> tuple[Floats, Ints]:
     """The first `outputs` in float64, NaN if too large to draw, and a hash of the units' phases."""
-    links, random = relaxed_layers(network), np.random.default_rng(0)
-    keys = [random.integers(2**63, size=len(link.bias)) * link.kinked for link in links]
+    layers, random = relaxed_layers(network), np.random.default_rng(0)
+    keys = [random.integers(2**63, size=len(layer.bias)) * layer.kinked for layer in layers]
     block = max(1, 200_000 // max(network.width, len(network.inputs), len(network.outputs)))
     results, phases = [], np.zeros(len(points), np.int64)
     for start in range(0, len(points), block):
         values = points[start : start + block]
-        for link, key in zip(links, keys, strict=True):
-            z = values @ link.weight.T + link.bias
+        for layer, key in zip(layers, keys, strict=True):
+            z = values @ layer.weight.T + layer.bias
             phases[start : start + block] += (z > 0) @ key
-            values = link.sample(z)
+            values = layer.sample(z)
         results.append(values[:, :outputs])
     values = np.concatenate(results)
     return np.where(abs(values) < 1e300, values, np.nan), phases

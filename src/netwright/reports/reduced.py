@@ -8,6 +8,7 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from netwright.arrays import Bools, Floats
 from netwright.network.summary import counted, shown
+from netwright.reports.figures import FLOOR
 from netwright.reports.pictures import COLOURS, Picture, Quantity, Viewer, quantities
 from netwright.rom.fitting.model import Example, FittedModel
 from netwright.rom.fitting.moving_mesh import MovingMesh
@@ -21,7 +22,6 @@ _SIZE = 320  # samples on each axis of a picture
 _MOST_ROWS, _MOST_CURVES = 3, 6
 _STEPS = 241  # along a parameter
 _ARROWS = 22  # on each axis
-_FLOOR = 1e-17  # a log axis has no 0
 _WIDTH, _ROW = 13.2, 3.5  # inches
 _CONTOURS = (("0.75", 3.0), ("tab:red", 0.9))  # colour and width: the snapshot's, the prediction's
 
@@ -290,15 +290,15 @@ def _draw_motion(axes: Axes, model: FittedModel, pictures: list[Picture]) -> Non
 
 def draw_errors(axes: Axes, model: FittedModel) -> None:
     errors = model._errors
-    pod = np.transpose(errors.pod_by_size).clip(_FLOOR)
+    pod = np.transpose(errors.pod_by_size).clip(FLOOR)
     axes.loglog(*pod, "s-", color="tab:orange", markersize=4, label="POD")
     if model.method != "pod" and len(errors.by_size) > 1:
-        own = np.transpose(errors.by_size).clip(_FLOOR)
+        own = np.transpose(errors.by_size).clip(FLOOR)
         axes.loglog(*own, "o-", color="tab:blue", markersize=5, label=model.method)
     if errors.spline is not None:
-        axes.axhline(max(errors.spline, _FLOOR), color="tab:green", linestyle="--", label="spline")
+        axes.axhline(max(errors.spline, FLOOR), color="tab:green", linestyle="--", label="spline")
     axes.loglog(
-        model.coefficients, max(errors.total, _FLOOR), "k*", markersize=13, label="this model"
+        model.coefficients, max(errors.total, FLOOR), "k*", markersize=13, label="this model"
     )
     axes.set(xlabel="coefficients", ylabel="mean relative L² error, estimated")
     least, most = axes.get_xlim()

@@ -7,6 +7,8 @@ from matplotlib.ticker import MaxNLocator
 
 from netwright.harmonics.analysis import Spectrum
 from netwright.harmonics.counting import log_dimension
+from netwright.network.summary import shown
+from netwright.reports.figures import PLAIN
 from netwright.separation.sampling.sphere import Trial
 
 
@@ -20,11 +22,10 @@ def draw_spectrum(spectrum: Spectrum, name: str, trial: Trial | None = None) -> 
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
         axes.legend()
-    short = name if len(name) <= 60 else name[:57] + "..."
-    title = f"{short} on the sphere in {spectrum.dim:,} dimensions"
+    title = f"{shown(name, 60)} on the sphere in {spectrum.dim:,} dimensions"
     if trial:
         title += f"\n{trial.units:,} ReLUs were built, with an estimated error of {trial.error:.2g}"
-    figure.suptitle(f"{title}\nenergies {spectrum.evidence} by {spectrum.method}", parse_math=False)
+    figure.suptitle(f"{title}\nenergies {spectrum.evidence} by {spectrum.method}", **PLAIN)
     return figure
 
 

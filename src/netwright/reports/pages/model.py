@@ -2,7 +2,6 @@
 
 import math
 from base64 import b64encode
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from netwright.arrays import Floats
 from netwright.network.summary import shown
 from netwright.parallel import until_deadline
-from netwright.reports.figures import HUGE
+from netwright.progress import Show
+from netwright.reports.figures import FLOOR, HUGE
 from netwright.reports.pages.rendering import Chart, chart, new_axes, rendered
 from netwright.reports.pages.searches import model_sizes
 from netwright.reports.pages.states import States, affordable_solutions, states_of
@@ -25,14 +25,13 @@ from netwright.rom.fitting.model import FittedModel, fitted_facts
 _PIXELS = 480  # on the longer side of a plane
 
 _TESTS, _SNAPSHOTS, _MODES = 100, 1200, 2 ** np.arange(8)
-_FLOOR = 1e-17  # a log axis has no 0
 
 
 def model_page(
     model: FittedModel | EquationModel,
     file: str | None,
     seconds: float,
-    progress: Callable[[str], None],
+    progress: Show,
 ) -> str:
     progress("evaluating the model")
     states = states_of(model)
@@ -184,7 +183,7 @@ def equation_sizes(model: EquationModel, seconds: float) -> Sizes:
     axes = new_axes()
 
     def draw(points: list[tuple[int, float]], look: str, **more: object) -> None:
-        axes.loglog(*np.clip(points, (1, _FLOOR), HUGE).T, look, **more)
+        axes.loglog(*np.clip(points, (1, FLOOR), HUGE).T, look, **more)
 
     draw(
         pod, "s-", color="tab:orange", markersize=4, label=f"POD, 1 to {2 ** (len(pod) - 1)} modes"

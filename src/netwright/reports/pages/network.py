@@ -1,7 +1,7 @@
 """The page of a network: its outputs, their errors, its layers, and its place on the frontier."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -26,7 +26,8 @@ from netwright.network.summary import (
     where_words,
 )
 from netwright.parallel import until_deadline
-from netwright.reports.figures import HUGE
+from netwright.progress import Show
+from netwright.reports.figures import HUGE, PLAIN
 from netwright.reports.frontier import draw_units
 from netwright.reports.pages.comparison import Comparison, Samples, compared, is_label, sampled
 from netwright.reports.pages.rendering import Chart, chart, new_axes, rendered
@@ -38,7 +39,6 @@ from netwright.verify.request import box_for
 _MOST_DRAWN = 4
 _MOST_ROWS = 14
 
-_PLAIN: dict[str, Any] = {"parse_math": False}
 _BOUND: dict[str, Any] = {"color": "tab:red", "linestyle": "--", "linewidth": 1.2}
 
 
@@ -47,7 +47,7 @@ def network_page(
     file: str | None,
     domain: Mapping[Any, Any] | None,
     seconds: float,
-    progress: Callable[[str], None],
+    progress: Show,
 ) -> str:
     claim, box = network.certificate, _box(network, domain)
     has_proof = claim is not None and claim.proof is not None
@@ -140,7 +140,7 @@ def output_chart(samples: Samples, output: int, name: str) -> Chart:
         axes.grid(alpha=0.3)
     else:
         _draw_line(axes, samples, values, linewidth=1.4)
-    axes.set_title(name + ", along one line" * bool(samples.diagonal), **_PLAIN)
+    axes.set_title(name + ", along one line" * bool(samples.diagonal), **PLAIN)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     return chart(axes, f"The network's {name}, which runs from {low:.4g} to {high:.4g} on samples.")
 
@@ -173,7 +173,7 @@ def error_chart(samples: Samples, found: Comparison, claim: Certificate, name: s
         for edge, label in zip(edges, ("the certificate's bound", None), strict=True):
             (axes.axvline if samples.diagonal else axes.axhline)(edge, label=label, **_BOUND)
         axes.legend()
-    axes.set_title(f"{title}, sampled", pad=14, **_PLAIN)
+    axes.set_title(f"{title}, sampled", pad=14, **PLAIN)
     return chart(
         axes, f"The sampled error of {name} beside its bound; at most {found.largest:.4g}."
     )
@@ -194,7 +194,7 @@ def layer_chart(network: Network) -> Chart:
 def _draw_line(axes: Axes, samples: Samples, values: Floats, **look: Any) -> None:
     (k,) = samples.free
     axes.plot(samples.points[:, k], values, **look)
-    axes.set_xlabel(shown(list(samples.box)[k]), **_PLAIN)
+    axes.set_xlabel(shown(list(samples.box)[k]), **PLAIN)
     axes.grid(alpha=0.3)
 
 
@@ -204,8 +204,8 @@ def _draw_map(axes: Axes, samples: Samples, values: Floats, **look: Any) -> Axes
     square = values.reshape(round(len(values) ** 0.5), -1)
     placed: dict[str, Any] = {"origin": "lower", "extent": (*xs, *ys), "aspect": "auto"}
     picture = axes.imshow(square, interpolation="none", **placed, **look)
-    axes.set_xlabel(shown(across), **_PLAIN)
-    axes.set_ylabel(shown(up, 30), **_PLAIN)
+    axes.set_xlabel(shown(across), **PLAIN)
+    axes.set_ylabel(shown(up, 30), **PLAIN)
     return axes.figure.colorbar(picture, ax=axes).ax
 
 
@@ -242,6 +242,11 @@ def standing(network: Network, seconds: float) -> Standing:
         notes.append(
             "The frontier is that of the absolute error alone. This certificate claims more, "
             "which can take more units."
+        )
+    if min(claim.error_bounds) < claim.error_bound / 2:
+        notes.append(
+            "The frontier allows every output the largest of their bounds. This certificate holds "
+            "some to less, which can take more units."
         )
     if reason:
         notes.append(f"The search for networks at other depths is incomplete: {reason}.")
