@@ -1,1 +1,1 @@
-"""Approximation in plain floating point, and SIMD vectors. Nothing here proves a bound."""
+"""Approximation in plain floating point. Nothing here proves a bound."""

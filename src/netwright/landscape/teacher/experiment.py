@@ -183,8 +183,8 @@ def _walk(
     show: Show = silent,
     threads: int = 1,
 ) -> _Endings:
+    from netwright.jit.simd import LANES
     from netwright.landscape.teacher.kernel import descend, start
-    from netwright.numerics.simd import LANES
 
     show("compiling")  # in this thread, where Ctrl-C can end it
     next(descend(iter([(0, np.ones((1, 1)))]), 1, 1, step, 0))

@@ -18,7 +18,7 @@ import numpy as np
 
 from netwright.arrays import Floats, aligned_zeros
 from netwright.jit import compiled
-from netwright.numerics.simd import LANES, copysign, fma, if_less, load, splat, sqrt, store
+from netwright.jit.simd import LANES, copysign, fma, if_less, load, splat, sqrt, store
 
 BLOCK = 4
 FLAT = 1e-7  # every unit's gradient is shorter: the run stops

@@ -16,6 +16,7 @@ import numpy as np
 from netwright.arrays import ALIGNMENT, Floats, Ints, aligned_zeros
 from netwright.errors import InputError
 from netwright.jit import bound, intrinsic, standalone, subroutine
+from netwright.jit.simd import call
 from netwright.network.activations import ACTIVATIONS, Smooth
 from netwright.network.runtime.steps import (
     IDENTITY,
@@ -27,7 +28,6 @@ from netwright.network.runtime.steps import (
     Sums,
     Worker,
 )
-from netwright.numerics.simd import call
 
 # Eight AVX2 registers: enough independent sums to hide the latency of a multiply-add.
 TILE_BYTES = 256

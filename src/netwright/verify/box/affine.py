@@ -13,7 +13,7 @@ import numpy as np
 
 from netwright.arrays import Floats, Ints
 from netwright.jit import subroutine
-from netwright.numerics.simd import LANES, load, splat, store
+from netwright.jit.simd import LANES, load, splat, store
 from netwright.rigor.roundoff import FLOOR, GROWTH, UNIT_ROUNDOFF
 from netwright.verify.box.arithmetic import above, below, kernel, two_product, two_sum, unsigned
 from netwright.verify.box.curves import centred

@@ -17,7 +17,7 @@ import numpy as np
 
 from netwright.arrays import Floats
 from netwright.jit import subroutine
-from netwright.numerics.simd import LANES, load, store
+from netwright.jit.simd import LANES, load, store
 from netwright.rigor.roundoff import GROWTH, UNIT_ROUNDOFF
 from netwright.verify.box.affine import (
     ERROR,
