@@ -5,7 +5,7 @@ import pytest
 from _cases import probing_points
 
 import netwright
-from netwright import InputError, constructions
+from netwright import InputError, UnreachableError, constructions
 
 KNOTS, VALUES = [-1.0, 0.1, 0.3, 2.0], [0.5, -1.0, 3.0, 2.9]
 CUBIC = [1.0, -2.0, 0.0, 0.5]
@@ -107,3 +107,19 @@ def test_a_polynomial_without_levels_still_states_its_error():
     network = constructions.polynomial([0, 0, 0, 1], 0, (-10, 10))
 
     assert abs(network([10.0])[0, 0] - 1000) <= network.certificate.error_bound
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: constructions.product(3, (0, 1e308), (0, 1e308)),
+        lambda: constructions.quotient(3, (0, 1e300), (1e-300, 1)),
+        lambda: constructions.polynomial([1e308] * 3, 3),
+        lambda: constructions.interpolant([0, 1e-320, 1], [0, 1, 0]),
+        lambda: constructions.interpolant([0, 1, 2], [-1e308, 1e308, 0], depth=2),
+        lambda: constructions.sobolev("1e300*x^2", {"x": (0, 1e4)}, 1e306, order=3, bound=0),
+    ],
+)
+def test_an_overflow_is_refused_with_its_cause(build):
+    with pytest.raises(UnreachableError, match="past the range of float64"):
+        build()

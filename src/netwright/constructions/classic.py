@@ -5,6 +5,8 @@ evaluation.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import pairwise
 
@@ -30,6 +32,19 @@ _FLOAT64 = np.dtype(np.float64)
 _UNIT = (-1.0, 1.0)
 _MAX_DEGREE = 100  # the time to lay out the layers grows as its square
 Range = tuple[float, float]
+
+
+@contextmanager
+def refusing_overflow() -> Iterator[None]:
+    """Restate an overflow while a circuit is built as a refusal."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except OverflowError:
+        raise UnreachableError(
+            "a weight or a sum of this network is past the range of float64; rescale its inputs "
+            "or its values"
+        ) from None
 
 
 def sawtooth(levels: int) -> Network:
@@ -75,6 +90,7 @@ def square(levels: int) -> Network:
     return _certified(circuit, Part(squarer.form, squarer.truncation, squarer.noise), "x^2", box)
 
 
+@refusing_overflow()
 def product(levels: int, x: Range = _UNIT, y: Range = _UNIT) -> Network:
     """x·y on a box, as the difference of two squares.
 
@@ -87,6 +103,7 @@ def product(levels: int, x: Range = _UNIT, y: Range = _UNIT) -> Network:
     return _certified(circuit, _times(circuit, first, second, UNIT_SIGNAL, levels), "x*y", box)
 
 
+@refusing_overflow()
 def quotient(levels: int, x: Range = _UNIT, y: Range = (1.0, 2.0)) -> Network:
     """x/y on a box where y keeps one sign, as ((x + α)² - (x - α)²)/(4αy).
 
@@ -104,6 +121,7 @@ def quotient(levels: int, x: Range = _UNIT, y: Range = (1.0, 2.0)) -> Network:
     return _certified(circuit, _times(circuit, top, UNIT_SIGNAL, bottom, levels), "x/y", box)
 
 
+@refusing_overflow()
 def polynomial(coefficients: ArrayLike, levels: int, x: Range = _UNIT) -> Network:
     """Σ coefficients[k]·x^k, the constant first, by Horner's rule with one product a degree.
 
@@ -144,6 +162,7 @@ def polynomial(coefficients: ArrayLike, levels: int, x: Range = _UNIT) -> Networ
     return _certified(circuit, Part(form, error, noise), text, box)
 
 
+@refusing_overflow()
 def interpolant(knots: ArrayLike, values: ArrayLike, *, depth: int = 1) -> Network:
     """The piecewise-linear function through (knots[i], values[i]), exactly.
 

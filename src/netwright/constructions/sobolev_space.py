@@ -15,6 +15,7 @@ from netwright.arguments import checked_tolerance, positive_number, whole_number
 from netwright.arrays import Floats
 from netwright.checker.gadgets.circuit import Circuit
 from netwright.circuit.assembly import Assembly, assemble
+from netwright.constructions.classic import refusing_overflow
 from netwright.constructions.sobolev_cells import Axis, Index, Ledger, blend, cut_box
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box, make_box
@@ -33,6 +34,7 @@ from netwright.rigor.roundoff import round_up
 _MAX_VARIABLES, _MAX_ORDER = 6, 12
 
 
+@refusing_overflow()
 def sobolev(
     function: object,
     domain: Mapping[Any, Any],
@@ -236,7 +238,10 @@ def check_bound(taylor: dict[Index, Interval], centres: Floats, order: int, boun
     for alpha, values in taylor.items():
         if sum(alpha) < order and not np.isfinite(values.magnitude).all():
             point = tuple(centres[values.magnitude.argmax()].tolist())
-            raise InputError(f"the formula has no derivative {alpha} at {point}; lower the order")
+            raise InputError(
+                f"the formula has no derivative {alpha} at {point}, or it overflows; lower the "
+                "order, or rescale the formula"
+            )
         sizes = (values * factorial(alpha)).clearance
         if sum(alpha) == order and sizes.max() > bound:
             raise InputError(
