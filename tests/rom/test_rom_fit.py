@@ -186,3 +186,16 @@ def test_bad_queries(model, params, x, cause):
 def test_bad_options(option, cause):
     with pytest.raises(InputError, match=cause):
         rom.fit(None, np.arange(6.0), np.arange(6.0) ** 2, **option)
+
+
+@pytest.mark.parametrize("lengths", [(5,), (6,), (5, 7), (6, 8)], ids=str)
+def test_a_model_keeps_its_grid_when_the_caller_changes_it(lengths, tmp_path):
+    """Axes with one more entry than the values are the cells' edges."""
+    axes, t = tuple(np.linspace(0, 1, n) for n in lengths), np.linspace(1, 2, 9)
+    shape = np.random.default_rng(0).random((5, 7)[: len(axes)])
+    model = rom.fit(axes if len(axes) > 1 else axes[0], t, np.multiply.outer(t, shape))
+    rom.save(model, before := tmp_path / "before.nwr")
+    for axis in axes:
+        axis *= 1000
+    rom.save(model, after := tmp_path / "after.nwr")
+    assert before.read_bytes() == after.read_bytes()

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.errors import InputError, NetwrightError
+from netwright.errors import InputError, NetwrightError, naming
 from netwright.formula.box import Box
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import sample
@@ -91,10 +91,8 @@ class Field:
             for name, (lo, hi) in setting.domain.items()
         }
         functions = SPELLINGS | {"step": Spelling(step), "heaviside": Spelling(step)}
-        try:
+        with naming(role):
             formula = Formula(text, *parse(text, names, functions))
-        except InputError as error:
-            raise InputError(f"{role}: {error}") from None
         if cases := [node for node in walk([*steps, formula.root]) if node.operator.is_piecewise]:
             raise InputError(
                 f"{role}: {formula.quote(cases[-1])} is defined case by case, and a reduced model "

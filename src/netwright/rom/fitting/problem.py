@@ -1,6 +1,7 @@
 """The problem that every method solves: normalised snapshots, at full and at coarser resolution."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -172,16 +173,18 @@ def points_of(parameters: Parameters, params: Floats) -> Floats:
 
 
 def layout_of(snapshots: Snapshots, has_cells: bool) -> Layout:
+    """With its own copy of a grid, which the caller may go on to change."""
+    axes, given = deepcopy((snapshots.axes, snapshots.edges))
     edges = None
-    if len(snapshots.axes) == 1 and has_cells:
-        edges = snapshots.edges[0] if snapshots.edges else edges_around(snapshots.axes[0])
+    if len(axes) == 1 and has_cells:
+        edges = given[0] if given else edges_around(axes[0])
     return Layout(
-        snapshots.axes,
+        axes,
         edges,
         snapshots.form,
         snapshots.mesh,
         snapshots.mask,
-        snapshots.edges if len(snapshots.axes) > 1 else None,
+        given if len(axes) > 1 else None,
         snapshots.places,
         snapshots.is_stacked,
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 from netwright.arguments import checked_tolerance
 from netwright.arrays import Floats, Ints, finite_array
-from netwright.errors import InputError, UnreachableError
+from netwright.errors import InputError, UnreachableError, naming
 from netwright.network.layer import Layer
 from netwright.network.network import Network
 from netwright.rom.lowrank.network import (
@@ -249,10 +249,8 @@ def _loaded(index: int, source: object) -> Network:
         return source
     from netwright.formats.files import load  # ONNX is slow to import
 
-    try:
+    with naming(f"networks[{index}]"):
         return load(source)
-    except InputError as error:
-        raise InputError(f"networks[{index}]: {error}") from None
 
 
 def _difference(ours: Network, first: Network) -> tuple[str, str] | None:
