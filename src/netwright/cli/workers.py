@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from netwright.errors import InputError
+from netwright.errors import InputError, optional_module
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -44,10 +43,7 @@ def workers(jobs: int | None, scheduler: str | None) -> Iterator["Executor | Non
 def _cluster(address: str) -> Iterator["Executor"]:
     from importlib.metadata import version
 
-    try:
-        distributed = import_module("distributed")
-    except ImportError:
-        raise InputError("--scheduler needs Dask; run pip install distributed") from None
+    distributed = optional_module("distributed", "--scheduler")
     try:
         client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -17,6 +17,7 @@ from netwright.arguments import whole_number
 from netwright.arrays import Floats, real_array
 from netwright.errors import InputError
 from netwright.formats.atomic import write_atomically
+from netwright.formats.reading import blamed_on, read_limited
 from netwright.formula.parser import NAME
 from netwright.kan.layer import KANLayer
 from netwright.kan.pykan import build_model, read_model
@@ -170,24 +171,20 @@ def load(path: str | os.PathLike[str]) -> KAN:
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected a file's name, not {type(path).__name__}; see from_pykan")
-    try:
-        return _from_record(_read(Path(path)))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"cannot load {path}: {error}") from None
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
-        raise InputError(f"cannot load {path}: it is damaged; save the model again") from None
+    with blamed_on(path, "cannot load"):
+        try:
+            return _from_record(_read(Path(path)))
+        except InputError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+            raise InputError("it is damaged; save the model again") from None
 
 
 def _read(path: Path) -> dict[str, Any]:
     is_folder = path.is_dir() and (path / "history.txt").exists()
     if is_folder or (not path.exists() and os.path.exists(f"{path}_state")):
         raise InputError(_CHECKPOINT)
-    with path.open("rb") as stream:
-        data = stream.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"it is past the limit of {_MAX_BYTES >> 20} MiB; check the path")
+    data = read_limited(path, _MAX_BYTES, "check the path")
     try:
         record = json.loads(data)
     except (ValueError, RecursionError):

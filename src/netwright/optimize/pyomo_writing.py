@@ -6,7 +6,7 @@ from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
-from netwright.errors import InputError
+from netwright.errors import optional_module
 from netwright.optimize.milp.program import Program
 
 _CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
@@ -14,10 +14,7 @@ FUNCTIONS = ("exp", "log", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))  # a
 
 
 def library() -> Any:
-    try:
-        return import_module("pyomo.environ")
-    except ImportError:
-        raise InputError("Pyomo is needed; install it with: pip install pyomo") from None
+    return optional_module("pyomo.environ", "working with a Pyomo model")
 
 
 def kernel() -> Any:

@@ -5,17 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from netwright.errors import InputError, UnreachableError
+from netwright.errors import UnreachableError, optional_module
 from netwright.optimize.milp.program import Program
 from netwright.parallel import on_threads
 
 
 def library() -> Any:
-    try:
-        import highspy
-    except ImportError:
-        raise InputError("HiGHS is needed; install it with: pip install highspy") from None
-    return highspy
+    return optional_module("highspy", "solving with HiGHS")
 
 
 def loaded(program: Program) -> Any:
