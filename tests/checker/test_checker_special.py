@@ -177,8 +177,9 @@ def test_coefficients_past_the_length_of_arbs_series_are_not_taken_for_zero():
 
 @pytest.mark.parametrize("name", ["erfinv", "lambertw", "gamma", "besselj 0", "besselk 1/3"])
 def test_slow_calls_of_arb_count_as_work(name):
+    edges = np.linspace(0.1, 0.9, 20_000)  # of cells, since points may be taken from a table
     with work_limit(20_000), pytest.raises(BadFile, match="more work"):
-        function_of(name).enclose(Interval(np.linspace(0.1, 0.9, 20_000)))
+        function_of(name).enclose(Interval(edges[:-1], edges[1:]))
 
 
 def test_a_huge_order_is_refused():

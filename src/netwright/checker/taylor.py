@@ -16,7 +16,8 @@ from .untrusted import Exact, Floats
 
 # Tables of Taylor coefficients: their spacing and order, and the fewest arguments that repay one.
 _SPACING, _TABLE_ORDER, _MANY = 2.0**-7, 7, 2048
-_HORNER = 2.0**-49  # above 2n·2⁻⁵³, the share of Σ|aₖsᵏ| that Horner's rule loses at degree n
+# The share of aₖsᵏ that Horner's rule may lose, since it rounds that term 2k + 1 times at most.
+_HORNER = np.arange(1, _TABLE_ORDER + 2)[:, None] * 2.0**-52
 
 
 class Jet:
@@ -191,7 +192,7 @@ class Function:
         doubts = round_up((terms - near).magnitude + _HORNER * abs(near))
         step, slopes = middle - centres[places], jet[1].broadcast(2, len(centres))[1].magnitude
         doubt = polyval(abs(step), doubts[:, places], tensor=False)
-        radius = round_up(doubt + slopes[places] * (x.hi - x.lo))
+        radius = round_up(doubt + slopes[places] * np.maximum(x.hi - middle, middle - x.lo))
         value = polyval(step, near[:, places], tensor=False)
         return Interval(value).widen(radius).clip(self.image) if np.isfinite(value).all() else None
 

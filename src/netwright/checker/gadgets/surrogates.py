@@ -30,7 +30,7 @@ MAX_INPUTS, MAX_POINTS = 4, MAX_ORDER
 MAX_GRID = 2**14  # points in a cell
 _MAX_VALUES = 2**24  # nodes × points that are evaluated at once
 _LEBESGUE = 3.0  # Λ ≤ 1 + (2/π)·log n, which is 2.77 for 16 points
-_FINER, _BETWEEN = 4, 1.083  # m/n, and a bound on 1/cos(π/8)
+_FINER, _BETWEEN = 4, 1.0824  # m/n, and a bound on 1/cos(π/8)
 _ROUNDING = 2.0**-40  # above d·(n + 2)·eps, for d products with a matrix of n rounded columns
 
 
