@@ -119,6 +119,11 @@ def test_conditions_may_be_functions_or_sympy(where, root):
     assert netwright.compile("sqrt(x - y)", SQUARE, 1e-2, where=where).units == root.units
 
 
+def test_conditions_share_one_limit_on_length():
+    with pytest.raises(InputError, match="`where` has 120,000 characters and the limit is 100,000"):
+        netwright.compile("x*y", SQUARE, 1e-2, where=["x >= y".ljust(60_000)] * 2)
+
+
 def test_domains_that_chance_misses_are_found():
     names = [f"x{k}" for k in range(12)]
     simplex = restricted(dict.fromkeys(names, (0.0, 1.0)), [" + ".join(names) + " <= 1"])

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from netwright.checker.parser import MAX_CHARACTERS
 from netwright.errors import InputError, UndecidedError
 from netwright.formula.definedness import check_defined
 from netwright.formula.evaluate import enclose, sample
@@ -56,6 +57,10 @@ def restricted(box: Mapping[str, tuple[float, float]], where: Sequence[str]) -> 
 
     Each must be defined wherever those before it hold.
     """
+    if (length := sum(map(len, where))) > MAX_CHARACTERS:
+        raise InputError(
+            f"`where` has {length:,} characters and the limit is {MAX_CHARACTERS:,}; shorten it"
+        )
     conditions: list[Expr] = []
     with deep_recursion(), np.errstate(all="ignore"):
         formulas = [formula for text in where for formula in parse_condition(text, box)]
