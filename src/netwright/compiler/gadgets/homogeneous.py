@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 
-from netwright.compiler.algebra import Algebra, enclosed, is_enclosed
+from netwright.compiler.algebra import Algebra, enclosed, has_one_term, is_enclosed
 from netwright.compiler.gadgets import roots, scaled, spline
 from netwright.compiler.gadgets.base import Gadget
 from netwright.compiler.gadgets.exact import Alias
@@ -68,8 +68,7 @@ def _as_power(node: Expr, degree: Fraction) -> Expr:
 def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     """A function of a homogeneous node, as a function of one of degree 1."""
     base = algebra.chain(node)[-1]
-    is_multiple = node.op == "add" and sum(bool(arg.variables) for arg in node.args) == 1
-    if base.op not in ("add", "mul") or is_enclosed(base) or is_multiple:
+    if base.op not in ("add", "mul") or is_enclosed(base) or has_one_term(node):
         return
     if base not in algebra.given or len(base.args) > _MOST_PAIRED:
         return
@@ -79,8 +78,9 @@ def candidates(node: Expr, algebra: Algebra, error: float) -> Iterator[Gadget]:
     if base.op == "add" and node is base:
         return
     paired = _paired(base, algebra)
-    *quantities, degree = [(Fraction(0),), *_cuts(paired, algebra)][-1]
-    if paired.op == "add" and set(paired.args) == set(quantities):
+    cuts = list(_cuts(paired, algebra))
+    degree = cuts[-1][2] if cuts else Fraction(0)
+    if cuts and paired.op == "add" and set(paired.args) == set(cuts[-1][:2]):
         return  # a sum of the two quantities is free already
     if degree in (0, 2) and base.op == "add" and roots.legs(base, algebra):
         if algebra.chain(node)[-2].numbers != (Fraction(1, 2),):  # which is a length already
