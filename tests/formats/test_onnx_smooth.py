@@ -11,9 +11,11 @@ from onnx_graphs import Graph, assert_agrees
 
 import netwright
 from netwright import InputError, Layer, Network, load
+from netwright.network.activations import ACTIVATIONS
 from netwright.rigor.interval import Interval
 from netwright.verify import Verdict, check_formula, check_property, inspect
 from netwright.verify.bounds.deviation import folding_error
+from netwright.verify.witnesses import evaluated
 
 mp = mpmath.mp.clone()
 mp.prec = 200
@@ -180,6 +182,16 @@ def test_a_saved_file_that_passes_through_float32_is_run_so(tmp_path, name):
     assert theirs.min() < low or theirs.max() > high
     assert check_property(network, tmp_path / "p.vnnlib").fails_by_rounding
     np.testing.assert_array_equal(network(points), built(points))
+
+
+def test_such_a_file_may_hold_every_other_activation(tmp_path):
+    names, points = tuple(ACTIVATIONS), np.linspace(-2, 2, 9)[:, None]
+    ones = np.ones((len(names), 1))
+    hidden = Layer(ones, ones[:, 0] / 4, names, slope=0.1, coefficients=(1, 2, 3))
+    built = Network([hidden, Layer(np.eye(len(names)), ones[:, 0], "softmax")])
+    netwright.save(built, path := tmp_path / "f.onnx")
+
+    np.testing.assert_allclose(evaluated(load(path), points), built(points), rtol=1e-6)
 
 
 def torch_model(torch):

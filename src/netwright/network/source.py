@@ -9,6 +9,8 @@ import numpy as np
 from netwright.arrays import Bools, Floats
 from netwright.network.activations import Activation, Smooth
 from netwright.network.layer import Layer
+from netwright.network.softmax import SOFTMAXES, apply_softmax
+from netwright.rigor.roundoff import quiet
 
 
 class Runtime(NamedTuple):
@@ -100,8 +102,9 @@ class Source:
         The widest type of the model's inputs.
     singles
         If their types differ, which inputs are float32.
-    logs_apart
-        Whether its last log-softmax is the logarithm of probabilities, which may underflow to 0.
+    ending
+        Its steps from the logits on, if they may be more than a softmax in `dtype`: the name of a
+        softmax, "log", or a type to round to. Where probabilities underflow, they decide the ties.
     """
 
     layers: tuple[Layer, ...]
@@ -109,4 +112,15 @@ class Source:
     run: Callable[[Floats, Runtime], Floats]
     dtype: np.dtype[Any]
     singles: Bools | None = None
-    logs_apart: bool = False
+    ending: tuple[str, ...] = ()
+
+    @quiet
+    def finish(self, softmax: str, logits: Floats) -> Floats:
+        """The model's outputs, from the `logits` that `run` gives short of that `softmax`."""
+        values = logits
+        for step in self.ending or (self.dtype.name, softmax):
+            if step in SOFTMAXES:
+                values = apply_softmax(step, values)
+            else:
+                values = np.log(values) if step == "log" else values.astype(step)
+        return values.astype(np.float64)

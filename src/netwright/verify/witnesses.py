@@ -147,11 +147,9 @@ def _run(network: Network, points: Floats, runtime: Runtime) -> Floats:
     values = source.run(points, runtime) if source else _forward(network.logits, points, runtime)
     if not network.softmax:
         return values
-    logits = values.astype((source or network).dtype)
-    if source and source.logs_apart:
-        with np.errstate(divide="ignore"):
-            return np.log(apply_softmax("softmax", logits)).astype(np.float64)
-    return apply_softmax(network.softmax, logits).astype(np.float64)
+    if source:
+        return source.finish(network.softmax, values)
+    return apply_softmax(network.softmax, values.astype(network.dtype)).astype(np.float64)
 
 
 @quiet

@@ -106,7 +106,7 @@ class _Graph:
         if not inputs or not self._outputs:
             raise InputError("its graph has no input or no output; export the model again")
         nodes = _needed_nodes(graph)
-        self._softmax, self._logs_apart = softmax.last_softmax(nodes, self._outputs)
+        self._softmax, self._ending = softmax.take_ending(nodes, self._outputs)
         local = {(each.domain, each.name) for each in model.functions}
         for node in nodes:
             if _operator(node) not in _OPERATORS or (node.domain, node.op_type) in local:
@@ -151,7 +151,8 @@ class _Graph:
     def _read(self, wiring: Wiring) -> Network:
         values, powers = self._stored | self._fed(wiring.inputs, self._shapes), gates.Gates()
         types = dict(self._types)  # of the signals
-        wiring.is_rewritten = len(set(self._types.values())) > 1 or self._logs_apart
+        # Inputs of two types round otherwise than the layers, and so do steps after a softmax.
+        wiring.is_rewritten = len({*(t.name for t in types.values()), *self._ending[1:]}) > 1
         for step in self._steps:
             with _blamed_on(step.label):
                 node, kind = self._node(step, values, types, wiring), step.operator
@@ -176,8 +177,8 @@ class _Graph:
             return network
         is_single = np.repeat([dtype != self._dtype for dtype in self._types.values()], self._sizes)
         singles = is_single if is_single.any() else None
-        source = replace(network.source, singles=singles, logs_apart=self._logs_apart)
-        return replace(network, source=source)
+        ending = (types[self._outputs[0]].name, *self._ending) if self._ending else ()
+        return replace(network, source=replace(network.source, singles=singles, ending=ending))
 
     def run(self, points: Floats, runtime: Runtime) -> Floats:
         """Compute each node as the file says, in its types: (n, inputs) -> (n, outputs)."""

@@ -17,34 +17,46 @@ from netwright.formats.symbolic.wiring import Direct
 from netwright.network.softmax import SOFTMAXES
 
 _NAMES = {operator: name for name, operator in SOFTMAXES.items()}
+_FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.DOUBLE: "float64"}
 _KEEP_ORDER = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap")
 
 
-def last_softmax(
+def take_ending(
     nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
-) -> tuple[str | None, bool]:
+) -> tuple[str | None, tuple[str, ...]]:
     """Name the softmax that ends a graph of these needed `nodes`, and refuse any other.
 
-    A Log that follows a Softmax becomes an Identity, and counts in the name. The second result
-    says whether there was one.
+    Also gives the steps from the logits on, as in `Source.ending`. A Log or a Cast among them
+    becomes an Identity, and a Log counts in the name.
     """
     found = [node for node in nodes if node.op_type in _NAMES]
     if not found:
-        return None, False
+        return None, ()
     makers = {name: node for node in nodes for name in node.output}
-    last, logs = makers.get(outputs[0]), []
+    last, later = makers.get(outputs[0]), list[str]()
     while last and last.input and last.op_type in (*_KEEP_ORDER, "Log"):
-        logs += [last] * (last.op_type == "Log" and last.domain in STANDARD)
+        if step := _step(last):
+            later.insert(0, step)
+            last.op_type = "Identity"
         last = makers.get(last.input[0])
+    logs = later.count("log")
     for node in found:
-        if node is not last or len(outputs) > 1 or len(logs) > (node.op_type == "Softmax"):
+        if node is not last or len(outputs) > 1 or logs > (node.op_type == "Softmax"):
             raise InputError(
                 f"{node.op_type} (node {node.name or node.output[0]!r}) is supported only as the "
                 f"last step, of the only output; export the model up to there"
             )
-    for node in logs:
-        node.op_type = "Identity"
-    return "log_softmax" if logs else _NAMES[found[0].op_type], bool(logs)
+    own = _NAMES[found[0].op_type]
+    return "log_softmax" if logs else own, (own, *later)
+
+
+def _step(node: onnx.NodeProto) -> str | None:
+    """The word "log", or the float type of a Cast. A node that changes no value has none."""
+    if node.domain not in STANDARD:
+        return None
+    if node.op_type == "Cast":
+        return next((_FLOATS.get(each.i) for each in node.attribute if each.name == "to"), None)
+    return "log" if node.op_type == "Log" else None
 
 
 def _logits(node: Node) -> Tensor:
