@@ -66,6 +66,17 @@ def holds(found, optimum, digits=1e-7):
     return found.lower - room <= optimum <= found.upper + room
 
 
+def test_a_small_cost_on_an_unbounded_variable_is_not_taken_for_rounding():
+    """Each unit of x gains only 1e-12, but it does so for ever."""
+    ranges = [(0, None), (None, None), (-1, 1)]
+    model = model_of(ranges, lambda x, z, y: y**2 - 1e-6 * z, lambda x, z, y: z <= 1e-6 * x)
+    bounding = Bounding(read(model).problem)
+    bounding.tighten(4, math.inf)
+
+    assert (bounding.is_empty, bounding.least) == (False, -math.inf)
+    assert not netwright.relax(model).x[1].has_ub()
+
+
 def crowd():
     """The least is −2.25, with any two variables at 1. No linear relaxation shows that."""
     return model_of([(0, 1)] * 5, lambda *x: -sum(v**2 for v in x), lambda *x: sum(x) <= 2.5)

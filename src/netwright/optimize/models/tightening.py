@@ -23,6 +23,7 @@ _PROGRESS = 1e-2  # of a range: what a round must gain somewhere for another to 
 _NEAR_END = 10.0 ** np.array([-12, -9, -6, -4, -3, -2])
 _SHARES = np.sort(np.concatenate([np.linspace(0, 1, 25), _NEAR_END, 1 - _NEAR_END]))
 _DECADES = np.concatenate([[0.0], np.geomspace(1e-9, HUGE, len(_SHARES) - 1)])
+_NOISE = 1e-13  # of the largest multiplier: a smaller one is a solver's way of writing 0
 _FAR = 1e12  # within which an unbounded column is taken to lie, where rounding gives it a cost
 
 
@@ -166,14 +167,18 @@ def by_linear_programs(
     is_reached = np.zeros(box.shape, bool)
 
     def proved(costs: Floats, duals: Floats) -> float:
-        """A lower bound on costs · u, since that is duals · (matrix @ u) + reduced · u."""
+        """A lower bound on costs · u, since that is duals · (matrix @ u) + reduced · u.
+
+        A reduced cost that is merely small counts in full. Only one whose terms cancel to within
+        rounding lets an unbounded column be taken to lie within `_FAR`.
+        """
         sides = np.where(duals > 0, *program.sides.T)
-        duals = np.where(np.isfinite(sides), duals, 0.0)
+        is_used = np.isfinite(sides) & (abs(duals) > _NOISE * abs(duals).max(initial=0))
+        duals = np.where(is_used, duals, 0.0)
         error = dot_error(len(duals) + len(costs))
-        reduced, doubt = costs - transposed @ duals, error * (sizes @ abs(duals) + abs(costs))
-        limits = np.where(
-            abs(reduced) <= 1e-9, np.nan_to_num(box.T, posinf=_FAR, neginf=-_FAR), box.T
-        )
+        reduced, terms = costs - transposed @ duals, sizes @ abs(duals) + abs(costs)
+        far = np.nan_to_num(box.T, posinf=_FAR, neginf=-_FAR)
+        limits, doubt = np.where(abs(reduced) <= RESIDUAL * terms, far, box.T), error * terms
         least = (Interval(reduced - doubt, reduced + doubt) * Interval(*limits)).lo
         parts = np.concatenate([least, (duals * sides)[duals != 0], -RESIDUAL * abs(duals)])
         return float(parts.sum() - error * abs(parts).sum())
