@@ -6,8 +6,10 @@ from _transport import relative_error
 from scipy.spatial import Delaunay
 
 from netwright import InputError, rom
+from netwright.rom.fitting.problem import Level
 from netwright.rom.fitting.resampling import interpolation
-from netwright.rom.grid import Grid, Scatter
+from netwright.rom.grid import Grid, Scaling, Scatter
+from netwright.rom.snapshots.gather import gather
 
 TRAIN = np.array([(t, m) for m in np.linspace(1, 2, 4) for t in np.linspace(0, 1, 6)])
 TEST = np.random.default_rng(0).uniform([0, 1], [1, 2], (6, 2))
@@ -131,3 +133,42 @@ def test_interpolation_is_exact_for_linear_functions(space):
     found = interpolation(space, points) @ (space.points @ [1, -2, 3] + 4)
 
     np.testing.assert_allclose(found, points @ [1, -2, 3] + 4, atol=1e-5)
+
+
+RINGS = {
+    "sine": lambda d: np.sin(2 * np.pi * d),
+    "saw": lambda d: d % 1,
+    "fronts": lambda d: np.tanh(np.sin(2 * np.pi * d) / 0.05),
+    "narrow pulse": lambda d: np.exp(-((np.sin(np.pi * d) / 0.04) ** 2)),
+}
+
+
+@pytest.mark.parametrize("points", [100, 101], ids=["seam once", "seam twice"])
+@pytest.mark.parametrize("shape", RINGS)
+def test_the_period_is_found_however_the_seam_is_listed(shape, points):
+    x = np.arange(points) / 100
+    for seed in range(5):
+        t = np.random.default_rng(seed).random((60, 1))
+        snapshots = gather(x, t, RINGS[shape](x - t).astype(np.float32))
+        assert Scaling.of(snapshots, (True,), False).lengths == pytest.approx([1])
+
+
+def test_coarse_blocks_have_a_length_where_the_seam_is_listed_twice():
+    for points in range(33, 140):
+        x = np.linspace(0, 1, points)
+        coarse = Level.of(Grid((x,), (1.0,)), np.ones((1, 1, points))).coarse(32).grid
+        assert np.diff(coarse.edges).min() > x[1] / 2
+        assert np.ptp(coarse.edges) == pytest.approx(1)
+
+
+@pytest.mark.long
+def test_crossing_waves_on_a_ring_whose_seam_is_listed_twice():
+    x = np.linspace(0, 1, 101)
+
+    def waves(t):
+        right, left = (np.exp(-((np.sin(np.pi * d) / 0.2) ** 2)) for d in (x - t, x + 0.2 + t / 2))
+        return right + left / 2
+
+    t, queries = np.linspace(0, 0.9, 12)[:, None], np.array([[0.333], [0.61]])
+    model = rom.fit(x, t, waves(t), periodic=True)
+    np.testing.assert_allclose(model(queries), waves(queries), atol=0.02)

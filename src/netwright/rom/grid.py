@@ -19,6 +19,7 @@ from netwright.rom.snapshots.snapshots import Snapshots
 
 _FARTHEST_PLACE = 1e9
 _FLAT = 1e-6  # of a mesh's extent: a coordinate that varies less is constant
+_SAME_END = 1e-4  # of the steps beside a seam: its two ends then differ by rounding alone
 _MOST_ASPECT = 4.0  # up to this ratio of its sides, a plane keeps its angles
 
 
@@ -218,15 +219,20 @@ def _rim(u: Floats) -> Floats:
 
 
 def _is_repeat(u: Floats, axis: int) -> bool:
-    """Whether a ring lists its seam at both ends, and is smoother with one left out."""
+    """Whether a ring lists its seam at both ends.
+
+    The ends are then close, and the ring is smoother with one left out. A sharp front is no
+    smoother that way, but shows the repeat by stopping dead between the ends as it passes them.
+    """
     if u.shape[axis] < 8:
         return False
     once, twice = (u.take([last - 2, last - 1, last, 0, 1, 2], axis) for last in (-1, -2))
     kept, dropped = (np.abs(np.diff(seam, 3, axis)).sum() for seam in (once, twice))
-    gap, step = (
-        np.abs(np.diff(once.take(pair, axis), axis=axis)).sum() for pair in ([2, 3], [3, 4])
-    )
-    return bool(gap < 0.3 * step and dropped < kept)
+    _, before, gap, after, _ = np.moveaxis(np.diff(once, axis=axis), axis, 0)
+    slopes = np.minimum(np.abs(before), np.abs(after))[np.sign(before) == np.sign(after)]
+    if np.abs(gap).max() < _SAME_END * slopes.max(initial=0):
+        return True
+    return bool(np.abs(gap).sum() < 0.3 * np.abs(after).sum() and dropped < kept)
 
 
 def sampling_of(

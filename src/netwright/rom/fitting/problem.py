@@ -102,14 +102,17 @@ class Level:
         if weights is not None:
             weights = Level(self.grid, weights[None, None], self.noise).coarse(most).u[0, 0]
         u, axes = self.u.reshape(*self.u.shape[:2], *self.grid.shape), []
+        is_circle = self.grid.dimensions == 1 and self.grid.periods[0] > 0
         for k, count in enumerate(self.grid.shape):
             starts = np.arange(0, count, -(-count // most))
             bounds = self.grid.bounds(k)
+            if is_circle:  # a seam that is listed twice has no length to make a block of
+                starts = starts[bounds[starts] < bounds[0] + 1 - 1e-9]
             edges, shape = np.append(bounds[starts], bounds[-1]), (-1, *[1] * (u.ndim - 3 - k))
             sums = np.add.reduceat(u * np.diff(bounds).reshape(shape), starts, k + 2)
             u = sums / np.diff(edges).reshape(shape)
             axes.append((edges[1:] + edges[:-1]) / 2)
-        if len(axes) == 1 and self.grid.periods[0]:
+        if is_circle:
             edges[-1] = edges[0] + 1
         grid = Grid(tuple(axes), self.grid.periods, edges if len(axes) == 1 else None)
         noise = self.noise * np.sqrt(grid.size / self.grid.size)
