@@ -30,7 +30,9 @@ from _cases import published_formulas
 import netwright
 from netwright.arrays import Floats
 from netwright.network.runtime import native
+from netwright.network.runtime.evaluation import run_in_slices
 from netwright.network.runtime.generated import operations_of
+from netwright.network.runtime.kernel import lay_out
 from netwright.network.runtime.steps import sums_of
 
 TARGETS = {"deep": 6.0, "shallow": 25.0}
@@ -195,6 +197,23 @@ def on_published_formulas(count: int, repeats: int) -> float:
     return median
 
 
+def engines(count: int = 300_000) -> None:
+    """The nanoseconds that a point takes in each engine, on one thread."""
+    print("\n| Formula | Depth | onnxruntime | Kernel | Generated code or table |")
+    cases = [(formula, DEEP[formula], None) for formula in ("x*y", "exp(-x^2/2)*sin(3*y)")]
+    numba.set_num_threads(1)
+    for formula, box, depth in [*cases, ("exp(x)", {"x": (0, 1)}, 1)]:
+        network = netwright.compile(formula, box, 1e-6, depth=depth)
+        points = np.random.default_rng(0).uniform(*np.transpose([*box.values()]), (count, len(box)))
+        with tempfile.TemporaryDirectory() as folder:
+            netwright.save(network, path := Path(folder) / "network.onnx")
+            rival = best_onnxruntime(path, 1, network.width, points)[1]
+        kernel = partial(run_in_slices, lay_out(sums_of(network.layers)), outputs=1)
+        times = [min(seconds(f, points) for _ in range(5)) for f in (rival, kernel, network)]
+        cells = " | ".join(f"{1e9 * each / count:.3g}" for each in times)
+        print(f"| `{formula}` | {network.depth} | {cells} |")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=1_000_000)
@@ -239,6 +258,7 @@ def main() -> int:
             f"target {TARGETS[kind]:.0f}."
         )
     print(f"- Set-up: most {max(set_ups):.2f} s, limit {SET_UP_LIMIT:.0f} s.")
+    engines()
     slow = any(min(speedups[kind]) < target for kind, target in TARGETS.items())
     return int(slow or max(set_ups) > SET_UP_LIMIT)
 
