@@ -15,6 +15,7 @@ import numpy as np
 import scipy  # it loads a subpackage, which is slow, only on first use
 
 from netwright.arrays import Bools, Floats
+from netwright.compiler.algebra import is_multiple
 from netwright.compiler.result import OverBudget
 from netwright.formula.evaluate import expand, sample
 from netwright.formula.expr import ONE, Expr, add, multiply, walk
@@ -37,8 +38,7 @@ def affine_nodes(root: Expr) -> set[Expr]:
     """The parts of a formula that are affine by their form, constants included."""
     found = set[Expr]()
     for node in walk([root]):
-        is_multiple = node.op == "mul" and [p for arg, p in node.terms if arg.variables] == [1]
-        is_linear = node.op in ("var", "add") or is_multiple
+        is_linear = node.op in ("var", "add") or is_multiple(node)
         if not node.variables or (is_linear and found.issuperset(node.args)):
             found.add(node)
     return found
