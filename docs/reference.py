@@ -10,6 +10,7 @@ import click
 
 import netwright
 from netwright.cli.group import program
+from netwright.cli.listing import summary
 
 COMMON_FROM = 3  # an option that so many commands share is described once
 
@@ -75,8 +76,7 @@ def command_sections():
     yield "\n## Common options\n" + option_table(common)
     for name, command in named.items():
         usage = " ".join([name, *command.collect_usage_pieces(click.Context(command))])
-        summary = " ".join(command.help.split("\n\n")[0].split())
-        yield f"\n## {name}\n\n`{usage}`\n\n{summary}\n"
+        yield f"\n## {name}\n\n`{usage}`\n\n{summary(command)}\n"
         yield option_table(record for record in options(command) if record not in common)
         if shared := [f"`{flags}`" for flags, text in options(command) if (flags, text) in common]:
             yield f"\n[Common options](#common-options): {', '.join(shared)}.\n"
@@ -100,8 +100,8 @@ def api_sections(module):
     for name, member in members.items():
         if not isinstance(member, ModuleType):
             call = "" if inspect.isclass(member) else signature(member)
-            summary = inspect.cleandoc(member.__doc__).split("\n\n")[0]
-            yield f"| {code(name + call)} | {cell(summary)} |\n"
+            meaning = inspect.cleandoc(member.__doc__).split("\n\n")[0]
+            yield f"| {code(name + call)} | {cell(meaning)} |\n"
     for member in members.values():
         if isinstance(member, ModuleType):
             yield from api_sections(member)

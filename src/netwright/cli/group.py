@@ -9,38 +9,40 @@ from importlib import import_module
 import click
 
 from netwright.cli.guard import guard
+from netwright.cli.listing import ListedGroup
 from netwright.cli.streams import as_options, discard, program_streams
 from netwright.errors import NetwrightError
 
-COMMANDS = (
-    "compile",
-    "convert",
-    "eval",
-    "export",
-    "fit",
-    "flatten",
-    "frontier",
-    "inspect",
-    "kan",
-    "landscape",
-    "minimize",
-    "report",
-    "rom",
-    "separate",
-    "spectrum",
-    "verify",
-)
+JOBS = {
+    "Build a network": ("compile", "frontier", "fit", "kan"),
+    "Check a network": ("verify", "inspect", "report"),
+    "Use a network": ("eval", "export", "convert"),
+    "Optimise and simulate": ("minimize", "rom"),
+    "Study depth and training": ("separate", "flatten", "spectrum", "landscape"),
+}
 
 
 @click.group(
-    commands={name: import_module(f"netwright.cli.{name}").command for name in COMMANDS},
+    cls=ListedGroup,
+    jobs=JOBS,
+    commands={
+        name: import_module(f"netwright.cli.{name}").command
+        for names in JOBS.values()
+        for name in names
+    },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""`netwright COMMAND --help` describes one command. Whole Pyomo models are solved in
+    Python, by netwright.solve and netwright.relax.
+
+    Exit status: 0 done or proved, 1 refuted or out of reach, 2 bad input, 3 undecided.""",
 )
 @click.version_option(package_name="netwright")
 def program() -> None:
-    """Build neural networks from mathematics, with proved error bounds.
+    """Turn a formula into a small neural network, with a proved error bound.
 
-    Exit status: 0 done or proved, 1 refuted or out of reach, 2 bad input, 3 undecided.
+    \b
+      netwright compile "sin(x)/x" --on x=-10:10 --tol 1e-4 -o f.onnx
+      netwright verify f.onnx
     """
 
 
@@ -57,7 +59,9 @@ def main(args: Sequence[str] | None = None) -> None:
             error.show()
             sys.exit(2)
         except click.ClickException as error:
-            message, status = f"{error.format_message()} See --help.", 2
+            cause = error.format_message()
+            stop = "" if cause.rstrip(")").endswith((".", "?")) else "."
+            message, status = f"{cause}{stop} See --help.", 2
         except NetwrightError as error:
             message, status = as_options(str(error)), error.exit_code
         except MemoryError:

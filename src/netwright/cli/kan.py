@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import netwright
+from netwright.cli.listing import ListedGroup
 from netwright.cli.options import (
     FormulaCommand,
     dtype_option,
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 _Tolerance = float | list[float] | None
 
 
-@click.group("kan")
+@click.group("kan", cls=ListedGroup)
 def command() -> None:
     """Build Kolmogorov-Arnold networks from formulas, and turn them into ReLU networks."""
 

@@ -3,10 +3,12 @@
 import click
 
 from netwright.cli.landscape import check, descend, teacher_student, valley
+from netwright.cli.listing import ListedGroup
 
 
 @click.group(
     "landscape",
+    cls=ListedGroup,
     commands=[check.command, descend.command, valley.command, teacher_student.command],
 )
 def command() -> None:

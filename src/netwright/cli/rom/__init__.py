@@ -2,12 +2,12 @@
 
 from importlib import import_module
 
-import click
+from netwright.cli.listing import ListedGroup
 
-COMMANDS = ("build", "export", "fit", "predict", "widths")
+COMMANDS = ("fit", "predict", "build", "widths", "export")
 
-command = click.Group(
+command = ListedGroup(
     "rom",
     {name: import_module(f"{__name__}.{name}").command for name in COMMANDS},
-    help="Deep reduced models of transport problems.",
+    help="Make fast reduced models of simulations with moving features.",
 )

@@ -13,7 +13,7 @@ from netwright.progress import steps
 @click.option("-o", "--output", metavar="FILE", required=True, help="The ONNX file.")
 @json_option
 def command(file: str, output: str, as_json: bool) -> None:
-    """Write MODEL as one ONNX network: input columns x, t, μ...; output u.
+    """Write a model as one ONNX network, from x, t and the parameters to u.
 
     \b
     netwright rom export model.nwr -o model.onnx

@@ -42,7 +42,7 @@ def command(
     decimal: str | None,
     sheet: str | None,
 ) -> None:
-    """Evaluate MODEL at each row of PARAMS, a table or an .npy file, time first.
+    """Evaluate a model at each row of a table or an .npy file, time first.
 
     The table is text or .xlsx; give - to read standard input. Several rows to a .vtu give
     numbered files and a .pvd that lists them.
