@@ -44,9 +44,10 @@ def sparse_coding() -> dict[str, bool]:
     lasso = Lasso(0.1 / 50, fit_intercept=False, tol=1e-14, max_iter=10**5)
     start = time.process_time()
     gap = abs(limit - lasso.fit(dictionary, signals[:100].T).coef_).max()
+    theirs = time.process_time() - start
     print(
         f"5000 steps: built in {built:.3f} s, 100 signals in {seconds:.2f} s, within {gap:.1e} of "
-        f"Lasso, which takes {time.process_time() - start:.2f} s"
+        f"Lasso, which takes {theirs:.3f} s and is {seconds / theirs:.0f} times faster"
     )
 
     spikes = np.hstack([np.eye(256), np.kron(*[np.kron(*[1 - 2 * np.eye(4)] * 2)] * 2) / 16])
