@@ -125,3 +125,13 @@ def test_progress_shows_on_a_terminal_once_the_work_is_slow(cli, monkeypatch, is
         assert not err.split("\r")[-2].strip()
     else:
         assert err == ""
+
+
+def test_a_batch_prints_each_bound_with_its_conditions(cli, tmp_path):
+    entry = {"name": "half", "formula": "abs(x)", "domain": {"x": [-1, 1]}, "where": "x >= -0.5"}
+    (file := tmp_path / "list.json").write_text(json.dumps([entry]))
+    status, out, _ = cli("compile", "--batch", file, "--tol=1e-3", "-o", tmp_path / "out")
+
+    assert status == 0
+    assert out.startswith("half: proved error <= ")
+    assert ", where x >= -0.5, depth" in out

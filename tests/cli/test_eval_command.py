@@ -38,6 +38,7 @@ def test_json_and_the_warning_about_the_box():
         "points_outside": 2,
         "error_bound": 1e-7 / 3,
         "evidence": "unchecked",
+        "clamped": ["sqrt(θ^2)"],
         "values": [[0, 0], [3, 0], [None, None]],
     }
     assert "2 of 3 points lie outside" in result.stderr

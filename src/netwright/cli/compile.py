@@ -22,7 +22,14 @@ from netwright.cli.options import (
     tols_option,
     where_option,
 )
-from netwright.cli.printing import caveat_lines, claim_lines, scope_words, size_facts, written_words
+from netwright.cli.printing import (
+    caveat_lines,
+    claim_lines,
+    restriction_words,
+    scope_words,
+    size_facts,
+    written_words,
+)
 from netwright.cli.streams import as_options
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError
@@ -223,7 +230,8 @@ def _line(result: "BatchResult") -> str:
     if result.error_bound is None:
         name = result.name if result.name.isprintable() else repr(result.name)
         return f"{name:.120}: failed: {result.error}"
+    claim = rounded_up(result.error_bound) + restriction_words(result.where, bool(result.clamped))
     return (
-        f"{result.name}: proved error <= {rounded_up(result.error_bound)}, depth {result.depth}, "
-        f"{result.units:,} units" + ", kept from an earlier run" * (result.status == "kept")
+        f"{result.name}: proved error <= {claim}, depth {result.depth}, {result.units:,} units"
+        + ", kept from an earlier run" * (result.status == "kept")
     )

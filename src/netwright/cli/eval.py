@@ -117,8 +117,8 @@ def _as_json(network: "Network", values: "Floats", outside: int | None, file: st
     }
     if certificate:
         record |= further_claims(certificate)
-    if certificate and certificate.assumptions:
-        record["assumptions"] = certificate.assumptions
+        caveats = {"assumptions": certificate.assumptions, "clamped": certificate.clamped}
+        record |= {key: texts for key, texts in caveats.items() if texts}
     if file is None:
         cells = values.astype(object)
         cells[~np.isfinite(values)] = None  # JSON has no NaN

@@ -107,6 +107,7 @@ def _facts(found: "Inspection", plot: str | None) -> dict[str, Any]:
 
 def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -> str:
     from netwright.network.activations import ACTIVATIONS, Polynomial, Step
+    from netwright.network.summary import shown, shown_list
 
     rows = [ACTIVATIONS.get(name) for layer in found.layers for name in layer.activations]
     has_steps = any(isinstance(row, Step) for row in rows)
@@ -130,7 +131,7 @@ def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -
     if found.domain is None or found.output_bounds is None:
         lines.append("for bounds on units and outputs, give a box: --on NAME=LO:HI for each input")
     else:
-        box = listed(tuple(f"{name}={lo:g}:{hi:g}" for name, (lo, hi) in found.domain.items()))
+        box = shown_list([f"{shown(k)}={_ends(ends)}" for k, ends in found.domain.items()], 100)
         bounds = zip(found.outputs, found.output_bounds, strict=True)
         lines += [
             f"proved on {box}:",
@@ -183,6 +184,11 @@ def _pieces(found: "Inspection") -> str:
 
 def _about(count: int) -> str:
     return f"about {Decimal(count):.2e}"
+
+
+def _ends(ends: tuple[float, float]) -> str:
+    """With every digit, since the bounds stop there."""
+    return ":".join(repr(float(end)).removesuffix(".0") for end in ends)
 
 
 def _range(lo: float, hi: float) -> str:

@@ -117,7 +117,7 @@ def command(
     try:
         if vnnlib is not None:
             found = verify.check_instance(network_file, vnnlib, result=result, **options)
-            click.echo(_as_json(found, None, ()) if as_json else _property_words(found))
+            click.echo(_as_json(found) if as_json else _property_words(found))
             return _STATUS[found.verdict]
         network = load(network_file)
         claim = network.certificate
@@ -134,7 +134,9 @@ def command(
         raise UndecidedError("out of memory; split the claim, or use a larger machine") from None
     if isinstance(tol, list) and found.output is not None:
         tol = tol[found.output]
-    click.echo(_as_json(found, tol, where) if as_json else _words(found, tol, where, network))
+    clamped = claim.clamped if claim and found.method == "proof" else ()
+    facts = _as_json(found, tol, where, clamped)
+    click.echo(facts if as_json else _words(found, tol, where, network))
     return _STATUS[found.verdict]
 
 
@@ -219,8 +221,13 @@ def _facts(result: Verification) -> dict[str, Any]:
     return facts | {"evidence": "proved", "evaluation_error_evidence": "estimated"}
 
 
-def _as_json(result: Verification, tol: float | list[float] | None, where: Sequence[str]) -> str:
-    scope = {"where": where} if where else {}
+def _as_json(
+    result: Verification,
+    tol: float | list[float] | None = None,
+    where: Sequence[str] = (),
+    clamped: Sequence[str] = (),
+) -> str:
+    scope = {key: texts for key, texts in (("where", where), ("clamped", clamped)) if texts}
     return json.dumps(json_ready(_facts(result) | scope | {"tol": tol}))
 
 

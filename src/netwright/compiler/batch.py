@@ -36,7 +36,8 @@ _RECORDS = ".netwright"  # what each file was made from, in the folder
 class BatchResult:
     """One formula's file, with its size and bound; or else the `error` that it met.
 
-    `status` is "compiled", "kept" from an earlier run, or "failed".
+    `status` is "compiled", "kept" from an earlier run, or "failed". `where` and `clamped` are those
+    of the certificate.
     """
 
     name: str
@@ -46,6 +47,8 @@ class BatchResult:
     units: int | None = None
     error_bound: float | None = None
     error: str | None = None
+    where: tuple[str, ...] = ()
+    clamped: tuple[str, ...] = ()
 
 
 def compile_batch(
@@ -176,5 +179,9 @@ def _stored(home: Path, name: str, request: Mapping[str, Any], network: Network)
 
 
 def _result(name: str, status: str, file: Path, network: Network) -> BatchResult:
-    bound = network.certificate.error_bound if network.certificate else None
-    return BatchResult(name, status, file, network.depth, network.units, bound)
+    claim = network.certificate
+    assert claim is not None
+    sizes = network.depth, network.units
+    return BatchResult(
+        name, status, file, *sizes, claim.error_bound, None, claim.where, claim.clamped
+    )

@@ -19,7 +19,6 @@ from netwright.convert.budget import choose, output_slopes
 from netwright.convert.replacements import TooFine, Unit
 from netwright.errors import InputError, UnreachableError
 from netwright.formula.box import Box
-from netwright.network.certificate import Certificate
 from netwright.network.network import Network, check_network
 from netwright.rigor.interval import ZERO, Interval
 from netwright.rigor.roundoff import quiet, round_up
@@ -95,7 +94,8 @@ def convert(
     if not all((span.magnitude < min(1e100, float(np.finfo(kind).max))).all() for span in spans):
         raise UnreachableError("the units' ranges are too large on this box; shrink the box")
     if compiled := _attempt(network, limits, spans, activation, tol, kind):
-        certificate = _certificate(network, box, compiled)
+        claim = network.certificate and network.certificate.widened(box, compiled.error_bounds)
+        certificate = claim and replace(claim, unit_bounds=compiled.unit_bounds)
         result = Network(
             compiled.layers, inputs=tuple(box), outputs=network.outputs, certificate=certificate
         )
@@ -187,28 +187,3 @@ def _with_output(compiled: Compiled, source: Network, span: Interval) -> Compile
     )
     errors = round_up(output_slopes(source) * compiled.error_bounds + own)
     return Compiled((*compiled.layers[:-1], layer), tuple(errors.tolist()), compiled.unit_bounds)
-
-
-def _certificate(source: Network, box: Box, compiled: Compiled) -> Certificate | None:
-    """The source's claim with the distances added, if it covers the box. Any side is lost."""
-    claim = source.certificate
-    if claim is None or not all(
-        outer[0] <= lo and hi <= outer[1]
-        for outer, (lo, hi) in zip(claim.domain.values(), box.values(), strict=True)
-    ):
-        return None
-    # Its formulas are in its own names, and mean something else under others.
-    if tuple(box) != source.inputs:
-        return None
-    return Certificate(
-        formulas=claim.formulas,
-        domain=box,
-        error_bounds=tuple((Interval(claim.error_bounds) + Interval(compiled.error_bounds)).hi),
-        evidence=claim.evidence,
-        where=claim.where,
-        clamped=claim.clamped,
-        singularities=claim.singularities,
-        assumptions=claim.assumptions,
-        method=claim.method,
-        unit_bounds=compiled.unit_bounds,
-    )
