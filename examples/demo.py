@@ -1,4 +1,4 @@
-"""Set the network that `make demo` compiles beside its formula: python examples/demo.py FILE"""
+"""Check the network of `make demo`, by samples and by its proof: python examples/demo.py FILE"""
 
 import sys
 
@@ -14,5 +14,6 @@ exact = np.exp(-(x**2) / 2) * np.sin(3 * y)
 print(f"\n{'x':>8} {'y':>8} {'network':>13} {'formula':>13}")
 for row in zip(x[:5], y[:5], values, exact, strict=False):
     print("{:8.4f} {:8.4f} {:13.9f} {:13.9f}".format(*row))
-print(f"\nlargest error at {len(x):,} random points: {abs(values - exact).max():.3e}")
-print(f"proved bound at every point of the box:  {network.certificate.error_bound:.3e}")
+print(f"\nlargest error at {len(x):,} random points: {abs(values - exact).max()}")
+(bound,) = netwright.checker.check(sys.argv[1]).error_bounds  # replays the proof in the file
+print(f"bound at every point, from the checker:   {bound}")
