@@ -135,3 +135,10 @@ def test_a_batch_prints_each_bound_with_its_conditions(cli, tmp_path):
     assert status == 0
     assert out.startswith("half: proved error <= ")
     assert ", where x >= -0.5, depth" in out
+
+
+def test_onnx_is_not_written_under_the_name_of_an_export(cli, tmp_path):
+    status, _, err = cli("compile", "x", *ON, "--tol=1e-3", "-o", tmp_path / "f.C")
+
+    assert (status, [*tmp_path.iterdir()]) == (2, [])
+    assert "netwright export f.onnx -o" in err

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
@@ -17,7 +16,7 @@ from netwright.cli.options import (
     json_option,
     minimize_option,
     on_option,
-    onnx_option,
+    onnx_output,
     read_bytes,
     tols_option,
     where_option,
@@ -69,7 +68,7 @@ if TYPE_CHECKING:
 )
 @click.option("--width", type=int, help="The most units in a hidden layer.")
 @minimize_option
-@onnx_option
+@onnx_output()
 @click.option(
     "--batch",
     metavar="FILE",
@@ -90,7 +89,7 @@ def command(
     depth: int | None,
     width: int | None,
     minimize: "Objective",
-    output: Path | None,
+    output: str | None,
     batch: str | None,
     jobs: int | None,
     scheduler: str | None,
@@ -124,7 +123,7 @@ def command(
         if output is not None:
             show(f"writing {output}")
             netwright.save(network, output)
-        facts = _facts(network) | {"tol": tol, "file": output and str(output)}
+        facts = _facts(network) | {"tol": tol, "file": output}
         assert network.certificate is not None
         facts |= {"activation": activation, "shallow_units_at_least": None, "lower_bounds": []}
         facts["assumes"] = network.certificate.assumptions
@@ -196,7 +195,7 @@ def _words(facts: dict[str, Any], claim: "Certificate") -> str:
 
 def _run_batch(
     file: str,
-    folder: Path | None,
+    folder: str | None,
     defaults: dict[str, Any],
     jobs: int | None,
     scheduler: str | None,

@@ -12,7 +12,7 @@ from netwright.cli.options import (
     new_dtype_option,
     on_option,
     one_tolerance,
-    onnx_option,
+    onnx_output,
 )
 from netwright.cli.printing import derived_lines, size_facts, written_words
 
@@ -28,7 +28,7 @@ from netwright.cli.printing import derived_lines, size_facts, written_words
 @one_tolerance("The largest distance from the source.", required=True)
 @on_option
 @new_dtype_option
-@onnx_option
+@onnx_output()
 @json_option
 def command(
     source: Path,
@@ -36,7 +36,7 @@ def command(
     tol: float,
     ranges: tuple[str, ...],
     dtype: str | None,
-    output: Path | None,
+    output: str | None,
     as_json: bool,
 ) -> None:
     """Change a network's activation at the same depth, with a proved bound.
@@ -70,7 +70,7 @@ def command(
         "error_bound": claim and claim.error_bound,
         "error_bound_evidence": claim and claim.evidence,
         "tol": tol,
-        "file": output and str(output),
+        "file": output,
     }
     lines = derived_lines(done.distance, "on the whole box", facts["assumes"], network)
     if before.certificate and not claim:

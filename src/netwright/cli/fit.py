@@ -1,7 +1,6 @@
 """`netwright fit`: the fewest straight pieces through a measured curve."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +10,7 @@ from netwright.cli.options import (
     idle_seed_option,
     json_option,
     one_tolerance,
+    onnx_output,
     read_bytes,
     sheet_option,
 )
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @click.option(
     "--depth", type=int, default=1, help="Hidden layers: 1, or 2 for about 3*sqrt(pieces) units."
 )
-@click.option("-o", "--output", metavar="FILE", help="Write the network as ONNX.")
+@onnx_output()
 @click.option("--plot", metavar="FILE", help="Draw the rows, the fit and its errors.")
 @sheet_option
 @decimal_option
@@ -63,13 +63,8 @@ def command(
     from netwright.formats.tables.columns import read_curve
     from netwright.optimize.curves.fit import check_goal, fit_curve
     from netwright.optimize.curves.rows import ConflictError
-    from netwright.optimize.exporting import FORMATS
 
     check_goal(tol, pieces, depth)
-    if output is not None and Path(output).suffix.lower() in FORMATS:
-        raise InputError(
-            f"fit writes ONNX; give -o f.onnx, then run: netwright export f.onnx -o {output}"
-        )
     if plot is not None:
         from netwright.reports.curve import draw_curve
         from netwright.reports.figures import figure_format, save_figure

@@ -12,6 +12,7 @@ from netwright.cli.options import (
     formula_text,
     json_option,
     new_dtype_option,
+    onnx_output,
     seed_option,
     tol_option,
 )
@@ -56,7 +57,7 @@ from netwright.progress import steps
     help="Refuse to build more units than this.",
 )
 @seed_option
-@click.option("-o", "--output", metavar="FILE", help="Write the network as ONNX.")
+@onnx_output()
 @json_option
 def command(
     source: str,

@@ -16,7 +16,7 @@ from netwright.cli.options import (
     json_option,
     minimize_option,
     on_option,
-    onnx_option,
+    onnx_output,
     tols_option,
     where_option,
 )
@@ -106,7 +106,7 @@ def compile_command(
 @click.option("--depth", type=int, help="The most hidden layers.")
 @click.option("--width", type=int, help="The most units in a hidden layer.")
 @minimize_option
-@onnx_option
+@onnx_output()
 @json_option
 @idle_seed_option
 def convert_command(
@@ -118,7 +118,7 @@ def convert_command(
     depth: int | None,
     width: int | None,
     minimize: "Objective",
-    output: Path | None,
+    output: str | None,
     as_json: bool,
 ) -> None:
     """Turn a KAN into a ReLU network that is proved to stay near it.
@@ -155,7 +155,9 @@ def convert_command(
     click.echo(json.dumps(facts) if as_json else words)
 
 
-def _claim(certificate: "Certificate", tol: _Tolerance, output: Path | None) -> dict[str, Any]:
+def _claim(
+    certificate: "Certificate", tol: _Tolerance, output: Path | str | None
+) -> dict[str, Any]:
     return {
         "domain": dict(certificate.domain),
         "dtype": "float64",

@@ -63,6 +63,23 @@ def one_tolerance(help: str, *, required: bool = False) -> Callable[[_Command], 
     )
 
 
+def _onnx_name(_: object, __: object, name: str | None) -> str | None:
+    """The suffix of an export would promise other contents."""
+    if name is not None and Path(name).suffix.lower() not in ("", ".onnx"):
+        from netwright.optimize.exporting import FORMATS
+
+        if Path(name).suffix.lower() in FORMATS:
+            raise InputError(
+                "this command writes ONNX; give -o f.onnx, then run: "
+                f"netwright export f.onnx -o {name}"
+            )
+    return name
+
+
+def onnx_output(help: str = "Write the network as ONNX.") -> Callable[[_Command], _Command]:
+    return click.option("-o", "--output", metavar="FILE", callback=_onnx_name, help=help)
+
+
 tol_option = one_tolerance("The largest absolute error allowed.", required=True)
 tols_option = click.option(
     "--tol",
@@ -83,9 +100,6 @@ on_option = click.option(
     metavar="NAME=LO:HI",
     multiple=True,
     help="A variable and its range, such as x=0:2*pi. Once a variable, in the order of the inputs.",
-)
-onnx_option = click.option(
-    "-o", "--output", type=click.Path(path_type=Path), help="Write the network as ONNX."
 )
 new_dtype_option = click.option(
     "--dtype",

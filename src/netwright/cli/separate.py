@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import netwright
-from netwright.cli.options import formula_text, json_option, seed_option
+from netwright.cli.options import formula_text, json_option, onnx_output, seed_option
 from netwright.errors import InputError, UnreachableError
 from netwright.progress import steps
 from netwright.rigor.decimals import rounded_down, rounded_up
@@ -90,7 +90,7 @@ _VERDICTS = {True: "holds", False: "FAILS", None: "undecided"}
     help="inner-product, instead: the limit on the sum of the L2 norms of the rival's units.",
 )
 @click.option("--bounds-only", is_flag=True, help="Skip the deep network.")
-@click.option("-o", "--output", metavar="FILE", help="Write the deep network, as ONNX.")
+@onnx_output("Write the deep network, as ONNX.")
 @click.option("--plot", metavar="FILE", help="Draw the bounds, as .png, .svg, .pdf or .jpg.")
 @json_option
 @seed_option

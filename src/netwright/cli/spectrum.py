@@ -13,6 +13,7 @@ from netwright.cli.options import (
     formula_text,
     json_option,
     one_tolerance,
+    onnx_output,
     seed_option,
 )
 from netwright.cli.printing import json_ready, right_aligned
@@ -30,9 +31,7 @@ if TYPE_CHECKING:
 @click.option("--dim", type=int, help="The number of variables x1...xd. A network has its own.")
 @click.option("--max-degree", type=int, default=8, show_default=True, help="The last degree.")
 @one_tolerance("An L2 error: build a small shallow network for it, and say what any needs.")
-@click.option(
-    "-o", "--output", metavar="FILE", help="With --tol, search longer and write the network."
-)
+@onnx_output("With --tol, search longer and write the network.")
 @click.option("--circles", is_flag=True, help="Sample even what can be computed exactly.")
 @click.option("--plot", metavar="FILE", help="Draw the spectrum, as .png, .svg, .pdf or .jpg.")
 @json_option
