@@ -10,6 +10,9 @@ theme:
   name: readthedocs
   highlightjs: false # it would be loaded from another site
 
+extra_css:
+  - site.css
+
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -22,7 +25,7 @@ nav:
       - A nonlinear model in a MILP solver: tutorials/milp.md
       - Checking a network: tutorials/verification.md
       - A small model of a moving front: tutorials/simulation.md
-      - From finite elements to ParaView: tutorials/finite-elements.md
+      - From a finite-element run to ParaView: tutorials/finite-elements.md
       - From a trained KAN to a proof, a solver and C: tutorials/kan.md
       - Does it need depth?: tutorials/theory.md
   - Guides to building networks:
