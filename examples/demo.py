@@ -15,5 +15,5 @@ print(f"\n{'x':>8} {'y':>8} {'network':>13} {'formula':>13}")
 for row in zip(x[:5], y[:5], values, exact, strict=False):
     print("{:8.4f} {:8.4f} {:13.9f} {:13.9f}".format(*row))
 print(f"\nlargest error at {len(x):,} random points: {abs(values - exact).max()}")
-(bound,) = netwright.checker.check(sys.argv[1]).error_bounds  # replays the proof in the file
-print(f"bound at every point, from the checker:   {bound}")
+claim = netwright.checker.check(sys.argv[1])  # replays the proof in the file
+print(f"bound at every point, from the checker:   {claim.error_bounds[0]}")
