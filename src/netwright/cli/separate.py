@@ -35,7 +35,7 @@ _VERDICTS = {True: "holds", False: "FAILS", None: "undecided"}
     "--dim",
     type=int,
     required=True,
-    help="The dimension d, from 2. The sawtooth has one input, and this is its number of folds.",
+    help="The dimension d, from 2. The sawtooth has one input, and this is its number of levels.",
 )
 @click.option(
     "--tol",

@@ -121,7 +121,7 @@ def separate(
     """Design a deep ReLU network within `tol` of a hard target, and bound every shallow one.
 
     `family` is "oscillatory", "inner-product", "radial" or "sawtooth", for which `dim` is the
-    number of folds. Errors are L² norms over all outputs, and L¹ for the sawtooth.
+    number of levels. Errors are L² norms over all outputs, and L¹ for the sawtooth.
 
     `r`, `w` and `v` choose your own oscillatory target, and `profile` your own function of the
     inner product; `HardTarget` explains them. `gamma`, 1 by default, is the γ of Theorem 3.3 of

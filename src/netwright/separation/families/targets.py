@@ -44,7 +44,7 @@ Weights: TypeAlias = ArrayLike | str | None
 class HardTarget:
     """One member of a family: call it on points, and `sample` its measure.
 
-    For the sawtooth, `dim` is the number of folds, and there is one input.
+    For the sawtooth, `dim` is the number of levels, and there is one input.
 
     Attributes
     ----------
