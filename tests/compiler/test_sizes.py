@@ -90,6 +90,7 @@ def test_no_limit_gives_a_smaller_network(formula, spans, tol):
     [
         ("x*y*z/w", POSITIVE, 0.125),  # another order of the products wins
         pytest.param("x*y*z", POSITIVE, 1.24, marks=long),
+        pytest.param("x*y*z", POSITIVE, 1.24e-4, marks=long),  # a larger network
         pytest.param("sin(x*y)", [(-1, 2), (0.5, 2)], 1e-3, marks=long),
         pytest.param("exp(-x^2-y^2)", [(-1, 2), (0.5, 2)], 1e-2, marks=long),
     ],

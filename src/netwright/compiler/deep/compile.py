@@ -50,7 +50,7 @@ _EXTREME_PRICES = (_LAYER_PRICES[0], _LAYER_PRICES[-1])  # for the least units, 
 _MAX_BYTES = 2**31
 # A network of up to so many units meets more of the plans that limits lead to, and those may seem
 # so much larger. Estimates miss by about a unit, since radices and knots are whole numbers.
-_SMALL, _SMALL_MARGIN, _LARGE_MARGIN = 64, 1.25, -0.25
+_SMALL, _SMALL_MARGIN, _LARGE_MARGIN = 200, 1.25, -0.25
 _LIMITED_RIVALS = 3  # the most that are built
 
 
