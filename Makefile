@@ -4,6 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 MINIMUM ?= build/minimum
 PYTEST := -m pytest -n 2 --dist worksteal
+# Every script, and the further runs whose figures the manual gives.
+BENCHMARKS := $(filter-out soundness.py,$(notdir $(wildcard benchmarks/[a-z]*.py))) \
+  "evaluation.py --published --points 600000 --repeats 3" "firmware.py --forms" \
+  "frontier.py depths" "sizes.py limits" \
+  "soundness.py --count 1000" "soundness.py formulas --written --count 200"
 
 .PHONY: demo test test-long test-minimum lint bench fuzz clean
 
@@ -31,7 +36,9 @@ lint: $(VENV)/.installed-lint
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m compileall -q src  # as a plain install would, so that start-up times are true
-	status=0; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || status=1; done; exit $$status
+	status=0; for run in $(BENCHMARKS); do \
+	  OMP_NUM_THREADS=1 $(BIN)/python benchmarks/$$run || status=1; \
+	done; exit $$status
 
 # In five rounds on one corpus, since atheris 3.0 never frees the result of a comparison that it traces.
 fuzz: $(VENV)/.installed-fuzz
