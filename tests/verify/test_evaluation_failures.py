@@ -148,3 +148,14 @@ def test_every_claim_covers_what_a_near_limit_rounds_away(limits, path, unsafe):
         assert found.verdict != wrong
     with pytest.raises(UnreachableError):
         netwright.separation.flatten(network, origin, 1e-31, "relu")
+
+
+def test_a_saved_polynomial_rounds_at_each_step(path):
+    """With a fused multiply-add, x² - 10⁶ errs by 3e-5 here. As Mul and Add it errs by 0.03."""
+    one, zero = np.ones((1, 1), np.float32), np.zeros(1, np.float32)
+    hidden = Layer(one, zero, "polynomial", coefficients=(-1e6, 0, 1))
+    netwright.save(Network((hidden, Layer(one, zero, "identity"))), path)
+    found = verify.check_formula(load(path), "x^2 - 1000000", {"x": (1000, 1000.5)}, 1e-3)
+
+    assert (found.verdict, found.fails_by_rounding) == ("undecided", True)
+    assert abs(replayed(path, found.witness) - (Fraction(found.witness[0]) ** 2 - 10**6)) > 1e-3

@@ -15,7 +15,7 @@ from flint import arb
 
 from netwright.arrays import Bools, Floats
 from netwright.checker.intervals import precision
-from netwright.network.activations import Hinge, Smooth
+from netwright.network.activations import Hinge, Polynomial, Smooth
 from netwright.network.layer import Layer, activate
 from netwright.network.network import Network
 from netwright.network.softmax import apply_softmax
@@ -253,7 +253,9 @@ def _forward(network: Network, points: Floats, runtime: Runtime) -> Floats:
             values = activate(layer, sums)
             continue
         values = activate(layer, sums.astype(np.float64)).astype(network.dtype)
-        for row, units, _ in layer.groups:
-            if isinstance(row, Smooth) and not row.is_periodic:
-                values[:, units] = runtime.activate(row, sums[:, units])
+        for row, units, parameter in layer.groups:
+            # A saved polynomial rounds after each Mul and each Add, unless a runtime fuses them.
+            is_stepwise = isinstance(row, Polynomial) and runtime.sums != "fused"
+            if is_stepwise or (isinstance(row, Smooth) and not row.is_periodic):
+                values[:, units] = runtime.activate(row, sums[:, units], parameter)
     return values.astype(np.float64)
