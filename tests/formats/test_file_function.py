@@ -123,6 +123,27 @@ def test_what_folding_rounds_counts_in_every_proof(path, unsafe):
         netwright.separation.flatten(network, box, 1e-18)
 
 
+def test_the_distance_of_c_code_counts_what_folding_rounds(path):
+    g = Graph(dtype=np.float64)
+    network = load(g.save(path, g("Mul", g("MatMul", g.input("n", 1), [[0.1]]), [10.0])))
+    facts = netwright.export(network, path.with_suffix(".c"), fixed_point=4, domain=(0, 4095))
+
+    assert network.layers[0].weight.item() == 1  # so the code gives x, exactly
+    assert 0 < 4095 * (10 * Fraction(0.1) - 1) <= facts["encoding_error"] < 1e-12
+
+
+def test_a_bias_that_folds_to_zero_is_not_pruned_as_none(path):
+    g = Graph(dtype=np.float64)
+    sums = g("MatMul", g.input("n", 1), [[1.0, 2.0]])
+    sums = g("Add", g("Mul", g("Sub", sums, [0.1]), [3.0]), [0.1 * 3])
+    network = load(g.save(path, g("MatMul", g("Relu", sums), [[1.0], [1.0]])))
+
+    assert Fraction(0.1 * 3) > 3 * Fraction(0.1)  # the model is positive at 0
+    with pytest.raises(InputError, match="cancel only up to rounding"):
+        netwright.zonotopes.prune(network, 1)
+    assert netwright.zonotopes.prune(netwright.Network(network.layers), 1).error_bound < 1e-12
+
+
 def test_a_claim_without_margin_survives_folding(path, unsafe):
     g = Graph()
     y = g("Clip", g("Div", g("Gemm", g.input("n", 1), [[70.0]], [-0.1]), [3.0]), 0.0, 6.0)

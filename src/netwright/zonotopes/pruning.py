@@ -56,6 +56,11 @@ def prune(
     the bound 0.
     """
     Units.of(network)
+    if network.source and any(each.bias.any() for each in network.source.radii or ()):
+        raise InputError(
+            "`network` must have no biases, and the shifts in its model cancel only up to "
+            "rounding; export the model without them, or prune `Network(network.layers)`"
+        )
     if (width is None) == (tol is None):
         raise InputError("give either `width`, the units to keep, or `tol`, the error to allow")
     if network.width > _MOST_UNITS:

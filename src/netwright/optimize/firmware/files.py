@@ -14,7 +14,9 @@ from netwright.network.network import Network
 from netwright.optimize.firmware import in_box
 from netwright.optimize.firmware.choice import choose_table
 from netwright.optimize.firmware.fixed_point import MAX_BITS, in_fixed_point
+from netwright.rigor.interval import Interval
 from netwright.rigor.roundoff import float_above
+from netwright.verify.bounds.deviation import folding_error
 
 
 @dataclass(frozen=True)
@@ -94,20 +96,20 @@ def _floating_point(network: Network, name: str) -> _Code:
             about += ["", "A bound of 0 assumes that subnormal numbers are not flushed to zero."]
         form = {"form": "straight-line" if is_straight(network) else "loop"}
         return _Code(layers_source(network, name), about, network.certificate, test, form)
-    knots = len(choice.table.x)
+    knots, distance = len(choice.table.x), _from_model(network, choice.distance, *choice.span)
     about += [
         "",
         f"It interpolates in a table of {knots} knots, whose first and last pieces go on for ever.",
         "On [{!r}, {!r}] the result is within".format(*choice.span),
-        f"{choice.distance!r} of the network's exact value.",
+        f"{distance!r} of the network's exact value.",
     ]
-    facts = {"form": "table", "knots": knots, "encoding_error": choice.distance}
+    facts = {"form": "table", "knots": knots, "encoding_error": distance}
     return _Code(choice.table.source(network, name), about, choice.claim, test, facts)
 
 
 def _fixed_point(network: Network, name: str, bits: int, domain: Any) -> _Code:
     table = in_fixed_point(network, bits, domain)
-    distance = float_above(max(table.distances))
+    distance = _from_model(network, float_above(max(table.distances)), table.first, table.last)
     about = [
         f"void {name}_eval(const int32_t *input, int32_t *output);",
         "",
@@ -127,3 +129,9 @@ def _fixed_point(network: Network, name: str, bits: int, domain: Any) -> _Code:
     claim = network.certificate and table.widened(network.certificate)
     test = in_box.for_codes(claim, name, table.first, table.last)
     return _Code(table.source(name), about, claim, test, facts)
+
+
+def _from_model(network: Network, distance: float, lo: float, hi: float) -> float:
+    """A `distance` from the layers on [lo, hi], plus theirs from the model that was read."""
+    folding = folding_error(network, Interval([float(lo)], [float(hi)])).max()
+    return float((Interval(0.0, folding) + distance).hi) if folding else distance
