@@ -121,9 +121,11 @@ def test_round_up_covers_rounding_and_has_no_bound_for_nonsense():
     assert (round_up(np.array([np.nan, -1.0])) == np.inf).all()
 
 
-def test_nan_is_within_nothing():
-    assert not Interval(np.nan).is_within(Interval(-np.inf, np.inf))
-    assert not ONE.is_within(Interval(np.nan))
+def test_an_end_that_is_nan_becomes_infinite():
+    given = Interval([np.nan, 1.0, np.nan], [2.0, np.nan, np.nan])
+    assert given.lo.tolist() == [-np.inf, 1, -np.inf]
+    assert given.hi.tolist() == [2, np.inf, np.inf]
+    assert not Interval(np.nan).is_within(Interval(-LARGEST, LARGEST))
 
 
 def test_arb_converts_a_centre_to_the_nearest_float():

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from .claim import Claim, refusing_damage
 from .intervals import Interval
 from .rounding import Dense
-from .untrusted import BadFile, Floats, Record, at_most, real
+from .untrusted import BadFile, Floats, Record, at_most, real, require
 
 VERSION = 2
 MAX_BYTES = 2**31 - 1  # of one protobuf message
@@ -107,7 +107,8 @@ def _claim(record: Record) -> Claim:
         band = [real(atol) for atol in atols], real(record["rtol"])
     units = record["unit_bounds"]
     if units is not None:
-        arrays = (np.frombuffer(base64.b64decode(text, validate=True), "<f8") for text in units)
+        arrays = [np.frombuffer(base64.b64decode(text, validate=True), "<f8") for text in units]
+        require(not any(np.isnan(array).any() for array in arrays), "a unit's bound is no number")
         units = [Interval(*array.reshape(-1, 2).T) for array in arrays]
     side = {None: 0, "upper": 1, "lower": -1}[record.get("side")]
     is_conditional, has_limits = bool(record["clamped"]), bool(record.get("singularities"))

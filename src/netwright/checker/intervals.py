@@ -19,7 +19,7 @@ from flint import arb, ctx, fmpq  # noqa: TID251 (the one use, under the lock)
 from .untrusted import Exact, Floats
 
 TINY, LARGEST = sys.float_info.min, sys.float_info.max
-_INFINITY_BITS = 0x7FF << 52
+_BELOW_ALL, _ABOVE_ALL, _INFINITY_BITS = np.array(-np.inf), np.array(np.inf), 0x7FF << 52
 _precision = threading.RLock()  # Arb's working precision is one global, shared by threads
 
 Operand: TypeAlias = "Interval | Exact | float | Floats"
@@ -53,14 +53,20 @@ def round_up(value: Any) -> Any:
 
 
 class Interval:
-    """The reals between `lo` and `hi`, element by element; shapes broadcast as NumPy's do."""
+    """The reals between `lo` and `hi`, element by element; shapes broadcast as NumPy's do.
+
+    No end is NaN, which a comparison or a sort would take for an answer. One that is given as NaN
+    is unknown, and so becomes infinite.
+    """
 
     __slots__ = ("hi", "lo")
     __array_ufunc__ = None
 
     def __init__(self, lo: Any, hi: Any = None) -> None:
-        self.lo: Floats = np.asarray(lo, np.float64)
-        self.hi: Floats = self.lo if hi is None else np.asarray(hi, np.float64)
+        lo = np.asarray(lo, np.float64)
+        hi = lo if hi is None else np.asarray(hi, np.float64)
+        self.lo: Floats = np.asarray(np.fmax(lo, _BELOW_ALL))
+        self.hi: Floats = np.asarray(np.fmin(hi, _ABOVE_ALL))
         if self.lo.shape != self.hi.shape:
             self.lo, self.hi = np.broadcast_arrays(self.lo, self.hi)
 
@@ -87,34 +93,34 @@ class Interval:
         return np.minimum(np.maximum(lo / 2 + hi / 2, lo), hi)
 
     def __getitem__(self, index: Any) -> "Interval":
-        return Interval(self.lo[index], self.hi[index])
+        return _between(self.lo[index], self.hi[index])
 
     def broadcast(self, *shape: int) -> "Interval":
-        return Interval(np.broadcast_to(self.lo, shape), np.broadcast_to(self.hi, shape))
+        return _between(np.broadcast_to(self.lo, shape), np.broadcast_to(self.hi, shape))
 
     def where(self, condition: Any, other: "Interval") -> "Interval":
         """This interval where `condition` holds, and `other` elsewhere."""
         lo, hi = np.where(condition, self.lo, other.lo), np.where(condition, self.hi, other.hi)
-        return Interval(lo, hi)
+        return _between(lo, hi)
 
     def widen(self, radius: Any) -> "Interval":
         return self + Interval(-radius, radius)
 
     def clip(self, to: "Interval") -> "Interval":
         """The image under clamping: the intersection, wherever that is not empty."""
-        return Interval(*(np.minimum(np.maximum(end, to.lo), to.hi) for end in (self.lo, self.hi)))
+        return _between(*(np.minimum(np.maximum(end, to.lo), to.hi) for end in (self.lo, self.hi)))
 
     def hull(self, other: "Interval") -> "Interval":
-        return Interval(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))
+        return _between(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))
 
     def is_within(self, other: "Interval") -> bool:
         return bool(np.all((other.lo <= self.lo) & (self.hi <= other.hi)))
 
     def __neg__(self) -> "Interval":
-        return Interval(-self.hi, -self.lo)
+        return _between(-self.hi, -self.lo)
 
     def __abs__(self) -> "Interval":
-        return Interval(self.clearance, self.magnitude)
+        return _between(self.clearance, self.magnitude)
 
     def __add__(self, operand: Operand) -> "Interval":
         other = Interval.of(operand)
@@ -137,7 +143,7 @@ class Interval:
         products, is_exact = a * b, _are_short(a, b)
         if not is_exact.any() and (abs(products) > TINY).all():  # the same, but quicker
             lo, hi = products.min(axis=(0, 1)), products.max(axis=(0, 1))
-            return Interval(np.nextafter(lo, -np.inf), np.nextafter(hi, np.inf))
+            return _between(np.nextafter(lo, -np.inf), np.nextafter(hi, np.inf))
         return _outward(products, is_exact, (a == 0) | (b == 0))
 
     @quiet
@@ -188,6 +194,13 @@ class Interval:
             for i in np.flatnonzero(~is_usual):
                 ends[:, i] = _ball_ends(balls[i])
         return Interval(*ends)[places.reshape(2, *self.lo.shape)]
+
+
+def _between(lo: Any, hi: Any) -> Interval:
+    """The same as `Interval`, but quicker, for float64 ends of one shape that cannot be NaN."""
+    interval = object.__new__(Interval)
+    interval.lo, interval.hi = np.asarray(lo), np.asarray(hi)
+    return interval
 
 
 ZERO, ONE = Interval(0.0), Interval(1.0)
@@ -259,4 +272,4 @@ def _outward(values: Floats, is_exact: Any, is_zero: Any) -> Interval:
     more = np.minimum(size.view(np.int64) + step, _INFINITY_BITS).view(np.float64)
     is_negative = np.signbit(values)
     lows, highs = np.where(is_negative, -more, less), np.where(is_negative, -less, more)
-    return Interval(lows.min(axis=(0, 1)), highs.max(axis=(0, 1)))
+    return _between(lows.min(axis=(0, 1)), highs.max(axis=(0, 1)))

@@ -84,9 +84,8 @@ def _log_gamma_at(x: float, count: int) -> list[Any]:
 
 
 def _spans_pole(x: Interval) -> Any:
-    """Whether one of 0, −1, −2, … may lie strictly inside. An end that is NaN rules none out."""
-    following = np.floor(x.lo) + 1
-    return ~((following > 0) | (following >= x.hi))
+    """Whether one of 0, −1, −2, … may lie strictly inside. Past 2⁵³, adding 1 would round."""
+    return (x.lo < 0) & (np.ceil(x.hi) - np.floor(x.lo) > 1)
 
 
 def _log_gamma(x: Interval, order: int) -> Jet:

@@ -103,11 +103,8 @@ class BSpline:
         return Interval(values[:rows]).widen(np.array(spreads)) * self._powers[:rows, piece]
 
     def series(self, x: Interval, order: int) -> Jet:
-        """On cells of any shape: the hull over the closed pieces that each may meet.
-
-        An end that is NaN says nothing. It must not be sorted past the knots, where all is 0.
-        """
-        lo, hi = np.fmax(x.lo.ravel(), -np.inf), np.fmin(x.hi.ravel(), np.inf)
+        """On cells of any shape: the hull over the closed pieces that each may meet."""
+        lo, hi = x.lo.ravel(), x.hi.ravel()
         first = np.searchsorted(self._knots.hi, lo, "left")
         counts = np.maximum(np.searchsorted(self._knots.lo, hi, "right") - first, 0) + 1
         spend((self.degree + 1) * (order + 2) * (20 + int(counts.sum()) / 20))
