@@ -88,3 +88,9 @@ def test_tabulated_functions_are_within_their_errors():
             error = max(abs(cos - mpmath.cos(x)), abs(sin - mpmath.sin(x)))
             assert error <= elementary.PHASOR_ERROR * (1 + abs(x))
     assert elementary.tanh(np.array([np.inf, np.nan])) == pytest.approx([1, np.nan], nan_ok=True)
+
+
+def test_the_phasor_of_a_huge_angle_stays_within_one():
+    angles = 10 ** np.random.default_rng(0).uniform(15, 308, 1000)
+    with np.errstate(all="ignore"):
+        assert (abs(np.array(elementary.phasor(np.append(angles, -angles)))) <= 1).all()

@@ -65,7 +65,8 @@ def nearest_phasor(z: Floats) -> tuple[Floats, Floats, Floats]:
 def phasor(z: Floats) -> tuple[Floats, Floats]:
     """The cosine and the sine, each within `PHASOR_ERROR`·(1 + |z|)."""
     cos, sin, d = nearest_phasor(z)
+    # Past 2^55 the reduced argument is no longer small, and the allowance is above 2.
+    d = np.clip(d, -1, 1)  # or its powers would overflow, and give NaN
     square = d * d
     even, odd = 1 - square * (0.5 - square / 24), d * (1 - square / 6)
-    # Past 2^55 the reduced argument is no longer small, and the allowance is above 2.
     return np.clip(cos * even - sin * odd, -1, 1), np.clip(sin * even + cos * odd, -1, 1)
