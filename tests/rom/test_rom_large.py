@@ -1,6 +1,7 @@
 """Sets that are read in parts and thinned. The limits are lowered, so that small sets count."""
 
 import json
+from functools import partial
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.spatial import Delaunay
 
 from netwright import InputError, UnreachableError, rom
 from netwright.rom.fitting.thinning import kept_rows, thinned
+from netwright.rom.snapshots import lazy
 from netwright.rom.snapshots.gather import gather
 from netwright.rom.snapshots.snapshots import Stored, loaded, scan
 
@@ -394,3 +396,24 @@ def test_damage_change_and_lack_of_memory_are_named(tmp_path, monkeypatch):
     DATASET.isel(t=slice(5)).to_zarr("set", mode="w")
     with pytest.raises(InputError, match="has changed"):
         rom.fit(data)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        (None, {"memory.max": 2**30}),
+        ("0::/job/step", {"job/memory.max": 2**30, "job/step/memory.max": "max"}),
+        ("5:cpu:/a\n4:memory:/docker/b", {"memory/memory.limit_in_bytes": 2**30}),
+    ],
+)
+def test_the_memory_of_a_container_or_a_batch_job_is_the_limit(
+    groups, files, tmp_path, monkeypatch
+):
+    files = {f"sys/fs/cgroup/{name}": limit for name, limit in files.items()}
+    for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(lazy, "cgroup_limits", partial(lazy.cgroup_limits, tmp_path))
+
+    with pytest.raises(InputError, match=r"there is room for 1\.0 GiB"):
+        lazy.check_size((2**14, 2**14))

@@ -11,9 +11,10 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,31 @@ def is_large(shapes: Iterable[Sequence[int]]) -> bool:
 
 
 def memory_limit() -> int:
-    """Bytes: the machine's memory or `ulimit -v`, whichever is less; on Windows 1 TiB."""
+    """Bytes: the least of the machine's memory, a container's and `ulimit -v`; on Windows 1 TiB."""
     if sys.platform == "win32":
         return 2**40
     import resource
 
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cap = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)
+    return min(physical, physical if cap == resource.RLIM_INFINITY else cap, *cgroup_limits())
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The limits on memory of this process's control group and of those above it, in bytes.
+
+    A container sees its own group as the topmost. A batch job's group lies further down.
+    """
+    groups = {"": "/", "memory": "/"}  # by controller, which version 2 leaves unnamed
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            groups |= dict.fromkeys(controllers.split(","), path)
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        group = Path(groups[controller].lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no such group, or no limit: "max"
+                yield int((root / "sys/fs/cgroup" / controller / folder / name).read_text())
 
 
 def check_memory(size: int, subject: str, remedy: str) -> None:
