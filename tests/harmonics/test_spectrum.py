@@ -329,7 +329,7 @@ def test_the_command_leads_with_a_width_that_was_built(cli):
 
 
 @pytest.mark.long
-def test_the_width_that_leads_is_that_of_a_network_that_meets_the_tolerance(cli):
+def test_the_verdict_gives_the_guarantee_and_a_network_that_meets_the_tolerance(cli):
     verdict = json.loads(cli("spectrum", "x1*x2*x3", "--dim", 100, "--tol", 1e-4, "--json")[1])[
         "verdict"
     ]
@@ -337,8 +337,8 @@ def test_the_width_that_leads_is_that_of_a_network_that_meets_the_tolerance(cli)
     points = sphere(100, 100_000)
     error = np.sqrt(np.mean((network(points)[:, 0] - points[:, :3].prod(axis=1)) ** 2))
 
-    assert verdict["units"] == verdict["built"]["units"] == network.units < 40
-    assert verdict["guaranteed_units"] > 10**8
+    assert verdict["built"]["units"] == network.units < 40
+    assert verdict["units"] == h.spectrum("x1*x2*x3", 100, tol=1e-4).verdict.units > 10**8
     assert error == pytest.approx(verdict["built"]["error"], rel=0.1)
 
 
@@ -350,7 +350,7 @@ def test_a_trial_that_falls_short_is_not_said_to_suffice(cli):
 
     assert not verdict["built"]["meets_tol"]
     assert verdict["built"]["error"] > 1e-9
-    assert verdict["units"] == verdict["guaranteed_units"]
+    assert verdict["units"] > 10**9
 
 
 @pytest.mark.long

@@ -95,12 +95,10 @@ def command(
 def _verdict(found: "Spectrum", trial: "Trial | None") -> dict[str, Any] | None:
     if (verdict := found.verdict) is None:
         return None
-    widths = [verdict.units, trial.units if trial and trial.meets_tol else None]
     return {
         "tol": verdict.tol,
-        "units": min((width for width in widths if width is not None), default=None),
+        "units": verdict.units,
         "built": trial and asdict(trial) | {"evidence": "estimated"},
-        "guaranteed_units": verdict.units,
         "construction": verdict.construction,
         "weight_budget": verdict.weight_budget,
         "gamma1_budget": json_ready(verdict.gamma1_budget),
@@ -156,11 +154,17 @@ def _words(facts: dict[str, Any]) -> str:
         lines += _verdict_words(verdict)
     if built := facts["network"]:
         lines.append(f"wrote {built['file']}: {built['units']:,} units")
-    elif verdict and (verdict["units"] is None or verdict["units"] > 130):
+    elif verdict and not _is_small(verdict):
         lines.append("-o FILE searches longer, and often finds a network far below the guarantee")
     if facts["plot"]:
         lines.append(f"wrote {facts['plot']}")
     return "\n".join(lines)
+
+
+def _is_small(verdict: dict[str, Any]) -> bool:
+    """Whether a network that a short search could find is known to meet the tolerance."""
+    units, built = verdict["units"], verdict["built"]
+    return bool(built and built["meets_tol"]) or (units is not None and units <= 130)
 
 
 def _gamma1_words(facts: dict[str, Any]) -> str:
@@ -174,7 +178,7 @@ def _gamma1_words(facts: dict[str, Any]) -> str:
 
 
 def _verdict_words(verdict: dict[str, Any]) -> list[str]:
-    units, budget = verdict["guaranteed_units"], verdict["gamma1_budget"]
+    units, budget = verdict["units"], verdict["gamma1_budget"]
     if units is None:
         widths = ["no width follows from these degrees; raise --max-degree or --tol"]
     else:
