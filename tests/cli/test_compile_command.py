@@ -54,6 +54,10 @@ def test_the_summary_says_when_the_claim_is_limited(cli):
         (["x", "--on", "x=1:0"], 2, "reversed"),
         (["x", "--on", "x=0:inf"], 2, "finite"),
         (["x", "--on", "x=0..1"], 2, "NAME=LO:HI"),
+        (["x", "--on", "x=0:1", "--where", "x < 0.2 or x > 0.8"], 2, "`or`"),
+        (["x"], 2, "no range is given; give one for each variable, as in --on x=0:1"),
+        (["x*y", "--on", "x=0:1,y=0:1"], 2, "repeat the option"),
+        (["x*y", "--on", "x=0:1 y=0:1"], 2, "repeat the option"),
         (["x", *ON, *ON], 2, "two ranges"),
         (["x", *ON, "--tol", "-1e-3"], 2, "positive"),
         (["x", *ON, "--tol", "small"], 2, "--tol"),
@@ -142,3 +146,12 @@ def test_onnx_is_not_written_under_the_name_of_an_export(cli, tmp_path):
 
     assert (status, [*tmp_path.iterdir()]) == (2, [])
     assert "netwright export f.onnx -o" in err
+
+
+def test_commands_that_repeat_a_claim_name_its_limit(cli, tmp_path):
+    file = tmp_path / "sinc.onnx"
+    cli("compile", "sin(x)/x", "--on", "x=-1:1", "--tol", 0.01, "-o", file)
+
+    for command in ("verify", "inspect"):
+        assert "the limit is taken at x = 0" in cli(command, file)[1].splitlines()
+    assert json.loads(cli("verify", file, "--json")[1])["singularities"] == ["x = 0"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netwright.cli.options import idle_seed_option, json_option, on_option
-from netwright.cli.printing import band_words, json_ready, restriction_words
+from netwright.cli.printing import band_words, json_ready, limit_lines, restriction_words
 from netwright.errors import InputError, listed
 from netwright.rigor.decimals import rounded_down, rounded_up
 
@@ -150,6 +150,7 @@ def _words(found: "Inspection", plot: str | None, claim: "Certificate | None") -
             f"the file claims, on its own box{scope} "
             f"({claim.evidence}{given}; not checked here): {' and '.join(parts)}"
         )
+        lines += limit_lines(claim.singularities)
     return "\n".join(lines + ([f"wrote {plot}"] if plot else []))
 
 

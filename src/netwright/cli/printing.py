@@ -62,8 +62,14 @@ def caveat_lines(claim: "Certificate") -> list[str]:
     return [
         *(f"assumed: {text}" for text in claim.assumptions),
         *(f"clamped: {part} may reach the edge of its function's domain" for part in claim.clamped),
-        *(f"the limit is taken at {place}" for place in claim.singularities),
+        *limit_lines(claim.singularities),
     ]
+
+
+def limit_lines(singularities: Sequence[str]) -> list[str]:
+    """The places may come from a file, and so hold anything."""
+    places = (place if place.isprintable() else repr(place) for place in singularities)
+    return [f"the limit is taken at {place}" for place in places]
 
 
 def derived_lines(
@@ -81,6 +87,7 @@ def derived_lines(
             f"{rounded_up(claim.error_bound)} against its formula"
             + restriction_words(claim.where, bool(claim.clamped))
         )
+        lines += limit_lines(claim.singularities)
     return lines
 
 

@@ -1,5 +1,6 @@
 """The program's standard output and error: notes reach them, and a closed pipe stops nothing."""
 
+import keyword
 import logging
 import os
 import re
@@ -35,6 +36,8 @@ def as_options(message: str) -> str:
     """Spell the Python arguments in a message as the command line's options."""
 
     def spelled(match: re.Match[str]) -> str:
+        if keyword.iskeyword(match[1]):  # a word of the formulas' syntax, such as `or`
+            return match[0]
         flag = _FLAGS.get(match[1], "--" + match[1].replace("_", "-"))
         return flag if match[2] in (None, "True") else f"{flag} {match[2].strip(_QUOTE)}"
 

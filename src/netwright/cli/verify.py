@@ -18,7 +18,7 @@ from netwright.cli.options import (
     tols_option,
     where_option,
 )
-from netwright.cli.printing import band_words, json_ready, scope_words
+from netwright.cli.printing import band_words, json_ready, limit_lines, scope_words
 from netwright.cli.streams import as_options
 from netwright.cli.workers import workers, workers_options
 from netwright.errors import InputError, UndecidedError
@@ -135,8 +135,11 @@ def command(
     if isinstance(tol, list) and found.output is not None:
         tol = tol[found.output]
     clamped = claim.clamped if claim and found.method == "proof" else ()
-    facts = _as_json(found, tol, where, clamped)
-    click.echo(facts if as_json else _words(found, tol, where, network))
+    limits = claim.singularities if claim and not (formulas or is_restated) else ()
+    if as_json:
+        click.echo(_as_json(found, tol, where=where, clamped=clamped, singularities=limits))
+    else:
+        click.echo("\n".join([_words(found, tol, where, network), *limit_lines(limits)]))
     return _STATUS[found.verdict]
 
 
@@ -222,12 +225,9 @@ def _facts(result: Verification) -> dict[str, Any]:
 
 
 def _as_json(
-    result: Verification,
-    tol: float | list[float] | None = None,
-    where: Sequence[str] = (),
-    clamped: Sequence[str] = (),
+    result: Verification, tol: float | list[float] | None = None, **scope: Sequence[str]
 ) -> str:
-    scope = {key: texts for key, texts in (("where", where), ("clamped", clamped)) if texts}
+    scope = {key: texts for key, texts in scope.items() if texts}
     return json.dumps(json_ready(_facts(result) | scope | {"tol": tol}))
 
 

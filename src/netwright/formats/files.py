@@ -103,7 +103,8 @@ def _read_model(path: Path) -> tuple[onnx.ModelProto, int]:
             return model, len(data)
     if path.suffix.lower() == ".nwr":
         raise InputError(
-            "it is a reduced model, not a network; use `rom predict` or `report` on it"
+            "it is a reduced model, not a network; use `netwright rom predict` or "
+            "`netwright report` on it"
         )
     if data.startswith(_ARCHIVE_STARTS) or path.suffix.lower() in _ARCHIVE_SUFFIXES:
         raise InputError(

@@ -107,6 +107,11 @@ def parse_box(options: Iterable[str]) -> Box:
     ranges: dict[str, list[str]] = {}
     for option in options:
         name, _, ends = (part.strip() for part in option.partition("="))
+        if "=" in ends and ends.count(":") > 1:
+            raise InputError(
+                f"{option[:60]!r} holds several ranges; repeat the option, as in "
+                "--on x=0:1 --on y=0:1"
+            )
         if ends.count(":") != 1:
             raise InputError(
                 f"the range {option[:60]!r} is not NAME=LO:HI; write it as in x=0:2*pi"
@@ -114,6 +119,8 @@ def parse_box(options: Iterable[str]) -> Box:
         if name in ranges:
             raise InputError(f"{name} is given two ranges; keep one")
         ranges[name] = ends.split(":")
+    if not ranges:
+        raise InputError("no range is given; give one for each variable, as in --on x=0:1")
     return make_box(ranges)
 
 
