@@ -15,6 +15,7 @@ from report_cases import DATA, HOSTILE, chord, front, hostile_model, hostile_net
 import netwright
 from netwright import Certificate, InputError, Layer, Network, rom
 from netwright.reports.pages import states
+from netwright.reports.pages.searches import growing_frontier
 
 
 @pytest.fixture
@@ -79,6 +80,20 @@ def test_the_frontier_brackets_the_known_optimum_and_marks_the_network(page):
     assert "incomplete" not in html
 
 
+def test_each_network_of_the_frontier_is_given_as_soon_as_it_is_built():
+    stages = [built for _, built in growing_frontier(["x^2"], {"x": (0, 1)}, (), 1e-4, "float64")]
+
+    assert [len(built) for built in stages] == list(range(len(stages)))
+    assert len(stages) > 3
+    assert stages[-1][1] == 36  # M pieces err by 1/(8M²)
+
+
+def test_a_reduced_model_in_place_of_a_network_is_sent_to_its_commands(cli):
+    status, _, error = cli("verify", DATA / "version1_still.nwr")
+
+    assert (status, "`netwright report`" in error) == (2, True)
+
+
 def test_a_claim_is_shown_with_its_conditions_and_limits(page):
     network = chord(1.0, "sin(x)/x", where=["x^2 <= 0.5"], singularities=["x = 0"])
 
@@ -94,8 +109,10 @@ def test_a_search_is_stopped_at_its_timeout(page):
 
 @pytest.mark.long
 def test_a_bound_that_cannot_be_built_leaves_the_lower_bound(page):
-    text = words(page(chord(1e-18), timeout=300))
+    text = words(html := page(chord(1e-18), timeout=300))
 
+    assert "this network" in pictures(html)[-1]
+    assert "built" not in pictures(html)[-1]
     assert "other depths is incomplete" in text
     assert "in exact arithmetic its certificate is false" in text
 

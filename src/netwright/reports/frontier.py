@@ -38,10 +38,12 @@ def draw_units(
 ) -> None:
     """Rows of a depth, the units built and the units at least; `mark` is a depth and its units."""
     depths = [depth for depth, _, _ in rows]
-    built = np.array([units for _, units, _ in rows], np.float64)
+    built = {depth: units for depth, units, _ in rows if units is not None}
     least = np.array([min(units, HUGE) for _, _, units in rows], np.float64)
     floor = 0.7  # zero units are drawn on the bottom edge
-    axes.plot(depths, np.maximum(built, floor), "o-", color=_BUILT, label="built, error proved")
+    if built:
+        heights = np.maximum(list(built.values()), floor)
+        axes.plot(list(built), heights, "o-", color=_BUILT, label="built, error proved")
     label = "lower bound, proved"
     if norm != "sup":
         label += f" for the {_NORMS[norm]} error"
@@ -53,7 +55,7 @@ def draw_units(
     if mark:
         axes.plot(*mark, "k*", markersize=13, label="this network")
     axes.set_yscale("log")
-    top = 2 * np.nanmax([*built, *least, mark[1] if mark else 0, 5.0])
+    top = 2 * max(*built.values(), *least, mark[1] if mark else 0, 5.0)
     axes.set_ylim(floor, top)
     if top < 1e7:
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
