@@ -442,6 +442,19 @@ def test_rows_go_with_their_files_however_the_list_is_saved(name, text, encoding
     check(rom.read_snapshots("run*.xdmf", params=name), params)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_rows_of_a_long_list_go_with_their_files(encoding):
+    mus = np.arange(12.0)
+    for mu in mus:
+        write_meshio(f"run{mu:.0f}.xdmf", mu)
+    rows = [f"{mu},run{mu:.0f}.xdmf\n# {'note ' * 20_000}\n" for mu in mus[::-1]]
+    Path("runs.csv").write_text("".join(["mu,file\n", *rows]), encoding)
+    assert Path("runs.csv").stat().st_size > 2**20
+
+    params = np.array([(t, mu) for mu in mus for t in TIMES])
+    check(rom.read_snapshots("run*.xdmf", params="runs.csv"), params)
+
+
 @pytest.mark.parametrize("row", ["2", "2,", "2,b.pdv"])
 def test_a_row_without_a_file_is_refused(row):
     Path("runs.csv").write_text(f"mu,file\n1,a.pvd\n{row}\n3,c.pvd\n")

@@ -34,7 +34,7 @@ _INDEX = re.compile(r"|Unnamed: \d+|\.\.\.\d+|index|level_\d+|id|row", re.IGNORE
 
 _Cells: TypeAlias = list[list[Any]]
 
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of .xlsx and .ods, and of .xls
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of .xlsx and .ods, and of .xls
 _SAMPLE_ROWS = 200
 
 
@@ -182,7 +182,7 @@ class Table:
 
 def table_lines(data: bytes, wanted: Wanted, sheet: str | None = None) -> list[str]:
     """The lines of text, or of a workbook in which `sheet` chooses."""
-    if data.startswith(_WORKBOOK_STARTS):
+    if data.startswith(WORKBOOK_STARTS):
         return _sheet_lines(data, wanted, sheet)
     if sheet is not None:
         raise InputError("this is no workbook, so it has no sheets; leave out `sheet`")
@@ -276,7 +276,7 @@ def _sheet_lines(data: bytes, wanted: Wanted, sheet: str | None) -> list[str]:
 
 def sheets_with_numbers(data: bytes) -> list[str]:
     """The names of those that are visible. Text has none."""
-    sheets = _read_sheets(data, None) if data.startswith(_WORKBOOK_STARTS) else {}
+    sheets = _read_sheets(data, None) if data.startswith(WORKBOOK_STARTS) else {}
     return [name for name, rows in sheets.items() if _has_numbers(rows)]
 
 

@@ -19,7 +19,7 @@ from netwright.formats.atomic import spare
 from netwright.formats.reading import blamed_on
 from netwright.formats.tables.layout import Wanted, find_layout
 from netwright.formats.tables.names import is_time
-from netwright.formats.tables.reader import Table, table_lines
+from netwright.formats.tables.reader import WORKBOOK_STARTS, Table, table_lines
 from netwright.formats.tables.rows import data_rows
 from netwright.rom.snapshots.decoding import floats
 from netwright.rom.snapshots.reading import vtk_files, xdmf
@@ -30,7 +30,7 @@ from netwright.rom.snapshots.reading.side_files import read_parameters
 # In a folder, the files of one row are the pieces of those in an earlier row.
 _RANKS = ((".pvd", ".series"), xdmf.SUFFIXES, vtk_files.COMPOSITE, vtk_files.SINGLE)
 _SUFFIXES = tuple(suffix for rank in _RANKS for suffix in rank)
-_LONGEST_LIST = 2**20  # bytes; a larger table holds the snapshots themselves
+_START = 2**20  # bytes of a text table, in which its first rows are taken to lie
 _TIMES = ("timevalue", "time", "t")  # as field data
 _NUMBER = r"(?:(?<=[_=])-)?\d+(?:\.\d+)?(?:[eE][-+]\d+)?"
 _NUMBERED = re.compile(rf"(.*?)({_NUMBER})(\D*)")
@@ -80,14 +80,20 @@ def listed_files(name: str) -> list[str]:
 
 
 def _table_with_files(name: str) -> Table | None:
-    """The table in a small file whose text mentions a mesh file."""
-    if not os.path.isfile(name) or _is_mesh_name(name) or os.path.getsize(name) > _LONGEST_LIST:
+    """The table in a file whose first rows mention a mesh file. Others may be huge."""
+    if not os.path.isfile(name) or _is_mesh_name(name):
         return None
     with suppress(InputError, OSError):  # the file's own reader will say what is wrong
-        if format_of(Path(name)) == "table":
-            lines = table_lines(Path(name).read_bytes(), Wanted())
+        if format_of(path := Path(name)) != "table":
+            return None
+        with path.open("rb") as stream:
+            start = stream.read(_START)
+            if start.startswith(WORKBOOK_STARTS):
+                start += stream.read()
+            lines = table_lines(start, Wanted())
             text = "".join(lines).lower()
             if any(suffix in text for suffix in _SUFFIXES):
+                lines = table_lines(start + rest, Wanted()) if (rest := stream.read()) else lines
                 return Table(lines, find_layout(lines, Wanted()), None)
     return None
 
