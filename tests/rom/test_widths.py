@@ -7,6 +7,8 @@ import pytest
 
 from netwright import rom
 from netwright.errors import InputError
+from netwright.rom.kolmogorov.widths import cell_sizes
+from netwright.rom.snapshots.gather import gather
 
 D1 = (1 + np.e**2) ** -0.5
 
@@ -124,3 +126,25 @@ def test_the_command_prints_words_or_json_and_draws(cli, tmp_path):
     assert (facts["evidence"], facts["rate_evidence"]) == ("computed", "estimated")
     assert cli("rom", "widths", file, "--tol", "-1")[0] == 2
     assert cli("rom", "widths", file, "--plot", tmp_path / "w.txt")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("x", "noise", "is_masked"),
+    [
+        (np.linspace(0, 1, 41), 1e-4, False),  # the ends differ a little
+        (np.linspace(0, 1, 41), 0, True),
+        (np.linspace(0, 1, 7), 0, False),
+        (np.linspace(0, 1, 41) + 1 / 80, 0, False),  # it starts as cell centres do
+        (np.arange(40) / 40, 0, False),
+        ((np.arange(40) + 0.5) / 40, None, False),  # the ends are equal by symmetry
+    ],
+)
+def test_a_ring_is_measured_over_one_period_however_it_lists_its_seam(x, noise, is_masked):
+    t = np.linspace(0.1, 0.9, 6)[:, None]
+    u = t * np.cos(2 * np.pi * x) if noise is None else np.sin(2 * np.pi * (x - t))
+    u[:, -1] += noise or 0
+    if is_masked:
+        u[:, 1] = np.nan
+    snapshots = gather(x, t, u)
+
+    assert cell_sizes(snapshots, False, (True,))[0].sum() == pytest.approx(1)

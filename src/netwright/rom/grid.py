@@ -158,7 +158,7 @@ class Scaling:
         u, ends = snapshots.u, []
         for k, axis in enumerate(snapshots.axes):
             own = edges_around(axis) if snapshots.edges is None else snapshots.edges[k]
-            if periodic[k] and not has_cells and _is_repeat(u, k + 2):
+            if periodic[k] and not has_cells and repeats_seam(u, k + 2):
                 own = axis
             ends.append(own[[0, -1]])
         columns = tuple(range(len(ends)))
@@ -218,13 +218,13 @@ def _rim(u: Floats) -> Floats:
     return np.concatenate(list(faces), 2)
 
 
-def _is_repeat(u: Floats, axis: int) -> bool:
+def repeats_seam(u: Floats, axis: int) -> bool:
     """Whether a ring lists its seam at both ends.
 
     The ends are then close, and the ring is smoother with one left out. A sharp front is no
     smoother that way, but shows the repeat by stopping dead between the ends as it passes them.
     """
-    if u.shape[axis] < 8:
+    if u.shape[axis] < 4:
         return False
     once, twice = (u.take([last - 2, last - 1, last, 0, 1, 2], axis) for last in (-1, -2))
     kept, dropped = (np.abs(np.diff(seam, 3, axis)).sum() for seam in (once, twice))
@@ -232,7 +232,8 @@ def _is_repeat(u: Floats, axis: int) -> bool:
     slopes = np.minimum(np.abs(before), np.abs(after))[np.sign(before) == np.sign(after)]
     if np.abs(gap).max() < _SAME_END * slopes.max(initial=0):
         return True
-    return bool(np.abs(gap).sum() < 0.3 * np.abs(after).sum() and dropped < kept)
+    is_close = np.abs(gap).sum() < 0.3 * np.abs(after).sum()
+    return bool(is_close and dropped < kept and u.shape[axis] >= 8)  # no shorter ring is smooth
 
 
 def sampling_of(

@@ -21,7 +21,8 @@ from netwright.errors import InputError
 from netwright.progress import Show, shown
 from netwright.rom.equations.model import EquationModel
 from netwright.rom.fitting.model import FittedModel
-from netwright.rom.grid import edges_around, evenly, sampling_of
+from netwright.rom.fitting.resampling import fill
+from netwright.rom.grid import edges_around, evenly, repeats_seam, sampling_of
 from netwright.rom.kolmogorov.bounds import bracket, principal_coordinates, tails
 from netwright.rom.kolmogorov.laws import model_laws, sampled_solutions
 from netwright.rom.kolmogorov.result import Widths, fitted_decay, modes_for, verdict
@@ -170,20 +171,21 @@ def cell_sizes(snapshots: Snapshots, has_cells: bool, periodic: tuple[bool, ...]
     further for cell averages, on a periodic axis that lists its seam once, and on an axis that
     starts half a cell from zero, as cell centres do.
     """
-    sizes = []
+    sizes, u = [], snapshots.u
+    if any(periodic) and snapshots.mask is not None:  # as `fit` does before it looks at a seam
+        u = u.copy()
+        fill(u.reshape(*u.shape[:2], -1), snapshots.points, snapshots.mask)
     for k, axis in enumerate(snapshots.axes):
-        edges = edges_around(axis) if snapshots.edges is None else snapshots.edges[k]
-        is_centred = np.abs(edges[[0, -1]]).min() < 1e-3 * np.abs(np.diff(axis)).min()
-        is_open = periodic[k] and not _repeats_seam(snapshots.u, k + 2)
-        if snapshots.edges is None and not (has_cells or is_centred or is_open):
+        edges = edges_around(axis) if snapshots.edges is None else snapshots.edges[k].copy()
+        if periodic[k]:
+            is_closed = not has_cells and repeats_seam(u, k + 2)
+        else:
+            is_centred = np.abs(edges[[0, -1]]).min() < 1e-3 * np.abs(np.diff(axis)).min()
+            is_closed = snapshots.edges is None and not (has_cells or is_centred)
+        if is_closed:
             edges[[0, -1]] = axis[[0, -1]]
         sizes.append(np.abs(np.diff(edges)))
     return sizes
-
-
-def _repeats_seam(u: Floats, axis: int) -> bool:
-    first, last = (np.nan_to_num(u.take(end, axis)) for end in (0, -1))
-    return bool(np.abs(first - last).max() <= 1e-6 * np.ptp(first, axis=0).max() != 0)
 
 
 def between_snapshots(coordinates: Floats, params: Floats, count: int) -> Floats:
