@@ -442,7 +442,7 @@ def test_rows_go_with_their_files_however_the_list_is_saved(name, text, encoding
     check(rom.read_snapshots("run*.xdmf", params=name), params)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", pytest.param("utf-16", marks=pytest.mark.long)])
 def test_rows_of_a_long_list_go_with_their_files(encoding):
     mus = np.arange(12.0)
     for mu in mus:

@@ -14,7 +14,7 @@ from netwright.cli.options import (
     read_bytes,
     sheet_option,
 )
-from netwright.errors import InputError, UnreachableError
+from netwright.errors import UnreachableError, naming
 from netwright.rigor.decimals import rounded_up
 
 if TYPE_CHECKING:
@@ -73,12 +73,11 @@ def command(
     source = "standard input" if file == "-" else file
     table = read_curve(read_bytes(file), x, y, source=source, decimal=decimal, sheet=sheet)
     try:
-        curve = fit_curve(table.x, table.y, tol, pieces=pieces, depth=depth, names=table.names)
+        with naming(source):
+            curve = fit_curve(table.x, table.y, tol, pieces=pieces, depth=depth, names=table.names)
     except ConflictError as error:
         lines = table.lines()[error.pairs].tolist()
         raise UnreachableError(f"{source}: {error.describe('lines', lines)}") from None
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
     if plot is not None:
         save_figure(draw_curve(curve, table.x, table.y, table.headings, tol), plot)
     if output is not None:
