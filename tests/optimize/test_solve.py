@@ -12,6 +12,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from long_run import quick_then_long
+from scipy import optimize, sparse
 
 import netwright
 from netwright import InputError, UnreachableError
@@ -19,8 +20,10 @@ from netwright.formula.evaluate import sample
 from netwright.formula.expr import add, call, multiply
 from netwright.optimize.bracketing import loop
 from netwright.optimize.bracketing.solving import Answer, by_highs
+from netwright.optimize.milp.program import Program
 from netwright.optimize.models import polishing
 from netwright.optimize.models.bounding import Bounding
+from netwright.optimize.models.duality import by_branching
 from netwright.optimize.models.evaluation import Evaluator
 from netwright.optimize.models.problem import ARGUMENT
 from netwright.optimize.models.reading import read
@@ -75,6 +78,134 @@ def test_a_small_cost_on_an_unbounded_variable_is_not_taken_for_rounding():
 
     assert (bounding.is_empty, bounding.least) == (False, -math.inf)
     assert not netwright.relax(model).x[1].has_ub()
+
+
+def far_case(kind, seed):
+    """A model whose gain for each unit of a variable is far below a solver's tolerance.
+
+    Returns its optimum too. The integer n gains nothing, unless it opens the way to the far point.
+    """
+    random = np.random.default_rng(seed)
+    a, b = (10.0 ** -random.uniform(4, 8, 2)).tolist()
+    gain, tilt = float(random.uniform(2, 50)), 2.0 ** -int(random.integers(28, 48))
+    plain, whole = (0, None), (0, 1)
+    ends, cost, rows, optimum = {
+        "ray": ((plain, FREE), lambda x, z: -a * z, [lambda x, z, n: z <= b * x], -math.inf),
+        "ray of integers": (
+            (plain, plain),
+            lambda x, z: -a * z,
+            [lambda x, z, n: z <= b * x],
+            -math.inf,
+        ),
+        "ray between close costs": (
+            (plain, plain),
+            lambda x, z: x - (1 + tilt) * z,
+            [lambda x, z, n: z <= x],
+            -math.inf,
+        ),
+        "far bound": (
+            (plain, (None, gain / a)),
+            lambda x, z: -a * z,
+            [lambda x, z, n: z <= b * x],
+            -gain,
+        ),
+        "far bound behind a binary": (
+            (plain, plain),
+            lambda x, z: -a * z,
+            [lambda x, z, n: z <= b * x, lambda x, z, n: z <= gain / a * n],
+            1 - gain,
+        ),
+        "huge bound": (
+            ((0, gain / a / b), FREE),
+            lambda x, z: -a * z,
+            [lambda x, z, n: z <= b * x],
+            -gain,
+        ),
+        "huge bound between close costs": (
+            ((0, 1 / tilt), plain),
+            lambda x, z: x - (1 + tilt) * z,
+            [lambda x, z, n: z <= x],
+            -1.0,
+        ),
+        "feasible only far away": (
+            (plain, plain),
+            lambda x, z: 0,
+            [lambda x, z, n: z >= x + 1, lambda x, z, n: z <= (1 + tilt) * x],
+            0.0,
+        ),
+    }[kind]
+    model = model_of(
+        [*ends, whole, (-1, 1)],
+        lambda x, z, n, y: y**2 + n + cost(x, z),
+        *(lambda x, z, n, y, row=row: row(x, z, n) for row in rows),
+        integers=[0, 2] if kind == "ray of integers" else [2],
+    )
+    return model, optimum
+
+
+FAR = [
+    (kind, seed)
+    for seed in range(5)
+    for kind in (
+        "ray",
+        "ray between close costs",
+        "far bound behind a binary",
+        "feasible only far away",
+        "ray of integers",
+        "far bound",
+        "huge bound",
+        "huge bound between close costs",
+    )
+]
+
+
+@pytest.mark.parametrize(("kind", "seed"), quick_then_long(FAR, 3))
+def test_no_ray_or_far_optimum_hides_below_the_solvers_tolerance(kind, seed):
+    model, optimum = far_case(kind, seed)
+    if optimum == -math.inf or (model.x[0].ub or 0) > 1e15:  # which counts as no bound
+        with pytest.raises(UnreachableError, match=r"unbounded.*give bounds.*x\[0\]"):
+            netwright.solve(model, timeout=600)
+    else:
+        found = netwright.solve(model, timeout=600)
+        assert not found.infeasible
+        assert found.lower <= optimum + 1e-9
+
+
+@pytest.mark.parametrize("seed", quick_then_long(range(12), 2))
+def test_branching_proves_the_optimum_of_a_milp_with_free_columns(seed):
+    """For odd seeds two columns are opposite, so that only exact arithmetic rules out a ray."""
+    random = np.random.default_rng(seed)
+    matrix = random.normal(size=(14, 8))
+    matrix[:, 1] = -matrix[:, 2] if seed % 2 else matrix[:, 1]
+    sides = np.column_stack([-random.uniform(1, 3, 14), random.uniform(1, 3, 14)])
+    sides[10:, 0] = -np.inf
+    integer = np.arange(8) >= 4
+    bounds = np.where(integer[:, None], [-2.0, 2.0], [-np.inf, np.inf])
+    best = optimize.milp(
+        np.eye(8)[0],
+        integrality=integer,
+        bounds=tuple(bounds.T),
+        constraints=(matrix, *sides.T),
+        options={"mip_rel_gap": 0},
+    ).fun
+    program = Program(sparse.csr_array(matrix), sides, bounds, integer, ())
+
+    assert by_branching(program, 0, math.inf, math.inf) == (pytest.approx(best, abs=1e-5), True)
+
+
+FREE_PARTS = {
+    "a slack": [lambda s, t, *x: s >= 0.3 * x[0] - x[1], lambda s, t, *x: t <= x[2] / 7],
+    "a difference": [lambda s, t, *x: 0.3 * s - 0.3 * t == x[0] + x[1]],
+    "a cone": [lambda s, t, *x: 0.1 * s - 0.7 * t >= x[0], lambda s, t, *x: s + t >= x[1]],
+}
+
+
+@pytest.mark.parametrize("name", quick_then_long(FREE_PARTS, 1))
+def test_variables_that_stay_unbounded_and_gain_nothing_leave_the_bracket_closed(name):
+    rows = *FREE_PARTS[name], lambda s, t, *x: sum(x) <= 1.5
+    model = model_of([FREE] * 2 + [(0, 1)] * 3, lambda s, t, *x: -sum(v**2 for v in x), *rows)
+
+    assert holds(solved(model), -1.25)
 
 
 def crowd():

@@ -23,6 +23,7 @@ from netwright.optimize.models.pieces import (
     lifted_rows,
 )
 from netwright.optimize.models.problem import Curve, Lifted, Product, Sum, Term
+from netwright.optimize.models.tightening import sufficient
 from netwright.optimize.models.tubes import SIGNS, Mesh, Tube, far_lines, kinks, refined, tubes_on
 from netwright.rigor.interval import ENTIRE, Interval
 from netwright.rigor.roundoff import quiet
@@ -131,8 +132,10 @@ class Refinement:
         """The relaxation. A term that has no bounds yet gets only the lines that hold without.
 
         The one without breaks serves to narrow bounds, for which both sides of a curve count.
+        The one with breaks need only keep the optimum.
         """
-        rows, needed = lifted_rows(self.lifted, self.bounds), self.needed_sides()
+        bounds = sufficient(self.lifted, self.bounds) if with_breaks else self.bounds
+        rows, needed = lifted_rows(self.lifted, bounds), self.needed_sides()
 
         @cache
         def pieces(column: int, is_divided: bool) -> Pieces:

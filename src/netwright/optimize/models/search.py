@@ -2,17 +2,21 @@
 
 import math
 import time
+from importlib.util import find_spec
 
 import numpy as np
 
 from netwright.arrays import Floats
-from netwright.errors import UnreachableError
+from netwright.errors import UnreachableError, listed
 from netwright.optimize.bracketing.loop import check_time
 from netwright.optimize.bracketing.solving import FINEST, Solver, Task, confirmed
-from netwright.optimize.milp.program import TOLERANCE
+from netwright.optimize.milp.program import DUAL_TOLERANCE, TOLERANCE
 from netwright.optimize.models.bounding import Bounding, with_implied_integers
+from netwright.optimize.models.duality import by_branching
+from netwright.optimize.models.linear import Scaled
 from netwright.optimize.models.polishing import Candidate, Polisher
 from netwright.optimize.models.problem import Problem
+from netwright.optimize.models.tightening import HUGE
 from netwright.rigor.interval import Interval
 
 _ROUNDS = 8  # of linear programs, before a MILP
@@ -24,6 +28,7 @@ _MARGIN = 0.05  # of the gap asked for: the cutoff is this far above the best po
 _SOLVER_SHARE = 0.3  # of the gap asked for, or of half the gap so far, that a MILP may leave open
 _SHORT = 0.3  # of the gap still to close: a point no further above the bound ends a MILP
 _FIRST_GAP = 1e-2  # relative, of a MILP while no feasible point is known
+_HIDDEN = 0.25  # of the gap asked for: the most that a solver may overlook along one column
 _COSTS = (1.0, 1e4)  # within which a solver takes the objective's coefficient well
 _POLISHING = 0.2  # of the time so far: past this share, only a MILP's best point is polished
 _POLISHED, _CUT_OFF = 2, 3  # of a MILP's points
@@ -49,7 +54,9 @@ class Search:
         self._problem, self._gap, self._solver = problem, gap, solver
         self._polisher = Polisher(problem)
         self._built: Bounding | None = None  # once the first turn has lifted the problem
-        self._solved = -math.inf  # the best of the solver's bounds
+        self._solved = -math.inf  # the best of the solver's bounds that are believed
+        self._claimed = -math.inf  # and of the others, which only steer the search
+        self._branched = -math.inf  # the best that was proved in place of those
         self._is_careful, self._tolerance = False, TOLERANCE
         self._turns, self._began = 0, time.monotonic()
         self._solving = self._polishing = 0.0  # the seconds of the last MILP, and of all descents
@@ -87,7 +94,12 @@ class Search:
     def _proved(self) -> float:
         if self._built is None:
             return -math.inf
-        return math.inf if self._built.is_empty else self._built.least
+        return math.inf if self._built.is_empty else max(self._built.least, self._branched)
+
+    @property
+    def _likely(self) -> float:
+        """The lower bound, if the solver were always believed."""
+        return max(self.lower, self._claimed) if self._claimed < self._ceiling else self.lower
 
     @property
     def _allowed(self) -> float:
@@ -115,7 +127,7 @@ class Search:
             start = self._problem.start
             self._try(np.where(np.isfinite(start), start, self._random_point()), deadline)
         refinement = self._bounding.refinement
-        before = refinement.size, self.upper, self.lower
+        before = refinement.size, self.upper, self._likely
         if self._is_obstructed or self._turns >= self._tightened + self._wait:
             self._tighten(deadline)
         if self._solving > _QUICK and not self._is_obstructed:
@@ -133,12 +145,23 @@ class Search:
             return True
         for point in points[:_CUT_OFF]:
             refinement.cut_off(point)
-        if before != (refinement.size, self.upper, self.lower) or not self._is_whole:
+        if before != (refinement.size, self.upper, self._likely) or not self._is_whole:
             return True
         # The solver's point is as good as feasible, so only its tolerance can be what is left.
         is_finest, self._tolerance = self._tolerance <= FINEST, max(self._tolerance / 32, FINEST)
         self._wait = 1
+        if is_finest and self.lower == -math.inf:
+            raise self._unbounded("may be unbounded, by gains too small for a solver to see")
         return not is_finest
+
+    def _unbounded(self, verdict: str) -> UnreachableError:
+        names, bounds = self._problem.names, self._bounding.bounds
+        is_open = ~np.isfinite(bounds.hi - bounds.lo)[: len(names)]
+        which = listed([names[k] for k in np.flatnonzero(is_open)]) or "its variables"
+        return UnreachableError(
+            f"{self._problem.objective.name:.80} has no bound in the relaxation, so the model "
+            f"{verdict}; give bounds within ±{HUGE:g} to {which}"
+        )
 
     def _tighten(self, deadline: float) -> None:
         """Narrow the bounds, less often while that gains little."""
@@ -203,10 +226,10 @@ class Search:
         column, began = self._bounding.lifted.objective, time.monotonic()
         origin, unit = float(scaled.origins[column]), float(scaled.units[column])
         cost = float(np.clip(unit * _FIRST_GAP / self._allowed, *_COSTS))
-        is_bracketed = math.isfinite(self.upper - self.lower)
+        is_bracketed = math.isfinite(self.upper - self._likely)
         is_refined = self._tolerance == TOLERANCE  # or else a turn has changed nothing
-        so_far = (self.upper - self.lower) / 2 if is_bracketed and is_refined else 0.0
-        target = self.lower + _SHORT * (2 * so_far - self._allowed) if so_far else -math.inf
+        so_far = (self.upper - self._likely) / 2 if is_bracketed and is_refined else 0.0
+        target = self._likely + _SHORT * (2 * so_far - self._allowed) if so_far else -math.inf
         # Time is kept back to polish the solver's point, and more while no point is known.
         share = 1 / 3 if self.best is None and self._is_whole else 0.95
         is_hard = bool(self._problem.integer.any()) and self._solving > _QUICK
@@ -226,11 +249,31 @@ class Search:
         answer = confirmed(self._solver, task, ceiling)
         self._solving, self._is_whole = time.monotonic() - began, answer.is_finished
         if answer.is_unbounded and not self._is_obstructed and self._proved == -math.inf:
-            raise UnreachableError(
-                f"{self._problem.objective.name:.80} has no bound in the relaxation, so the model "
-                "is unbounded or infeasible; bound the variables in it"
-            )
+            raise self._unbounded("is unbounded or infeasible")
+        bound = origin + (answer.bound - TOLERANCE) * unit / cost
+        # A solver takes a small reduced cost for 0, however far its column can go.
+        hidden = DUAL_TOLERANCE * np.ptp(scaled.program.bounds, axis=1).max()
+        allowed = _FIRST_GAP if bound == math.inf else self._allowed * cost / unit
+        if hidden > _HIDDEN * allowed:
+            self._prove(scaled, bound, deadline)
         # A point that only just counts as feasible may be below the optimum. A close one is not.
-        if answer.bound < ceiling or self.best is None or not self.best.is_close:
-            self._solved = max(self._solved, origin + (answer.bound - TOLERANCE) * unit / cost)
+        elif answer.bound < ceiling or self.best is None or not self.best.is_close:
+            self._solved = max(self._solved, bound)
         return [scaled.values(point) for point in answer.points]
+
+    def _prove(self, scaled: Scaled, claim: float, deadline: float) -> None:
+        """Try to prove a bound that is not believed, and for longer if it would end the search."""
+        if claim < self._ceiling:
+            self._claimed = max(self._claimed, claim) if self._claimed < self._ceiling else claim
+        if claim <= self.lower or not find_spec("highspy"):
+            return
+        is_last, now = claim >= self.upper - self._allowed, time.monotonic()
+        end = now + min(math.inf if is_last else self._solving, (deadline - now) / 2)
+        column = self._bounding.lifted.objective
+        origin, unit = float(scaled.origins[column]), float(scaled.units[column])
+        goal = (min(claim, self.upper - self._allowed / 2) - origin) / unit
+        least, is_whole = by_branching(scaled.program, column, goal, end)
+        self._is_whole &= is_whole or not is_last
+        if math.isfinite(least):
+            least = float((Interval(least) * unit + origin).lo)
+        self._branched = max(self._branched, least)

@@ -80,7 +80,7 @@ def solve(
         If an expression is not supported, a term has a pole, or a variable in a nonlinear term
         stays unbounded.
     UnreachableError
-        If the relaxation is unbounded.
+        If the relaxation is unbounded, or cannot be proved to be bounded.
     """
     gap, clock = positive_number(gap, "`gap`"), Clock(timeout)
     milp, reading, search = solver_for(solver), None, None

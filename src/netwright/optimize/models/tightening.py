@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from netwright.formula.evaluate import enclose
 from netwright.formula.expr import Expr
 from netwright.optimize.bracketing.loop import check_time
 from netwright.optimize.milp import highs
+from netwright.optimize.models.duality import LinearRelaxation
 from netwright.optimize.models.linear import RESIDUAL, Scaled
 from netwright.optimize.models.problem import ARGUMENT, Curve, Lifted, Product, whole_bounds
 from netwright.rigor.interval import Interval
@@ -23,8 +23,7 @@ _PROGRESS = 1e-2  # of a range: what a round must gain somewhere for another to 
 _NEAR_END = 10.0 ** np.array([-12, -9, -6, -4, -3, -2])
 _SHARES = np.sort(np.concatenate([np.linspace(0, 1, 25), _NEAR_END, 1 - _NEAR_END]))
 _DECADES = np.concatenate([[0.0], np.geomspace(1e-9, HUGE, len(_SHARES) - 1)])
-_NOISE = 1e-13  # of the largest multiplier: a smaller one is a solver's way of writing 0
-_FAR = 1e12  # within which an unbounded column is taken to lie, where rounding gives it a cost
+_LARGE = 1e4  # a variable that stays below this is not worth a `sufficient` bound
 
 
 @quiet
@@ -120,6 +119,29 @@ def _by_rows(lifted: Lifted, bounds: Interval) -> Interval:
     return Interval.where(is_near, found.clip(own.lo, own.hi), loose)
 
 
+@quiet
+def sufficient(lifted: Lifted, bounds: Interval) -> Interval:
+    """Bounds that lose points, but no value of the objective.
+
+    Let a variable be in no term, and let it outweigh the side and all else in each of its rows once
+    it passes ±r. A point stays feasible, at the same objective, if it is moved back to ±r.
+    """
+    matrix, count = lifted.matrix, len(lifted.sides)
+    rows = np.repeat(np.arange(count), np.diff(matrix.indptr))
+    sizes, largest = abs(matrix.data) * bounds.magnitude[matrix.indices], np.zeros(count)
+    np.maximum.at(largest, rows, sizes)
+    is_largest = sizes == largest[rows]
+    rest = np.bincount(rows, np.where(is_largest, 0.0, sizes), count)
+    rest += np.where(np.isfinite(lifted.sides), abs(lifted.sides), 0.0).max(axis=1)
+    is_alone = is_largest & (np.bincount(rows, is_largest, count) == 1)[rows]
+    reach = np.ones(len(bounds.lo))
+    needs = np.ceil(2 * rest[rows] / abs(matrix.data))  # the factor makes up for all rounding
+    np.maximum.at(reach, matrix.indices, np.where(is_alone, needs, np.inf))
+    is_cut = (lifted.owners < 0) & (bounds.magnitude > _LARGE) & (reach <= HUGE)
+    is_cut[[k for term in lifted.terms for k in term.arguments]] = False
+    return Interval.where(is_cut, Interval(-reach, reach).clip(bounds.lo, bounds.hi), bounds)
+
+
 def _factors(products: Interval, others: Interval) -> Interval:
     """Where both may be zero, a factor can be anything."""
     is_free = (products.clearance == 0) & (others.clearance == 0)
@@ -158,31 +180,9 @@ def by_linear_programs(
 
     The solver only suggests multipliers for the rows, from which the bound is then proved.
     """
-    program = replace(scaled.program, integer=np.zeros(len(scaled.units), bool))
-    solver, statuses = highs.loaded(program), highs.library().HighsModelStatus
-    solver.setOptionValue("presolve", "off")
+    relaxation, box = LinearRelaxation(scaled.program), scaled.program.bounds.copy()
+    solver, is_reached = relaxation.solver, np.zeros(box.shape, bool)
     solver.setOptionValue("simplex_strategy", 4)  # primal, since only the costs change
-    box, transposed = program.bounds.copy(), program.matrix.T.tocsr()
-    sizes = abs(transposed)
-    is_reached = np.zeros(box.shape, bool)
-
-    def proved(costs: Floats, duals: Floats) -> float:
-        """A lower bound on costs · u, since that is duals · (matrix @ u) + reduced · u.
-
-        A reduced cost that is merely small counts in full. Only one whose terms cancel to within
-        rounding lets an unbounded column be taken to lie within `_FAR`.
-        """
-        sides = np.where(duals > 0, *program.sides.T)
-        is_used = np.isfinite(sides) & (abs(duals) > _NOISE * abs(duals).max(initial=0))
-        duals = np.where(is_used, duals, 0.0)
-        error = dot_error(len(duals) + len(costs))
-        reduced, terms = costs - transposed @ duals, sizes @ abs(duals) + abs(costs)
-        far = np.nan_to_num(box.T, posinf=_FAR, neginf=-_FAR)
-        limits, doubt = np.where(abs(reduced) <= RESIDUAL * terms, far, box.T), error * terms
-        least = (Interval(reduced - doubt, reduced + doubt) * Interval(*limits)).lo
-        parts = np.concatenate([least, (duals * sides)[duals != 0], -RESIDUAL * abs(duals)])
-        return float(parts.sum() - error * abs(parts).sum())
-
     for column in columns:
         for side, sign in enumerate((1, -1)):
             if is_reached[column, side] or (left := deadline - time.monotonic()) <= 0:
@@ -190,18 +190,14 @@ def by_linear_programs(
             costs = np.zeros(len(box))
             costs[column] = sign
             solver.changeColCost(column, sign)
-            solver.setOptionValue("time_limit", solver.getRunTime() + left)
-            solver.run()
-            if (status := solver.getModelStatus()) == statuses.kInfeasible:
-                _, has_ray, ray = solver.getDualRay()
-                if has_ray and proved(0 * costs, np.array(ray)) > 0:
-                    return None
+            least, point = relaxation.least(costs, box, left)
+            if least == np.inf:
+                return None
+            if point is not None:
+                is_reached |= abs(point[:, None] - box) < 1e-7
+                box[column, side] = sign * max(least, sign * box[column, side])
+            elif solver.getModelStatus() == highs.library().HighsModelStatus.kInfeasible:
                 deadline = 0.0
-            elif status == statuses.kOptimal:
-                solution = solver.getSolution()
-                is_reached |= abs(np.array(solution.col_value)[:, None] - box) < 1e-7
-                least = proved(costs, np.array(solution.row_dual))
-                box[column, side] = sign * np.fmax(least, sign * box[column, side])
             solver.changeColCost(column, 0.0)
     count = len(bounds.lo)
     found = Interval(*box[:count].T) * scaled.units[:count] + scaled.origins[:count]
