@@ -82,7 +82,8 @@ class Case:
         def folded_constants():
             ones = onnx.numpy_helper.from_array(np.ones(1, g.dtype))
             fours = g("Mul", g("ConstantOfShape", [n], value=ones), g("ReduceProd", [2.0, 2.0]))
-            halves = g("Reciprocal", g("Sqrt", fours))
+            halves = g("Div", g("Exp", g("Log", [1.0])), g("Sqrt", fours))
+            halves = g("Reciprocal", g("Reciprocal", halves))
             first = g("Equal", g("Constant", value_ints=[0, 1]), [0])
             return g("Where", first, g("Mul", x, halves), x), v / [2, 1]
 
