@@ -171,6 +171,20 @@ def test_no_ray_or_far_optimum_hides_below_the_solvers_tolerance(kind, seed):
         assert found.lower <= optimum + 1e-9
 
 
+def test_a_believed_bound_allows_for_what_the_solver_may_overlook():
+    """x is narrow enough for the solver, which misses the 8e-6 that its whole range gains."""
+    top, slope = 2**14, 1 + 2.0**-31
+    model = model_of(
+        [(0, top), (0, top), (-1, 1), *[(0, 1)] * 3],
+        lambda x, z, gain, *y: -sum(v * v for v in y) - gain,
+        lambda x, z, gain, *y: z <= slope * x,
+        lambda x, z, gain, *y: gain <= z - x,
+        lambda x, z, gain, *y: sum(y) <= 1.5,
+    )
+
+    assert solved(model).lower <= -1.25 - (top - top / slope)
+
+
 @pytest.mark.parametrize("seed", quick_then_long(range(12), 2))
 def test_branching_proves_the_optimum_of_a_milp_with_free_columns(seed):
     """For odd seeds two columns are opposite, so that only exact arithmetic rules out a ray."""

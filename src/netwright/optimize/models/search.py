@@ -258,7 +258,7 @@ class Search:
             self._prove(scaled, bound, deadline)
         # A point that only just counts as feasible may be below the optimum. A close one is not.
         elif answer.bound < ceiling or self.best is None or not self.best.is_close:
-            self._solved = max(self._solved, bound)
+            self._solved = max(self._solved, bound - float(hidden) * unit / cost)
         return [scaled.values(point) for point in answer.points]
 
     def _prove(self, scaled: Scaled, claim: float, deadline: float) -> None:
