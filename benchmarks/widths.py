@@ -20,7 +20,8 @@ def main() -> None:
         for values, u in steps.items():
             start = time.process_time()
             found = rom.widths(x, t, u, values=values)
-            seconds, gap = time.process_time() - start, (found.upper / found.lower)[:32].max() - 1
+            seconds = time.process_time() - start
+            gap = (found.upper[:32] / found.lower[:32]).max() - 1
             lo, hi = found.continuum_lower[0], found.continuum_upper[0]
             print(
                 f"| {count:,} × {cells:,} | {values} | {found.lower[0]:.4f} to {found.upper[0]:.4f}"
